@@ -1,0 +1,143 @@
+package api
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"slices"
+)
+
+// Op is the kind of a change.
+type Op string
+
+// The kinds of change. Directories are unconditional, and hold no files of their own: removing one leaves alone
+// whatever is still below it.
+const (
+	OpPut    Op = "put"    // create or replace a file or link
+	OpDelete Op = "delete" // remove a file or link
+	OpMkdir  Op = "mkdir"  // record a directory's attributes and, if it is empty, its marker
+	OpRmdir  Op = "rmdir"  // remove a directory's marker and attributes
+)
+
+// Piece is a stretch of a file's content: bytes of a stored version, zeros, or else bytes sent with the cut.
+type Piece struct {
+	Size int64   `json:"size"`
+	From *Source `json:"from,omitempty"`
+	Zero bool    `json:"zero,omitempty"`
+}
+
+// Inline reports whether the piece's bytes travel with the cut.
+func (p Piece) Inline() bool { return p.From == nil && !p.Zero }
+
+// Change is one conditional write. Its write id is the cut's id and its position there.
+type Change struct {
+	Op   Op     `json:"op"`
+	Path string `json:"path"`
+	// Base is the version that the writer saw, or "" if it saw none.
+	Base    string  `json:"base,omitempty"`
+	Attr    Attr    `json:"attr,omitzero"`
+	Content []Piece `json:"content,omitempty"`
+	// Target is a link's content.
+	Target string `json:"target,omitempty"`
+	// Empty marks a directory that needs a marker in order to exist.
+	Empty bool `json:"empty,omitempty"`
+	// SHA256, in hex, is checked if it is given.
+	SHA256      string `json:"sha256,omitempty"`
+	ContentType string `json:"content_type,omitempty"`
+	// Hold, if set, is why this change is to be held even though the rest of the cut is published.
+	Hold string `json:"hold,omitempty"`
+}
+
+// Size returns the size of the object that the change writes.
+func (c *Change) Size() int64 {
+	size := int64(len(c.Target))
+	for _, p := range c.Content {
+		size += p.Size
+	}
+	return size
+}
+
+// MaxChanges is the most changes that one cut may have.
+const MaxChanges = 1_000_000
+
+// Cut is a set of changes whose conditions are checked together. Sending it again under the same id finishes it, or
+// repeats its result. A path may appear twice, as a removal and a creation, when a file and a directory trade places.
+// Senders list puts with no Base before those with one, because bytes are stored in the order in which they arrive.
+type Cut struct {
+	ID string `json:"id"`
+	// Capture marks changes from outside the workspace, which go below the run's own capture directory.
+	Capture bool     `json:"capture,omitempty"`
+	Changes []Change `json:"changes"`
+}
+
+// Outcome is what became of a change.
+type Outcome string
+
+// The outcomes.
+const (
+	Published Outcome = "published"
+	Held      Outcome = "held"
+	// Lost means that the change rests on stored bytes that no longer exist. What remains of it is held.
+	Lost Outcome = "lost"
+)
+
+// Result is the fate of one change.
+type Result struct {
+	Outcome Outcome `json:"outcome"`
+	Version string  `json:"version,omitempty"`
+	SHA256  string  `json:"sha256,omitempty"`
+	Reason  string  `json:"reason,omitempty"`
+}
+
+// CutResult has one result for each change, in order.
+type CutResult struct {
+	Results []Result `json:"results"`
+}
+
+// Commit publishes or holds a cut. The request is the cut as one line of JSON, then the inline bytes of each change in
+// order, which body writes. A cut with a change that the grant forbids fails whole, with CodeDenied.
+func (r *RunClient) Commit(ctx context.Context, cut *Cut, body func(change int, w io.Writer) error) (*CutResult, error) {
+	pr, pw := io.Pipe()
+	sent := make(chan error, 1)
+	go func() {
+		err := writeCut(pw, cut, body)
+		sent <- err
+		pw.CloseWithError(err)
+	}()
+	var result CutResult
+	resp, err := r.c.send(ctx, http.MethodPost, r.path("commit"), pr)
+	if err == nil {
+		err = decodeReply(resp, &result)
+	}
+	pr.CloseWithError(errReplied)
+	if local := <-sent; err != nil && local != nil && !isPipeError(local) {
+		return nil, local
+	}
+	return &result, err
+}
+
+func writeCut(w io.Writer, cut *Cut, body func(int, io.Writer) error) error {
+	buf := bufio.NewWriterSize(w, 256<<10)
+	if err := json.NewEncoder(buf).Encode(cut); err != nil {
+		return err
+	}
+	for i := range cut.Changes {
+		if !slices.ContainsFunc(cut.Changes[i].Content, Piece.Inline) {
+			continue
+		}
+		if err := body(i, buf); err != nil {
+			return err
+		}
+	}
+	return buf.Flush()
+}
+
+var errReplied = errors.New("grantd has replied")
+
+// isPipeError tells a request that ended from a body that could not be produced.
+func isPipeError(err error) bool {
+	return errors.Is(err, errReplied) || errors.Is(err, io.ErrClosedPipe)
+}

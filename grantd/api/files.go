@@ -1,0 +1,95 @@
+package api
+
+import "io/fs"
+
+// File types in Attr.Mode, with the values that stat(2) and s3fs use.
+const (
+	TypeMask    = 0o170000
+	TypeDir     = 0o040000
+	TypeFile    = 0o100000
+	TypeSymlink = 0o120000
+)
+
+// Attr is what a workspace keeps about a file besides its bytes. Times are Unix nanoseconds.
+type Attr struct {
+	Mode  uint32 `json:"mode"`
+	Mtime int64  `json:"mtime"`
+	// Ctime and Ino are kept so that git trusts its index in the next run. Zero means unknown.
+	Ctime int64  `json:"ctime,omitempty"`
+	Ino   uint64 `json:"ino,omitempty"`
+}
+
+// Type returns the file type bits of the mode.
+func (a Attr) Type() uint32 { return a.Mode & TypeMask }
+
+// Perm returns the nine permission bits of the mode.
+func (a Attr) Perm() fs.FileMode { return fs.FileMode(a.Mode) & fs.ModePerm }
+
+// Entry is a file, link or directory. Paths are relative to the workspace, whose root is "".
+type Entry struct {
+	Path string `json:"path"`
+	// Version is opaque. A directory has one only if the bucket holds a marker for it.
+	Version string `json:"version,omitempty"`
+	Size    int64  `json:"size,omitempty"`
+	Attr
+	Target string `json:"target,omitempty"`
+}
+
+// Everything, as ListRequest.Ahead, lists whole subtrees.
+const Everything = -1
+
+// ListRequest asks for the contents of directories.
+type ListRequest struct {
+	Dirs []string `json:"dirs"`
+	// Ahead also asks for directories below these, as far as scanning about this many objects reaches.
+	Ahead int `json:"ahead,omitempty"`
+}
+
+// Listing is all that the grant shows of one directory. Listings arrive in any order, each directory at most once.
+// Every directory that the request named gets one, which is empty if the directory is hidden or absent.
+type Listing struct {
+	Dir     string  `json:"dir"`
+	Entries []Entry `json:"entries"`
+	// Odd names readable keys in Dir that cannot be shown as files. They are left untouched.
+	Odd []OddKey `json:"odd,omitempty"`
+}
+
+// OddKey is an object that a file system has no place for.
+type OddKey struct {
+	Key    string `json:"key"`
+	Reason string `json:"reason"`
+}
+
+// StatRequest asks for single entries. The reply leaves out those that are hidden or absent.
+type StatRequest struct {
+	Paths []string `json:"paths"`
+}
+
+// Limits on one read call.
+const (
+	MaxRangeSize = 8 << 20
+	MaxRanges    = 4096
+)
+
+// Source names a place in one version of a file.
+type Source struct {
+	Path    string `json:"path"`
+	Version string `json:"version"`
+	Offset  int64  `json:"offset,omitempty"`
+}
+
+// Range is a run of bytes that lies wholly within its version.
+type Range struct {
+	Source
+	Size int64 `json:"size"`
+}
+
+// ReadRequest asks for ranges. A version that was replaced is served from history, or fails with CodeStale.
+type ReadRequest struct {
+	Ranges []Range `json:"ranges"`
+}
+
+// PinRequest asks grantd to keep versions that staged changes rest on.
+type PinRequest struct {
+	Sources []Source `json:"sources"`
+}

@@ -1,0 +1,37 @@
+package receipt
+
+// Exit statuses that grantfs reports in place of the workload's own.
+const (
+	StatusUnpublished = 75
+	StatusStopped     = 77
+)
+
+// Stop says why a run ended before its workload chose to.
+type Stop string
+
+// The reasons for a stop.
+const (
+	Revoked Stop = "revoked"
+	Expired Stop = "expired"
+	Crashed Stop = "crashed"
+)
+
+// Exit keeps the three facts from which a run's status follows.
+type Exit struct {
+	// Workload is the workload's own status; 0 for a mount.
+	Workload int  `json:"workload"`
+	Stop     Stop `json:"stop,omitempty"`
+	// Unpublished is set when changes that should have been published were not.
+	Unpublished bool `json:"unpublished,omitempty"`
+}
+
+// Status returns the exit status that clients see.
+func (e Exit) Status() int {
+	switch {
+	case e.Stop == Revoked || e.Stop == Expired:
+		return StatusStopped
+	case e.Unpublished:
+		return StatusUnpublished
+	}
+	return e.Workload
+}
