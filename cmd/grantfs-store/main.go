@@ -1,0 +1,63 @@
+// Command grantfs-store is the built-in S3 server, which grantd starts as a child.
+//
+//	AWS_ACCESS_KEY_ID=… AWS_SECRET_ACCESS_KEY=… grantfs-store DIR HOST:PORT
+//
+// It keeps each bucket as a directory below DIR, and prints the line "ready" once it is listening.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/versity/versitygw/backend/meta"
+	"github.com/versity/versitygw/backend/posix"
+	"github.com/versity/versitygw/embedgw"
+	"github.com/versity/versitygw/s3api"
+)
+
+func main() {
+	if err := serve(os.Args[1:]); err != nil {
+		fmt.Fprintln(os.Stderr, "grantfs-store:", err)
+		os.Exit(1)
+	}
+}
+
+func serve(args []string) error {
+	if len(args) != 2 {
+		return errors.New("usage: AWS_ACCESS_KEY_ID=… AWS_SECRET_ACCESS_KEY=… grantfs-store DIR HOST:PORT")
+	}
+	dir, addr := args[0], args[1]
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	if err := (meta.XattrMeta{}).Test(dir); err != nil {
+		return fmt.Errorf("cannot keep objects in %s, whose file system needs extended attributes: %w", dir, err)
+	}
+	backend, err := posix.New(dir, meta.XattrMeta{}, posix.PosixOpts{
+		CopyObjectThreshold: 5 << 30,
+		// No other process serves this directory, so locks in memory make conditional writes atomic.
+		ForceNoObjLockFile: true,
+		// The default of 1 MiB for each request in flight adds up under parallel small writes.
+		IOBufferSize: 128 << 10,
+	})
+	if err != nil {
+		return err
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
+	defer stop()
+	return embedgw.RunVersityGW(ctx, backend, &embedgw.Config{
+		RootUserAccess:    os.Getenv("AWS_ACCESS_KEY_ID"),
+		RootUserSecret:    os.Getenv("AWS_SECRET_ACCESS_KEY"),
+		Ports:             []string{addr},
+		MaxConnections:    16384,
+		MaxRequests:       16384,
+		MultipartMaxParts: 10000,
+		KeepAlive:         true,
+		Quiet:             true,
+		S3Options:         []s3api.Option{s3api.WithOnListen(func() { fmt.Println("ready") })},
+	})
+}
