@@ -1,0 +1,108 @@
+package isolate
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
+)
+
+// The namespaces' first process never reaches main. It has to reap orphans, which would take exit statuses away from
+// os/exec if the program proper did it.
+func init() {
+	if os.Getenv(stageVar) != stageInit {
+		return
+	}
+	status, err := supervise()
+	if err != nil {
+		fmt.Fprintf(os.Stderr, "isolate: %v\n", err)
+		status = 1
+	}
+	os.Exit(status)
+}
+
+func supervise() (int, error) {
+	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
+		return 0, fmt.Errorf("cannot make mounts private: %w", err)
+	}
+	if err := unix.Mount("proc", "/proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""); err != nil {
+		return 0, fmt.Errorf("cannot mount /proc: %w", err)
+	}
+	if err := raiseLoopback(); err != nil {
+		return 0, fmt.Errorf("cannot bring up loopback: %w", err)
+	}
+	inherited, err := mountinfo.GetMounts(nil)
+	if err != nil {
+		return 0, err
+	}
+	cmd := self(stageInside)
+	if err := start(cmd); err != nil {
+		return 0, err
+	}
+	defer abortFUSE(inherited)
+	go func() {
+		awaitZombie(cmd.Process.Pid)
+		abortFUSE(inherited)
+	}()
+	return reap(cmd.Process.Pid)
+}
+
+func raiseLoopback() error {
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	req, err := unix.NewIfreq("lo")
+	if err != nil {
+		return err
+	}
+	req.SetUint16(unix.IFF_UP)
+	return unix.IoctlIfreq(fd, unix.SIOCSIFFLAGS, req)
+}
+
+// reap collects children until pid ends, and returns its status as a shell would.
+func reap(pid int) (int, error) {
+	for {
+		var status unix.WaitStatus
+		ended, err := unix.Wait4(-1, &status, 0, nil)
+		switch {
+		case errors.Is(err, unix.EINTR):
+		case err != nil:
+			return 0, err
+		case ended == pid && status.Signaled():
+			return 128 + int(status.Signal()), nil
+		case ended == pid:
+			return status.ExitStatus(), nil
+		}
+	}
+}
+
+// awaitZombie returns once the main thread of pid has ended. A process that dies while one of its threads waits for its
+// own FUSE server goes no further than that, and wait(2) does not report it.
+func awaitZombie(pid int) {
+	for range time.Tick(time.Second) {
+		status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+		if err != nil || bytes.Contains(status, []byte("\nState:\tZ")) {
+			return
+		}
+	}
+}
+
+// abortFUSE fails the requests that are pending on FUSE mounts made in this namespace. It spares inherited ones, because
+// an abort reaches every namespace that has the mount.
+func abortFUSE(inherited []*mountinfo.Info) {
+	mounts, _ := mountinfo.GetMounts(nil) // nothing more can be done on the way out
+	for _, m := range mounts {
+		same := func(o *mountinfo.Info) bool { return o.Major == m.Major && o.Minor == m.Minor }
+		if strings.HasPrefix(m.FSType, "fuse") && !slices.ContainsFunc(inherited, same) {
+			_ = unix.Unmount(m.Mountpoint, unix.MNT_FORCE|unix.MNT_DETACH)
+		}
+	}
+}
