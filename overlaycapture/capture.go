@@ -1,0 +1,190 @@
+package overlaycapture
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Filter says what may be published.
+type Filter struct {
+	// Hold returns why the content at a path, relative to the overlay's root, must not be published, or "".
+	Hold func(path string) (reason string)
+	// Output judges the name of an output. It returns why that output must be held, or an error if it cannot be stored.
+	Output func(name string) (hold string, err error)
+	// MaxBytes bounds the total size of the files that are stored.
+	MaxBytes int64
+}
+
+// Output is a file or link to store.
+type Output struct {
+	// Name is FilesDir/PATH, LayerName or ManifestName.
+	Name  string
+	Perm  fs.FileMode
+	Mtime time.Time
+	// Content, which must be read to its end, is nil for a link. Only links that are held become outputs.
+	Content io.Reader
+	Target  string
+	// Hold, if set, is why the output must not be published.
+	Hold string
+}
+
+// ErrGone means that the upper directory does not exist.
+var ErrGone = errors.New("the container's upper directory is gone")
+
+// Capture passes the outputs for an overlay that is no longer in use to put, one at a time and the manifest last. If
+// nothing changed there are none, and the manifest that it returns has no entries.
+func Capture(o Overlay, f Filter, put func(Output) error) (*Manifest, error) {
+	return capture(o, f, put, maxNames)
+}
+
+func capture(o Overlay, f Filter, put func(Output) error, names int) (*Manifest, error) {
+	upper, err := os.OpenFile(o.Upper, unix.O_DIRECTORY, 0)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%w: %s", ErrGone, o.Upper)
+	} else if err != nil {
+		return nil, err
+	}
+	defer upper.Close()
+	lower, err := openStack(o.Lowers)
+	if err != nil {
+		return nil, err
+	}
+	defer lower.close()
+
+	m := &Manifest{Version: ManifestVersion}
+	s := scanner{marks: o.marks(), names: names, nameBytes: maxNameBytes, compareBytes: f.MaxBytes}
+	if err := s.findStubs(append(stack{upper}, lower...), o.Mountpoints); err != nil {
+		return nil, err
+	}
+	if err := s.dir(level{upper: upper, lower: lower}); errors.Is(err, errTooMany) {
+		m.Incomplete = fmt.Sprintf("a capture looks at no more than %d names, of %d MiB in all", names, maxNameBytes>>20)
+	} else if err != nil {
+		return nil, err
+	}
+	if len(s.changes) == 0 {
+		return m, nil
+	}
+	place(s.changes, f)
+	w := writer{source: source{upper, s.marks}, filter: f, put: put}
+	return m, w.write(m, s.changes)
+}
+
+// source reads the files of an upper directory.
+type source struct {
+	upper *os.File
+	marks marks
+}
+
+// read passes a file and its content to use, and notes the digest. It skips a file whose data is not in the upper
+// directory, which would read as zeros.
+func (s source) read(c *change, use func(f *os.File, content io.Reader) error) error {
+	f, err := openRegular(s.upper, c.Path)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	if s.marks.has(f, "metacopy") {
+		c.skip("only its attributes were copied up, because the overlay had metacopy on")
+		return nil
+	}
+	d := newDigester()
+	if err := use(f, io.TeeReader(io.LimitReader(f, c.Size), d)); err != nil {
+		return err
+	}
+	if d.size != c.Size {
+		return fmt.Errorf("%q changed while it was being captured", c.Path)
+	}
+	c.SHA256 = d.sum()
+	return nil
+}
+
+// writer produces the outputs.
+type writer struct {
+	source
+	filter Filter
+	put    func(Output) error
+}
+
+func (w writer) write(m *Manifest, changes []*change) (err error) {
+	var members []*change
+	for _, c := range changes {
+		if c.Place == InLayer {
+			members = append(members, c)
+		} else if c.Place == InFiles || c.Place == Held {
+			if err := w.file(c); err != nil {
+				return err
+			}
+		}
+	}
+	if len(members) > 0 {
+		if m.Layer, err = w.layer(members); err != nil {
+			return err
+		}
+	}
+	m.Entries = make([]Entry, len(changes))
+	for i, c := range changes {
+		if c.Place == Held || c.Place == Skipped {
+			c.SHA256, c.Target = "", ""
+		}
+		m.Entries[i] = c.Entry
+	}
+	text, err := json.MarshalIndent(m, "", " ")
+	if err != nil {
+		return err
+	}
+	_, err = w.own(ManifestName, bytes.NewReader(append(text, '\n')))
+	return err
+}
+
+func (w writer) file(c *change) error {
+	out := Output{Name: c.output(), Perm: fs.FileMode(c.Mode).Perm(), Mtime: c.Mtime, Target: c.Target}
+	if out.Mtime.IsZero() {
+		out.Mtime = time.Now()
+	}
+	if c.Place == Held {
+		out.Hold = c.Reason
+	}
+	if c.Type == Symlink {
+		return w.put(out)
+	}
+	return w.read(c, func(_ *os.File, content io.Reader) error {
+		out.Content = content
+		return w.put(out)
+	})
+}
+
+func (w writer) layer(members []*change) (*Layer, error) {
+	pr, pw := io.Pipe()
+	var layer *Layer
+	written := make(chan error)
+	go func() {
+		var err error
+		layer, err = writeLayer(pw, w.source, members)
+		pw.CloseWithError(err)
+		written <- err
+	}()
+	hold, err := w.own(LayerName, pr)
+	_ = pr.Close()
+	if err := cmp.Or(err, <-written); err != nil {
+		return nil, err
+	}
+	layer.Held = hold
+	return layer, nil
+}
+
+// own puts an output that the capture itself has made.
+func (w writer) own(name string, content io.Reader) (hold string, err error) {
+	if hold, err = w.filter.Output(name); err != nil {
+		return "", err
+	}
+	return hold, w.put(Output{Name: name, Perm: 0o644, Mtime: time.Now(), Content: content, Hold: hold})
+}

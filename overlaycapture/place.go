@@ -1,0 +1,105 @@
+package overlaycapture
+
+import (
+	"fmt"
+	"strings"
+)
+
+// maxHoles bounds the zeros that sparse files may add to one capture.
+const maxHoles = 256 << 20
+
+const credentialReason = "well-known credential files are never stored"
+
+// placer decides where each change goes.
+type placer struct {
+	Filter
+	// bytes and holes are what remains of each budget.
+	bytes, holes int64
+	// inLayer holds the files with several names whose content the layer already has.
+	inLayer map[uint64]bool
+}
+
+func place(changes []*change, f Filter) {
+	// A file with several names is treated as the most restricted of them.
+	restricted := map[uint64]*change{}
+	for _, c := range changes {
+		c.restrict(f)
+		if c.inode != 0 && (c.Reason == credentialReason || c.Place == Held && restricted[c.inode] == nil) {
+			restricted[c.inode] = c
+		}
+	}
+	p := placer{Filter: f, bytes: f.MaxBytes, holes: maxHoles, inLayer: map[uint64]bool{}}
+	for _, c := range changes {
+		if other := restricted[c.inode]; other != nil && c.Place != Skipped && other.Place != c.Place {
+			c.Place, c.Reason = other.Place, "is another name of "+other.Path+": "+other.Reason
+		}
+		p.place(c)
+	}
+}
+
+// restrict marks a change whose content must not be published.
+func (c *change) restrict(f Filter) {
+	switch {
+	case c.Place == Skipped || c.Change == Deleted || c.Type == Dir:
+	case credentials.has(c.Path):
+		c.skip(credentialReason)
+	default:
+		if reason := f.Hold(c.Path); reason != "" {
+			c.Place, c.Reason = Held, reason
+		}
+	}
+}
+
+func (p *placer) place(c *change) {
+	switch {
+	case c.Place == Skipped:
+	case c.Change != Deleted && c.Type != File && c.Type != Dir && c.Type != Symlink:
+		c.skip(fmt.Sprintf("a %s has no content to store", c.Type))
+	case c.Place != Held && fitsLayer(c.Path):
+		c.Place = InLayer
+		if !p.inLayer[c.inode] && p.spend(c) && c.inode != 0 {
+			p.inLayer[c.inode] = true
+		}
+	case c.Change == Deleted || c.Type == Dir:
+		c.Place = InManifest
+	case c.Place != Held && c.Type == Symlink:
+		c.Place, c.Reason = InManifest, "a link is recorded, not followed or stored"
+	default:
+		p.placeOutput(c)
+	}
+}
+
+// fitsLayer also keeps out names that whoever unpacks the layer would take for whiteouts.
+func fitsLayer(p string) bool {
+	return packages.has(p) && !strings.Contains("/"+p, "/"+whiteoutPrefix)
+}
+
+func (p *placer) placeOutput(c *change) {
+	hold, err := p.Output(c.output())
+	if err != nil {
+		c.skip(err.Error())
+		return
+	}
+	if !p.spend(c) || c.Place == Held {
+		return
+	}
+	if c.Place = InFiles; hold != "" {
+		c.Place, c.Reason = Held, hold
+	}
+}
+
+// spend takes a file from the budgets, or skips it.
+func (p *placer) spend(c *change) bool {
+	switch {
+	case c.holes > p.holes:
+		c.skip(fmt.Sprintf("is sparse, and a capture stores at most %d MiB of holes", maxHoles>>20))
+	case c.Size > p.bytes:
+		c.skip(fmt.Sprintf("does not fit: this capture stores at most %d bytes", p.MaxBytes))
+	default:
+		p.bytes, p.holes = p.bytes-c.Size, p.holes-c.holes
+		return true
+	}
+	return false
+}
+
+func (c *change) output() string { return FilesDir + "/" + c.Path }
