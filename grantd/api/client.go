@@ -6,9 +6,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
-	"net"
 	"net/http"
 )
 
@@ -17,15 +15,8 @@ type Client struct {
 	addr string
 	base string
 	http *http.Client
-}
-
-// New returns a client for the grantd at addr, which is the path of a unix socket.
-func New(addr string) (*Client, error) {
-	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, "unix", addr)
-	}
-	transport := &http.Transport{DialContext: dial, MaxIdleConnsPerHost: 32, DisableCompression: true}
-	return &Client{addr: addr, base: "http://grantd", http: &http.Client{Transport: transport}}, nil
+	// credentialFile is read for each request, because Kubernetes replaces a service account's token as it ages.
+	credentialFile string
 }
 
 // send makes a request and turns any reply but a success into an *Error.
@@ -34,13 +25,16 @@ func (c *Client) send(ctx context.Context, method, path string, body io.Reader) 
 	if err != nil {
 		return nil, err
 	}
+	return c.do(req)
+}
+
+func (c *Client) do(req *http.Request) (*http.Response, error) {
+	if err := c.authenticate(req); err != nil {
+		return nil, err
+	}
 	resp, err := c.http.Do(req)
 	if err != nil {
-		return nil, &Error{
-			Code:    CodeUnavailable,
-			Message: fmt.Sprintf("cannot reach grantd at %s: %v", c.addr, errors.Unwrap(err)),
-			Hint:    "start it with `grantd serve`, or set GRANTD_ADDR",
-		}
+		return nil, c.unreachable(errors.Unwrap(err))
 	}
 	if resp.StatusCode < http.StatusBadRequest {
 		return resp, nil

@@ -2,6 +2,9 @@ package api
 
 import (
 	"context"
+	"net/url"
+	"strconv"
+	"time"
 
 	"github.com/grantfs/grantfs/grantd/grant"
 )
@@ -28,7 +31,108 @@ func (c *Client) Mint(ctx context.Context, req MintRequest) (Minted, error) {
 	return call[Minted](ctx, c, "/v1/grants", req)
 }
 
-// Keys returns the public keys with which grants verify.
+// Delegation describes a child grant.
+type Delegation struct {
+	Agent string      `json:"agent"`
+	Scope grant.Scope `json:"scope"`
+}
+
+// DelegateRequest asks for a child of the grant whose token is Parent. The caller must be that grant's audience.
+type DelegateRequest struct {
+	Parent string `json:"parent"`
+	Delegation
+}
+
+// Delegate returns a child grant, which can do no more than its parent.
+func (c *Client) Delegate(ctx context.Context, req DelegateRequest) (Minted, error) {
+	return call[Minted](ctx, c, "/v1/grants/delegate", req)
+}
+
+// Delegate returns a child of the run's grant.
+func (r *RunClient) Delegate(ctx context.Context, child Delegation) (Minted, error) {
+	return call[Minted](ctx, r.c, r.path("delegate"), child)
+}
+
+// GrantState says whether a grant can be used.
+type GrantState string
+
+// The states of a grant.
+const (
+	GrantLive    GrantState = "live"
+	GrantExpired GrantState = "expired"
+	GrantRevoked GrantState = "revoked"
+)
+
+// Grant is the ledger's record of a grant. It holds no token.
+type Grant struct {
+	// Claims are those now in force, after any extension or approved request.
+	Claims  *grant.Claims `json:"claims"`
+	State   GrantState    `json:"state"`
+	Revoked *Revocation   `json:"revoked,omitempty"`
+	// Running counts the runs that are using the grant.
+	Running int `json:"running"`
+}
+
+// Revocation says how a grant came to be revoked.
+type Revocation struct {
+	// Grant is the id that was named: the grant's own, or an ancestor's.
+	Grant string    `json:"grant"`
+	By    string    `json:"by"`
+	Time  time.Time `json:"time"`
+}
+
+// GrantFilter narrows a list of grants.
+type GrantFilter struct {
+	// All includes expired and revoked grants.
+	All   bool
+	Limit int
+}
+
+// Grants lists the grants that the caller may see, newest first.
+func (c *Client) Grants(ctx context.Context, f GrantFilter) ([]Grant, error) {
+	query := url.Values{"all": {strconv.FormatBool(f.All)}, "limit": {strconv.Itoa(f.Limit)}}
+	return get[[]Grant](ctx, c, "/v1/grants?"+query.Encode())
+}
+
+func grantPath(ref string) string { return "/v1/grants/" + url.PathEscape(ref) }
+
+// FindGrant returns the grant, among those that the caller may see, whose id is or starts with ref.
+func (c *Client) FindGrant(ctx context.Context, ref string) (Grant, error) {
+	return get[Grant](ctx, c, grantPath(ref))
+}
+
+// StatusRequest asks what has become of a token.
+type StatusRequest struct {
+	Token string `json:"token"`
+}
+
+// GrantStatus returns the record of a token that grantd signed. Anyone who holds the token may ask.
+func (c *Client) GrantStatus(ctx context.Context, token string) (Grant, error) {
+	return call[Grant](ctx, c, "/v1/grants/status", StatusRequest{Token: token})
+}
+
+// Revoke ends the grant that ref names, as for FindGrant, and all its descendants. It may be repeated.
+func (c *Client) Revoke(ctx context.Context, ref string) (Grant, error) {
+	return call[Grant](ctx, c, grantPath(ref)+"/revoke", struct{}{})
+}
+
+// ExtendRequest asks for a grant to last for TTL from now.
+type ExtendRequest struct {
+	TTL grant.Duration `json:"ttl"`
+}
+
+// Extend makes the live grant that ref names, as for FindGrant, last for ttl from now. Its earlier tokens go on
+// working, and stand for the one returned.
+func (c *Client) Extend(ctx context.Context, ref string, ttl grant.Duration) (Minted, error) {
+	return call[Minted](ctx, c, grantPath(ref)+"/extend", ExtendRequest{TTL: ttl})
+}
+
+// Keys returns the public keys with which grants verify. The first is the one that signs new grants.
 func (c *Client) Keys(ctx context.Context) (grant.KeySet, error) {
 	return get[grant.KeySet](ctx, c, "/v1/keys")
+}
+
+// RotateKeys makes grantd sign with a new key, and returns the keys as Keys does. Earlier keys go on verifying.
+func (c *Client) RotateKeys(ctx context.Context) (grant.KeySet, error) {
+	return call[grant.KeySet](ctx, c, "/v1/keys/rotate", struct{}{})
 }
