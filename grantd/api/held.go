@@ -2,6 +2,9 @@ package api
 
 import "context"
 
+// MaxFileSize is the size of the largest file that can be published or held.
+const MaxFileSize = 256 << 30
+
 // HeldRequest selects held changes of another run. The calling run's grant must cover each of them.
 type HeldRequest struct {
 	Run string `json:"run"`

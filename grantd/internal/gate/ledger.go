@@ -1,0 +1,85 @@
+package gate
+
+import (
+	"context"
+	"time"
+
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/receipt"
+)
+
+// Ledger is what the gate needs of grantd's database. Nothing that the bucket holds depends on it.
+type Ledger interface {
+	// Append adds events to a run's log as grantd's own, and sets their Witness, Seq and Time.
+	Append(ctx context.Context, run string, events []receipt.Event) error
+
+	// Record stores all that a cut has done, in one transaction.
+	Record(ctx context.Context, run string, r *CutRecord) error
+	// Progress returns what was last recorded for a cut, or the zero value.
+	Progress(ctx context.Context, run, cut string) (Progress, error)
+	// Standing returns where a run stands. A run that the ledger does not know has the zero value.
+	Standing(ctx context.Context, run string) (Standing, error)
+	// Owned returns the path and version of each of a run's writes that has Unlisted set.
+	Owned(ctx context.Context, run string) ([]api.Source, error)
+	// Wrote reports, for each path and version, whether it is among a run's writes.
+	Wrote(ctx context.Context, run string, versions []api.Source) ([]bool, error)
+
+	// SaveUpload adds an upload, or replaces the one with the same Token.
+	SaveUpload(ctx context.Context, u Upload) error
+	// DropUpload forgets an upload.
+	DropUpload(ctx context.Context, token string) error
+	// Uploads returns the uploads of all runs.
+	Uploads(ctx context.Context) ([]Upload, error)
+
+	// Workspaces returns each workspace in which a run has ever started.
+	Workspaces(ctx context.Context) ([]grant.Workspace, error)
+}
+
+// CutRecord is the effect of one attempt at a cut.
+type CutRecord struct {
+	// Cut is the id under which Progress is stored, in place of any earlier one.
+	Cut      string
+	Progress Progress
+	// Holding, unless it is empty or the run is holding already, becomes why the run's later cuts are held.
+	Holding string
+	// Writes are added to the run's writes, which are a set of paths and versions.
+	Writes []Write
+	// Events are appended to the run's log.
+	Events []receipt.Event
+	// Changed are paths in the run's workspace that other runs are to be told of, as far as their grants show them.
+	Changed []string
+}
+
+// Progress is how far a cut has come. The ledger needs it only while the run may still send the cut again.
+type Progress struct {
+	// Results has one element for each change. Those whose fate is open have no Outcome.
+	Results  []api.Result `json:"results"`
+	Finished bool         `json:"finished"`
+}
+
+// Standing is what decides how a run's cuts are treated.
+type Standing struct {
+	// Holding, if set, is why every further cut is held.
+	Holding string
+	// Open means that the run has not finished: it is running, or lost.
+	Open bool
+	// Overlapped means that another run in the same workspace has been open at some time since this one started.
+	Overlapped bool
+}
+
+// Write is a version that a run published or held. A directory has the version "".
+type Write struct {
+	Path, Version string
+	// Unlisted means that no allow pattern covers the path, so that the run sees it only as its own.
+	Unlisted bool
+}
+
+// Upload is a multipart upload that is neither complete nor aborted.
+type Upload struct {
+	Token       string
+	Bucket, Key string
+	// ID is the store's name for the upload. It is empty until the store has answered.
+	ID      string
+	Started time.Time
+}
