@@ -1,0 +1,93 @@
+package report
+
+import (
+	"cmp"
+	"maps"
+	"path"
+	"slices"
+
+	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/receipt"
+)
+
+// Log folds a run's events into the present fate of each path. Its zero value is ready.
+type Log struct {
+	paths map[string]*trail
+}
+
+// trail keeps the events that decide one path's fate.
+type trail struct {
+	read, staged, skipped *receipt.Event
+	// stored is the last change that reached the bucket, and held the last one that was held, applied or discarded.
+	stored, held *receipt.Event
+	// lookup is a refused read, and change any other refusal.
+	lookup, change *receipt.Event
+}
+
+// Add takes in one event. Each witness's events must come in their own order. It has the signature that
+// api.Client.Events wants, and never fails.
+func (l *Log) Add(e receipt.Event) error {
+	if l.paths == nil {
+		l.paths = map[string]*trail{}
+	}
+	t := l.paths[e.Path]
+	if t == nil {
+		t = new(trail)
+		l.paths[e.Path] = t
+	}
+	switch e.Kind {
+	case receipt.Read:
+		t.read = &e
+	case receipt.Staged:
+		t.staged = &e
+	case receipt.Skipped:
+		t.skipped = &e
+	case receipt.Published, receipt.Deleted, receipt.Captured:
+		t.stored = &e
+	case receipt.Held, receipt.Applied, receipt.Discarded:
+		t.held = &e
+	case receipt.Refused:
+		if e.Action == grant.Read {
+			t.lookup = &e
+		} else {
+			t.change = &e
+		}
+	}
+	return nil
+}
+
+// outcomes returns the events that still describe the path, given whether the run may have staged changes.
+func (t *trail) outcomes(mayBeStaged bool) []*receipt.Event {
+	events := []*receipt.Event{t.read, t.stored, t.held, t.skipped, t.change}
+	later := func(e *receipt.Event) bool { return e != nil && !e.Time.Before(t.staged.Time) }
+	if t.staged != nil && mayBeStaged && !slices.ContainsFunc([]*receipt.Event{t.stored, t.held, t.skipped}, later) {
+		events = append(events, t.staged)
+	}
+	return slices.DeleteFunc(events, func(e *receipt.Event) bool { return e == nil })
+}
+
+func (t *trail) written() bool { return cmp.Or(t.staged, t.stored, t.held, t.change) != nil }
+
+// fates returns the deciding events by kind, each list sorted by path.
+func (l *Log) fates(mayBeStaged bool) map[receipt.Kind][]receipt.Event {
+	// The kernel looks a name up before it creates it, so a refused lookup of a name that the run went on to write, or
+	// to write below, is no news.
+	written := map[string]bool{}
+	for p, t := range l.paths {
+		for ; t.written() && !written[p]; p = path.Dir(p) {
+			written[p] = true
+		}
+	}
+	byKind := map[receipt.Kind][]receipt.Event{}
+	for _, p := range slices.Sorted(maps.Keys(l.paths)) {
+		t := l.paths[p]
+		events := t.outcomes(mayBeStaged)
+		if t.lookup != nil && !written[p] {
+			events = append(events, t.lookup)
+		}
+		for _, e := range events {
+			byKind[e.Kind] = append(byKind[e.Kind], *e)
+		}
+	}
+	return byKind
+}

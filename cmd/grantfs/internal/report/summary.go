@@ -1,0 +1,172 @@
+package report
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/receipt"
+)
+
+// maxGroups bounds the lines that one heading of a summary takes.
+const maxGroups = 4
+
+// Summary is where a run stands: for each path, the events that decide its fate.
+type Summary struct {
+	Run       api.Run         `json:"run"`
+	Read      []receipt.Event `json:"read,omitempty"`
+	Staged    []receipt.Event `json:"staged,omitempty"`
+	Published []receipt.Event `json:"published,omitempty"`
+	Deleted   []receipt.Event `json:"deleted,omitempty"`
+	Captured  []receipt.Event `json:"captured,omitempty"`
+	Held      []receipt.Event `json:"held,omitempty"`
+	Applied   []receipt.Event `json:"applied,omitempty"`
+	Discarded []receipt.Event `json:"discarded,omitempty"`
+	Skipped   []receipt.Event `json:"skipped,omitempty"`
+	Denied    []receipt.Event `json:"denied,omitempty"`
+}
+
+// Summarize fetches the run that ref names, and its events.
+func Summarize(ctx context.Context, client *api.Client, ref string) (Summary, error) {
+	run, err := client.FindRun(ctx, ref)
+	if err != nil {
+		return Summary{}, err
+	}
+	var log Log
+	if err := client.Events(ctx, run.ID, log.Add); err != nil {
+		return Summary{}, err
+	}
+	return log.Summary(run), nil
+}
+
+// Summary returns the summary of run, whose events the log has taken in.
+func (l *Log) Summary(run api.Run) Summary {
+	// A run that ended well has nothing staged: what it staged and never published came and went between two cuts.
+	fates := l.fates(run.Exit == nil || run.Exit.Unpublished)
+	return Summary{
+		Run: run, Read: fates[receipt.Read], Staged: fates[receipt.Staged],
+		Published: fates[receipt.Published], Deleted: fates[receipt.Deleted], Captured: fates[receipt.Captured],
+		Held: fates[receipt.Held], Applied: fates[receipt.Applied], Discarded: fates[receipt.Discarded],
+		Skipped: fates[receipt.Skipped], Denied: fates[receipt.Refused],
+	}
+}
+
+// String returns the few lines that a run ends with, however many events it had. They are safe for a terminal.
+func (s Summary) String() string {
+	return fmt.Sprintf("run %s: %s\n%s", ShortID(s.Run.ID), Status(s.Run), s.Outcomes())
+}
+
+// Outcomes returns the summary without its first line.
+func (s Summary) Outcomes() string {
+	var b strings.Builder
+	section := func(heading string, lines ...string) {
+		for _, line := range lines {
+			fmt.Fprintf(&b, "  %-10s %s\n", heading, line)
+			heading = ""
+		}
+	}
+	id := ShortID(s.Run.ID)
+	section("published", total(s.Published)...)
+	section("deleted", total(s.Deleted)...)
+	section("captured", total(s.Captured)...)
+	section("staged", total(s.Staged)...)
+	section("held", grouped(s.Held, id)...)
+	if len(s.Held) > 0 {
+		section("", fmt.Sprintf("review with `grantfs runs diff %s`, then apply or discard", id))
+	}
+	section("applied", total(s.Applied)...)
+	section("discarded", total(s.Discarded)...)
+	section("skipped", grouped(s.Skipped, id)...)
+	section("denied", grouped(s.Denied, id)...)
+	return cmp.Or(b.String(), "  no changes\n")
+}
+
+// Status says in a few words how a run stands or ended.
+func Status(run api.Run) string {
+	exit := run.Exit
+	if exit == nil {
+		return Safe(string(run.State))
+	}
+	text := fmt.Sprintf("exit %d", exit.Status())
+	if exit.Stop != "" {
+		text += ", " + Safe(string(exit.Stop))
+	}
+	if exit.Unpublished {
+		text += ", not all published"
+	}
+	return text
+}
+
+func total(events []receipt.Event) []string {
+	if len(events) == 0 {
+		return nil
+	}
+	var size int64
+	paths := make([]string, len(events))
+	for i, e := range events {
+		size += e.Size
+		paths[i] = e.Path
+	}
+	text := Count(len(events), "file")
+	if size > 0 {
+		text += ", " + Size(size)
+	}
+	return []string{text + ": " + sample(paths)}
+}
+
+// cause is what the events of one line have in common.
+type cause struct{ verb, why string }
+
+func causeOf(e receipt.Event) cause {
+	if e.Kind != receipt.Refused {
+		return cause{why: e.Reason}
+	}
+	c := cause{verb: verb(e.Action) + " ", why: e.Reason}
+	if e.Hint != "" {
+		c.why = "allow with " + e.Hint
+	}
+	return c
+}
+
+// verb names an action as the flags do.
+func verb(a grant.Action) string {
+	if a == grant.Read {
+		return "read"
+	}
+	return "write"
+}
+
+// grouped gives one line to each of the weightiest causes: refused writes before refused reads, which are often only a
+// tool looking for its settings, and then those with the most paths.
+func grouped(events []receipt.Event, run string) []string {
+	var causes []cause
+	paths := map[cause][]string{}
+	for _, e := range events {
+		c := causeOf(e)
+		if paths[c] == nil {
+			causes = append(causes, c)
+		}
+		paths[c] = append(paths[c], e.Path)
+	}
+	slices.SortStableFunc(causes, func(a, b cause) int {
+		return cmp.Or(cmp.Compare(b.verb, a.verb), cmp.Compare(len(paths[b]), len(paths[a])))
+	})
+	var lines []string
+	rest := len(events)
+	for _, c := range causes[:min(len(causes), maxGroups)] {
+		line := c.verb + sample(paths[c])
+		if c.why != "" {
+			line += " (" + Safe(c.why) + ")"
+		}
+		lines = append(lines, line)
+		rest -= len(paths[c])
+	}
+	if rest > 0 {
+		lines = append(lines, fmt.Sprintf("and %s: `grantfs runs show --events %s`", Count(rest, "other path"), run))
+	}
+	return lines
+}

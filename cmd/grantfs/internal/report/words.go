@@ -1,0 +1,40 @@
+package report
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
+)
+
+const (
+	shortID = 8
+	// sampleWidth is about how many bytes of a line go to example names.
+	sampleWidth = 60
+)
+
+// ShortID returns enough of an id to type it back.
+func ShortID(id string) string { return Safe(id[:min(len(id), shortID)]) }
+
+// Size returns a number of bytes as people read it: "1.5 MiB".
+func Size(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }
+
+// Count returns n with its noun: "1 file", "2,354 files".
+func Count(n int, noun string) string {
+	return humanize.Comma(int64(n)) + " " + english.PluralWord(n, noun, "")
+}
+
+// sample names the first few of paths, which is not empty, and counts the rest.
+func sample(paths []string) string {
+	n, width := 1, len(paths[0])
+	for n < len(paths) && width+len(paths[n]) <= sampleWidth {
+		width += len(paths[n]) + len(", ")
+		n++
+	}
+	text := Safe(strings.Join(paths[:n], ", "))
+	if n < len(paths) {
+		text += fmt.Sprintf(" and %s more", humanize.Comma(int64(len(paths)-n)))
+	}
+	return text
+}
