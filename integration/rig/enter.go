@@ -1,0 +1,108 @@
+package rig
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/grantfs/grantfs/integration/rig/isolate"
+)
+
+// cacheDir holds what `make tools` prepares. It is outside the checkout, so that a fresh clone starts warm.
+const cacheDir = "/var/cache/grantfs-test"
+
+// distroDir holds the distribution's packages that are unpacked and not installed.
+const distroDir = cacheDir + "/distro/usr"
+
+const (
+	// binVar names a directory of grantfs binaries to use in place of a build of the checkout.
+	binVar       = "GRANTFS_TEST_BIN"
+	sourceVar    = "GRANTFS_TEST_SOURCE"
+	namespaceVar = "CONTAINERD_NAMESPACE"
+)
+
+// foreignVars matches the settings that could lead a tool to something other than the rig.
+var foreignVars = regexp.MustCompile(`^(AWS_|CONTAINERD_|GRANTD_|NERDCTL_|RCLONE_|GIT_|GRANTFS_GRANT=|GRANTFS_NODE_CONFIG=|(?i:\w+_proxy=))`)
+
+// Enter builds the checkout with the given build tags and runs this program again in namespaces of its own, with the
+// binaries and the pinned tools on its PATH. It returns only there. Call it first in TestMain or main.
+func Enter(tags ...string) {
+	if isolate.Inside() {
+		return
+	}
+	status, err := spawn(tags)
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "rig:", err)
+		status = 1
+	}
+	os.Exit(status)
+}
+
+// Source returns the root of the checkout.
+func Source() string { return os.Getenv(sourceVar) }
+
+func spawn(tags []string) (status int, err error) {
+	if _, err := os.Stat(cacheDir + "/bin/containerd"); err != nil || os.Geteuid() != 0 {
+		return 0, errors.New("the rig needs root and its tools\n  hint: run `sudo make tools` once, then run this as root")
+	}
+	module, err := exec.Command("go", "env", "GOMOD").Output()
+	if err != nil {
+		return 0, fmt.Errorf("cannot find the checkout: go env: %w", err)
+	}
+	source := filepath.Dir(string(module))
+	bin := os.Getenv(binVar)
+	if bin == "" {
+		if bin, err = os.MkdirTemp(cacheDir, "run-"); err != nil {
+			return 0, err
+		}
+		defer func() { err = errors.Join(err, os.RemoveAll(bin)) }()
+		if err := build(source, tags, bin); err != nil {
+			return 0, err
+		}
+	}
+	for _, setting := range os.Environ() {
+		if name, _, _ := strings.Cut(setting, "="); foreignVars.MatchString(setting) {
+			os.Unsetenv(name)
+		}
+	}
+	os.Setenv(sourceVar, source)
+	os.Setenv("CONTAINERD_SUPPRESS_DEPRECATION_WARNINGS", "true")
+	os.Setenv("PATH", bin+":"+cacheDir+"/bin:"+os.Getenv("PATH")+":/usr/sbin:/sbin")
+	// Containers' cgroups are named after their containerd namespace, which keeps concurrent rigs apart.
+	os.Setenv(namespaceVar, "grantfs-test-"+strings.ToLower(rand.Text()[:10]))
+	return isolate.Spawn(), removeCgroups()
+}
+
+// build puts the checkout's binaries in dir. It builds in a shared directory, where the go command skips linking what is
+// up to date, and takes hard links, which a later build leaves alone.
+func build(source string, tags []string, dir string) error {
+	shared := filepath.Join(cacheDir, strings.Join(append([]string{"build"}, tags...), "-"))
+	if err := errors.Join(os.MkdirAll(shared, 0o755), os.Chmod(dir, 0o755)); err != nil {
+		return err
+	}
+	lock, err := os.Open(shared)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX); err != nil {
+		return err
+	}
+	cmd := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-w", "-tags="+strings.Join(tags, ","), "-o", shared+"/", "./cmd/...")
+	cmd.Dir, cmd.Env = source, append(os.Environ(), "CGO_ENABLED=0")
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("cannot build grantfs: %w\n%s", err, out)
+	}
+	names, err := lock.Readdirnames(0)
+	for _, name := range names {
+		err = errors.Join(err, os.Link(filepath.Join(shared, name), filepath.Join(dir, name)))
+	}
+	return err
+}
