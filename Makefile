@@ -1,0 +1,52 @@
+PREFIX ?= /usr/local
+
+ifeq ($(shell id -u):$(if $(SUDO_USER),sudo),0:sudo)
+# sudo shortens PATH, so look first where the caller's login shell finds Go, and then where Go's installer puts it.
+callers_go := $(shell runuser -l '$(SUDO_USER)' -c 'command -v go' </dev/null 2>/dev/null | grep '^/.*/go$$') \
+	$(wildcard /usr/local/go/bin/go)
+# Root must own nothing in the caller's caches, nor the index that git rewrites when Go stamps a version.
+export HOME := $(shell echo ~root)
+unexport GOCACHE GOMODCACHE GOPATH XDG_CACHE_HOME XDG_CONFIG_HOME
+BUILDFLAGS += -buildvcs=false
+endif
+
+GO ?= $(firstword $(callers_go) $(shell command -v go) $(wildcard /usr/local/go/bin/go /snap/bin/go))
+goroot := $(if $(GO),$(shell $(GO) env GOROOT))
+ifeq ($(goroot),)
+$(error cannot find Go; name it, as in: sudo make test GO="$$(command -v go)")
+endif
+export PATH := $(goroot)/bin:$(PATH):/usr/sbin:/sbin
+
+PKGS ?= ./...
+
+.PHONY: build install tools test test-unit test-integration lint demo bench clean
+.NOTPARALLEL:
+
+build:
+	CGO_ENABLED=0 go build $(BUILDFLAGS) -o bin/ ./cmd/...
+
+install:
+	CGO_ENABLED=0 go build $(BUILDFLAGS) -o '$(DESTDIR)$(PREFIX)/bin/' ./cmd/...
+
+tools:
+	@integration/tools/install.sh debian
+
+test: test-unit test-integration
+
+test-unit: tools
+	CGO_ENABLED=1 go test $(BUILDFLAGS) -race $(ARGS) $$(go list $(BUILDFLAGS) $(PKGS) | grep -v '/integration$$')
+
+test-integration: tools
+	CGO_ENABLED=0 go test $(BUILDFLAGS) -count=1 -timeout=30m ./integration $(ARGS)
+
+lint:
+	@files=$$(gofmt -l $(PKGS:/...=)) && test -z "$$files" || { echo "gofmt would change: $$files" >&2; exit 1; }
+	CGO_ENABLED=0 go vet $(PKGS)
+	CGO_ENABLED=0 go tool -modfile=integration/tools/lint/go.mod golangci-lint run $(PKGS)
+
+demo bench:
+	@integration/tools/install.sh
+	@CGO_ENABLED=0 go run $(BUILDFLAGS) ./integration/$@ $(ARGS)
+
+clean:
+	rm -rf bin

@@ -1,0 +1,80 @@
+#!/bin/sh
+# Installs whatever the rig lacks on Debian or Ubuntu. With the argument "debian" it also builds the Debian test image.
+set -eu
+cd "$(dirname "$0")"
+cache=/var/cache/grantfs-test
+
+if [ "$(id -u)" != 0 ]; then
+	echo "the tests, the demo and the benchmarks need root: run make with sudo" >&2
+	exit 1
+fi
+umask 022
+mkdir -p $cache
+exec 9<$cache
+flock 9
+
+updated=
+apt() {
+	if [ -z "$updated" ]; then
+		# One unreachable source is no reason to stop: the next command fails if it matters.
+		apt-get update -qq || true
+		updated=yes
+	fi
+	DEBIAN_FRONTEND=noninteractive apt-get -qq "$@"
+}
+
+# need PROGRAM:PACKAGE… installs the packages whose program or file is missing. It never removes one to make room.
+need() {
+	missing=
+	for pair; do
+		[ -e "${pair%:*}" ] || command -v "${pair%:*}" >/dev/null || missing="$missing ${pair#*:}"
+	done
+	if [ -n "$missing" ]; then
+		echo "installing$missing"
+		# shellcheck disable=SC2086
+		apt install -y --no-install-recommends --no-remove $missing
+	fi
+}
+
+# make_once NAME STAMP COMMAND… runs the command to fill $cache/NAME, unless it was filled from the same STAMP.
+make_once() {
+	name=$1 stamp=$2
+	shift 2
+	if [ ! -d "$cache/$name" ] || [ "$(cat "$cache/$name.stamp" 2>/dev/null)" != "$stamp" ]; then
+		echo "preparing $cache/$name"
+		rm -rf --one-file-system "$cache/$name.partial"
+		mkdir "$cache/$name.partial"
+		"$@" "$cache/$name.partial"
+		rm -rf --one-file-system "${cache:?}/$name"
+		mv "$cache/$name.partial" "$cache/$name"
+		echo "$stamp" >"$cache/$name.stamp"
+	fi
+}
+
+build_pinned() {
+	CGO_ENABLED=0 GOBIN=$1 go install tool
+}
+
+# These are unpacked and not installed, so that no service starts and none of the machine's own programs is replaced.
+private="containerd busybox-static containernetworking-plugins"
+unpack_private() (
+	cd "$1"
+	mkdir -p usr/bin
+	ln -s usr/bin bin
+	# shellcheck disable=SC2086
+	apt download -o APT::Sandbox::User=root $private
+	for package in *.deb; do
+		dpkg-deb --fsys-tarfile "$package" | tar -x --keep-directory-symlink
+		rm "$package"
+	done
+)
+
+need runc:runc fusermount3:fuse3 git:git iptables:iptables ip:iproute2 rclone:rclone
+make_once distro "$private" unpack_private
+make_once bin "$(cat go.mod go.sum | sha256sum)" build_pinned
+if [ "${1-}" = debian ]; then
+	# The race detector needs the C compiler.
+	need gcc:gcc /usr/include/stdio.h:libc6-dev debootstrap:debootstrap \
+		/usr/share/keyrings/debian-archive-keyring.gpg:debian-archive-keyring
+	make_once debian "$(sha256sum <debian-rootfs.sh)" unshare --mount ./debian-rootfs.sh
+fi
