@@ -1,0 +1,109 @@
+package index
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/grant"
+)
+
+// Cut gathers the records of one cut. Its methods are safe for concurrent use until Finish. A cut that is dropped
+// unfinished leaves its intent, and readers then ask the objects.
+type Cut struct {
+	ix     *Index
+	ws     grant.Workspace
+	intent string // its key, or "" if the cut needs none
+
+	mu      sync.Mutex
+	stamp   int64 // the latest one given out
+	records []record
+	pack    pack
+	packs   int
+	uploads errgroup.Group
+}
+
+// Begin records that the files and links at paths may change. It must return before the first of them is written.
+// A cut that is sent again under the same id takes over its earlier intent.
+func (ix *Index) Begin(ctx context.Context, ws grant.Workspace, id string, paths []string) (*Cut, error) {
+	c := &Cut{ix: ix, ws: ws, stamp: time.Now().UnixNano()}
+	c.uploads.SetLimit(packUploads)
+	if len(paths) == 0 {
+		return c, nil
+	}
+	records := make([]record, len(paths))
+	for i, p := range paths {
+		records[i] = record{Key: fileKey(p), Stamp: c.stamp, State: pending}
+	}
+	name := sha256.Sum256([]byte(id)) // a node chose the id
+	c.intent = ws.Key(indexDir + hex.EncodeToString(name[:10]) + intentSuffix)
+	return c, ix.store.PutDerived(ctx, ws.Bucket, c.intent, encodeSegment(records))
+}
+
+// Add records a published file or link, or a directory. content is the whole of a file, or nil if it is not at hand.
+// It is copied if it is to be packed.
+func (c *Cut) Add(r Record, content []byte) {
+	key := fileKey(r.Path)
+	if r.Type() == api.TypeDir {
+		key = dirKey(r.Path)
+	}
+	packable := r.Type() == api.TypeFile && len(content) > 0 && len(content) <= MaxPacked
+	if packable && r.SHA256 == "" {
+		sum := sha256.Sum256(content)
+		r.SHA256 = hex.EncodeToString(sum[:])
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if packable {
+		if len(c.pack.data)+len(content) > PackSize {
+			c.sendPack()
+		}
+		r.Size = int64(len(content))
+		c.pack.add(len(c.records), content)
+	}
+	c.append(record{Key: key, Record: r})
+}
+
+// Remove records that a file or link was deleted.
+func (c *Cut) Remove(path string) { c.remove(fileKey(path)) }
+
+// RemoveDir records that a directory was removed.
+func (c *Cut) RemoveDir(path string) { c.remove(dirKey(path)) }
+
+func (c *Cut) remove(key string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.append(record{Key: key, State: removed})
+}
+
+func (c *Cut) append(r record) {
+	c.stamp = max(c.stamp+1, time.Now().UnixNano())
+	r.Stamp = c.stamp
+	c.records = append(c.records, r)
+}
+
+// Finish writes the cut's segment and its last pack. The intent is dropped, and the index compacted, in the background.
+func (c *Cut) Finish(ctx context.Context) error {
+	if c.packs > 0 && len(c.pack.members) > 0 || len(c.pack.members) >= minPacked {
+		c.sendPack()
+	}
+	var err error
+	if len(c.records) > 0 {
+		err = c.ix.putSegment(ctx, c.ws, encodeSegment(c.records))
+	}
+	_ = c.uploads.Wait() // uploads report no errors; see sendPack
+	if err == nil && (len(c.records) > 0 || c.intent != "") {
+		c.ix.tidy(c.ws, c.intent)
+	}
+	return err
+}
+
+func (ix *Index) putSegment(ctx context.Context, ws grant.Workspace, data []byte) error {
+	defer ix.recent.Remove(ws)
+	return ix.store.PutDerived(ctx, ws.Bucket, ws.Key(indexDir+api.NewID()+segmentSuffix), data)
+}

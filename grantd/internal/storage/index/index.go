@@ -1,0 +1,70 @@
+// Package index keeps what an S3 listing lacks: each file's mode, times, link target and digest, and where a pack holds
+// a copy of it. The index is a set of immutable segments in the workspace's own bucket. It only annotates: the listing
+// says what exists, and a record applies only to the version that it names. docs/storage.md gives the formats.
+package index
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+
+	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/internal/storage"
+)
+
+const (
+	indexDir      = grant.Reserved + "/index/"
+	packDir       = grant.Reserved + "/packs/v1/"
+	segmentSuffix = ".segment"
+	intentSuffix  = ".intent"
+
+	cacheBytes       = 32 << 20 // for tables, and again for blocks
+	recentWorkspaces = 256
+)
+
+// Index reads and writes the indexes of one store's workspaces. It is safe for concurrent use.
+type Index struct {
+	store  *storage.Store
+	tables *cache[segmentID, *table]
+	blocks *cache[blockID, []record]
+	recent *lru.Cache[grant.Workspace, *view]
+
+	// grace is how long a segment outlives its successor's arrival. A listing is not atomic, but one that takes less
+	// than this sees at least one of the two.
+	grace time.Duration
+	// abandoned is the age at which an intent is taken for a crash's, and a tombstone has done its work.
+	abandoned time.Duration
+
+	background context.Context
+	stop       context.CancelFunc
+	mu         sync.Mutex
+	tasks      sync.WaitGroup
+	// compacting has an entry while a workspace is compacted, which is true if another round is due.
+	compacting map[grant.Workspace]bool
+}
+
+// New returns an Index, which must be closed.
+func New(store *storage.Store) *Index {
+	recent, _ := lru.New[grant.Workspace, *view](recentWorkspaces) // fails only for a size below 1
+	ix := &Index{
+		store:      store,
+		tables:     newCache[segmentID, *table](cacheBytes),
+		blocks:     newCache[blockID, []record](cacheBytes),
+		recent:     recent,
+		grace:      2 * time.Second,
+		abandoned:  time.Hour,
+		compacting: map[grant.Workspace]bool{},
+	}
+	ix.background, ix.stop = context.WithCancel(context.Background())
+	return ix
+}
+
+// Close stops the tidying that follows cuts. A later cut takes up what is left.
+func (ix *Index) Close() {
+	ix.mu.Lock()
+	ix.stop()
+	ix.mu.Unlock()
+	ix.tasks.Wait()
+}

@@ -1,0 +1,83 @@
+package index
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"log/slog"
+	"time"
+
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/internal/storage"
+)
+
+const (
+	// MaxPacked is the size of the largest file that is packed.
+	MaxPacked = 512 << 10
+	// PackSize is the most that one pack holds.
+	PackSize = 4 << 20
+
+	minPacked   = 8 // a cut with fewer small files writes no pack
+	packUploads = 4
+)
+
+// Location is a place in a pack, which is the bytes of small files, one after another.
+type Location struct {
+	Name   string `json:"name"`
+	Offset int64  `json:"offset"`
+}
+
+// Key returns the pack's key.
+func (l Location) Key(ws grant.Workspace) string { return ws.Key(packDir + l.Name) }
+
+// Holds reports whether data is the record's content.
+func (r *Record) Holds(data []byte) bool {
+	sum := sha256.Sum256(data)
+	return hex.EncodeToString(sum[:]) == r.SHA256
+}
+
+// pack is one that a cut is filling.
+type pack struct {
+	data    []byte
+	members []member
+}
+
+type member struct {
+	record int // its position in the cut
+	offset int64
+}
+
+func (p *pack) add(record int, content []byte) {
+	p.members = append(p.members, member{record, int64(len(p.data))})
+	p.data = append(p.data, content...)
+}
+
+// sendPack starts the upload of the open pack. A failure only makes reads slower, so it does not fail the cut.
+func (c *Cut) sendPack() {
+	p, name := c.pack, api.NewID()
+	c.pack = pack{}
+	c.packs++
+	for _, m := range p.members {
+		c.records[m.record].Pack = Location{name, m.offset}
+	}
+	c.uploads.Go(func() error {
+		if err := c.ix.store.PutDerived(c.ix.background, c.ws.Bucket, Location{Name: name}.Key(c.ws), p.data); err != nil {
+			slog.Warn("cannot write a pack", "workspace", c.ws, "error", err)
+		}
+		return nil
+	})
+}
+
+// Expire deletes the packs that were written before that time. Their files are then read from the objects.
+func (ix *Index) Expire(ctx context.Context, ws grant.Workspace, before time.Time) error {
+	return ix.store.Pages(ctx, ws.Bucket, storage.Query{Prefix: ws.Key(packDir)}, func(page storage.Page) error {
+		var keys []string
+		for _, o := range page.Objects {
+			if o.Modified.Before(before) {
+				keys = append(keys, o.Key)
+			}
+		}
+		return ix.remove(ctx, ws, keys)
+	})
+}

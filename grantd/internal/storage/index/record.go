@@ -1,0 +1,102 @@
+package index
+
+import (
+	"cmp"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/internal/storage"
+)
+
+// Record is what is known of one version of a file, a link or a directory.
+type Record struct {
+	Path    string `json:"-"`
+	Version string `json:"version,omitempty"`
+	Size    int64  `json:"size,omitempty"`
+	api.Attr
+	Target string `json:"target,omitempty"`
+	// SHA256, in hex, is empty if grantd never saw all the bytes.
+	SHA256 string   `json:"sha256,omitempty"`
+	Pack   Location `json:"pack,omitzero"`
+}
+
+// Entry returns the part of the record that clients see.
+func (r *Record) Entry() api.Entry {
+	return api.Entry{Path: r.Path, Version: r.Version, Size: r.Size, Attr: r.Attr, Target: r.Target}
+}
+
+type state string
+
+const (
+	present state = ""
+	removed state = "removed"
+	// pending marks a path in an intent: a cut may have written it, and only the object knows.
+	pending state = "pending"
+)
+
+// record is a Record as a segment stores it.
+type record struct {
+	Key   string `json:"key"`
+	Stamp int64  `json:"stamp"`
+	State state  `json:"state,omitempty"`
+	Record
+}
+
+// fileKey puts NUL before the last segment, so that the entries of one directory sort together.
+func fileKey(p string) string {
+	dir, name := path.Split(p)
+	return dir + "\x00" + name
+}
+
+// dirKey differs from fileKey, because a bucket can hold both a and a/b.
+func dirKey(p string) string { return fileKey(p) + "/" }
+
+func (r *record) filePath() string { return strings.Replace(r.Key, "\x00", "", 1) }
+
+// compareRecords orders by key, and within a key newest first.
+func compareRecords(a, b record) int {
+	return cmp.Or(strings.Compare(a.Key, b.Key), cmp.Compare(b.Stamp, a.Stamp), cmp.Compare(a.State, b.State))
+}
+
+// history is the records of one key, newest first.
+type history []record
+
+// maxSkew is how far S3 lets a client's clock stray from its own.
+const maxSkew = 15 * time.Minute
+
+// match returns the record that describes o, if any, and whether a later cut may have changed o unrecorded.
+func (h history) match(o storage.Object) (found *record, doubt bool) {
+	for i := range h {
+		switch r := &h[i]; {
+		case r.State == pending:
+			doubt = true
+		case r.State == present && r.Version == o.ETag:
+			return r, doubt
+		case time.Unix(0, r.Stamp).Add(maxSkew).Before(o.Modified):
+			// Another tool wrote o after r. An older record of the same bytes would give it a time in the past.
+			return nil, doubt
+		}
+	}
+	return nil, doubt
+}
+
+// keptVersions covers a listing that was read just before a cut, and two writers whose clocks disagree.
+const keptVersions = 2
+
+// prune drops the records that can no longer match. A key whose newest record is a tombstone from before forget goes
+// altogether.
+func (h history) prune(forget int64) history {
+	if h[0].State == removed && h[0].Stamp < forget {
+		return nil
+	}
+	var kept history
+	for _, r := range h {
+		if !slices.ContainsFunc(kept, func(k record) bool { return k.Version == r.Version && k.State == r.State }) {
+			kept = append(kept, r)
+		}
+	}
+	return kept[:min(len(kept), keptVersions)]
+}
