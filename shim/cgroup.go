@@ -1,0 +1,74 @@
+package shim
+
+import (
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/containerd/cgroups/v3"
+	"github.com/containerd/cgroups/v3/cgroup1"
+	"github.com/containerd/cgroups/v3/cgroup2"
+)
+
+const (
+	cgroupRoot = "/sys/fs/cgroup"
+	// freezePatience is how long to wait for a cgroup's last task to come to rest.
+	freezePatience = 200 * time.Millisecond
+)
+
+// freezer is the cgroup through which a container is paused.
+//
+// runc cannot do this for us. A task that waits for a FUSE reply does not freeze until it has one, so runc gives up and
+// thaws the others, just when grantd is away and they must stop.
+type freezer struct {
+	dir string
+	freezerFiles
+}
+
+// freezerFiles are the words of one version of cgroups.
+type freezerFiles struct{ control, freeze, thaw, state, frozen string }
+
+var (
+	freezerV1 = freezerFiles{control: "freezer.state", freeze: "FROZEN", thaw: "THAWED", state: "freezer.state", frozen: "FROZEN"}
+	freezerV2 = freezerFiles{control: "cgroup.freeze", freeze: "1", thaw: "0", state: "cgroup.events", frozen: "frozen 1"}
+)
+
+func freezerOf(pid int) (freezer, error) {
+	if cgroups.Mode() == cgroups.Unified {
+		group, err := cgroup2.PidGroupPath(pid)
+		return freezer{filepath.Join(cgroupRoot, group), freezerV2}, err
+	}
+	group, err := cgroup1.PidPath(pid)(cgroup1.Freezer)
+	return freezer{filepath.Join(cgroupRoot, string(cgroup1.Freezer), group), freezerV1}, err
+}
+
+// set freezes or thaws. A task that is still in the kernel when it returns freezes before it runs its own code again.
+func (f freezer) set(frozen bool) error {
+	control := filepath.Join(f.dir, f.control)
+	if !frozen {
+		return os.WriteFile(control, []byte(f.thaw), 0)
+	}
+	if err := os.WriteFile(control, []byte(f.freeze), 0); err != nil {
+		return err
+	}
+	for start := time.Now(); time.Since(start) < freezePatience; time.Sleep(time.Millisecond) {
+		if state, err := os.ReadFile(filepath.Join(f.dir, f.state)); err != nil || strings.Contains(string(state), f.frozen) {
+			return err
+		}
+	}
+	return nil
+}
+
+func (f freezer) pids() ([]int, error) {
+	list, err := os.ReadFile(filepath.Join(f.dir, "cgroup.procs"))
+	var pids []int
+	for field := range strings.FieldsSeq(string(list)) {
+		// A process outside our PID namespace is listed as 0, which to kill(2) means our own group.
+		if pid, _ := strconv.Atoi(field); pid > 0 {
+			pids = append(pids, pid)
+		}
+	}
+	return pids, err
+}

@@ -1,0 +1,162 @@
+package shim
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/grantfs/grantfs/shim/spec"
+)
+
+// container is what the shim knows of a container beyond what runc's service does.
+type container struct {
+	id, bundle string
+	pod        *pod
+	// captured is set once the run knows the container's root file system.
+	captured bool
+	workdir  string
+	limits   spec.Limits
+	// devices are the network interfaces that the container was created with.
+	devices []string
+
+	// created is closed when Create has set the fields above and first, or has failed.
+	created chan struct{}
+	first   atomic.Pointer[firstProcess]
+	// exited is set when the first process has ended. settled is closed when its changes have been dealt with and
+	// marker.Exit is set; announced when the exit event has been sent.
+	exited             atomic.Bool
+	settled, announced chan struct{}
+	marker             marker
+
+	// updating guards resources, the limits now in force.
+	updating  sync.Mutex
+	resources *specs.LinuxResources
+
+	mu    sync.Mutex
+	holds holds
+}
+
+// firstProcess is the process with which a container lives and dies. Its handle is a pidfd, so it is safe to signal
+// at any time.
+type firstProcess struct {
+	*os.Process
+	freezer func() (freezer, error)
+}
+
+// holds are the reasons for a container to be frozen or not.
+type holds struct {
+	paused bool // by a client
+	cutOff bool // from grantd
+	// dying overrides both: under cgroup v1 a frozen process does not even die.
+	dying bool
+}
+
+func (h holds) frozen() bool { return (h.paused || h.cutOff) && !h.dying }
+
+func (c *container) setFirst(pid int) {
+	process, _ := os.FindProcess(pid) // never fails on Unix
+	c.first.Store(&firstProcess{process, sync.OnceValues(func() (freezer, error) { return freezerOf(pid) })})
+}
+
+// pid returns the id of the first process, or 0 if there is none yet.
+func (c *container) pid() int {
+	if first := c.first.Load(); first != nil {
+		return first.Pid
+	}
+	return 0
+}
+
+func (c *container) held() holds {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.holds
+}
+
+// hold changes the reasons for being frozen, and makes the kernel agree.
+func (c *container) hold(change func(*holds) error) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	next := c.holds
+	if err := change(&next); err != nil {
+		return err
+	}
+	if next.frozen() != c.holds.frozen() {
+		f, err := c.first.Load().freezer()
+		if err == nil {
+			err = f.set(next.frozen())
+		}
+		if err != nil {
+			return fmt.Errorf("cannot freeze or thaw container %s: %w", c.id, err)
+		}
+	}
+	c.holds = next
+	return nil
+}
+
+// release thaws the container for good.
+func (c *container) release() error {
+	return c.hold(func(h *holds) error {
+		h.dying = true
+		return nil
+	})
+}
+
+// signal signals the first process, or all. It does not go through runc, which hangs on a cgroup that is only partly
+// frozen, and thaws one that it was asked to signal.
+func (c *container) signal(sig syscall.Signal, all bool) error {
+	first := c.first.Load()
+	var err error
+	if all && sig != syscall.SIGKILL { // the others die with the first
+		err = signalAll(first, sig)
+	} else if err = first.Signal(sig); errors.Is(err, os.ErrProcessDone) {
+		err = nil
+	}
+	if sig == syscall.SIGKILL {
+		err = errors.Join(err, c.release())
+	}
+	return err
+}
+
+func signalAll(first *firstProcess, sig syscall.Signal) error {
+	pids, err := first.pids()
+	for _, pid := range pids {
+		if failure := syscall.Kill(pid, sig); !errors.Is(failure, syscall.ESRCH) {
+			err = errors.Join(err, failure)
+		}
+	}
+	return err
+}
+
+// pids lists the container's processes.
+func (p *firstProcess) pids() ([]int, error) {
+	f, err := p.freezer()
+	if err != nil {
+		return nil, err
+	}
+	return f.pids()
+}
+
+// runnable refuses to have runc work on a frozen container.
+func (c *container) runnable() error {
+	switch h := c.held(); {
+	case !h.frozen():
+		return nil
+	case h.cutOff:
+		return errCutOff
+	}
+	return spec.WithHint(fmt.Errorf("container %s is paused", c.id), "unpause it first")
+}
+
+func closed(ch <-chan struct{}) bool {
+	select {
+	case <-ch:
+		return true
+	default:
+		return false
+	}
+}

@@ -1,0 +1,160 @@
+package shim
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"sync"
+	"syscall"
+
+	"github.com/containerd/log"
+
+	"github.com/grantfs/grantfs/fusefs/run"
+	"github.com/grantfs/grantfs/grantd/receipt"
+	"github.com/grantfs/grantfs/shim/spec"
+)
+
+var errCutOff = spec.WithHint(errors.New("the run is frozen because it cannot reach grantd"),
+	"it thaws by itself when grantd is back")
+
+// pod is a run and its live containers, of which there is usually one. The run ends with the last of them.
+type pod struct {
+	run     *run.Run
+	options run.Options
+	// over is closed when the last container has left.
+	over chan struct{}
+
+	// leaving is held while a container's changes are captured and published. It comes before mu.
+	leaving sync.Mutex
+
+	mu      sync.Mutex
+	members []*container
+	cutOff  bool
+	// network keeps the first container's network namespace for those that follow.
+	network *os.File
+}
+
+// startPod starts a run with c as its first container.
+func startPod(ctx context.Context, options run.Options, c *container) (*pod, error) {
+	p := &pod{options: options, over: make(chan struct{}), members: []*container{c}}
+	options.Freeze = func(frozen bool) {
+		p.mu.Lock()
+		p.cutOff = frozen
+		p.mu.Unlock()
+		p.enforce()
+	}
+	// enforce needs no run before a container has a process.
+	var err error
+	if p.run, err = run.Start(ctx, options); err != nil {
+		return nil, err
+	}
+	go func() {
+		select {
+		case <-p.run.Stopped():
+			p.enforce()
+		case <-p.over:
+		}
+	}()
+	return p, nil
+}
+
+// join adds a container to a run that is under way. It reports false if the run is over.
+func (p *pod) join(c *container, req spec.Request) (bool, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch {
+	case closed(p.over):
+		return false, nil
+	case req.Token != p.options.Token || req.Audience != p.options.Agent:
+		return false, spec.WithHint(fmt.Errorf("pod %q already runs under another grant or as another agent", req.Pod),
+			"give all its containers the same two annotations")
+	case closed(p.run.Stopped()):
+		return false, spec.WithHint(errors.New("the pod's grant was revoked or has run out"), "start the pod again with a new one")
+	case p.cutOff:
+		return false, errCutOff
+	}
+	p.members = append(p.members, c)
+	return true, nil
+}
+
+// enforce brings every container into line with the run: dead if that has stopped, frozen while it is cut off.
+func (p *pod) enforce() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, c := range p.members {
+		if c.pid() == 0 || c.exited.Load() {
+			continue
+		}
+		if !closed(p.run.Stopped()) {
+			err := c.hold(func(h *holds) error {
+				h.cutOff = p.cutOff
+				return nil
+			})
+			if err == nil {
+				continue
+			}
+			log.L.WithError(err).Error("killing a container that cannot be frozen or thawed")
+		}
+		if err := c.signal(syscall.SIGKILL, true); err != nil {
+			log.L.WithError(err).Errorf("cannot kill container %s", c.id)
+		}
+	}
+}
+
+// pids returns the first process of each live container. A nil pod has none.
+func (p *pod) pids() []int {
+	if p == nil {
+		return nil
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	var pids []int
+	for _, c := range p.members {
+		if !c.exited.Load() {
+			pids = append(pids, c.pid())
+		}
+	}
+	return pids
+}
+
+// keepNetwork makes the network namespace of a process the pod's, unless it has one.
+func (p *pod) keepNetwork(pid int) (err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.network == nil {
+		p.network, err = os.Open(fmt.Sprintf("/proc/%d/ns/net", pid))
+	}
+	return err
+}
+
+// networkPath returns where runc can open the pod's network namespace, or "" if there is none yet.
+func (p *pod) networkPath() string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.network == nil {
+		return ""
+	}
+	return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), p.network.Fd())
+}
+
+// leave captures and publishes for a container that has no process left, and finishes the run if it was the last.
+func (p *pod) leave(c *container, workload int) receipt.Exit {
+	p.leaving.Lock()
+	defer p.leaving.Unlock()
+	p.mu.Lock()
+	p.members = slices.DeleteFunc(p.members, func(member *container) bool { return member == c })
+	if len(p.members) == 0 {
+		close(p.over)
+		_ = p.network.Close() // nil if no container was ever created
+	}
+	p.mu.Unlock()
+	switch {
+	case closed(p.over):
+		return p.run.Finish(workload)
+	case c.captured:
+		return p.run.FinishContainer(c.id, workload)
+	}
+	return receipt.Exit{Workload: workload}
+}

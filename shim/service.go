@@ -1,0 +1,198 @@
+package shim
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	eventtypes "github.com/containerd/containerd/api/events"
+	taskapi "github.com/containerd/containerd/api/runtime/task/v3"
+	tasktypes "github.com/containerd/containerd/api/types/task"
+	shimlib "github.com/containerd/containerd/v2/pkg/shim"
+	"github.com/containerd/errdefs"
+	"github.com/containerd/errdefs/pkg/errgrpc"
+	"github.com/opencontainers/runtime-spec/specs-go"
+	"google.golang.org/protobuf/types/known/emptypb"
+
+	"github.com/grantfs/grantfs/shim/spec"
+)
+
+var errCheckpoint = spec.WithHint(errors.New("a sandbox cannot be checkpointed or restored: its workspace ends with its run"),
+	"stop it and start it again; what it wrote is published")
+
+// service is containerd's task API for sandboxes.
+type service struct {
+	runc   taskapi.TTRPCTaskService
+	events shimlib.Publisher
+	// background carries the namespace, and outlasts every request.
+	background context.Context
+
+	// creating is held while a container is created. It guards pod, which is the latest run.
+	creating sync.Mutex
+	pod      *pod
+
+	mu         sync.Mutex
+	containers map[string]*container
+}
+
+func (s *service) track(c *container) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.containers[c.id] = c
+}
+
+func (s *service) forget(c *container) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.containers, c.id)
+}
+
+// find returns a container that has a first process, waiting for a Create that is under way.
+func (s *service) find(id string) (*container, error) {
+	s.mu.Lock()
+	c := s.containers[id]
+	s.mu.Unlock()
+	if c != nil {
+		if <-c.created; c.pid() != 0 {
+			return c, nil
+		}
+	}
+	return nil, errgrpc.ToGRPCf(errdefs.ErrNotFound, "container not created")
+}
+
+// refusal words an error for containerd's clients, which print it on one line after prefixes of their own.
+func refusal(err error) error {
+	return errors.New(spec.RefusalPrefix + strings.ReplaceAll(err.Error(), "\n  hint: ", spec.RefusalHint))
+}
+
+// Start starts the container's first process or an exec.
+func (s *service) Start(ctx context.Context, r *taskapi.StartRequest) (*taskapi.StartResponse, error) {
+	c, err := s.find(r.GetID())
+	if err != nil {
+		return nil, err
+	}
+	if err := c.runnable(); err != nil {
+		return nil, refusal(err)
+	}
+	// ctr plugs in its network between Create and Start, where no edit of the spec can stop it. If the list cannot be
+	// read the process is gone, which runc will report.
+	devices, _ := networkDevices(c.pid())
+	for _, device := range devices {
+		if !slices.Contains(c.devices, device) {
+			return nil, refusal(spec.WithHint(fmt.Errorf("the network interface %q would void the grant", device), "run without --cni"))
+		}
+	}
+	return s.runc.Start(ctx, r)
+}
+
+// Exec confines a further process, whose spec the client derives from its own copy of the container's.
+func (s *service) Exec(ctx context.Context, r *taskapi.ExecProcessRequest) (*emptypb.Empty, error) {
+	c, err := s.find(r.GetID())
+	if err != nil {
+		return nil, err
+	}
+	var process specs.Process
+	if err := json.Unmarshal(r.GetSpec().GetValue(), &process); err != nil {
+		return nil, refusal(fmt.Errorf("cannot read the spec of the exec: %w", err))
+	}
+	if err := errors.Join(c.runnable(), spec.CheckProcess(&process, c.pod.options.Token)); err != nil {
+		return nil, refusal(err)
+	}
+	spec.ConfineProcess(&process, c.workdir)
+	if r.Spec.Value, err = json.Marshal(process); err != nil {
+		return nil, err
+	}
+	return s.runc.Exec(ctx, r)
+}
+
+// Update changes a container's limits within those of its grant.
+func (s *service) Update(ctx context.Context, r *taskapi.UpdateTaskRequest) (*emptypb.Empty, error) {
+	c, err := s.find(r.GetID())
+	if err != nil {
+		return nil, err
+	}
+	if c.held().cutOff {
+		return nil, refusal(errCutOff)
+	}
+	c.updating.Lock()
+	defer c.updating.Unlock()
+	// An update names only what changes, so it is laid over a copy of what is in force.
+	var next specs.LinuxResources
+	current, err := json.Marshal(c.resources)
+	if err := errors.Join(err, json.Unmarshal(current, &next), json.Unmarshal(r.GetResources().GetValue(), &next)); err != nil {
+		return nil, refusal(fmt.Errorf("cannot read the new limits: %w", err))
+	}
+	next.Devices = c.resources.Devices
+	if err := c.limits.Bound(&next); err != nil {
+		return nil, refusal(err)
+	}
+	if r.Resources.Value, err = json.Marshal(next); err != nil {
+		return nil, err
+	}
+	done, err := s.runc.Update(ctx, r)
+	if err == nil {
+		c.resources = &next
+	}
+	return done, err
+}
+
+// Pause freezes a running container. Its grant's clock goes on.
+func (s *service) Pause(ctx context.Context, r *taskapi.PauseRequest) (*emptypb.Empty, error) {
+	c, err := s.find(r.GetID())
+	if err != nil {
+		return nil, err
+	}
+	state, err := s.runc.State(ctx, &taskapi.StateRequest{ID: c.id})
+	if err != nil {
+		return nil, err
+	}
+	err = c.hold(func(h *holds) error {
+		if h.paused || h.dying || state.GetStatus() != tasktypes.Status_RUNNING {
+			return errgrpc.ToGRPCf(errdefs.ErrFailedPrecondition, "cannot pause a container that is not running")
+		}
+		h.paused = true
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	s.announce(&eventtypes.TaskPaused{ContainerID: c.id})
+	return &emptypb.Empty{}, nil
+}
+
+// Resume undoes Pause. It does not thaw a run that is cut off from grantd, yet succeeds, because clients resume a
+// frozen container in order to stop it.
+func (s *service) Resume(_ context.Context, r *taskapi.ResumeRequest) (*emptypb.Empty, error) {
+	c, err := s.find(r.GetID())
+	if err != nil {
+		return nil, err
+	}
+	err = c.hold(func(h *holds) error {
+		if !h.paused && !h.cutOff {
+			return errgrpc.ToGRPCf(errdefs.ErrFailedPrecondition, "cannot resume a container that is not paused")
+		}
+		h.paused = false
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	s.announce(&eventtypes.TaskResumed{ContainerID: c.id})
+	return &emptypb.Empty{}, nil
+}
+
+// Checkpoint refuses.
+func (s *service) Checkpoint(context.Context, *taskapi.CheckpointTaskRequest) (*emptypb.Empty, error) {
+	return nil, refusal(errCheckpoint)
+}
+
+// Shutdown ends the shim if it has no container, and none on the way.
+func (s *service) Shutdown(ctx context.Context, r *taskapi.ShutdownRequest) (*emptypb.Empty, error) {
+	s.creating.Lock()
+	defer s.creating.Unlock()
+	return s.runc.Shutdown(ctx, r)
+}

@@ -1,0 +1,65 @@
+// Package shim is the containerd runtime io.containerd.grantfs.v1. It wraps the runc shim's task service: it starts a
+// run before a container exists, confines the container to the run's grant, and keeps its exit from every client until
+// the run has published.
+package shim
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"runtime"
+	"runtime/debug"
+
+	runcmanager "github.com/containerd/containerd/v2/cmd/containerd-shim-runc-v2/manager"
+	runctask "github.com/containerd/containerd/v2/cmd/containerd-shim-runc-v2/task"
+	shimlib "github.com/containerd/containerd/v2/pkg/shim"
+	"github.com/containerd/containerd/v2/pkg/shutdown"
+	"github.com/containerd/containerd/v2/plugins"
+	"github.com/containerd/plugin"
+	"github.com/containerd/plugin/registry"
+
+	"github.com/grantfs/grantfs/shim/spec"
+)
+
+// Main does what containerd's command line asks: start a shim, be one, or clean up after one.
+func Main() {
+	ctx := context.Background()
+	m := manager{runcmanager.NewShimManager(spec.Runtime)}
+	answered, err := answerOldStart(ctx, m, os.Args[1:])
+	if err != nil {
+		fmt.Fprintf(os.Stderr, "%s: %v", spec.Runtime, err)
+		os.Exit(1)
+	}
+	if answered {
+		return
+	}
+	registry.Register(&plugin.Registration{
+		Type:     plugins.TTRPCPlugin,
+		ID:       "task",
+		Requires: []plugin.Type{plugins.EventPlugin, plugins.InternalPlugin},
+		InitFn:   initService,
+	})
+	shimlib.RunShim(ctx, m)
+}
+
+func initService(ic *plugin.InitContext) (any, error) {
+	// The library has throttled the runtime for a shim that only waits. This one serves a file system.
+	runtime.SetDefaultGOMAXPROCS()
+	debug.SetGCPercent(100)
+
+	publisher, err := ic.GetByID(plugins.EventPlugin, "publisher")
+	if err != nil {
+		return nil, err
+	}
+	stop, err := ic.GetByID(plugins.InternalPlugin, "shutdown")
+	if err != nil {
+		return nil, err
+	}
+	s := &service{
+		background: context.WithoutCancel(ic.Context),
+		events:     publisher.(shimlib.Publisher),
+		containers: map[string]*container{},
+	}
+	s.runc, err = runctask.NewTaskService(ic.Context, exitFilter{s.events, s}, stop.(shutdown.Service))
+	return s, err
+}

@@ -1,0 +1,68 @@
+package spec
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/containerd/containerd/v2/contrib/seccomp"
+	"github.com/opencontainers/runtime-spec/specs-go"
+)
+
+// Sandbox is what the shim brings to a container.
+type Sandbox struct {
+	Binds  []Bind
+	Limits Limits
+	// Network is the path of the network namespace that the run's containers share. If it is empty the container gets a
+	// new one.
+	Network string
+}
+
+// Confine makes a spec that has passed Check into that of a sandbox.
+func Confine(s *specs.Spec, box Sandbox) error {
+	// runc keeps the annotations in its state and hands them to every hook.
+	delete(s.Annotations, GrantAnnotation)
+	ConfineProcess(s.Process, Workdir(s))
+	if s.Linux.Seccomp == nil {
+		s.Linux.Seccomp = seccomp.DefaultProfile(s)
+	}
+	s.Mounts = keptMounts(s)
+	for _, b := range box.Binds {
+		s.Mounts = append(s.Mounts, b.mount())
+	}
+	cutNetwork(s, box.Network)
+	s.Linux.Resources = cmp.Or(s.Linux.Resources, &specs.LinuxResources{})
+	return box.Limits.Bound(s.Linux.Resources)
+}
+
+// Workdir returns where a container's processes start when their working directory is "/", which is how clients say
+// that none is set. Once the container itself has another, "/" must be somebody's choice.
+func Workdir(s *specs.Spec) string {
+	if cmp.Or(s.Process.Cwd, "/") == "/" {
+		return Workspace
+	}
+	return "/"
+}
+
+// ConfineProcess confines a process that has passed CheckProcess. workdir is Workdir of the spec that the client sent.
+func ConfineProcess(p *specs.Process, workdir string) {
+	p.NoNewPrivileges = true
+	p.Capabilities = cmp.Or(p.Capabilities, &specs.LinuxCapabilities{})
+	for _, set := range capabilitySets(p.Capabilities) {
+		*set = slices.DeleteFunc(slices.Clone(*set), func(name string) bool { return name == "CAP_NET_RAW" })
+	}
+	if cmp.Or(p.Cwd, "/") == "/" {
+		p.Cwd = workdir
+	}
+}
+
+func cutNetwork(s *specs.Spec, shared string) {
+	others := slices.DeleteFunc(s.Linux.Namespaces, func(n specs.LinuxNamespace) bool {
+		return n.Type == specs.NetworkNamespace
+	})
+	s.Linux.Namespaces = slices.Concat(others, []specs.LinuxNamespace{{Type: specs.NetworkNamespace, Path: shared}})
+	s.Linux.NetDevices = nil
+	// nerdctl's hook would plug in whichever networks this names.
+	if _, ok := s.Annotations[networksAnnotation]; ok {
+		s.Annotations[networksAnnotation] = `["none"]`
+	}
+}

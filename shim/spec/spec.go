@@ -1,0 +1,103 @@
+// Package spec turns the OCI runtime spec that a client asked for into that of a sandbox. It does no I/O.
+package spec
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"github.com/opencontainers/runtime-spec/specs-go"
+)
+
+// What a client needs to know to start a sandbox.
+const (
+	// Runtime is the name by which containerd finds the shim.
+	Runtime = "io.containerd.grantfs.v1"
+	// GrantAnnotation holds the token.
+	GrantAnnotation = "io.grantfs.grant"
+	// AgentAnnotation names the agent that the container is.
+	AgentAnnotation = "io.grantfs.agent"
+	// ImageAnnotation, if the client sets it, names the image in the run's record.
+	ImageAnnotation = "org.opencontainers.image.ref.name"
+	// NodeOptions is the type of runtime options whose body is a conf.Node in JSON.
+	NodeOptions = "io.grantfs.node.v1"
+	// RefusalPrefix marks where the shim's own words begin in an error from containerd, and RefusalHint the way out.
+	RefusalPrefix = "grantfs: "
+	RefusalHint   = "; hint: "
+)
+
+// Places inside a sandbox.
+const (
+	Workspace = "/workspace"
+	Program   = "/usr/local/bin/grantfs"
+)
+
+// Annotations that containerd or its clients set.
+const (
+	groupAnnotation     = "io.containerd.runc.v2.group"
+	podIDAnnotation     = "io.kubernetes.cri.sandbox-id"
+	podNameAnnotation   = "io.kubernetes.cri.sandbox-name"
+	namespaceAnnotation = "io.kubernetes.cri.sandbox-namespace"
+	nameAnnotation      = "io.kubernetes.cri.container-name"
+	podImageAnnotation  = "io.kubernetes.cri.image-name"
+	networksAnnotation  = "nerdctl/networks"
+	volumesAnnotation   = "nerdctl/anonymous-volumes"
+)
+
+// Request is what a container's annotations say.
+type Request struct {
+	Token string
+	// Audience is the agent for which the node vouches.
+	Audience string
+	Image    string
+	// Pod is empty for a lone container. Otherwise Name tells the container from the pod's others.
+	Pod, Name string
+}
+
+// ReadRequest returns the request of the container id.
+func ReadRequest(s *specs.Spec, id string) (Request, error) {
+	a := s.Annotations
+	r := Request{
+		Token:    a[GrantAnnotation],
+		Audience: a[AgentAnnotation],
+		Image:    cmp.Or(a[podImageAnnotation], a[ImageAnnotation]),
+		Pod:      cmp.Or(a[podNameAnnotation], a[groupAnnotation], a[podIDAnnotation]),
+	}
+	if r.Token == "" {
+		return Request{}, WithHint(errors.New("the container has no grant"),
+			"pass --annotation "+GrantAnnotation+"=TOKEN with a token from `grantfs grant mint`")
+	}
+	if r.Audience == "" {
+		return Request{}, WithHint(errors.New("the container does not say which agent it is"),
+			"pass --annotation "+AgentAnnotation+"=NAME with the agent that the grant is for")
+	}
+	if namespace := a[namespaceAnnotation]; namespace != "" {
+		r.Audience = namespace + "/" + r.Audience
+	}
+	if r.Pod != "" {
+		r.Name = cmp.Or(a[nameAnnotation], id)
+	}
+	return r, nil
+}
+
+// Owner returns the user and group of the container's process, as the node numbers them.
+func Owner(s *specs.Spec) (uid, gid uint32) {
+	return onNode(s.Process.User.UID, s.Linux.UIDMappings), onNode(s.Process.User.GID, s.Linux.GIDMappings)
+}
+
+func onNode(id uint32, mappings []specs.LinuxIDMapping) uint32 {
+	for _, m := range mappings {
+		if id >= m.ContainerID && id-m.ContainerID < m.Size {
+			return m.HostID + id - m.ContainerID
+		}
+	}
+	return id
+}
+
+// WithHint adds the way out to an error that names the thing and the cause.
+func WithHint(err error, hint string) error { return fmt.Errorf("%w\n  hint: %s", err, hint) }
+
+// voids refuses something that would let a sandbox do more than its grant says.
+func voids(what, flag string) error {
+	return WithHint(fmt.Errorf("%s would void the grant", what), "run without "+flag)
+}
