@@ -1,0 +1,203 @@
+// Package audit is the node's half of a run's event log: it checks actions against the grant, appends what happened to
+// a file, and ships that file to grantd.
+package audit
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/receipt"
+)
+
+const (
+	// maxRefusals bounds the log against a program that probes names without end. Further ones are counted together.
+	maxRefusals = 10_000
+	shipBatch   = 2000
+)
+
+// key makes two events repeats of each other.
+type key struct {
+	kind          receipt.Kind
+	action        grant.Action
+	path, version string
+	reason        string
+}
+
+// Log is safe for concurrent use.
+type Log struct {
+	mu       sync.Mutex
+	file     *os.File
+	size     int64
+	seq      int64
+	repeats  map[key]int64 // occurrences that the file does not show yet
+	refusals map[key]*receipt.Event
+
+	shipping sync.Mutex
+	shipped  int64
+}
+
+// Open creates the log, or continues one that a crash interrupted.
+func Open(name string) (*Log, error) {
+	file, err := os.OpenFile(name, os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	l := &Log{file: file, repeats: map[key]int64{}, refusals: map[key]*receipt.Event{}}
+	for r := bufio.NewReader(file); ; {
+		event, n, err := readEvent(r)
+		if err != nil { // the end, or a torn last line
+			return l, file.Truncate(l.size)
+		}
+		l.size, l.seq = l.size+n, event.Seq
+	}
+}
+
+func readEvent(r *bufio.Reader) (event receipt.Event, size int64, err error) {
+	line, err := r.ReadBytes('\n')
+	if err == nil {
+		err = json.Unmarshal(line, &event)
+	}
+	return event, int64(len(line)), err
+}
+
+// Check decides an action, and records it if it is refused.
+func (l *Log) Check(rules *grant.Rules, action grant.Action, path string, own bool) bool {
+	decision := rules.Check(action, path, own)
+	if decision.Allowed {
+		return true
+	}
+	event := receipt.Event{
+		Kind: receipt.Refused, Action: action, Path: path,
+		Reason: decision.Rule.String(), Hint: decision.Hint(action, path),
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.refusals[keyOf(event)] == nil && len(l.refusals) >= maxRefusals {
+		event = receipt.Event{Kind: receipt.Refused, Action: action, Reason: "further refusals, counted together"}
+	}
+	if k := keyOf(event); l.refusals[k] == nil {
+		l.refusals[k] = new(event)
+	} else {
+		l.refusals[k].Repeats++
+	}
+	l.refusals[keyOf(event)].Time = time.Now()
+	_ = l.once(event) // refused either way
+	return false
+}
+
+// Once appends the event unless it repeats an earlier one, in which case it is counted. An action whose event cannot be
+// appended must not happen.
+func (l *Log) Once(event receipt.Event) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.once(event)
+}
+
+func (l *Log) once(event receipt.Event) error {
+	k := keyOf(event)
+	if n, seen := l.repeats[k]; seen {
+		l.repeats[k] = n + 1
+		return nil
+	}
+	if err := l.append(event); err != nil {
+		return err
+	}
+	l.repeats[k] = 0
+	return nil
+}
+
+func keyOf(e receipt.Event) key { return key{e.Kind, e.Action, e.Path, e.Version, e.Reason} }
+
+// Append adds events to the log.
+func (l *Log) Append(events ...receipt.Event) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.append(events...)
+}
+
+func (l *Log) append(events ...receipt.Event) error {
+	var lines []byte
+	now := time.Now().UTC()
+	for i, event := range events {
+		event.Witness, event.Seq, event.Time = receipt.Node, l.seq+int64(i)+1, now
+		line, err := json.Marshal(event)
+		if err != nil {
+			return err
+		}
+		lines = append(append(lines, line...), '\n')
+	}
+	if _, err := l.file.WriteAt(lines, l.size); err != nil {
+		return errors.Join(err, l.file.Truncate(l.size))
+	}
+	l.size, l.seq = l.size+int64(len(lines)), l.seq+int64(len(events))
+	return nil
+}
+
+// Tally appends the counts of repeated events. Call it before the last Ship.
+func (l *Log) Tally() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	var events []receipt.Event
+	for k, n := range l.repeats {
+		if n == 0 {
+			continue
+		}
+		event := receipt.Event{Kind: k.kind, Action: k.action, Path: k.path, Version: k.version, Reason: k.reason, Repeats: n - 1}
+		if refusal := l.refusals[k]; refusal != nil {
+			event.Hint = refusal.Hint
+		}
+		events, l.repeats[k] = append(events, event), 0
+	}
+	return l.append(events...)
+}
+
+// Refusals returns the distinct refusals since Open, latest first.
+func (l *Log) Refusals() []receipt.Event {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	events := make([]receipt.Event, 0, len(l.refusals))
+	for _, event := range l.refusals {
+		events = append(events, *event)
+	}
+	slices.SortFunc(events, func(a, b receipt.Event) int { return b.Time.Compare(a.Time) })
+	return events
+}
+
+// Ship sends grantd the events that it may not have yet. With none, it makes no request.
+func (l *Log) Ship(ctx context.Context, client *api.RunClient) error {
+	l.shipping.Lock()
+	defer l.shipping.Unlock()
+	l.mu.Lock()
+	end := l.size
+	l.mu.Unlock()
+
+	r := bufio.NewReader(io.NewSectionReader(l.file, l.shipped, end-l.shipped))
+	for l.shipped < end {
+		var batch []receipt.Event
+		next := l.shipped
+		for next < end && len(batch) < shipBatch {
+			event, n, err := readEvent(r)
+			if err != nil {
+				return err
+			}
+			batch, next = append(batch, event), next+n
+		}
+		if err := client.Report(ctx, batch); err != nil {
+			return err
+		}
+		l.shipped = next
+	}
+	return nil
+}
+
+// Close closes the file.
+func (l *Log) Close() error { return l.file.Close() }

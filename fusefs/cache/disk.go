@@ -1,0 +1,164 @@
+// Package cache keeps stored versions of files on the node's disk, and fetches what is missing.
+package cache
+
+import (
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// usageFile holds the bytes in use as all the node's processes have counted them, under flock.
+	usageFile = "usage"
+	// entryOverhead makes small entries count for the disk block that they take.
+	entryOverhead = 4096
+)
+
+// BootID names the present boot of this machine. What was written in another may not have reached the disk.
+var BootID = sync.OnceValues(func() (string, error) {
+	id, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	return strings.TrimSpace(string(id)), err
+})
+
+// disk is a directory of entries that all of a node's runs share. An entry's name determines its bytes, so writers
+// need no lock, and a reader can trust whatever part of an entry is there.
+type disk struct {
+	dir       string
+	limit     int64
+	uncounted atomic.Int64
+}
+
+// openDisk uses a directory of its own for each boot, because entries are never synced.
+func openDisk(root string, limit int64) (*disk, error) {
+	boot, err := BootID()
+	return &disk{dir: filepath.Join(root, boot), limit: limit}, err
+}
+
+// read reports whether it could fill p from the entry.
+func (d *disk) read(name string, p []byte, off int64) bool {
+	fd, err := unix.Open(d.dir+"/"+name, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(fd)
+	n, err := unix.Pread(fd, p, off)
+	return err == nil && n == len(p)
+}
+
+func (d *disk) has(name string, size int64) bool {
+	var st unix.Stat_t
+	return unix.Stat(d.dir+"/"+name, &st) == nil && st.Size == size
+}
+
+func (d *disk) write(name string, data []byte) error {
+	return d.add(int64(len(data)), func() error {
+		fd, err := unix.Open(d.dir+"/"+name, unix.O_WRONLY|unix.O_CREAT|unix.O_CLOEXEC, 0o600)
+		if err != nil {
+			return err
+		}
+		defer unix.Close(fd)
+		n, err := unix.Write(fd, data)
+		if err == nil && n < len(data) {
+			err = io.ErrShortWrite
+		}
+		return err
+	})
+}
+
+// adopt turns a file into an entry, unless it would push out most of the others.
+func (d *disk) adopt(name, file string, size int64) bool {
+	return size <= d.limit/2 && d.add(size, func() error { return unix.Rename(file, d.dir+"/"+name) }) == nil
+}
+
+func (d *disk) add(size int64, create func() error) error {
+	err := create()
+	if errors.Is(err, fs.ErrNotExist) { // the first entry of this boot, or someone emptied the cache
+		if err = d.prepare(); err == nil {
+			err = create()
+		}
+	}
+	if err == nil && d.uncounted.Add(size+entryOverhead) > d.limit/32 {
+		return d.count()
+	}
+	return err
+}
+
+// prepare creates this boot's directory and removes those of earlier boots.
+func (d *disk) prepare() error {
+	root := filepath.Dir(d.dir)
+	boots, _ := os.ReadDir(root) // absent until first use
+	for _, boot := range boots {
+		if old := filepath.Join(root, boot.Name()); old != d.dir && len(old) == len(d.dir) {
+			go os.RemoveAll(old)
+		}
+	}
+	return os.MkdirAll(d.dir, 0o700)
+}
+
+// count adds this process's entries to the shared total, and evicts if that passes the limit.
+func (d *disk) count() error {
+	added := d.uncounted.Swap(0)
+	if added == 0 {
+		return nil
+	}
+	file, err := os.OpenFile(filepath.Join(d.dir, usageFile), os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if err := unix.Flock(int(file.Fd()), unix.LOCK_EX); err != nil {
+		return err
+	}
+	var used int64
+	if err := binary.Read(file, binary.BigEndian, &used); err != nil && !errors.Is(err, io.EOF) {
+		return err
+	}
+	if used += added; used > d.limit {
+		if used, err = d.evict(d.limit / 4 * 3); err != nil {
+			return err
+		}
+	}
+	return binary.Write(io.NewOffsetWriter(file, 0), binary.BigEndian, used)
+}
+
+// evict removes the entries that were used longest ago until at most keep bytes are left, and returns what is.
+func (d *disk) evict(keep int64) (int64, error) {
+	type entry struct {
+		path       string
+		size, used int64
+	}
+	names, err := os.ReadDir(d.dir)
+	if err != nil {
+		return 0, err
+	}
+	var entries []entry
+	var total int64
+	for _, name := range names {
+		var st unix.Stat_t
+		path := filepath.Join(d.dir, name.Name())
+		if name.Name() != usageFile && unix.Stat(path, &st) == nil {
+			entries = append(entries, entry{path, st.Size + entryOverhead, max(st.Atim.Nano(), st.Ctim.Nano())})
+			total += st.Size + entryOverhead
+		}
+	}
+	slices.SortFunc(entries, func(a, b entry) int { return cmp.Compare(a.used, b.used) })
+	for _, e := range entries {
+		if total <= keep {
+			break
+		}
+		if unix.Unlink(e.path) == nil {
+			total -= e.size
+		}
+	}
+	return total, nil
+}

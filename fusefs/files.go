@@ -1,0 +1,69 @@
+package fusefs
+
+import (
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+
+	"github.com/grantfs/grantfs/fusefs/tree"
+)
+
+// The tree keeps nothing for each descriptor, so a file handle says only whether it was opened for writing.
+const (
+	forReading = iota
+	forWriting
+)
+
+func opened(flags uint32) fuse.OpenOut {
+	out := fuse.OpenOut{Fh: forReading, OpenFlags: fuse.FOPEN_KEEP_CACHE | fuse.FOPEN_NOFLUSH}
+	if tree.Writes(int(flags)) {
+		out.Fh = forWriting
+	}
+	return out
+}
+
+func (k *kernel) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
+	*out = opened(in.Flags)
+	return status(k.tree.Open(caller(&in.InHeader), nodeOf(&in.InHeader), int(in.Flags)))
+}
+
+func (k *kernel) Create(_ <-chan struct{}, in *fuse.CreateIn, name string, out *fuse.CreateOut) fuse.Status {
+	e, err := k.tree.Create(caller(&in.InHeader), nodeOf(&in.InHeader), name, in.Mode, int(in.Flags))
+	fillEntry(&out.EntryOut, e)
+	out.OpenOut = opened(in.Flags)
+	return status(err)
+}
+
+func (k *kernel) Tmpfile(cancel <-chan struct{}, in *fuse.CreateIn, out *fuse.CreateOut) fuse.Status {
+	return k.Create(cancel, in, "", out)
+}
+
+// Release has no way to report a failure, which leaves the file counted as open for writing: the safe side.
+func (k *kernel) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
+	_ = k.tree.Release(nodeOf(&in.InHeader), in.Fh == forWriting)
+}
+
+func (k *kernel) Read(_ <-chan struct{}, in *fuse.ReadIn, buf []byte) (fuse.ReadResult, fuse.Status) {
+	n, err := k.tree.Read(caller(&in.InHeader), nodeOf(&in.InHeader), buf[:in.Size], int64(in.Offset))
+	if err != nil {
+		return nil, status(err)
+	}
+	return fuse.ReadResultData(buf[:n]), fuse.OK
+}
+
+func (k *kernel) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32, fuse.Status) {
+	return uint32(len(data)), status(k.tree.Write(caller(&in.InHeader), nodeOf(&in.InHeader), data, int64(in.Offset)))
+}
+
+func (k *kernel) Fsync(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
+	return status(k.tree.Sync(caller(&in.InHeader), nodeOf(&in.InHeader)))
+}
+
+func (k *kernel) Fallocate(_ <-chan struct{}, in *fuse.FallocateIn) fuse.Status {
+	return status(k.tree.Allocate(caller(&in.InHeader), nodeOf(&in.InHeader), in.Mode, int64(in.Offset), int64(in.Length)))
+}
+
+func (k *kernel) Lseek(_ <-chan struct{}, in *fuse.LseekIn, out *fuse.LseekOut) fuse.Status {
+	off, err := k.tree.Seek(caller(&in.InHeader), nodeOf(&in.InHeader), int64(in.Offset), in.Whence == unix.SEEK_DATA)
+	out.Offset = uint64(off)
+	return status(err)
+}

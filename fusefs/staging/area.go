@@ -1,0 +1,200 @@
+// Package staging keeps a run's changes on the node's disk until they are published or held.
+//
+// File bytes go to spool files. Everything else goes to a journal, which is written before the change takes effect in
+// memory, and which Open replays through the same code. So what a crash leaves behind can be published with no mount.
+//
+// Lock order: Inode.writing, Area.freeze, Area.mu.
+package staging
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/grantfs/grantfs/fusefs/cache"
+	"github.com/grantfs/grantfs/grantd/api"
+)
+
+// maxDirty keeps a cut within api.MaxChanges, although one path can make two changes.
+const maxDirty = api.MaxChanges / 2
+
+// Options configure an Area.
+type Options struct {
+	// Quota bounds the bytes that wait to be published or that exist only on the node.
+	Quota int64
+	// Capture marks the area's cuts as captures.
+	Capture bool
+	// Scratch, if set, tells which paths are never published.
+	Scratch func(path string) bool
+	// Cache, if set, takes over published files.
+	Cache *cache.Cache
+	// FirstSync, if set, makes durable whatever recovery needs in order to find the area. It is called before the first
+	// fsync returns.
+	FirstSync func() error
+}
+
+// Totals count the changes of all cuts so far, across crashes.
+type Totals struct {
+	Published int `json:"published"`
+	Held      int `json:"held"`
+	// Lost counts changes that rested on stored bytes which had vanished. What was left of them is held.
+	Lost int `json:"lost"`
+}
+
+// Epoch orders the cuts that have settled against other events.
+type Epoch uint64
+
+// Area is the staged state of one run, or of one capture. It is safe for concurrent use.
+type Area struct {
+	dir  string
+	opts Options
+
+	// freeze keeps writes out while a cut freezes spools.
+	freeze sync.RWMutex
+	// firstSync makes the directories above the area durable.
+	firstSync sync.Mutex
+	durable   bool
+
+	mu      sync.Mutex
+	journal journal
+	lastID  uint64
+	slots   map[string]*slot
+	changed map[string]*slot // the slots that are dirty or touched
+	// resting holds inodes whose stored bytes may vanish before they are done with, and whether they are pinned.
+	resting map[*Inode]bool
+	pending *Cut
+	epoch   Epoch
+	totals  Totals
+	used    int64
+	trash   []func() // disk work that can wait until mu is released
+}
+
+// Open creates the area in dir, or restores the one that is there.
+func Open(dir string, opts Options) (*Area, error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	a := &Area{
+		dir: dir, opts: opts, journal: journal{dir: dir, generation: 1},
+		slots: map[string]*slot{}, changed: map[string]*slot{}, resting: map[*Inode]bool{},
+	}
+	return a, a.replay()
+}
+
+// Close closes the journal. The directory stays, for the caller to remove once nothing is Dirty.
+func (a *Area) Close() error {
+	a.mu.Lock()
+	defer a.unlock()
+	return a.journal.close()
+}
+
+func (a *Area) unlock() {
+	trash := a.trash
+	a.trash = nil
+	a.mu.Unlock()
+	for _, work := range trash {
+		work()
+	}
+}
+
+// Dirty reports whether any change may be neither published nor held.
+func (a *Area) Dirty() bool {
+	a.mu.Lock()
+	defer a.unlock()
+	for _, s := range a.changed {
+		if s.Dirty {
+			return true
+		}
+	}
+	return a.pending != nil
+}
+
+// Totals returns what became of the area's changes.
+func (a *Area) Totals() Totals {
+	a.mu.Lock()
+	defer a.unlock()
+	return a.totals
+}
+
+// Epoch returns the present epoch.
+func (a *Area) Epoch() Epoch {
+	a.mu.Lock()
+	defer a.unlock()
+	return a.epoch
+}
+
+// SetQuota follows a grant that was widened.
+func (a *Area) SetQuota(quota int64) {
+	a.mu.Lock()
+	defer a.unlock()
+	a.opts.Quota = quota
+}
+
+// Space returns the quota, and how much of it is free and also has room on the disk.
+func (a *Area) Space() (total, free int64, err error) {
+	var st unix.Statfs_t
+	if err := unix.Statfs(a.dir, &st); err != nil {
+		return 0, 0, err
+	}
+	a.mu.Lock()
+	defer a.unlock()
+	return a.opts.Quota, max(0, min(a.opts.Quota-a.used, int64(st.Bavail)*st.Bsize)), nil
+}
+
+// admit refuses to stage more bytes than the quota or the disk allows.
+func (a *Area) admit(more int64) error {
+	if more > 0 && a.used+more > a.opts.Quota || a.journal.size > max(a.opts.Quota, minJournalLimit) {
+		return unix.EDQUOT
+	}
+	return a.journal.reserve()
+}
+
+// Sync makes the journal, and the content of in if that is not nil, survive a power cut.
+func (a *Area) Sync(in *Inode) error {
+	if err := a.syncParents(); err != nil {
+		return err
+	}
+	if in != nil {
+		if err := a.syncContent(in); err != nil {
+			return err
+		}
+	}
+	return a.syncJournal()
+}
+
+func (a *Area) syncParents() error {
+	a.firstSync.Lock()
+	defer a.firstSync.Unlock()
+	if a.durable {
+		return nil
+	}
+	a.mu.Lock()
+	err := a.journal.makeDurable(a.header())
+	a.unlock()
+	if err = errors.Join(err, syncPath(filepath.Dir(a.dir))); err == nil && a.opts.FirstSync != nil {
+		err = a.opts.FirstSync()
+	}
+	a.durable = err == nil
+	return err
+}
+
+func (a *Area) syncJournal() error {
+	a.mu.Lock()
+	file := a.journal.file
+	a.unlock()
+	if err := file.Sync(); !errors.Is(err, os.ErrClosed) { // closed by a compaction, which synced its successor
+		return err
+	}
+	return nil
+}
+
+func syncPath(name string) error {
+	file, err := os.Open(name)
+	if err != nil {
+		return err
+	}
+	return errors.Join(file.Sync(), file.Close())
+}

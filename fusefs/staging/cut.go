@@ -1,0 +1,256 @@
+package staging
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"slices"
+
+	"github.com/grantfs/grantfs/fusefs/cache"
+	"github.com/grantfs/grantfs/grantd/api"
+)
+
+// Cut is a frozen set of changes. It stays pending, across crashes, until it is settled.
+type Cut struct {
+	api.Cut
+	area  *Area
+	parts []part // one for each change
+}
+
+// part is the staged side of a change.
+type part struct {
+	change  api.Change
+	slot    *slot
+	inode   *Inode // nil but for a put
+	extents []extent
+	synced  bool
+}
+
+// Pending returns the cut that was begun and not settled, if there is one.
+func (a *Area) Pending() *Cut {
+	a.mu.Lock()
+	defer a.unlock()
+	return a.pending
+}
+
+// Cut freezes what has changed. It returns nil if that amounts to nothing. No other cut may be pending.
+func (a *Area) Cut(kind Kind) (*Cut, error) {
+	a.freeze.Lock()
+	defer a.freeze.Unlock()
+	a.mu.Lock()
+	defer a.unlock()
+	defer a.compact()
+	chosen := a.choose(kind)
+	if len(chosen.Paths) == 0 {
+		return nil, nil
+	}
+	err := a.commit([]record{{Cut: &chosen}})
+	return a.pending, err
+}
+
+func (a *Area) beginCut(r cutRecord) {
+	var parts []part
+	parents := map[string]bool{}
+	for _, p := range slices.Backward(r.Paths) { // entries before their directories
+		s := a.slots[p]
+		if s.Dirty || parents[p] {
+			before := len(parts)
+			parts = s.appendParts(parts, cmp.Or(s.Hold, r.Holds[p]))
+			s.sending = len(parts) > before
+			parents[path.Dir(p)] = parents[path.Dir(p)] || s.sending && s.Dirty
+		}
+		s.Dirty, s.Touched, s.reported = false, false, false
+		delete(a.changed, p)
+		if s.inode == nil && !s.sending && !s.diverged && s.settled == 0 && s.Base == "" { // it came and went
+			delete(a.slots, p)
+		}
+	}
+	if len(parts) == 0 {
+		return
+	}
+	slices.Reverse(parts)
+	slices.SortStableFunc(parts, func(p, q part) int { return rank(p.change) - rank(q.change) })
+	a.pending = &Cut{Cut: api.Cut{ID: r.ID, Capture: a.opts.Capture}, area: a, parts: parts}
+	for _, part := range parts {
+		a.pending.Changes = append(a.pending.Changes, part.change)
+	}
+}
+
+// rank puts new objects first, replacements next and removals last.
+func rank(c api.Change) int {
+	switch {
+	case c.Op == api.OpDelete || c.Op == api.OpRmdir:
+		return 2
+	case c.Base != "":
+		return 1
+	}
+	return 0
+}
+
+func (s *slot) appendParts(parts []part, hold string) []part {
+	if s.removesFile() {
+		parts = append(parts, part{slot: s, change: api.Change{Op: api.OpDelete, Path: s.Path, Base: s.Base, Hold: hold}})
+	}
+	if s.removesDir() {
+		parts = append(parts, part{slot: s, change: api.Change{Op: api.OpRmdir, Path: s.Path, Hold: hold}})
+	}
+	in := s.inode
+	switch {
+	case s.isDir():
+		change := api.Change{Op: api.OpMkdir, Path: s.Path, Attr: in.Attr, Empty: in.Empty, Hold: hold}
+		parts = append(parts, part{slot: s, change: change})
+	case s.isFile():
+		for _, spool := range in.spools {
+			spool.frozen = true
+		}
+		extents := in.all()
+		parts = append(parts, part{slot: s, inode: in, extents: extents, synced: in.Synced, change: api.Change{
+			Op: api.OpPut, Path: s.Path, Base: s.Base, Attr: in.Attr, Target: in.Target,
+			Content: pieces(extents, in.Size, in.origin), Hold: cmp.Or(hold, in.suspect),
+		}})
+	}
+	return parts
+}
+
+func pieces(extents []extent, size int64, origin cache.Object) []api.Piece {
+	var pieces []api.Piece
+	var at int64
+	zerosUpTo := func(off int64) {
+		if off > at {
+			pieces = append(pieces, api.Piece{Size: off - at, Zero: true})
+		}
+	}
+	for _, e := range extents {
+		zerosUpTo(e.Off)
+		piece := api.Piece{Size: e.Len}
+		if e.Spool == fromOrigin {
+			piece.From = &api.Source{Path: origin.Path, Version: origin.Version, Offset: e.Off}
+		}
+		pieces, at = append(pieces, piece), e.end()
+	}
+	zerosUpTo(size)
+	return pieces
+}
+
+// Body writes the inline bytes of one change.
+func (c *Cut) Body(change int, w io.Writer) error {
+	files := map[uint64]*os.File{}
+	for _, e := range c.parts[change].extents {
+		if e.Spool == fromOrigin {
+			continue
+		}
+		if files[e.Spool] == nil {
+			file, err := os.Open(c.area.spoolPath(e.Spool))
+			if err != nil {
+				return err
+			}
+			defer file.Close()
+			files[e.Spool] = file
+		}
+		if _, err := io.CopyN(w, io.NewSectionReader(files[e.Spool], e.Off, e.Len), e.Len); err != nil {
+			return fmt.Errorf("sending %s: %w", c.Changes[change].Path, err)
+		}
+	}
+	return nil
+}
+
+// Settle records what became of the cut's changes, and frees what was published.
+func (c *Cut) Settle(results []api.Result) error {
+	if len(results) != len(c.parts) {
+		return fmt.Errorf("grantd answered a cut of %d changes with %d results", len(c.parts), len(results))
+	}
+	brief := make([]api.Result, len(results))
+	for i, r := range results {
+		brief[i] = api.Result{Outcome: r.Outcome, Version: r.Version}
+	}
+	a := c.area
+	a.mu.Lock()
+	defer a.unlock()
+	defer a.compact()
+	if err := a.commit([]record{{Settle: brief}}); err != nil || !a.journal.durable {
+		return err
+	}
+	return a.journal.file.Sync() // before unlock removes spools that an fsync vouched for
+}
+
+func (a *Area) settleCut(results []api.Result) {
+	parts := a.pending.parts
+	a.pending = nil
+	a.epoch++
+	rebased := map[*Inode]bool{}
+	for i, part := range parts {
+		published := results[i].Outcome == api.Published
+		a.totals.add(results[i].Outcome)
+		part.slot.settle(part, published, results[i].Version)
+		part.slot.settled = a.epoch
+		if published && part.inode != nil && !rebased[part.inode] {
+			a.rebase(part, results[i].Version)
+			rebased[part.inode] = true
+		}
+	}
+	for _, part := range parts {
+		if part.inode != nil {
+			for _, s := range part.inode.spools {
+				s.frozen = false
+			}
+			a.tidy(part.inode)
+		}
+	}
+}
+
+func (t *Totals) add(outcome api.Outcome) {
+	switch outcome {
+	case api.Published:
+		t.Published++
+	case api.Held:
+		t.Held++
+	case api.Lost:
+		t.Lost++
+	}
+}
+
+func (s *slot) settle(p part, published bool, version string) {
+	s.sending, s.diverged = false, !published
+	switch p.change.Op {
+	case api.OpMkdir, api.OpRmdir:
+		s.WasDir = p.change.Op == api.OpMkdir
+	case api.OpPut:
+		if s.HeldPut = !published; published {
+			s.Base, s.stored = version, version
+		}
+	case api.OpDelete:
+		if s.HeldPut = false; published {
+			s.Base, s.stored = "", ""
+		}
+	}
+}
+
+// rebase makes the published version the origin of whatever has not been written since the cut.
+func (a *Area) rebase(p part, version string) {
+	in := p.inode
+	size := p.change.Size() - int64(len(p.change.Target))
+	in.origin = cache.Object{Path: p.change.Path, Version: version, Size: size}
+	if a.opts.Cache != nil && len(p.extents) == 1 && p.extents[0].Len == size && p.extents[0].Spool != fromOrigin {
+		origin, file := in.origin, a.spoolPath(p.extents[0].Spool)
+		a.trash = append(a.trash, func() { a.opts.Cache.Adopt(origin, file) })
+	}
+
+	a.used -= in.charge()
+	now := in.all()
+	for _, e := range now {
+		if e.Spool != fromOrigin && in.spool(e.Spool).frozen {
+			in.put(extent{e.Off, e.Len, fromOrigin})
+		}
+	}
+	if in.Size == size && slices.Equal(now, p.extents) {
+		in.extents, in.stored = nil, 0
+	}
+	a.used += in.charge()
+
+	delete(a.resting, in)
+	if p.slot.Dirty {
+		a.rest(in)
+	}
+}

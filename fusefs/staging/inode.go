@@ -1,0 +1,206 @@
+package staging
+
+import (
+	"iter"
+	"math"
+	"slices"
+	"sync"
+
+	"github.com/google/btree"
+
+	"github.com/grantfs/grantfs/fusefs/cache"
+	"github.com/grantfs/grantfs/grantd/api"
+)
+
+// meta is an inode without its content.
+type meta struct {
+	api.Attr
+	Size   int64  `json:"size,omitempty"`
+	Target string `json:"target,omitempty"`
+	// Empty marks a directory in which nothing will be stored.
+	Empty bool `json:"empty,omitempty"`
+	// Unclosed is set from a write until the last writer closes the file.
+	Unclosed bool `json:"unclosed,omitempty"`
+	// Synced is set from an fsync until the next write.
+	Synced bool `json:"synced,omitempty"`
+}
+
+// Where an extent's bytes are, if not in the spool with that id.
+const (
+	fromOrigin = 0
+	hole       = math.MaxUint64 // only in records: gaps between extents read as zeros
+)
+
+// extent is a stretch of a file. Its bytes lie at the same offset in its spool or in the inode's origin.
+type extent struct {
+	Off   int64  `json:"off"`
+	Len   int64  `json:"len"`
+	Spool uint64 `json:"spool,omitempty"`
+}
+
+func (e extent) end() int64 { return e.Off + e.Len }
+
+var extentNodes = btree.NewFreeListG[extent](btree.DefaultFreeListSize)
+
+func newExtents() *btree.BTreeG[extent] {
+	return btree.NewWithFreeListG(16, func(a, b extent) bool { return a.Off < b.Off }, extentNodes)
+}
+
+// Inode is a file, link, directory or special file, stored or staged. Area.mu guards its fields.
+type Inode struct {
+	id      uint64
+	writing sync.Mutex // one change of content at a time
+
+	meta
+	// origin is the stored version on which the content rests, if any.
+	origin cache.Object
+	// extents is nil while the content is exactly the origin.
+	extents *btree.BTreeG[extent]
+	stored  int64 // bytes in extents that come from the origin
+	spools  []*spool
+	slots   []*slot
+	// logged is the generation of the journal that describes the inode.
+	logged         uint64
+	opens, writers int
+	// suspect, if set, is why the content cannot be trusted.
+	suspect string
+}
+
+// Stored returns an inode for an entry of the bucket.
+func (a *Area) Stored(e api.Entry) *Inode {
+	in := a.New(e.Attr, e.Target)
+	if e.Type() == api.TypeFile {
+		in.Size = e.Size
+	}
+	if e.Type() != api.TypeDir {
+		in.origin = cache.Object{Path: e.Path, Version: e.Version, Size: in.Size}
+	}
+	return in
+}
+
+// New returns an inode that has no content and no name yet.
+func (a *Area) New(attr api.Attr, target string) *Inode {
+	a.mu.Lock()
+	defer a.unlock()
+	a.lastID++
+	return &Inode{id: a.lastID, meta: meta{Attr: attr, Target: target, Empty: attr.Type() == api.TypeDir}}
+}
+
+// Stat describes an inode.
+type Stat struct {
+	api.Attr
+	Size int64
+	// Allocated leaves out holes.
+	Allocated int64
+	Target    string
+	// Origin is the stored version that reads may have to fetch. Its Size is 0 if there is none.
+	Origin cache.Object
+}
+
+// Stat returns the inode's present state.
+func (a *Area) Stat(in *Inode) Stat {
+	a.mu.Lock()
+	defer a.unlock()
+	st := Stat{Attr: in.Attr, Size: in.Size + int64(len(in.Target)), Allocated: in.Size, Target: in.Target, Origin: in.origin}
+	if in.extents != nil {
+		st.Allocated = in.stored
+		for _, s := range in.spools {
+			st.Allocated += s.bytes
+		}
+		if in.stored == 0 {
+			st.Origin = cache.Object{}
+		}
+	}
+	return st
+}
+
+// charge is what the inode counts against the quota. Holes count, because they are published as zeros.
+func (in *Inode) charge() int64 {
+	if in.extents == nil {
+		return 0
+	}
+	return in.Size - in.stored
+}
+
+// restsOnOrigin reports whether any of the content is only in the bucket.
+func (in *Inode) restsOnOrigin() bool { return in.stored > 0 || in.extents == nil && in.Size > 0 }
+
+// within yields the extents that overlap a range, cut to fit it.
+func (in *Inode) within(off, end int64) iter.Seq[extent] {
+	return func(yield func(extent) bool) {
+		clip := func(e extent) bool {
+			from, to := max(e.Off, off), min(e.end(), end)
+			return from >= to || yield(extent{from, to - from, e.Spool})
+		}
+		if in.extents == nil {
+			clip(extent{0, in.Size, fromOrigin})
+			return
+		}
+		first := extent{Off: off}
+		in.extents.DescendLessOrEqual(first, func(e extent) bool { first = e; return false })
+		in.extents.AscendRange(first, extent{Off: end}, clip)
+	}
+}
+
+func (in *Inode) all() []extent { return slices.Collect(in.within(0, in.Size)) }
+
+// diverge spells out the extents, ahead of a change to them.
+func (in *Inode) diverge() {
+	if in.extents != nil {
+		return
+	}
+	in.extents = newExtents()
+	if in.Size > 0 {
+		in.insert(extent{0, in.Size, fromOrigin})
+	}
+}
+
+func (in *Inode) setMeta(m meta) {
+	if m.Size != in.Size {
+		in.diverge()
+		in.put(extent{m.Size, max(0, in.Size-m.Size), hole})
+	}
+	in.meta = m
+}
+
+// put replaces whatever lies under e, and merges e with neighbours from the same place.
+func (in *Inode) put(e extent) {
+	in.diverge()
+	var touching []extent
+	in.extents.DescendLessOrEqual(extent{Off: e.end()}, func(old extent) bool {
+		if old.end() >= e.Off {
+			touching = append(touching, old)
+		}
+		return old.Off >= e.Off
+	})
+	merged := e
+	for _, old := range touching {
+		in.extents.Delete(old)
+		in.tally(old.Spool, -old.Len)
+		if old.Spool == e.Spool {
+			from := min(merged.Off, old.Off)
+			merged = extent{from, max(merged.end(), old.end()) - from, e.Spool}
+			continue
+		}
+		in.insert(extent{old.Off, e.Off - old.Off, old.Spool})
+		in.insert(extent{e.end(), old.end() - e.end(), old.Spool})
+	}
+	if e.Spool != hole {
+		in.insert(merged)
+	}
+}
+
+func (in *Inode) insert(e extent) {
+	if e.Len > 0 {
+		in.extents.ReplaceOrInsert(e)
+		in.tally(e.Spool, e.Len)
+	}
+}
+
+func (in *Inode) tally(id uint64, bytes int64) {
+	if id == fromOrigin {
+		in.stored += bytes
+	} else {
+		in.spool(id).bytes += bytes
+	}
+}

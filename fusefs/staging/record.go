@@ -1,0 +1,124 @@
+package staging
+
+import (
+	"slices"
+
+	"github.com/grantfs/grantfs/fusefs/cache"
+	"github.com/grantfs/grantfs/grantd/api"
+)
+
+// record is one step of a transaction. Live and in replay, apply is what carries it out.
+type record struct {
+	Inode uint64 `json:"inode,omitempty"`
+	// Origin begins a full description of the inode, which its Meta and Extent records complete.
+	Origin *cache.Object `json:"origin,omitempty"`
+	Meta   *meta         `json:"meta,omitempty"`
+	Extent *extent       `json:"extent,omitempty"`
+	// Slot binds a path to the inode, or to nothing.
+	Slot   *slotState   `json:"slot,omitempty"`
+	Cut    *cutRecord   `json:"cut,omitempty"`
+	Settle []api.Result `json:"settle,omitempty"`
+
+	in *Inode
+}
+
+// commit journals a transaction and then applies it. The journal leaves out what no cut will need: scratch paths, and
+// inodes that no dirty path leads to. It describes an inode in full when one first does.
+func (a *Area) commit(records []record) error {
+	if err := a.journal.start(a.header()); err != nil {
+		return err
+	}
+	var log []record
+	var described []*Inode
+	for _, r := range records {
+		if r.Slot != nil && !r.Slot.Local && r.in != nil && r.in.logged != a.journal.generation {
+			log, described = r.in.describe(log), append(described, r.in)
+			r.in.logged = a.journal.generation
+		}
+	}
+	for _, r := range records {
+		if r.Slot != nil && r.Slot.Local || r.in != nil && r.in.logged != a.journal.generation {
+			continue
+		}
+		if r.in != nil {
+			r.Inode = r.in.id
+		}
+		log = append(log, r)
+	}
+	if len(log) > 0 {
+		if err := a.journal.append(log); err != nil {
+			for _, in := range described {
+				in.logged = 0
+			}
+			return err
+		}
+	}
+	for _, r := range records {
+		a.apply(r)
+	}
+	return nil
+}
+
+func (a *Area) apply(r record) {
+	if r.Meta != nil || r.Extent != nil {
+		a.used -= r.in.charge()
+		if r.Meta != nil {
+			r.in.setMeta(*r.Meta)
+		}
+		if r.Extent != nil {
+			r.in.put(*r.Extent)
+		}
+		a.used += r.in.charge()
+	}
+	switch {
+	case r.Slot != nil:
+		a.setSlot(*r.Slot, r.in)
+	case r.Cut != nil:
+		a.beginCut(*r.Cut)
+	case r.Settle != nil:
+		a.settleCut(r.Settle)
+	}
+}
+
+// describe appends the records that rebuild in.
+func (in *Inode) describe(records []record) []record {
+	records = append(records, record{Inode: in.id, Origin: new(in.origin), Meta: new(in.meta)})
+	for e := range in.within(0, in.Size) {
+		records = append(records, record{Inode: in.id, Extent: &e})
+	}
+	return records
+}
+
+func (a *Area) header() header {
+	boot, _ := cache.BootID() // Open has checked it
+	return header{Format: formatVersion, Boot: boot, Totals: a.totals}
+}
+
+// compact rewrites a journal that has doubled as just the state that the next cut needs.
+func (a *Area) compact() {
+	if a.pending == nil && a.journal.size > 2*a.journal.compacted+compactAfter {
+		_ = a.snapshot() // the old journal stays good
+	}
+}
+
+func (a *Area) snapshot() error {
+	var records []record
+	described := map[*Inode]bool{}
+	for _, s := range a.changed {
+		r := record{Slot: new(s.slotState)}
+		if in := s.inode; in != nil {
+			if r.Inode = in.id; !described[in] {
+				records, described[in] = in.describe(records), true
+			}
+		}
+		records = append(records, r)
+	}
+	before := a.journal.generation
+	err := a.journal.rewrite(a.header(), slices.Clip(records))
+	if a.journal.generation != before {
+		for in := range described {
+			in.logged = a.journal.generation
+		}
+	}
+	return err
+}

@@ -1,0 +1,168 @@
+package staging
+
+import (
+	"slices"
+
+	"github.com/grantfs/grantfs/grantd/api"
+)
+
+// slotState is what the journal keeps of a slot.
+type slotState struct {
+	Path string `json:"path"`
+	// Base is the version on which a write to the path is conditional.
+	Base string `json:"base,omitempty"`
+	// WasDir is set if the bucket may know the path as a directory.
+	WasDir bool `json:"was_dir,omitempty"`
+	// HeldPut is set if a file is held for the path, which a deletion must withdraw.
+	HeldPut bool `json:"held_put,omitempty"`
+	// Dirty is set if the path has changed since the last cut took it.
+	Dirty bool `json:"dirty,omitempty"`
+	// Touched marks a directory whose entries have changed. It goes into a cut only along with one of them.
+	Touched bool   `json:"touched,omitempty"`
+	Hold    string `json:"hold,omitempty"`
+	// Local marks a scratch path.
+	Local bool `json:"-"`
+}
+
+// slot is a path that the run has changed or is about to, or that has changed in the bucket since the run saw it.
+type slot struct {
+	slotState
+	inode *Inode
+	// stored is the version that the bucket has for inode at this path.
+	stored   string
+	sending  bool // in the pending cut
+	diverged bool // the bucket will not follow: the path is held, or is scratch and has changed
+	reported bool // NewlyStaged has returned it
+	settled  Epoch
+}
+
+// ahead reports whether the run's view of the path is newer than a listing that began at since.
+func (s *slot) ahead(since Epoch) bool {
+	return s.Dirty || s.Touched || s.sending || s.diverged || s.settled > since ||
+		s.inode != nil && (s.inode.writers > 0 || !storable(s.inode))
+}
+
+func storable(in *Inode) bool {
+	return in.Type() == api.TypeFile || in.Type() == api.TypeSymlink || in.Type() == api.TypeDir
+}
+
+func (a *Area) stateOf(path string) slotState {
+	if s := a.slots[path]; s != nil {
+		return s.slotState
+	}
+	return slotState{Path: path, Local: a.opts.Scratch != nil && a.opts.Scratch(path)}
+}
+
+func (a *Area) setSlot(state slotState, in *Inode) *slot {
+	s := a.slots[state.Path]
+	if s == nil {
+		s = new(slot)
+		a.slots[state.Path] = s
+	}
+	if old := s.inode; old != in {
+		if old != nil {
+			old.slots = slices.DeleteFunc(old.slots, func(o *slot) bool { return o == s })
+			if state.Dirty && (old.opens > 0 || len(old.slots) > 0) {
+				a.rest(old)
+			}
+		}
+		if in != nil {
+			in.slots = append(in.slots, s)
+		}
+	}
+	if in != nil && state.Dirty {
+		a.rest(in)
+	}
+	s.slotState, s.inode = state, in
+	if s.Local {
+		s.diverged, s.Dirty, s.Touched = s.diverged || s.Dirty, false, false
+		if in == nil && s.Base == "" && !s.WasDir {
+			delete(a.slots, s.Path)
+		}
+	} else if s.Dirty || s.Touched {
+		a.changed[s.Path] = s
+	}
+	return s
+}
+
+func (a *Area) rest(in *Inode) {
+	if _, known := a.resting[in]; !known && in.restsOnOrigin() {
+		a.resting[in] = false
+	}
+}
+
+// dirty appends the records that put every path of in into the next cut.
+func (in *Inode) dirty(records []record) []record {
+	for _, s := range in.slots {
+		if !s.Dirty && (!s.Local || !s.diverged) {
+			state := s.slotState
+			state.Dirty = true
+			records = append(records, record{in: in, Slot: &state})
+		}
+	}
+	return records
+}
+
+// Track must precede any change to a path that a listing gave the inode in.
+func (a *Area) Track(path string, in *Inode) {
+	a.mu.Lock()
+	defer a.unlock()
+	a.track(path, in)
+}
+
+func (a *Area) track(path string, in *Inode) *slot {
+	if s := a.slots[path]; s != nil && s.inode == in {
+		return s
+	}
+	state := a.stateOf(path)
+	if state.Base == "" {
+		state.Base = in.origin.Version
+	}
+	state.WasDir = state.WasDir || in.Type() == api.TypeDir
+	s := a.setSlot(state, in)
+	s.stored = in.origin.Version
+	return s
+}
+
+// Opened makes the version that the run has opened the one on which its writes to the path are conditional.
+func (a *Area) Opened(path string, in *Inode) {
+	a.mu.Lock()
+	defer a.unlock()
+	if s := a.slots[path]; s != nil && s.inode == nil {
+		a.track(path, in).Base = in.origin.Version
+	} else if s != nil && !s.Dirty && !s.sending && !s.diverged {
+		s.Base = s.stored
+	}
+}
+
+// Version returns the stored version for which in, which may be nil, stands at path. It returns false if a listing that
+// began at since says nothing of use about the path, because the run's own view is newer.
+func (a *Area) Version(path string, in *Inode, since Epoch) (string, bool) {
+	a.mu.Lock()
+	defer a.unlock()
+	switch s := a.slots[path]; {
+	case s != nil && s.ahead(since):
+		return "", false
+	case s != nil && s.inode == in:
+		return s.stored, true
+	case in != nil:
+		return in.origin.Version, true
+	}
+	return "", true
+}
+
+// Superseded notes that the bucket no longer has in at path. Writes there stay conditional on what the run saw.
+func (a *Area) Superseded(path string, in *Inode) {
+	a.mu.Lock()
+	defer a.unlock()
+	state := a.track(path, in).slotState
+	state.WasDir = false
+	a.setSlot(state, nil)
+}
+
+// Refresh takes over attributes that changed in the bucket.
+func (a *Area) Refresh(in *Inode, attr api.Attr) {
+	a.mu.Lock()
+	defer a.unlock()
+	in.Attr = attr
+}

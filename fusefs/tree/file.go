@@ -1,0 +1,160 @@
+package tree
+
+import (
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/grantfs/grantfs/fusefs/cache"
+	"github.com/grantfs/grantfs/fusefs/staging"
+	"github.com/grantfs/grantfs/grantd/receipt"
+)
+
+// openExec is the flag with which the kernel opens a file to execute it.
+const openExec = 0x20
+
+// Writes reports whether open flags ask for writing.
+func Writes(flags int) bool { return flags&syscall.O_ACCMODE != syscall.O_RDONLY }
+
+// Open checks and notes an open(2). The file keeps its version until it is closed.
+func (t *Tree) Open(c Caller, id ID, flags int) error {
+	n, err := t.enter(c, id)
+	if err != nil {
+		return err
+	}
+	defer t.mu.Unlock()
+	truncate := flags&syscall.O_TRUNC != 0
+	var want uint32
+	if flags&openExec != 0 {
+		want = mayExec
+	} else if flags&syscall.O_ACCMODE != syscall.O_WRONLY {
+		want = mayRead
+	}
+	if Writes(flags) || truncate {
+		want |= mayWrite
+		if err := t.prepareChange(n); err != nil {
+			return err
+		}
+	}
+	if !t.permits(c, n, want) {
+		return syscall.EACCES
+	}
+	if truncate {
+		// This open shows nothing of the present version, so it does not make overwriting that version safe.
+		return t.openEmptied(c, n, Writes(flags))
+	}
+	if err := t.noteRead(n); err != nil {
+		return err
+	}
+	t.area.Acquire(n.inode, Writes(flags))
+	if want&(mayRead|mayExec) != 0 {
+		t.noteUse(n)
+	}
+	return nil
+}
+
+func (t *Tree) openEmptied(c Caller, n *node, write bool) error {
+	t.area.Acquire(n.inode, write)
+	err := t.area.Truncate(n.inode, 0)
+	if mode := t.area.Stat(n.inode).Mode; err == nil && c.UID != 0 && mode&setID != 0 {
+		err = t.area.Update(func(tx *staging.Tx) { stageUpdate(tx, n, Update{Mode: new(mode &^ setID)}) })
+	}
+	if err != nil {
+		_ = t.area.Release(n.inode, write)
+	}
+	return err
+}
+
+// noteRead logs the stored version that the run is about to see, and makes its later writes conditional on it.
+func (t *Tree) noteRead(n *node) error {
+	if origin := t.area.Stat(n.inode).Origin; origin.Version != "" {
+		event := receipt.Event{Kind: receipt.Read, Path: origin.Path, Version: origin.Version, Size: origin.Size}
+		if err := t.opts.Log.Once(event); err != nil {
+			return err
+		}
+	}
+	for _, e := range n.names {
+		t.area.Opened(e.path(), n.inode)
+	}
+	return nil
+}
+
+// Release ends an Open or a Create.
+func (t *Tree) Release(id ID, write bool) error {
+	t.mu.Lock()
+	n := t.nodes[id]
+	t.mu.Unlock()
+	if n == nil || t.stopped() != nil {
+		return nil
+	}
+	return t.area.Release(n.inode, write)
+}
+
+// file returns an open file, for work that does not need the tree.
+func (t *Tree) file(c Caller, id ID) (*node, error) {
+	n, err := t.enter(c, id)
+	if err == nil {
+		t.mu.Unlock()
+	}
+	return n, err
+}
+
+// Read fills as much of p as an open file has at off.
+func (t *Tree) Read(c Caller, id ID, p []byte, off int64) (int, error) {
+	n, err := t.file(c, id)
+	if err != nil {
+		return 0, err
+	}
+	return t.area.Read(n.inode, p, off, func(o cache.Object, p []byte, off int64) error {
+		if o.Size > cache.BlockSize {
+			t.opts.Cache.ReadAhead(t.ctx, &n.cursor, o, off, int64(len(p)))
+		}
+		return t.opts.Cache.ReadAt(t.ctx, o, p, off)
+	})
+}
+
+// Write writes to a file that is open for writing.
+func (t *Tree) Write(c Caller, id ID, p []byte, off int64) error {
+	n, err := t.file(c, id)
+	if err != nil {
+		return err
+	}
+	return t.area.Write(n.inode, p, off)
+}
+
+// Allocate is fallocate(2). Space counts against the quota at once, but takes none on the disk until it is written.
+func (t *Tree) Allocate(c Caller, id ID, mode uint32, off, length int64) error {
+	const zeroes = unix.FALLOC_FL_PUNCH_HOLE | unix.FALLOC_FL_ZERO_RANGE
+	n, err := t.file(c, id)
+	if err != nil {
+		return err
+	}
+	if mode&^(zeroes|unix.FALLOC_FL_KEEP_SIZE) != 0 {
+		return syscall.EOPNOTSUPP
+	}
+	if mode&zeroes != 0 {
+		err = t.area.Punch(n.inode, off, length)
+	}
+	if err == nil && mode&unix.FALLOC_FL_KEEP_SIZE == 0 && off+length > t.area.Stat(n.inode).Size {
+		err = t.area.Truncate(n.inode, off+length)
+	}
+	return err
+}
+
+// Seek finds the next data, or the next hole, in an open file.
+func (t *Tree) Seek(c Caller, id ID, off int64, data bool) (int64, error) {
+	n, err := t.file(c, id)
+	if err != nil {
+		return 0, err
+	}
+	return t.area.Seek(n.inode, off, data)
+}
+
+// Sync makes a file, or the names in a directory, survive a power cut on this node. It does not publish.
+func (t *Tree) Sync(c Caller, id ID) error {
+	n, err := t.file(c, id)
+	if err != nil {
+		return err
+	}
+	return t.area.Sync(n.inode)
+}

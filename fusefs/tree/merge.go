@@ -1,0 +1,127 @@
+package tree
+
+import (
+	"path"
+	"strings"
+
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/receipt"
+)
+
+// merge makes a directory match a listing, except where the run's own changes are newer.
+func (t *Tree) merge(dir *node, l listing) {
+	d := dir.dir
+	cached := t.trustedFor(dir) > 0 // otherwise the client has stopped trusting its entries already
+	d.listed, d.local = l.began, d.local && len(l.Entries) == 0
+	var changes []string
+	var listed map[string]bool
+	if len(d.byName) > 0 {
+		listed = make(map[string]bool, len(l.Entries))
+	}
+	for _, e := range l.Entries {
+		name := path.Base(e.Path)
+		if listed != nil {
+			listed[name] = true
+		}
+		if t.mergeEntry(dir, name, e, l) {
+			changes = append(changes, name)
+		}
+	}
+	for name, e := range d.byName {
+		if listed != nil && !listed[name] && t.vanish(e, l, false) {
+			changes = append(changes, name)
+		}
+	}
+	for _, odd := range l.Odd {
+		_ = t.opts.Log.Once(receipt.Event{Kind: receipt.Skipped, Path: odd.Key, Reason: odd.Reason}) // only a notice
+	}
+	if len(changes) == 0 {
+		return
+	}
+	d.scanned = false
+	if cached || d.expiring {
+		t.changed(dir, "")
+	}
+	if cached {
+		for _, name := range changes {
+			t.changed(dir, name)
+		}
+	}
+}
+
+// mergeEntry reports whether the name now leads to another node.
+func (t *Tree) mergeEntry(dir *node, name string, e api.Entry, l listing) bool {
+	if old := dir.dir.byName[name]; old != nil {
+		n := old.node
+		if n.dir != nil {
+			n.dir.local = false
+		}
+		version, settled := t.area.Version(e.Path, n.inode, l.epoch)
+		if !settled {
+			return false
+		}
+		if n.kind == e.Type() && (n.dir != nil || version == e.Version) {
+			t.adoptAttr(n, e.Attr)
+			return false
+		}
+		if !t.vanish(old, l, true) {
+			return false
+		}
+	} else if _, settled := t.area.Version(e.Path, nil, l.epoch); !settled {
+		return false
+	}
+	t.attach(dir, name, t.storedNode(e))
+	return true
+}
+
+// adoptAttr follows a change of attributes that left the version as it was.
+func (t *Tree) adoptAttr(n *node, attr api.Attr) {
+	old := t.area.Stat(n.inode).Attr
+	if attr.Ctime == 0 || attr.Mode == old.Mode && attr.Mtime == old.Mtime || len(n.names) > 1 {
+		return
+	}
+	attr.Ino = old.Ino
+	t.area.Refresh(n.inode, attr)
+	t.changed(n, "")
+}
+
+// vanish removes an entry that a listing lacks or has replaced, unless the run's own changes keep it there.
+func (t *Tree) vanish(e *entry, l listing, replaced bool) bool {
+	n, p := e.node, e.path()
+	if n.dir != nil {
+		if n.dir.listed.After(l.began) {
+			return false
+		}
+		n.dir.local = true
+		t.merge(n, listing{began: l.began, epoch: l.epoch})
+		if len(n.dir.byName) > 0 || n.dir.planted && !replaced {
+			return false
+		}
+	}
+	if _, settled := t.area.Version(p, n.inode, l.epoch); !settled {
+		return false
+	}
+	t.area.Superseded(p, n.inode)
+	n.superseded = len(n.names) == 1
+	t.remove(e)
+	return true
+}
+
+// plantWriteRoots shows the places where the grant allows writing as directories, unless the bucket has files there.
+func (t *Tree) plantWriteRoots() {
+	for _, root := range t.rules.WriteRoots() {
+		dir := t.root
+		for name := range strings.SplitSeq(root, "/") {
+			if dir.child(name) == nil {
+				sub := t.impliedDir(join(dir.dir.path, name))
+				t.attach(dir, name, sub)
+				t.changed(dir, name)
+				t.changed(dir, "")
+			}
+			if dir = dir.child(name); dir.dir == nil {
+				break
+			}
+			dir.dir.planted = true
+		}
+	}
+}

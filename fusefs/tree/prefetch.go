@@ -1,0 +1,133 @@
+package tree
+
+import (
+	"github.com/grantfs/grantfs/fusefs/cache"
+	"github.com/grantfs/grantfs/grantd/api"
+)
+
+// Prefetching is paid for by use: each stored file that the run opens earns the right to fetch more small files near it.
+// So one cat downloads one file, and a scan is soon far ahead of its reader.
+const (
+	// smallFile is the largest size at which a round trip costs more than the bytes.
+	smallFile = 1 << 20
+	// minCost is what a tiny file counts for.
+	minCost = 16 << 10
+	// freeOpens earn nothing.
+	freeOpens = 2
+	// earlyGain applies until earlyBudget is spent, and lateGain from then on.
+	earlyGain, lateGain = 32, 2
+	earlyBudget         = 64 << 20
+	// maxRounds bounds the batches in flight.
+	maxRounds = 3
+)
+
+type prefetcher struct {
+	opens       int
+	used, spent int64
+	last        *node // the file that was opened last
+	rounds      int
+	exhausted   bool // there is nothing to fetch until more has been listed
+}
+
+func cost(o cache.Object) int64 { return max(minCost, o.Size) }
+
+// smallOrigin returns the version that reading n would fetch, if it is small.
+func (t *Tree) smallOrigin(n *node) (cache.Object, bool) {
+	o := t.area.Stat(n.inode).Origin
+	return o, n.kind == api.TypeFile && o.Size > 0 && o.Size <= smallFile
+}
+
+func (t *Tree) noteUse(n *node) {
+	if n.opened {
+		return
+	}
+	n.opened, n.fetched = true, true
+	p := &t.prefetch
+	if o, ok := t.smallOrigin(n); ok {
+		if p.opens++; p.opens > freeOpens {
+			p.used, p.last = p.used+cost(o), n
+			t.resumePrefetch()
+		}
+	}
+}
+
+// resumePrefetch spends what has been earned, once that is enough for a batch.
+func (t *Tree) resumePrefetch() {
+	p := &t.prefetch
+	credit := min(p.used*earlyGain, earlyBudget+p.used*lateGain) - p.spent
+	if p.exhausted || p.last == nil || !p.last.linked() || p.rounds == maxRounds || credit <= min(p.spent/4, earlyBudget/8) {
+		return
+	}
+	w := walk{tree: t, credit: credit}
+	for e := p.last.names[0]; w.credit > 0; e = e.parent.names[0] {
+		if w.directory(e.parent, e.cookie); e.parent.id == RootID {
+			break
+		}
+	}
+	p.spent += credit - w.credit
+	if len(w.unlisted) > 0 && len(t.lister.calls) == 0 {
+		t.scan(w.unlisted)
+	}
+	if len(w.objects) == 0 {
+		p.exhausted = true
+		return
+	}
+	p.rounds++
+	go func() {
+		t.opts.Cache.Prefetch(t.ctx, w.objects)
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		p.rounds--
+		if t.stopped() == nil {
+			t.resumePrefetch()
+		}
+	}()
+}
+
+// walk collects files in the order in which a scan would reach them.
+type walk struct {
+	tree     *Tree
+	credit   int64
+	objects  []cache.Object
+	unlisted []string
+}
+
+// directory visits the entries after a cookie and then the rest. It reports whether nothing below is left to fetch.
+func (w *walk) directory(dir *node, cookie uint64) bool {
+	d := dir.dir
+	if d.scanned {
+		return true
+	}
+	if w.tree.current(dir); d.listed.IsZero() {
+		w.unlisted = append(w.unlisted, d.path)
+		return false
+	}
+	later := d.after(cookie)
+	whole := true
+	for _, entries := range [][]*entry{later, d.order[:len(d.order)-len(later)]} {
+		for _, e := range entries {
+			if w.done() {
+				return false
+			}
+			whole = w.entry(e) && whole
+		}
+	}
+	d.scanned = whole
+	return whole
+}
+
+func (w *walk) done() bool { return w.credit <= 0 || len(w.unlisted) >= maxFrontier }
+
+func (w *walk) entry(e *entry) bool {
+	switch n := e.node; {
+	case n == nil:
+	case n.dir != nil:
+		return w.directory(n, 0)
+	case !n.fetched:
+		n.fetched = true
+		if o, ok := w.tree.smallOrigin(n); ok {
+			w.objects, w.credit = append(w.objects, o), w.credit-cost(o)
+		}
+	}
+	return true
+}
