@@ -1,0 +1,60 @@
+package run
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"syscall"
+	"time"
+)
+
+// Background prepares a process that outlives its parent and its terminal. It logs to the state directory. The caller
+// closes the returned file once the process has started.
+func Background(stateDir, program string, args ...string) (*exec.Cmd, *os.File, error) {
+	if err := os.MkdirAll(stateDir, 0o755); err != nil {
+		return nil, nil, err
+	}
+	log, err := os.OpenFile(LogFile(stateDir), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return nil, nil, err
+	}
+	cmd := exec.Command(program, args...)
+	cmd.Dir, cmd.Stderr, cmd.SysProcAttr = "/", log, &syscall.SysProcAttr{Setsid: true}
+	return cmd, log, nil
+}
+
+// LogFile returns where background mounts and recoveries report their failures.
+func LogFile(stateDir string) string { return filepath.Join(stateDir, "grantfs.log") }
+
+// startRecovery starts a process that waits for the run's lock, and recovers the run if its directory is still there.
+func (h *header) startRecovery() (*exec.Cmd, error) {
+	cmd, log, err := Background(h.Node.StateDir, h.Program, "recover", "--await", runDir(h.Node.StateDir, h.ID))
+	if err == nil {
+		defer log.Close()
+		err = cmd.Start()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot start the recovery of run %s: %w\n  hint: run `grantfs recover`", h.ID, err)
+	}
+	return cmd, nil
+}
+
+// keepRecovery replaces a waiting recovery that is killed before the mount that it stands by.
+func (h *header) keepRecovery(ctx context.Context, waiting *exec.Cmd) {
+	for {
+		_ = waiting.Wait()
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(time.Second):
+		}
+		var err error
+		if waiting, err = h.startRecovery(); err != nil {
+			slog.Error("the mount will not be recovered unaided", "error", err)
+			return
+		}
+	}
+}

@@ -1,0 +1,210 @@
+package run
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/grantfs/grantfs/fusefs/fault"
+	"github.com/grantfs/grantfs/fusefs/publish"
+	"github.com/grantfs/grantfs/fusefs/staging"
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/receipt"
+	"github.com/grantfs/grantfs/overlaycapture"
+)
+
+const (
+	// maxSkips bounds the events for what one capture leaves out. The manifest names it all.
+	maxSkips = 1000
+	// captureSlack is room beyond the grant's disk for the manifest and the layer's headers.
+	captureSlack = 2 << 30
+)
+
+// Container is a root file system to capture.
+type Container struct {
+	// ID is unique within the run.
+	ID string `json:"id"`
+	// Name, in a pod, is the directory below the run's capture directory. It is empty for a lone container.
+	Name string `json:"name,omitempty"`
+	overlaycapture.Overlay
+	// Refuge is a directory, made when needed, on the same mount as Upper, that outlasts the container's removal.
+	Refuge string `json:"refuge"`
+}
+
+// AddContainer records a container, before its overlay is mounted, so that its changes are captured whatever happens
+// next. It does nothing if the grant has capture off.
+func (r *Run) AddContainer(c Container) error {
+	if c.Name != "" && (strings.Contains(c.Name, "/") || grant.CheckPath(c.Name) != nil) {
+		return fmt.Errorf("cannot capture container %q: its name cannot be a directory's", c.Name)
+	}
+	if !r.Claims().Capture {
+		return nil
+	}
+	if err := c.awaitRelease(); err != nil {
+		return err
+	}
+	added, err := r.record.addContainer(c)
+	if err != nil {
+		return err
+	}
+	return added.shelter(r.ID)
+}
+
+// capture takes a container that has exited the rest of the way. Nothing is published before all is staged, so an
+// interrupted staging can start afresh.
+func (s *state) capture(ctx context.Context, c captureState) error {
+	dir := s.dir.join(capturesName, strconv.Itoa(c.Number))
+	if c.Step == captureWaiting {
+		if err := os.RemoveAll(dir); err != nil {
+			return err
+		}
+	}
+	job := &captureJob{state: s, captureState: c, dir: dir}
+	defer job.close()
+	if c.Step == captureWaiting {
+		if err := job.stage(); err != nil {
+			return fmt.Errorf("cannot capture container %s: %w", c.ID, err)
+		}
+	}
+	if err := c.release(s.record.ID); err != nil {
+		return err
+	}
+	if job.Step == captureDone {
+		return nil
+	}
+	fault.Point("capture-staged")
+	if err := job.open(); err != nil {
+		return err
+	}
+	if err := publish.New(job.area, s.client).Publish(ctx, staging.Whole); err != nil {
+		return err
+	}
+	fault.Point("capture-published")
+	if err := job.reach(captureDone); err != nil {
+		return err
+	}
+	return os.RemoveAll(dir)
+}
+
+// captureJob is a capture and its staging area, which is opened only if there is something to put in it.
+type captureJob struct {
+	*state
+	captureState
+	dir  string
+	area *staging.Area
+}
+
+func (j *captureJob) open() (err error) {
+	if j.area == nil {
+		j.area, err = staging.Open(j.dir, staging.Options{Quota: j.record.Claims.Disk + captureSlack, Capture: true})
+	}
+	return err
+}
+
+func (j *captureJob) close() {
+	if j.area != nil {
+		_ = j.area.Close() // the journal has no buffer
+	}
+}
+
+func (j *captureJob) reach(step captureStep) error {
+	j.Step = step
+	return j.record.append(note{Capture: &j.captureState})
+}
+
+// target returns the workspace path of one of the capture's outputs.
+func (j *captureJob) target(name string) string {
+	return path.Join(strings.Trim(j.record.Claims.Outputs, "/"), "rootfs", j.record.ID, j.Name, name)
+}
+
+func (j *captureJob) stage() error {
+	overlay := j.Overlay
+	overlay.Upper = j.upper(j.record.ID)
+	filter := overlaycapture.Filter{Hold: j.denied, Output: j.judge, MaxBytes: j.record.Claims.Disk}
+	manifest, err := overlaycapture.Capture(overlay, filter, j.put)
+	if errors.Is(err, overlaycapture.ErrGone) {
+		manifest, err = &overlaycapture.Manifest{Incomplete: "the container was removed before it could be captured"}, nil
+	}
+	if err != nil {
+		return err
+	}
+	if err := j.log.Append(skips(manifest)...); err != nil {
+		return err
+	}
+	if len(manifest.Entries) == 0 {
+		return j.reach(captureDone)
+	}
+	// Only a run's own directory is open to it, so each of those keeps itself out of git.
+	const ignore = ".gitignore"
+	if hold, err := j.judge(ignore); hold == "" && err == nil {
+		err = j.put(overlaycapture.Output{Name: ignore, Perm: 0o644, Mtime: time.Now(), Content: strings.NewReader("*\n")})
+		if err != nil {
+			return err
+		}
+	}
+	return j.reach(captureStaged)
+}
+
+func (j *captureJob) denied(containerPath string) string {
+	return objection(j.rules.CheckCaptured(containerPath))
+}
+
+func (j *captureJob) judge(name string) (hold string, err error) {
+	target := j.target(name)
+	if err := j.record.Claims.Workspace.CheckPath(target); err != nil {
+		return "", err
+	}
+	if strings.Contains(target+"/", "/"+grant.Reserved+"/") {
+		return "", fmt.Errorf("the name %s is reserved", grant.Reserved)
+	}
+	return objection(j.rules.CheckCapture(j.record.ID, target)), nil
+}
+
+func objection(d grant.Decision) string {
+	if d.Allowed {
+		return ""
+	}
+	return d.Rule.String()
+}
+
+func (j *captureJob) put(out overlaycapture.Output) error {
+	if err := j.open(); err != nil {
+		return err
+	}
+	attr := api.Attr{Mode: api.TypeFile | uint32(out.Perm), Mtime: out.Mtime.UnixNano()}
+	if out.Content == nil {
+		attr.Mode = api.TypeSymlink | 0o777
+	}
+	err := j.area.Put(j.target(out.Name), attr, out.Target, out.Content, out.Hold)
+	fault.Point("capture-staging")
+	return err
+}
+
+// skips names what a capture did not store, by its absolute path in the container. grantd records what it holds.
+func skips(m *overlaycapture.Manifest) (events []receipt.Event) {
+	more := 0
+	for _, e := range m.Entries {
+		if e.Reason == "" || e.Place == overlaycapture.Held {
+			continue
+		}
+		if len(events) == maxSkips {
+			more++
+			continue
+		}
+		events = append(events, receipt.Event{Kind: receipt.Skipped, Path: "/" + e.Path, Reason: e.Reason})
+	}
+	if more > 0 {
+		reason := fmt.Sprintf("%d more, which the capture's %s names", more, overlaycapture.ManifestName)
+		events = append(events, receipt.Event{Kind: receipt.Skipped, Path: "/...", Reason: reason})
+	}
+	if m.Incomplete != "" {
+		events = append(events, receipt.Event{Kind: receipt.Skipped, Path: "/", Reason: m.Incomplete})
+	}
+	return events
+}

@@ -1,0 +1,89 @@
+package run
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/grantfs/grantfs/fusefs/staging"
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/receipt"
+)
+
+const (
+	tendEvery    = time.Second
+	tendPatience = 5 * time.Second
+)
+
+func every(period time.Duration, f func(context.Context)) func(context.Context) {
+	return func(ctx context.Context) {
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(period):
+				f(ctx)
+			}
+		}
+	}
+}
+
+func (r *Run) timedCut(ctx context.Context) {
+	if r.stopReason() != "" {
+		return
+	}
+	if err := r.publisher.Publish(ctx, staging.Timed); err != nil && ctx.Err() == nil {
+		slog.Error("cannot publish", "run", r.ID, "error", err)
+	}
+}
+
+// tend lets grantd see a live run. What fails is tried again the next time.
+func (r *Run) tend(ctx context.Context) {
+	for _, step := range []func(context.Context) error{
+		func(ctx context.Context) error { return r.publisher.Tend(ctx, r.log) },
+		func(ctx context.Context) error { return r.log.Ship(ctx, r.client) },
+	} {
+		ctx, cancel := context.WithTimeout(ctx, tendPatience)
+		_ = step(ctx)
+		cancel()
+	}
+}
+
+// sync publishes everything as it stands, and then shows what others have changed.
+func (r *Run) sync(ctx context.Context, _ struct{}) (api.Synced, error) {
+	if err := r.stopError(); err != nil {
+		return api.Synced{}, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, r.record.Node.PublishDeadline)
+	defer cancel()
+	defer context.AfterFunc(r.working.ctx, cancel)()
+
+	before := r.area.Totals()
+	err := r.publisher.Publish(ctx, staging.Whole)
+	after := r.area.Totals()
+	synced := api.Synced{Run: r.ID, Published: after.Published - before.Published, Held: after.Held - before.Held}
+	if err != nil {
+		synced.Unpublished = "changes are staged on this node, and not published: " + err.Error()
+		return synced, r.stopError()
+	}
+	if r.heldBack() {
+		synced.Unpublished = "the run has changes that are held, not published"
+	}
+	r.tend(ctx)
+	if err := api.Retry(ctx, func() error { return r.tree.RefreshAll(ctx) }); err != nil && r.stopError() == nil {
+		return synced, fmt.Errorf("cannot look for others' changes: %w", err)
+	}
+	return synced, r.stopError()
+}
+
+func (r *Run) stopError() error {
+	reason, id := r.stopReason(), r.Claims().ShortID()
+	if reason == "" {
+		return nil
+	}
+	if reason == receipt.Revoked {
+		return &api.Error{Code: api.CodeRevoked, Message: "grant " + id + " was revoked", Hint: "its staged changes are held"}
+	}
+	return &api.Error{Code: api.CodeExpired, Message: "grant " + id + " ran out", Hint: "start a run under a new grant"}
+}

@@ -1,0 +1,138 @@
+package run
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/grantfs/grantfs/fusefs/fault"
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/receipt"
+)
+
+const (
+	// reportPatience is how long an exit waits for grantd when only the log is left to send. Recovery does the rest.
+	reportPatience = 5 * time.Second
+	// replyPatience is how long the socket's last answers have to get out.
+	replyPatience = time.Second
+)
+
+// Serve keeps a host mount going until it is unmounted or ctx ends, and then finishes the run. When the grant stops,
+// the run ends at once but the mount stays and fails requests, lest programs write to the directory beneath it.
+func (r *Run) Serve(ctx context.Context) receipt.Exit {
+	for stopped := r.stopped; ; stopped = nil {
+		select {
+		case <-stopped:
+			if r.conclude(ending{}); r.unfinished != nil {
+				r.guarding.start(r.keepTrying)
+			}
+			continue
+		case <-ctx.Done():
+		case <-r.unmounted:
+		case <-r.mount.Done():
+		}
+		return r.Finish(0)
+	}
+}
+
+// keepTrying does the work of a recovery, which cannot take over a stopped run before it is unmounted.
+func (r *Run) keepTrying(ctx context.Context) { r.unfinished = r.state.recover(ctx) }
+
+// FinishContainer captures a container that has exited while the run goes on, and publishes the workspace.
+func (r *Run) FinishContainer(id string, workload int) receipt.Exit {
+	r.ending.RLock()
+	defer r.ending.RUnlock()
+	if r.concluded {
+		return receipt.Exit{Workload: workload, Stop: r.exit.Stop, Unpublished: r.exit.Unpublished}
+	}
+	end := r.stopping(ending{Exit: receipt.Exit{Workload: workload}})
+	own := slices.DeleteFunc(r.record.unfinished(), func(c captureState) bool { return c.ID != id })
+	exit, _ := r.publishInTime(end, own) // Finish tries again
+	return exit
+}
+
+// Finish unmounts, captures the remaining containers, publishes and cleans up. What cannot be published by the deadline
+// is left to a detached recovery. Finish may be repeated, and then returns the same.
+func (r *Run) Finish(workload int) receipt.Exit {
+	r.finishOnce.Do(func() {
+		fault.Point("run-exited")
+		r.guarding.end()
+		interrupted := r.detach()
+		r.conclude(ending{Exit: receipt.Exit{Workload: workload}, Interrupted: interrupted})
+		if err := r.cleanUp(); err != nil {
+			slog.Error("cannot clean up", "run", r.ID, "error", err)
+		}
+	})
+	return r.exit
+}
+
+// stopping adds to end what follows if the grant has stopped.
+func (r *Run) stopping(end ending) ending {
+	if end.Stop = r.stopReason(); end.Stop != "" {
+		end.Interrupted = true
+	}
+	return end
+}
+
+// conclude makes the run's last cut and reports its exit, once.
+func (r *Run) conclude(end ending) {
+	r.ending.Lock()
+	defer r.ending.Unlock()
+	if r.concluded {
+		return
+	}
+	r.concluded, end = true, r.stopping(end)
+	// Without this note a recovery takes the run for crashed, which is safe.
+	_ = r.record.append(note{Ending: &end})
+	fault.Point("run-ending")
+	_ = r.log.Append(r.tree.Transients()...) // only notices
+	exit, unfinished := r.publishInTime(end, r.record.unfinished())
+	fault.Point("run-published")
+	if exit.Stop != end.Stop {
+		end.Stop = exit.Stop
+		_ = r.record.append(note{Ending: &end})
+	}
+	r.working.end()
+
+	ctx, cancel := context.WithTimeout(context.Background(), reportPatience)
+	defer cancel()
+	if unfinished != nil {
+		_ = r.publisher.Tend(ctx, r.log) // names what is still staged
+	}
+	r.exit, r.unfinished = exit, errors.Join(unfinished, r.report(ctx, exit))
+}
+
+func (r *Run) publishInTime(end ending, captures []captureState) (exit receipt.Exit, err error) {
+	ctx, cancel := context.WithTimeout(context.Background(), r.record.Node.PublishDeadline)
+	defer cancel()
+	exit = end.Exit
+	if exit.Unpublished, err = r.publishAll(ctx, end.kind(), captures); err != nil {
+		slog.Error("cannot publish", "run", r.ID, "error", err)
+	}
+	// A stop that comes after the workload has ended matters only if it kept changes back.
+	if exit.Unpublished && exit.Stop == "" {
+		exit.Stop = r.stopReason()
+	}
+	return exit, err
+}
+
+func (r *Run) cleanUp() error {
+	err := errors.Join(r.state.close(), r.cache.Close())
+	if r.unfinished == nil {
+		r.unfinished = r.dir.remove()
+	}
+	if r.unfinished != nil && r.record.Kind != api.KindMount { // a mount's recovery is waiting already
+		_, failure := r.record.startRecovery()
+		err = errors.Join(err, failure)
+	}
+	close(r.finished)
+	ctx, cancel := context.WithTimeout(context.Background(), replyPatience)
+	defer cancel()
+	if r.server.Shutdown(ctx) != nil {
+		_ = r.server.Close()
+	}
+	r.dir.unlock()
+	return errors.Join(err, r.unfinished)
+}

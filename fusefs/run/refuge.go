@@ -1,0 +1,77 @@
+package run
+
+// When a shim dies, its client may remove the container before anything else can run. So for as long as a capture is
+// owed, the upper directory lives in a refuge, and a link stands in its place: mounts follow it, and removal does not.
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// releasePatience is how long a container that is started again waits for the recovery of its last run.
+const releasePatience = 10 * time.Second
+
+func (c captureState) refuge(run string) string {
+	return filepath.Join(c.Refuge, run+"-"+strconv.Itoa(c.Number))
+}
+
+// awaitRelease waits until no earlier run needs the upper directory.
+func (c Container) awaitRelease() error {
+	for deadline := time.Now().Add(releasePatience); ; time.Sleep(lockPoll) {
+		if target, err := os.Readlink(c.Upper); err != nil || filepath.Dir(target) != c.Refuge {
+			return nil //nolint:nilerr // it is no link
+		}
+		if time.Now().After(deadline) {
+			return fmt.Errorf("the last run of container %s is not captured yet\n  hint: run `grantfs recover`", c.ID)
+		}
+	}
+}
+
+// shelter moves the upper directory to its refuge.
+func (c captureState) shelter(run string) error {
+	refuge := c.refuge(run)
+	err := os.MkdirAll(c.Refuge, 0o700)
+	if err == nil {
+		err = os.Symlink(refuge, refuge)
+	}
+	if err == nil {
+		err = exchange(refuge, c.Upper)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot keep the files of container %s safe for capture: %w", c.ID, err)
+	}
+	return nil
+}
+
+// upper returns where the upper directory is now.
+func (c captureState) upper(run string) string {
+	if info, err := os.Lstat(c.refuge(run)); err == nil && info.IsDir() {
+		return c.refuge(run)
+	}
+	return c.Upper
+}
+
+// release gives the upper directory back to its container, or deletes it if that has been removed. It may be repeated.
+func (c captureState) release(run string) error {
+	refuge := c.refuge(run)
+	if target, _ := os.Readlink(c.Upper); target == refuge {
+		if err := exchange(refuge, c.Upper); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return os.RemoveAll(refuge)
+}
+
+func exchange(a, b string) error {
+	if err := unix.Renameat2(unix.AT_FDCWD, a, unix.AT_FDCWD, b, unix.RENAME_EXCHANGE); err != nil {
+		return &os.LinkError{Op: "exchange", Old: a, New: b, Err: err}
+	}
+	return nil
+}

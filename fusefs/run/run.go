@@ -1,0 +1,99 @@
+// Package run owns the life cycle of a run: verify, mount, watch, publish, capture, exit status and recovery.
+//
+// All that a run must not lose is in its directory, STATE/runs/ID, which the run's process keeps locked. Whoever gets
+// the lock while the directory still exists finishes the run from there, with the code that finishes a live one.
+package run
+
+import (
+	"context"
+	"net/http"
+	"sync"
+	"sync/atomic"
+
+	"github.com/grantfs/grantfs/fusefs"
+	"github.com/grantfs/grantfs/fusefs/cache"
+	"github.com/grantfs/grantfs/fusefs/tree"
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/receipt"
+)
+
+// Run is one mount under one grant. It is safe for concurrent use.
+type Run struct {
+	ID string
+	// Mountpoint and Socket are paths on the node, for binding into a sandbox.
+	Mountpoint, Socket string
+
+	*state
+	cache  *cache.Cache
+	tree   *tree.Tree
+	view   *view
+	mount  *fusefs.Mounted
+	server *http.Server
+
+	claims   atomic.Pointer[grant.Claims]
+	renewing sync.Mutex
+	// heard is nudged by each heartbeat.
+	heard chan struct{}
+
+	stopOnce  sync.Once
+	stopped   chan struct{}
+	stoppedBy receipt.Stop // set before stopped is closed
+
+	// Goroutines in guarding end when Finish begins, and those in working after the last cut.
+	guarding, working group
+
+	// ending is held for reading while a container finishes, and for writing while the run does.
+	ending    sync.RWMutex
+	concluded bool
+	exit      receipt.Exit
+	// unfinished is why the run needs recovery.
+	unfinished error
+	// idle is set once a host mount has been removed with nobody using it.
+	idle atomic.Bool
+	// unmounted is nudged when the run's socket ends a host mount.
+	unmounted  chan struct{}
+	finishOnce sync.Once
+	finished   chan struct{}
+}
+
+// Claims returns the grant now in force.
+func (r *Run) Claims() *grant.Claims { return r.claims.Load() }
+
+// Stopped is closed when the grant is revoked or runs out. The caller then kills its containers and calls Finish.
+func (r *Run) Stopped() <-chan struct{} { return r.stopped }
+
+func (r *Run) stop(reason receipt.Stop) {
+	r.stopOnce.Do(func() {
+		if r.record.Kind == api.KindMount {
+			r.tree.Revoke()
+		} else {
+			r.tree.Stop()
+		}
+		r.stoppedBy = reason
+		close(r.stopped)
+	})
+}
+
+func (r *Run) stopReason() receipt.Stop {
+	if !closed(r.stopped) {
+		return ""
+	}
+	return r.stoppedBy
+}
+
+// group is goroutines that end together.
+type group struct {
+	ctx    context.Context
+	cancel context.CancelFunc
+	wg     sync.WaitGroup
+}
+
+func (g *group) init() { g.ctx, g.cancel = context.WithCancel(context.Background()) }
+
+func (g *group) start(f func(context.Context)) { g.wg.Go(func() { f(g.ctx) }) }
+
+func (g *group) end() {
+	g.cancel()
+	g.wg.Wait()
+}

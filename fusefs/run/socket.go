@@ -1,0 +1,118 @@
+package run
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"time"
+
+	"golang.org/x/net/netutil"
+
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/receipt"
+)
+
+// SandboxSocket is where a sandbox finds its run's socket.
+const SandboxSocket = "/run/grantfs/run.sock"
+
+// Limits on what a sandbox can make its node hold.
+const (
+	maxConnections = 64
+	maxRequest     = 1 << 20
+)
+
+const maxRefusals = 20
+
+// serve answers the run's socket until the server is shut down. The node is usually grantd's administrator, so nothing
+// is passed through: each call is decoded, and made afresh as this run.
+func (r *Run) serve() (*http.Server, error) {
+	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: socketPath(r.dir.lock)})
+	if err != nil {
+		return nil, fmt.Errorf("cannot make the run's socket: %w", err)
+	}
+	listener.SetUnlinkOnClose(false)
+	// Any user of the sandbox may call. On the node, the directory keeps others out.
+	if err := os.Chmod(r.Socket, 0o666); err != nil {
+		return nil, errors.Join(err, listener.Close())
+	}
+	mux := http.NewServeMux()
+	handle(mux, "whoami", r.whoami)
+	handle(mux, "sync", r.sync)
+	handle(mux, "delegate", r.client.Delegate)
+	handle(mux, "ask", r.ask)
+	if r.record.Kind == api.KindMount {
+		handle(mux, "unmount", r.unmount)
+	}
+	mux.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {
+		fail(w, &api.Error{Code: api.CodeDenied, Message: "a run's socket answers only whoami, sync, delegate and ask"})
+	})
+	server := &http.Server{
+		Handler:           http.MaxBytesHandler(mux, maxRequest),
+		ReadHeaderTimeout: 10 * time.Second,
+		IdleTimeout:       10 * time.Second,
+	}
+	go func() { _ = server.Serve(netutil.LimitListener(listener, maxConnections)) }()
+	return server, nil
+}
+
+func handle[In, Out any](mux *http.ServeMux, verb string, f func(context.Context, In) (Out, error)) {
+	mux.HandleFunc("POST /v1/runs/"+api.Self+"/"+verb, func(w http.ResponseWriter, req *http.Request) {
+		var in In
+		dec := json.NewDecoder(req.Body)
+		dec.DisallowUnknownFields()
+		if err := dec.Decode(&in); err != nil {
+			fail(w, &api.Error{Code: api.CodeInvalid, Message: "cannot read the request: " + err.Error()})
+			return
+		}
+		out, err := f(req.Context(), in)
+		if err != nil {
+			fail(w, err)
+			return
+		}
+		_ = json.NewEncoder(w).Encode(out) // fails only if the caller has gone
+	})
+}
+
+func fail(w http.ResponseWriter, err error) {
+	failure, ok := errors.AsType[*api.Error](err)
+	if !ok {
+		failure = &api.Error{Code: api.CodeInternal, Message: err.Error()}
+	}
+	w.WriteHeader(http.StatusBadRequest)
+	_ = json.NewEncoder(w).Encode(failure)
+}
+
+func (r *Run) whoami(context.Context, struct{}) (api.Identity, error) {
+	refusals := r.log.Refusals()
+	refusals = refusals[:min(len(refusals), maxRefusals)]
+	return api.Identity{Run: r.ID, Claims: r.Claims(), Stop: r.stopReason(), Refusals: refusals}, nil
+}
+
+// ask answers an approval only once the workspace shows the wider grant.
+func (r *Run) ask(ctx context.Context, req api.AskRequest) (api.ScopeRequest, error) {
+	decided, err := r.client.Ask(ctx, req)
+	if err != nil || decided.State != api.RequestApproved {
+		return decided, err
+	}
+	if err := r.renew(ctx); err != nil {
+		return decided, err
+	}
+	return decided, r.view.update(ctx, r.Claims)
+}
+
+func (r *Run) unmount(_ context.Context, req api.UnmountRequest) (receipt.Exit, error) {
+	if err := r.unmountIdle(); err != nil && !req.Force {
+		return receipt.Exit{}, &api.Error{
+			Code:    api.CodeConflict,
+			Message: fmt.Sprintf("cannot unmount %s: %v", r.Mountpoint, err),
+			Hint:    "leave it and close its files (`fuser -vm DIR` lists who has not), or use --force",
+		}
+	}
+	nudge(r.unmounted)
+	<-r.finished
+	return r.exit, nil
+}

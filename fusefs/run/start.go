@@ -1,0 +1,183 @@
+package run
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/grantfs/grantfs/fusefs"
+	"github.com/grantfs/grantfs/fusefs/cache"
+	"github.com/grantfs/grantfs/fusefs/tree"
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/conf"
+	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/receipt"
+)
+
+const (
+	startPatience = 30 * time.Second
+	// statusNotStarted is the workload's status in a run that was verified and could not be mounted.
+	statusNotStarted = 125
+)
+
+// Options describe a run to start.
+type Options struct {
+	Node conf.Node
+	// ID is the run's id, from api.NewID. The caller chooses it, so that it can note it before the run exists.
+	ID           string
+	Token, Agent string
+	Info         api.RunInfo
+	// Mountpoint comes from CheckMountpoint. If it is empty the run makes one that only its own user can reach.
+	Mountpoint string
+	// UID and GID own the workspace's files.
+	UID, GID uint32
+	// Inspect makes the mount read-only and noexec. NoFollow shows its links and does not follow them.
+	Inspect, NoFollow bool
+	// Program is the path of the grantfs executable, which is started when the run needs recovery.
+	Program string
+	// Freeze is called with true when the run has been cut off from grantd for too long, and with false when it
+	// reconnects or stops. Calls do not overlap, and none follows the start of Finish. If it is nil, the mount's
+	// requests wait instead.
+	Freeze func(frozen bool) `json:"-"`
+}
+
+// Start has grantd verify the grant, and mounts the workspace. If it fails it leaves nothing behind. ctx bounds only
+// the start.
+func Start(ctx context.Context, o Options) (*Run, error) {
+	ctx, cancel := context.WithTimeout(ctx, startPatience)
+	defer cancel()
+	client, err := api.Dial(o.Node)
+	if err != nil {
+		return nil, err
+	}
+	if o.Info.Node == "" {
+		o.Info.Node, _ = os.Hostname() // only a label
+	}
+	started, err := client.StartRun(ctx, api.StartRequest{ID: o.ID, Token: o.Token, Agent: o.Agent, RunInfo: o.Info})
+	if err != nil {
+		return nil, err
+	}
+	r := &Run{
+		ID: o.ID, heard: make(chan struct{}, 1), unmounted: make(chan struct{}, 1),
+		stopped: make(chan struct{}), finished: make(chan struct{}),
+	}
+	r.guarding.init()
+	r.working.init()
+	var undo []func() error
+	if err := r.open(o, client.As(o.ID), started, &undo); err != nil {
+		for _, step := range slices.Backward(undo) {
+			err = errors.Join(err, step())
+		}
+		_ = client.As(o.ID).Finish(ctx, receipt.Exit{Workload: statusNotStarted}) // or grantd finds it lost
+		return nil, err
+	}
+
+	freeze := o.Freeze
+	if freeze == nil {
+		freeze = r.tree.Freeze
+	}
+	r.guarding.start(func(ctx context.Context) { r.guard(ctx, freeze) })
+	r.working.start(func(ctx context.Context) { r.watch(ctx, started.Seq) })
+	r.working.start(func(ctx context.Context) { r.view.follow(ctx, r.Claims) })
+	r.working.start(every(o.Node.PublishEvery, r.timedCut))
+	r.working.start(every(tendEvery, r.tend))
+	return r, nil
+}
+
+// open makes the parts of a run, and adds to undo what removes each.
+func (r *Run) open(o Options, client *api.RunClient, started api.Started, undo *[]func() error) error {
+	claims, err := grant.Parse(started.Token)
+	if err != nil {
+		return err
+	}
+	r.claims.Store(claims)
+	node, err := absolute(o.Node)
+	if err != nil {
+		return err
+	}
+	d, err := createDir(runDir(node.StateDir, o.ID))
+	if err != nil {
+		return err
+	}
+	*undo = append(*undo, func() error { defer d.unlock(); return d.remove() })
+	r.Mountpoint, r.Socket = cmp.Or(o.Mountpoint, d.join(workspaceName)), d.join(socketName)
+	rec, err := createRecord(d, header{
+		ID: o.ID, Kind: o.Info.Kind, Node: node, Claims: claims, Mountpoint: r.Mountpoint, Program: o.Program,
+	})
+	if err != nil {
+		return err
+	}
+
+	r.cache, err = cache.Open(cache.Options{
+		Dir: filepath.Join(node.StateDir, "cache"), Limit: int64(node.CacheSize),
+		Store: started.Store, Workspace: claims.Workspace, Client: client,
+	})
+	if err != nil {
+		return err
+	}
+	*undo = append(*undo, r.cache.Close)
+	if r.state, err = openState(d, rec, client, r.cache); err != nil {
+		return err
+	}
+	*undo = append(*undo, r.close)
+	r.tree, err = tree.New(tree.Options{
+		Claims: claims, Client: client, Area: r.area, Cache: r.cache, Log: r.log,
+		UID: o.UID, GID: o.GID, RefreshEvery: node.RefreshEvery,
+	})
+	if err != nil {
+		return err
+	}
+	r.view = &view{tree: r.tree, shown: claims, outdated: make(chan struct{}, 1)}
+	if r.server, err = r.serve(); err != nil {
+		return err
+	}
+	*undo = append(*undo, r.server.Close)
+	return r.attach(o)
+}
+
+// attach mounts the tree. containerd notices the death of a shim; for a host mount, a recovery stands by from the start.
+func (r *Run) attach(o Options) (err error) {
+	var standby *exec.Cmd
+	if o.Info.Kind == api.KindMount {
+		standby, err = r.record.startRecovery()
+	} else if o.Mountpoint == "" {
+		err = os.Mkdir(r.Mountpoint, 0o700)
+	}
+	if err != nil {
+		return err
+	}
+	r.mount, err = fusefs.Mount(r.Mountpoint, r.tree, fusefs.Options{
+		Source: o.ID, AllowOther: o.Info.Kind == api.KindSandbox, ReadOnly: o.Inspect, NoExec: o.Inspect, NoFollow: o.NoFollow,
+	})
+	if err == nil && standby != nil {
+		go r.record.keepRecovery(r.guarding.ctx, standby)
+	}
+	return err
+}
+
+// absolute makes the node's paths hold for a recovery, which runs in another directory. The state directory loses its
+// links too, since mount tables show mount points without them.
+func absolute(node conf.Node) (conf.Node, error) {
+	err := os.MkdirAll(node.StateDir, 0o755)
+	if err == nil {
+		node.StateDir, err = realPath(node.StateDir)
+	}
+	if err != nil {
+		return node, fmt.Errorf("cannot use the state directory: %w\n  hint: set state_dir in the node's configuration", err)
+	}
+	for _, path := range []*string{&node.Grantd, &node.CAFile, &node.CredentialFile} {
+		if *path != "" && !strings.Contains(*path, "://") {
+			if *path, err = filepath.Abs(*path); err != nil {
+				return node, err
+			}
+		}
+	}
+	return node, nil
+}

@@ -1,0 +1,82 @@
+package run
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"github.com/grantfs/grantfs/fusefs/audit"
+	"github.com/grantfs/grantfs/fusefs/cache"
+	"github.com/grantfs/grantfs/fusefs/fault"
+	"github.com/grantfs/grantfs/fusefs/publish"
+	"github.com/grantfs/grantfs/fusefs/staging"
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/receipt"
+)
+
+// state is the part of a run that is in its directory, and needs no mount.
+type state struct {
+	dir    *dir
+	record *record
+	// rules are those of the grant as it was at the start. Widening changes no deny, protect or scratch pattern.
+	rules     *grant.Rules
+	client    *api.RunClient
+	log       *audit.Log
+	area      *staging.Area
+	publisher *publish.Publisher
+}
+
+// openState opens a run's log and staged changes. The cache may be nil.
+func openState(d *dir, rec *record, client *api.RunClient, c *cache.Cache) (s *state, err error) {
+	s = &state{dir: d, record: rec, client: client}
+	if s.rules, err = rec.Claims.Rules(); err != nil {
+		return nil, err
+	}
+	if s.log, err = audit.Open(d.join(eventsName)); err != nil {
+		return nil, err
+	}
+	s.area, err = staging.Open(d.join(stagingName),
+		staging.Options{Quota: rec.Claims.Disk, Scratch: s.rules.Scratch, Cache: c, FirstSync: rec.sync})
+	if err != nil {
+		return nil, errors.Join(err, s.log.Close())
+	}
+	s.publisher = publish.New(s.area, client)
+	return s, nil
+}
+
+func (s *state) close() error { return errors.Join(s.area.Close(), s.log.Close()) }
+
+// publishAll publishes or holds the workspace's changes and the given captures, side by side. unpublished is the fact
+// of that name in the exit status.
+func (s *state) publishAll(ctx context.Context, kind staging.Kind, captures []captureState) (unpublished bool, err error) {
+	var all sync.WaitGroup
+	failures := make([]error, len(captures))
+	for i, c := range captures {
+		all.Go(func() { failures[i] = s.capture(ctx, c) })
+	}
+	err = s.publisher.Publish(ctx, kind)
+	all.Wait()
+	err = errors.Join(err, errors.Join(failures...))
+	return err != nil || s.heldBack(), err
+}
+
+// heldBack reports whether the workspace has held changes that were meant to be published.
+func (s *state) heldBack() bool {
+	return s.area.Totals().Held > 0 && s.record.Claims.Mode != grant.Review
+}
+
+// report gives grantd the rest of the log and the run's exit.
+func (s *state) report(ctx context.Context, exit receipt.Exit) error {
+	if err := s.log.Tally(); err != nil {
+		return err
+	}
+	err := api.Retry(ctx, func() error {
+		if err := s.log.Ship(ctx, s.client); err != nil {
+			return err
+		}
+		return s.client.Finish(ctx, exit)
+	})
+	fault.Point("run-reported")
+	return err
+}
