@@ -1,0 +1,70 @@
+package cli
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/grantfs/grantfs/fusefs/run"
+)
+
+// serveFlag makes `mount` the background half of a mount.
+const serveFlag = "serve"
+
+// mountInBackground starts the process that serves a mount, and waits until it is ready. The options go on standard
+// input, since a token in the arguments would be there for all to read. The answer is the text of an error, or "".
+func mountInBackground(ctx context.Context, o run.Options) error {
+	options, err := json.Marshal(o)
+	if err != nil {
+		return err
+	}
+	server, log, err := run.Background(o.Node.StateDir, o.Program, "mount", "--"+serveFlag, o.Mountpoint)
+	if err != nil {
+		return withHint(fmt.Errorf("cannot use the state directory: %w", err), "set state_dir in the node's configuration")
+	}
+	defer log.Close()
+	server.Stdin = bytes.NewReader(options)
+	// Paths in the configuration may be relative.
+	if server.Dir, err = os.Getwd(); err != nil {
+		server.Dir = "/"
+	}
+	answer, err := server.StdoutPipe()
+	if err == nil {
+		err = server.Start()
+	}
+	if err != nil {
+		return fmt.Errorf("cannot start the mount's process: %w", err)
+	}
+	defer context.AfterFunc(ctx, func() { _ = server.Process.Signal(os.Interrupt) })()
+	var failure string
+	if err := json.NewDecoder(answer).Decode(&failure); err != nil {
+		return withHint(fmt.Errorf("the mount's process ended before it was ready: %w", server.Wait()),
+			"see "+run.LogFile(o.Node.StateDir))
+	}
+	if failure != "" {
+		_ = server.Wait()
+		return errors.New(failure)
+	}
+	return ctx.Err()
+}
+
+func serveMount(ctx context.Context) error {
+	var o run.Options
+	if err := json.NewDecoder(os.Stdin).Decode(&o); err != nil {
+		return err
+	}
+	answer := json.NewEncoder(os.Stdout)
+	r, err := run.Start(ctx, o)
+	if err != nil {
+		return answer.Encode(err.Error())
+	}
+	// Staying in the caller's directory would keep its file system busy.
+	if err := errors.Join(os.Chdir("/"), answer.Encode("")); err != nil {
+		r.Finish(0)
+		return err
+	}
+	return exitStatus(r.Serve(ctx).Status())
+}

@@ -1,0 +1,83 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/grantfs/grantfs/cmd/grantfs/internal/report"
+	"github.com/grantfs/grantfs/fusefs/run"
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/receipt"
+)
+
+func syncCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "sync [DIR]",
+		GroupID: groupSandbox,
+		Short:   "Publish the workspace now, and see what others have changed",
+		Long: `Publish the changes of this sandbox, or of the mount that holds DIR (default: the current
+directory), and return once they are in the bucket. The workspace then shows what other
+tools have changed there.
+
+The exit status is 77 if the grant was revoked or ran out, and 75 if changes that should
+have been published were not.`,
+		Example: "  make && grantfs sync",
+		Args:    positional("[DIR]"),
+	}
+	asJSON := jsonFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		var synced api.Synced
+		err := a.callSelf(args, func(self *api.RunClient) (err error) {
+			synced, err = self.Sync(cmd.Context())
+			return err
+		})
+		switch api.CodeOf(err) {
+		case api.CodeRevoked, api.CodeExpired:
+			return withStatus(err, receipt.StatusStopped)
+		case api.CodeUnavailable:
+			return withStatus(err, receipt.StatusUnpublished)
+		}
+		if err != nil {
+			return err
+		}
+		id := report.ShortID(synced.Run)
+		if *asJSON {
+			err = printJSON(cmd, synced)
+		} else {
+			notef(cmd, "run %s: %s published, %d held", id, report.Count(synced.Published, "change"), synced.Held)
+		}
+		if synced.Unpublished != "" {
+			err = withHint(errors.New(synced.Unpublished), fmt.Sprintf("`grantfs runs show %s` on the host has the details", id))
+			return withStatus(err, receipt.StatusUnpublished)
+		}
+		return err
+	}
+	return cmd
+}
+
+// callSelf passes use a client for the socket of this sandbox's run or, on a host, of the mount that holds the
+// directory in args, which defaults to the current one.
+func (a *app) callSelf(args []string, use func(self *api.RunClient) error) error {
+	if _, err := os.Stat(run.SandboxSocket); err == nil {
+		client, err := api.New(run.SandboxSocket)
+		if err != nil {
+			return err
+		}
+		return use(client.As(api.Self))
+	}
+	m, err := run.Locate(cmp.Or(append(args, ".")...))
+	if errors.Is(err, run.ErrNotMounted) {
+		return withHint(err, "run this inside a sandbox or a mounted workspace")
+	} else if err != nil {
+		return err
+	}
+	node, err := a.ownNode()
+	if err != nil {
+		return err
+	}
+	return m.Call(node.StateDir, use)
+}
