@@ -71,6 +71,8 @@ func classify(err error, verb, bucket string) error {
 	case errorCode(err) == "NoSuchBucket":
 		e.Code, e.Message = api.CodeInvalid, fmt.Sprintf("the store has no bucket %s", bucket)
 		e.Hint = "create the bucket, or correct the workspace's URL"
+	case errorCode(err) == "InvalidBucketName":
+		e.Code, e.Hint = api.CodeInvalid, "a bucket's name has 3 to 63 lower-case letters, digits, dots and hyphens"
 	case status == http.StatusNotFound:
 		return &classified{ErrNotFound, err}
 	case status == http.StatusPreconditionFailed:

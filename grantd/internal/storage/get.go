@@ -24,7 +24,9 @@ func (s *Store) Head(ctx context.Context, bucket, key string) (Object, error) {
 		}
 		return Object{
 			Key: key, ETag: unquote(out.ETag), Size: aws.ToInt64(out.ContentLength), Modified: aws.ToTime(out.LastModified),
-			ContentType: aws.ToString(out.ContentType), Metadata: out.Metadata,
+			ContentType: aws.ToString(out.ContentType), ContentEncoding: aws.ToString(out.ContentEncoding),
+			CacheControl: aws.ToString(out.CacheControl), ContentDisposition: aws.ToString(out.ContentDisposition),
+			Metadata: out.Metadata,
 		}, nil
 	})
 }

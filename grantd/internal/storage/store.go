@@ -108,9 +108,9 @@ type Object struct {
 	Size int64
 	// Modified is in whole seconds, which is all that every kind of reply carries.
 	Modified time.Time
-	// ContentType and Metadata are known only from Head.
-	ContentType string
-	Metadata    map[string]string
+	// The rest is known only from Head.
+	ContentType, ContentEncoding, CacheControl, ContentDisposition string
+	Metadata                                                       map[string]string
 }
 
 // unquote returns the version in a reply's ETag.

@@ -208,7 +208,7 @@ func (ix *Index) remove(ctx context.Context, ws grant.Workspace, keys []string) 
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(maxFetches)
 	for _, key := range keys {
-		group.Go(func() error { return ix.store.Remove(ctx, ws.Bucket, key) })
+		group.Go(func() error { return ix.store.Delete(ctx, ws.Bucket, storage.Object{Key: key}) })
 	}
 	return group.Wait()
 }

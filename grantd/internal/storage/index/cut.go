@@ -11,6 +11,7 @@ import (
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/internal/storage"
 )
 
 // Cut gathers the records of one cut. Its methods are safe for concurrent use until Finish. A cut that is dropped
@@ -42,7 +43,7 @@ func (ix *Index) Begin(ctx context.Context, ws grant.Workspace, id string, paths
 	}
 	name := sha256.Sum256([]byte(id)) // a node chose the id
 	c.intent = ws.Key(indexDir + hex.EncodeToString(name[:10]) + intentSuffix)
-	return c, ix.store.PutDerived(ctx, ws.Bucket, c.intent, encodeSegment(records))
+	return c, ix.put(ctx, ws, c.intent, encodeSegment(records))
 }
 
 // Add records a published file or link, or a directory. content is the whole of a file, or nil if it is not at hand.
@@ -105,5 +106,10 @@ func (c *Cut) Finish(ctx context.Context) error {
 
 func (ix *Index) putSegment(ctx context.Context, ws grant.Workspace, data []byte) error {
 	defer ix.recent.Remove(ws)
-	return ix.store.PutDerived(ctx, ws.Bucket, ws.Key(indexDir+api.NewID()+segmentSuffix), data)
+	return ix.put(ctx, ws, ws.Key(indexDir+api.NewID()+segmentSuffix), data)
+}
+
+func (ix *Index) put(ctx context.Context, ws grant.Workspace, key string, data []byte) error {
+	_, err := ix.store.Put(ctx, ws.Bucket, key, data, storage.Header{}, storage.Condition{})
+	return err
 }

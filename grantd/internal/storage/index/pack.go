@@ -62,7 +62,7 @@ func (c *Cut) sendPack() {
 		c.records[m.record].Pack = Location{name, m.offset}
 	}
 	c.uploads.Go(func() error {
-		if err := c.ix.store.PutDerived(c.ix.background, c.ws.Bucket, Location{Name: name}.Key(c.ws), p.data); err != nil {
+		if err := c.ix.put(c.ix.background, c.ws, Location{Name: name}.Key(c.ws), p.data); err != nil {
 			slog.Warn("cannot write a pack", "workspace", c.ws, "error", err)
 		}
 		return nil

@@ -71,7 +71,8 @@ func Open(t testing.TB, endpoint string, stall time.Duration) *storage.Store {
 // Put writes an object as another tool would, and returns it.
 func (s *Server) Put(t testing.TB, bucket, key, content string) storage.Object {
 	t.Helper()
-	must(t, s.Direct.PutDerived(t.Context(), bucket, key, []byte(content)))
+	_, err := s.Direct.Put(t.Context(), bucket, key, []byte(content), storage.Header{}, storage.Condition{})
+	must(t, err)
 	o, err := s.Direct.Head(t.Context(), bucket, key)
 	must(t, err)
 	return o

@@ -1,0 +1,12 @@
+package storage_test
+
+import (
+	"testing"
+
+	"github.com/grantfs/grantfs/integration/rig/isolate"
+)
+
+func TestMain(m *testing.M) {
+	isolate.Enter()
+	m.Run()
+}
