@@ -74,22 +74,33 @@ type presented struct {
 	claims *grant.Claims
 }
 
+// check refuses flags that name no grant, or two.
+func (au *authority) check(cmd *cobra.Command) error {
+	switch given := cmd.Flags().Changed; {
+	case given("grant") && given("workspace"):
+		return misuse("give --grant or --workspace, not both: a grant names its own workspace")
+	// An unset shell variable must not lead to some other grant in the environment.
+	case given("grant") && au.grant == "":
+		return misuse("--grant is empty")
+	case given("workspace") && au.workspace == "":
+		return misuse("--workspace is empty")
+	case cmp.Or(au.grant, au.workspace, os.Getenv(grantVariable)) == "":
+		return misuse("give --workspace s3://BUCKET[/PREFIX] or --grant TOKEN, or set %s", grantVariable)
+	}
+	return nil
+}
+
 // resolve returns the grant that --grant gives, or with --workspace mints one for scope. With fit, grantd narrows a
 // scope that is more than the caller may mint; pass false for a scope that the user typed.
 func (au *authority) resolve(ctx context.Context, cmd *cobra.Command, client *api.Client, scope grant.Scope, fit bool) (presented, error) {
+	if err := au.check(cmd); err != nil {
+		return presented{}, err
+	}
 	var token string
 	var err error
-	switch given := cmd.Flags().Changed; {
-	case given("grant") && given("workspace"):
-		return presented{}, misuse("give --grant or --workspace, not both: a grant names its own workspace")
-	case given("grant") && au.grant == "":
-		// An unset shell variable must not fall back to some other grant in the environment.
-		return presented{}, misuse("--grant is empty")
-	case given("workspace"):
+	if au.workspace != "" {
 		token, err = au.mint(ctx, cmd, client, scope, fit)
-	case au.grant == "" && os.Getenv(grantVariable) == "":
-		return presented{}, misuse("give --workspace s3://BUCKET[/PREFIX] or --grant TOKEN, or set %s", grantVariable)
-	default:
+	} else {
 		token, err = readToken(cmd, au.grant)
 	}
 	if err != nil {
@@ -112,8 +123,11 @@ func (au *authority) mint(ctx context.Context, cmd *cobra.Command, client *api.C
 		return "", err
 	}
 	minted, err := client.Mint(ctx, api.MintRequest{Workspace: workspace, Agent: au.agent, Scope: scope, Fit: fit})
-	for _, note := range minted.Notes {
-		notef(cmd, "note: %s", note)
+	// What was fitted is not what anyone typed, so how it differs is no news.
+	if !fit {
+		for _, note := range minted.Notes {
+			notef(cmd, "note: %s", note)
+		}
 	}
 	return minted.Token, err
 }

@@ -27,6 +27,11 @@ type trail struct {
 // Add takes in one event. Each witness's events must come in their own order. It has the signature that
 // api.Client.Events wants, and never fails.
 func (l *Log) Add(e receipt.Event) error {
+	l.add(e)
+	return nil
+}
+
+func (l *Log) add(e receipt.Event) {
 	if l.paths == nil {
 		l.paths = map[string]*trail{}
 	}
@@ -53,7 +58,6 @@ func (l *Log) Add(e receipt.Event) error {
 			t.change = &e
 		}
 	}
-	return nil
 }
 
 // outcomes returns the events that still describe the path, given whether the run may have staged changes.

@@ -2,6 +2,8 @@
 package report
 
 import (
+	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -19,6 +21,33 @@ func SafeContent(text string) string {
 		lines[i] = escape(line, "\t\n")
 	}
 	return strings.Join(lines, "\r\n")
+}
+
+// NewSafeWriter returns a writer that passes content on to w as SafeContent would. Close flushes it.
+func NewSafeWriter(w io.Writer) io.WriteCloser { return &safeWriter{w: w} }
+
+type safeWriter struct {
+	w io.Writer
+	// rest is the start of a character, or of a CRLF, that the next write may complete.
+	rest []byte
+}
+
+func (s *safeWriter) Write(p []byte) (int, error) {
+	text := append(s.rest, p...)
+	end := len(text)
+	for i := max(end-utf8.UTFMax+1, 0); i < end; i++ {
+		if !utf8.FullRune(text[i:]) || string(text[i:]) == "\r" {
+			end = i
+		}
+	}
+	s.rest = slices.Clone(text[end:])
+	_, err := io.WriteString(s.w, SafeContent(string(text[:end])))
+	return len(p), err
+}
+
+func (s *safeWriter) Close() error {
+	_, err := io.WriteString(s.w, SafeContent(string(s.rest)))
+	return err
 }
 
 // Visible reports whether r may be sent to a terminal as it is. The two joiners are part of ordinary words and emoji.

@@ -55,34 +55,48 @@ func (l *Log) Summary(run api.Run) Summary {
 	}
 }
 
-// String returns the few lines that a run ends with, however many events it had. They are safe for a terminal.
-func (s Summary) String() string {
-	return fmt.Sprintf("run %s: %s\n%s", ShortID(s.Run.ID), Status(s.Run), s.Outcomes())
+type section struct {
+	heading string
+	events  []receipt.Event
 }
 
-// Outcomes returns the summary without its first line.
-func (s Summary) Outcomes() string {
+// sections are in the order in which they are shown, which is also that in which they decide a path's outcome.
+func (s Summary) sections() []section {
+	return []section{
+		{"staged", s.Staged}, {"held", s.Held}, {"applied", s.Applied}, {"discarded", s.Discarded},
+		{"published", s.Published}, {"deleted", s.Deleted}, {"captured", s.Captured},
+		{"skipped", s.Skipped}, {"denied", s.Denied}, {"read", s.Read},
+	}
+}
+
+// String returns the few lines that a run ends with, however many events it had. They are safe for a terminal.
+func (s Summary) String() string {
 	var b strings.Builder
-	section := func(heading string, lines ...string) {
+	for _, section := range s.sections() {
+		if len(section.events) == 0 {
+			continue
+		}
+		var lines []string
+		switch section.events[0].Kind {
+		case receipt.Read:
+		case receipt.Held:
+			lines = append(grouped(section.events, s.Run.ID), ReviewHint(s.Run.ID))
+		case receipt.Skipped, receipt.Refused:
+			lines = grouped(section.events, s.Run.ID)
+		default:
+			lines = []string{total(section.events)}
+		}
 		for _, line := range lines {
-			fmt.Fprintf(&b, "  %-10s %s\n", heading, line)
-			heading = ""
+			fmt.Fprintf(&b, "  %-10s %s\n", section.heading, line)
+			section.heading = ""
 		}
 	}
-	id := ShortID(s.Run.ID)
-	section("published", total(s.Published)...)
-	section("deleted", total(s.Deleted)...)
-	section("captured", total(s.Captured)...)
-	section("staged", total(s.Staged)...)
-	section("held", grouped(s.Held, id)...)
-	if len(s.Held) > 0 {
-		section("", fmt.Sprintf("review with `grantfs runs diff %s`, then apply or discard", id))
-	}
-	section("applied", total(s.Applied)...)
-	section("discarded", total(s.Discarded)...)
-	section("skipped", grouped(s.Skipped, id)...)
-	section("denied", grouped(s.Denied, id)...)
-	return cmp.Or(b.String(), "  no changes\n")
+	return fmt.Sprintf("run %s: %s\n%s", ShortID(s.Run.ID), Status(s.Run), cmp.Or(b.String(), "  no changes\n"))
+}
+
+// ReviewHint says how to deal with what a run holds.
+func ReviewHint(run string) string {
+	return fmt.Sprintf("review with `grantfs runs diff %s`, then apply or discard", ShortID(run))
 }
 
 // Status says in a few words how a run stands or ended.
@@ -101,10 +115,7 @@ func Status(run api.Run) string {
 	return text
 }
 
-func total(events []receipt.Event) []string {
-	if len(events) == 0 {
-		return nil
-	}
+func total(events []receipt.Event) string {
 	var size int64
 	paths := make([]string, len(events))
 	for i, e := range events {
@@ -115,7 +126,7 @@ func total(events []receipt.Event) []string {
 	if size > 0 {
 		text += ", " + Size(size)
 	}
-	return []string{text + ": " + sample(paths)}
+	return text + ": " + sample(paths)
 }
 
 // cause is what the events of one line have in common.
@@ -150,7 +161,7 @@ func grouped(events []receipt.Event, run string) []string {
 		if paths[c] == nil {
 			causes = append(causes, c)
 		}
-		paths[c] = append(paths[c], e.Path)
+		paths[c] = append(paths[c], subject(e))
 	}
 	slices.SortStableFunc(causes, func(a, b cause) int {
 		return cmp.Or(cmp.Compare(b.verb, a.verb), cmp.Compare(len(paths[b]), len(paths[a])))
@@ -166,7 +177,7 @@ func grouped(events []receipt.Event, run string) []string {
 		rest -= len(paths[c])
 	}
 	if rest > 0 {
-		lines = append(lines, fmt.Sprintf("and %s: `grantfs runs show --events %s`", Count(rest, "other path"), run))
+		lines = append(lines, fmt.Sprintf("and %s: see `grantfs runs show %s`", Count(rest, "other path"), ShortID(run)))
 	}
 	return lines
 }

@@ -2,6 +2,7 @@ package report
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 
 	"github.com/dustin/go-humanize"
@@ -35,6 +36,33 @@ func sample(paths []string) string {
 	text := Safe(strings.Join(paths[:n], ", "))
 	if n < len(paths) {
 		text += fmt.Sprintf(" and %s more", humanize.Comma(int64(len(paths)-n)))
+	}
+	return text
+}
+
+// Command returns a command line as a shell would take it, made safe.
+func Command(args []string) string {
+	words := make([]string, len(args))
+	for i, arg := range args {
+		words[i] = word(arg)
+	}
+	return Safe(strings.Join(words, " "))
+}
+
+var plainWord = regexp.MustCompile(`^[\pL\pN_@%+=:,./-]+$`)
+
+// word quotes an argument for a shell, if it has to be.
+func word(arg string) string {
+	if plainWord.MatchString(arg) {
+		return arg
+	}
+	return "'" + strings.ReplaceAll(arg, "'", `'\''`) + "'"
+}
+
+// Clip shortens text to width characters.
+func Clip(text string, width int) string {
+	if runes := []rune(text); len(runes) > width {
+		return string(runes[:width-1]) + "…"
 	}
 	return text
 }

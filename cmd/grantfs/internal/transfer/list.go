@@ -1,0 +1,166 @@
+package transfer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"strings"
+
+	"github.com/grantfs/grantfs/grantd/api"
+)
+
+// ErrNotDir marks a file that was named where a directory is needed.
+var ErrNotDir = errors.New("not a directory")
+
+// Tree is what the grant shows below a directory.
+type Tree struct {
+	// Entries are sorted by path, so a directory comes before all that is in it.
+	Entries []api.Entry
+	Odd     []api.OddKey
+}
+
+// List returns what is in dir, and with deep all that is below it. It is empty if dir is hidden or absent.
+func (s *Session) List(ctx context.Context, dir string, deep bool) (Tree, error) {
+	req := api.ListRequest{Dirs: []string{dir}}
+	if deep {
+		req.Ahead = api.Everything
+	}
+	var tree Tree
+	err := s.retry(ctx, func(ctx context.Context, alive func()) error {
+		tree = Tree{}
+		return s.run.List(ctx, req, func(l api.Listing) error {
+			alive()
+			tree.Entries = append(tree.Entries, l.Entries...)
+			tree.Odd = append(tree.Odd, l.Odd...)
+			return nil
+		})
+	})
+	slices.SortFunc(tree.Entries, func(a, b api.Entry) int { return strings.Compare(a.Path, b.Path) })
+	slices.SortFunc(tree.Odd, func(a, b api.OddKey) int { return strings.Compare(a.Key, b.Key) })
+	return tree, err
+}
+
+// ListDir is List for a name that someone typed: it fails if that is not a directory.
+func (s *Session) ListDir(ctx context.Context, dir string, deep bool) (Tree, error) {
+	tree, err := s.List(ctx, dir, deep)
+	if err != nil || len(tree.Entries) > 0 {
+		return tree, err
+	}
+	top, err := s.Stat(ctx, dir)
+	if err == nil && !isDir(top) {
+		return tree, fmt.Errorf("%s is %w", dir, ErrNotDir)
+	}
+	return tree, err
+}
+
+// Stat returns the entry at path. It fails with api.CodeNotFound if that is absent or hidden.
+func (s *Session) Stat(ctx context.Context, path string) (api.Entry, error) {
+	if path == "" {
+		return api.Entry{Attr: api.Attr{Mode: api.TypeDir}}, nil
+	}
+	found, err := s.stat(ctx, path)
+	if err != nil {
+		return api.Entry{}, err
+	}
+	entry, ok := found[path]
+	if !ok {
+		return api.Entry{}, &api.Error{
+			Code:    api.CodeNotFound,
+			Message: fmt.Sprintf("%s is not in %s, or the grant does not show it", path, s.claims.Workspace),
+			Hint:    "`grantfs ws ls` lists what is there",
+		}
+	}
+	return entry, nil
+}
+
+func (s *Session) stat(ctx context.Context, paths ...string) (map[string]api.Entry, error) {
+	entries, err := Call(ctx, s, func(ctx context.Context, run *api.RunClient) ([]api.Entry, error) {
+		return run.Stat(ctx, paths...)
+	})
+	return byPath(entries), err
+}
+
+// statForWrite returns the entry at path, which is zero if there is none, having made sure that no file stands where
+// one of its parents has to be.
+func (s *Session) statForWrite(ctx context.Context, path string) (api.Entry, error) {
+	if path == "" {
+		return s.Stat(ctx, path)
+	}
+	var parents []string
+	for dir := parent(path); dir != ""; dir = parent(dir) {
+		parents = append(parents, dir)
+	}
+	found, err := s.stat(ctx, append(parents, path)...)
+	for _, dir := range parents {
+		if e, ok := found[dir]; ok && !isDir(e) {
+			return api.Entry{}, invalid("cannot write %s: %s is not a directory", path, dir)
+		}
+	}
+	return found[path], err
+}
+
+// Search streams the matches of req to each. It is tried again only until the first has arrived.
+func (s *Session) Search(ctx context.Context, req api.SearchRequest, each func(api.Match) error) error {
+	var partial error
+	err := s.retry(ctx, func(ctx context.Context, alive func()) error {
+		begun := false
+		err := s.run.Search(ctx, req, func(m api.Match) error {
+			defer alive()
+			begun = true
+			return each(m)
+		})
+		if begun {
+			partial, err = err, nil
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return partial
+}
+
+func byPath(entries []api.Entry) map[string]api.Entry {
+	index := make(map[string]api.Entry, len(entries))
+	for _, e := range entries {
+		index[e.Path] = e
+	}
+	return index
+}
+
+func isDir(e api.Entry) bool { return e.Type() == api.TypeDir }
+
+// parent returns the directory that holds path; the root is "".
+func parent(path string) string { return path[:max(strings.LastIndexByte(path, '/'), 0)] }
+
+// entryOf describes a local file as the workspace would. The type is zero for what a workspace has no place for, and a
+// link's target is left to the caller.
+func entryOf(path string, info fs.FileInfo) api.Entry {
+	e := api.Entry{Path: path, Attr: api.Attr{Mode: uint32(info.Mode().Perm()), Mtime: info.ModTime().UnixNano()}}
+	switch mode := info.Mode(); {
+	case mode.IsRegular():
+		e.Mode, e.Size = e.Mode|api.TypeFile, info.Size()
+	case mode.IsDir():
+		e.Mode |= api.TypeDir
+	case mode&fs.ModeSymlink != 0:
+		e.Mode |= api.TypeSymlink
+	}
+	return e
+}
+
+// alike reports whether copying one entry over the other can be spared. Like rsync, it trusts size and time.
+func alike(a, b api.Entry) bool {
+	if a.Type() != b.Type() {
+		return false
+	}
+	if a.Type() == api.TypeSymlink {
+		return a.Target == b.Target
+	}
+	return a.Perm() == b.Perm() && a.Mtime == b.Mtime && a.Size == b.Size
+}
+
+func invalid(format string, args ...any) *api.Error {
+	return &api.Error{Code: api.CodeInvalid, Message: fmt.Sprintf(format, args...)}
+}

@@ -1,0 +1,126 @@
+// Package transfer works on a workspace through grantd's API, with no mount: it lists, reads, writes, imports and
+// exports. It prints nothing.
+package transfer
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/receipt"
+)
+
+// Limits bound how long a session waits. A zero field means the default.
+type Limits struct {
+	// Retry is how long a call is tried again once it has found grantd or the store away. The default is 30 s.
+	Retry time.Duration
+	// Stall is how long a call may make no progress. The default is 10 minutes, as grantd is silent while it copies
+	// what a large cut replaces into history.
+	Stall time.Duration
+}
+
+// finishTimeout is short, since someone who has pressed Ctrl-C waits for it.
+const finishTimeout = 5 * time.Second
+
+// Session is one run of kind api.
+type Session struct {
+	run    *api.RunClient
+	claims *grant.Claims
+	rules  *grant.Rules
+	limits Limits
+
+	// reporting keeps the session's events in the order of their numbers.
+	reporting sync.Mutex
+	lastEvent int64
+}
+
+// Open presents a grant and starts a run under it. It fills in the request's ID and Kind.
+func Open(ctx context.Context, client *api.Client, req api.StartRequest, limits Limits) (*Session, error) {
+	req.ID, req.Kind = api.NewID(), api.KindAPI
+	started, err := client.StartRun(ctx, req)
+	if err != nil {
+		return nil, err
+	}
+	limits = Limits{Retry: cmp.Or(limits.Retry, 30*time.Second), Stall: cmp.Or(limits.Stall, 10*time.Minute)}
+	s := &Session{run: client.As(req.ID), limits: limits}
+	if s.claims, err = grant.Parse(started.Token); err != nil {
+		return nil, err
+	}
+	if s.rules, err = s.claims.Rules(); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// ID returns the id of the session's run.
+func (s *Session) ID() string { return s.run.ID() }
+
+// Claims returns the grant that the session works under.
+func (s *Session) Claims() *grant.Claims { return s.claims }
+
+// Close finishes the run, even if ctx has ended. failure is the error that the work ended with, if any; Close returns
+// the facts that it drew from it.
+func (s *Session) Close(ctx context.Context, failure error) (receipt.Exit, error) {
+	var exit receipt.Exit
+	switch code := api.CodeOf(failure); {
+	case code == api.CodeRevoked:
+		exit.Stop = receipt.Revoked
+	case code == api.CodeExpired:
+		exit.Stop = receipt.Expired
+	case errors.Is(failure, ErrUnpublished):
+		exit.Unpublished = true
+	case failure != nil:
+		exit.Workload = 1
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), finishTimeout)
+	defer cancel()
+	return exit, api.Retry(ctx, func() error { return s.run.Finish(ctx, exit) })
+}
+
+// Call makes one of the run's calls that the session has no method for, with the session's retries and limits.
+func Call[T any](ctx context.Context, s *Session, f func(context.Context, *api.RunClient) (T, error)) (T, error) {
+	var result T
+	err := s.retry(ctx, func(ctx context.Context, _ func()) (err error) {
+		result, err = f(ctx, s.run)
+		return err
+	})
+	return result, err
+}
+
+// attempt is one try at a call. It calls alive whenever it makes progress.
+type attempt func(ctx context.Context, alive func()) error
+
+// retry repeats f while grantd or the store is away. The clock starts at the first failure, so that a long transfer is
+// owed as much patience as a short one.
+func (s *Session) retry(ctx context.Context, f attempt) error {
+	err := s.watch(ctx, f)
+	if api.CodeOf(err) == api.CodeUnavailable {
+		patience, cancel := context.WithTimeout(ctx, s.limits.Retry)
+		defer cancel()
+		err = api.Retry(patience, func() error { return s.watch(ctx, f) })
+	}
+	if err != nil && ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return err
+}
+
+var errStalled = errors.New("grantd has made no progress")
+
+// watch ends f if it stalls.
+func (s *Session) watch(ctx context.Context, f attempt) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	stall := time.AfterFunc(s.limits.Stall, func() { cancel(errStalled) })
+	defer stall.Stop()
+	err := f(ctx, func() { stall.Reset(s.limits.Stall) })
+	if err != nil && errors.Is(context.Cause(ctx), errStalled) {
+		return fmt.Errorf("%w for %v", errStalled, s.limits.Stall)
+	}
+	return err
+}

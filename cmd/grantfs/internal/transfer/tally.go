@@ -1,0 +1,117 @@
+package transfer
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/receipt"
+)
+
+// Options are the choices of an import or an export.
+type Options struct {
+	// Prefix is the directory of the workspace that the local directory stands for.
+	Prefix string
+	// Exclude, if not nil, says which paths to pass over, with all that is below them. They are relative to Prefix.
+	Exclude func(path string) bool
+	// Force copies also what looks unchanged.
+	Force    bool
+	Progress Progress
+}
+
+func (o Options) excludes(path string) bool { return o.Exclude != nil && o.Exclude(path) }
+
+// Tally is what an import or an export did. Links count as files.
+type Tally struct {
+	Run       string `json:"run"`
+	Files     int    `json:"files"`
+	Bytes     int64  `json:"bytes"`
+	Unchanged int    `json:"unchanged"`
+	// Held counts the files, among Files, that wait for apply or discard.
+	Held    int        `json:"held"`
+	Omitted []Omission `json:"omitted,omitempty"`
+}
+
+// Omission is something that was not copied, though nobody excluded it.
+type Omission struct {
+	Path   string `json:"path"`
+	Reason string `json:"reason"`
+	// Hint is the flag with which a grant would allow it.
+	Hint string `json:"hint,omitempty"`
+	// Expected is set for what has no place on the other side, such as a socket. The copy is complete without it.
+	Expected bool `json:"expected,omitempty"`
+	// refused is the action that the grant does not allow, if that is the reason.
+	refused grant.Action
+}
+
+// Missing counts the omissions that leave the copy incomplete.
+func (t Tally) Missing() int {
+	n := 0
+	for _, o := range t.Omitted {
+		if !o.Expected {
+			n++
+		}
+	}
+	return n
+}
+
+// failed is the omission of a path because of err.
+func failed(path string, err error) Omission {
+	if e, ok := errors.AsType[*fs.PathError](err); ok {
+		err = e.Err
+	} else if e, ok := errors.AsType[*os.LinkError](err); ok {
+		err = e.Err
+	} else if e, ok := errors.AsType[*api.Error](err); ok {
+		err = errors.New(e.Message)
+	}
+	return Omission{Path: path, Reason: err.Error()}
+}
+
+// eventsPerReport keeps a report well within grantd's limit on a request.
+const eventsPerReport = 1000
+
+// record puts omissions in the run's log. grantd cannot know of them, as they were never sent to it.
+func (s *Session) record(ctx context.Context, omitted ...Omission) error {
+	events := make([]receipt.Event, len(omitted))
+	s.reporting.Lock()
+	defer s.reporting.Unlock()
+	for i, o := range omitted {
+		s.lastEvent++
+		events[i] = receipt.Event{
+			Witness: receipt.Node, Seq: s.lastEvent, Time: time.Now(), Kind: receipt.Skipped,
+			Action: o.refused, Path: o.Path, Reason: o.Reason, Hint: o.Hint,
+		}
+		if o.refused != "" {
+			events[i].Kind = receipt.Refused
+		}
+	}
+	for part := range slices.Chunk(events, eventsPerReport) {
+		if err := s.retry(ctx, func(ctx context.Context, _ func()) error { return s.run.Report(ctx, part) }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// refusal returns the omission that the grant's decision d amounts to.
+func refusal(a grant.Action, path string, d grant.Decision) Omission {
+	return Omission{Path: path, Reason: d.Rule.String(), Hint: d.Hint(a, path), refused: a}
+}
+
+// permit returns, and records, the grant's refusal of an action. It spares a transfer that the gate would turn down.
+func (s *Session) permit(ctx context.Context, a grant.Action, path string) error {
+	if err := s.claims.Workspace.CheckPath(path); err != nil {
+		return invalid("%v", err)
+	}
+	d := s.rules.Check(a, path, false)
+	if d.Allowed {
+		return nil
+	}
+	message, hint := s.claims.Refusal(a, path, d)
+	return errors.Join(&api.Error{Code: api.CodeDenied, Message: message, Hint: hint}, s.record(ctx, refusal(a, path, d)))
+}
