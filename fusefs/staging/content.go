@@ -11,9 +11,6 @@ import (
 	"github.com/grantfs/grantfs/grantd/api"
 )
 
-// maxFileSize is the largest object that S3 stores.
-const maxFileSize = 5 << 40
-
 // Acquire notes that the file has been opened.
 func (a *Area) Acquire(in *Inode, write bool) {
 	a.mu.Lock()
@@ -116,7 +113,7 @@ func (a *Area) modify(in *Inode, size int64, e *extent) []record {
 
 // admitRange checks that the range can be staged.
 func (a *Area) admitRange(in *Inode, off, end int64) error {
-	if end > maxFileSize || end < 0 {
+	if end > api.MaxFileSize || end < 0 {
 		return unix.EFBIG
 	}
 	more := max(0, end-in.Size)

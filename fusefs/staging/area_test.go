@@ -1,0 +1,182 @@
+package staging
+
+import (
+	"bytes"
+	"errors"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/grantfs/grantfs/fusefs/cache"
+	"github.com/grantfs/grantfs/grantd/api"
+)
+
+type fixture struct {
+	*testing.T
+	*Area
+	bucket *bucket
+}
+
+func newFixture(t *testing.T, quota int64) *fixture {
+	f := &fixture{T: t, bucket: newBucket()}
+	f.open(t.TempDir(), Options{Quota: quota})
+	return f
+}
+
+func (f *fixture) open(dir string, opts Options) {
+	area, err := Open(dir, opts)
+	check(f, err)
+	f.Cleanup(func() { area.Close() })
+	f.Area = area
+}
+
+func (f *fixture) crash() { f.open(f.dir, f.opts) }
+
+func (f *fixture) editJournal(edit func(string) string) {
+	name := filepath.Join(f.dir, journalName)
+	text, err := os.ReadFile(name)
+	check(f, err)
+	check(f, os.WriteFile(name, []byte(edit(string(text))), 0o600))
+}
+
+// create leaves the file open for writing.
+func (f *fixture) create(path, text string) *Inode {
+	in := f.New(fileAttr, "")
+	check(f, f.Update(func(tx *Tx) { tx.Bind(path, in) }))
+	f.Acquire(in, true)
+	check(f, f.Write(in, []byte(text), 0))
+	return in
+}
+
+func (f *fixture) save(path, text string) *Inode {
+	in := f.create(path, text)
+	check(f, f.Release(in, true))
+	return in
+}
+
+func (f *fixture) stored(path, text string) *Inode {
+	in := f.Stored(f.bucket.put(path, []byte(text)))
+	f.Track(path, in)
+	return in
+}
+
+func (f *fixture) unlink(path string) { check(f, f.Update(func(tx *Tx) { tx.Bind(path, nil) })) }
+
+func (f *fixture) publishes(kind Kind, want map[string]string, held ...string) {
+	f.Helper()
+	f.bucket.publish(f, f.Area, kind)
+	if got := f.bucket.files(f); !maps.Equal(got, want) {
+		f.Fatalf("the bucket has %q, want %q", got, want)
+	}
+	if got := slices.Sorted(maps.Keys(f.bucket.held)); !slices.Equal(got, held) {
+		f.Fatalf("held: %q, want %q", got, held)
+	}
+}
+
+func TestTimedCutWaitsForOpenFilesWithDeletions(t *testing.T) {
+	f := newFixture(t, 1<<20)
+	f.stored("old", "old")
+	f.unlink("old")
+	f.save("closed", "whole")
+	open := f.create("open", "half")
+	f.publishes(Timed, map[string]string{"old": "old", "closed": "whole"})
+
+	check(t, f.Sync(open))
+	f.publishes(Timed, map[string]string{"closed": "whole", "open": "half"})
+	check(t, f.Write(open, []byte(" more"), 4))
+	f.publishes(Timed, map[string]string{"closed": "whole", "open": "half"})
+	f.publishes(Whole, map[string]string{"closed": "whole", "open": "half more"})
+}
+
+func TestCrashHoldsOpenFilesWithDeletions(t *testing.T) {
+	f := newFixture(t, 1<<20)
+	f.stored("backup", "good")
+	f.unlink("backup")
+	f.stored("open", "good")
+	f.create("open", "ha")
+	f.save("closed", "whole")
+	f.crash()
+	f.publishes(Stopped, map[string]string{"backup": "good", "open": "good", "closed": "whole"}, "backup", "open")
+	f.crash()
+	if got := f.Totals(); got != (Totals{Published: 1, Held: 2}) || f.Dirty() {
+		t.Errorf("after another crash: totals %+v, dirty %v", got, f.Dirty())
+	}
+}
+
+func TestPowerCutPublishesOnlyWhatWasSynced(t *testing.T) {
+	f := newFixture(t, 1<<20)
+	check(t, f.Sync(f.save("synced", "safe")))
+	f.stored("unsynced", "good")
+	lost := f.save("unsynced", "never reached the disk")
+	check(t, os.Truncate(f.spoolPath(lost.spools[0].id), 0))
+	boot, err := cache.BootID()
+	check(t, err)
+	f.editJournal(func(text string) string { return strings.Replace(text, boot, "an earlier boot", 1) + "[{\"ino\x00\x00" })
+	f.crash()
+	f.publishes(Stopped, map[string]string{"synced": "safe", "unsynced": "good"}, "unsynced")
+}
+
+func TestFileThatCameAndWentMakesNoCut(t *testing.T) {
+	f := newFixture(t, 1<<20)
+	dir := f.Stored(api.Entry{Path: "d", Attr: api.Attr{Mode: api.TypeDir | 0o755}})
+	f.Track("d", dir)
+	f.save("d/tmp", "x")
+	check(t, f.Update(func(tx *Tx) { tx.Bind("d/tmp", nil); tx.Touch(dir) }))
+	if cut, err := f.Cut(Whole); cut != nil || err != nil || f.Dirty() {
+		t.Errorf("got cut %+v, error %v, dirty %v", cut, err, f.Dirty())
+	}
+}
+
+func TestQuotaCountsWhatIsStagedUntilItIsPublished(t *testing.T) {
+	f := newFixture(t, 100)
+	large := f.stored("large", strings.Repeat("x", 1000))
+	check(t, f.Write(large, bytes.Repeat([]byte{'y'}, 60), 500))
+	in := f.save("new", strings.Repeat("z", 40))
+	if err := f.Write(in, []byte("!"), 40); !errors.Is(err, unix.EDQUOT) {
+		t.Errorf("write past the quota: %v", err)
+	}
+	if err := f.Truncate(in, 41); !errors.Is(err, unix.EDQUOT) {
+		t.Errorf("hole past the quota: %v", err)
+	}
+	if err := f.Truncate(in, api.MaxFileSize+1); !errors.Is(err, unix.EFBIG) {
+		t.Errorf("file past the limit: %v", err)
+	}
+	f.bucket.publish(t, f.Area, Whole)
+	check(t, f.Write(in, bytes.Repeat([]byte{'z'}, 100), 40))
+	f.bucket.publish(t, f.Area, Whole)
+	if names, _ := filepath.Glob(filepath.Join(f.dir, "[0-9]*")); len(names) > 0 || f.used != 0 {
+		t.Errorf("after publishing, spools %v and %d bytes are still in use", names, f.used)
+	}
+}
+
+func TestRefreshDoesNotAdvanceTheBaseButOpeningDoes(t *testing.T) {
+	f := newFixture(t, 1<<20)
+	for path, opens := range map[string]bool{"overwritten": false, "reread": true} {
+		first := f.bucket.put(path, []byte("first"))
+		f.Superseded(path, f.Stored(first))
+		second := f.bucket.put(path, []byte("second"))
+		in, want := f.Stored(second), first.Version
+		if opens {
+			f.Opened(path, in)
+			want = second.Version
+		}
+		f.Track(path, in)
+		if got := f.slots[path].Base; got != want {
+			t.Errorf("%s is conditional on %s, want %s", path, got, want)
+		}
+	}
+}
+
+func TestUnknownFormatIsRefused(t *testing.T) {
+	f := newFixture(t, 1<<20)
+	f.save("a", "a")
+	f.editJournal(func(text string) string { return strings.Replace(text, `"format":1`, `"format":2`, 1) })
+	if _, err := Open(f.dir, f.opts); err == nil || !strings.Contains(err.Error(), "format 2") {
+		t.Errorf("got %v", err)
+	}
+}
