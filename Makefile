@@ -19,7 +19,7 @@ export PATH := $(goroot)/bin:$(PATH):/usr/sbin:/sbin
 
 PKGS ?= ./...
 
-.PHONY: build install tools test test-unit test-integration lint demo bench clean
+.PHONY: build install tools test test-unit test-integration lint demo bench shell clean
 .NOTPARALLEL:
 
 build:
@@ -47,6 +47,9 @@ lint:
 demo bench:
 	@integration/tools/install.sh
 	@CGO_ENABLED=0 go run $(BUILDFLAGS) ./integration/$@ $(ARGS)
+
+shell: tools
+	@CGO_ENABLED=0 go run $(BUILDFLAGS) ./integration/rig/shell $(ARGS)
 
 clean:
 	rm -rf bin

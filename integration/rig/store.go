@@ -15,8 +15,9 @@ import (
 	"github.com/grantfs/grantfs/integration/rig/s3proxy"
 )
 
-// The keys of Store.
+// The address and keys of Store.
 const (
+	StoreURL  = "http://" + storeAddress
 	AccessKey = "rig-access-key"
 	SecretKey = "rig-secret-key"
 )
@@ -39,7 +40,7 @@ func (r *Rig) startServers(o Options) {
 		r.connectToBuiltin()
 		return
 	}
-	r.connect("http://"+storeAddress, AccessKey, SecretKey)
+	r.connect(StoreURL, AccessKey, SecretKey)
 	r.Store = &Daemon{
 		r: r, Args: []string{"grantfs-store", "/var/lib/store", storeAddress}, Env: r.storeEnv,
 		network: "tcp", address: storeAddress,
@@ -47,7 +48,7 @@ func (r *Rig) startServers(o Options) {
 	r.Store.Start()
 	_, err := r.S3.CreateBucket(context.Background(), &s3.CreateBucketInput{Bucket: new(Bucket)})
 	r.Check(err)
-	r.Proxy = s3proxy.New("http://" + storeAddress)
+	r.Proxy = s3proxy.New(StoreURL)
 	r.Grantd.Args = append(r.Grantd.Args, "--store", r.Proxy.URL)
 	r.Grantd.Env = append(r.StoreEnv(), "AWS_ENDPOINT_URL="+r.Proxy.URL)
 	r.Grantd.Start()
