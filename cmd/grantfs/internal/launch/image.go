@@ -1,0 +1,58 @@
+package launch
+
+import (
+	"context"
+	"fmt"
+
+	containerd "github.com/containerd/containerd/v2/client"
+	"github.com/containerd/containerd/v2/core/remotes/docker"
+	"github.com/containerd/containerd/v2/core/remotes/docker/config"
+	"github.com/containerd/containerd/v2/pkg/namespaces"
+	"github.com/containerd/errdefs"
+	"github.com/containerd/log"
+	"github.com/distribution/reference"
+
+	"github.com/grantfs/grantfs/shim/spec"
+)
+
+// hostsDir is where containerd's clients look for a registry's mirrors and certificates.
+const hostsDir = "/etc/containerd/certs.d"
+
+// Image returns the named image, ready to run. It pulls one that the node lacks.
+func (c *Client) Image(ctx context.Context, name string) (containerd.Image, error) {
+	ctx = namespaces.WithNamespace(ctx, c.containerd.DefaultNamespace())
+	ref, err := reference.ParseDockerRef(name)
+	if err != nil {
+		return nil, spec.WithHint(fmt.Errorf("%q is not the name of an image: %w", name, err),
+			"write it as [REGISTRY/]NAME[:TAG], before the command")
+	}
+	image, err := c.containerd.GetImage(ctx, ref.String())
+	if errdefs.IsNotFound(err) {
+		return c.pull(ctx, ref.String())
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot look up image %s: %w", ref, err)
+	}
+	unpacked, err := image.IsUnpacked(ctx, snapshotter)
+	if err == nil && !unpacked {
+		err = image.Unpack(ctx, snapshotter)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot unpack image %s: %w", ref, err)
+	}
+	return image, nil
+}
+
+func (c *Client) pull(ctx context.Context, ref string) (containerd.Image, error) {
+	c.notef("pulling %s", ref)
+	// The resolver logs each attempt; the outcome is all that the user needs.
+	log.L.Logger.SetLevel(log.ErrorLevel)
+	hosts := config.ConfigureHosts(ctx, config.HostOptions{HostDir: config.HostDirFromRoot(hostsDir)})
+	image, err := c.containerd.Pull(ctx, ref, containerd.WithPullUnpack, containerd.WithPullSnapshotter(snapshotter),
+		containerd.WithResolver(docker.NewResolver(docker.ResolverOptions{Hosts: hosts})))
+	if err != nil {
+		return nil, spec.WithHint(fmt.Errorf("cannot pull %s: %w", ref, err),
+			"check the name; if the registry wants a login, fetch the image first with `nerdctl pull`")
+	}
+	return image, nil
+}

@@ -1,0 +1,154 @@
+// Package launch runs one sandbox in the foreground, as a client of containerd.
+package launch
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"strings"
+
+	runtimeoptions "github.com/containerd/containerd/api/types/runtimeoptions/v1"
+	containerd "github.com/containerd/containerd/v2/client"
+	"github.com/containerd/containerd/v2/core/containers"
+	"github.com/containerd/containerd/v2/defaults"
+	"github.com/containerd/containerd/v2/pkg/namespaces"
+	"github.com/containerd/containerd/v2/pkg/oci"
+	"github.com/containerd/errdefs"
+
+	"github.com/grantfs/grantfs/grantd/conf"
+	"github.com/grantfs/grantfs/shim/spec"
+)
+
+const snapshotter = "overlayfs"
+
+// Sandbox describes what to run.
+type Sandbox struct {
+	// ID names the container.
+	ID string
+	// Node is handed to the shim, so that it uses the same grantd as the caller.
+	Node         conf.Node
+	Token, Agent string
+	// Command, if it is not empty, replaces the image's. Env holds NAME=VALUE.
+	Command, Env []string
+
+	// Stdin is nil for a sandbox without input. With Terminal, Stdout gets all output.
+	Stdin          *os.File
+	Stdout, Stderr *os.File
+	Terminal       bool
+}
+
+// Client is a connection to containerd.
+type Client struct {
+	containerd *containerd.Client
+	notef      func(format string, args ...any)
+}
+
+// Dial connects to the containerd and namespace that CONTAINERD_ADDRESS and CONTAINERD_NAMESPACE name. notef tells the
+// user of progress and of trouble that ends nothing.
+func Dial(notef func(format string, args ...any)) (*Client, error) {
+	address := strings.TrimPrefix(cmp.Or(os.Getenv("CONTAINERD_ADDRESS"), defaults.DefaultAddress), "unix://")
+	// The client itself would wait ten seconds for a socket that is not there.
+	probe, err := net.Dial("unix", address)
+	if err != nil {
+		hint := "start containerd, or set CONTAINERD_ADDRESS"
+		if errors.Is(err, os.ErrPermission) {
+			hint = "run as root"
+		}
+		return nil, spec.WithHint(fmt.Errorf("cannot reach containerd at %s: %w", address, errors.Unwrap(err)), hint)
+	}
+	defer probe.Close()
+	client, err := containerd.New(address, containerd.WithDefaultRuntime(spec.Runtime),
+		containerd.WithDefaultNamespace(cmp.Or(os.Getenv(namespaces.NamespaceEnvVar), namespaces.Default)))
+	return &Client{client, notef}, err
+}
+
+// Close closes the connection.
+func (c *Client) Close() error { return c.containerd.Close() }
+
+// Run runs a sandbox to its end, removes it, and returns its exit status. An error means that it did not start.
+// Signals to this process go to the sandbox.
+func (c *Client) Run(ctx context.Context, image containerd.Image, box Sandbox) (int, error) {
+	// From here on a signal must not end this process, or the container would stay.
+	signals := catchSignals()
+	defer signals.stop()
+	ctx = namespaces.WithNamespace(context.WithoutCancel(ctx), c.containerd.DefaultNamespace())
+
+	container, err := c.create(ctx, image, box)
+	if err != nil {
+		return 0, fmt.Errorf("cannot create a container from %s: %w", image.Name(), err)
+	}
+	defer func() {
+		if err := container.Delete(ctx, containerd.WithSnapshotCleanup); err != nil {
+			c.notef("cannot remove container %s: %v", box.ID, err)
+		}
+	}()
+	return c.runTask(ctx, container, box, signals)
+}
+
+func (c *Client) create(ctx context.Context, image containerd.Image, box Sandbox) (containerd.Container, error) {
+	node, err := json.Marshal(box.Node)
+	if err != nil {
+		return nil, err
+	}
+	// The lease keeps the snapshot until the container refers to it, and takes it along if that never happens.
+	ctx, release, err := c.containerd.WithLease(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = release(ctx) }() // it expires by itself
+	// The shim adds the rest: limits, the default seccomp profile, /workspace.
+	options := []oci.SpecOpts{
+		oci.WithDefaultUnixDevices,
+		oci.WithImageConfigArgs(image, box.Command),
+		oci.WithHostname("sandbox"),
+		oci.WithAnnotations(map[string]string{
+			spec.GrantAnnotation: box.Token, spec.AgentAnnotation: box.Agent, spec.ImageAnnotation: image.Name(),
+		}),
+		withOrdinaryProcess,
+	}
+	if box.Terminal {
+		options = append(options, oci.WithTTY)
+		if width, height, ok := terminalSize(box); ok {
+			options = append(options, oci.WithTTYSize(width, height))
+		}
+	}
+	return c.containerd.NewContainer(ctx, box.ID,
+		containerd.WithImage(image),
+		containerd.WithSnapshotter(snapshotter),
+		containerd.WithNewSnapshot(box.ID, image),
+		containerd.WithRuntime(spec.Runtime, &runtimeoptions.Options{TypeUrl: spec.NodeOptions, ConfigBody: node}),
+		containerd.WithNewSpec(append(options, oci.WithEnv(box.Env))...))
+}
+
+// withOrdinaryProcess undoes two of containerd's defaults: a limit of 1,024 open files, and a tmpfs on /run, which
+// would hide the image's files there and keep writes from capture.
+func withOrdinaryProcess(ctx context.Context, client oci.Client, c *containers.Container, s *oci.Spec) error {
+	if len(s.Process.Args) == 0 {
+		return spec.WithHint(errors.New("the image has no command"), "give one after --")
+	}
+	s.Process.Rlimits = nil
+	return oci.WithoutRunMount(ctx, client, c, s)
+}
+
+// explain finds the words that matter in containerd's account of a failed start.
+func explain(err error) error {
+	text := strings.TrimSuffix(err.Error(), ": "+errdefs.ErrUnknown.Error())
+	if _, refusal, ok := strings.Cut(text, spec.RefusalPrefix); ok {
+		if cause, hint, ok := strings.Cut(refusal, spec.RefusalHint); ok {
+			return spec.WithHint(errors.New(cause), hint)
+		}
+		return errors.New(refusal)
+	}
+	if _, cause, ok := strings.Cut(text, "unable to start container process: "); ok {
+		return fmt.Errorf("cannot start the command: %s", strings.TrimPrefix(cause, "exec: "))
+	}
+	err = fmt.Errorf("cannot start the sandbox: %s", text)
+	if strings.Contains(text, "binary not installed") {
+		return spec.WithHint(err, "put containerd-shim-grantfs-v1 on containerd's PATH, as `make install` does")
+	}
+	return err
+}
