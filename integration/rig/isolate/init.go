@@ -1,10 +1,10 @@
 package isolate
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -47,7 +47,7 @@ func supervise() (int, error) {
 	}
 	defer abortFUSE(inherited)
 	go func() {
-		awaitZombie(cmd.Process.Pid)
+		awaitDying(cmd.Process.Pid)
 		abortFUSE(inherited)
 	}()
 	return reap(cmd.Process.Pid)
@@ -84,12 +84,14 @@ func reap(pid int) (int, error) {
 	}
 }
 
-// awaitZombie returns once the main thread of pid has ended. A process that dies while one of its threads waits for its
-// own FUSE server goes no further than that, and wait(2) does not report it.
-func awaitZombie(pid int) {
+// dying matches the status of a main thread that has ended, or that has SIGKILL (0x100) pending.
+var dying = regexp.MustCompile(`(?m)^State:\tZ|^SigPnd:\t\w*[13579bdf]\w\w$`)
+
+// awaitDying returns once pid has begun to die. If one of its threads is waiting for its own FUSE server it gets no
+// further than that, and wait(2) does not report it.
+func awaitDying(pid int) {
 	for range time.Tick(time.Second) {
-		status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-		if err != nil || bytes.Contains(status, []byte("\nState:\tZ")) {
+		if status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid)); err != nil || dying.Match(status) {
 			return
 		}
 	}
