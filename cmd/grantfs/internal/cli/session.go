@@ -1,0 +1,187 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/grantfs/grantfs/cmd/grantfs/internal/report"
+	"github.com/grantfs/grantfs/cmd/grantfs/internal/transfer"
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/grant/glob"
+)
+
+const (
+	// ownGrantTTL has to outlast the longest transfer. The token stays in this process, and is revoked at the end.
+	ownGrantTTL   = grant.Duration(24 * time.Hour)
+	revokeTimeout = 5 * time.Second
+	// statusSignal plus a signal's number is what a shell reports for a process that the signal killed.
+	statusSignal = 128
+)
+
+// maxScopePaths is how many paths a command's own grant names, well within the limit on a grant's patterns.
+const maxScopePaths = 64
+
+// reading returns the scope that reads paths and all below them. No path, or "", is the whole workspace.
+func reading(paths ...string) grant.Scope {
+	scope := grant.Scope{Mode: grant.ReadOnly}
+	for _, path := range scopePaths(paths) {
+		scope.Read = append(scope.Read, glob.Escape(path))
+	}
+	return scope
+}
+
+// writing is like reading, for a scope that also writes.
+func writing(paths ...string) grant.Scope {
+	var scope grant.Scope
+	for _, path := range scopePaths(paths) {
+		// Minting takes a prefix with these for a mistyped glob, so name the directory above.
+		if i := strings.IndexAny(path, "*?{"); i >= 0 {
+			path = path[:strings.LastIndexByte(path[:i], '/')+1]
+		}
+		scope.Write = append(scope.Write, path)
+	}
+	return scope
+}
+
+// scopePaths starts each path with ./, after which minting reads no first segment in a special way.
+func scopePaths(paths []string) []string {
+	if len(paths) == 0 || len(paths) > maxScopePaths {
+		paths = []string{""}
+	}
+	rooted := make([]string, len(paths))
+	for i, path := range paths {
+		rooted[i] = "./" + path
+	}
+	return rooted
+}
+
+// job is a command that works on a workspace as a run of kind api.
+type job struct {
+	app       *app
+	cmd       *cobra.Command
+	authority *authority
+	// view is the run through whose eyes to see the workspace, as the user named it.
+	view string
+	// viewed is that run, once the job has started.
+	viewed api.Run
+}
+
+// newJob gives cmd the flags of a job.
+func newJob(a *app, cmd *cobra.Command) *job {
+	return &job{app: a, cmd: cmd, authority: authorityFlags(cmd)}
+}
+
+// viewFlag adds --run.
+func (j *job) viewFlag() *job {
+	j.cmd.Flags().StringVar(&j.view, "run", "", "see the workspace as `RUN` does, held changes included")
+	return j
+}
+
+// do calls work in a new run, under the grant that the flags give or else one minted for scope.
+func (j *job) do(scope grant.Scope, work func(context.Context, *transfer.Session) error) error {
+	ctx, stop := interruptible(j.cmd)
+	defer stop()
+	// A reader that goes away, such as head, must not keep the run from being finished.
+	signal.Ignore(syscall.SIGPIPE)
+	client, err := j.app.client()
+	if err != nil {
+		return err
+	}
+	if err := j.findView(ctx, client); err != nil {
+		return err
+	}
+	scope.TTL = ownGrantTTL
+	p, err := j.authority.resolve(ctx, j.cmd, client, scope, true)
+	if err != nil {
+		return err
+	}
+	if j.authority.workspace != "" {
+		defer revokeOwn(ctx, client, p.claims.ID)
+	}
+	node, _ := os.Hostname() // only for the record
+	command := append(strings.Fields(j.cmd.CommandPath()), j.cmd.Flags().Args()...)
+	session, err := transfer.Open(ctx, client, api.StartRequest{
+		Token: p.token, Agent: p.agent, RunInfo: api.RunInfo{Node: node, Command: command, View: j.viewed.ID},
+	}, transfer.Limits{})
+	if err != nil {
+		return err
+	}
+	failure := work(ctx, session)
+	if errors.Is(failure, syscall.EPIPE) {
+		_, err := session.Close(ctx, nil)
+		return cmp.Or[error](err, exitStatus(statusSignal+syscall.SIGPIPE))
+	}
+	exit, err := session.Close(ctx, failure)
+	switch {
+	case failure != nil && ctx.Err() != nil:
+		return withStatus(failure, statusSignal+int(syscall.SIGINT))
+	case failure != nil:
+		return withStatus(failure, exit.Status())
+	case err != nil:
+		// The work is done, and a failing status would have a script do it again.
+		notef(j.cmd, "note: cannot record the end of run %s: %v", report.ShortID(session.ID()), err)
+	}
+	return nil
+}
+
+// findView looks up the viewed run, whose workspace is the default.
+func (j *job) findView(ctx context.Context, client *api.Client) (err error) {
+	if j.view == "" {
+		return nil
+	}
+	if j.viewed, err = client.FindRun(ctx, j.view); err != nil {
+		return err
+	}
+	if j.authority.check(j.cmd) != nil {
+		j.authority.workspace = cmp.Or(j.authority.workspace, j.viewed.Workspace.String())
+	}
+	return nil
+}
+
+// revokeOwn ends a grant that was minted for one command, so that it is not listed as live.
+func revokeOwn(ctx context.Context, client *api.Client, id string) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), revokeTimeout)
+	defer cancel()
+	_, _ = client.Revoke(ctx, id) // nobody holds its token, so at worst it runs out
+}
+
+// workspacePaths turns paths as people type them into the workspace's own form.
+func workspacePaths(typed []string) ([]string, error) {
+	paths := make([]string, len(typed))
+	for i, path := range typed {
+		var err error
+		if paths[i], err = workspacePath(path); err != nil {
+			return nil, err
+		}
+	}
+	return paths, nil
+}
+
+func workspacePath(typed string) (string, error) {
+	switch {
+	case typed == "":
+		return "", withHint(errors.New("a path is empty"), "the whole workspace is /")
+	case strings.HasPrefix(typed, "s3://"):
+		return "", withHint(fmt.Errorf("%s is not a path within a workspace", typed),
+			"give s3://BUCKET[/PREFIX] with --workspace, and paths relative to it")
+	}
+	return cleanPath(typed)
+}
+
+// optionalPath is workspacePath for args[i], which if it is absent means the whole workspace.
+func optionalPath(args []string, i int) (string, error) {
+	if i >= len(args) {
+		return "", nil
+	}
+	return workspacePath(args[i])
+}

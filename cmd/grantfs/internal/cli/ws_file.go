@@ -1,0 +1,212 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/grantfs/grantfs/cmd/grantfs/internal/report"
+	"github.com/grantfs/grantfs/cmd/grantfs/internal/transfer"
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/grant"
+)
+
+func wsCatCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "cat PATH",
+		Short: "Print a file, or a range of it",
+		Long: `Write one version of a file to standard output. On a terminal, control characters
+are shown as escapes; to a file or a pipe the bytes are exact.`,
+		Example: `  grantfs ws cat --workspace s3://demo outputs/todo.txt
+  grantfs ws cat --workspace s3://demo --offset 1Gi --length 4Ki data/big.bin | xxd`,
+		Args: positional("PATH"),
+	}
+	job := newJob(a, cmd).viewFlag()
+	var offset, length grant.Size
+	cmd.Flags().TextVar(&offset, "offset", offset, "start after `SIZE` bytes")
+	cmd.Flags().TextVar(&length, "length", length, "print at most `SIZE` bytes")
+	cmd.Flag("offset").DefValue, cmd.Flag("length").DefValue = "", ""
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		path, err := workspacePath(args[0])
+		if err != nil {
+			return err
+		}
+		if !cmd.Flags().Changed("length") {
+			length = -1
+		}
+		return job.do(reading(path), func(ctx context.Context, s *transfer.Session) error {
+			file, err := s.Stat(ctx, path)
+			if err != nil {
+				return err
+			}
+			return printContent(cmd, func(w io.Writer) error { return s.Copy(ctx, w, file, int64(offset), int64(length)) })
+		})
+	}
+	return cmd
+}
+
+// printContent gives write the standard output, guarded if it is a terminal.
+func printContent(cmd *cobra.Command, write func(io.Writer) error) error {
+	if !isTerminal(cmd.OutOrStdout()) {
+		return write(cmd.OutOrStdout())
+	}
+	safe := report.NewSafeWriter(cmd.OutOrStdout())
+	return errors.Join(write(safe), safe.Close())
+}
+
+// conditionFlag adds --if-version.
+func conditionFlag(cmd *cobra.Command) *transfer.Condition {
+	cond := new(transfer.Condition)
+	cmd.Flags().StringVar(&cond.Version, "if-version", "", "only if the file is at `VERSION`, as put and ls -l print it")
+	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
+		// An unset shell variable must not make a write unconditional.
+		if cmd.Flags().Changed("if-version") && cond.Version == "" {
+			return misuse("--if-version is empty")
+		}
+		return nil
+	}
+	return cond
+}
+
+func wsPutCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "put PATH [FILE]",
+		Short: "Write one file",
+		Long: `Write FILE, or standard input, to PATH and print the new version. The file gets
+FILE's mode; from standard input it keeps its mode, or is 0644.
+
+If a condition fails, nothing is stored. If another writer gets in while the file is
+on its way, yours is held and the status is 75.`,
+		Example: `  date | grantfs ws put --workspace s3://demo notes/today.txt
+  V=$(grantfs ws put --grant @token --if-absent state.json first.json)
+  grantfs ws put --grant @token --if-version "$V" state.json second.json`,
+		Args: positional("PATH", "[FILE]"),
+	}
+	job, asJSON, cond := newJob(a, cmd), jsonFlag(cmd), conditionFlag(cmd)
+	cmd.Flags().BoolVar(&cond.Absent, "if-absent", false, "only if there is no such file yet")
+	cmd.MarkFlagsMutuallyExclusive("if-version", "if-absent")
+	contentType := cmd.Flags().String("content-type", "", "store the object with this media `TYPE` (default: by its name)")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		path, err := filePath(args[0])
+		if err != nil {
+			return err
+		}
+		content, perm, err := job.input(args[1:])
+		if err != nil {
+			return err
+		}
+		defer content.Close()
+		return job.do(writing(path), func(ctx context.Context, s *transfer.Session) error {
+			progress, removeBar := progressBar(cmd, "writing")
+			written, err := s.Put(ctx, path, content, transfer.PutOptions{
+				If: *cond, Perm: perm, ContentType: *contentType, Progress: progress,
+			})
+			removeBar()
+			switch {
+			case written.Outcome == "":
+				return err
+			case *asJSON:
+				err = errors.Join(err, printJSON(cmd, written))
+			case written.Outcome == api.Published:
+				_, err = fmt.Fprintln(cmd.OutOrStdout(), report.Safe(written.Version))
+			}
+			return mentionHeld(cmd, s, written.Outcome != api.Published, err)
+		})
+	}
+	return cmd
+}
+
+// filePath is workspacePath for something that is written or removed, which the root cannot be.
+func filePath(typed string) (string, error) {
+	path, err := workspacePath(typed)
+	if err == nil && path == "" {
+		return "", fmt.Errorf("%s is the whole workspace: name something in it", typed)
+	}
+	return path, err
+}
+
+// input opens the FILE in args, or else standard input, for which perm is zero.
+func (j *job) input(args []string) (content *transfer.Content, perm fs.FileMode, err error) {
+	// Nobody should type a whole file before learning that the command line is wrong.
+	if err := j.authority.check(j.cmd); err != nil {
+		return nil, 0, err
+	}
+	if len(args) == 0 || args[0] == "-" {
+		if j.authority.grant == "-" {
+			return nil, 0, misuse("standard input cannot give both the grant and the file")
+		}
+		content, err = transfer.NewContent(j.cmd.InOrStdin())
+		return content, 0, err
+	}
+	info, err := os.Stat(args[0])
+	switch {
+	case err != nil:
+		return nil, 0, cannot("read", args[0], err)
+	case info.IsDir():
+		return nil, 0, withHint(fmt.Errorf("cannot read %s: it is a directory", args[0]), "`grantfs ws import` copies a directory")
+	case info.Mode().IsRegular():
+		perm = info.Mode().Perm()
+	}
+	f, err := os.Open(args[0])
+	if err == nil {
+		content, err = transfer.NewContent(f)
+	}
+	return content, perm, cannot("read", args[0], err)
+}
+
+// cannot words the failure of a system call on a local file. It is nil if err is.
+func cannot(verb, name string, err error) error {
+	if err == nil {
+		return nil
+	}
+	if e, ok := errors.AsType[*fs.PathError](err); ok && e.Path == name {
+		err = e.Err
+	}
+	return fmt.Errorf("cannot %s %s: %w", verb, name, err)
+}
+
+// mentionHeld adds the way to held changes to a write's error, or in review mode, where there is none, says it.
+func mentionHeld(cmd *cobra.Command, s *transfer.Session, held bool, err error) error {
+	if held && err != nil {
+		return withHint(err, report.ReviewHint(s.ID()))
+	}
+	if held {
+		notef(cmd, "held: %s", report.ReviewHint(s.ID()))
+	}
+	return err
+}
+
+func wsRmCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "rm PATH",
+		Short: "Delete a file or a directory",
+		Long: `Delete a file, a link or an empty directory. With --recursive, delete a directory and
+all that the grant shows in it; hidden files stay where they are.`,
+		Example: `  grantfs ws rm --workspace s3://demo --recursive build`,
+		Args:    positional("PATH"),
+	}
+	job, asJSON, cond := newJob(a, cmd), jsonFlag(cmd), conditionFlag(cmd)
+	recursive := cmd.Flags().BoolP("recursive", "r", false, "delete a directory and what is in it")
+	cmd.MarkFlagsMutuallyExclusive("if-version", "recursive")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		path, err := filePath(args[0])
+		if err != nil {
+			return err
+		}
+		return job.do(writing(path), func(ctx context.Context, s *transfer.Session) error {
+			removed, err := s.Remove(ctx, path, *cond, *recursive)
+			if *asJSON && len(removed) > 0 {
+				err = errors.Join(err, printJSON(cmd, removed))
+			}
+			held := slices.ContainsFunc(removed, func(w transfer.Written) bool { return w.Outcome != api.Published })
+			return mentionHeld(cmd, s, held, err)
+		})
+	}
+	return cmd
+}
