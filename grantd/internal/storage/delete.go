@@ -1,0 +1,84 @@
+package storage
+
+import (
+	"context"
+	"errors"
+
+	"slices"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/aws-sdk-go-v2/service/s3/types"
+	"github.com/aws/smithy-go"
+)
+
+// Delete removes the version o, or any version if o has no ETag. It fails with ErrChanged if the key holds another. A
+// key that holds nothing is no error.
+func (s *Store) Delete(ctx context.Context, bucket string, o Object) error {
+	_, err := attempt(ctx, s, "delete an object", bucket, func(ctx context.Context) (*s3.DeleteObjectOutput, error) {
+		return s.s3.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: &bucket, Key: &o.Key, IfMatch: quote(o.ETag)})
+	})
+	if errors.Is(err, ErrNotFound) || nothingToDelete(errorCode(err)) {
+		return nil
+	}
+	return err
+}
+
+// nothingToDelete recognises a missing key, and the missing marker of a directory in a store that keeps a real tree.
+func nothingToDelete(code string) bool {
+	return code == "NoSuchKey" || code == "ErrDirectoryNotEmpty"
+}
+
+// DeleteMany is Delete for many objects, a page at a time. It returns the keys that hold another version.
+func (s *Store) DeleteMany(ctx context.Context, bucket string, objects []Object) (changed []string, err error) {
+	for page := range slices.Chunk(objects, PageSize) {
+		ids := make([]types.ObjectIdentifier, 0, len(page))
+		for _, o := range page {
+			if fitsXML(o.Key) {
+				ids = append(ids, types.ObjectIdentifier{Key: aws.String(o.Key), ETag: quote(o.ETag)})
+			} else if err := s.Delete(ctx, bucket, o); errors.Is(err, ErrChanged) {
+				changed = append(changed, o.Key)
+			} else if err != nil {
+				return nil, err
+			}
+		}
+		if len(ids) == 0 {
+			continue
+		}
+		keys, err := s.deletePage(ctx, bucket, ids)
+		if err != nil {
+			return nil, err
+		}
+		changed = append(changed, keys...)
+	}
+	return changed, nil
+}
+
+func (s *Store) deletePage(ctx context.Context, bucket string, ids []types.ObjectIdentifier) ([]string, error) {
+	in := s3.DeleteObjectsInput{Bucket: &bucket, Delete: &types.Delete{Objects: ids}}
+	return attempt(ctx, s, "delete objects", bucket, func(ctx context.Context) (changed []string, err error) {
+		out, err := s.s3.DeleteObjects(ctx, &in)
+		if err != nil {
+			return nil, err
+		}
+		if len(out.Deleted)+len(out.Errors) < len(ids) {
+			return nil, errCutShort
+		}
+		for _, e := range out.Errors { // each key fails on its own, inside a 200
+			switch code := aws.ToString(e.Code); {
+			case code == "PreconditionFailed":
+				changed = append(changed, aws.ToString(e.Key))
+			case !nothingToDelete(code):
+				return nil, &smithy.GenericAPIError{Code: code, Message: aws.ToString(e.Message)}
+			}
+		}
+		return changed, nil
+	})
+}
+
+// fitsXML reports whether a key survives in a request's XML. The encoder would replace a control character, and so
+// name another key.
+func fitsXML(key string) bool {
+	return !strings.ContainsFunc(key, func(r rune) bool { return r < ' ' || r == 0xFFFE || r == 0xFFFF })
+}
