@@ -60,8 +60,12 @@ type Progress struct {
 
 // Standing is what decides how a run's cuts are treated.
 type Standing struct {
+	// Known means that the ledger has the run.
+	Known bool
 	// Holding, if set, is why every further cut is held.
 	Holding string
+	// Revoked means that the run's grant, or an ancestor of it, was revoked. A long cut asks again as it goes.
+	Revoked bool
 	// Open means that the run has not finished: it is running, or lost.
 	Open bool
 	// Overlapped means that another run in the same workspace has been open at some time since this one started.

@@ -28,7 +28,11 @@ type Upload struct {
 // StartUpload begins an upload. If strays is set, with or without an error, the store may have begun others at the same
 // key whose ids never arrived.
 func (s *Store) StartUpload(ctx context.Context, bucket, key string, h Header) (u Upload, strays bool, err error) {
-	in := s3.CreateMultipartUploadInput{Bucket: &bucket, Key: &key, ContentType: optional(h.ContentType), Metadata: h.Metadata}
+	in := s3.CreateMultipartUploadInput{
+		Bucket: &bucket, Key: &key, Metadata: h.Metadata,
+		ContentType: optional(h.ContentType), ContentEncoding: optional(h.ContentEncoding),
+		ContentDisposition: optional(h.ContentDisposition), CacheControl: optional(h.CacheControl),
+	}
 	u, err = attempt(ctx, s, "begin an upload", bucket, func(ctx context.Context) (Upload, error) {
 		out, err := s.s3.CreateMultipartUpload(ctx, &in)
 		if err == nil && out.UploadId == nil {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"maps"
 	"net/url"
 	"strings"
 	"time"
@@ -18,8 +19,13 @@ var ErrClash = fmt.Errorf("%w: a file and a directory cannot share a name", ErrC
 
 // Header is what an object carries besides its bytes.
 type Header struct {
-	ContentType string
-	Metadata    map[string]string
+	ContentType, ContentEncoding, ContentDisposition, CacheControl string
+	Metadata                                                       map[string]string
+}
+
+// Header returns the header of an object that Head has described.
+func (o Object) Header() Header {
+	return Header{o.ContentType, o.ContentEncoding, o.ContentDisposition, o.CacheControl, maps.Clone(o.Metadata)}
 }
 
 // Condition is what must be at a key for a write to it to happen. The zero Condition always holds.
@@ -46,7 +52,8 @@ func (s *Store) Put(ctx context.Context, bucket, key string, data []byte, h Head
 	return attempt(ctx, s, "write an object", bucket, func(ctx context.Context) (string, error) {
 		out, err := s.s3.PutObject(ctx, &s3.PutObjectInput{
 			Bucket: &bucket, Key: &key, Body: bytes.NewReader(data), ContentLength: aws.Int64(int64(len(data))),
-			ContentType: optional(h.ContentType), Metadata: h.Metadata,
+			ContentType: optional(h.ContentType), ContentEncoding: optional(h.ContentEncoding), Metadata: h.Metadata,
+			ContentDisposition: optional(h.ContentDisposition), CacheControl: optional(h.CacheControl),
 			IfMatch: quote(c.ETag), IfNoneMatch: c.ifNoneMatch(),
 		})
 		if err != nil {
@@ -67,7 +74,9 @@ func (s *Store) Copy(ctx context.Context, bucket, key string, from Object, h *He
 		IfMatch: quote(c.ETag), IfNoneMatch: c.ifNoneMatch(),
 	}
 	if h != nil {
-		in.MetadataDirective, in.ContentType, in.Metadata = types.MetadataDirectiveReplace, optional(h.ContentType), h.Metadata
+		in.MetadataDirective, in.Metadata = types.MetadataDirectiveReplace, h.Metadata
+		in.ContentType, in.ContentEncoding = optional(h.ContentType), optional(h.ContentEncoding)
+		in.ContentDisposition, in.CacheControl = optional(h.ContentDisposition), optional(h.CacheControl)
 	}
 	return attempt(s.whileMoving(ctx, from.Size), s, "copy an object", bucket, func(ctx context.Context) (string, error) {
 		out, err := s.s3.CopyObject(ctx, &in)

@@ -1,0 +1,291 @@
+package gate
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"sync"
+	"time"
+
+	"github.com/grantfs/grantfs/fusefs/fault"
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/internal/storage"
+	"github.com/grantfs/grantfs/grantd/internal/storage/index"
+)
+
+const (
+	// expiryGrace is how long after its grant has run out a run may still publish.
+	expiryGrace = 10 * time.Minute
+	// standingEvery is how often a cut that is under way asks whether its grant was revoked.
+	standingEvery = 200 * time.Millisecond
+)
+
+// Why changes are held. No reason names a path, because whoever may read one held change may not know of another.
+const (
+	reasonReview  = "the grant is in review mode"
+	reasonRevoked = "the grant was revoked"
+	reasonExpired = "the grant ran out more than 10 minutes before the change reached grantd"
+	reasonFollows = "another change of this run is in conflict"
+	reasonOnHeld  = "an earlier change to this file is held"
+	reasonChanged = "conflict: someone else changed this file after the run saw it"
+	reasonRemoved = "conflict: someone else deleted this file after the run saw it"
+	reasonTaken   = "conflict: something that the run did not see is in the way"
+	reasonLost    = "conflict: stored bytes that the change rests on are gone; zeros stand in for them"
+)
+
+// commit is one attempt at a cut.
+type commit struct {
+	g     *Gate
+	run   *Run
+	ws    grant.Workspace
+	cut   string
+	steps []*step
+	// holder is the run whose held content the cut may take bytes from.
+	holder string
+	// files has the puts and deletions by path.
+	files  map[string]*step
+	sender *inflow
+	// strict makes a conflict an error. applying also makes it one if the run may no longer publish.
+	strict, applying bool
+	// resent means that an earlier attempt is known to have got somewhere.
+	resent   bool
+	standing Standing
+
+	transfer *transfer
+	batch    *index.Cut
+
+	mu sync.Mutex
+	// holding, once set, is why the rest of the cut is held.
+	holding string
+	asked   time.Time
+}
+
+// step is a change, and what the commit has found out about it. Only one goroutine at a time works on a step.
+type step struct {
+	api.Change
+	// id is the write id. It includes the run's, so that no run can pass another's object off as its own.
+	id, key string
+	// capture is the directory that holds the capture directories, if the change belongs to one.
+	capture string
+	// stray marks a captured file that is held at a path outside the grant.
+	stray   bool
+	content content
+
+	// found is what the bucket holds at key; it has no ETag if that is nothing.
+	found storage.Object
+	// expect is the version that the write is conditional on: Base, or an unseen object that predates the run.
+	expect string
+	// wrote means that this run wrote found.
+	wrote bool
+	// early marks a removal that makes way for a creation; lent, a version that another step takes bytes from.
+	early, lent bool
+	// kept is found's copy in history, once it has one.
+	kept *storage.Object
+	// origin is what the index knows of the stored version that is the whole content.
+	origin index.Record
+
+	// reason is why this step is held, if it has one of its own.
+	reason string
+	lost   bool
+	// stowed is the held content, once it is in the bucket.
+	stowed written
+	result api.Result
+	// recorded means that an earlier attempt put the result in the ledger.
+	recorded bool
+}
+
+func (s *step) isDir() bool     { return s.Op == api.OpMkdir || s.Op == api.OpRmdir }
+func (s *step) isRemoval() bool { return s.Op == api.OpDelete || s.Op == api.OpRmdir }
+func (s *step) open() bool      { return s.result.Outcome == "" }
+
+// bound reports whether the step is to be published unless the whole cut is held.
+func (s *step) bound() bool { return s.open() && s.Hold == "" }
+
+// Commit publishes or holds a cut, whose inline bytes body supplies. After any failure the same cut can be sent again.
+// Unlike the gate's other methods it also serves a run whose grant is no longer in force, and then holds.
+func (g *Gate) Commit(ctx context.Context, run *Run, cut *api.Cut, body io.Reader) (*api.CutResult, error) {
+	c, err := g.newCommit(run, cut, body)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.authorize(ctx, cut.Capture); err != nil {
+		return nil, err
+	}
+	unlock, err := g.writes.runs.lock(ctx, lockSet{run.ID: true})
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+
+	progress, err := g.ledger.Progress(ctx, run.ID, cut.ID)
+	switch {
+	case err != nil:
+		return nil, err
+	case progress.Results != nil && len(progress.Results) != len(c.steps):
+		return nil, &api.Error{
+			Code:    api.CodeInvalid,
+			Message: fmt.Sprintf("cut %s was first sent with %d changes, and now has %d", cut.ID, len(progress.Results), len(c.steps)),
+			Hint:    "give each cut an id of its own",
+		}
+	case progress.Finished:
+		return &api.CutResult{Results: progress.Results}, nil
+	}
+	for i, result := range progress.Results {
+		c.resent = true
+		c.steps[i].result, c.steps[i].recorded = result, result.Outcome != ""
+	}
+	if err := c.carryOut(ctx); err != nil {
+		return nil, err
+	}
+	return &api.CutResult{Results: c.results()}, nil
+}
+
+// carryOut takes an authorised cut as far as it can, and records how far that was. The caller has locked the run.
+func (c *commit) carryOut(ctx context.Context) error {
+	unlock, err := c.g.writes.keys.lock(ctx, c.locks())
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if c.standing, err = c.askStanding(ctx); err != nil {
+		return err
+	}
+	enforced, err := c.g.conditions(ctx, c.ws)
+	if err != nil {
+		return err
+	}
+	if !enforced.Write && !c.g.opts.SoleWriter && c.held() == "" {
+		return errUnconditional(c.ws)
+	}
+	logLeftover(c.g.sweepUploads(ctx, c.ws.Bucket))
+	c.transfer = c.g.newTransfer(ctx, c.ws.Bucket, enforced, c.sender)
+	defer c.transfer.close()
+
+	err = c.write(ctx)
+	if api.CodeOf(err) != api.CodeUnavailable && ctx.Err() == nil { // otherwise the index's intent awaits the next attempt
+		err = cmp.Or(c.finishIndex(ctx), err)
+	}
+	fault.Point("commit-indexed")
+	err = cmp.Or(c.record(context.WithoutCancel(ctx), err == nil), err)
+	fault.Point("commit-recorded")
+	return err
+}
+
+// locks names the keys that the cut writes, and those that must stay as they are meanwhile.
+func (c *commit) locks() lockSet {
+	names := lockSet{}
+	add := func(key string, alone bool) {
+		names.add(c.ws.Bucket+"/"+key, alone)
+		for dir := range dirsAbove(key) {
+			names.add(c.ws.Bucket+"/"+dir, false)
+		}
+	}
+	for _, s := range c.steps {
+		add(s.key, s.Op != api.OpMkdir)
+		if s.Base != "" {
+			names.add(historyLock(c.ws, s.Path, s.Base), false)
+		}
+		for _, src := range s.sources() {
+			add(c.ws.Key(src.Path), false)
+			names.add(historyLock(c.ws, src.Path, src.Version), false)
+		}
+	}
+	return names
+}
+
+// askStanding holds the rest of the cut if the run may not publish.
+func (c *commit) askStanding(ctx context.Context) (Standing, error) {
+	standing, err := c.g.ledger.Standing(ctx, c.run.ID)
+	if err != nil {
+		return standing, err
+	}
+	var reason string
+	code := api.CodeDenied
+	switch {
+	case standing.Revoked:
+		reason, code = reasonRevoked, api.CodeRevoked
+	case time.Since(c.run.Claims.Expiry()) > expiryGrace:
+		reason, code = reasonExpired, api.CodeExpired
+	case c.run.Claims.Mode != grant.Direct:
+		reason = reasonReview
+	case !c.applying:
+		reason = standing.Holding
+	}
+	if c.applying && reason != "" {
+		return standing, &api.Error{Code: code, Message: "cannot apply held changes: " + reason}
+	}
+	c.hold(reason)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.asked = time.Now()
+	return standing, nil
+}
+
+// mayPublish reports whether the cut is still being published. It is cheap enough to ask before every write.
+func (c *commit) mayPublish() bool {
+	c.mu.Lock()
+	due := c.holding == "" && time.Since(c.asked) > standingEvery
+	c.mu.Unlock()
+	if due {
+		_, err := c.askStanding(c.transfer.requests)
+		c.transfer.check(err)
+	}
+	return c.held() == "" && c.transfer.alive.Err() == nil
+}
+
+func (c *commit) held() string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.holding
+}
+
+// hold holds the rest of the cut, unless reason is empty, and returns the first reason that was given.
+func (c *commit) hold(reason string) string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.holding = cmp.Or(c.holding, reason)
+	return c.holding
+}
+
+// conflict deals with a step whose condition has failed.
+func (c *commit) conflict(s *step, reason string) error {
+	if c.strict && c.held() == "" {
+		hint := "look at what is there now, and base the change on that"
+		if c.applying {
+			hint = "use --force to apply over a newer version, or discard the change"
+		}
+		return &api.Error{Code: api.CodeConflict, Message: fmt.Sprintf("cannot %s %q: %s", s.verb(), s.Path, reason), Hint: hint}
+	}
+	if c.hold(reasonFollows) == reasonFollows {
+		s.reason = reason
+	}
+	return nil
+}
+
+func (s *step) verb() string {
+	if s.isRemoval() {
+		return "delete"
+	}
+	return "write"
+}
+
+func (c *commit) results() []api.Result {
+	results := make([]api.Result, len(c.steps))
+	for i, s := range c.steps {
+		results[i] = s.result
+	}
+	return results
+}
+
+// stepsWhere returns the steps for which f is true, in order.
+func (c *commit) stepsWhere(f func(*step) bool) []*step {
+	var steps []*step
+	for _, s := range c.steps {
+		if f(s) {
+			steps = append(steps, s)
+		}
+	}
+	return steps
+}

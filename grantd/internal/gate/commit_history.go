@@ -1,0 +1,82 @@
+package gate
+
+import (
+	"context"
+	"sync"
+
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/internal/storage"
+)
+
+// keptAhead is the most replacements for which a cut fills history before it knows that their conditions hold. Beyond
+// that the round trip that it saves no longer counts.
+const keptAhead = 32
+
+// needsHistory reports whether the version that a step replaces or deletes must be kept. The run's own need not be,
+// unless another run may have read it or another step takes bytes from it.
+func (c *commit) needsHistory(s *step) bool { return !s.wrote || s.lent || c.standing.Overlapped }
+
+// keepAhead copies the bases of a small cut's small files to history while their conditions are being checked. A copy
+// that fails is left to keepHistory. The caller calls inspected once the steps' found are set.
+func (c *commit) keepAhead(ctx context.Context) (inspected func(), err error) {
+	steps := c.stepsWhere(func(s *step) bool { return s.Op == api.OpPut && s.bound() && s.Base != "" && s.Size() <= partSize })
+	if len(steps) > keptAhead || c.held() != "" || !c.transfer.enforced.CopySource {
+		steps = nil
+	}
+	for _, s := range steps {
+		s.found.ETag = s.Base // until the bucket says otherwise
+	}
+	if err := c.markWritten(ctx, steps); err != nil {
+		return nil, err
+	}
+	var copies sync.WaitGroup
+	copied := make([]bool, len(steps))
+	ctx, cancel := context.WithCancel(ctx)
+	for i, s := range steps {
+		if c.needsHistory(s) {
+			copies.Go(func() {
+				base := storage.Object{Key: s.key, ETag: s.Base}
+				_, err := c.g.store.Copy(ctx, c.ws.Bucket, historyKey(c.ws, s.Path, s.Base), base, nil, storage.Condition{})
+				copied[i] = err == nil
+			})
+		}
+	}
+	return func() {
+		defer cancel()
+		for _, s := range steps {
+			if s.found.Size > storage.MaxCopy {
+				cancel()
+			}
+		}
+		copies.Wait()
+		for i, s := range steps {
+			if copied[i] && s.found.ETag == s.Base {
+				s.kept = &storage.Object{Key: historyKey(c.ws, s.Path, s.Base), Size: s.found.Size}
+			}
+		}
+	}, nil
+}
+
+// keepHistory copies to history the versions that the cut is about to replace or delete.
+func (c *commit) keepHistory(ctx context.Context) error {
+	if c.held() != "" {
+		return nil
+	}
+	steps := c.stepsWhere(func(s *step) bool {
+		return !s.isDir() && s.bound() && s.found.ETag != "" && s.kept == nil && c.needsHistory(s)
+	})
+	versions := make([]*keepsake, len(steps))
+	for i, s := range steps {
+		versions[i] = &keepsake{path: s.Path, live: s.found}
+	}
+	if err := c.transfer.keep(ctx, c.ws, versions); err != nil {
+		return err
+	}
+	for i, s := range steps {
+		if versions[i].gone {
+			return errMoved
+		}
+		s.kept = &storage.Object{Key: historyKey(c.ws, s.Path, s.found.ETag), Size: s.found.Size}
+	}
+	return nil
+}

@@ -1,0 +1,136 @@
+package gate
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/internal/storage/index"
+	"github.com/grantfs/grantfs/grantd/receipt"
+)
+
+func (c *commit) beginIndex(ctx context.Context) error {
+	var paths []string
+	for _, s := range c.steps {
+		if s.Op == api.OpPut && s.Hold == "" {
+			paths = append(paths, s.Path)
+		}
+	}
+	batch, err := c.g.index.Begin(ctx, c.ws, c.run.ID+"."+c.cut, paths)
+	if err == nil {
+		c.batch = batch
+	}
+	return err
+}
+
+// indexEarlier gives the index what earlier attempts published, except where someone has written since.
+func (c *commit) indexEarlier(ctx context.Context) error {
+	if c.batch == nil && c.resent {
+		if err := c.beginIndex(ctx); err != nil {
+			return err
+		}
+	}
+	for _, s := range c.steps {
+		switch {
+		case s.result.Outcome != api.Published:
+		case s.Op == api.OpPut:
+			c.indexIfCurrent(s)
+		case s.Op == api.OpMkdir || s.found.ETag == "":
+			c.tellIndex(s, nil)
+		}
+	}
+	return nil
+}
+
+// indexIfCurrent is tellIndex for a put that an earlier attempt published.
+func (c *commit) indexIfCurrent(s *step) {
+	if s.found.ETag == s.result.Version {
+		c.tellIndex(s, nil)
+	}
+}
+
+// published notes that a step has reached the workspace.
+func (c *commit) published(s *step, w written) {
+	s.result = api.Result{Outcome: api.Published, Version: w.version, SHA256: cmp.Or(w.sha256, s.origin.SHA256)}
+	c.tellIndex(s, w.data)
+}
+
+func (c *commit) tellIndex(s *step, data []byte) {
+	switch {
+	case s.withdraws():
+	case s.Op == api.OpDelete:
+		c.batch.Remove(s.Path)
+	case s.Op == api.OpRmdir:
+		c.batch.RemoveDir(s.Path)
+	default:
+		if s.origin.Pack != (index.Location{}) {
+			data = nil
+		}
+		c.batch.Add(index.Record{
+			Path: s.Path, Version: s.result.Version, Size: s.Size(), Attr: s.Attr, Target: s.Target,
+			SHA256: s.result.SHA256, Pack: s.origin.Pack,
+		}, data)
+	}
+}
+
+// withdraws reports whether the step deletes a file that the run never published. That changes nothing in the workspace.
+func (s *step) withdraws() bool { return s.Op == api.OpDelete && s.Base == "" }
+
+func (c *commit) finishIndex(ctx context.Context) error {
+	if c.batch == nil {
+		return nil
+	}
+	return c.batch.Finish(ctx)
+}
+
+// record tells the ledger what this attempt has done.
+func (c *commit) record(ctx context.Context, finished bool) error {
+	r := &CutRecord{Cut: c.cut, Progress: Progress{Results: c.results(), Finished: finished}}
+	if c.held() != reasonReview {
+		r.Holding = c.held()
+	}
+	news := c.stepsWhere(func(s *step) bool { return !s.open() && !s.recorded })
+	if len(news) == 0 && r.Holding == "" && !finished {
+		return nil
+	}
+	for _, s := range news {
+		if !s.isRemoval() && !s.stray {
+			w := Write{Path: s.Path, Unlisted: !c.run.Rules.Check(grant.Read, s.Path, false).Allowed}
+			if !s.isDir() {
+				w.Version = s.result.Version
+			}
+			r.Writes = append(r.Writes, w)
+		}
+		if s.withdraws() {
+			continue
+		}
+		if s.result.Outcome == api.Published {
+			r.Changed = append(r.Changed, s.Path)
+		}
+		if !s.isDir() {
+			r.Events = append(r.Events, s.event())
+		}
+	}
+	return c.g.ledger.Record(ctx, c.run.ID, r)
+}
+
+// event describes a file's fate. Its Base is the one that the run named, so the log reveals no unseen version.
+func (s *step) event() receipt.Event {
+	e := receipt.Event{
+		Kind: receipt.Published, Action: grant.Write, Path: s.Path, Version: s.result.Version, Base: s.Base,
+		SHA256: s.result.SHA256, Size: s.Size(), Reason: s.result.Reason,
+	}
+	switch {
+	case s.Op == api.OpDelete:
+		e.Kind, e.Action = receipt.Deleted, grant.Change
+	case s.capture != "":
+		e.Kind = receipt.Captured
+	case s.Target != "":
+		e.Action = grant.Symlink
+	}
+	if s.result.Outcome != api.Published {
+		e.Kind = receipt.Held
+	}
+	return e
+}

@@ -1,0 +1,228 @@
+package gate
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"io"
+	"maps"
+	"mime"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/grantfs/grantfs/fusefs/fault"
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/internal/storage"
+	"github.com/grantfs/grantfs/grantd/internal/storage/index"
+)
+
+// write takes the cut through its phases. Each is complete before the next begins. From the moment that the cut is
+// held, the same phases store the remaining content in the held area instead.
+func (c *commit) write(ctx context.Context) error {
+	if err := c.prepare(ctx); err != nil {
+		return err
+	}
+	creations, replacements := c.order()
+	for _, phase := range []struct {
+		work  func()
+		point string
+	}{
+		{func() { c.remove(true) }, "commit-made-way"},
+		{func() { c.ignoreCaptures(); c.storeAll(creations) }, "commit-created"},
+		{func() { c.storeAll(replacements) }, "commit-replaced"},
+		{func() { c.remove(false) }, "commit-deleted"},
+		{c.stowOutrun, "commit-stowed"},
+	} {
+		phase.work()
+		if err := c.transfer.wait(); err != nil {
+			return err
+		}
+		fault.Point(phase.point)
+	}
+	for _, s := range c.steps {
+		if s.Op == api.OpMkdir && s.bound() && c.held() == "" {
+			c.published(s, written{})
+		}
+	}
+	return c.logHeld(ctx)
+}
+
+// prepare does all that must precede the first write to the workspace, as much of it at once as it can.
+func (c *commit) prepare(ctx context.Context) error {
+	first, inner := errgroup.WithContext(ctx)
+	if c.held() == "" {
+		first.Go(func() error { return c.beginIndex(inner) })
+	}
+	first.Go(func() error {
+		inspected, err := c.keepAhead(inner)
+		if err != nil {
+			return err
+		}
+		defer inspected()
+		return c.inspect(inner)
+	})
+	if err := first.Wait(); err != nil {
+		return err
+	}
+	fault.Point("commit-checked")
+
+	second, inner := errgroup.WithContext(ctx)
+	second.Go(func() error { return c.describeOrigins(inner) })
+	second.Go(func() error { return c.keepHistory(inner) })
+	if err := second.Wait(); err != nil {
+		return err
+	}
+	fault.Point("commit-history-kept")
+	c.readFromHistory()
+	return c.indexEarlier(ctx)
+}
+
+// order divides the puts and markers into two phases. Bytes must be taken as they arrive, so a new file that the sender
+// lists after a replacement goes with the replacements.
+func (c *commit) order() (creations, replacements []*step) {
+	late := false
+	for _, s := range c.steps {
+		inline := s.inlineSize() > 0
+		late = late || inline && s.Base != ""
+		switch {
+		case s.Op != api.OpPut && !s.creates():
+		case s.Base != "" || late && inline:
+			replacements = append(replacements, s)
+		default:
+			creations = append(creations, s)
+		}
+	}
+	return creations, replacements
+}
+
+func (c *commit) storeAll(steps []*step) {
+	for _, s := range steps {
+		switch publish := s.bound() && c.mayPublish(); {
+		case c.transfer.alive.Err() != nil:
+			return
+		case !s.open():
+			c.transfer.check(c.skip(s))
+		case s.Op == api.OpPut && publish:
+			c.publish(s)
+		case s.Op == api.OpPut:
+			c.stow(s)
+		case publish:
+			c.mark(s)
+		}
+	}
+}
+
+// skip passes over the bytes of a step that an earlier attempt finished. They give the digest that it did not record.
+func (c *commit) skip(s *step) error {
+	if s.Op != api.OpPut || s.recorded || len(s.sources()) > 0 {
+		return c.sender.pass(io.Discard, s.inlineSize())
+	}
+	digest := sha256.New()
+	digest.Write([]byte(s.Target))
+	for _, p := range s.Content {
+		from := c.sender
+		if p.Zero {
+			from = &inflow{r: io.LimitReader(zeros{}, p.Size), left: p.Size}
+		}
+		if err := from.pass(digest, p.Size); err != nil {
+			return err
+		}
+	}
+	s.result.SHA256 = hex.EncodeToString(digest.Sum(nil))
+	c.indexIfCurrent(s)
+	return nil
+}
+
+type zeros struct{}
+
+func (zeros) Read(p []byte) (int, error) {
+	clear(p)
+	return len(p), nil
+}
+
+// target returns the part of a step's write that publishing and holding share.
+func (s *step) target(key string) *target {
+	o := &target{key: key, path: s.Path, content: s.content, header: storage.Header{Metadata: index.Metadata(s.Attr)}}
+	if s.SHA256 != s.origin.SHA256 {
+		o.sha256 = s.SHA256
+	}
+	return o
+}
+
+func (c *commit) publish(s *step) {
+	o := s.target(s.key)
+	o.id, o.expect, o.header = s.id, s.expect, c.header(s)
+	o.proceed = func() error {
+		if !c.mayPublish() && c.held() != reasonFollows {
+			return errOutrun
+		}
+		return nil
+	}
+	o.done = func(w written, err error) error {
+		if errors.Is(err, errOutrun) {
+			return c.outrun(s, w)
+		}
+		if err == nil {
+			c.published(s, w)
+			fault.Point("commit-object-written")
+		}
+		return err
+	}
+	c.transfer.write(o)
+}
+
+// header returns the header of a step's object. An unseen object passes nothing on to the one that replaces it.
+func (c *commit) header(s *step) storage.Header {
+	var h storage.Header
+	if from := s.content.whole(); from != nil && from.Key == s.key { // only the attributes change
+		h = s.found.Header()
+		maps.DeleteFunc(h.Metadata, func(name, _ string) bool { return name == "ctime" || strings.HasPrefix(name, "grantfs-") })
+	} else if s.Base != "" {
+		h.ContentType = s.found.ContentType
+	}
+	if h.Metadata == nil {
+		h.Metadata = map[string]string{}
+	}
+	h.ContentType = cmp.Or(s.ContentType, h.ContentType, mime.TypeByExtension(path.Ext(s.Path)), "application/octet-stream")
+	maps.Copy(h.Metadata, index.Metadata(s.Attr))
+	h.Metadata[metaWriteID] = s.id
+	h.Metadata[metaWritten] = strconv.FormatInt(time.Now().UnixNano(), 10)
+	if id := s.found.Metadata[metaWriteID]; id != "" {
+		h.Metadata[metaFollows] = id + " " + s.found.ETag
+	}
+	return h
+}
+
+// mark writes an empty directory's marker.
+func (c *commit) mark(s *step) {
+	o := s.target(s.key + "/")
+	o.header.ContentType = "application/x-directory"
+	o.done = func(w written, err error) error {
+		if err == nil {
+			c.published(s, written{version: w.version})
+		}
+		return err
+	}
+	c.transfer.write(o)
+}
+
+// ignoreCaptures keeps captures out of a repository that has the output area in it. An existing file stays as it is.
+func (c *commit) ignoreCaptures() {
+	i := slices.IndexFunc(c.steps, func(s *step) bool { return s.capture != "" && s.Hold == "" })
+	if i < 0 || !c.mayPublish() {
+		return
+	}
+	t, key := c.transfer, c.ws.Key(c.steps[i].capture+"/.gitignore")
+	t.jobs.Go(func() {
+		only := storage.Condition{Absent: t.enforced.Write}
+		_, err := c.g.store.Put(t.requests, t.bucket, key, []byte("*\n"), storage.Header{ContentType: "text/plain"}, only)
+		t.check(ignore(err, storage.ErrChanged))
+	})
+}

@@ -1,0 +1,67 @@
+// Package gate is the one way from a run to the bucket. It checks every action against the run's grant, and trusts no
+// check made on a node.
+package gate
+
+import (
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/internal/storage"
+	"github.com/grantfs/grantfs/grantd/internal/storage/index"
+)
+
+// Options tune a gate.
+type Options struct {
+	// History is how long replaced versions and packs are kept. The default is 7 days.
+	History time.Duration
+	// SoleWriter says that nothing but this gate writes to the workspaces. Its own locks then keep updates from being
+	// lost, and it publishes even to a store that ignores conditions.
+	SoleWriter bool
+}
+
+// Gate serves the runs of one store. It is safe for concurrent use.
+type Gate struct {
+	store  *storage.Store
+	index  *index.Index
+	ledger Ledger
+	opts   Options
+
+	reads *lru.Cache[readID, struct{}]
+	// readRoom bounds the bytes that all reads together hold in memory.
+	readRoom *semaphore.Weighted
+	writes   *writeState
+}
+
+// New returns a gate, which must be closed.
+func New(store *storage.Store, ledger Ledger, opts Options) *Gate {
+	if opts.History == 0 {
+		opts.History = 7 * 24 * time.Hour
+	}
+	reads, _ := lru.New[readID, struct{}](rememberedReads) // fails only for a size below 1
+	return &Gate{
+		store: store, index: index.New(store), ledger: ledger, opts: opts,
+		reads: reads, readRoom: semaphore.NewWeighted(gateReadBytes), writes: newWriteState(),
+	}
+}
+
+// Close stops the gate's background work.
+func (g *Gate) Close() {
+	g.writes.close()
+	g.index.Close()
+}
+
+// Run is a run as the gate sees it for one call. The caller has verified the grant, and that it is in force.
+type Run struct {
+	ID      string
+	Claims  *grant.Claims
+	Rules   *grant.Rules
+	Started time.Time
+	// View, if set, is the run through whose eyes this one reads: it sees that run's held changes, and only what both
+	// grants show.
+	View *Run
+	// Strict makes a cut whose condition fails end in api.CodeConflict, instead of being held.
+	Strict bool
+}

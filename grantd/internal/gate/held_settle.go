@@ -1,0 +1,239 @@
+package gate
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/grantfs/grantfs/fusefs/fault"
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/receipt"
+)
+
+// review is a decision on some of a run's held changes.
+type review struct {
+	g   *Gate
+	run *Run
+	api.HeldRequest
+	// verb is "apply" or "discard".
+	verb    string
+	entries []*heldEntry
+	// shown is entries as clients see them, before the decision.
+	shown []api.HeldChange
+}
+
+// Apply publishes held changes as one cut of run. If a condition fails it changes nothing. After any other failure it can
+// be repeated, from any run.
+func (g *Gate) Apply(ctx context.Context, run *Run, req api.HeldRequest) ([]api.HeldChange, error) {
+	r := &review{g: g, run: run, HeldRequest: req, verb: "apply"}
+	return r.decide(ctx, receipt.Applied, r.publish)
+}
+
+// Discard drops held changes.
+func (g *Gate) Discard(ctx context.Context, run *Run, req api.HeldRequest) ([]api.HeldChange, error) {
+	r := &review{g: g, run: run, HeldRequest: req, verb: "discard"}
+	return r.decide(ctx, receipt.Discarded, func(context.Context) (settled []settlement, _ error) {
+		for _, e := range r.entries {
+			settled = append(settled, settlement{e.slot(), e.Base})
+		}
+		return settled, nil
+	})
+}
+
+// decide selects the changes, checks the caller's authority over each, and strikes from the log those that act settles.
+func (r *review) decide(ctx context.Context, kind receipt.Kind, act func(context.Context) ([]settlement, error)) ([]api.HeldChange, error) {
+	if err := checkHeldRequest(r.run, r.HeldRequest); err != nil {
+		return nil, err
+	}
+	g, ws := r.g, r.run.Claims.Workspace
+	unlock, err := g.writes.runs.lock(ctx, lockSet{r.Run: true, r.run.ID: true})
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	state, err := g.loadHeld(ctx, ws, r.Run)
+	if err != nil {
+		return nil, err
+	}
+	if err := r.checkCaller(state.holders); err != nil {
+		return nil, err
+	}
+	if err := r.choose(state); err != nil {
+		return nil, err
+	}
+	if err := r.authorize(ctx); err != nil {
+		return nil, err
+	}
+	if r.shown, err = g.describeHeld(ctx, ws, r.entries); err != nil || len(r.entries) == 0 {
+		return r.shown, err
+	}
+	settled, err := act(ctx)
+	if err != nil {
+		return nil, err
+	}
+	fault.Point("held-decided")
+	if _, err := g.appendHeld(ctx, ws, r.Run, heldSegment{Settled: settled}); err != nil {
+		return nil, err
+	}
+	fault.Point("held-settled")
+	return r.shown, r.conclude(context.WithoutCancel(ctx), kind)
+}
+
+func (r *review) refuse(cause, hint string) error {
+	return &api.Error{Code: api.CodeDenied, Message: fmt.Sprintf("cannot %s the held changes of run %s: %s", r.verb, r.Run, cause), Hint: hint}
+}
+
+// checkCaller keeps an agent from being its own reviewer, under any name or through a grant that it handed on. A person
+// whose own mount was held is not an agent in this sense.
+func (r *review) checkCaller(holders []holderID) error {
+	const hint = "have someone else do it, under a grant of their own"
+	c := r.run.Claims
+	for _, h := range holders {
+		if c.ID == h.Grant || slices.Contains(c.Chain, h.Grant) {
+			return r.refuse("the caller's grant is that run's, or was delegated from it", hint)
+		}
+		if h.Agent != h.User && (c.Agent == h.Agent || c.User == h.Agent) {
+			return r.refuse(fmt.Sprintf("%q made them", h.Agent), hint)
+		}
+	}
+	if c.Mode != grant.Direct {
+		return r.refuse(fmt.Sprintf("grant %s is not in direct mode", c.ShortID()), "mint with --mode direct")
+	}
+	return nil
+}
+
+// choose sets the entries. Asking for all means all, so that a caller who sees only some does not publish half a change
+// unawares.
+func (r *review) choose(state *heldState) error {
+	named, unmatched := state.named(r.run, r.Paths)
+	if len(unmatched) > 0 {
+		return &api.Error{Code: api.CodeNotFound, Message: fmt.Sprintf("run %s has no held change at %q", r.Run, unmatched[0])}
+	}
+	chosen := map[*heldEntry]bool{}
+	for _, e := range named {
+		chosen[e] = true
+	}
+	// A directory's attributes go with the last held change below it.
+	hasChosen, hasOther := map[string]bool{}, map[string]bool{}
+	for _, e := range state.entries {
+		if e.incidental() {
+			continue
+		}
+		above := hasChosen
+		if !chosen[e] {
+			if above = hasOther; len(r.Paths) == 0 {
+				return r.refuse("the caller's grant does not cover all of them", "name the paths, or use a grant that reads and writes more")
+			}
+		}
+		for dir := range dirsAbove(e.Path) {
+			above[dir] = true
+		}
+	}
+	for _, e := range state.entries {
+		along := e.incidental() && (chosen[e] || hasChosen[e.Path] && !hasOther[e.Path]) && r.mayWrite(e)
+		if along || chosen[e] && !e.incidental() {
+			r.entries = append(r.entries, e)
+		}
+	}
+	return nil
+}
+
+// asCapture reports whether the entry lies in the holder's capture directory, and the caller has the same output area.
+func (r *review) asCapture(e *heldEntry) bool {
+	return strings.HasPrefix(e.Path+"/", e.Capture+"/"+r.Run+"/") && r.run.Rules.CheckCapture(r.Run, e.Path).Allowed
+}
+
+func (r *review) mayWrite(e *heldEntry) bool {
+	return r.asCapture(e) || r.run.Rules.Check(grant.Write, e.Path, false).Allowed && !r.run.Rules.Scratch(e.Path)
+}
+
+func (r *review) authorize(ctx context.Context) error {
+	var accesses []access
+	for _, e := range r.entries {
+		if s := (step{Change: e.asChange()}); !r.asCapture(e) {
+			accesses = append(accesses, s.accesses()...)
+		}
+	}
+	return r.g.allow(ctx, r.run, accesses)
+}
+
+// asChange returns the change that publishes the entry.
+func (e *heldEntry) asChange() api.Change {
+	c := api.Change{Op: e.Op, Path: e.Path, Base: e.Expect, Attr: e.Attr, Target: e.Target, Empty: e.Empty, ContentType: e.ContentType}
+	if e.Op == api.OpPut && e.Target == "" {
+		c.Content = []api.Piece{{Size: e.Size, From: &api.Source{Path: e.Path, Version: e.Version}}}
+	}
+	return c
+}
+
+// publish commits the entries. Their write ids come from the held changes, so that a repeat knows its own work.
+func (r *review) publish(ctx context.Context) ([]settlement, error) {
+	current := map[string]string{}
+	for _, shown := range r.shown {
+		if shown.Current != nil {
+			current[shown.Path] = shown.Current.Version
+		}
+	}
+	cut := &api.Cut{ID: api.NewID()}
+	for _, e := range r.entries {
+		change := e.asChange()
+		if r.Force {
+			change.Base = current[e.Path]
+		} else if e.Lost {
+			return nil, &api.Error{
+				Code: api.CodeConflict, Message: fmt.Sprintf("cannot apply %q: %s", e.Path, e.Reason),
+				Hint: "use --force to publish what remains of it, or discard it",
+			}
+		}
+		cut.Changes = append(cut.Changes, change)
+	}
+	c, err := r.g.newCommit(r.run, cut, strings.NewReader(""))
+	if err != nil {
+		return nil, err
+	}
+	c.holder, c.strict, c.applying = r.Run, true, true
+	for i, e := range r.entries {
+		s := c.steps[i]
+		if s.id, s.origin.SHA256 = e.ID+".applied", e.SHA256; r.asCapture(e) {
+			s.capture = e.Capture
+		}
+	}
+	if err := c.refuseScratch(); err != nil {
+		return nil, err
+	}
+	if err := c.carryOut(ctx); err != nil {
+		return nil, err
+	}
+	settled := make([]settlement, len(r.entries))
+	for i, e := range r.entries {
+		settled[i] = settlement{e.slot(), c.steps[i].result.Version}
+	}
+	return settled, nil
+}
+
+// conclude notes the decision in the holder's log, if the ledger still has that run, and frees the space.
+func (r *review) conclude(ctx context.Context, kind receipt.Kind) error {
+	g := r.g
+	standing, err := g.ledger.Standing(ctx, r.Run)
+	if err != nil {
+		return err
+	}
+	if !standing.Open {
+		logLeftover(g.tidyHeld(ctx, r.run.Claims.Workspace, r.Run))
+	}
+	var events []receipt.Event
+	for _, e := range r.entries {
+		if !e.slot().Dir {
+			events = append(events, receipt.Event{
+				Kind: kind, Path: e.Path, Version: e.Version, SHA256: e.SHA256, Size: e.Size,
+				Reason: fmt.Sprintf("by %s in run %s", r.run.Claims.User, r.run.ID),
+			})
+		}
+	}
+	if !standing.Known || len(events) == 0 {
+		return nil
+	}
+	return g.ledger.Append(ctx, r.Run, events)
+}

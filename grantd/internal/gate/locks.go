@@ -1,0 +1,68 @@
+package gate
+
+import (
+	"context"
+	"slices"
+	"sync"
+)
+
+// lockSet names what a caller needs. A name that maps to true is needed alone; the others can be shared.
+type lockSet map[string]bool
+
+func (s lockSet) add(name string, alone bool) { s[name] = s[name] || alone }
+
+func (s lockSet) has(name string) bool {
+	_, ok := s[name]
+	return ok
+}
+
+func (s lockSet) excludes(other lockSet) bool {
+	if len(other) < len(s) {
+		s, other = other, s
+	}
+	for name, alone := range s {
+		if theirs, ok := other[name]; ok && (alone || theirs) {
+			return true
+		}
+	}
+	return false
+}
+
+// lockTable grants whole sets of names. A caller waits for each earlier one that excludes it, so there is neither
+// deadlock nor starvation. The zero value is ready to use.
+type lockTable struct {
+	mu     sync.Mutex
+	claims []*claim
+}
+
+type claim struct {
+	names    lockSet
+	released chan struct{}
+}
+
+func (t *lockTable) lock(ctx context.Context, names lockSet) (unlock func(), err error) {
+	mine := &claim{names, make(chan struct{})}
+	t.mu.Lock()
+	earlier := slices.Clone(t.claims)
+	t.claims = append(t.claims, mine)
+	t.mu.Unlock()
+
+	unlock = func() {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.claims = slices.DeleteFunc(t.claims, func(c *claim) bool { return c == mine })
+		close(mine.released)
+	}
+	for _, other := range earlier {
+		if !names.excludes(other.names) {
+			continue
+		}
+		select {
+		case <-other.released:
+		case <-ctx.Done():
+			unlock()
+			return nil, ctx.Err()
+		}
+	}
+	return unlock, nil
+}

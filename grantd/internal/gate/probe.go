@@ -1,0 +1,88 @@
+package gate
+
+import (
+	"context"
+	"fmt"
+	"sync"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/internal/storage"
+)
+
+// probeDir is where a probe keeps its objects, for the moment that it takes.
+const probeDir = grant.Reserved + "/probe/"
+
+// writeState is what all of a gate's writes share.
+type writeState struct {
+	// A caller locks runs first and keys second. Keys are whole, bucket included, so nested workspaces meet there.
+	runs, keys lockTable
+	memory     *semaphore.Weighted
+	// uploading has the tokens of the uploads that are under way.
+	uploading sync.Map
+	heldLogs  *heldCache
+
+	// probing lets one caller at a time at enforced, which is nil until a probe has succeeded.
+	probing  *semaphore.Weighted
+	enforced *storage.Conditions
+
+	background sync.WaitGroup
+	lifetime   context.Context
+	stop       context.CancelFunc
+}
+
+func newWriteState() *writeState {
+	w := &writeState{memory: semaphore.NewWeighted(writeMemory), probing: semaphore.NewWeighted(1), heldLogs: newHeldCache()}
+	w.lifetime, w.stop = context.WithCancel(context.Background())
+	return w
+}
+
+func (w *writeState) close() {
+	w.stop()
+	w.background.Wait()
+}
+
+// Prepare starts what the first cut would otherwise wait for, if run may write at all. It returns at once.
+func (g *Gate) Prepare(run *Run) {
+	if mayWrite(run.Claims) {
+		g.writes.background.Go(func() {
+			_, _ = g.conditions(g.writes.lifetime, run.Claims.Workspace) // the first cut tries again, and reports
+		})
+	}
+}
+
+func mayWrite(c *grant.Claims) bool { return c.Mode == grant.Direct || c.Mode == grant.Review }
+
+// conditions returns the conditions that the store enforces. The first call that succeeds finds out, in ws.
+func (g *Gate) conditions(ctx context.Context, ws grant.Workspace) (storage.Conditions, error) {
+	if err := g.writes.probing.Acquire(ctx, 1); err != nil {
+		return storage.Conditions{}, err
+	}
+	defer g.writes.probing.Release(1)
+	if g.writes.enforced != nil {
+		return *g.writes.enforced, nil
+	}
+	uploads := g.trackUpload(ws.Bucket, ws.Key(probeDir+api.NewID()))
+	defer uploads.end(ctx, false)
+	if err := uploads.announce(ctx); err != nil {
+		return storage.Conditions{}, err
+	}
+	enforced, err := g.store.Probe(ctx, ws.Bucket, uploads.Key)
+	if err == nil {
+		g.writes.enforced = &enforced
+	} else if storage.Gone(err) {
+		err = errMoved
+	}
+	return enforced, err
+}
+
+// errUnconditional refuses to publish to a store on which one writer could silently undo another.
+func errUnconditional(ws grant.Workspace) error {
+	return &api.Error{
+		Code:    api.CodeDenied,
+		Message: fmt.Sprintf("cannot publish to %s: the store ignores If-Match and If-None-Match on writes, so an update could be lost", ws),
+		Hint:    "use a store with conditional writes or, if nothing but this grantd writes to the bucket, set sole_writer in its config",
+	}
+}
