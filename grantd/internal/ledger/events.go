@@ -1,0 +1,107 @@
+package ledger
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/grantfs/grantfs/grantd/receipt"
+)
+
+// batchSize is how many events, or paths of a notice, share a row.
+const batchSize = 1000
+
+// Append adds events to a run's log as grantd's own, and sets their Witness, Seq and Time.
+func (l *Ledger) Append(ctx context.Context, run string, events []receipt.Event) error {
+	return l.write(ctx, l.db, func(ctx context.Context, t *txn) error { return t.append(ctx, run, events) })
+}
+
+func (t *txn) append(ctx context.Context, run string, events []receipt.Event) error {
+	seq, err := t.lastEvent(ctx, run, receipt.Grantd)
+	if err != nil {
+		return err
+	}
+	now := time.Now().UTC()
+	for i := range events {
+		seq++
+		events[i].Witness, events[i].Seq, events[i].Time = receipt.Grantd, seq, now
+	}
+	return t.store(ctx, run, events)
+}
+
+// Report adds a node's events to a run's log, leaving out those whose numbers do not follow on from what it has.
+func (l *Ledger) Report(ctx context.Context, run string, events []receipt.Event) error {
+	return l.write(ctx, l.db, func(ctx context.Context, t *txn) error {
+		seq, err := t.lastEvent(ctx, run, receipt.Node)
+		if err != nil {
+			return err
+		}
+		var fresh []receipt.Event
+		for _, e := range events {
+			if e.Seq > seq {
+				seq, e.Witness = e.Seq, receipt.Node
+				fresh = append(fresh, e)
+			}
+		}
+		return t.store(ctx, run, fresh)
+	})
+}
+
+func (t *txn) lastEvent(ctx context.Context, run string, w receipt.Witness) (seq int64, err error) {
+	err = t.QueryRowContext(ctx, `SELECT COALESCE(MAX(last_seq), 0) FROM events WHERE run_id = $1 AND witness = $2`,
+		run, w).Scan(&seq)
+	return seq, err
+}
+
+func (t *txn) store(ctx context.Context, run string, events []receipt.Event) error {
+	for batch := range slices.Chunk(events, batchSize) {
+		last := batch[len(batch)-1]
+		err := t.exec(ctx, `INSERT INTO events (run_id, witness, last_seq, batch) VALUES ($1, $2, $3, $4)`,
+			run, last.Witness, last.Seq, asJSON{batch})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Events passes a run's log to each. Each witness's events come in its own order, and the two are merged by time.
+func (l *Ledger) Events(ctx context.Context, run string, each func(receipt.Event) error) error {
+	node, own := &eventCursor{run: run, witness: receipt.Node}, &eventCursor{run: run, witness: receipt.Grantd}
+	for {
+		if err := errors.Join(node.fill(ctx, l), own.fill(ctx, l)); err != nil {
+			return err
+		}
+		next := node
+		if node.ended || !own.ended && own.batch[0].Time.Before(node.batch[0].Time) {
+			next = own
+		}
+		if next.ended {
+			return nil
+		}
+		if err := each(next.batch[0]); err != nil {
+			return err
+		}
+		next.after, next.batch = next.batch[0].Seq, next.batch[1:]
+	}
+}
+
+// eventCursor reads a row at a time, so that a slow client holds no connection to the database.
+type eventCursor struct {
+	run     string
+	witness receipt.Witness
+	after   int64
+	batch   []receipt.Event
+	ended   bool
+}
+
+func (c *eventCursor) fill(ctx context.Context, l *Ledger) error {
+	if c.ended || len(c.batch) > 0 {
+		return nil
+	}
+	rows, err := all(ctx, l.db, scanJSON[[]receipt.Event], `SELECT batch FROM events
+		WHERE run_id = $1 AND witness = $2 AND last_seq > $3 ORDER BY last_seq LIMIT 1`, c.run, c.witness, c.after)
+	c.batch, c.ended = slices.Concat(rows...), len(rows) == 0
+	return err
+}

@@ -1,0 +1,128 @@
+package ledger
+
+import (
+	"context"
+	"database/sql"
+	"slices"
+	"time"
+
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/grant"
+)
+
+// Grant is the record of a grant.
+type Grant struct {
+	// Token is the one now in force.
+	Token string
+	// Revoked is the earliest revocation of the grant or of an ancestor.
+	Revoked *api.Revocation
+}
+
+// A revocation is looked up through the lineage, never copied down it, so that it also reaches a child that was being
+// delegated at that very moment.
+const (
+	grantColumns   = `g.token, x.id, x.revoked_by, x.revoked`
+	joinRevocation = ` LEFT JOIN grants x ON x.id = (
+		SELECT a.id FROM lineage l JOIN grants a ON a.id = l.ancestor_id
+		WHERE l.grant_id = g.id AND a.revoked IS NOT NULL ORDER BY a.revoked LIMIT 1) `
+	selectGrants = `SELECT ` + grantColumns + ` FROM grants g` + joinRevocation
+)
+
+// scan reads a row that starts with grantColumns.
+func (g *Grant) scan(rows *sql.Rows, rest ...any) error {
+	var id, by sql.NullString
+	var when time.Time
+	if err := rows.Scan(append([]any{&g.Token, &id, &by, intoTime(&when)}, rest...)...); err != nil {
+		return err
+	}
+	if id.Valid {
+		g.Revoked = &api.Revocation{Grant: id.String, By: by.String, Time: when}
+	}
+	return nil
+}
+
+func scanGrant(rows *sql.Rows, g *Grant) error { return g.scan(rows) }
+
+// AddGrant records a new grant, whose ancestors the ledger has.
+func (l *Ledger) AddGrant(ctx context.Context, c *grant.Claims, token string, now time.Time) error {
+	return l.write(ctx, l.durable, func(ctx context.Context, t *txn) error {
+		err := t.exec(ctx, `INSERT INTO grants (id, token, user_name, agent, created, expires) VALUES ($1, $2, $3, $4, $5, $6)`,
+			c.ID, token, c.User, c.Agent, now.UnixNano(), c.Expiry().UnixNano())
+		if err != nil {
+			return err
+		}
+		for _, ancestor := range append(slices.Clone(c.Chain), c.ID) {
+			if err := t.exec(ctx, `INSERT INTO lineage (grant_id, ancestor_id) VALUES ($1, $2)`, c.ID, ancestor); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// Grant returns the grant with that id.
+func (l *Ledger) Grant(ctx context.Context, id string) (*Grant, error) {
+	return first(all(ctx, l.db, scanGrant, selectGrants+`WHERE g.id = $1`, id))
+}
+
+// FindGrants returns up to two grants that v may see and whose ids start with prefix.
+func (l *Ledger) FindGrants(ctx context.Context, v Viewer, prefix string) ([]Grant, error) {
+	return all(ctx, l.db, scanGrant, selectGrants+`WHERE `+concernsViewer+` AND g.id >= $3 AND g.id < $4 LIMIT 2`,
+		v.Name, v.All, prefix, afterPrefix(prefix))
+}
+
+// Grants returns the grants that v may see, newest first.
+func (l *Ledger) Grants(ctx context.Context, v Viewer, f api.GrantFilter, now time.Time) ([]Grant, error) {
+	query, args := selectGrants+`WHERE `+concernsViewer, []any{v.Name, v.All, f.Limit}
+	if !f.All {
+		query, args = query+` AND g.expires > $4 AND x.id IS NULL`, append(args, now.UnixNano())
+	}
+	return all(ctx, l.db, scanGrant, query+` ORDER BY g.created DESC LIMIT $3`, args...)
+}
+
+// Delegated reports whether a grant descends from one whose audience is agent.
+func (l *Ledger) Delegated(ctx context.Context, id, agent string) (bool, error) {
+	var yes bool
+	err := l.db.QueryRowContext(ctx, `SELECT EXISTS (SELECT 1 FROM lineage l JOIN grants a ON a.id = l.ancestor_id
+		WHERE l.grant_id = $1 AND a.id <> $1 AND a.agent = $2)`, id, agent).Scan(&yes)
+	return yes, err
+}
+
+// Revoke ends a grant and its descendants, and denies their pending requests. Revoking it again changes nothing.
+func (l *Ledger) Revoke(ctx context.Context, id, by string, now time.Time) error {
+	return l.write(ctx, l.durable, func(ctx context.Context, t *txn) error {
+		err := t.exec(ctx, `UPDATE grants SET revoked = $2, revoked_by = $3 WHERE id = $1 AND revoked IS NULL`,
+			id, now.UnixNano(), by)
+		if err != nil {
+			return err
+		}
+		err = t.exec(ctx, `UPDATE requests SET state = 'denied', decided_by = $3, answer = 'the grant was revoked'
+			WHERE state = 'pending' AND deadline > $2
+			AND EXISTS (SELECT 1 FROM lineage l WHERE l.grant_id = requests.grant_id AND l.ancestor_id = $1)`,
+			id, now.UnixNano(), by)
+		if err != nil {
+			return err
+		}
+		return t.notify(ctx, Notice{Kind: api.NoticeRevoked, subject: id})
+	})
+}
+
+// Amendment replaces the token in force for a grant with one that lasts longer or allows more.
+type Amendment struct {
+	Claims   *grant.Claims
+	Old, New string
+}
+
+// Amend puts a new token in force, or returns ErrRaced if the old one no longer is.
+func (l *Ledger) Amend(ctx context.Context, a *Amendment) error {
+	return l.write(ctx, l.durable, func(ctx context.Context, t *txn) error { return t.amend(ctx, a) })
+}
+
+func (t *txn) amend(ctx context.Context, a *Amendment) error {
+	err := t.change(ctx, `UPDATE grants SET token = $3, expires = $4 WHERE id = $1 AND token = $2`,
+		a.Claims.ID, a.Old, a.New, a.Claims.Expiry().UnixNano())
+	if err != nil {
+		return err
+	}
+	return t.notify(ctx, Notice{Kind: api.NoticeGrant, subject: a.Claims.ID})
+}

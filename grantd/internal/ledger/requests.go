@@ -1,0 +1,77 @@
+package ledger
+
+import (
+	"context"
+	"database/sql"
+	"time"
+
+	"github.com/grantfs/grantfs/grantd/api"
+)
+
+// selectRequests takes the time as $3. A request goes unanswered by the passing of its deadline alone.
+const selectRequests = `SELECT q.id, q.run_id, q.grant_id, r.workspace, g.user_name, g.agent, q.scope, q.reason,
+	CASE WHEN q.state = 'pending' AND q.deadline <= $3 THEN 'unanswered' ELSE q.state END,
+	q.asked, q.deadline, q.decided_by, q.answer
+	FROM requests q JOIN runs r ON r.id = q.run_id JOIN grants g ON g.id = q.grant_id
+	WHERE ` + concernsViewer
+
+func scanRequest(rows *sql.Rows, q *api.ScopeRequest) error {
+	return rows.Scan(&q.ID, &q.Run, &q.Grant, scanFunc[[]byte](q.Workspace.UnmarshalText), &q.User, &q.Agent,
+		intoJSON(&q.Scope), &q.Reason, &q.State, intoTime(&q.Asked), intoTime(&q.Deadline), &q.DecidedBy, &q.Answer)
+}
+
+// AddRequest files a scope request for a run, unless there is one with that id, or its grant has most pending already.
+func (l *Ledger) AddRequest(ctx context.Context, r *Run, ask api.AskRequest, most int, now time.Time) error {
+	return l.exec(ctx, l.db, `INSERT INTO requests (id, run_id, grant_id, scope, reason, asked, deadline, state)
+		SELECT $1, $2, $3, $4, $5, $6, $7, 'pending'
+		WHERE (SELECT COUNT(*) FROM requests WHERE grant_id = $3 AND state = 'pending' AND deadline > $6) < $8
+		ON CONFLICT DO NOTHING`,
+		ask.ID, r.ID, r.Grant, asJSON{ask.Scope}, ask.Reason, now.UnixNano(), now.Add(time.Duration(ask.Wait)).UnixNano(), most)
+}
+
+// Request returns the scope request with that id.
+func (l *Ledger) Request(ctx context.Context, id string, now time.Time) (*api.ScopeRequest, error) {
+	return first(l.FindRequests(ctx, Viewer{All: true}, id, now))
+}
+
+// FindRequests returns up to two scope requests that v may see and whose ids start with prefix.
+func (l *Ledger) FindRequests(ctx context.Context, v Viewer, prefix string, now time.Time) ([]api.ScopeRequest, error) {
+	return all(ctx, l.db, scanRequest, selectRequests+` AND q.id >= $4 AND q.id < $5 LIMIT 2`,
+		v.Name, v.All, now.UnixNano(), prefix, afterPrefix(prefix))
+}
+
+// Requests returns the pending scope requests that v may see, newest first; with past, the others too.
+func (l *Ledger) Requests(ctx context.Context, v Viewer, past bool, limit int, now time.Time) ([]api.ScopeRequest, error) {
+	query := selectRequests
+	if !past {
+		query += ` AND q.state = 'pending' AND q.deadline > $3`
+	}
+	return all(ctx, l.db, scanRequest, query+` ORDER BY q.asked DESC LIMIT $4`, v.Name, v.All, now.UnixNano(), limit)
+}
+
+// Verdict settles a scope request.
+type Verdict struct {
+	By, Answer string
+	// Amendment is the wider grant, or nil for a denial.
+	Amendment *Amendment
+}
+
+// Decide settles a request and amends its grant together. It returns ErrRaced if the request is no longer pending or
+// the grant has changed.
+func (l *Ledger) Decide(ctx context.Context, id string, v Verdict, now time.Time) error {
+	state := api.RequestDenied
+	if v.Amendment != nil {
+		state = api.RequestApproved
+	}
+	return l.write(ctx, l.durable, func(ctx context.Context, t *txn) error {
+		err := t.change(ctx, `UPDATE requests SET state = $2, decided_by = $3, answer = $4
+			WHERE id = $1 AND state = 'pending' AND deadline > $5`, id, state, v.By, v.Answer, now.UnixNano())
+		if err != nil {
+			return err
+		}
+		if v.Amendment != nil {
+			return t.amend(ctx, v.Amendment)
+		}
+		return t.notify(ctx, Notice{Kind: noticeDecided})
+	})
+}

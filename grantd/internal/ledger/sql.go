@@ -1,0 +1,120 @@
+package ledger
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"encoding/json"
+	"errors"
+	"time"
+)
+
+// txn is a write transaction.
+type txn struct {
+	*sql.Tx
+	noticed bool
+}
+
+// write runs f in a transaction on db. Watches hear of its notices once it has committed.
+func (l *Ledger) write(ctx context.Context, db *sql.DB, f func(context.Context, *txn) error) error {
+	// A caller that hangs up does not undo what has already happened in the bucket.
+	ctx = context.WithoutCancel(ctx)
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	tx, err := db.BeginTx(ctx, nil)
+	if err != nil {
+		return err
+	}
+	t := &txn{Tx: tx}
+	if err := f(ctx, t); err != nil {
+		return errors.Join(err, tx.Rollback())
+	}
+	if err := tx.Commit(); err != nil {
+		return err
+	}
+	if t.noticed {
+		l.news.raise()
+	}
+	return nil
+}
+
+// exec runs one statement as a transaction of its own.
+func (l *Ledger) exec(ctx context.Context, db *sql.DB, query string, args ...any) error {
+	return l.write(ctx, db, func(ctx context.Context, t *txn) error { return t.exec(ctx, query, args...) })
+}
+
+func (t *txn) exec(ctx context.Context, query string, args ...any) error {
+	_, err := t.ExecContext(ctx, query, args...)
+	return err
+}
+
+// change runs a statement that must affect a row, and returns ErrRaced if it does not.
+func (t *txn) change(ctx context.Context, query string, args ...any) error {
+	result, err := t.ExecContext(ctx, query, args...)
+	if err != nil {
+		return err
+	}
+	n, err := result.RowsAffected()
+	if err == nil && n == 0 {
+		return ErrRaced
+	}
+	return err
+}
+
+// all returns the rows of a query. It never returns a nil slice with no error, so that none is [] in JSON.
+func all[T any](ctx context.Context, db *sql.DB, scan func(*sql.Rows, *T) error, query string, args ...any) ([]T, error) {
+	rows, err := db.QueryContext(ctx, query, args...)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	items := []T{}
+	for rows.Next() {
+		var item T
+		if err := scan(rows, &item); err != nil {
+			return nil, err
+		}
+		items = append(items, item)
+	}
+	return items, rows.Err()
+}
+
+// first returns the first of the items that all returned, or ErrNotFound.
+func first[T any](items []T, err error) (*T, error) {
+	if err != nil {
+		return nil, err
+	}
+	if len(items) == 0 {
+		return nil, ErrNotFound
+	}
+	return &items[0], nil
+}
+
+// scanFunc adapts a function of a column's value to sql.Scanner. NULL leaves the destination alone.
+type scanFunc[T any] func(T) error
+
+func (f scanFunc[T]) Scan(src any) error {
+	var value sql.Null[T]
+	if err := value.Scan(src); err != nil || !value.Valid {
+		return err
+	}
+	return f(value.V)
+}
+
+func intoTime(t *time.Time) sql.Scanner {
+	return scanFunc[int64](func(n int64) error { *t = time.Unix(0, n).UTC(); return nil })
+}
+
+func intoJSON[T any](v *T) sql.Scanner {
+	return scanFunc[[]byte](func(text []byte) error { return json.Unmarshal(text, v) })
+}
+
+func scanJSON[T any](rows *sql.Rows, v *T) error { return rows.Scan(intoJSON(v)) }
+
+// asJSON is an argument that is stored as JSON text.
+type asJSON struct{ value any }
+
+func (j asJSON) Value() (driver.Value, error) {
+	text, err := json.Marshal(j.value)
+	return string(text), err
+}
