@@ -1,0 +1,119 @@
+// Package auth says who a caller is, and what the policy lets that caller do.
+package auth
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/grant"
+)
+
+// Identity is what authentication establishes. Users, agents and nodes share one set of names.
+type Identity struct {
+	Name   string
+	Groups []string
+	// Owner marks root, or the user that grantd runs as, on the local socket.
+	Owner bool
+}
+
+// Caller is an identity with what the policy gives it.
+type Caller struct {
+	Identity
+	roles    []Role
+	vouches  []Name
+	ceilings []*grant.Ceiling
+}
+
+// Is reports whether the caller has a role. An administrator has them all.
+func (c *Caller) Is(role Role) bool {
+	return c.Owner || slices.Contains(c.roles, Admin) || slices.Contains(c.roles, role)
+}
+
+// Represents reports whether the caller is that user or agent, or an administrator.
+func (c *Caller) Represents(name string) bool { return c.Name == name || c.Is(Admin) }
+
+// VouchesFor reports whether the caller is a node that may start runs for an agent.
+func (c *Caller) VouchesFor(agent string) bool { return matchAny(c.vouches, agent) }
+
+// Mint returns the claims of a new root grant in the caller's name, within one of the caller's ceilings.
+func (c *Caller) Mint(req api.MintRequest, now time.Time) (*grant.Claims, []string, error) {
+	if c.Is(Admin) {
+		return c.root(req, req.Scope, now)
+	}
+	var fitted *grant.Claims
+	var fittedNotes []string
+	refusal := c.refusal()
+	for _, ceiling := range c.ceilings {
+		asked, notes, err := c.root(req, ceiling.Default(req.Scope), now)
+		if err != nil {
+			return nil, nil, err
+		}
+		claims, imposed := ceiling.Impose(asked)
+		if err = ceiling.Admit(claims, now); err == nil {
+			return claims, append(notes, imposed...), nil
+		}
+		refusal.add(err)
+		// Of several ways to narrow the scope, take the first that can write, or else the first.
+		if req.Fit {
+			claims, narrowed, err := ceiling.Fit(asked, now)
+			if err == nil && (fitted == nil || len(fitted.Write) == 0 && len(claims.Write) > 0) {
+				fitted, fittedNotes = claims, append(notes, narrowed...)
+			}
+		}
+	}
+	if fitted == nil {
+		return nil, nil, refusal.Error
+	}
+	return fitted, fittedNotes, nil
+}
+
+func (c *Caller) root(req api.MintRequest, scope grant.Scope, now time.Time) (*grant.Claims, []string, error) {
+	claims, notes, err := scope.Root(req.Workspace, c.Name, cmp.Or(req.Agent, c.Name), now)
+	if err != nil {
+		return nil, nil, &api.Error{Code: api.CodeInvalid, Message: err.Error()}
+	}
+	return claims, notes, nil
+}
+
+// Admit returns an error unless the caller could mint a grant with these claims now.
+func (c *Caller) Admit(claims *grant.Claims, now time.Time) error {
+	if c.Is(Admin) {
+		return nil
+	}
+	refusal := c.refusal()
+	for _, ceiling := range c.ceilings {
+		err := ceiling.Admit(claims, now)
+		if err == nil {
+			return nil
+		}
+		refusal.add(err)
+	}
+	return refusal.Error
+}
+
+// refusal gathers why each of a caller's ceilings is too low.
+type refusal struct {
+	*api.Error
+	separator string
+}
+
+func (c *Caller) refusal() *refusal {
+	e := &api.Error{
+		Code:    api.CodeDenied,
+		Message: fmt.Sprintf("the policy does not let %s grant that", c.Name),
+		Hint:    "ask for less, or have an administrator widen `mint` in grantd's policy",
+	}
+	if len(c.ceilings) == 0 {
+		e.Message = fmt.Sprintf("the policy does not let %s grant anything", c.Name)
+		e.Hint = "run this as root, or have an administrator add you to grantd's policy"
+	}
+	return &refusal{Error: e, separator: ": "}
+}
+
+func (r *refusal) add(reason error) {
+	r.Message += r.separator + reason.Error()
+	r.separator = "; by another rule, "
+}

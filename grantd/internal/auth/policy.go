@@ -1,0 +1,142 @@
+package auth
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/grantfs/grantfs/grantd/conf"
+	"github.com/grantfs/grantfs/grantd/grant"
+)
+
+const policyVersion = 1
+
+// Policy says who may call grantd and what each may do. It is safe for concurrent use.
+type Policy struct {
+	keys     map[digest]Identity
+	issuers  map[string]*issuer
+	access   []access
+	requests []verdict
+}
+
+type access struct {
+	accessEntry
+	ceiling *grant.Ceiling
+}
+
+type verdict struct {
+	requestRule
+	ceiling *grant.Ceiling
+}
+
+// Load reads a policy file. The empty path means the default policy, under which the group grantfs may read.
+func Load(path string) (*Policy, error) {
+	file := policyFile{Access: []accessEntry{{
+		Groups: []Name{"grantfs"},
+		Mint:   &grant.Scope{Read: []string{"s3://*"}, Mode: grant.ReadOnly},
+	}}}
+	if path != "" {
+		var err error
+		if file, err = conf.Load[policyFile](path); err != nil {
+			return nil, fmt.Errorf("cannot use the policy: %w", err)
+		}
+	}
+	p, err := compile(file, filepath.Dir(path))
+	if err != nil {
+		return nil, fmt.Errorf("cannot use the policy: %s: %w", path, err)
+	}
+	return p, nil
+}
+
+// compile checks a policy, whose relative file names start from dir.
+func compile(file policyFile, dir string) (*Policy, error) {
+	if file.Version != 0 && file.Version != policyVersion {
+		return nil, fmt.Errorf("it is version %d, and this grantd knows only version %d", file.Version, policyVersion)
+	}
+	p := &Policy{keys: map[digest]Identity{}, issuers: map[string]*issuer{}}
+	err := errors.Join(
+		addEach("api_keys", file.APIKeys, p.addKey),
+		addEach("issuers", file.Issuers, func(e issuerEntry) error { return p.addIssuer(e, dir) }),
+		addEach("access", file.Access, p.addAccess),
+		addEach("requests", file.Requests, p.addRequestRule),
+	)
+	return p, err
+}
+
+func addEach[T any](section string, entries []T, add func(T) error) error {
+	for i, entry := range entries {
+		if err := add(entry); err != nil {
+			return fmt.Errorf("entry %d of %s: %w", i+1, section, err)
+		}
+	}
+	return nil
+}
+
+func (p *Policy) addAccess(e accessEntry) (err error) {
+	switch node := slices.Contains(e.Roles, Node); {
+	case len(e.Names)+len(e.Groups) == 0:
+		return errors.New("it applies to nobody: give names or groups")
+	case len(e.Roles) == 0 && e.Mint == nil:
+		return errors.New("it gives nothing: add roles or mint")
+	case node && len(e.VouchesFor) == 0:
+		return errors.New(`the role node needs vouches_for, the agents that it may run ("*" for all)`)
+	case !node && len(e.VouchesFor) > 0:
+		return errors.New("vouches_for needs the role node")
+	}
+	a := access{accessEntry: e}
+	if e.Mint != nil {
+		a.ceiling, err = grant.NewCeiling(*e.Mint)
+	}
+	p.access = append(p.access, a)
+	return err
+}
+
+func (p *Policy) addRequestRule(r requestRule) (err error) {
+	switch {
+	case len(r.Users) == 0 || len(r.Agents) == 0:
+		return errors.New(`give both users and agents ("*" for all)`)
+	case (r.Approve == nil) == (r.Refuse == ""):
+		return errors.New("give either approve, with the most that the grant may become, or refuse, with an answer")
+	}
+	v := verdict{requestRule: r}
+	if r.Approve != nil {
+		v.ceiling, err = grant.NewCeiling(*r.Approve)
+	}
+	p.requests = append(p.requests, v)
+	return err
+}
+
+// Caller returns an identity with all that the entries which apply to it give.
+func (p *Policy) Caller(id Identity) *Caller {
+	c := &Caller{Identity: id}
+	for _, a := range p.access {
+		member := slices.ContainsFunc(id.Groups, func(group string) bool { return matchAny(a.Groups, group) })
+		if !member && !matchAny(a.Names, id.Name) {
+			continue
+		}
+		c.roles, c.vouches = append(c.roles, a.Roles...), append(c.vouches, a.VouchesFor...)
+		if a.ceiling != nil {
+			c.ceilings = append(c.ceilings, a.ceiling)
+		}
+	}
+	return c
+}
+
+// Judge applies the rules for scope requests to the grant that a request would make. The first rule that refuses it or
+// has room for it decides. If none does, approved is false and refusal is empty.
+func (p *Policy) Judge(wider *grant.Claims, now time.Time) (approved bool, refusal string) {
+	for _, v := range p.requests {
+		if !matchAny(v.Users, wider.User) || !matchAny(v.Agents, wider.Agent) {
+			continue
+		}
+		if v.ceiling == nil {
+			return false, v.Refuse
+		}
+		if v.ceiling.Admit(wider, now) == nil {
+			return true, ""
+		}
+	}
+	return false, ""
+}
