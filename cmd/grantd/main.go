@@ -1,0 +1,108 @@
+// Command grantd signs grants and is the only way from a run to the store.
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/grantfs/grantfs/grantd"
+)
+
+func main() {
+	root := &cobra.Command{
+		Use:           "grantd",
+		Short:         "The authority of grantfs: it signs grants and alone holds the store's credentials",
+		SilenceUsage:  true,
+		SilenceErrors: true,
+	}
+	root.AddCommand(serveCommand(), storeEnvCommand(), apiKeyCommand())
+	if err := root.ExecuteContext(context.Background()); err != nil {
+		fmt.Fprintln(os.Stderr, "grantd:", err)
+		os.Exit(1)
+	}
+}
+
+// configFlags adds the flags that find a grantd, and returns a function that gives its configuration.
+func configFlags(cmd *cobra.Command) func() (grantd.Config, error) {
+	file := cmd.Flags().String("config", "", "configuration `FILE` (default "+grantd.ConfigFile+", if it exists)")
+	socket := cmd.Flags().String("socket", "", "`PATH` of the socket (default $GRANTD_ADDR, else /run/grantfs/grantd.sock)")
+	state := cmd.Flags().String("state-dir", "", "`DIR` for the ledger and the built-in store (default /var/lib/grantfs)")
+	return func() (grantd.Config, error) {
+		config, err := grantd.LoadConfig(*file)
+		config.Socket, config.StateDir = cmp.Or(*socket, config.Socket), cmp.Or(*state, config.StateDir)
+		return config, err
+	}
+}
+
+func serveCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "serve",
+		Short:   "Serve the API until interrupted",
+		Example: "  grantd serve\n  AWS_REGION=eu-west-1 grantd serve --store aws",
+		Args:    cobra.NoArgs,
+	}
+	load := configFlags(cmd)
+	store := cmd.Flags().String("store", "", "builtin (the default), aws, or the `URL` of an S3 service")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		config, err := load()
+		if err != nil {
+			return err
+		}
+		config.Store = cmp.Or(*store, config.Store)
+		ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM)
+		defer stop()
+		context.AfterFunc(ctx, stop) // a second signal does not wait
+		daemon, err := grantd.Start(ctx, config, slog.New(slog.NewTextHandler(os.Stderr, nil)))
+		if err != nil {
+			return err
+		}
+		return daemon.Run(ctx)
+	}
+	return cmd
+}
+
+func storeEnvCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "store-env",
+		Short:   "Print the built-in store's address and keys, for any S3 client",
+		Example: "  eval \"$(sudo grantd store-env)\"\n  aws s3 ls s3://demo",
+		Args:    cobra.NoArgs,
+	}
+	load := configFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		config, err := load()
+		if err != nil {
+			return err
+		}
+		b, err := grantd.FindBuiltin(cmd.Context(), config)
+		if err != nil {
+			return err
+		}
+		_, err = fmt.Printf("export AWS_ENDPOINT_URL=%s\nexport AWS_REGION=us-east-1\nexport AWS_ACCESS_KEY_ID=%s\nexport AWS_SECRET_ACCESS_KEY=%s\n",
+			b.URL(), b.AccessKey, b.SecretKey)
+		return err
+	}
+	return cmd
+}
+
+func apiKeyCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "api-key NAME",
+		Short:   "Print a new API key, and on standard error the entry that adds it to a policy",
+		Example: "  (umask 077; grantd api-key node-1 > node-1.key)",
+		Args:    cobra.ExactArgs(1),
+		RunE: func(_ *cobra.Command, args []string) error {
+			key, sum := grantd.NewAPIKey()
+			fmt.Fprintf(os.Stderr, "api_keys:\n  - name: %q\n    sha256: %q\n", args[0], sum)
+			_, err := fmt.Println(key)
+			return err
+		},
+	}
+}

@@ -1,0 +1,94 @@
+package grantd
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/grantfs/grantfs/grantd/conf"
+)
+
+// ConfigFile is where grantd's configuration is by default.
+const ConfigFile = "/etc/grantfs/grantd.yaml"
+
+// The stores that are not named by a URL.
+const (
+	StoreBuiltin = "builtin"
+	StoreAWS     = "aws"
+)
+
+// Config says how grantd runs. A zero field means the default.
+type Config struct {
+	Socket   string `yaml:"socket"`
+	StateDir string `yaml:"state_dir"`
+	// Store is StoreBuiltin, StoreAWS or the URL of an S3 service.
+	Store string `yaml:"store"`
+	// SoleWriter promises that nothing else writes to the workspaces, so that a store which ignores conditions will do.
+	SoleWriter bool `yaml:"sole_writer"`
+	// History is how long replaced versions are kept.
+	History conf.Duration `yaml:"history"`
+	// LostAfter is how long a run's node may be silent before the run is marked lost.
+	LostAfter conf.Duration `yaml:"lost_after"`
+	// Policy is the path of the policy file.
+	Policy string `yaml:"policy"`
+	TLS    TLS    `yaml:"tls"`
+
+	// AccessKey and SecretKey replace the standard AWS credential chain, for a program that embeds grantd.
+	AccessKey string `yaml:"-"`
+	SecretKey string `yaml:"-"`
+}
+
+// TLS says where and with what certificate the API is served to other machines.
+type TLS struct {
+	Listen   string `yaml:"listen"`
+	CertFile string `yaml:"cert_file"`
+	KeyFile  string `yaml:"key_file"`
+}
+
+// LoadConfig reads a configuration file, in which relative paths start from its directory. The empty path means
+// ConfigFile, which may be absent.
+func LoadConfig(path string) (Config, error) {
+	file := cmp.Or(path, ConfigFile)
+	c, err := conf.Load[Config](file)
+	if err != nil && (path != "" || !errors.Is(err, fs.ErrNotExist)) {
+		return Config{}, err
+	}
+	for _, p := range []*string{&c.Socket, &c.StateDir, &c.Policy, &c.TLS.CertFile, &c.TLS.KeyFile} {
+		if *p != "" && !filepath.IsAbs(*p) {
+			*p = filepath.Join(filepath.Dir(file), *p)
+		}
+	}
+	return c, nil
+}
+
+// complete returns c with its defaults filled in, or what is wrong with it.
+func (c Config) complete() (Config, error) {
+	if addr := os.Getenv("GRANTD_ADDR"); !strings.Contains(addr, "://") {
+		c.Socket = cmp.Or(c.Socket, addr)
+	}
+	c.Socket = cmp.Or(c.Socket, "/run/grantfs/grantd.sock")
+	c.Store = cmp.Or(c.Store, StoreBuiltin)
+	c.History = cmp.Or(c.History, conf.Duration(7*24*time.Hour))
+	c.LostAfter = cmp.Or(c.LostAfter, conf.Duration(2*time.Minute))
+	switch {
+	case c.Store != StoreBuiltin && c.Store != StoreAWS && !strings.Contains(c.Store, "://"):
+		return c, fmt.Errorf("the store %q is not builtin, aws or the URL of an S3 service", c.Store)
+	case min(c.History, c.LostAfter) < conf.Duration(100*time.Millisecond):
+		return c, errors.New("history and lost_after must each be at least 100ms")
+	case c.TLS != TLS{} && (c.TLS.Listen == "" || c.TLS.CertFile == "" || c.TLS.KeyFile == ""):
+		return c, errors.New("tls needs all of listen, cert_file and key_file")
+	case c.TLS != TLS{} && c.Policy == "":
+		return c, errors.New("tls needs a policy, with the api_keys or issuers that identify callers")
+	}
+	var err error
+	c.StateDir, err = filepath.Abs(cmp.Or(c.StateDir, "/var/lib/grantfs"))
+	return c, err
+}
+
+// private returns a path in grantd's own part of the state directory, which it shares with the node.
+func (c Config) private(name string) string { return filepath.Join(c.StateDir, "grantd", name) }

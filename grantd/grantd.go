@@ -1,0 +1,156 @@
+// Package grantd runs the authority: the one process that holds credentials, signs grants and reaches the store.
+package grantd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/grantfs/grantfs/grantd/internal/auth"
+	"github.com/grantfs/grantfs/grantd/internal/gate"
+	"github.com/grantfs/grantfs/grantd/internal/ledger"
+	"github.com/grantfs/grantfs/grantd/internal/server"
+	"github.com/grantfs/grantfs/grantd/internal/storage"
+)
+
+// Daemon is a running grantd.
+type Daemon struct {
+	// URL is where the API is served over TLS, if it is.
+	URL string
+
+	config Config
+	log    *slog.Logger
+	// failed ends, with the cause, when a part stops for good.
+	failed context.Context
+	fail   context.CancelCauseFunc
+	// closers stop the parts, in the order in which they started.
+	closers []func() error
+}
+
+// Start returns a daemon that is serving. ctx bounds only the start.
+func Start(ctx context.Context, config Config, log *slog.Logger) (*Daemon, error) {
+	config, err := config.complete()
+	if err != nil {
+		return nil, err
+	}
+	d := &Daemon{config: config, log: log}
+	d.failed, d.fail = context.WithCancelCause(context.Background())
+	if err := d.start(ctx); err != nil {
+		return nil, errors.Join(err, d.Close())
+	}
+	return d, nil
+}
+
+func (d *Daemon) start(ctx context.Context) error {
+	policy, err := auth.Load(d.config.Policy)
+	if err != nil {
+		return err
+	}
+	if err := d.lockState(); err != nil {
+		return err
+	}
+	// Listening comes before anything slow, so that early clients wait in the queue.
+	listeners, err := d.listen(ctx)
+	if err != nil {
+		return err
+	}
+	store, err := d.openStore(ctx)
+	if err != nil {
+		return err
+	}
+	db, err := ledger.Open(ctx, d.config.private("ledger.db"))
+	if err != nil {
+		return err
+	}
+	d.onClose(db.Close)
+	history := time.Duration(d.config.History)
+	g := gate.New(store, db, gate.Options{History: history, SoleWriter: d.config.SoleWriter})
+	d.onClose(func() error { g.Close(); return nil })
+	s, err := server.New(ctx, server.Options{
+		Ledger: db, Gate: g, Policy: policy, Log: d.log, Store: store.ID(), SpoolDir: d.config.private(""),
+		LostAfter: time.Duration(d.config.LostAfter), History: history,
+	})
+	if err != nil {
+		return err
+	}
+	d.background(s.Upkeep)
+	d.serve(s, listeners)
+	d.log.Info("serving", "socket", d.config.Socket, "store", d.config.Store, "state", d.config.StateDir)
+	return nil
+}
+
+// Run serves until ctx ends or a part fails, and then shuts down.
+func (d *Daemon) Run(ctx context.Context) error {
+	select {
+	case <-ctx.Done():
+		return d.Close()
+	case <-d.failed.Done():
+		return errors.Join(context.Cause(d.failed), d.Close())
+	}
+}
+
+// Close lets the calls that are under way finish, and stops the daemon.
+func (d *Daemon) Close() (err error) {
+	for _, stop := range slices.Backward(d.closers) {
+		err = errors.Join(err, stop())
+	}
+	d.closers = nil
+	return err
+}
+
+func (d *Daemon) onClose(stop func() error) { d.closers = append(d.closers, stop) }
+
+// background runs a job whose context ends when the daemon closes.
+func (d *Daemon) background(job func(context.Context)) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var wg sync.WaitGroup
+	wg.Go(func() { job(ctx) })
+	d.onClose(func() error { cancel(); wg.Wait(); return nil })
+}
+
+// lockState makes grantd's part of the state directory, private and for this process alone.
+func (d *Daemon) lockState() error {
+	dir := d.config.private("")
+	if err := os.MkdirAll(d.config.StateDir, 0o711); err != nil {
+		return fmt.Errorf("cannot keep state: %w\n  hint: run grantd as root, or name another place with --state-dir", err)
+	}
+	if err := errors.Join(os.MkdirAll(dir, 0o700), os.Chmod(dir, 0o700)); err != nil {
+		return fmt.Errorf("cannot keep state: %w", err)
+	}
+	lock, err := os.Open(dir)
+	if err != nil {
+		return err
+	}
+	d.onClose(lock.Close)
+	err = unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB)
+	if errors.Is(err, unix.EWOULDBLOCK) {
+		return fmt.Errorf("another grantd is using %s\n  hint: stop it, or give this one its own --state-dir and --socket", d.config.StateDir)
+	}
+	return err
+}
+
+func (d *Daemon) openStore(ctx context.Context) (*storage.Store, error) {
+	opts := storage.Options{AccessKey: d.config.AccessKey, SecretKey: d.config.SecretKey}
+	switch d.config.Store {
+	case StoreAWS:
+	case StoreBuiltin:
+		b, err := d.startBuiltin()
+		if err != nil {
+			return nil, err
+		}
+		opts = storage.Options{Endpoint: b.URL(), AccessKey: b.AccessKey, SecretKey: b.SecretKey, Builtin: true, ID: b.id()}
+	default:
+		opts.Endpoint = d.config.Store
+	}
+	return storage.Open(ctx, opts)
+}
+
+// NewAPIKey returns a random API key and the digest that stands for it in a policy.
+func NewAPIKey() (key, sha256 string) { return auth.NewAPIKey() }

@@ -1,0 +1,113 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/internal/gate"
+	"github.com/grantfs/grantfs/grantd/internal/ledger"
+)
+
+// recheckEvery is how soon a call that is under way notices that its grant has ended.
+const recheckEvery = 250 * time.Millisecond
+
+// run is the run as which a call is made. It is read from the ledger for each call.
+type run struct {
+	*standing
+	record *ledger.Run
+	gate   *gate.Run
+}
+
+type runHandler func(*call, *run) error
+
+func (s *Server) runOf(ctx context.Context, record *ledger.Run) (*run, error) {
+	r, err := s.bareRun(record)
+	if err != nil || record.View == "" {
+		return r, err
+	}
+	if record, err = s.Ledger.Run(ctx, record.View); err != nil {
+		return nil, err
+	}
+	viewed, err := s.bareRun(record)
+	if err != nil {
+		return nil, err
+	}
+	r.gate.View = viewed.gate
+	return r, nil
+}
+
+func (s *Server) bareRun(record *ledger.Run) (*run, error) {
+	g, err := s.standingOf(record.Authority)
+	if err != nil {
+		return nil, err
+	}
+	return &run{standing: g, record: record, gate: &gate.Run{
+		ID: record.ID, Claims: g.claims, Rules: g.rules, Started: record.Started,
+	}}, nil
+}
+
+// startedRun returns a run that the caller started. Not even an administrator acts as anyone else's.
+func (s *Server) startedRun(c *call, id string) (*ledger.Run, error) {
+	record, err := s.Ledger.Run(c.ctx, id)
+	if errors.Is(err, ledger.ErrNotFound) || err == nil && record.Caller != c.caller.Name {
+		return nil, failf(api.CodeNotFound, "%s has started no run %.40q", c.caller.Name, id)
+	}
+	return record, err
+}
+
+// asRun makes a call as the run that the URL names.
+func (s *Server) asRun(next runHandler) handler {
+	return s.identified(func(c *call) error {
+		record, err := s.startedRun(c, c.r.PathValue("run"))
+		if err != nil {
+			return err
+		}
+		return s.act(c, record, next)
+	})
+}
+
+func (s *Server) act(c *call, record *ledger.Run, next runHandler) error {
+	defer s.presence.enter(record.ID)()
+	if record.State == api.StateLost {
+		if err := s.Ledger.Seen(c.ctx, []string{record.ID}, time.Now()); err != nil {
+			return err
+		}
+	}
+	r, err := s.runOf(c.ctx, record)
+	if err != nil {
+		return err
+	}
+	return next(c, r)
+}
+
+// inForce refuses a call whose grant has ended, and breaks off one whose grant ends while it is under way.
+func (s *Server) inForce(next runHandler) runHandler {
+	return func(c *call, r *run) error {
+		if err := r.ended(time.Now()); err != nil {
+			return err
+		}
+		ctx, stop := context.WithCancelCause(c.ctx)
+		// Most calls are over before the first recheck, and cost no goroutine.
+		recheck := time.AfterFunc(recheckEvery, func() { stop(s.awaitEnd(ctx, r.claims.ID)) })
+		// The cause is left for the reply, so the context ends with the request's own.
+		defer recheck.Stop()
+		c.ctx = ctx
+		return next(c, r)
+	}
+}
+
+// awaitEnd returns when a grant or ctx has ended.
+func (s *Server) awaitEnd(ctx context.Context, id string) error {
+	for {
+		if _, err := s.live(ctx, id); err != nil {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(recheckEvery):
+		}
+	}
+}

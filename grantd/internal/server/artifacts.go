@@ -1,0 +1,111 @@
+package server
+
+import (
+	"cmp"
+	"encoding/base64"
+	"encoding/hex"
+	"errors"
+	"mime"
+	"net/http"
+	"path"
+	"slices"
+	"time"
+
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/internal/ledger"
+)
+
+// artifactPath returns where the artifact that the URL names lies in the grant's output area.
+func artifactPath(c *call, r *run) (string, error) {
+	name := c.r.PathValue("name")
+	if err := checkPath(r, name); err != nil {
+		return "", err
+	}
+	switch r.claims.Outputs {
+	case "":
+		return "", hinted(failf(api.CodeDenied, "grant %s has no output area", r.claims.ShortID()), "mint with --outputs")
+	case "/":
+		return name, nil
+	}
+	return r.claims.Outputs + "/" + name, nil
+}
+
+func (s *Server) putArtifact(c *call, r *run) error {
+	target, err := artifactPath(c, r)
+	if err != nil {
+		return err
+	}
+	mediaType, err := c.mediaType()
+	if err != nil {
+		return err
+	}
+	written, err := s.upload(c, r, target)
+	if err != nil {
+		return err
+	}
+	err = s.Ledger.SaveArtifact(c.ctx, r.claims.Workspace, api.Artifact{
+		Name: c.r.PathValue("name"), Path: target, Version: written.Version, SHA256: written.SHA256, Size: written.Size,
+		MediaType: cmp.Or(mediaType, mime.TypeByExtension(path.Ext(target)), "application/octet-stream"),
+		Run:       r.record.ID, Created: time.Now().UTC(),
+	})
+	if err != nil {
+		return err
+	}
+	return c.replyWritten(written)
+}
+
+func (s *Server) getArtifact(c *call, r *run) error {
+	target, err := artifactPath(c, r)
+	if err != nil {
+		return err
+	}
+	entry, err := s.existing(c, r, target)
+	if err != nil {
+		return err
+	}
+	artifact, err := s.Ledger.Artifact(c.ctx, r.claims.Workspace, target, entry.Version)
+	if errors.Is(err, ledger.ErrNotFound) {
+		return hinted(failf(api.CodeNotFound, "%q was not written as an artifact", target), "read it as a file")
+	}
+	if err != nil {
+		return err
+	}
+	digest, err := hex.DecodeString(artifact.SHA256)
+	if err != nil {
+		return err
+	}
+	return s.download(c, r, entry, http.Header{
+		"Content-Type": {artifact.MediaType},
+		"Repr-Digest":  {"sha-256=:" + base64.StdEncoding.EncodeToString(digest) + ":"},
+	})
+}
+
+func (s *Server) listArtifacts(c *call, r *run) error {
+	written, err := s.Ledger.Artifacts(c.ctx, r.claims.Workspace)
+	if err != nil {
+		return err
+	}
+	// The gate says which of them the grant shows, and at what version.
+	const statBatch = 1000
+	current := []api.Artifact{}
+	for batch := range slices.Chunk(written, statBatch) {
+		var req api.StatRequest
+		for _, a := range batch {
+			req.Paths = append(req.Paths, a.Path)
+		}
+		entries, err := s.Gate.Stat(c.ctx, r.gate, api.StatRequest{Paths: slices.Compact(req.Paths)})
+		if err != nil {
+			return err
+		}
+		versions := map[string]string{}
+		for _, e := range entries {
+			versions[e.Path] = e.Version
+		}
+		for _, a := range batch {
+			if versions[a.Path] == a.Version {
+				current = append(current, a)
+			}
+		}
+	}
+	return c.reply(current)
+}

@@ -1,0 +1,201 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"path"
+	"strconv"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/internal/auth"
+	"github.com/grantfs/grantfs/grantd/internal/ledger"
+)
+
+// Limits on the JSON of one request.
+const (
+	maxRequest = 1 << 20   // for calls that any caller can make
+	maxBatch   = 32 << 20  // for a run's calls, which name many paths
+	maxCut     = 512 << 20 // for the first line of a commit
+)
+
+// How long a client may make no progress. The gate holds locks and buffers while it waits for one.
+const (
+	readStall  = 60 * time.Second
+	writeStall = 30 * time.Second
+)
+
+// Limits on the length of a list of records.
+const (
+	defaultListed = 1000
+	maxListed     = 100_000
+)
+
+// call is one request and its reply. It reads the request's body and writes the reply's.
+type call struct {
+	ctx     context.Context
+	r       *http.Request
+	w       http.ResponseWriter
+	control *http.ResponseController
+	caller  *auth.Caller
+	// begun is set once the reply's status can no longer change.
+	begun bool
+}
+
+func (s *Server) serve(w http.ResponseWriter, r *http.Request, handle handler) {
+	c := &call{ctx: r.Context(), r: r, w: w, control: http.NewResponseController(w)}
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	err := handle(c)
+	if err == nil {
+		return
+	}
+	failure, status := c.explain(err)
+	if failure.Code == api.CodeInternal {
+		s.Log.Error("a call failed", "method", r.Method, "path", r.URL.Path, "error", err)
+	}
+	if !c.begun {
+		_ = c.replyWith(status, failure) // nobody is left to tell
+	}
+}
+
+func (c *call) Read(p []byte) (int, error) {
+	_ = c.control.SetReadDeadline(time.Now().Add(readStall)) // fails only if the read does
+	n, err := c.r.Body.Read(p)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return n, failf(api.CodeUnavailable, "the request was cut short: %v", err)
+	}
+	_ = c.control.SetReadDeadline(time.Time{})
+	return n, err
+}
+
+func (c *call) Write(p []byte) (int, error) {
+	c.begun = true
+	_ = c.control.SetWriteDeadline(time.Now().Add(writeStall)) // fails only if the write does
+	n, err := c.w.Write(p)
+	return n, undelivered(err)
+}
+
+func (c *call) flush() error { return undelivered(c.control.Flush()) }
+
+func undelivered(err error) error {
+	if err == nil {
+		return nil
+	}
+	return failf(api.CodeUnavailable, "the reply was cut short: %v", err)
+}
+
+func (c *call) reply(body any) error { return c.replyWith(http.StatusOK, body) }
+
+func (c *call) replyWith(status int, body any) error {
+	c.w.Header().Set("Content-Type", "application/json")
+	c.w.WriteHeader(status)
+	return json.NewEncoder(c).Encode(body)
+}
+
+// decode reads a JSON value of at most limit bytes, and returns what it read past that. An unknown field is an error,
+// because a misspelt "deny" must not go unnoticed. An empty body is the zero value.
+func decode[T any](c *call, limit int64) (in T, rest io.Reader, err error) {
+	limited := &io.LimitedReader{R: c, N: limit}
+	dec := json.NewDecoder(limited)
+	dec.DisallowUnknownFields()
+	switch err := dec.Decode(&in); {
+	case api.CodeOf(err) != "":
+		return in, nil, err
+	case err != nil && limited.N == 0:
+		tooLarge := failf(api.CodeInvalid, "the request's JSON is over the limit of %s", humanize.IBytes(uint64(limit)))
+		return in, nil, &statusError{http.StatusRequestEntityTooLarge, tooLarge}
+	case err != nil && !errors.Is(err, io.EOF):
+		return in, nil, failf(api.CodeInvalid, "the request is malformed: %.300s", err)
+	}
+	return in, dec.Buffered(), nil
+}
+
+// withJSON makes a handler of a function from a request's JSON to the reply's.
+func withJSON[In, Out any](f func(*call, In) (Out, error)) handler {
+	return func(c *call) error {
+		return exchange(c, maxRequest, func(in In) (Out, error) { return f(c, in) })
+	}
+}
+
+func exchange[In, Out any](c *call, limit int64, f func(In) (Out, error)) error {
+	in, _, err := decode[In](c, limit)
+	if err != nil {
+		return err
+	}
+	out, err := f(in)
+	if err != nil {
+		return err
+	}
+	return c.reply(out)
+}
+
+// stream replies with one line for each item that produce sends, and a last line that says how it ended. A failure
+// before the first item is an ordinary error reply.
+func stream[T any](c *call, produce func(send func(T) error) error) error {
+	c.w.Header().Set("Content-Type", "application/x-ndjson")
+	enc := json.NewEncoder(c)
+	err := produce(func(item T) error { return enc.Encode(api.Line[T]{Item: &item}) })
+	if err == nil {
+		return enc.Encode(api.Line[T]{End: true})
+	}
+	if c.begun {
+		failure, _ := c.explain(err)
+		_ = enc.Encode(api.Line[T]{Error: failure}) // nobody is left to tell
+	}
+	return err
+}
+
+// promptly makes send deliver each item at once, for a client that acts on one while it waits for the next.
+func promptly[T any](c *call, send func(T) error) func(T) error {
+	return func(item T) error {
+		if err := send(item); err != nil {
+			return err
+		}
+		return c.flush()
+	}
+}
+
+// number returns a query parameter that is a count, or 0 if it is absent.
+func (c *call) number(name string) (int, error) {
+	text := cmp.Or(c.r.URL.Query().Get(name), "0")
+	n, err := strconv.Atoi(text)
+	if err != nil || n < 0 {
+		return 0, failf(api.CodeInvalid, "%s must be a whole number, not %.40q", name, text)
+	}
+	return n, nil
+}
+
+// flag returns a query parameter that is true or false, or false if it is absent.
+func (c *call) flag(name string) (bool, error) {
+	text := cmp.Or(c.r.URL.Query().Get(name), "false")
+	on, err := strconv.ParseBool(text)
+	if err != nil {
+		return false, failf(api.CodeInvalid, "%s must be true or false, not %.40q", name, text)
+	}
+	return on, nil
+}
+
+// limit returns how many records to list.
+func (c *call) limit() (int, error) {
+	n, err := c.number("limit")
+	if n > maxListed {
+		return 0, failf(api.CodeInvalid, "limit can be at most %d", maxListed)
+	}
+	return cmp.Or(n, defaultListed), err
+}
+
+// viewer returns whose grants and runs the caller may see.
+func (c *call) viewer() ledger.Viewer {
+	return ledger.Viewer{Name: c.caller.Name, All: c.caller.Is(auth.Auditor)}
+}
+
+func isClean(urlPath string) bool {
+	clean := path.Clean(urlPath)
+	return urlPath == clean || urlPath == clean+"/"
+}

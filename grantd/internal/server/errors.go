@@ -1,0 +1,78 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+
+	"github.com/grantfs/grantfs/grantd/api"
+)
+
+// statusError is an error for which HTTP has a more exact status than its code's.
+type statusError struct {
+	status int
+	error
+}
+
+func (e *statusError) Unwrap() error { return e.error }
+
+func failf(code api.Code, format string, args ...any) *api.Error {
+	return &api.Error{Code: code, Message: fmt.Sprintf(format, args...)}
+}
+
+func hinted(e *api.Error, hint string) *api.Error {
+	e.Hint = hint
+	return e
+}
+
+// explain returns what a client is told of an error. The text of an unforeseen one is only for the log, since it may
+// name what the client is not to know of.
+func (c *call) explain(err error) (failure *api.Error, status int) {
+	if cause := context.Cause(c.ctx); api.CodeOf(cause) != "" {
+		err = cause
+	}
+	failure, ok := errors.AsType[*api.Error](err)
+	switch {
+	case ok:
+	case c.ctx.Err() != nil:
+		failure = failf(api.CodeUnavailable, "the call was broken off")
+	default:
+		failure = hinted(failf(api.CodeInternal, "grantd failed unexpectedly"), "see grantd's log")
+	}
+	if e, ok := errors.AsType[*statusError](err); ok {
+		return failure, e.status
+	}
+	return failure, failure.Code.Status()
+}
+
+var (
+	idPattern  = regexp.MustCompile(`^[0-9a-f]{20}$`)
+	refPattern = regexp.MustCompile(`^[0-9a-f]{1,20}$`)
+)
+
+// checkID checks an id that a client chose. A run's becomes part of bucket keys.
+func checkID(noun, id string) error {
+	if !idPattern.MatchString(id) {
+		return failf(api.CodeInvalid, "a %s's id must be 20 lower-case hex digits, not %.40q", noun, id)
+	}
+	return nil
+}
+
+// resolve returns the one record whose id starts with ref. One that the caller may not see is as good as absent.
+func resolve[T any](noun, ref string, find func() ([]T, error)) (*T, error) {
+	var found []T
+	if refPattern.MatchString(ref) {
+		var err error
+		if found, err = find(); err != nil {
+			return nil, err
+		}
+	}
+	switch len(found) {
+	case 0:
+		return nil, failf(api.CodeNotFound, "there is no %s %.40q that you may see", noun, ref)
+	case 1:
+		return &found[0], nil
+	}
+	return nil, hinted(failf(api.CodeInvalid, "more than one %s starts with %s", noun, ref), "give more of the id")
+}

@@ -1,0 +1,118 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/internal/ledger"
+)
+
+func (s *Server) mint(c *call, req api.MintRequest) (api.Minted, error) {
+	claims, notes, err := c.caller.Mint(req, time.Now())
+	if err != nil {
+		return api.Minted{}, err
+	}
+	return s.issue(c, claims, notes)
+}
+
+func (s *Server) delegate(c *call, req api.DelegateRequest) (api.Minted, error) {
+	parent, err := s.present(c, req.Parent, "")
+	if err != nil {
+		return api.Minted{}, err
+	}
+	return s.issueChild(c, parent.claims, req.Delegation)
+}
+
+func (s *Server) delegateAsRun(c *call, r *run) error {
+	return exchange(c, maxRequest, func(d api.Delegation) (api.Minted, error) { return s.issueChild(c, r.claims, d) })
+}
+
+func (s *Server) issueChild(c *call, parent *grant.Claims, d api.Delegation) (api.Minted, error) {
+	claims, notes, err := d.Scope.Child(parent, d.Agent, time.Now())
+	if err != nil {
+		return api.Minted{}, scopeError(err)
+	}
+	return s.issue(c, claims, notes)
+}
+
+// scopeError tells a scope that is too wide from one that is malformed.
+func scopeError(err error) error {
+	if errors.Is(err, grant.ErrWider) {
+		return failf(api.CodeDenied, "%v", err)
+	}
+	return failf(api.CodeInvalid, "%v", err)
+}
+
+func (s *Server) issue(c *call, claims *grant.Claims, notes []string) (api.Minted, error) {
+	token, err := s.sign(claims)
+	if err != nil {
+		return api.Minted{}, err
+	}
+	return api.Minted{Token: token, Notes: notes}, s.Ledger.AddGrant(c.ctx, claims, token, time.Now())
+}
+
+// widen returns what a live grant would become with more scope, which for a child must lie within its parent.
+func (s *Server) widen(ctx context.Context, id string, more grant.Scope) (*ledger.Amendment, []string, error) {
+	g, err := s.live(ctx, id)
+	if err != nil {
+		return nil, nil, err
+	}
+	claims, notes, err := g.claims.Widen(more, time.Now())
+	if err != nil {
+		return nil, nil, scopeError(err)
+	}
+	if n := len(claims.Chain); n > 0 {
+		parent, err := s.standing(ctx, claims.Chain[n-1])
+		if err != nil {
+			return nil, nil, err
+		}
+		if err := grant.Within(claims, parent.claims); err != nil {
+			return nil, nil, hinted(failf(api.CodeDenied, "%v", err), "widen or extend its parent, "+parent.claims.ShortID()+", first")
+		}
+	}
+	token, err := s.sign(claims)
+	return &ledger.Amendment{Claims: claims, Old: g.Token, New: token}, notes, err
+}
+
+func (s *Server) extend(c *call, req api.ExtendRequest) (api.Minted, error) {
+	if req.TTL <= 0 {
+		return api.Minted{}, failf(api.CodeInvalid, "give a ttl: how long from now the grant is to last")
+	}
+	g, err := s.findGrant(c)
+	if err != nil {
+		return api.Minted{}, err
+	}
+	if err := s.checkOversees(c, g.claims, "extend"); err != nil {
+		return api.Minted{}, err
+	}
+	for {
+		a, notes, err := s.widen(c.ctx, g.claims.ID, grant.Scope{TTL: req.TTL})
+		// A child is bounded by its parent, which the policy admitted.
+		if err == nil && len(a.Claims.Chain) == 0 {
+			err = c.caller.Admit(a.Claims, time.Now())
+		}
+		if err != nil {
+			return api.Minted{}, err
+		}
+		if err := s.Ledger.Amend(c.ctx, a); !errors.Is(err, ledger.ErrRaced) {
+			s.Log.Info("extending a grant", "grant", a.Claims.ID, "until", a.Claims.Expiry(), "by", c.caller.Name)
+			return api.Minted{Token: a.New, Notes: notes}, err
+		}
+	}
+}
+
+// checkOversees lets through the user behind a grant, the holders of its ancestors, and administrators.
+func (s *Server) checkOversees(c *call, claims *grant.Claims, verb string) error {
+	if c.caller.Represents(claims.User) {
+		return nil
+	}
+	above, err := s.Ledger.Delegated(c.ctx, claims.ID, c.caller.Name)
+	if err == nil && !above {
+		return hinted(failf(api.CodeDenied, "%s cannot %s grant %s", c.caller.Name, verb, claims.ShortID()),
+			"ask "+claims.User+", an agent that it was delegated from, or an administrator")
+	}
+	return err
+}

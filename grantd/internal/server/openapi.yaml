@@ -1,0 +1,635 @@
+openapi: 3.0.3
+info:
+  title: grantd
+  version: "1"
+  description: >
+    The API of grantfs's authority, on a unix socket (where the kernel identifies the caller) and over TLS (where a
+    bearer credential does). A streamed reply is one JSON value a line; its last line has `end` or `error`.
+security: [{}, {bearer: []}]
+
+paths:
+  /v1/openapi.yaml:
+    get:
+      summary: This description. Needs no credential.
+      responses:
+        "200": {description: OpenAPI 3, content: {application/yaml: {}}}
+
+  /v1/keys:
+    get:
+      summary: The keys with which grants verify; the first signs. Needs no credential.
+      responses: &keys
+        "200": {description: A JWKS, content: {application/json: {schema: {$ref: "#/components/schemas/KeySet"}}}}
+        default: &error {$ref: "#/components/responses/Error"}
+  /v1/keys/rotate:
+    post:
+      summary: Sign with a new key from now on. Earlier keys go on verifying.
+      responses: *keys
+
+  /v1/grants:
+    post:
+      summary: Mint a grant in the caller's name.
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/MintRequest"}}}}
+      responses: &minted
+        "200": {description: A token, content: {application/json: {schema: {$ref: "#/components/schemas/Minted"}}}}
+        default: *error
+    get:
+      summary: List the live grants that the caller may see, newest first.
+      parameters:
+        - &all {name: all, in: query, description: Include those that have ended., schema: {type: boolean}}
+        - &limit {name: limit, in: query, description: 1000 if absent or 0., schema: {type: integer, minimum: 0, maximum: 100000}}
+      responses:
+        "200":
+          description: Grants
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Grant"}}}}
+        default: *error
+  /v1/grants/delegate:
+    post:
+      summary: Make a child of a grant whose audience the caller is.
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/DelegateRequest"}}}}
+      responses: *minted
+  /v1/grants/status:
+    post:
+      summary: Say what has become of a token. Any caller who holds it may ask.
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/StatusRequest"}}}}
+      responses: &grant
+        "200": {description: The grant, content: {application/json: {schema: {$ref: "#/components/schemas/Grant"}}}}
+        default: *error
+  /v1/grants/{ref}:
+    parameters: &ref
+      - {name: ref, in: path, required: true, description: An id or the start of one., schema: {type: string}}
+    get:
+      summary: Show a grant.
+      responses: *grant
+  /v1/grants/{ref}/revoke:
+    parameters: *ref
+    post:
+      summary: End a grant and all its descendants.
+      responses: *grant
+  /v1/grants/{ref}/extend:
+    parameters: *ref
+    post:
+      summary: Make a live grant last longer. Its earlier tokens stand for the new one.
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/ExtendRequest"}}}}
+      responses: *minted
+
+  /v1/requests:
+    get:
+      summary: List the pending scope requests that the caller may see, newest first.
+      parameters: [*all, *limit]
+      responses:
+        "200":
+          description: Scope requests
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/ScopeRequest"}}}}
+        default: *error
+  /v1/requests/{ref}/approve:
+    parameters: *ref
+    post:
+      summary: Widen a grant as its agent asked.
+      requestBody: &decision {content: {application/json: {schema: {$ref: "#/components/schemas/Decision"}}}}
+      responses: &request
+        "200": {description: The request, content: {application/json: {schema: {$ref: "#/components/schemas/ScopeRequest"}}}}
+        default: *error
+  /v1/requests/{ref}/deny:
+    parameters: *ref
+    post:
+      summary: Refuse a scope request.
+      requestBody: *decision
+      responses: *request
+
+  /v1/runs:
+    post:
+      summary: Present a grant and start a run. Repeating it under the same id is harmless.
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/StartRequest"}}}}
+      responses:
+        "200": {description: The run has started, content: {application/json: {schema: {$ref: "#/components/schemas/Started"}}}}
+        default: *error
+    get:
+      summary: List the runs that the caller may see, newest first.
+      parameters: [{name: container, in: query, allowEmptyValue: true, schema: {type: string}}, *limit]
+      responses:
+        "200":
+          description: Runs
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Run"}}}}
+        default: *error
+  /v1/runs/{run}:
+    parameters: &run
+      - name: run
+        in: path
+        required: true
+        description: >
+          The id of a run that the caller started. To show a run or read its events: any that the caller may see, by
+          its id, the start of that, or `last`.
+        schema: {type: string}
+    get:
+      summary: Show a run.
+      responses:
+        "200": {description: The run, content: {application/json: {schema: {$ref: "#/components/schemas/Run"}}}}
+        default: *error
+  /v1/runs/{run}/events:
+    parameters: *run
+    get:
+      summary: Stream a run's log.
+      responses:
+        "200": {description: Events, content: {application/x-ndjson: {schema: {$ref: "#/components/schemas/EventLine"}}}}
+        default: *error
+    post:
+      summary: Add the node's events. Those whose numbers grantd has already passed are ignored.
+      requestBody:
+        content: {application/json: {schema: {type: array, nullable: true, items: {$ref: "#/components/schemas/Event"}}}}
+      responses: &done
+        "200": {description: Done, content: {application/json: {schema: {type: object}}}}
+        default: *error
+  /v1/runs/{run}/finish:
+    parameters: *run
+    post:
+      summary: End a run. If it is repeated, the first exit stands.
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Exit"}}}}
+      responses: *done
+  /v1/runs/{run}/watch:
+    parameters: *run
+    get:
+      summary: Stream a run's notices, with a heartbeat each second.
+      parameters: [{name: after, in: query, description: The last `seq` received., schema: {type: integer, minimum: 0}}]
+      responses:
+        "200": {description: Notices, content: {application/x-ndjson: {schema: {$ref: "#/components/schemas/NoticeLine"}}}}
+        default: *error
+  /v1/runs/{run}/token:
+    parameters: *run
+    get:
+      summary: The run's grant as now in force.
+      responses: *minted
+  /v1/runs/{run}/delegate:
+    parameters: *run
+    post:
+      summary: Make a child of the run's grant.
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Delegation"}}}}
+      responses: *minted
+  /v1/runs/{run}/ask:
+    parameters: *run
+    post:
+      summary: Ask for more scope. The reply comes when the request is no longer pending.
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/AskRequest"}}}}
+      responses: *request
+  /v1/runs/{run}/list:
+    parameters: *run
+    post:
+      summary: Stream what the grant shows of directories.
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/ListRequest"}}}}
+      responses:
+        "200": {description: Listings, content: {application/x-ndjson: {schema: {$ref: "#/components/schemas/ListingLine"}}}}
+        default: *error
+  /v1/runs/{run}/stat:
+    parameters: *run
+    post:
+      summary: Look paths up. Those that are hidden or absent are left out.
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/StatRequest"}}}}
+      responses:
+        "200":
+          description: Entries
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Entry"}}}}
+        default: *error
+  /v1/runs/{run}/search:
+    parameters: *run
+    post:
+      summary: Stream the readable files, or their lines, that match.
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/SearchRequest"}}}}
+      responses: &matches
+        "200": {description: Matches, content: {application/x-ndjson: {schema: {$ref: "#/components/schemas/MatchLine"}}}}
+        default: *error
+  /v1/runs/{run}/read:
+    parameters: *run
+    post:
+      summary: Read ranges of versions.
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/ReadRequest"}}}}
+      responses:
+        "200":
+          description: >
+            A frame for each range, in any order: the range's index and the payload's length as big-endian 32-bit
+            numbers, a byte that is 1 if the payload is an Error, and the payload.
+          content: {application/octet-stream: {}}
+        default: *error
+  /v1/runs/{run}/pin:
+    parameters: *run
+    post:
+      summary: Keep versions that staged changes rest on.
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/PinRequest"}}}}
+      responses: *done
+  /v1/runs/{run}/commit:
+    parameters: *run
+    post:
+      summary: Publish or hold a cut. Sending it again finishes it, or repeats its result.
+      requestBody:
+        required: true
+        description: A Cut as one line of JSON, then the inline bytes of each change in order.
+        content: {application/octet-stream: {}}
+      responses:
+        "200": {description: A result for each change, content: {application/json: {schema: {$ref: "#/components/schemas/CutResult"}}}}
+        default: *error
+  /v1/runs/{run}/held:
+    parameters: *run
+    post:
+      summary: List another run's held changes, as far as this run may read them.
+      requestBody: &selection {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/HeldRequest"}}}}
+      responses: &held
+        "200":
+          description: Held changes
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/HeldChange"}}}}
+        default: *error
+  /v1/runs/{run}/apply:
+    parameters: *run
+    post:
+      summary: Publish another run's held changes as a cut of this one.
+      requestBody: *selection
+      responses: *held
+  /v1/runs/{run}/discard:
+    parameters: *run
+    post:
+      summary: Drop another run's held changes.
+      requestBody: *selection
+      responses: *held
+
+  /v1/workspace/list:
+    parameters:
+      - &token {name: Grantfs-Grant, in: header, description: A token whose audience the caller is., schema: {type: string}}
+      - &acting {name: Grantfs-Run, in: header, description: In place of a token; a run that the caller started., schema: {type: string}}
+    get:
+      summary: Stream the entries of a directory.
+      parameters:
+        - {name: dir, in: query, allowEmptyValue: true, description: The root if absent., schema: {type: string}}
+        - {name: recursive, in: query, schema: {type: boolean}}
+      responses:
+        "200": {description: Entries, content: {application/x-ndjson: {schema: {$ref: "#/components/schemas/EntryLine"}}}}
+        default: *error
+  /v1/workspace/search:
+    parameters: [*token, *acting]
+    get:
+      summary: Stream the readable files, or their lines, that match.
+      parameters:
+        - {name: pattern, in: query, description: An RE2 expression to try on each line., schema: {type: string}}
+        - {name: glob, in: query, description: Which files to search., schema: {type: string}}
+        - {name: ignore_case, in: query, schema: {type: boolean}}
+        - *limit
+      responses: *matches
+  /v1/workspace/files/{path}:
+    parameters:
+      - *token
+      - *acting
+      - {name: path, in: path, required: true, description: Its slashes may be escaped or not., schema: {type: string}}
+      - &condition {name: If-Match, in: header, description: "The version that must be there, or `*` for any or none.", schema: {type: string}}
+    get:
+      summary: Read a file. The ETag is its version.
+      parameters: &range [{name: Range, in: header, description: One range of bytes., schema: {type: string}}]
+      responses: &content
+        "200": {description: The file, content: {"*/*": {}}}
+        "206": {description: The range, content: {"*/*": {}}}
+        default: *error
+    put:
+      summary: Write a file. With no If-Match it must be new.
+      requestBody: &upload {content: {"*/*": {}}}
+      responses: &written
+        "200": {description: Published, content: {application/json: {schema: {$ref: "#/components/schemas/Written"}}}}
+        "202": {description: Held, content: {application/json: {schema: {$ref: "#/components/schemas/Written"}}}}
+        default: *error
+    delete:
+      summary: Delete a file.
+      responses: *written
+  /v1/workspace/artifacts:
+    parameters: [*token, *acting]
+    get:
+      summary: List the artifacts that the grant may read.
+      responses:
+        "200":
+          description: Artifacts
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Artifact"}}}}
+        default: *error
+  /v1/workspace/artifacts/{name}:
+    parameters:
+      - *token
+      - *acting
+      - {name: name, in: path, required: true, description: A path within the grant's output area., schema: {type: string}}
+      - *condition
+    get:
+      summary: Read an artifact, with its Content-Type and Repr-Digest.
+      parameters: *range
+      responses: *content
+    put:
+      summary: Write an artifact, whose media type is the Content-Type. With no If-Match it must be new.
+      requestBody: *upload
+      responses: *written
+
+components:
+  securitySchemes:
+    bearer: {type: http, scheme: bearer, description: An API key or an OIDC token.}
+  responses:
+    Error: {description: A failure, content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}}
+  schemas:
+    Error:
+      type: object
+      required: [code, message]
+      properties:
+        code: {type: string, enum: [invalid, denied, not_found, stale, conflict, revoked, expired, unavailable, internal]}
+        message: &string {type: string}
+        hint: *string
+    KeySet:
+      type: object
+      properties:
+        keys: {type: array, items: {type: object}}
+    Scope:
+      type: object
+      properties:
+        read: &strings {type: array, nullable: true, items: *string}
+        deny: *strings
+        write: *strings
+        protect: *strings
+        scratch: *strings
+        outputs: *string
+        mode: &mode {type: string, enum: [read-only, review, direct]}
+        ttl: &duration {type: string, example: 90m}
+        memory: &size {type: string, example: 512Mi}
+        cpus: {type: number}
+        pids: &integer {type: integer, format: int64}
+        disk: *size
+        capture: &boolean {type: boolean}
+        may_ask: *boolean
+    Claims:
+      type: object
+      properties:
+        ver: *integer
+        iss: *string
+        sub: *string
+        aud: *string
+        jti: *string
+        iat: *integer
+        nbf: *integer
+        exp: *integer
+        workspace: &workspace {type: string, example: "s3://bucket/prefix"}
+        chain: *strings
+        mode: *mode
+        allow_patterns: *strings
+        deny_patterns: *strings
+        protect_patterns: *strings
+        scratch_patterns: *strings
+        write_prefixes: *strings
+        outputs_prefix: *string
+        memory_bytes: *integer
+        cpus: {type: number}
+        pids: *integer
+        disk_bytes: *integer
+        capture: *boolean
+        may_ask: *boolean
+    MintRequest:
+      type: object
+      required: [workspace]
+      properties:
+        workspace: *workspace
+        agent: {type: string, description: The audience; the caller if absent.}
+        scope: &scope {$ref: "#/components/schemas/Scope"}
+        fit: {type: boolean, description: Narrow the scope to what the caller may mint instead of refusing it.}
+    Minted:
+      type: object
+      required: [token]
+      properties: {token: *string, notes: *strings}
+    Delegation:
+      type: object
+      required: [agent]
+      properties: {agent: *string, scope: *scope}
+    DelegateRequest:
+      type: object
+      required: [parent, agent]
+      properties: {parent: {type: string, description: The parent's token.}, agent: *string, scope: *scope}
+    StatusRequest:
+      type: object
+      required: [token]
+      properties: {token: *string}
+    ExtendRequest:
+      type: object
+      required: [ttl]
+      properties: {ttl: *duration}
+    Grant:
+      type: object
+      required: [claims, state, running]
+      properties:
+        claims: {$ref: "#/components/schemas/Claims"}
+        state: {type: string, enum: [live, expired, revoked]}
+        revoked:
+          type: object
+          properties: {grant: *string, by: *string, time: &time {type: string, format: date-time}}
+        running: *integer
+    AskRequest:
+      type: object
+      required: [id, scope, reason]
+      properties:
+        id: &id {type: string, pattern: "^[0-9a-f]{20}$", description: Chosen at random by the client.}
+        scope: *scope
+        reason: *string
+        wait: *duration
+    Decision:
+      type: object
+      properties: {answer: *string}
+    ScopeRequest:
+      type: object
+      required: [id, state]
+      properties:
+        id: *string
+        run: *string
+        grant: *string
+        workspace: *workspace
+        user: *string
+        agent: *string
+        scope: *scope
+        reason: *string
+        state: {type: string, enum: [pending, approved, denied, unanswered]}
+        asked: *time
+        deadline: *time
+        decided_by: *string
+        answer: *string
+    StartRequest:
+      type: object
+      required: [id, token, kind]
+      properties:
+        id: *id
+        token: *string
+        agent: {type: string, description: The audience for which a node vouches.}
+        <<: &runInfo
+          kind: {type: string, enum: [sandbox, mount, api]}
+          node: *string
+          image: *string
+          command: *strings
+          container: *string
+          pod: *string
+          view: {type: string, description: Another run; this one sees the workspace as that one does.}
+    Started:
+      type: object
+      required: [token, store, seq]
+      properties: {token: *string, store: *string, seq: *integer}
+    Run:
+      type: object
+      required: [id, grant, workspace, state]
+      properties:
+        <<: *runInfo
+        id: *string
+        grant: *string
+        workspace: *workspace
+        user: *string
+        agent: *string
+        state: {type: string, enum: [running, finished, lost]}
+        started: *time
+        ended: *time
+        exit: {$ref: "#/components/schemas/Exit"}
+        holding: *string
+    Exit:
+      type: object
+      properties:
+        workload: *integer
+        stop: {type: string, enum: [revoked, expired, crashed]}
+        unpublished: *boolean
+    Event:
+      type: object
+      required: [seq, kind]
+      properties:
+        witness: {type: string, description: "`grantd` or `node`; set by grantd."}
+        seq: *integer
+        time: *time
+        kind: *string
+        action: *string
+        path: *string
+        version: *string
+        base: *string
+        sha256: *string
+        size: *integer
+        reason: *string
+        hint: *string
+        repeats: *integer
+    Notice:
+      type: object
+      required: [seq, kind]
+      properties:
+        seq: *integer
+        kind: {type: string, enum: [heartbeat, revoked, grant, changed]}
+        token: *string
+        paths: *strings
+    Attr:
+      type: object
+      properties: &attr
+        mode: {type: integer, description: With the type bits; as in stat(2).}
+        mtime: {type: integer, format: int64, description: Unix nanoseconds.}
+        ctime: *integer
+        ino: {type: integer}
+    Entry:
+      type: object
+      required: [path, mode]
+      properties: &entry
+        <<: *attr
+        path: *string
+        version: *string
+        size: *integer
+        target: *string
+    ListRequest:
+      type: object
+      properties:
+        dirs: *strings
+        ahead: {type: integer, description: About how many objects below them to list as well; -1 for all.}
+    Listing:
+      type: object
+      properties:
+        dir: *string
+        entries: {type: array, nullable: true, items: {$ref: "#/components/schemas/Entry"}}
+        odd: {type: array, items: {type: object, properties: {key: *string, reason: *string}}}
+    StatRequest:
+      type: object
+      properties: {paths: *strings}
+    SearchRequest:
+      type: object
+      properties: {pattern: *string, ignore_case: *boolean, glob: *string, limit: *integer}
+    Match:
+      type: object
+      properties:
+        path: *string
+        version: *string
+        line: *integer
+        text: *string
+        binary: *boolean
+        truncated: {type: boolean, description: Marks a last item that says the search stopped at a limit.}
+    Source:
+      type: object
+      properties: &source {path: *string, version: *string, offset: *integer}
+    ReadRequest:
+      type: object
+      properties:
+        ranges: {type: array, items: {type: object, properties: {<<: *source, size: *integer}}}
+    PinRequest:
+      type: object
+      properties:
+        sources: {type: array, items: {$ref: "#/components/schemas/Source"}}
+    Cut:
+      type: object
+      required: [id, changes]
+      properties:
+        id: *string
+        capture: *boolean
+        changes:
+          type: array
+          items:
+            type: object
+            properties:
+              op: &op {type: string, enum: [put, delete, mkdir, rmdir]}
+              path: *string
+              base: *string
+              attr: {$ref: "#/components/schemas/Attr"}
+              content:
+                type: array
+                items: {type: object, properties: {size: *integer, from: {$ref: "#/components/schemas/Source"}, zero: *boolean}}
+              target: *string
+              empty: *boolean
+              sha256: *string
+              content_type: *string
+              hold: *string
+    CutResult:
+      type: object
+      properties:
+        results:
+          type: array
+          items:
+            type: object
+            properties: &result
+              outcome: {type: string, enum: [published, held, lost]}
+              version: *string
+              sha256: *string
+              reason: *string
+    HeldRequest:
+      type: object
+      required: [run]
+      properties: {run: *string, paths: *strings, force: *boolean}
+    HeldChange:
+      type: object
+      properties:
+        <<: *entry
+        op: *op
+        sha256: *string
+        base: *string
+        current: {$ref: "#/components/schemas/Entry"}
+        reason: *string
+    Written:
+      type: object
+      required: [path, outcome]
+      properties: {<<: *result, path: *string, size: *integer}
+    Artifact:
+      type: object
+      properties:
+        name: *string
+        path: *string
+        version: *string
+        media_type: *string
+        sha256: *string
+        size: *integer
+        run: *string
+        created: *time
+    EntryLine:
+      type: object
+      properties:
+        item: {$ref: "#/components/schemas/Entry"}
+        <<: &lastLine {error: {$ref: "#/components/schemas/Error"}, end: *boolean}
+    ListingLine: {type: object, properties: {<<: *lastLine, item: {$ref: "#/components/schemas/Listing"}}}
+    MatchLine: {type: object, properties: {<<: *lastLine, item: {$ref: "#/components/schemas/Match"}}}
+    EventLine: {type: object, properties: {<<: *lastLine, item: {$ref: "#/components/schemas/Event"}}}
+    NoticeLine: {type: object, properties: {<<: *lastLine, item: {$ref: "#/components/schemas/Notice"}}}

@@ -1,0 +1,191 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/internal/auth"
+	"github.com/grantfs/grantfs/grantd/internal/ledger"
+)
+
+const (
+	maxReason  = 4096
+	maxPending = 16 // for one grant, so that an agent cannot bury the requests of others
+	// byPolicy decides the requests that no caller has to.
+	byPolicy = "policy"
+)
+
+func (s *Server) ask(c *call, r *run) error {
+	return exchange(c, maxRequest, func(ask api.AskRequest) (*api.ScopeRequest, error) {
+		ask.Wait = cmp.Or(ask.Wait, grant.Duration(api.DefaultWait))
+		if err := checkAsk(r.claims, ask); err != nil {
+			return nil, err
+		}
+		q, err := s.file(c.ctx, r, ask)
+		if err != nil {
+			return nil, err
+		}
+		if q, err = s.settle(c.ctx, q, func() (*ledger.Verdict, error) { return s.judge(c.ctx, q) }); err != nil {
+			return nil, err
+		}
+		return s.awaitVerdict(c.ctx, q.ID)
+	})
+}
+
+func checkAsk(claims *grant.Claims, ask api.AskRequest) error {
+	switch {
+	case !claims.MayAsk:
+		return hinted(failf(api.CodeDenied, "grant %s may not ask for more", claims.ShortID()), "mint it with --may-ask")
+	case ask.Scope.IsZero():
+		return failf(api.CodeInvalid, "the request asks for nothing")
+	case ask.Reason == "" || len(ask.Reason) > maxReason:
+		return failf(api.CodeInvalid, "a request needs a reason, of at most %d bytes", maxReason)
+	case ask.Wait < 0 || time.Duration(ask.Wait) > api.MaxWait:
+		return failf(api.CodeInvalid, "a request can wait for at most %s", grant.Duration(api.MaxWait))
+	}
+	return checkID("request", ask.ID)
+}
+
+// file returns the run's request with that id, which it records if it is new.
+func (s *Server) file(ctx context.Context, r *run, ask api.AskRequest) (*api.ScopeRequest, error) {
+	if _, _, err := r.claims.Widen(ask.Scope, time.Now()); err != nil {
+		return nil, scopeError(err)
+	}
+	if err := s.Ledger.AddRequest(ctx, r.record, ask, maxPending, time.Now()); err != nil {
+		return nil, err
+	}
+	q, err := s.Ledger.Request(ctx, ask.ID, time.Now())
+	switch {
+	case errors.Is(err, ledger.ErrNotFound):
+		return nil, hinted(failf(api.CodeInvalid, "grant %s already has %d pending requests", r.claims.ShortID(), maxPending),
+			"wait for an answer to one of them")
+	case err == nil && q.Run != r.record.ID:
+		return nil, failf(api.CodeConflict, "another request has the id %s", ask.ID)
+	}
+	return q, err
+}
+
+// judge returns the verdict that needs no person, if there is one.
+func (s *Server) judge(ctx context.Context, q *api.ScopeRequest) (*ledger.Verdict, error) {
+	a, _, err := s.widen(ctx, q.Grant, q.Scope)
+	if e, ok := errors.AsType[*api.Error](err); ok {
+		return &ledger.Verdict{By: byPolicy, Answer: e.Message}, nil // nobody could approve it
+	}
+	if err != nil {
+		return nil, err
+	}
+	switch approved, refusal := s.Policy.Judge(a.Claims, time.Now()); {
+	case approved:
+		return &ledger.Verdict{By: byPolicy, Amendment: a}, nil
+	case refusal != "":
+		return &ledger.Verdict{By: byPolicy, Answer: refusal}, nil
+	}
+	return nil, nil
+}
+
+// settle records the verdict on a request, if it is still pending and decide has one, and returns the request as it
+// then is. It asks again if the grant changes meanwhile, so that no approval undoes another.
+func (s *Server) settle(ctx context.Context, q *api.ScopeRequest, decide func() (*ledger.Verdict, error)) (*api.ScopeRequest, error) {
+	for q.State == api.RequestPending {
+		verdict, err := decide()
+		if err != nil || verdict == nil {
+			return q, err
+		}
+		if err := s.Ledger.Decide(ctx, q.ID, *verdict, time.Now()); err != nil && !errors.Is(err, ledger.ErrRaced) {
+			return nil, err
+		}
+		if q, err = s.Ledger.Request(ctx, q.ID, time.Now()); err != nil {
+			return nil, err
+		}
+	}
+	return q, nil
+}
+
+func (s *Server) awaitVerdict(ctx context.Context, id string) (*api.ScopeRequest, error) {
+	for {
+		news := s.Ledger.News()
+		q, err := s.Ledger.Request(ctx, id, time.Now())
+		if err != nil || q.State != api.RequestPending {
+			return q, err
+		}
+		select {
+		case <-news:
+		case <-time.After(time.Until(q.Deadline)):
+		case <-s.draining:
+			return nil, errDraining
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+func (c *call) requestViewer() ledger.Viewer {
+	v := c.viewer()
+	v.All = v.All || c.caller.Is(auth.Approver)
+	return v
+}
+
+func (s *Server) listRequests(c *call) error {
+	all, flagErr := c.flag("all")
+	limit, limitErr := c.limit()
+	if err := errors.Join(flagErr, limitErr); err != nil {
+		return err
+	}
+	requests, err := s.Ledger.Requests(c.ctx, c.requestViewer(), all, limit, time.Now())
+	if err != nil {
+		return err
+	}
+	return c.reply(requests)
+}
+
+func (s *Server) approve(c *call, d api.Decision) (*api.ScopeRequest, error) {
+	return s.decide(c, d, api.RequestApproved, func(q *api.ScopeRequest) (*ledger.Amendment, error) {
+		asker, err := s.Ledger.Run(c.ctx, q.Run)
+		if err != nil {
+			return nil, err
+		}
+		// A node could have made the request up. Only the machine's owner is both a node and someone to ask.
+		if c.caller.Name == q.Agent || c.caller.Name == asker.Caller && !c.caller.Owner {
+			return nil, hinted(failf(api.CodeDenied, "%s cannot approve its own request", c.caller.Name), "ask another approver")
+		}
+		a, _, err := s.widen(c.ctx, q.Grant, q.Scope)
+		if err != nil {
+			return nil, err
+		}
+		return a, c.caller.Admit(a.Claims, time.Now())
+	})
+}
+
+func (s *Server) deny(c *call, d api.Decision) (*api.ScopeRequest, error) {
+	return s.decide(c, d, api.RequestDenied, func(*api.ScopeRequest) (*ledger.Amendment, error) { return nil, nil })
+}
+
+// decide brings the request that the URL names to a state, with the amendment that goes with that.
+func (s *Server) decide(c *call, d api.Decision, state api.RequestState, amend func(*api.ScopeRequest) (*ledger.Amendment, error)) (*api.ScopeRequest, error) {
+	if len(d.Answer) > maxReason {
+		return nil, failf(api.CodeInvalid, "an answer can have at most %d bytes", maxReason)
+	}
+	ref := c.r.PathValue("ref")
+	q, err := resolve("request", ref, func() ([]api.ScopeRequest, error) {
+		return s.Ledger.FindRequests(c.ctx, c.requestViewer(), ref, time.Now())
+	})
+	if err != nil {
+		return nil, err
+	}
+	if !c.caller.Is(auth.Approver) && c.caller.Name != q.User {
+		return nil, hinted(failf(api.CodeDenied, "%s cannot decide request %s", c.caller.Name, q.ID),
+			"ask "+q.User+", or someone with the role approver")
+	}
+	settled, err := s.settle(c.ctx, q, func() (*ledger.Verdict, error) {
+		a, err := amend(q)
+		return &ledger.Verdict{By: c.caller.Name, Answer: d.Answer, Amendment: a}, err
+	})
+	if err == nil && settled.State != state {
+		return nil, hinted(failf(api.CodeConflict, "request %s is already %s", q.ID, settled.State), "the agent can ask again")
+	}
+	return settled, err
+}

@@ -1,0 +1,179 @@
+// Package server is grantd's HTTP API. It decides who may do what with grants and runs, and passes every action on a
+// workspace to the gate.
+package server
+
+import (
+	"context"
+	_ "embed" // for the API's description
+	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/internal/auth"
+	"github.com/grantfs/grantfs/grantd/internal/gate"
+	"github.com/grantfs/grantfs/grantd/internal/ledger"
+)
+
+//go:embed openapi.yaml
+var description []byte
+
+// Options are what a server is made of.
+type Options struct {
+	Ledger *ledger.Ledger
+	Gate   *gate.Gate
+	Policy *auth.Policy
+	Log    *slog.Logger
+	// Store identifies the S3 service to nodes.
+	Store string
+	// SpoolDir holds uploads of unknown length while they arrive.
+	SpoolDir string
+	// LostAfter is how long a run's node may be silent before the run is marked lost.
+	LostAfter time.Duration
+	// History is how long the gate keeps replaced versions.
+	History time.Duration
+}
+
+// Server handles grantd's API. The ledger holds its state; what it keeps in memory can be rebuilt.
+type Server struct {
+	Options
+	mux      *http.ServeMux
+	keys     atomic.Pointer[keyring]
+	rotating sync.Mutex
+	compiled *lru.Cache[string, *authority]
+	presence presence
+	draining chan struct{}
+}
+
+// New returns a server, and gives it a signing key if the ledger has none.
+func New(ctx context.Context, opts Options) (*Server, error) {
+	compiled, err := lru.New[string, *authority](1024)
+	if err != nil {
+		return nil, err
+	}
+	s := &Server{Options: opts, mux: http.NewServeMux(), compiled: compiled, draining: make(chan struct{})}
+	for pattern, handle := range s.routes() {
+		s.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) { s.serve(w, r, handle) })
+	}
+	s.mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) { s.serve(w, r, noRoute) })
+	return s, s.loadKeys(ctx)
+}
+
+// A handler answers a call, or returns the error to answer it with.
+type handler func(*call) error
+
+func (s *Server) routes() map[string]handler {
+	known := s.identified
+	return map[string]handler{
+		"GET /v1/openapi.yaml": describe,
+		"GET /v1/keys":         s.publicKeys,
+		"POST /v1/keys/rotate": known(s.rotateKeys),
+
+		"POST /v1/grants":              known(withJSON(s.mint)),
+		"GET /v1/grants":               known(s.listGrants),
+		"POST /v1/grants/delegate":     known(withJSON(s.delegate)),
+		"POST /v1/grants/status":       known(s.grantStatus),
+		"GET /v1/grants/{ref}":         known(s.showGrant),
+		"POST /v1/grants/{ref}/revoke": known(s.revoke),
+		"POST /v1/grants/{ref}/extend": known(withJSON(s.extend)),
+
+		"GET /v1/requests":                known(s.listRequests),
+		"POST /v1/requests/{ref}/approve": known(withJSON(s.approve)),
+		"POST /v1/requests/{ref}/deny":    known(withJSON(s.deny)),
+
+		"POST /v1/runs":             known(withJSON(s.startRun)),
+		"GET /v1/runs":              known(s.listRuns),
+		"GET /v1/runs/{run}":        known(s.showRun),
+		"GET /v1/runs/{run}/events": known(s.events),
+
+		// A node can wind a run up whatever has become of its grant.
+		"POST /v1/runs/{run}/commit": s.asRun(s.commit),
+		"POST /v1/runs/{run}/events": s.asRun(s.report),
+		"POST /v1/runs/{run}/finish": s.asRun(s.finish),
+		"GET /v1/runs/{run}/watch":   s.asRun(s.watch),
+
+		"POST /v1/runs/{run}/list":     s.asRun(s.inForce(streamed(s.Gate.List))),
+		"POST /v1/runs/{run}/search":   s.asRun(s.inForce(streamed(s.Gate.Search))),
+		"POST /v1/runs/{run}/stat":     s.asRun(s.inForce(s.stat)),
+		"POST /v1/runs/{run}/read":     s.asRun(s.inForce(s.read)),
+		"POST /v1/runs/{run}/pin":      s.asRun(s.inForce(s.pin)),
+		"POST /v1/runs/{run}/held":     s.asRun(s.inForce(s.onHeld(s.Gate.Held))),
+		"POST /v1/runs/{run}/apply":    s.asRun(s.inForce(s.onHeld(s.Gate.Apply))),
+		"POST /v1/runs/{run}/discard":  s.asRun(s.inForce(s.onHeld(s.Gate.Discard))),
+		"GET /v1/runs/{run}/token":     s.asRun(s.inForce(token)),
+		"POST /v1/runs/{run}/delegate": s.asRun(s.inForce(s.delegateAsRun)),
+		"POST /v1/runs/{run}/ask":      s.asRun(s.inForce(s.ask)),
+
+		"GET /v1/workspace/list":                s.inWorkspace(s.listFiles),
+		"GET /v1/workspace/search":              s.inWorkspace(s.searchFiles),
+		"GET /v1/workspace/files/{path...}":     s.inWorkspace(s.getFile),
+		"PUT /v1/workspace/files/{path...}":     s.inWorkspace(s.putFile),
+		"DELETE /v1/workspace/files/{path...}":  s.inWorkspace(s.deleteFile),
+		"GET /v1/workspace/artifacts":           s.inWorkspace(s.listArtifacts),
+		"GET /v1/workspace/artifacts/{name...}": s.inWorkspace(s.getArtifact),
+		"PUT /v1/workspace/artifacts/{name...}": s.inWorkspace(s.putArtifact),
+	}
+}
+
+// ServeHTTP implements http.Handler. The http.Server's ConnContext must be this package's.
+func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	// The mux would redirect a/../b to b, and the request would then act on a file that it did not name.
+	if !isClean(r.URL.EscapedPath()) {
+		s.serve(w, r, func(*call) error {
+			return failf(api.CodeInvalid, `the path %.200q has an empty, "." or ".." segment`, r.URL.Path)
+		})
+		return
+	}
+	s.mux.ServeHTTP(w, r)
+}
+
+// Drain ends the calls that would otherwise wait for ever, so that a shutdown can finish. Their clients call again.
+func (s *Server) Drain() { close(s.draining) }
+
+var errDraining = &api.Error{Code: api.CodeUnavailable, Message: "grantd is shutting down"}
+
+func describe(c *call) error {
+	c.w.Header().Set("Content-Type", "application/yaml")
+	_, err := c.Write(description)
+	return err
+}
+
+func noRoute(c *call) error {
+	return hinted(failf(api.CodeNotFound, "the API has no %s %.200q", c.r.Method, c.r.URL.Path), "see GET /v1/openapi.yaml")
+}
+
+type peerKey struct{}
+
+// ConnContext lets the calls on a unix socket find out who is at its other end.
+func ConnContext(ctx context.Context, conn net.Conn) context.Context {
+	socket, ok := conn.(*net.UnixConn)
+	if !ok {
+		return ctx
+	}
+	return context.WithValue(ctx, peerKey{}, sync.OnceValues(func() (auth.Identity, error) { return auth.Peer(socket) }))
+}
+
+// identified lets through the calls whose caller is known.
+func (s *Server) identified(next handler) handler {
+	return func(c *call) error {
+		identify, local := c.ctx.Value(peerKey{}).(func() (auth.Identity, error))
+		if !local {
+			identify = func() (auth.Identity, error) { return s.Policy.Bearer(c.ctx, c.r.Header.Get("Authorization")) }
+		}
+		id, err := identify()
+		if api.CodeOf(err) == api.CodeDenied {
+			c.w.Header().Set("WWW-Authenticate", "Bearer")
+			return &statusError{http.StatusUnauthorized, err}
+		}
+		if err != nil {
+			return err
+		}
+		c.caller = s.Policy.Caller(id)
+		return next(c)
+	}
+}

@@ -1,0 +1,83 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+)
+
+const (
+	expireEvery = time.Hour
+	// noticeLifetime is far longer than it takes a run to notice changes by listing again.
+	noticeLifetime = time.Hour
+)
+
+// Upkeep does the work that goes by the clock, until ctx ends.
+func (s *Server) Upkeep(ctx context.Context) {
+	var wg sync.WaitGroup
+	// Nodes could not be heard while grantd was down, so silence counts from its start.
+	started := time.Now()
+	wg.Go(func() {
+		s.every(ctx, s.LostAfter/4, "check on runs", func(now time.Time) error {
+			err := errors.Join(s.Ledger.Seen(ctx, s.presence.collect(), now), s.Ledger.FinishImplicit(ctx, now))
+			if since := now.Add(-s.LostAfter); err == nil && since.After(started) {
+				err = s.Ledger.MarkLost(ctx, since)
+			}
+			return err
+		})
+	})
+	wg.Go(func() {
+		s.every(ctx, min(expireEvery, s.History), "expire history", func(now time.Time) error {
+			return errors.Join(s.Gate.Expire(ctx, now), s.Ledger.Prune(ctx, now.Add(-noticeLifetime)))
+		})
+	})
+	wg.Wait()
+}
+
+// every runs a job now, and again after each pause.
+func (s *Server) every(ctx context.Context, pause time.Duration, what string, job func(now time.Time) error) {
+	for {
+		if err := job(time.Now()); err != nil && ctx.Err() == nil {
+			s.Log.Error("cannot "+what, "error", err)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(pause):
+		}
+	}
+}
+
+// presence tracks which runs are heard from, so that no call has to write to the ledger to say so.
+type presence struct {
+	mu    sync.Mutex
+	calls map[string]int // those under way, for each run that has had one since the last collect
+}
+
+func (p *presence) enter(run string) (leave func()) {
+	p.add(run, 1)
+	return func() { p.add(run, -1) }
+}
+
+func (p *presence) add(run string, n int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.calls == nil {
+		p.calls = map[string]int{}
+	}
+	p.calls[run] += n
+}
+
+// collect returns the runs that have had a call under way since it was last called.
+func (p *presence) collect() (runs []string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for run, n := range p.calls {
+		runs = append(runs, run)
+		if n == 0 {
+			delete(p.calls, run)
+		}
+	}
+	return runs
+}

@@ -1,0 +1,170 @@
+package server
+
+import (
+	"errors"
+	"io"
+	"mime"
+	"net/http"
+	"os"
+	"time"
+
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/receipt"
+)
+
+func (s *Server) putFile(c *call, r *run) error {
+	written, err := s.upload(c, r, c.r.PathValue("path"))
+	if err != nil {
+		return err
+	}
+	return c.replyWritten(written)
+}
+
+// upload writes the request's body to a path. With no If-Match, the file must be new.
+func (s *Server) upload(c *call, r *run, path string) (*api.Written, error) {
+	mediaType, err := c.mediaType()
+	if err != nil {
+		return nil, err
+	}
+	if err := s.checkWritable(c, r, path); err != nil {
+		return nil, err
+	}
+	old, err := s.lookUp(c, r, path)
+	if err != nil {
+		return nil, err
+	}
+	change := api.Change{
+		Op: api.OpPut, Path: path, ContentType: mediaType,
+		Attr: api.Attr{Mode: api.TypeFile | 0o644, Mtime: time.Now().UnixNano()},
+	}
+	if old != nil && old.Type() == api.TypeFile {
+		change.Attr.Mode = old.Mode
+	}
+	if change.Base, err = c.base(path, old); err != nil {
+		return nil, err
+	}
+	body, size, err := s.content(c, min(r.claims.Disk, api.MaxFileSize))
+	if err != nil {
+		return nil, err
+	}
+	defer body.Close()
+	if size > 0 {
+		change.Content = []api.Piece{{Size: size}}
+	}
+	return s.change(c, r, change, body)
+}
+
+// checkWritable refuses a write before its bytes are taken in. The gate checks it again.
+func (s *Server) checkWritable(c *call, r *run, path string) error {
+	if err := checkPath(r, path); err != nil {
+		return err
+	}
+	d := r.rules.Check(grant.Write, path, false)
+	if d.Allowed {
+		return nil
+	}
+	refusal := receipt.Event{Kind: receipt.Refused, Action: grant.Write, Path: path, Reason: d.Rule.String(), Hint: d.Hint(grant.Write, path)}
+	if err := s.Ledger.Append(c.ctx, r.record.ID, []receipt.Event{refusal}); err != nil {
+		return err
+	}
+	message, hint := r.claims.Refusal(grant.Write, path, d)
+	return &api.Error{Code: api.CodeDenied, Message: message, Hint: hint}
+}
+
+// base returns the version that a change is conditional on, if the request's If-Match agrees with what is there.
+func (c *call) base(path string, old *api.Entry) (string, error) {
+	var version string
+	if old != nil {
+		version = old.Version
+	}
+	switch want := c.ifMatch(); want {
+	case version, api.AnyVersion:
+		return version, nil
+	case "":
+		return "", &statusError{http.StatusPreconditionFailed, hinted(failf(api.CodeConflict, "%q already exists", path),
+			"send its version as If-Match, or If-Match: * to replace whatever is there")}
+	}
+	return "", &statusError{http.StatusPreconditionFailed, hinted(failf(api.CodeConflict, "%q is no longer at that version", path),
+		"read it again, and send the new version as If-Match")}
+}
+
+// mediaType returns the request's Content-Type, or "" for the gate to choose one.
+func (c *call) mediaType() (string, error) {
+	text := c.r.Header.Get("Content-Type")
+	if text == "" || text == "application/x-www-form-urlencoded" { // which curl sends unasked
+		return "", nil
+	}
+	const maxLength = 255
+	name, parameters, err := mime.ParseMediaType(text)
+	if err != nil || len(text) > maxLength {
+		return "", failf(api.CodeInvalid, "the Content-Type %.80q is not a media type", text)
+	}
+	return mime.FormatMediaType(name, parameters), nil
+}
+
+// content returns the request's body and its size. One of unknown length goes to disk first, since a cut states sizes.
+func (s *Server) content(c *call, limit int64) (io.ReadCloser, int64, error) {
+	tooLarge := &statusError{http.StatusRequestEntityTooLarge, hinted(
+		failf(api.CodeInvalid, "the file is over the grant's limit of %s", grant.Size(limit)), "mint with a larger --disk")}
+	if c.r.ContentLength > limit {
+		return nil, 0, tooLarge
+	}
+	if c.r.ContentLength >= 0 {
+		return io.NopCloser(c), c.r.ContentLength, nil
+	}
+	spool, err := os.CreateTemp(s.SpoolDir, "upload")
+	if err != nil {
+		return nil, 0, err
+	}
+	removeErr := os.Remove(spool.Name())
+	size, copyErr := io.Copy(spool, io.LimitReader(c, limit+1))
+	_, seekErr := spool.Seek(0, io.SeekStart)
+	if err = errors.Join(removeErr, copyErr, seekErr); err == nil && size > limit {
+		err = tooLarge
+	}
+	if err != nil {
+		return nil, 0, errors.Join(err, spool.Close())
+	}
+	return spool, size, nil
+}
+
+func (s *Server) deleteFile(c *call, r *run) error {
+	old, err := s.existing(c, r, c.r.PathValue("path"))
+	if err != nil {
+		return err
+	}
+	if c.ifMatch() != "" {
+		if _, err := c.base(old.Path, old); err != nil {
+			return err
+		}
+	}
+	written, err := s.change(c, r, api.Change{Op: api.OpDelete, Path: old.Path, Base: old.Version}, http.NoBody)
+	if err != nil {
+		return err
+	}
+	return c.replyWritten(written)
+}
+
+// change commits a cut of one change. Its caller is there to hear of a conflict, so that is refused, not held.
+func (s *Server) change(c *call, r *run, change api.Change, body io.Reader) (*api.Written, error) {
+	r.gate.Strict = true
+	result, err := s.Gate.Commit(c.ctx, r.gate, &api.Cut{ID: api.NewID(), Changes: []api.Change{change}}, body)
+	if api.CodeOf(err) == api.CodeConflict {
+		return nil, &statusError{http.StatusPreconditionFailed, err}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &api.Written{Path: change.Path, Size: change.Size(), Result: result.Results[0]}, nil
+}
+
+func (c *call) replyWritten(w *api.Written) error {
+	if w.Version != "" {
+		c.w.Header().Set("Etag", `"`+w.Version+`"`)
+	}
+	if w.Outcome != api.Published {
+		return c.replyWith(http.StatusAccepted, w)
+	}
+	return c.reply(w)
+}

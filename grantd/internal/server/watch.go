@@ -1,0 +1,126 @@
+package server
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/internal/gate"
+	"github.com/grantfs/grantfs/grantd/internal/ledger"
+)
+
+const heartbeatEvery = time.Second
+
+// watcher follows the notices for one run.
+type watcher struct {
+	*Server
+	id      string
+	seq     int64
+	revoked bool
+	send    func(api.Notice) error
+}
+
+func (s *Server) watch(c *call, r *run) error {
+	after, err := c.number("after")
+	if err != nil {
+		return err
+	}
+	return stream(c, func(send func(api.Notice) error) error {
+		w := &watcher{Server: s, id: r.record.ID, seq: int64(after), send: promptly(c, send)}
+		return w.follow(c.ctx)
+	})
+}
+
+func (w *watcher) follow(ctx context.Context) error {
+	// The first heartbeat comes after what was missed, so that a frozen run never thaws under a revoked grant.
+	heartbeat := time.NewTimer(0)
+	defer heartbeat.Stop()
+	news, err := w.catchUp(ctx)
+	for err == nil {
+		select {
+		case <-news:
+			news, err = w.catchUp(ctx)
+		case <-heartbeat.C:
+			heartbeat.Reset(heartbeatEvery)
+			err = w.send(api.Notice{Seq: w.seq, Kind: api.NoticeHeartbeat})
+		case <-w.draining:
+			err = errDraining
+		case <-ctx.Done():
+			err = ctx.Err()
+		}
+	}
+	return err
+}
+
+// catchUp sends all that has happened, and returns a channel that is closed when more has.
+func (w *watcher) catchUp(ctx context.Context) (<-chan struct{}, error) {
+	record, err := w.Ledger.Run(ctx, w.id)
+	if err != nil {
+		return nil, err
+	}
+	for {
+		news := w.Ledger.News()
+		notices, next, err := w.Ledger.Notices(ctx, record, w.seq)
+		if err != nil {
+			return nil, err
+		}
+		// The grant is read after the notices, so that it is at least as new as they say.
+		if record, err = w.Ledger.Run(ctx, w.id); err != nil {
+			return nil, err
+		}
+		r, err := w.runOf(ctx, record)
+		if err != nil {
+			return nil, err
+		}
+		if err := w.tell(r, notices); err != nil {
+			return nil, err
+		}
+		if w.seq = next; len(notices) == 0 {
+			return news, nil
+		}
+	}
+}
+
+func (w *watcher) tell(r *run, notices []ledger.Notice) error {
+	if r.Revoked != nil {
+		if w.revoked {
+			return nil
+		}
+		w.revoked = true
+		return w.send(api.Notice{Seq: w.seq, Kind: api.NoticeRevoked})
+	}
+	for _, n := range notices {
+		out := api.Notice{Seq: n.Seq, Kind: n.Kind}
+		if n.Kind == api.NoticeGrant {
+			out.Token = r.Token
+		} else if out.Paths = visiblePaths(r, n); len(out.Paths) == 0 {
+			continue
+		}
+		if err := w.send(out); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// visiblePaths returns the changed paths that a run may see, as its own workspace names them.
+func visiblePaths(r *run, n ledger.Notice) (paths []string) {
+	if r.ended(time.Now()) != nil {
+		return nil
+	}
+	root := r.claims.Workspace.Key("")
+	for _, changed := range n.Paths {
+		path, inside := strings.CutPrefix(n.Prefix+changed, root)
+		if inside && grant.CheckPath(path) == nil && shows(r.gate, path) {
+			paths = append(paths, path)
+		}
+	}
+	return paths
+}
+
+func shows(r *gate.Run, path string) bool {
+	visible := r.Rules.Check(grant.Read, path, false).Allowed || r.Rules.Dir(path) == grant.Visible
+	return visible && (r.View == nil || shows(r.View, path))
+}

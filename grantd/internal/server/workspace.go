@@ -1,0 +1,112 @@
+package server
+
+import (
+	"errors"
+	"time"
+
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/internal/ledger"
+)
+
+// inWorkspace makes a call to the workspace API as the run that its headers name or imply.
+func (s *Server) inWorkspace(next runHandler) handler {
+	return s.identified(func(c *call) (err error) {
+		var record *ledger.Run
+		switch token, id := c.r.Header.Get(api.GrantHeader), c.r.Header.Get(api.RunHeader); {
+		case (token == "") == (id == ""):
+			return failf(api.CodeInvalid, "send either a token as %s or a run's id as %s", api.GrantHeader, api.RunHeader)
+		case token != "":
+			record, err = s.implicitRun(c, token)
+		default:
+			record, err = s.startedRun(c, id)
+		}
+		if err != nil {
+			return err
+		}
+		c.w.Header().Set(api.RunHeader, record.ID)
+		return s.act(c, record, s.inForce(next))
+	})
+}
+
+// implicitRun returns the run that stands for the caller's calls with a token, and starts it if this is the first.
+func (s *Server) implicitRun(c *call, token string) (*ledger.Run, error) {
+	g, err := s.present(c, token, "")
+	if err != nil {
+		return nil, err
+	}
+	record, err := s.Ledger.ImplicitRun(c.ctx, g.claims.ID, c.caller.Name)
+	if !errors.Is(err, ledger.ErrNotFound) {
+		return record, err
+	}
+	run := ledger.NewRun{ID: api.NewID(), Caller: c.caller.Name, Claims: g.claims, Info: api.RunInfo{Kind: api.KindAPI}, Implicit: true}
+	if err := s.Ledger.StartRun(c.ctx, run, time.Now()); err != nil {
+		return nil, err
+	}
+	return s.Ledger.ImplicitRun(c.ctx, g.claims.ID, c.caller.Name)
+}
+
+func (s *Server) listFiles(c *call, r *run) error {
+	recursive, err := c.flag("recursive")
+	if err != nil {
+		return err
+	}
+	req := api.ListRequest{Dirs: []string{c.r.URL.Query().Get("dir")}}
+	if recursive {
+		req.Ahead = api.Everything
+	}
+	return stream(c, func(send func(api.Entry) error) error {
+		return s.Gate.List(c.ctx, r.gate, req, func(l api.Listing) error {
+			if !recursive && l.Dir != req.Dirs[0] {
+				return nil
+			}
+			for _, e := range l.Entries {
+				if err := send(e); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	})
+}
+
+func (s *Server) searchFiles(c *call, r *run) error {
+	ignoreCase, flagErr := c.flag("ignore_case")
+	limit, limitErr := c.number("limit")
+	if err := errors.Join(flagErr, limitErr); err != nil {
+		return err
+	}
+	query := c.r.URL.Query()
+	req := api.SearchRequest{Pattern: query.Get("pattern"), Glob: query.Get("glob"), IgnoreCase: ignoreCase, Limit: limit}
+	return stream(c, func(send func(api.Match) error) error { return s.Gate.Search(c.ctx, r.gate, req, promptly(c, send)) })
+}
+
+// lookUp returns the file or link at a path, or nil if it is hidden or absent.
+func (s *Server) lookUp(c *call, r *run, path string) (*api.Entry, error) {
+	if err := checkPath(r, path); err != nil {
+		return nil, err
+	}
+	entries, err := s.Gate.Stat(c.ctx, r.gate, api.StatRequest{Paths: []string{path}})
+	if err != nil || len(entries) == 0 {
+		return nil, err
+	}
+	if entries[0].Type() == api.TypeDir {
+		return nil, failf(api.CodeInvalid, "%q is a directory", path)
+	}
+	return &entries[0], nil
+}
+
+// existing is like lookUp, but it is an error for the file not to be there.
+func (s *Server) existing(c *call, r *run, path string) (*api.Entry, error) {
+	entry, err := s.lookUp(c, r, path)
+	if err == nil && entry == nil {
+		return nil, failf(api.CodeNotFound, "there is no file %q that grant %s shows", path, r.claims.ShortID())
+	}
+	return entry, err
+}
+
+func checkPath(r *run, path string) error {
+	if err := r.claims.Workspace.CheckPath(path); err != nil {
+		return failf(api.CodeInvalid, "%v", err)
+	}
+	return nil
+}
