@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -75,7 +76,13 @@ func synopsis(cmd *cobra.Command) string {
 // explainMisuse makes cobra's complaints about cmd and all below it into misuse. A command that only groups others
 // would otherwise answer an unknown verb with its help and status 0.
 func explainMisuse(cmd *cobra.Command) {
-	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return misuse("%w", err) })
+	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		if cmd.HasSubCommands() {
+			// The flag may be right for the verb that was meant.
+			err = cmp.Or(unknownVerb(cmd, cmd.Flags().Args()), err)
+		}
+		return misuse("%w", err)
+	})
 	if !cmd.Runnable() {
 		cmd.Args = unknownVerb
 		cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/report"
 	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/receipt"
 )
 
@@ -134,7 +135,7 @@ first looked for among the files captured from the sandbox.`,
 	}
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		path, err := workspacePath(args[1])
+		path, err := grant.CleanPath(args[1])
 		if err != nil {
 			return err
 		}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"os/signal"
 	"strings"
@@ -44,6 +43,9 @@ func reading(paths ...string) grant.Scope {
 func writing(paths ...string) grant.Scope {
 	var scope grant.Scope
 	for _, path := range scopePaths(paths) {
+		// A write has to see whether a file stands where one of its parents should be.
+		top, _, _ := strings.Cut(strings.TrimPrefix(path, "./"), "/")
+		scope.Read = append(scope.Read, "./"+glob.Escape(top))
 		// Minting takes a prefix with these for a mistyped glob, so name the directory above.
 		if i := strings.IndexAny(path, "*?{"); i >= 0 {
 			path = path[:strings.LastIndexByte(path[:i], '/')+1]
@@ -160,28 +162,17 @@ func workspacePaths(typed []string) ([]string, error) {
 	paths := make([]string, len(typed))
 	for i, path := range typed {
 		var err error
-		if paths[i], err = workspacePath(path); err != nil {
+		if paths[i], err = grant.CleanPath(path); err != nil {
 			return nil, err
 		}
 	}
 	return paths, nil
 }
 
-func workspacePath(typed string) (string, error) {
-	switch {
-	case typed == "":
-		return "", withHint(errors.New("a path is empty"), "the whole workspace is /")
-	case strings.HasPrefix(typed, "s3://"):
-		return "", withHint(fmt.Errorf("%s is not a path within a workspace", typed),
-			"give s3://BUCKET[/PREFIX] with --workspace, and paths relative to it")
-	}
-	return cleanPath(typed)
-}
-
-// optionalPath is workspacePath for args[i], which if it is absent means the whole workspace.
+// optionalPath is grant.CleanPath for args[i], which if it is absent means the whole workspace.
 func optionalPath(args []string, i int) (string, error) {
 	if i >= len(args) {
 		return "", nil
 	}
-	return workspacePath(args[i])
+	return grant.CleanPath(args[i])
 }

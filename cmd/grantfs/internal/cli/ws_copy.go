@@ -11,6 +11,7 @@ import (
 
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/report"
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/transfer"
+	"github.com/grantfs/grantfs/grantd/grant"
 )
 
 // copyFlags are the flags that import and export share.
@@ -33,11 +34,11 @@ func (f copyFlags) options(args []string) (transfer.Options, error) {
 	if err != nil {
 		return transfer.Options{}, err
 	}
-	excluded, err := matcher(*f.exclude)
+	excluded, err := grant.NewMatcher(*f.exclude)
 	if err != nil {
 		return transfer.Options{}, fmt.Errorf("--exclude: %w", err)
 	}
-	return transfer.Options{Prefix: prefix, Exclude: excluded, Force: *f.force}, nil
+	return transfer.Options{Prefix: prefix, Exclude: excluded.Match, Force: *f.force}, nil
 }
 
 // print reports a transfer that got far enough to have a tally, and passes its error on.

@@ -33,7 +33,7 @@ are shown as escapes; to a file or a pipe the bytes are exact.`,
 	cmd.Flags().TextVar(&length, "length", length, "print at most `SIZE` bytes")
 	cmd.Flag("offset").DefValue, cmd.Flag("length").DefValue = "", ""
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		path, err := workspacePath(args[0])
+		path, err := grant.CleanPath(args[0])
 		if err != nil {
 			return err
 		}
@@ -122,9 +122,9 @@ on its way, yours is held and the status is 75.`,
 	return cmd
 }
 
-// filePath is workspacePath for something that is written or removed, which the root cannot be.
+// filePath is grant.CleanPath for something that is written or removed, which the root cannot be.
 func filePath(typed string) (string, error) {
-	path, err := workspacePath(typed)
+	path, err := grant.CleanPath(typed)
 	if err == nil && path == "" {
 		return "", fmt.Errorf("%s is the whole workspace: name something in it", typed)
 	}
