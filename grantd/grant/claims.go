@@ -1,6 +1,34 @@
 package grant
 
-import "time"
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+)
+
+// Version is the format of the claims that this package writes and reads.
+const Version = 1
+
+// The limits of a grant. One pattern may have glob.MaxLength bytes.
+const (
+	// MaxTokenSize is the most bytes in a token.
+	MaxTokenSize = 64 << 10
+	// MaxPatterns is the most patterns and prefixes in a grant, and MaxPatternBytes their greatest total length.
+	MaxPatterns     = 1000
+	MaxPatternBytes = 24 << 10
+	// MaxDepth is the most ancestors that a grant may have.
+	MaxDepth = 16
+	// MaxName is the most bytes in the name of a user or an agent.
+	MaxName = 512
+)
+
+// Everything is the write prefix that stands for the whole workspace.
+const Everything = "/"
 
 // Mode says what becomes of a run's writes.
 type Mode string
@@ -11,6 +39,24 @@ const (
 	Review   Mode = "review"
 	Direct   Mode = "direct"
 )
+
+func (m Mode) rank() int { return max(0, slices.Index([]Mode{ReadOnly, Review, Direct}, m)) }
+
+// Writes reports whether the mode allows any change.
+func (m Mode) Writes() bool { return m.rank() > 0 }
+
+// UnmarshalText implements encoding.TextUnmarshaler, and refuses an unknown mode.
+func (m *Mode) UnmarshalText(text []byte) error {
+	*m = Mode(text)
+	return m.check()
+}
+
+func (m Mode) check() error {
+	if m != "" && m != ReadOnly && !m.Writes() {
+		return fmt.Errorf("%.40q is not a mode: choose read-only, review or direct", m)
+	}
+	return nil
+}
 
 // Claims is the payload of a grant. An absent or empty claim grants nothing.
 type Claims struct {
@@ -45,3 +91,64 @@ type Claims struct {
 
 // Expiry returns the moment at which the grant runs out.
 func (c *Claims) Expiry() time.Time { return time.Unix(c.Expires, 0) }
+
+// ShortID returns enough of the grant's id to name it in a message.
+func (c *Claims) ShortID() string { return c.ID[:min(len(c.ID), 8)] }
+
+// validate checks all that is cheap to check. The syntax of patterns is left to Rules.
+func (c *Claims) validate() error {
+	switch {
+	case c.Version != Version:
+		return fmt.Errorf("its format is version %d, and this grantfs reads version %d", c.Version, Version)
+	case c.Expires <= 0:
+		return errors.New("it has no expiry")
+	case c.Workspace.Bucket == "":
+		return errors.New("it names no workspace")
+	case len(c.Chain) > MaxDepth:
+		return fmt.Errorf("it has %d ancestors, and the limit is %d", len(c.Chain), MaxDepth)
+	}
+	return errors.Join(checkName("id", c.ID), checkName("user", c.User), checkName("agent", c.Agent),
+		c.Mode.check(), c.checkLimits(), checkPatternLimits(c.Allow, c.Deny, c.Protect, c.Scratch, c.Write))
+}
+
+func (c *Claims) checkLimits() error {
+	if c.Memory < 0 || c.Pids < 0 || c.Disk < 0 || c.CPUs < 0 || math.IsNaN(c.CPUs) || math.IsInf(c.CPUs, 0) {
+		return errors.New("memory, cpus, pids and disk must be positive numbers")
+	}
+	return nil
+}
+
+func checkName(what, name string) error {
+	if name == "" || len(name) > MaxName || !isText(name) {
+		return fmt.Errorf("the %s %.40q must be 1 to %d bytes of printable text", what, name, MaxName)
+	}
+	return nil
+}
+
+func isText(s string) bool {
+	return utf8.ValidString(s) && !strings.ContainsFunc(s, func(r rune) bool { return !unicode.IsPrint(r) })
+}
+
+func checkPatternLimits(lists ...[]string) error {
+	count, size := 0, 0
+	for _, list := range lists {
+		count += len(list)
+		for _, pattern := range list {
+			size += len(pattern)
+		}
+	}
+	if count > MaxPatterns || size > MaxPatternBytes {
+		return fmt.Errorf("%d patterns and prefixes of %d bytes in all are past the limit of %d and %d bytes: name directories, not each file",
+			count, size, MaxPatterns, MaxPatternBytes)
+	}
+	return nil
+}
+
+// clone returns a copy of c that shares no memory with it.
+func (c *Claims) clone() *Claims {
+	d := *c
+	for _, list := range []*[]string{&d.Chain, &d.Allow, &d.Deny, &d.Protect, &d.Scratch, &d.Write} {
+		*list = slices.Clone(*list)
+	}
+	return &d
+}

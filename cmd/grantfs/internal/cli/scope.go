@@ -1,0 +1,94 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/grantfs/grantfs/grantd/conf"
+	"github.com/grantfs/grantfs/grantd/grant"
+)
+
+// scopeOptions is the SCOPE flags of a command.
+type scopeOptions struct {
+	flags   *pflag.FlagSet
+	typed   grant.Scope
+	capture string
+	file    string
+}
+
+// scopeFlags gives cmd the flags that say what a new grant allows.
+func scopeFlags(cmd *cobra.Command) *scopeOptions {
+	o := &scopeOptions{flags: pflag.NewFlagSet("scope", pflag.ContinueOnError)}
+	f, s := o.flags, &o.typed
+	f.StringArrayVar(&s.Read, "read", nil, "allow reading what matches `GLOB` (repeatable)")
+	f.StringArrayVar(&s.Deny, "deny", nil, "hide what matches `GLOB`, whatever else allows it (repeatable)")
+	f.StringArrayVar(&s.Write, "write", nil, "allow reading and writing under `PREFIX`; / is everything (repeatable)")
+	f.StringArrayVar(&s.Protect, "protect", nil, "refuse changes to what matches `GLOB` (repeatable)")
+	f.StringArrayVar(&s.Scratch, "scratch", nil, "never publish what matches `GLOB` (repeatable)")
+	f.StringVar(&s.Outputs, "outputs", "", "make `PREFIX` the output area, a drop box (default outputs)")
+	f.Func("mode", "`MODE` is read-only, review (hold all changes) or direct (the default)", textFlag(&s.Mode))
+	f.Func("ttl", "last for this `TIME`, such as 30m or 2h (default 1h)", textFlag(&s.TTL))
+	f.Func("memory", "limit memory to `SIZE`, such as 512Mi (default 4Gi)", textFlag(&s.Memory))
+	f.Float64Var(&s.CPUs, "cpus", 0, "limit CPU time to `N` cores (default 2)")
+	f.Int64Var(&s.Pids, "pids", 0, "limit processes to `N` (default 4096)")
+	f.Func("disk", "limit staged changes to `SIZE` (default 20Gi)", textFlag(&s.Disk))
+	f.StringVar(&o.capture, "capture", "", "turn `on|off` the capture of changes outside the workspace (default on)")
+	f.BoolVar(&s.MayAsk, "may-ask", false, "let the agent ask for more scope")
+	f.StringVar(&o.file, "file", "", "read the scope from `FILE`, YAML or JSON; flags add to its lists and override the rest")
+	cmd.Flags().AddFlagSet(f)
+	return o
+}
+
+// textFlag returns the parser of a flag whose value reads itself from text. It refuses the zero value, which in a
+// scope would mean the default.
+func textFlag[T comparable, P interface {
+	*T
+	UnmarshalText([]byte) error
+}](value P) func(string) error {
+	return func(text string) error {
+		if err := value.UnmarshalText([]byte(text)); err != nil {
+			return err
+		}
+		if *value == *new(T) {
+			return errors.New("it cannot be empty or zero")
+		}
+		return nil
+	}
+}
+
+// given reports whether any SCOPE flag was typed.
+func (o *scopeOptions) given() (given bool) {
+	o.flags.VisitAll(func(f *pflag.Flag) { given = given || f.Changed })
+	return given
+}
+
+// scope returns the scope in --file, with the other flags laid over it.
+func (o *scopeOptions) scope() (grant.Scope, error) {
+	for _, name := range []string{"outputs", "cpus", "pids", "capture", "file"} {
+		if f := o.flags.Lookup(name); f.Changed && f.Value.String() == f.DefValue {
+			return grant.Scope{}, misuse("--%s cannot be empty or zero", name)
+		}
+	}
+	typed := o.typed
+	if o.capture != "" {
+		if !slices.Contains([]string{"on", "off"}, o.capture) {
+			return grant.Scope{}, misuse("--capture takes on or off, not %q", o.capture)
+		}
+		typed.Capture = new(o.capture == "on")
+	}
+	if o.file == "" {
+		return typed, nil
+	}
+	file, err := conf.Load[grant.Scope](o.file)
+	if err != nil {
+		return grant.Scope{}, fmt.Errorf("cannot read the scope: %w", err)
+	}
+	if o.flags.Changed("may-ask") {
+		file.MayAsk = typed.MayAsk
+	}
+	return typed.Over(file), nil
+}

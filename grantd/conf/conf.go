@@ -1,0 +1,88 @@
+// Package conf is the one loader of the files that people write: grants, policies and configuration.
+//
+// A file is YAML or JSON. Wherever a list is expected a single value will do. Whatever would otherwise be dropped in
+// silence (an unknown or repeated key, an empty list item, a second document) is an error with its line.
+package conf
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"reflect"
+	"regexp"
+
+	"go.yaml.in/yaml/v4"
+
+	"github.com/grantfs/grantfs/grantd/grant"
+)
+
+// MaxFileSize is the most bytes that a file may have.
+const MaxFileSize = 4 << 20
+
+// starred finds a glob that YAML would take for an alias.
+var starred = regexp.MustCompile(`[-:,\[] *\*`)
+
+type (
+	// Size is a number of bytes, such as 512Mi or 512MB.
+	Size = grant.Size
+	// Duration is a length of time, such as 2h or 7d.
+	Duration = grant.Duration
+)
+
+// Load reads the file at path into a T, whose fields are named by their yaml tags.
+func Load[T any](path string) (T, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return *new(T), err
+	}
+	defer f.Close()
+	data, err := io.ReadAll(io.LimitReader(f, MaxFileSize+1))
+	if err != nil {
+		return *new(T), err
+	}
+	return Decode[T](path, data)
+}
+
+// Decode is Load for a file's content. An empty file gives the zero T.
+func Decode[T any](name string, data []byte) (T, error) {
+	var value T
+	if err := decode(data, &value); err != nil {
+		return *new(T), fmt.Errorf("%s: %w", name, err)
+	}
+	return value, nil
+}
+
+func decode[T any](data []byte, value *T) error {
+	if len(data) > MaxFileSize {
+		return fmt.Errorf("the file is larger than the limit of %v", Size(MaxFileSize))
+	}
+	decoder := yaml.NewDecoder(bytes.NewReader(data))
+	var root *yaml.Node
+	for {
+		var document yaml.Node
+		switch err := decoder.Decode(&document); {
+		case errors.Is(err, io.EOF) && root == nil:
+			return nil
+		case errors.Is(err, io.EOF):
+			if err := (shaper{}).shape(root, reflect.TypeFor[T](), "the file"); err != nil {
+				return err
+			}
+			return root.Decode(value)
+		case err != nil && starred.Match(data):
+			return fmt.Errorf("%w\n  hint: put a value that starts with * in quotes", err)
+		case err != nil:
+			return err
+		case isNull(document.Content[0]):
+		case root != nil:
+			return lineError(&document, "a second document would be ignored: remove the ---")
+		default:
+			root = document.Content[0]
+		}
+	}
+}
+
+func lineError(n *yaml.Node, format string, args ...any) error {
+	return fmt.Errorf("line %d: %w", n.Line, fmt.Errorf(format, args...))
+}

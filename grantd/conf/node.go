@@ -1,0 +1,73 @@
+package conf
+
+import (
+	"cmp"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+)
+
+// NodeFile is where a node's configuration is by default.
+const NodeFile = "/etc/grantfs/node.yaml"
+
+// Node is the configuration of a machine that mounts workspaces or calls grantd.
+type Node struct {
+	// Grantd is the path of grantd's socket, or its https:// URL.
+	Grantd string `json:"grantd" yaml:"grantd"`
+	// CAFile holds the certificates that a remote grantd's must chain to. Empty means the system's.
+	CAFile string `json:"ca_file,omitempty" yaml:"ca_file"`
+	// CredentialFile holds the API key or OIDC token to present to a remote grantd.
+	CredentialFile string `json:"credential_file,omitempty" yaml:"credential_file"`
+	// StateDir holds staged changes and the cache.
+	StateDir string `json:"state_dir" yaml:"state_dir"`
+	// CacheSize bounds the cache that the node's runs share.
+	CacheSize Size `json:"cache_size" yaml:"cache_size"`
+
+	// PublishEvery is the time between cuts while a run has changes.
+	PublishEvery time.Duration `json:"publish_every" yaml:"publish_every"`
+	// PublishDeadline is how long a run's last publish waits for the store.
+	PublishDeadline time.Duration `json:"publish_deadline" yaml:"publish_deadline"`
+	// RefreshEvery is how soon a run sees changes made to the bucket by other tools.
+	RefreshEvery time.Duration `json:"refresh_every" yaml:"refresh_every"`
+	// FreezeAfter is how long a run goes on while cut off from grantd.
+	FreezeAfter time.Duration `json:"freeze_after" yaml:"freeze_after"`
+}
+
+// LoadNode reads a node's configuration and fills in the defaults. The empty path means the file that
+// GRANTFS_NODE_CONFIG names, else NodeFile, which may be absent. GRANTD_ADDR overrides the file's address.
+// Relative paths in the file are from its directory, and are returned absolute.
+func LoadNode(path string) (Node, error) {
+	path = cmp.Or(path, os.Getenv("GRANTFS_NODE_CONFIG"))
+	n, err := Load[Node](cmp.Or(path, NodeFile))
+	if err != nil && (path != "" || !errors.Is(err, fs.ErrNotExist)) {
+		return Node{}, err
+	}
+	n.Grantd = cmp.Or(n.Grantd, "/run/grantfs/grantd.sock")
+	n.StateDir = cmp.Or(n.StateDir, "/var/lib/grantfs")
+	n.CacheSize = cmp.Or(n.CacheSize, 10<<30)
+	n.PublishEvery = cmp.Or(n.PublishEvery, 30*time.Second)
+	n.PublishDeadline = cmp.Or(n.PublishDeadline, 10*time.Minute)
+	n.RefreshEvery = cmp.Or(n.RefreshEvery, 30*time.Second)
+	n.FreezeAfter = cmp.Or(n.FreezeAfter, 30*time.Second)
+	err = anchor(filepath.Dir(cmp.Or(path, NodeFile)), &n.Grantd, &n.CAFile, &n.CredentialFile, &n.StateDir)
+	if address := os.Getenv("GRANTD_ADDR"); address != "" && err == nil {
+		n.Grantd = address
+		err = anchor(".", &n.Grantd)
+	}
+	return n, err
+}
+
+// anchor makes paths that are relative to dir absolute, because a Node is handed to processes that work elsewhere.
+func anchor(dir string, paths ...*string) (err error) {
+	for _, path := range paths {
+		if *path != "" && !filepath.IsAbs(*path) && !strings.Contains(*path, "://") {
+			if *path, err = filepath.Abs(filepath.Join(dir, *path)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

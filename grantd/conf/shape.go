@@ -1,0 +1,136 @@
+package conf
+
+import (
+	"cmp"
+	"encoding"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"go.yaml.in/yaml/v4"
+)
+
+// shaper fits a document to the type that it is for, and explains what does not fit in the file's own terms.
+// It remembers the anchors that it has shaped, so that aliases cost nothing more.
+type shaper map[shaped]bool
+
+type shaped struct {
+	node *yaml.Node
+	as   reflect.Type
+}
+
+var expected = map[reflect.Kind]string{
+	reflect.Bool: "true or false", reflect.String: "a single value", reflect.Float64: "a number",
+	reflect.Int: "a whole number", reflect.Int64: "a whole number",
+}
+
+func isNull(n *yaml.Node) bool { return n.ShortTag() == "!!null" }
+
+// shape checks n, the value of key, against t.
+func (s shaper) shape(n *yaml.Node, t reflect.Type, key string) error {
+	for t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	target := cmp.Or(n.Alias, n)
+	text, isText := reflect.New(t).Interface().(encoding.TextUnmarshaler)
+	if t == reflect.TypeFor[time.Duration]() {
+		text, isText = new(Duration), true
+	}
+	switch kind := t.Kind(); {
+	case !strings.HasPrefix(target.ShortTag(), "!!") || target.Tag == "!":
+		return lineError(n, "%s: put a value that starts with ! in quotes", key)
+	case isNull(target):
+		return nil
+	case isText:
+		return shapeText(n, target, text, key)
+	case kind == reflect.Slice && target.Kind != yaml.SequenceNode:
+		item := *n
+		*n = yaml.Node{Kind: yaml.SequenceNode, Tag: "!!seq", Line: n.Line, Content: []*yaml.Node{&item}}
+		return s.list(n, t, key)
+	case s[shaped{target, t}]:
+		return nil
+	case kind == reflect.Slice:
+		s[shaped{target, t}] = true
+		return s.list(target, t, key)
+	case kind == reflect.Struct || kind == reflect.Map:
+		s[shaped{target, t}] = true
+		return s.mapping(target, t, key)
+	case target.Decode(reflect.New(t).Interface()) != nil || kind != reflect.Float64 && kind != reflect.String && target.ShortTag() == "!!float":
+		return lineError(n, "%s must be %s", key, cmp.Or(expected[kind], kind.String()))
+	}
+	return nil
+}
+
+func shapeText(n, target *yaml.Node, text encoding.TextUnmarshaler, key string) error {
+	if target.Kind != yaml.ScalarNode {
+		return lineError(n, "%s must be a single value", key)
+	}
+	if err := text.UnmarshalText([]byte(target.Value)); err != nil {
+		return lineError(n, "%s: %w", key, err)
+	}
+	*n = yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Line: n.Line, Value: target.Value}
+	if d, ok := text.(*Duration); ok {
+		n.Value = d.String() // which a time.Duration reads too
+	}
+	return nil
+}
+
+func (s shaper) list(n *yaml.Node, t reflect.Type, key string) error {
+	for _, item := range n.Content {
+		if isNull(item) {
+			return lineError(item, "%s has an empty item: remove it, or put it in quotes if it starts with #", key)
+		}
+		if err := s.shape(item, t.Elem(), "each item of "+key); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s shaper) mapping(n *yaml.Node, t reflect.Type, key string) error {
+	if n.Kind != yaml.MappingNode {
+		return lineError(n, "%s must hold lines of the form key: value", key)
+	}
+	known, lines := fields(t), map[string]int{}
+	for pair := range slices.Chunk(n.Content, 2) {
+		name, value := pair[0].Value, pair[1]
+		if first := lines[name]; first != 0 {
+			return lineError(pair[0], "the key %.60q was already given on line %d", name, first)
+		}
+		lines[name] = pair[0].Line
+		as := known[name]
+		switch {
+		case pair[0].ShortTag() == "!!merge" && value.Kind == yaml.SequenceNode:
+			as = reflect.SliceOf(t)
+		case pair[0].ShortTag() == "!!merge":
+			as = t
+		case t.Kind() == reflect.Map:
+			as = t.Elem()
+		case as == nil:
+			return lineError(pair[0], "unknown key %.60q: the keys here are %s", name, strings.Join(slices.Sorted(maps.Keys(known)), ", "))
+		}
+		if err := s.shape(value, as, name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// fields returns the type of each key of a struct.
+func fields(t reflect.Type) map[string]reflect.Type {
+	types := map[string]reflect.Type{}
+	if t.Kind() != reflect.Struct {
+		return types
+	}
+	for f := range t.Fields() {
+		switch name, options, _ := strings.Cut(f.Tag.Get("yaml"), ","); {
+		case options == "inline":
+			maps.Copy(types, fields(f.Type))
+		case f.IsExported() && name != "-":
+			types[cmp.Or(name, strings.ToLower(f.Name))] = f.Type
+		}
+	}
+	return types
+}

@@ -1,0 +1,183 @@
+package grant
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/grantfs/grantfs/grantd/grant/glob"
+)
+
+// Ceiling is the most that someone may mint. Its patterns match whole keys, bucket first, so that choosing another
+// workspace prefix gains nothing. It is safe for concurrent use.
+type Ceiling struct {
+	scope Scope
+	// limits holds the ceiling's mode and limits.
+	limits Claims
+}
+
+// NewCeiling returns the ceiling that s describes. Read, Write, Deny and Protect are all globs, such as
+// s3://team-*/shared; a deny or protect pattern with no slash applies anywhere. Whatever is writable is readable.
+// A mode, time or limit that is not given is not bounded, but the right to ask must be given.
+func NewCeiling(s Scope) (*Ceiling, error) {
+	if s.Outputs != "" || len(s.Scratch) > 0 {
+		return nil, errors.New("outputs and scratch have no meaning in a policy: list the output area under write")
+	}
+	err := errors.Join(
+		rewrite("read", &s.Read, keyPattern),
+		rewrite("write", &s.Write, keyPattern),
+		rewrite("deny", &s.Deny, floatingKeyPattern),
+		rewrite("protect", &s.Protect, floatingKeyPattern),
+		s.Mode.check(), checkPatternLimits(s.Read, s.Write, s.Deny, s.Protect))
+	if err != nil {
+		return nil, err
+	}
+	l := &Ceiling{scope: s, limits: unbounded}
+	if len(s.Write) == 0 {
+		s.Mode = ReadOnly
+	}
+	for _, limit := range limits {
+		limit.take(&l.limits, &s)
+	}
+	return l, l.limits.checkLimits()
+}
+
+func keyPattern(typed string) (string, error) {
+	pattern, ok := strings.CutPrefix(typed, scheme)
+	if !ok {
+		return "", fmt.Errorf("%.100q must name a bucket, as in s3://BUCKET/PATH or s3://*", typed)
+	}
+	pattern = strings.TrimRight(pattern, "/")
+	return pattern, glob.Check(pattern)
+}
+
+func floatingKeyPattern(typed string) (string, error) {
+	if strings.HasPrefix(typed, "**/") || !strings.Contains(strings.TrimRight(typed, "/"), "/") {
+		pattern, err := floatingPattern(typed)
+		return "*/" + pattern, err // past the bucket's name
+	}
+	return keyPattern(typed)
+}
+
+// Default returns s with each mode, time and limit that it leaves out set to the usual default or to the ceiling's,
+// whichever is less.
+func (l *Ceiling) Default(s Scope) Scope {
+	c := defaults
+	if (len(s.Write) > 0 || s.Outputs != "") && !l.limits.Mode.Writes() {
+		// A scope that names something to write is better refused than made read-only.
+		s.Mode = cmp.Or(s.Mode, Direct)
+	}
+	for _, limit := range limits {
+		limit.lower(&c, &l.limits)
+		limit.give(&c, &s)
+	}
+	s.TTL = cmp.Or(s.TTL, min(defaultTTL, cmp.Or(l.scope.TTL, defaultTTL)))
+	return s
+}
+
+// over returns the ceiling as it applies to a workspace at a moment.
+func (l *Ceiling) over(w Workspace, now time.Time) bound {
+	rebase := func(patterns []string, anyForm bool) []string {
+		rebased, _ := glob.Group{Patterns: patterns, AnyForm: anyForm}.Rebase(w.Bucket + "/" + w.Prefix) // NewCeiling checked them
+		return rebased
+	}
+	b := bound{Claims: l.limits.clone(), writes: rebase(l.scope.Write, false), inner: "the grant", outer: "the policy"}
+	b.Allow = union(rebase(l.scope.Read, false), b.writes...)
+	b.Deny, b.Protect = rebase(l.scope.Deny, true), rebase(l.scope.Protect, true)
+	b.Expires = math.MaxInt64
+	if l.scope.TTL != 0 {
+		b.Expires = l.scope.TTL.after(now)
+	}
+	return b
+}
+
+// Admit returns nil if c, from now on, is within the ceiling. Its errors are those of Within. A grant must carry the
+// ceiling's deny and protect patterns, which Impose adds.
+func (l *Ceiling) Admit(c *Claims, now time.Time) error {
+	b := l.over(c.Workspace, now)
+	if len(b.Allow) == 0 || slices.Contains(b.Deny, "**") {
+		return wider("the policy allows nothing in %s", show(c.Workspace.String()))
+	}
+	return b.admit(c)
+}
+
+// Impose returns c with the ceiling's deny and protect patterns added.
+func (l *Ceiling) Impose(c *Claims) (imposed *Claims, notes []string) {
+	d := draft{Claims: c.clone()}
+	d.impose(l.over(c.Workspace, time.Time{}))
+	return d.Claims, d.notes
+}
+
+func (d *draft) impose(b bound) {
+	if added := missing(b.Protect, d.Protect); len(added) > 0 {
+		d.Protect = union(d.Protect, added...)
+		d.note("the policy protects %s", enumerate(added))
+	}
+	if added := missing(b.Deny, d.Deny); len(added) > 0 {
+		d.Deny = union(d.Deny, added...)
+		d.note("the policy denies %s", enumerate(added))
+		d.denyGit()
+	}
+}
+
+// Fit returns c narrowed until the ceiling admits it, or an error that wraps ErrWider if it could then read and write
+// nothing. Where a pattern and the ceiling overlap only in part, the result may have less than both allow.
+func (l *Ceiling) Fit(c *Claims, now time.Time) (fitted *Claims, notes []string, err error) {
+	b, d := l.over(c.Workspace, now), draft{Claims: c.clone()}
+	d.impose(b)
+	d.Expires = min(d.Expires, b.Expires)
+	for _, limit := range limits {
+		limit.lower(d.Claims, b.Claims)
+	}
+	if err := d.fitPaths(b); err != nil {
+		return nil, nil, err
+	}
+	if len(d.Allow) == 0 && len(d.writeRoots()) == 0 {
+		return nil, nil, wider("the policy allows none of this in %s", show(c.Workspace.String()))
+	}
+	if _, err := d.compile(); err != nil {
+		return nil, nil, err
+	}
+	if err := l.Admit(d.Claims, now); err != nil {
+		return nil, nil, err
+	}
+	return d.Claims, d.notes, nil
+}
+
+func (d *draft) fitPaths(b bound) error {
+	compare := newComparison()
+	narrow := func(verb string, patterns, bound []string) (kept []string) {
+		if compare.beyond(patterns, bound, d.Deny) == "" {
+			return patterns
+		}
+		for _, pattern := range patterns {
+			part, _ := compare.intersect(pattern, bound, d.Deny)
+			kept = union(kept, part...)
+		}
+		if len(kept) > 0 {
+			d.note("the policy limits %s to %s", verb, enumerate(kept))
+		}
+		return kept
+	}
+	d.Allow = narrow("reading", d.Allow, b.Allow)
+	var prefixes []string
+	for _, pattern := range narrow("writing", prefixPatterns(d.Write), b.writes) {
+		if pattern == "**" {
+			prefixes = union(prefixes, Everything)
+		} else if prefix, ok := glob.Literal(pattern); ok {
+			prefixes = union(prefixes, prefix)
+		}
+	}
+	d.Write = prefixes
+	if d.Outputs != "" && compare.beyond([]string{prefixPattern(d.Outputs)}, b.writes, nil) != "" {
+		d.Outputs = ""
+	}
+	if len(d.writeRoots()) == 0 {
+		d.Mode, d.Write, d.Scratch, d.Outputs = ReadOnly, nil, nil, ""
+	}
+	return compare.err
+}

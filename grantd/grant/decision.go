@@ -1,0 +1,179 @@
+package grant
+
+import (
+	"fmt"
+	"path"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/grantfs/grantfs/grantd/grant/glob"
+)
+
+// Kind is a sort of rule.
+type Kind string
+
+// The kinds of rule that allow.
+const (
+	AllowPattern Kind = "allow"
+	OwnWrite     Kind = "own"
+	WritePrefix  Kind = "write"
+	OutputArea   Kind = "outputs"
+)
+
+// The kinds of rule that refuse. CaptureArea allows a capture, and refuses anything else.
+const (
+	BadPath        Kind = "bad-path"
+	ReservedName   Kind = "reserved"
+	DenyPattern    Kind = "deny"
+	NotAllowed     Kind = "not-allowed"
+	ReadOnlyMode   Kind = "read-only"
+	ProtectPattern Kind = "protect"
+	ProtectedDir   Kind = "protected-dir"
+	NotWritable    Kind = "not-writable"
+	CaptureArea    Kind = "capture"
+	OtherCapture   Kind = "other-capture"
+	NoOutputArea   Kind = "no-outputs"
+)
+
+// reasons words each kind of rule; %s is its pattern.
+var reasons = map[Kind]string{
+	AllowPattern:   "it matches the allow pattern %s",
+	OwnWrite:       "this run wrote it",
+	WritePrefix:    "it is under the write prefix %s",
+	OutputArea:     "it is in the output area %s",
+	BadPath:        "it is not a clean path within the workspace",
+	ReservedName:   "the name " + Reserved + " is reserved",
+	DenyPattern:    "it matches the deny pattern %s",
+	NotAllowed:     "no allow pattern matches it",
+	ReadOnlyMode:   "the grant is read-only",
+	ProtectPattern: "it matches the protect pattern %s",
+	ProtectedDir:   "a symlink cannot stand in for a directory in the protect pattern %s",
+	NotWritable:    "it is under no write prefix and outside the output area",
+	CaptureArea:    "only a run's capture writes there",
+	OtherCapture:   "it is outside this run's capture",
+	NoOutputArea:   "the grant has no output area",
+}
+
+// Rule is the part of a grant that decided a check.
+type Rule struct {
+	Kind Kind `json:"kind"`
+	// Pattern is the pattern or prefix, for the kinds that have one.
+	Pattern string `json:"pattern,omitempty"`
+}
+
+// String says why, as a clause about the path.
+func (r Rule) String() string {
+	return strings.Replace(reasons[r.Kind], "%s", show(r.Pattern), 1)
+}
+
+// Decision is the outcome of a check.
+type Decision struct {
+	Allowed bool `json:"allowed"`
+	Rule    Rule `json:"rule"`
+}
+
+func refuse(kind Kind, pattern string) Decision { return Decision{Rule: Rule{kind, pattern}} }
+
+// Hint returns the flags, quoted for a shell, that would allow what d refused, or "" if adding flags would not.
+func (d Decision) Hint(_ Action, file string) string {
+	switch {
+	case d.Allowed:
+	case d.Rule.Kind == NotAllowed:
+		pattern := glob.Escape(file)
+		if file == "" {
+			pattern = "**"
+		} else if file[0] == '!' {
+			pattern = `\` + pattern
+		}
+		return "--read " + shellQuote(pattern)
+	case d.Rule.Kind == NotWritable:
+		return "--write " + shellQuote(prefixFor(file))
+	case d.Rule.Kind == ReadOnlyMode:
+		return "--mode direct --write " + shellQuote(prefixFor(file))
+	}
+	return ""
+}
+
+// prefixFor returns the write prefix to suggest for a file: its directory, unless that is the whole workspace.
+func prefixFor(file string) string {
+	if file == "" {
+		return Everything
+	}
+	if dir := path.Dir(file); dir != "." {
+		return dir
+	}
+	return file
+}
+
+// Refusal words a refused check: the message names the path and the cause, and the hint, if any, the way out.
+func (c *Claims) Refusal(a Action, path string, d Decision) (message, hint string) {
+	cause := fmt.Sprintf("under grant %s, %s", c.ShortID(), d.Rule)
+	switch d.Rule.Kind {
+	case NotAllowed:
+		cause = c.only("reads", "", c.Allow)
+	case NotWritable:
+		var dirs []string
+		for _, root := range c.writeRoots() {
+			dirs = append(dirs, root+"/")
+		}
+		cause = c.only("writes", "under ", dirs)
+	case ReadOnlyMode:
+		cause = fmt.Sprintf("grant %s is read-only", c.ShortID())
+	}
+	verb := string(a)
+	if a == Symlink {
+		verb = "make the symlink"
+	}
+	if flags := d.Hint(a, path); flags != "" {
+		hint = "mint with " + flags
+		if c.MayAsk && d.Rule.Kind != ReadOnlyMode {
+			hint += ", or ask from inside the sandbox: grantfs ask " + flags
+		}
+	}
+	return fmt.Sprintf("cannot %s %s: %s", verb, show(path), cause), hint
+}
+
+func (c *Claims) only(verb, preposition string, items []string) string {
+	if len(items) == 0 {
+		return fmt.Sprintf("grant %s %s nothing there", c.ShortID(), verb)
+	}
+	return fmt.Sprintf("grant %s %s only %s%s", c.ShortID(), verb, preposition, enumerate(items))
+}
+
+// enumerate returns "a, b and c", and cuts a long list short.
+func enumerate(items []string) string {
+	const most = 5
+	var words []string
+	for _, item := range items[:min(len(items), most)] {
+		words = append(words, show(item))
+	}
+	if len(items) > most {
+		words = append(words, fmt.Sprintf("%d more", len(items)-most))
+	}
+	if last := len(words) - 1; last > 0 {
+		return strings.Join(words[:last], ", ") + " and " + words[last]
+	}
+	return strings.Join(words, "")
+}
+
+// show returns s for a message, quoted if it is empty or a terminal might act on it.
+func show(s string) string {
+	if s != "" && isText(s) {
+		return s
+	}
+	return strconv.Quote(s)
+}
+
+var shellSafe = regexp.MustCompile(`^[A-Za-z0-9_./@%+=:,-]+$`)
+
+func shellQuote(s string) string {
+	switch {
+	case shellSafe.MatchString(s):
+		return s
+	case isText(s):
+		return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
+	}
+	quoted := strconv.Quote(s)
+	return "$'" + strings.ReplaceAll(quoted[1:len(quoted)-1], "'", `\'`) + "'"
+}

@@ -1,0 +1,156 @@
+package grant
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/grantfs/grantfs/grantd/grant/glob"
+)
+
+// Scope is what someone asks a grant to allow, as they type it. A zero field means the default.
+type Scope struct {
+	Read    []string `json:"read,omitempty" yaml:"read"`
+	Deny    []string `json:"deny,omitempty" yaml:"deny"`
+	Write   []string `json:"write,omitempty" yaml:"write"`
+	Protect []string `json:"protect,omitempty" yaml:"protect"`
+	Scratch []string `json:"scratch,omitempty" yaml:"scratch"`
+	Outputs string   `json:"outputs,omitempty" yaml:"outputs"`
+	Mode    Mode     `json:"mode,omitempty" yaml:"mode"`
+	TTL     Duration `json:"ttl,omitempty" yaml:"ttl"`
+	Memory  Size     `json:"memory,omitempty" yaml:"memory"`
+	CPUs    float64  `json:"cpus,omitempty" yaml:"cpus"`
+	Pids    int64    `json:"pids,omitempty" yaml:"pids"`
+	Disk    Size     `json:"disk,omitempty" yaml:"disk"`
+	Capture *bool    `json:"capture,omitempty" yaml:"capture"`
+	MayAsk  bool     `json:"may_ask,omitempty" yaml:"may_ask"`
+}
+
+// IsZero reports whether s asks for nothing at all.
+func (s Scope) IsZero() bool {
+	for _, list := range []*[]string{&s.Read, &s.Deny, &s.Write, &s.Protect, &s.Scratch} {
+		if len(*list) == 0 {
+			*list = nil
+		}
+	}
+	return reflect.ValueOf(s).IsZero()
+}
+
+// Over returns s laid over base: the lists of both, and base's other fields where s leaves them out.
+func (s Scope) Over(base Scope) Scope {
+	s.Read, s.Deny = slices.Concat(base.Read, s.Read), slices.Concat(base.Deny, s.Deny)
+	s.Write, s.Protect = slices.Concat(base.Write, s.Write), slices.Concat(base.Protect, s.Protect)
+	s.Scratch = slices.Concat(base.Scratch, s.Scratch)
+	s.Outputs, s.TTL = cmp.Or(s.Outputs, base.Outputs), cmp.Or(s.TTL, base.TTL)
+	for _, l := range limits {
+		l.fill(&s, &base)
+	}
+	return s
+}
+
+// explicit returns s with its patterns and prefixes in the one form that tokens hold.
+func (s Scope) explicit() (Scope, error) {
+	if err := checkPatternLimits(s.Read, s.Deny, s.Write, s.Protect, s.Scratch); err != nil {
+		return s, err
+	}
+	err := errors.Join(
+		rewrite("--read", &s.Read, rootedPattern),
+		rewrite("--deny", &s.Deny, floatingPattern),
+		rewrite("--write", &s.Write, explicitPrefix),
+		rewrite("--protect", &s.Protect, floatingPattern),
+		rewrite("--scratch", &s.Scratch, floatingPattern),
+		s.Mode.check())
+	if err != nil {
+		return s, err
+	}
+	if s.TTL < 0 {
+		return s, errors.New("--ttl must be positive")
+	}
+	if s.Outputs == "" {
+		return s, nil
+	}
+	if s.Outputs, err = explicitPrefix(s.Outputs); err != nil {
+		return s, fmt.Errorf("--outputs: %w", err)
+	}
+	if s.Outputs == Everything {
+		return s, errors.New("--outputs must name a directory: for the whole workspace, use --write /")
+	}
+	return s, nil
+}
+
+// rewrite replaces a list with the distinct results of f.
+func rewrite(flag string, list *[]string, f func(string) (string, error)) error {
+	var results []string
+	for _, typed := range *list {
+		result, err := f(typed)
+		if err != nil {
+			return fmt.Errorf("%s: %w", flag, err)
+		}
+		if !slices.Contains(results, result) {
+			results = append(results, result)
+		}
+	}
+	*list = results
+	return nil
+}
+
+// CleanPath returns a typed path or pattern from the workspace's root, which is itself "": ./src, /src/ and
+// /workspace/src all mean src.
+func CleanPath(typed string) (string, error) {
+	switch {
+	case strings.TrimSpace(typed) == "":
+		return "", errors.New("the value is empty: for the whole workspace, write /")
+	case strings.HasPrefix(typed, scheme):
+		return "", fmt.Errorf("%.100q is a URL: write the path from the workspace's root", typed)
+	}
+	segments := slices.DeleteFunc(strings.Split(typed, "/"), func(s string) bool { return s == "" || s == "." })
+	if slices.Contains(segments, "..") {
+		return "", fmt.Errorf(`%.100q has ".." in it: write the path from the workspace's root`, typed)
+	}
+	if typed[0] == '/' && len(segments) > 0 && segments[0] == "workspace" {
+		segments = segments[1:]
+	}
+	return strings.Join(segments, "/"), nil
+}
+
+func rootedPattern(typed string) (string, error) {
+	if strings.HasPrefix(typed, "!") {
+		return "", fmt.Errorf(`pattern %.100q: ! does not negate a pattern; write \! for the character`, typed)
+	}
+	pattern, err := CleanPath(typed)
+	if err != nil {
+		return "", err
+	}
+	pattern = cmp.Or(pattern, "**")
+	return pattern, glob.Check(pattern)
+}
+
+// floatingPattern is rootedPattern, but a pattern with no leading or inner slash applies at any depth.
+func floatingPattern(typed string) (string, error) {
+	pattern, err := rootedPattern(typed)
+	if err != nil || pattern == "**" || strings.Contains(strings.TrimRight(typed, "/"), "/") {
+		return pattern, err
+	}
+	return "**/" + pattern, nil
+}
+
+// wildcard finds what was surely meant as a glob. Brackets alone are common in real names, such as app/[id].
+var wildcard = regexp.MustCompile(`[*?]|\{.*,.*\}`)
+
+func explicitPrefix(typed string) (string, error) {
+	prefix, err := CleanPath(typed)
+	if err != nil {
+		return "", err
+	}
+	if prefix = strings.TrimSuffix(prefix, "/**"); prefix == "" || prefix == "**" {
+		return Everything, nil
+	}
+	if wildcard.MatchString(prefix) {
+		return "", fmt.Errorf("%.100q is a glob, not a prefix: name the directory, and keep files in it with --protect", typed)
+	}
+	return prefix, checkGrantable(prefix)
+}
