@@ -3,6 +3,7 @@ package gate
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
@@ -57,7 +58,7 @@ func (g *Gate) check(ctx context.Context, run *Run, accesses []access) ([]*api.E
 			read = append(read, event)
 		}
 	}
-	if events := append(read, refused...); len(events) > 0 {
+	if events := slices.Concat(read, refused); len(events) > 0 {
 		if err := g.ledger.Append(ctx, run.ID, events); err != nil {
 			return nil, err
 		}

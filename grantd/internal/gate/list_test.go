@@ -143,9 +143,9 @@ func TestListingCosts(t *testing.T) {
 		{"a denied subtree", slices.Concat(big, spread("src", 10, 10)), grant.Scope{Read: []string{"**"}, Deny: []string{"/vendor", "/outputs"}}, api.Everything, 12, 3, 110},
 		{"one directory of a large workspace", big, everything, 0, 1, 2, 3},
 		{"a little ahead in a large workspace", big, everything, 1000, 1000, 10, 5000},
-		{"many small directories", spread("m", 5000, 1), everything, api.Everything, 5002, 25, 15_000},
-		{"many packages", spread("m", 500, 30), everything, api.Everything, 502, 75, 32_000},
-		{"nothing readable in many packages", spread("m", 500, 30), grant.Scope{Read: []string{"**/*.go"}}, 0, 1, 200, 35_000},
+		{"many small directories", spread("m", 5000, 1), everything, api.Everything, 5002, 25, 12_000},
+		{"many packages", spread("m", 500, 30), everything, api.Everything, 502, 40, 20_000},
+		{"nothing readable in many packages", spread("m", 500, 30), grant.Scope{Read: []string{"**/*.go"}}, 0, 1, 120, 20_000},
 		{"one huge directory", spread("m", 1, 20_000), everything, api.Everything, 3, 25, 21_100},
 	} {
 		list := b.pretend(1000, c.keys...)

@@ -21,7 +21,7 @@ import (
 // Bytes that are on their way from the store to clients: for one call, and for all together.
 const (
 	callReadBytes = 2 * api.MaxRangeSize
-	gateReadBytes = 96 << 20
+	gateReadBytes = 64 << 20
 )
 
 // versionForm keeps a client's version plain text in an If-Match header.

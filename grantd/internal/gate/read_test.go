@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -204,4 +205,60 @@ func BenchmarkColdTree(t *testing.B) {
 			})
 		}
 	}
+}
+
+// BenchmarkFiftyReaders reports the peak heap while fifty runs list and read that tree and a large file at once.
+func BenchmarkFiftyReaders(t *testing.B) {
+	b := newBench(t)
+	b.publish(b.start(everything), sourceTree(2354))
+	const chunk = 4 << 20
+	large := api.Source{Path: "large", Version: b.put("large", strings.Repeat("x", 8*chunk))}
+	g := gate.New(b.S3.Direct, b.ledger, gate.Options{}) // leaves out the proxy's buffers
+	defer g.Close()
+	var peak uint64
+	for t.Loop() {
+		runtime.GC()
+		var readers sync.WaitGroup
+		for range 50 {
+			run := b.start(everything)
+			readers.Go(func() {
+				var ranges []api.Range
+				check(g.List(b.ctx, run, api.ListRequest{Dirs: []string{""}, Ahead: api.Everything}, func(l api.Listing) error {
+					for _, e := range l.Entries {
+						if e.Type() == api.TypeFile && e.Path != large.Path {
+							ranges = append(ranges, api.Range{Source: api.Source{Path: e.Path, Version: e.Version}, Size: e.Size})
+						}
+					}
+					return nil
+				}))
+				for src := large; src.Offset < 8*chunk; src.Offset += chunk {
+					ranges = append(ranges, api.Range{Source: src, Size: chunk})
+				}
+				for batch := range slices.Chunk(ranges, 512) {
+					check(g.Read(b.ctx, run, api.ReadRequest{Ranges: batch}, func(_ int, _ []byte, failure *api.Error) error {
+						if failure != nil {
+							return failure
+						}
+						return nil
+					}))
+				}
+			})
+		}
+		done := make(chan struct{})
+		go func() {
+			readers.Wait()
+			close(done)
+		}()
+		for waiting := true; waiting; {
+			select {
+			case <-done:
+				waiting = false
+			case <-time.After(20 * time.Millisecond):
+				var m runtime.MemStats
+				runtime.ReadMemStats(&m)
+				peak = max(peak, m.HeapInuse+m.StackInuse)
+			}
+		}
+	}
+	t.ReportMetric(float64(peak>>20), "peak-MiB")
 }

@@ -96,7 +96,7 @@ func fullTier(v *view) (inputs []segment, all bool) {
 	slices.SortFunc(segments, func(a, b segment) int { return cmp.Compare(a.size, b.size) })
 	tier := func(i int) int { return (bits.Len64(uint64(segments[i].size/tierBase)) + 1) / 2 }
 	var size int64
-	for i := 0; i < min(len(segments), maxInputs); i++ {
+	for i := range min(len(segments), maxInputs) {
 		if size += segments[i].size; size > maxMerged || inputs != nil && tier(i) != tier(i-1) {
 			break
 		}

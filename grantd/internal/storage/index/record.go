@@ -64,8 +64,8 @@ func compareRecords(a, b record) int {
 // history is the records of one key, newest first.
 type history []record
 
-// maxSkew is how far S3 lets a client's clock stray from its own.
-const maxSkew = 15 * time.Minute
+// maxSkew is how far grantd's clock is taken to stray from the store's.
+const maxSkew = 10 * time.Second
 
 // match returns the record that describes o, if any, and whether a later cut may have changed o unrecorded.
 func (h history) match(o storage.Object) (found *record, doubt bool) {

@@ -25,6 +25,8 @@ const (
 
 // Server is a running S3 server. Its buckets are created on first use.
 type Server struct {
+	// URL is the endpoint of the server itself.
+	URL string
 	// Proxy stands between Store and the server.
 	Proxy *s3proxy.Proxy
 	// Store is the client for the code under test.
@@ -52,7 +54,7 @@ var binary = sync.OnceValues(func() (string, error) {
 func Start(t testing.TB) *Server {
 	t.Helper()
 	endpoint := serve(t)
-	s := &Server{Proxy: s3proxy.New(endpoint), Direct: Open(t, endpoint, time.Minute)}
+	s := &Server{URL: endpoint, Proxy: s3proxy.New(endpoint), Direct: Open(t, endpoint, time.Minute)}
 	t.Cleanup(s.Proxy.Close)
 	s.Store = Open(t, s.Proxy.URL, time.Minute) // patient, so that a loaded machine adds no requests
 	return s
