@@ -78,6 +78,7 @@ grant allows, and what it writes is checked by grantd and published as plain obj
 	)
 	for _, command := range []func(*app) *cobra.Command{
 		// One a line.
+		runCommand,
 		wsCommand,
 		runsCommand,
 		requestsCommand,

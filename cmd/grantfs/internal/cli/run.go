@@ -1,0 +1,164 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/grantfs/grantfs/cmd/grantfs/internal/launch"
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/grant"
+)
+
+// statusNotStarted tells a sandbox that never ran from a command that failed.
+const statusNotStarted = 125
+
+type runFlags struct {
+	*authority
+	scope                 *scopeOptions
+	env                   []string
+	interactive, terminal bool
+}
+
+func runCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "run (--grant TOKEN | --workspace URL [SCOPE]) [-it] [-e NAME=VALUE] IMAGE [-- COMMAND...]",
+		GroupID: groupWork,
+		Short:   "Run a command in a sandbox",
+		Long: `Run a command in a container whose /workspace shows what the grant allows, and which has
+no network. IMAGE is pulled if containerd lacks it. The run ends with a summary of what was
+published, captured and denied. With --workspace and no SCOPE, the sandbox reads
+everything and writes outputs/.
+
+The exit status is the command's, or 77 if the grant was revoked or ran out, 75 if changes
+were not published, and 125 if the sandbox did not start.
+
+CONTAINERD_ADDRESS and CONTAINERD_NAMESPACE say which containerd to use.`,
+		Example: `  grantfs run --workspace s3://demo alpine -- sh -c 'grep -r TODO . > outputs/todo.txt'
+  grantfs run --workspace s3://demo --read src --write build --deny '*.pem' gcc -- make -C src
+  grantfs run --grant @token -it debian -- bash`,
+		Args: positional("IMAGE", "[COMMAND...]"),
+	}
+	f := runFlags{authority: authorityFlags(cmd), scope: scopeFlags(cmd)}
+	flags := cmd.Flags()
+	flags.SetInterspersed(false)
+	flags.BoolVarP(&f.interactive, "interactive", "i", false, "pass standard input to the command")
+	flags.BoolVarP(&f.terminal, "tty", "t", false, "give the command a terminal")
+	flags.StringArrayVarP(&f.env, "env", "e", nil, "set `NAME=VALUE` in the sandbox, or pass on NAME from here (repeatable)")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		box, err := f.sandbox(args[1:])
+		if err := cmp.Or(f.check(cmd), err); err != nil {
+			return err
+		}
+		scope, fit, err := f.mintScope()
+		if err != nil {
+			return err
+		}
+		status, err := f.launch(cmd, a, args[0], box, scope, fit)
+		if err != nil {
+			return withStatus(err, statusNotStarted)
+		}
+		if err := summarizeContainer(cmd, a, box.ID); err != nil {
+			notef(cmd, "no summary: %v", err)
+		}
+		return exitStatus(status)
+	}
+	return cmd
+}
+
+// sandbox describes what the command line asks for, apart from the grant.
+func (f *runFlags) sandbox(command []string) (launch.Sandbox, error) {
+	box := launch.Sandbox{ID: "grantfs-" + api.NewID(), Command: command, Stdout: os.Stdout, Stderr: os.Stderr, Terminal: f.terminal}
+	switch {
+	case len(command) == 0:
+	case command[0] == "--":
+		box.Command = command[1:]
+	case strings.HasPrefix(command[0], "-"):
+		return box, misuse("%s comes after IMAGE: put flags before it, and the command after --", command[0])
+	}
+	if f.interactive {
+		box.Stdin = os.Stdin
+		if f.grant == "-" {
+			return box, misuse("--grant - and -i both want standard input: give the token as @FILE")
+		}
+		if f.terminal && !term.IsTerminal(int(os.Stdin.Fd())) {
+			return box, misuse("-it needs a terminal on standard input: use -i alone for a pipe")
+		}
+	}
+	if name := os.Getenv("TERM"); f.terminal && name != "" {
+		box.Env = []string{"TERM=" + name}
+	}
+	for _, setting := range f.env {
+		name, value, given := strings.Cut(setting, "=")
+		if !given {
+			value, given = os.LookupEnv(name)
+		}
+		if name == "" || !given {
+			return box, misuse("-e %q is neither NAME=VALUE nor a variable that is set here", name)
+		}
+		box.Env = append(box.Env, name+"="+value)
+	}
+	return box, nil
+}
+
+// mintScope returns what --workspace is to mint, and whether grantd may narrow it.
+func (f *runFlags) mintScope() (scope grant.Scope, fit bool, err error) {
+	switch {
+	case !f.scope.given():
+		return grant.Scope{Read: []string{"**"}}, true, nil
+	case f.workspace == "":
+		return scope, false, misuse("SCOPE flags go with --workspace; to narrow a grant, use `grantfs grant delegate`")
+	}
+	scope, err = f.scope.scope()
+	return scope, false, err
+}
+
+// launch runs the sandbox and returns its status. An error means that it did not start.
+func (f *runFlags) launch(cmd *cobra.Command, a *app, name string, box launch.Sandbox, scope grant.Scope, fit bool) (int, error) {
+	client, err := a.client()
+	if err != nil {
+		return 0, err
+	}
+	if box.Node, err = a.node(); err != nil {
+		return 0, err
+	}
+	containerd, err := launch.Dial(func(format string, args ...any) { notef(cmd, format, args...) })
+	if err != nil {
+		return 0, err
+	}
+	defer containerd.Close()
+	// The pull comes first, so that it does not use up the time of a grant that is minted here.
+	image, err := containerd.Image(cmd.Context(), name)
+	if err != nil {
+		return 0, err
+	}
+	p, err := f.resolve(cmd.Context(), cmd, client, scope, fit)
+	if err != nil {
+		return 0, err
+	}
+	if f.workspace != "" && len(p.claims.Allow) == 0 {
+		notef(cmd, "note: the grant reads nothing; add --read '**' for the whole workspace")
+	}
+	box.Token, box.Agent = p.token, cmp.Or(p.agent, p.claims.Agent)
+	return containerd.Run(cmd.Context(), image, box)
+}
+
+// summarizeContainer prints the summary of the run that the shim started for a container.
+func summarizeContainer(cmd *cobra.Command, a *app, container string) error {
+	client, err := a.client()
+	if err != nil {
+		return err
+	}
+	runs, err := client.Runs(cmd.Context(), api.RunFilter{Container: container, Limit: 1})
+	if err != nil {
+		return err
+	}
+	if len(runs) == 0 {
+		return errors.New("grantd shows you no run of container " + container)
+	}
+	return printSummary(cmd.Context(), cmd, client, runs[0].ID)
+}
