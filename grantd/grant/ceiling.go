@@ -75,7 +75,7 @@ func (l *Ceiling) Default(s Scope) Scope {
 		limit.lower(&c, &l.limits)
 		limit.give(&c, &s)
 	}
-	s.TTL = cmp.Or(s.TTL, min(defaultTTL, cmp.Or(l.scope.TTL, defaultTTL)))
+	s.TTL = cmp.Or(s.TTL, min(DefaultTTL, cmp.Or(l.scope.TTL, DefaultTTL)))
 	return s
 }
 

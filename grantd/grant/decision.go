@@ -1,6 +1,7 @@
 package grant
 
 import (
+	"cmp"
 	"fmt"
 	"path"
 	"regexp"
@@ -131,12 +132,12 @@ func (c *Claims) Refusal(a Action, path string, d Decision) (message, hint strin
 			hint += ", or ask from inside the sandbox: grantfs ask " + flags
 		}
 	}
-	return fmt.Sprintf("cannot %s %s: %s", verb, show(path), cause), hint
+	return fmt.Sprintf("cannot %s %s: %s", verb, show(cmp.Or(path, Everything)), cause), hint
 }
 
 func (c *Claims) only(verb, preposition string, items []string) string {
 	if len(items) == 0 {
-		return fmt.Sprintf("grant %s %s nothing there", c.ShortID(), verb)
+		return fmt.Sprintf("grant %s %s nothing in the workspace", c.ShortID(), verb)
 	}
 	return fmt.Sprintf("grant %s %s only %s%s", c.ShortID(), verb, preposition, enumerate(items))
 }

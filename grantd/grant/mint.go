@@ -13,9 +13,11 @@ import (
 	"github.com/grantfs/grantfs/grantd/grant/glob"
 )
 
+// DefaultTTL is how long a root grant lasts if its scope does not say.
+const DefaultTTL = Duration(time.Hour)
+
 const (
-	defaultTTL = Duration(time.Hour)
-	issuer     = "grantd"
+	issuer = "grantd"
 	// idBytes is the length of the ids of grants and runs, which are written in hex.
 	idBytes = 10
 	gitDir  = ".git"
@@ -38,7 +40,7 @@ func (s Scope) Root(w Workspace, user, agent string, now time.Time) (c *Claims, 
 	}
 	d := draft{Claims: defaults.clone()}
 	d.Issuer, d.User, d.Workspace = issuer, user, w
-	d.Expires = cmp.Or(s.TTL, defaultTTL).after(now)
+	d.Expires = cmp.Or(s.TTL, DefaultTTL).after(now)
 	d.begin(s, agent, now)
 	d.Allow = union(d.Allow, prefixPatterns(s.Write)...)
 	if err := d.finish(s); err != nil {
@@ -224,7 +226,7 @@ func futile(s Scope, rules *Rules) (notes []string) {
 		}
 	}
 	for _, prefix := range s.Write {
-		if d := rules.Check(Write, prefix, false); !d.Allowed && prefix != Everything {
+		if d := rules.Check(Write, prefix, false); prefix != Everything && !d.Allowed {
 			notes = append(notes, fmt.Sprintf("--write %s has no effect: %s", shellQuote(prefix), d.Rule))
 		}
 	}

@@ -165,9 +165,6 @@ func (r *Rules) Check(a Action, path string, own bool) Decision {
 		}
 		return d
 	case Write, Symlink:
-		if path == "" {
-			return refuse(BadPath, "")
-		}
 		if d = r.write(m); d.Allowed && a == Symlink && m.Has(protectedParent) {
 			return refuse(ProtectedDir, r.set.Pattern(m, protectedParent))
 		}

@@ -96,8 +96,8 @@ func Verify(token string, keys KeySet, agent string, now time.Time) (*Claims, er
 	if err != nil {
 		return nil, err
 	}
-	if c.Agent != agent {
-		return nil, fmt.Errorf("%w: grant %s is for %q, not %q", ErrAudience, c.ShortID(), c.Agent, agent)
+	if err := c.CheckAgent(agent); err != nil {
+		return nil, err
 	}
 	if err := c.ValidAt(now); err != nil {
 		return nil, err
@@ -134,6 +134,14 @@ func Parse(token string) (*Claims, error) {
 	return parseClaims(signed.UnsafePayloadWithoutVerification())
 }
 
+// CheckAgent returns an error that wraps ErrAudience if the grant is not for agent.
+func (c *Claims) CheckAgent(agent string) error {
+	if c.Agent != agent {
+		return fmt.Errorf("%w: grant %s is for %q, not %q", ErrAudience, c.ShortID(), c.Agent, agent)
+	}
+	return nil
+}
+
 // ValidAt returns an error that wraps ErrNotYet or ErrExpired if now is outside the grant's lifetime.
 func (c *Claims) ValidAt(now time.Time) error {
 	if start := time.Unix(c.NotBefore, 0); now.Add(clockSkew).Before(start) {
@@ -160,6 +168,12 @@ func parseJWS(token string) (*jose.JSONWebSignature, error) {
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%w: %.200q", ErrMalformed, err)
+	}
+	// Base64 decoders pass over newlines and spare bits, which would give one grant many spellings.
+	for part := range strings.SplitSeq(token, ".") {
+		if _, err := base64.RawURLEncoding.Strict().DecodeString(part); err != nil || strings.ContainsAny(part, "\r\n") {
+			return nil, fmt.Errorf("%w: it is not plain base64url", ErrMalformed)
+		}
 	}
 	header := signed.Signatures[0].Protected
 	if typ, _ := header.ExtraHeaders[jose.HeaderType].(string); typ != TokenType {

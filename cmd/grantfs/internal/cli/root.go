@@ -81,6 +81,8 @@ grant allows, and what it writes is checked by grantd and published as plain obj
 		runCommand,
 		wsCommand,
 		runsCommand,
+		grantCommand,
+		keysCommand,
 		requestsCommand,
 		mountCommand,
 		unmountCommand,

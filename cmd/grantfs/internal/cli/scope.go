@@ -12,6 +12,8 @@ import (
 	"github.com/grantfs/grantfs/grantd/grant"
 )
 
+var errEmptyFlag = errors.New("it cannot be empty or zero")
+
 // scopeOptions is the SCOPE flags of a command.
 type scopeOptions struct {
 	flags   *pflag.FlagSet
@@ -54,7 +56,7 @@ func textFlag[T comparable, P interface {
 			return err
 		}
 		if *value == *new(T) {
-			return errors.New("it cannot be empty or zero")
+			return errEmptyFlag
 		}
 		return nil
 	}
