@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
@@ -119,6 +120,8 @@ func (s *sight) oddity(path, name string, o storage.Object, isDir bool) string {
 		return "its name is too long"
 	case err != nil:
 		return `it has a segment that is empty, ".", ".." or not text`
+	case o.Garbled && strings.ContainsRune(name, utf8.RuneError):
+		return "the store cannot list its name, which has a control character"
 	case !isDir && o.Size == 0 && strings.HasSuffix(name, hadoopMarker):
 		return "it is another tool's directory marker"
 	}

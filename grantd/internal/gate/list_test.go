@@ -1,17 +1,21 @@
 package gate_test
 
 import (
+	"cmp"
+	"encoding/xml"
 	"fmt"
 	"maps"
 	"math/rand/v2"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/internal/gate"
+	"github.com/grantfs/grantfs/grantd/internal/storage"
 	"github.com/grantfs/grantfs/integration/rig/s3proxy"
 )
 
@@ -204,5 +208,35 @@ func TestAViewShowsHeldChangesThroughBothGrants(t *testing.T) {
 		if want := []api.Entry{tree["src/edited"], tree["src/empty"], tree["src/swap"]}; !slices.Equal(stat, want) || stat[1].Perm() != 0o700 {
 			t.Errorf("Stat gives %v, want %v", stat, want)
 		}
+	}
+}
+
+func TestAKeyThatTheStoreGarblesIsOddAndHidesNoOther(t *testing.T) {
+	b := newBench(t)
+	b.seed(map[string]string{"d/a": "", "d/b\x1b": "", "d/b1": "", "d/b2": "", "d/c\uFFFD": "", "d/e": ""})
+	// Like versitygw, this store ignores encoding-type, and its token is the page's last key.
+	b.S3.Proxy.Inject(func(e s3proxy.Exchange) {
+		q := e.Request.URL.Query()
+		page := must(b.S3.Direct.List(b.ctx, b.ws.Bucket, storage.Query{
+			Prefix: q.Get("prefix"), After: q.Get("continuation-token"), Delimited: q.Has("delimiter"),
+			Limit: min(2, must(strconv.Atoi(cmp.Or(q.Get("max-keys"), "2")))),
+		}))
+		reply := struct {
+			IsTruncated           bool
+			NextContinuationToken string
+			Contents              []struct{ Key, ETag string }
+		}{IsTruncated: page.Next != nil}
+		for _, o := range page.Objects {
+			reply.Contents, reply.NextContinuationToken = append(reply.Contents, struct{ Key, ETag string }{o.Key, o.ETag}), o.Key
+		}
+		check(xml.NewEncoder(e.Writer).EncodeElement(reply, xml.StartElement{Name: xml.Name{Local: "ListBucketResult"}}))
+	}, s3proxy.Is(s3proxy.List))
+	got := b.listings(b.start(everything), 0, "d")["d"]
+	var paths []string
+	for _, e := range got.Entries {
+		paths = append(paths, e.Path)
+	}
+	if !slices.Equal(paths, []string{"d/a", "d/b1", "d/b2", "d/c\uFFFD", "d/e"}) || len(got.Odd) != 1 || got.Odd[0].Key != "d/b\uFFFD" {
+		t.Errorf("entries %q, odd %q", paths, got.Odd)
 	}
 }

@@ -4,12 +4,16 @@ import (
 	"context"
 	"errors"
 	"net/url"
+	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	awsmiddleware "github.com/aws/aws-sdk-go-v2/aws/middleware"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
+
+	"github.com/grantfs/grantfs/grantd/api"
 )
 
 // PageSize is the most keys that one page holds.
@@ -37,10 +41,49 @@ type Page struct {
 	Began time.Time
 	// Next asks for the following page. It is nil on the last.
 	Next *Query
+
+	encoded bool
 }
 
 // List returns one page.
+//
+// A store that does not URL-encode its listings sends U+FFFD for the characters that XML cannot carry. List marks such
+// keys as Garbled, and ends no page on one, because the next page would then start in the wrong place.
 func (s *Store) List(ctx context.Context, bucket string, q Query) (Page, error) {
+	page, err := s.list(ctx, bucket, q)
+	for err == nil && page.endsInDoubt() {
+		shorter := q
+		if shorter.Limit = len(page.Objects) + len(page.Prefixes) - 1; shorter.Limit < 1 {
+			return Page{}, &api.Error{
+				Code:    api.CodeInternal,
+				Message: "cannot list objects in bucket " + bucket + ": the store garbles keys that have control characters",
+				Hint:    "rename those objects, or use a store that honours encoding-type=url",
+			}
+		}
+		if page, err = s.list(ctx, bucket, shorter); page.Next != nil {
+			page.Next.Limit = q.Limit
+		}
+	}
+	for i := 0; err == nil && !page.encoded && i < len(page.Objects); i++ {
+		if o := &page.Objects[i]; strings.ContainsRune(o.Key, utf8.RuneError) {
+			if err = s.Get(ctx, bucket, o.Key, o.ETag, 0, nil); Gone(err) {
+				o.Garbled, err = true, nil
+			}
+		}
+	}
+	return page, err
+}
+
+// endsInDoubt reports whether the place at which the page breaks off may be garbled.
+func (p *Page) endsInDoubt() bool {
+	if p.encoded || p.Next == nil {
+		return false
+	}
+	return strings.ContainsRune(*p.Next.token, utf8.RuneError) ||
+		len(p.Objects) > 0 && strings.ContainsRune(p.Objects[len(p.Objects)-1].Key, utf8.RuneError)
+}
+
+func (s *Store) list(ctx context.Context, bucket string, q Query) (Page, error) {
 	in := s3.ListObjectsV2Input{
 		Bucket: &bucket, Prefix: &q.Prefix, ContinuationToken: q.token, EncodingType: types.EncodingTypeUrl,
 	}
@@ -78,13 +121,16 @@ func decodePage(out *s3.ListObjectsV2Output) (Page, error) {
 	if *out.IsTruncated && aws.ToString(out.NextContinuationToken) == "" {
 		return Page{}, errNoToken
 	}
+	page := Page{
+		Objects: make([]Object, len(out.Contents)), Prefixes: make([]string, len(out.CommonPrefixes)),
+		encoded: out.EncodingType == types.EncodingTypeUrl,
+	}
 	decode := func(key *string) (string, error) {
-		if out.EncodingType != types.EncodingTypeUrl { // a store that does not encode says so by leaving this out
+		if !page.encoded {
 			return aws.ToString(key), nil
 		}
 		return url.QueryUnescape(aws.ToString(key))
 	}
-	page := Page{Objects: make([]Object, len(out.Contents)), Prefixes: make([]string, len(out.CommonPrefixes))}
 	for i, o := range out.Contents {
 		key, err := decode(o.Key)
 		if err != nil {

@@ -108,6 +108,8 @@ type Object struct {
 	Size int64
 	// Modified is in whole seconds, which is all that every kind of reply carries.
 	Modified time.Time
+	// Garbled marks a listed key that is not the object's own; see Store.List.
+	Garbled bool
 	// The rest is known only from Head.
 	ContentType, ContentEncoding, CacheControl, ContentDisposition string
 	Metadata                                                       map[string]string
