@@ -146,4 +146,4 @@ func (r *Rig) showLogs() {
 	}
 }
 
-var containerdNoise = regexp.MustCompile(`loading plugin|load plugin|plugin config|serving\.\.\.`)
+var containerdNoise = regexp.MustCompile(`loading plugin|load plugin|plugin config|fsverity|NRI|config migrate|serving\.\.\.`)

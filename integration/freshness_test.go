@@ -1,0 +1,95 @@
+package integration
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/grantfs/grantfs/integration/rig"
+)
+
+// freshnessScene shows what the kernel may have cached: a listing, a missing name, a deleted one and a file's bytes.
+const freshnessScene = `cd dir; ls | xargs; cat created changed deleted 2>/dev/null | xargs || true`
+
+func freshnessMount(r *rig.Rig) *rig.Mount {
+	r.Put("dir/changed", "old\n")
+	r.Put("dir/deleted", "doomed\n")
+	m := r.Mount("--grant", mintFull(r))
+	m.Sh(freshnessScene).Prints("changed deleted\nold doomed")
+	return m
+}
+
+const freshnessAfter = "changed created\nborn new"
+
+func freshnessChangeOutside(r *rig.Rig) {
+	r.Put("dir/changed", "new\n")
+	r.Put("dir/created", "born\n")
+	r.Delete("dir/deleted")
+}
+
+func TestFreshnessOfAnotherRunsPublish(t *testing.T) {
+	r := rig.New(t, rig.Options{Node: "refresh_every: 1h"})
+	reader, writer := freshnessMount(r), r.Mount("--grant", mintFull(r))
+	writer.Sh("cd dir; echo new > changed; echo born > created; rm deleted").OK()
+	writer.Sync().OK()
+	r.Eventually("the reader to see the publish", func() bool { return reader.Sh(freshnessScene).OK() == freshnessAfter })
+
+	// A busy machine may delay any one round, but a poll or a timer would delay most.
+	const rounds = 7
+	late := 0
+	for round := range rounds {
+		text := fmt.Sprintln("round", round)
+		r.WriteFile(writer.Path("dir/changed"), text)
+		writer.Sync().OK()
+		published := time.Now()
+		r.Eventually(text, func() bool { return r.ReadFile(reader.Path("dir/changed")) == text })
+		if time.Since(published) > time.Second {
+			late++
+		}
+	}
+	if late > rounds/2 {
+		t.Errorf("%d of %d publishes took over a second to show", late, rounds)
+	}
+}
+
+func TestFreshnessAfterSync(t *testing.T) {
+	r := rig.New(t, rig.Options{Node: "refresh_every: 1h"})
+	m := freshnessMount(r)
+	freshnessChangeOutside(r)
+	m.Sync().OK()
+	m.Sh(freshnessScene).Prints(freshnessAfter)
+}
+
+func TestFreshnessAfterTheInterval(t *testing.T) {
+	r := rig.New(t, rig.Options{Node: "refresh_every: 300ms"})
+	m := freshnessMount(r)
+	freshnessChangeOutside(r)
+	r.Eventually("the mount to see the changes", func() bool { return m.Sh(freshnessScene).OK() == freshnessAfter })
+}
+
+func TestOpenFileKeepsItsVersion(t *testing.T) {
+	r := rig.New(t, rig.Options{})
+	old := noise(1, 10<<20)
+	r.Put("replaced", old)
+	r.Put("deleted", old)
+	reader, writer := r.Mount("--grant", mintFull(r)), r.Mount("--grant", mintFull(r))
+	var files []*os.File
+	for _, name := range []string{"replaced", "deleted"} {
+		file, err := os.Open(reader.Path(name))
+		r.Check(err)
+		defer file.Close()
+		files = append(files, file)
+	}
+
+	writer.Sh("echo new > replaced; rm deleted").OK()
+	writer.Unmount().OK()
+	reader.Sync().OK()
+	reader.Sh("cat replaced; test ! -e deleted").Prints("new")
+	for _, file := range files {
+		if got, err := io.ReadAll(file); err != nil || string(got) != old {
+			t.Errorf("%s, opened before the change, gives %d bytes and %v, want the old version", file.Name(), len(got), err)
+		}
+	}
+}
