@@ -191,7 +191,8 @@ func parseClaims(payload []byte) (*Claims, error) {
 	// A claim that this version does not know may be a restriction that it would fail to enforce.
 	decoder.DisallowUnknownFields()
 	err := decoder.Decode(c)
-	if err == nil {
+	// An unknown claim does not stop the decoder, and a later version is the better explanation of it.
+	if err == nil || c.Version > Version {
 		err = c.validate()
 	}
 	if err != nil {

@@ -88,6 +88,9 @@ grant allows, and what it writes is checked by grantd and published as plain obj
 		unmountCommand,
 		recoverCommand,
 		syncCommand,
+		whoamiCommand,
+		delegateCommand,
+		askCommand,
 	} {
 		root.AddCommand(command(a))
 	}
