@@ -20,7 +20,7 @@ func (c *commit) needsHistory(s *step) bool { return !s.wrote || s.lent || c.sta
 // that fails is left to keepHistory. The caller calls inspected once the steps' found are set.
 func (c *commit) keepAhead(ctx context.Context) (inspected func(), err error) {
 	steps := c.stepsWhere(func(s *step) bool { return s.Op == api.OpPut && s.bound() && s.Base != "" && s.Size() <= partSize })
-	if len(steps) > keptAhead || c.held() != "" || !c.transfer.enforced.CopySource {
+	if len(steps) > keptAhead || c.held() != "" {
 		steps = nil
 	}
 	for _, s := range steps {
@@ -33,9 +33,8 @@ func (c *commit) keepAhead(ctx context.Context) (inspected func(), err error) {
 	copied := make([]bool, len(steps))
 	ctx, cancel := context.WithCancel(ctx)
 	for i, s := range steps {
-		if c.needsHistory(s) {
+		if base := (storage.Object{Key: s.key, ETag: s.Base}); c.needsHistory(s) && c.transfer.enforced.CanCopy(base) {
 			copies.Go(func() {
-				base := storage.Object{Key: s.key, ETag: s.Base}
 				_, err := c.g.store.Copy(ctx, c.ws.Bucket, historyKey(c.ws, s.Path, s.Base), base, nil, storage.Condition{})
 				copied[i] = err == nil
 			})

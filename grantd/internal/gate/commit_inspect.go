@@ -189,7 +189,7 @@ func (c *commit) judgeShape(ctx context.Context, found map[string]storage.Object
 	leaving := map[string]bool{}
 	for _, s := range c.steps {
 		if s.isRemoval() && s.bound() && s.found.ETag != "" && c.sees(s) {
-			leaving[s.found.Key] = true
+			leaving[storage.InXML(s.found.Key)] = true
 		}
 	}
 	blocks := map[string]bool{}
@@ -203,7 +203,7 @@ func (c *commit) judgeShape(ctx context.Context, found map[string]storage.Object
 		}
 		for dir := range s.needsAsDirs() {
 			key := c.ws.Key(dir)
-			if _, isFile := found[key]; !isFile || leaving[key] {
+			if _, isFile := found[key]; !isFile || leaving[storage.InXML(key)] {
 				continue
 			}
 			if _, known := blocks[key]; !known { // where the bucket has both already, one more file does no harm
@@ -226,12 +226,12 @@ func (c *commit) judgeShape(ctx context.Context, found map[string]storage.Object
 
 // outlasts reports whether anything below prefix, where first is the first object, would remain after the cut.
 func (c *commit) outlasts(ctx context.Context, first storage.Object, prefix string, leaving map[string]bool) (bool, error) {
-	if !leaving[first.Key] {
+	if !leaving[storage.InXML(first.Key)] {
 		return true, nil
 	}
 	err := c.g.store.Pages(ctx, c.ws.Bucket, storage.Query{Prefix: prefix}, func(page storage.Page) error {
 		for _, o := range page.Objects {
-			if !leaving[o.Key] {
+			if !leaving[storage.InXML(o.Key)] {
 				return errEnoughPages
 			}
 		}

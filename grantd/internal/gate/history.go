@@ -64,7 +64,7 @@ type keepsake struct {
 
 // keep copies versions to history, with their headers, and waits until they are there.
 func (t *transfer) keep(ctx context.Context, ws grant.Workspace, versions []*keepsake) error {
-	rebuilt := func(k *keepsake) bool { return k.live.Size > storage.MaxCopy || !t.enforced.CopySource }
+	rebuilt := func(k *keepsake) bool { return k.live.Size > storage.MaxCopy || !t.enforced.CanCopy(k.live) }
 	costly := slices.DeleteFunc(slices.Clone(versions), func(k *keepsake) bool { return k.live.Size <= partSize && !rebuilt(k) })
 	err := inParallel(ctx, costly, func(ctx context.Context, k *keepsake) error {
 		earlier, err := t.g.store.Head(ctx, ws.Bucket, historyKey(ws, k.path, k.live.ETag))

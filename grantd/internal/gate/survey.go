@@ -19,6 +19,8 @@ const (
 	worthListing = 16
 	// surveyFanOut is into how many parts, at most, the keys that a page left open are split.
 	surveyFanOut = 16
+	// firstKeys is how many keys are listed to find the first. A page of one could not be cut short of a garbled key.
+	firstKeys = 8
 )
 
 // survey returns what the bucket holds at each of keys. For a key that ends in a slash it returns the first object at
@@ -79,11 +81,15 @@ func (s *surveyor) ask(ctx context.Context, key string) error {
 		}
 		return ignore(err, storage.ErrNotFound)
 	}
-	err := s.store.Pages(ctx, s.bucket, storage.Query{Prefix: key, Limit: 1}, func(page storage.Page) error {
+	err := s.store.Pages(ctx, s.bucket, storage.Query{Prefix: key, Limit: firstKeys}, func(page storage.Page) error {
 		if len(page.Objects) == 0 {
 			return nil
 		}
-		s.note(key, page.Objects[0])
+		first := page.Objects[0]
+		if first.Key == storage.InXML(key) {
+			first.Key = key
+		}
+		s.note(key, first)
 		return errEnoughPages
 	})
 	return ignore(err, errEnoughPages)
@@ -104,6 +110,10 @@ func (s *surveyor) list(ctx context.Context, keys []string) error {
 	page, err := s.store.List(ctx, s.bucket, query)
 	if err != nil {
 		return err
+	}
+	if slices.ContainsFunc(page.Objects, func(o storage.Object) bool { return o.Garbled }) {
+		s.plan(keys, len(keys)/2) // the page is not in the order of its keys
+		return nil
 	}
 	settled := 0
 	for _, key := range keys {

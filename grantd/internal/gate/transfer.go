@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"math/bits"
+	"slices"
 	"sync"
 	"time"
 
@@ -104,7 +105,7 @@ func (t *transfer) check(err error) {
 // write takes o's inline bytes from the sender and starts to store it. It does nothing once the transfer has failed.
 func (t *transfer) write(o *target) {
 	from, size := o.content.whole(), o.content.size()
-	mayCopy := t.enforced.CopySource && o.sha256 == ""
+	mayCopy := o.sha256 == "" && !slices.ContainsFunc(o.content, func(s span) bool { return s.from != nil && !t.enforced.CanCopy(*s.from) })
 	copies := mayCopy && from != nil
 	switch {
 	case t.alive.Err() != nil:

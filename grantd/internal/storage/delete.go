@@ -6,6 +6,7 @@ import (
 
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
@@ -35,7 +36,7 @@ func (s *Store) DeleteMany(ctx context.Context, bucket string, objects []Object)
 	for page := range slices.Chunk(objects, PageSize) {
 		ids := make([]types.ObjectIdentifier, 0, len(page))
 		for _, o := range page {
-			if fitsXML(o.Key) {
+			if InXML(o.Key) == o.Key {
 				ids = append(ids, types.ObjectIdentifier{Key: aws.String(o.Key), ETag: quote(o.ETag)})
 			} else if err := s.Delete(ctx, bucket, o); errors.Is(err, ErrChanged) {
 				changed = append(changed, o.Key)
@@ -77,8 +78,13 @@ func (s *Store) deletePage(ctx context.Context, bucket string, ids []types.Objec
 	})
 }
 
-// fitsXML reports whether a key survives in a request's XML. The encoder would replace a control character, and so
-// name another key.
-func fitsXML(key string) bool {
-	return !strings.ContainsFunc(key, func(r rune) bool { return r < ' ' || r == 0xFFFE || r == 0xFFFF })
+// InXML returns what becomes of a key in XML, which has no way to write most control characters. That is how a request
+// would name it, and how a store that ignores EncodingType lists it.
+func InXML(key string) string {
+	return strings.Map(func(r rune) rune {
+		if r < ' ' && r != '\t' && r != '\n' && r != '\r' || r == 0xFFFE || r == 0xFFFF {
+			return utf8.RuneError
+		}
+		return r
+	}, key)
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"strings"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
@@ -17,6 +18,12 @@ type Conditions struct {
 	// CopySource covers the version that Copy and CopyPart read; CopyTarget covers the key that Copy writes.
 	CopySource, CopyTarget bool
 	Delete, DeleteMany     bool
+}
+
+// CanCopy reports whether the store can be trusted to copy just the version o. Some take part of a key that looks like a
+// query for one, even when it is escaped.
+func (c Conditions) CanCopy(o Object) bool {
+	return (c.CopySource || o.ETag == "") && !strings.Contains(o.Key, "?versionId=")
 }
 
 // Probe finds out which conditions the store enforces, by making requests whose conditions are false. It writes and

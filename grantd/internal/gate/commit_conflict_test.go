@@ -1,0 +1,160 @@
+package gate_test
+
+import (
+	"fmt"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/integration/rig/s3proxy"
+)
+
+func TestOneFailedConditionHoldsTheCutAndTheRun(t *testing.T) {
+	b := newBench(t)
+	seen := b.put("changed", "first")
+	b.seed(map[string]string{"changed": "second", "file": "f", "dir/x": "x"})
+	before := b.plain()
+	for name, e := range map[string]edit{
+		"replace a newer version":      writeOf("changed", seen, "mine"),
+		"delete a newer version":       deleteOf("changed", seen),
+		"replace a deleted file":       writeOf("deleted", seen, "mine"),
+		"create over a file":           writeOf("file", "", "mine"),
+		"create over a directory":      writeOf("dir", "", "mine"),
+		"create below a file":          writeOf("file/sub/x", "", "mine"),
+		"make a directory over a file": mkdirOf("file", true),
+	} {
+		for _, others := range []int{1, 20} { // by HEADs, and by listing
+			run := b.start(everything)
+			var edits []edit
+			for i := range others {
+				edits = append(edits, writeOf(fmt.Sprint("new", i), "", "new"))
+			}
+			results := b.commit(run, api.Held, append(edits, e)...)
+			if !strings.HasPrefix(results[others].Reason, "conflict:") || results[0].Reason == results[others].Reason {
+				t.Errorf("%s: the reasons are %+v", name, results)
+			}
+			b.commit(run, api.Held, writeOf("later", "", "later"))
+		}
+	}
+	b.expectPlain(before)
+
+	strict := b.start(everything)
+	strict.Strict = true
+	_, err := b.send(strict, parcelOf(writeOf("new", "", "new"), writeOf("changed", seen, "mine")))
+	b.expectCode(err, api.CodeConflict)
+	b.expectPlain(before)
+	b.expectHeld(strict, nil)
+	b.commit(strict, api.Published, deleteOf("deleted", seen))
+}
+
+func TestHiddenFileKeepsItsDirectory(t *testing.T) {
+	b := newBench(t)
+	shown := b.put("out/d/a", "a")
+	b.put("out/d/key.pem", "key")
+	results := b.commit(b.start(builder), api.Held, deleteOf("out/d/a", shown), rmdirOf("out/d"), writeOf("out/d", "", "file"))
+	if strings.Contains(fmt.Sprint(results), "pem") {
+		t.Errorf("the results name the hidden file: %v", results)
+	}
+	b.expectPlain(map[string]string{"out/d/a": "a", "out/d/key.pem": "key"})
+}
+
+func TestRivalCutsNeverInterleave(t *testing.T) {
+	b := newBench(t)
+	const files, rivals = 8, 6
+	var base string
+	for i := range files {
+		base = b.put(fmt.Sprint("repo/", i), "base")
+	}
+	outer := b.ws
+	winners := make([]string, rivals)
+	var all sync.WaitGroup
+	for rival := range rivals {
+		dir := "repo/"
+		if rival%2 == 1 {
+			b.ws.Prefix, dir = outer.Key("repo"), ""
+		}
+		run := b.start(everything)
+		b.ws = outer
+		var edits []edit
+		for i := range files {
+			edits = append(edits, writeOf(fmt.Sprint(dir, (i+rival)%files), base, run.ID))
+		}
+		all.Go(func() {
+			for _, r := range must(b.send(run, parcelOf(edits...))) {
+				if r.Outcome == api.Published {
+					winners[rival] = run.ID
+				}
+			}
+		})
+	}
+	all.Wait()
+	for path, content := range b.plain() {
+		if content != strings.Join(winners, "") {
+			t.Errorf("%s is %q, and the runs that published are %q", path, content, winners)
+		}
+	}
+}
+
+func TestOutsideWriterWinsMidway(t *testing.T) {
+	b := newBench(t)
+	b.probed()
+	large, medium := noise(1, 9*mib), noise(2, 2*mib)
+	for name, race := range map[string]struct {
+		op   s3proxy.Op
+		edit func(base, source string) edit
+		held string
+	}{
+		"small": {s3proxy.Put, func(base, _ string) edit { return writeOf("raced", base, "mine") }, "mine"},
+		"large": {s3proxy.Complete, func(base, _ string) edit { return writeOf("raced", base, large) }, large},
+		"copy":  {s3proxy.Complete, func(base, source string) edit { return putOf("raced", base, stored("source", source, 0, len(medium))) }, medium},
+		"append": {s3proxy.Get, func(base, _ string) edit {
+			return putOf("raced", base, stored("raced", base, 0, 4), inline(1)).sending("!")
+		}, "base!"},
+		"chmod": {s3proxy.Copy, func(base, _ string) edit { return putOf("raced", base, stored("raced", base, 0, 4)) }, "base"},
+	} {
+		b.ws.Prefix = name
+		base, source, doomed := b.put("raced", "base"), b.put("source", medium), b.put("doomed", "doomed")
+		run := b.start(everything)
+		b.S3.Proxy.Inject(s3proxy.Before(func() { b.put("raced", "theirs") }), s3proxy.Is(race.op), s3proxy.Key("raced"), s3proxy.First(1))
+		p := parcelOf(writeOf("new", "", "new"), race.edit(base, source), deleteOf("doomed", doomed))
+		var results []api.Result
+		attempts := 0
+		check(api.Retry(b.ctx, func() (err error) {
+			attempts++
+			results, err = b.send(run, p)
+			return err
+		}))
+		if attempts > 2 || attempts > 1 && (name == "small" || name == "copy") {
+			t.Errorf("%s: the cut was sent %d times", name, attempts)
+		}
+		b.expectOutcomes(results, api.Published, api.Held, api.Held)
+		b.expectPlain(map[string]string{"new": "new", "raced": "theirs", "doomed": "doomed", "source": medium})
+		b.expectHeld(run, map[string]string{"raced": race.held, "doomed": "-"})
+		b.expectNoUploads()
+	}
+}
+
+func TestDeletionSparesAVersionWrittenMidway(t *testing.T) {
+	b := newBench(t)
+	base := b.put("raced", "base")
+	b.probed()
+	b.S3.Proxy.Inject(s3proxy.Before(func() { b.put("raced", "theirs") }), s3proxy.Is(s3proxy.Delete), inWorkspace)
+	b.commit(b.start(everything), api.Held, deleteOf("raced", base))
+	b.expectPlain(map[string]string{"raced": "theirs"})
+}
+
+func TestRevocationHoldsTheRestOfACut(t *testing.T) {
+	b := newBench(t)
+	base := b.put("replaced", "base")
+	run := b.start(everything)
+	revoked := sync.OnceFunc(func() {
+		check(b.ledger.Revoke(b.ctx, run.Claims.ID, "admin", time.Now()))
+		time.Sleep(250 * time.Millisecond) // the gate asks five times a second
+	})
+	b.S3.Proxy.Inject(s3proxy.Before(revoked), s3proxy.Is(s3proxy.Put), inWorkspace)
+	results := must(b.send(run, parcelOf(writeOf("new", "", "new"), writeOf("replaced", base, "mine"))))
+	b.expectOutcomes(results, api.Published, api.Held)
+	b.expectPlain(map[string]string{"new": "new", "replaced": "base"})
+}

@@ -1,0 +1,99 @@
+package gate_test
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/internal/gate"
+	"github.com/grantfs/grantfs/grantd/internal/storage"
+)
+
+func TestHistoryKeepsWhatOthersMayNeedUntilItExpires(t *testing.T) {
+	b := newBench(t)
+	version := func(path, version string) api.Entry { return api.Entry{Path: path, Version: version, Size: 2} }
+	v1, doomed := b.put("f", "v1"), b.put("doomed", "by")
+	run := b.start(everything)
+	v2 := b.commit(run, api.Published, writeOf("f", v1, "v2"), deleteOf("doomed", doomed))[0].Version
+	v3 := b.commit(run, api.Published, writeOf("f", v2, "v3"))[0].Version
+	other := b.start(everything)
+	v4 := b.commit(run, api.Published, writeOf("f", v3, "v4"))[0].Version
+
+	all := []api.Entry{version("f", v1), version("doomed", doomed), version("f", v2), version("f", v3), version("f", v4)}
+	for _, then := range []struct {
+		days int
+		want []string
+	}{
+		{6, []string{"v1", "by", "!stale", "v3", "v4"}}, // nobody else can have read v2
+		{8, []string{"!stale", "!stale", "!stale", "!stale", "v4"}},
+	} {
+		check(b.Expire(b.ctx, time.Now().AddDate(0, 0, then.days)))
+		if got := b.read(other, all...); !slices.Equal(got, then.want) {
+			t.Errorf("after %d days the versions read as %q, want %q", then.days, got, then.want)
+		}
+	}
+}
+
+func TestPinnedBytesOutlastAnOutsideWriter(t *testing.T) {
+	b := newBench(t)
+	pinned, unpinned, hidden := b.put("src/a", "old"), b.put("src/b", "old"), b.put("hidden", "old")
+	run := b.start(builder)
+	pin := func(path, version string) error {
+		return b.Pin(b.ctx, run, api.PinRequest{Sources: []api.Source{{Path: path, Version: version}}})
+	}
+	check(pin("src/a", pinned))
+	b.seed(map[string]string{"src/a": "new", "src/b": "new"})
+	check(pin("src/a", pinned))
+	b.expectCode(pin("src/b", unpinned), api.CodeStale)
+	b.expectCode(pin("hidden", hidden), api.CodeDenied)
+	b.commit(run, api.Published, putOf("out/copy", "", stored("src/a", pinned, 0, 3)))
+	if got := b.plain()["out/copy"]; got != "old" {
+		t.Errorf("the copy is %q", got)
+	}
+}
+
+func TestHistoryOfAFileTooLargeForOneCopy(t *testing.T) {
+	b := newBench(t)
+	const size = storage.MaxCopy + 6*mib
+	writer := b.start(everything)
+	version := b.commit(writer, api.Published, putOf("big.json", "", api.Piece{Size: size - 3, Zero: true}, inline(3)).sending("end"))[0].Version
+	run := b.start(everything)
+	b.commit(run, api.Published, deleteOf("big.json", version))
+	if got := b.readRanges(run, api.Range{Source: api.Source{Path: "big.json", Version: version, Offset: size - 3}, Size: 3})[0]; got != "end" {
+		t.Errorf("history ends in %q", got)
+	}
+	if o := must(b.S3.Direct.Head(b.ctx, b.ws.Bucket, b.reserved("history")[0])); o.ContentType != "application/json" || o.Metadata["mode"] != "33184" {
+		t.Errorf("the copy is %+v", o)
+	}
+	b.expectNoUploads()
+}
+
+func TestExpireClearsAwayWhatCrashesLeave(t *testing.T) {
+	b := newBench(t)
+	begin := func(key string) storage.Upload {
+		u, _, err := b.S3.Direct.StartUpload(b.ctx, b.ws.Bucket, key, storage.Header{})
+		check(err)
+		return u
+	}
+	known, unknown, foreign := begin("known"), begin("unknown"), begin("unknown-to-grantd")
+	check(b.ledger.SaveUpload(b.ctx, gate.Upload{Token: "1", Bucket: known.Bucket, Key: known.Key, ID: known.ID, Started: time.Now()}))
+	check(b.ledger.SaveUpload(b.ctx, gate.Upload{Token: "2", Bucket: unknown.Bucket, Key: unknown.Key, Started: time.Now()}))
+	run := b.start(reviewed)
+	b.commit(run, api.Held, writeOf("f", "", "superseded"))
+	b.commit(run, api.Held, writeOf("f", "", "latest"))
+	data := "held/" + run.ID + "/data"
+
+	check(b.Expire(b.ctx, time.Now()))
+	if left := must(b.S3.Direct.Uploads(b.ctx, b.ws.Bucket, "")); len(left) != 1 || left[0].ID != foreign.ID {
+		t.Errorf("the uploads are %+v", left)
+	}
+	if len(b.reserved(data)) != 2 {
+		t.Errorf("a live run's held content is %v", b.reserved(data))
+	}
+	b.finish(run)
+	if check(b.Expire(b.ctx, time.Now())); len(b.reserved(data)) != 1 {
+		t.Errorf("a finished run's held content is %v", b.reserved(data))
+	}
+	b.expectHeld(run, map[string]string{"f": "latest"})
+}

@@ -1,0 +1,114 @@
+package gate_test
+
+import (
+	"bytes"
+	"encoding/xml"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/internal/gate"
+	"github.com/grantfs/grantfs/grantd/internal/storage"
+	"github.com/grantfs/grantfs/grantd/internal/storage/storagetest"
+	"github.com/grantfs/grantfs/integration/rig/s3proxy"
+)
+
+func TestStoreThatIgnoresConditions(t *testing.T) {
+	b := newBench(t)
+	base, doomed := b.put("shared", "base"), b.put("doomed", "doomed")
+	b.S3.Proxy.Inject(s3proxy.StripConditions(storagetest.AccessKey, storagetest.SecretKey))
+	_, err := b.send(b.start(everything), parcelOf(writeOf("shared", base, "mine")))
+	if api.CodeOf(err) != api.CodeDenied || !strings.Contains(err.Error(), "ignores If-Match") {
+		t.Errorf("got %v", err)
+	}
+	b.commit(b.start(reviewed), api.Held, writeOf("shared", base, "for review"))
+	want := map[string]string{"shared": "base", "doomed": "doomed"}
+	b.expectPlain(want)
+
+	b.Close()
+	b.Gate = gate.New(b.S3.Store, b.ledger, gate.Options{SoleWriter: true})
+	b.commit(b.start(everything), api.Published, writeOf("shared", base, "first"))
+	b.commit(b.start(everything), api.Held, writeOf("shared", base, "second"))
+
+	// A deletion looks again at the last moment.
+	b.S3.Proxy.Heal()
+	b.S3.Proxy.Inject(s3proxy.Before(func() { b.put("doomed", "theirs") }), s3proxy.Is(s3proxy.Put), s3proxy.Key("/new"))
+	results := must(b.send(b.start(everything), parcelOf(writeOf("new", "", "new"), deleteOf("doomed", doomed))))
+	b.expectOutcomes(results, api.Published, api.Held)
+	b.commit(b.start(everything), api.Published, deleteOf("new", results[0].Version))
+	maps.Copy(want, map[string]string{"shared": "first", "doomed": "theirs"})
+	b.expectPlain(want)
+	if left := b.reserved("probe"); len(left) > 0 {
+		t.Errorf("the probes left %v", left)
+	}
+	b.expectNoUploads()
+}
+
+func TestProbeOfTheBuiltInStore(t *testing.T) {
+	b := newBench(t)
+	got := must(b.S3.Store.Probe(b.ctx, b.ws.Bucket, "probe"))
+	if want := (storage.Conditions{Write: true, CopySource: true, Delete: true}); got != want {
+		t.Errorf("the store enforces %+v, want %+v", got, want)
+	}
+}
+
+// enforceTheRest has the proxy check the conditions that S3 enforces and the built-in store does not. It calls meddle
+// before each of them.
+func (b *bench) enforceTheRest(meddle func(key string)) {
+	holds := func(key, etag string) bool {
+		meddle(key)
+		o, _ := b.S3.Direct.Head(b.ctx, b.ws.Bucket, key) // an absent object has no ETag
+		return o.ETag == strings.Trim(etag, `"`)
+	}
+	b.S3.Proxy.Inject(func(e s3proxy.Exchange) {
+		h, key := e.Request.Header, strings.TrimPrefix(e.Request.URL.Path, "/"+b.ws.Bucket+"/")
+		if h.Get("If-Match")+h.Get("If-None-Match") != "" && !holds(key, h.Get("If-Match")) {
+			s3proxy.Status(http.StatusPreconditionFailed, "PreconditionFailed")(e)
+			return
+		}
+		e.Forward()
+	}, s3proxy.Is(s3proxy.Copy))
+	b.S3.Proxy.Inject(func(e s3proxy.Exchange) {
+		var request struct {
+			Object []struct{ Key, ETag string }
+		}
+		check(xml.NewDecoder(e.Request.Body).Decode(&request))
+		reply := bytes.NewBufferString("<DeleteResult>")
+		for _, o := range request.Object {
+			if o.ETag != "" && !holds(o.Key, o.ETag) {
+				fmt.Fprintf(reply, "<Error><Key>%s</Key><Code>PreconditionFailed</Code></Error>", o.Key)
+				continue
+			}
+			check(b.S3.Direct.Delete(b.ctx, b.ws.Bucket, storage.Object{Key: o.Key}))
+			fmt.Fprintf(reply, "<Deleted><Key>%s</Key></Deleted>", o.Key)
+		}
+		must(io.WriteString(e.Writer, reply.String()+"</DeleteResult>"))
+	}, s3proxy.Is(s3proxy.DeleteMany))
+}
+
+func TestStoreThatEnforcesEveryCondition(t *testing.T) {
+	b := newBench(t)
+	b.enforceTheRest(func(key string) {
+		if path := strings.TrimPrefix(key, b.ws.Key("")); strings.HasPrefix(path, "raced") {
+			b.put(path, "theirs")
+		}
+	})
+	one, two, base := b.put("one", "1"), b.put("two", "2"), b.put("raced-delete", "base")
+	b.probed()
+	moved := b.commit(b.start(everything), api.Published,
+		putOf("uno", "", stored("one", one, 0, 1)), putOf("dos", "", stored("two", two, 0, 1)), deleteOf("one", one), deleteOf("two", two))
+	if through := b.S3.Proxy.Requests(s3proxy.Is(s3proxy.Get, s3proxy.Put, s3proxy.Delete), inWorkspace); len(through) > 0 {
+		t.Errorf("renames should take only copies and one batch of deletions, and took %v", through)
+	}
+
+	copier := b.start(everything)
+	b.commit(copier, api.Held, putOf("raced-copy", "", stored("uno", moved[0].Version, 0, 1)))
+	b.expectHeld(copier, map[string]string{"raced-copy": "1"})
+	results := must(b.send(b.start(everything), parcelOf(deleteOf("dos", moved[1].Version), deleteOf("raced-delete", base))))
+	b.expectOutcomes(results, api.Published, api.Held)
+	b.expectPlain(map[string]string{"uno": "1", "raced-copy": "theirs", "raced-delete": "theirs"})
+}

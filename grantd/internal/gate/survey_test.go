@@ -1,0 +1,70 @@
+package gate
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/grantfs/grantfs/grantd/internal/storage"
+	"github.com/grantfs/grantfs/grantd/internal/storage/storagetest"
+)
+
+func TestSurveyAgreesWithTheBucket(t *testing.T) {
+	s3 := storagetest.Start(t)
+	g := &Gate{store: s3.Store}
+	rng := rand.New(rand.NewPCG(3, 4))
+	// These names sort on both sides of the slash, and are prefixes of each other.
+	dirs := []string{"a", "a-b", "a.b", "a0", "é", "è", "b"}
+	randomKey := func() (key string) {
+		for range rng.IntN(3) {
+			key += dirs[rng.IntN(len(dirs))] + "/"
+		}
+		if key != "" && rng.IntN(8) == 0 {
+			return key
+		}
+		return fmt.Sprintf("%sf%d", key, rng.IntN(30))
+	}
+	var stored []string
+	for range 700 {
+		stored = append(stored, randomKey())
+	}
+	stored = slices.Compact(slices.Sorted(slices.Values(stored)))
+	err := inParallel(t.Context(), stored, func(ctx context.Context, key string) error {
+		_, err := s3.Direct.Put(ctx, "survey", key, nil, storage.Header{}, storage.Condition{})
+		return err
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+
+	for _, n := range []int{1, 5, 17, 20, 40, 80, 300, 1500} {
+		var keys []string
+		for range n {
+			key := randomKey()
+			if rng.IntN(4) == 0 && strings.Contains(key, "/") {
+				key = key[:strings.LastIndex(key, "/")] // a directory's name, as a file
+			}
+			keys = append(keys, key)
+		}
+		s3.Proxy.Forget()
+		found, err := g.survey(t.Context(), "survey", keys)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, key := range keys {
+			var want string
+			if i, exact := slices.BinarySearch(stored, key); exact || i < len(stored) && strings.HasSuffix(key, "/") && strings.HasPrefix(stored[i], key) {
+				want = stored[i]
+			}
+			if found[key].Key != want {
+				t.Errorf("among %d keys, %q found %q, want %q", n, key, found[key].Key, want)
+			}
+		}
+		if requests := s3.Proxy.Count(); requests > n+1 || n >= 300 && requests > 1 {
+			t.Errorf("%d keys took %d requests", n, requests)
+		}
+	}
+}
