@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -114,7 +115,7 @@ func unknownVerb(cmd *cobra.Command, args []string) error {
 	return err
 }
 
-// positional checks the number of arguments and names the first one missing. Names are as in a synopsis: "DIR" is
+// positional names the first argument that is missing, empty or too many. Names are as in a synopsis: "DIR" is
 // required, "[PREFIX]" optional, and a last "[PATH...]" or "PATH..." repeats.
 func positional(names ...string) cobra.PositionalArgs {
 	return func(_ *cobra.Command, args []string) error {
@@ -124,6 +125,10 @@ func positional(names ...string) cobra.PositionalArgs {
 			return fmt.Errorf("%s is missing", strings.TrimSuffix(names[len(args)], "..."))
 		case len(args) > len(names) && !repeats:
 			return fmt.Errorf("unexpected argument %q", args[len(names)])
+		}
+		// An unset shell variable must not come to mean a default.
+		if i := slices.Index(args, ""); i >= 0 && i < len(names) && !strings.Contains(names[i], "...") {
+			return fmt.Errorf("%s is empty", strings.Trim(names[i], "[]"))
 		}
 		return nil
 	}

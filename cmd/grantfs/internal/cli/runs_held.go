@@ -24,9 +24,7 @@ type heldCall func(*api.RunClient, context.Context, api.HeldRequest) ([]api.Held
 func (j *job) onHeld(args []string, scope func(...string) grant.Scope, call heldCall, force bool,
 	then func(context.Context, *transfer.Session, []api.HeldChange) error,
 ) error {
-	if j.view = args[0]; j.view == "" {
-		return misuse("RUN is empty")
-	}
+	j.view = args[0]
 	paths, err := workspacePaths(args[1:])
 	if err != nil {
 		return err
@@ -71,7 +69,7 @@ func runsDiffCommand(a *app) *cobra.Command {
 		Short: "Show a run's held changes as a unified diff",
 		Long: `Show what applying a run's held changes would do to the workspace as it is now, in
 git's format. Binary files and those over 2 MiB are named with their sizes. Control
-characters are shown as escapes; --json has the exact text.
+characters are shown as escapes, so add --raw when the diff goes to git apply.
 
 Only changes to paths that you may read are shown. With neither --grant nor --workspace,
 a grant is minted in your name for the run's workspace.`,
@@ -82,6 +80,8 @@ a grant is minted in your name for the run's workspace.`,
 	}
 	job, asJSON := newJob(a, cmd), jsonFlag(cmd)
 	stat := cmd.Flags().Bool("stat", false, "only list the changes, with why each is held")
+	raw := cmd.Flags().Bool("raw", false, "print the exact bytes, which a terminal may act on")
+	cmd.MarkFlagsMutuallyExclusive("raw", "json")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		return job.onHeld(args, reading, (*api.RunClient).Held, false,
 			func(ctx context.Context, s *transfer.Session, changes []api.HeldChange) error {
@@ -94,7 +94,7 @@ a grant is minted in your name for the run's workspace.`,
 				case *stat:
 					return printHeld(cmd, changes)
 				}
-				return printPatches(ctx, cmd, s, changes)
+				return printPatches(ctx, cmd, s, changes, *raw)
 			})
 	}
 	return cmd
@@ -133,16 +133,25 @@ func printHeld(cmd *cobra.Command, changes []api.HeldChange) error {
 	return rows.flush()
 }
 
-func printPatches(ctx context.Context, cmd *cobra.Command, s *transfer.Session, changes []api.HeldChange) error {
+func printPatches(ctx context.Context, cmd *cobra.Command, s *transfer.Session, changes []api.HeldChange, raw bool) error {
 	out := bufio.NewWriter(cmd.OutOrStdout())
+	escaped := false
 	err := s.Compare(ctx, changes, func(c transfer.Comparison) error {
-		_, err := io.WriteString(out, report.SafeContent(report.Patch(c)))
+		patch := report.Patch(c)
+		if safe := report.SafeContent(patch); !raw && safe != patch {
+			patch, escaped = safe, true
+		}
+		_, err := io.WriteString(out, patch)
 		return err
 	})
-	if err = cmp.Or(out.Flush(), err); err == nil {
-		fmt.Fprint(cmd.ErrOrStderr(), report.Review(changes))
+	if err = cmp.Or(out.Flush(), err); err != nil {
+		return err
 	}
-	return err
+	fmt.Fprint(cmd.ErrOrStderr(), report.Review(changes))
+	if escaped {
+		notef(cmd, "  some characters are shown as escapes; --raw gives the exact bytes")
+	}
+	return nil
 }
 
 func runsApplyCommand(a *app) *cobra.Command {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"os/signal"
 	"strings"
@@ -109,6 +110,10 @@ func (j *job) do(scope grant.Scope, work func(context.Context, *transfer.Session
 	}
 	if j.authority.workspace != "" {
 		defer revokeOwn(ctx, client, p.claims.ID)
+		if scope.Mode != grant.ReadOnly && !p.claims.Mode.Writes() {
+			return withHint(fmt.Errorf("cannot write to %s: grantd's policy lets %s only read there", p.claims.Workspace, p.claims.User),
+				"get a grant from someone who may write, and give it with --grant")
+		}
 	}
 	node, _ := os.Hostname() // only for the record
 	command := append(strings.Fields(j.cmd.CommandPath()), j.cmd.Flags().Args()...)
@@ -116,19 +121,18 @@ func (j *job) do(scope grant.Scope, work func(context.Context, *transfer.Session
 		Token: p.token, Agent: p.agent, RunInfo: api.RunInfo{Node: node, Command: command, View: j.viewed.ID},
 	}, transfer.Limits{})
 	if err != nil {
-		return err
+		return withStatus(err, transfer.Exit(err).Status())
 	}
 	failure := work(ctx, session)
 	if errors.Is(failure, syscall.EPIPE) {
-		_, err := session.Close(ctx, nil)
-		return cmp.Or[error](err, exitStatus(statusSignal+syscall.SIGPIPE))
+		return cmp.Or[error](session.Close(ctx, nil), exitStatus(statusSignal+syscall.SIGPIPE))
 	}
-	exit, err := session.Close(ctx, failure)
+	err = session.Close(ctx, failure)
 	switch {
 	case failure != nil && ctx.Err() != nil:
 		return withStatus(failure, statusSignal+int(syscall.SIGINT))
 	case failure != nil:
-		return withStatus(failure, exit.Status())
+		return withStatus(failure, transfer.Exit(failure).Status())
 	case err != nil:
 		// The work is done, and a failing status would have a script do it again.
 		notef(j.cmd, "note: cannot record the end of run %s: %v", report.ShortID(session.ID()), err)

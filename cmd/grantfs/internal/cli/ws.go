@@ -115,7 +115,7 @@ it finds them by name alone. As with grep, the status is 1 if nothing matches.
 With --json, each match is one line of JSON.`,
 		Example: `  grantfs ws search --workspace s3://demo 'TODO|FIXME' 'src/**/*.go'
   grantfs ws search --workspace s3://demo '' '*_test.go'`,
-		Args: positional("REGEXP", "[GLOB]"),
+		Args: cobra.RangeArgs(1, 2),
 	}
 	job, asJSON := newJob(a, cmd).viewFlag(), jsonFlag(cmd)
 	var req api.SearchRequest

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -93,6 +94,9 @@ on its way, yours is held and the status is 75.`,
 	cmd.MarkFlagsMutuallyExclusive("if-version", "if-absent")
 	contentType := cmd.Flags().String("content-type", "", "store the object with this media `TYPE` (default: by its name)")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if strings.HasSuffix(args[0], "/") {
+			return misuse("%s names a directory, and PATH includes the name of the file", args[0])
+		}
 		path, err := filePath(args[0])
 		if err != nil {
 			return err

@@ -65,7 +65,8 @@ func (s Summary) listing() string {
 
 // Event returns one line of a run's timeline.
 func Event(e receipt.Event) string {
-	return fmt.Sprintf("%s  %-9s  %s", e.Time.Local().Format("15:04:05.000"), Safe(string(e.Kind)), describe(e))
+	return fmt.Sprintf("%s  %-6s  %-9s  %s",
+		e.Time.Local().Format("15:04:05.000"), Safe(string(e.Witness)), Safe(string(e.Kind)), describe(e))
 }
 
 // describe returns an event's path and its particulars.

@@ -202,12 +202,15 @@ func within(path, dir string) bool {
 	return path == dir || dir == "" && !strings.HasPrefix(path, "/") || dir != "" && strings.HasPrefix(path, dir+"/")
 }
 
+// captureDir is where in its output area a run's capture goes.
+func captureDir(run string) string { return grant.CaptureDir + "/" + run }
+
 // origin returns where in the sandbox the subject of an event was, or "" if it was in the workspace.
 func origin(run, eventPath string) string {
 	if strings.HasPrefix(eventPath, "/") {
 		return eventPath
 	}
-	_, rest, ok := strings.Cut(eventPath, "rootfs/"+run)
+	_, rest, ok := strings.Cut(eventPath, captureDir(run))
 	if !ok {
 		return ""
 	}

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"fmt"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/aymanbagabas/go-udiff"
 
@@ -101,7 +100,8 @@ func gitMode(mode uint32) uint32 {
 	return mode
 }
 
-func isText(content []byte) bool { return utf8.Valid(content) && bytes.IndexByte(content, 0) < 0 }
+// isText asks for no encoding, lest one stray byte hide a change to a source file from its reviewer.
+func isText(content []byte) bool { return bytes.IndexByte(content, 0) < 0 }
 
 // label ends a name that has a space with a tab, so that patch(1) knows where it stops.
 func label(name string) string {

@@ -22,6 +22,7 @@ func TestPatch(t *testing.T) {
 		{"deleted", "a b", file, 0, "x\n", "", "diff --git a/a b b/a b\ndeleted file mode 100644\n--- a/a b\t\n+++ /dev/null\n@@ -1 +0,0 @@\n-x\n"},
 		{"already deleted", "f", 0, 0, "", "", ""},
 		{"binary", "f", file, file, "a", "\x00\x01", "diff --git a/f b/f\nBinary files a/f and b/f differ (1 B -> 2 B)\n"},
+		{"not UTF-8", "f", file, file, "a\n", "\xe9\n", "diff --git a/f b/f\n--- a/f\n+++ b/f\n@@ -1 +1 @@\n-a\n+\xe9\n"},
 		{"odd name", "\x1b\n", 0, file, "", "", `diff --git "a/\033\012" "b/\033\012"` + "\nnew file mode 100644\n"},
 		{"file to link", "f", file, link, "", "/etc", "diff --git a/f b/f\ndeleted file mode 100644\n" +
 			"diff --git a/f b/f\nnew file mode 120000\n--- /dev/null\n+++ b/f\n@@ -0,0 +1 @@\n+/etc\n\\ No newline at end of file\n"},

@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/receipt"
+	"github.com/grantfs/grantfs/overlaycapture"
 )
 
 // maxGroups bounds the lines that one heading of a summary takes.
@@ -83,6 +85,8 @@ func (s Summary) String() string {
 			lines = append(grouped(section.events, s.Run.ID), ReviewHint(s.Run.ID))
 		case receipt.Skipped, receipt.Refused:
 			lines = grouped(section.events, s.Run.ID)
+		case receipt.Captured:
+			lines = captured(section.events, s.Run.ID)
 		default:
 			lines = []string{total(section.events)}
 		}
@@ -127,6 +131,27 @@ func total(events []receipt.Event) string {
 		text += ", " + Size(size)
 	}
 	return text + ": " + sample(paths)
+}
+
+// captured names files as they were known in the sandbox, and then says where they went.
+func captured(events []receipt.Event, run string) []string {
+	var files []receipt.Event
+	var dir string
+	for _, e := range events {
+		if before, _, ok := strings.Cut(e.Path, captureDir(run)); ok {
+			dir = before + captureDir(run) + "/"
+		}
+		if from := origin(run, e.Path); from != "" {
+			e.Path = from
+		} else if e.Path = path.Base(e.Path); e.Path != overlaycapture.LayerName {
+			continue
+		}
+		files = append(files, e)
+	}
+	if len(files) == 0 {
+		return []string{total(events)}
+	}
+	return []string{total(files), "in " + Safe(dir)}
 }
 
 // cause is what the events of one line have in common.

@@ -56,6 +56,8 @@ func TestSummary(t *testing.T) {
 		did(receipt.Published, "build/old"),
 		did(receipt.Deleted, "build/old"),
 		receipt.Event{Kind: receipt.Captured, Path: "outputs/rootfs/" + runID + "/fs/tmp/note", Size: 5},
+		did(receipt.Captured, "outputs/rootfs/"+runID+"/manifest.json"),
+		did(receipt.Captured, "outputs/rootfs/.gitignore"),
 		receipt.Event{Kind: receipt.Held, Path: "build/\x1b[2J", Reason: "a conflict"},
 		did(receipt.Held, "build/b"),
 		did(receipt.Applied, "build/b"),
@@ -66,7 +68,8 @@ func TestSummary(t *testing.T) {
   applied    1 file: build/b
   published  1 file, 2.0 KiB: outputs/sub/a
   deleted    1 file: build/old
-  captured   1 file, 5 B: outputs/rootfs/` + runID + `/fs/tmp/note
+  captured   1 file, 5 B: /tmp/note
+             in outputs/rootfs/` + runID + `/
   denied     write docs/new.md (allow with --write docs)
              read .git (allow with --read .git)
 `

@@ -47,7 +47,7 @@ func (s *Session) CopyArtifact(ctx context.Context, w io.Writer, name string) er
 		return err
 	}
 	if got := hex.EncodeToString(digest.Sum(nil)); got != artifact.SHA256 {
-		return fmt.Errorf("artifact %s has the digest %s, but %s was recorded", name, got, artifact.SHA256)
+		return fmt.Errorf("artifact %s has the digest %s, but %s was recorded", shown(name), got, artifact.SHA256)
 	}
 	return nil
 }
@@ -71,7 +71,7 @@ func (s *Session) findArtifact(ctx context.Context, name string) (api.Artifact, 
 	case 0:
 		return api.Artifact{}, &api.Error{
 			Code:    api.CodeNotFound,
-			Message: fmt.Sprintf("%s has no artifact %s, or the grant does not show it", s.claims.Workspace, name),
+			Message: fmt.Sprintf("%s has no artifact %s, or the grant does not show it", s.claims.Workspace, shown(name)),
 			Hint:    "`grantfs ws artifact ls` lists them",
 		}
 	case 1:
@@ -79,7 +79,7 @@ func (s *Session) findArtifact(ctx context.Context, name string) (api.Artifact, 
 	}
 	return api.Artifact{}, &api.Error{
 		Code:    api.CodeInvalid,
-		Message: fmt.Sprintf("%d artifacts have the name %s", len(named), name),
-		Hint:    "give the path of one, such as " + named[0].Path,
+		Message: fmt.Sprintf("%d artifacts have the name %s", len(named), shown(name)),
+		Hint:    "give the path of one, such as " + shown(named[0].Path),
 	}
 }

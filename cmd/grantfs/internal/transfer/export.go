@@ -46,7 +46,9 @@ func (s *Session) Export(ctx context.Context, dir string, o Options) (Tally, err
 	defer root.Close()
 	x := &exporter{Options: o, root: root, meter: newMeter(o.Progress), tally: Tally{Run: s.ID()}}
 	for _, odd := range tree.Odd {
-		x.omit(Omission{Path: odd.Key, Reason: odd.Reason, Expected: true})
+		if !o.excludes(below(o.Prefix, odd.Key)) {
+			x.omit(Omission{Path: odd.Key, Reason: odd.Reason})
+		}
 	}
 	dirs, files := x.prepare(tree.Entries)
 	err = x.download(ctx, s, files)
@@ -214,7 +216,7 @@ func (x *exporter) deliver(f *arrival, r api.Range, data []byte, failure error) 
 	whole, err := f.receive(r, data, failure)
 	switch code := api.CodeOf(err); {
 	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT), code == api.CodeRevoked, code == api.CodeExpired:
-		return fmt.Errorf("cannot export %s: %w", f.entry.Path, err)
+		return fmt.Errorf("cannot export %s: %w", shown(f.entry.Path), err)
 	case err != nil:
 		x.omit(failed(f.entry.Path, err))
 	case whole:

@@ -52,7 +52,7 @@ func (s *Session) Compare(ctx context.Context, changes []api.HeldChange, each fu
 		}
 		err := s.Read(ctx, batch, func(i int, data []byte, failure error) error {
 			if failure != nil {
-				return fmt.Errorf("cannot read %s: %w", batch[i].Path, failure)
+				return fmt.Errorf("cannot read %s: %w", shown(batch[i].Path), failure)
 			}
 			*into[i] = slices.Clone(data)
 			return nil

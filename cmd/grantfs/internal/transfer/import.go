@@ -30,7 +30,7 @@ func (s *Session) Import(ctx context.Context, dir *os.Root, o Options) (Tally, e
 		return Tally{}, err
 	}
 	if top.Path != "" && !isDir(top) {
-		return Tally{}, invalid("cannot import into %s: it is not a directory", o.Prefix)
+		return Tally{}, invalid("cannot import into %s: it is not a directory", shown(o.Prefix))
 	}
 	plan := importPlan{
 		rules: s.rules, force: o.Force, stored: byPath(tree.Entries), occupied: map[string]bool{},
@@ -76,7 +76,7 @@ func sendFile(dir *os.Root, name string, c api.Change, w io.Writer, buf []byte) 
 }
 
 // below returns path relative to dir, which holds it.
-func below(dir, path string) string { return strings.TrimPrefix(path[len(dir):], "/") }
+func below(dir, path string) string { return strings.TrimPrefix(path, dir+"/") }
 
 // importPlan works out the changes that make the workspace hold a local tree.
 type importPlan struct {

@@ -1,14 +1,18 @@
 package transfer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"slices"
+	"strconv"
 	"strings"
+	"unicode"
 
 	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/grant"
 )
 
 // ErrNotDir marks a file that was named where a directory is needed.
@@ -50,7 +54,7 @@ func (s *Session) ListDir(ctx context.Context, dir string, deep bool) (Tree, err
 	}
 	top, err := s.Stat(ctx, dir)
 	if err == nil && !isDir(top) {
-		return tree, fmt.Errorf("%s is %w", dir, ErrNotDir)
+		return tree, fmt.Errorf("%s is %w", shown(dir), ErrNotDir)
 	}
 	return tree, err
 }
@@ -64,15 +68,22 @@ func (s *Session) Stat(ctx context.Context, path string) (api.Entry, error) {
 	if err != nil {
 		return api.Entry{}, err
 	}
-	entry, ok := found[path]
-	if !ok {
-		return api.Entry{}, &api.Error{
-			Code:    api.CodeNotFound,
-			Message: fmt.Sprintf("%s is not in %s, or the grant does not show it", path, s.claims.Workspace),
-			Hint:    "`grantfs ws ls` lists what is there",
+	if entry, ok := found[path]; ok {
+		return entry, nil
+	}
+	missing := &api.Error{
+		Code:    api.CodeNotFound,
+		Message: fmt.Sprintf("%s is not found in %s", shown(path), s.claims.Workspace),
+		Hint:    "`grantfs ws ls` lists what is there",
+	}
+	// This follows from the grant alone, and so tells nothing of whether the path exists.
+	if d := s.rules.Check(grant.Read, path, false); !d.Allowed {
+		missing.Hint = fmt.Sprintf("grant %s would hide it in any case: %s", s.claims.ShortID(), d.Rule)
+		if flag := d.Hint(grant.Read, path); flag != "" {
+			missing.Hint += "; mint with " + flag
 		}
 	}
-	return entry, nil
+	return api.Entry{}, missing
 }
 
 func (s *Session) stat(ctx context.Context, paths ...string) (map[string]api.Entry, error) {
@@ -95,7 +106,7 @@ func (s *Session) statForWrite(ctx context.Context, path string) (api.Entry, err
 	found, err := s.stat(ctx, append(parents, path)...)
 	for _, dir := range parents {
 		if e, ok := found[dir]; ok && !isDir(e) {
-			return api.Entry{}, invalid("cannot write %s: %s is not a directory", path, dir)
+			return api.Entry{}, invalid("cannot write %s: %s is not a directory", shown(path), shown(dir))
 		}
 	}
 	return found[path], err
@@ -159,6 +170,14 @@ func alike(a, b api.Entry) bool {
 		return a.Target == b.Target
 	}
 	return a.Perm() == b.Perm() && a.Mtime == b.Mtime && a.Size == b.Size
+}
+
+// shown is a path as an error names it. It is quoted if it could pass for a further line of the message.
+func shown(path string) string {
+	if strings.ContainsFunc(path, unicode.IsControl) {
+		return strconv.Quote(path)
+	}
+	return cmp.Or(path, "/")
 }
 
 func invalid(format string, args ...any) *api.Error {

@@ -63,9 +63,9 @@ func (s *Session) Read(ctx context.Context, batch []api.Range, each func(index i
 func (s *Session) Copy(ctx context.Context, w io.Writer, file api.Entry, offset, size int64) error {
 	switch file.Type() {
 	case api.TypeDir:
-		return invalid("cannot read %s: it is a directory", cmp.Or(file.Path, "/"))
+		return invalid("cannot read %s: it is a directory", shown(file.Path))
 	case api.TypeSymlink:
-		return invalid("cannot read %s: it is a link to %s, and links are not followed", file.Path, file.Target)
+		return invalid("cannot read %s: it is a link to %s, and links are not followed", shown(file.Path), shown(file.Target))
 	}
 	if rest := file.Size - offset; size < 0 || size > rest {
 		size = rest
@@ -82,7 +82,7 @@ func (s *Session) Copy(ctx context.Context, w io.Writer, file api.Entry, offset,
 		group.Go(func() error {
 			return s.Read(ctx, []api.Range{r}, func(_ int, data []byte, failure error) error {
 				if failure != nil {
-					return fmt.Errorf("cannot read %s: %w", file.Path, failure)
+					return fmt.Errorf("cannot read %s: %w", shown(file.Path), failure)
 				}
 				select {
 				case <-ctx.Done():

@@ -63,9 +63,15 @@ func (s *Session) ID() string { return s.run.ID() }
 // Claims returns the grant that the session works under.
 func (s *Session) Claims() *grant.Claims { return s.claims }
 
-// Close finishes the run, even if ctx has ended. failure is the error that the work ended with, if any; Close returns
-// the facts that it drew from it.
-func (s *Session) Close(ctx context.Context, failure error) (receipt.Exit, error) {
+// Close finishes the run, even if ctx has ended. failure is the error that the work ended with, if any.
+func (s *Session) Close(ctx context.Context, failure error) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), finishTimeout)
+	defer cancel()
+	return api.Retry(ctx, func() error { return s.run.Finish(ctx, Exit(failure)) })
+}
+
+// Exit returns how a run ends whose work ended with failure, which may be nil.
+func Exit(failure error) receipt.Exit {
 	var exit receipt.Exit
 	switch code := api.CodeOf(failure); {
 	case code == api.CodeRevoked:
@@ -77,9 +83,7 @@ func (s *Session) Close(ctx context.Context, failure error) (receipt.Exit, error
 	case failure != nil:
 		exit.Workload = 1
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), finishTimeout)
-	defer cancel()
-	return exit, api.Retry(ctx, func() error { return s.run.Finish(ctx, exit) })
+	return exit
 }
 
 // Call makes one of the run's calls that the session has no method for, with the session's retries and limits.

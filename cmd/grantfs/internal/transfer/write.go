@@ -38,7 +38,7 @@ func (c Condition) check(path string, current api.Entry) error {
 	default:
 		return nil
 	}
-	return &api.Error{Code: api.CodeConflict, Message: fmt.Sprintf("cannot change %s: %s", path, problem)}
+	return &api.Error{Code: api.CodeConflict, Message: fmt.Sprintf("cannot change %s: %s", shown(path), problem)}
 }
 
 // Written is the fate of one change.
@@ -59,8 +59,8 @@ type Content struct {
 // because a cut states each size beforehand. The caller closes the Content.
 func NewContent(r io.Reader) (*Content, error) {
 	if f, ok := r.(*os.File); ok {
-		// Files in /proc call themselves regular and empty.
-		if info, err := f.Stat(); err == nil && info.Mode().IsRegular() && info.Size() > 0 {
+		// Files in /proc and /sys claim to have no bytes or a page of them, whatever they hold.
+		if info, err := f.Stat(); err == nil && info.Mode().IsRegular() && info.Size() > int64(os.Getpagesize()) {
 			at, err := f.Seek(0, io.SeekCurrent)
 			return &Content{file: f, at: min(at, info.Size()), was: entryOf("", info)}, err
 		}
@@ -131,7 +131,7 @@ func (s *Session) Put(ctx context.Context, path string, content *Content, o PutO
 		return Written{}, err
 	}
 	if isDir(current) {
-		return Written{}, invalid("cannot write %s: it is a directory", path)
+		return Written{}, invalid("cannot write %s: it is a directory", shown(path))
 	}
 	if err := o.If.check(path, current); err != nil {
 		return Written{}, err
@@ -172,7 +172,7 @@ func (s *Session) Remove(ctx context.Context, path string, cond Condition, recur
 			return nil, err
 		}
 		if len(tree.Entries) > 0 && !recursive {
-			full := invalid("cannot remove %s: it is a directory that is not empty", path)
+			full := invalid("cannot remove %s: it is a directory that is not empty", shown(path))
 			full.Hint = "add --recursive to remove all that is in it"
 			return nil, full
 		}
@@ -218,7 +218,7 @@ func (s *Session) commit(ctx context.Context, changes []api.Change, progress Pro
 			meter.done = before
 			result, err = s.run.Commit(ctx, cut, func(i int, w io.Writer) error {
 				if err := body(part[i], meteredWriter{w, meter, alive}, buf); err != nil {
-					return fmt.Errorf("cannot send %s: %w", part[i].Path, err)
+					return fmt.Errorf("cannot send %s: %w", shown(part[i].Path), err)
 				}
 				return nil
 			})
@@ -243,5 +243,5 @@ func (s *Session) unpublished(written ...Written) error {
 	if i < 0 || s.claims.Mode == grant.Review {
 		return nil
 	}
-	return fmt.Errorf("%s was held, %w: %s", written[i].Path, ErrUnpublished, written[i].Reason)
+	return fmt.Errorf("%s was held, %w: %s", shown(written[i].Path), ErrUnpublished, written[i].Reason)
 }

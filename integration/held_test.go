@@ -1,0 +1,99 @@
+package integration
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/grantfs/grantfs/integration/rig"
+)
+
+// says ends the test unless text has each of parts.
+func says(t *testing.T, text string, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if !strings.Contains(text, part) {
+			t.Fatalf("want %q in:\n%s", part, text)
+		}
+	}
+}
+
+func TestSecondOfTwoWritersIsHeldUntilSomeoneDecides(t *testing.T) {
+	r := rig.New(t, rig.Options{})
+	r.Put("src/plan.txt", "one\n")
+	first := r.Mount("--grant", r.Mint("--write", "src", "--agent", "first"))
+	second := r.Mount("--grant", r.Mint("--write", "src", "--agent", "second"))
+	second.Sh("echo second >> src/plan.txt; echo note > src/note.txt; echo junk > src/junk.txt").OK()
+	r.Eventually("the live run shows its staged change", func() bool {
+		return strings.HasPrefix(r.Grantfs("runs", "explain", "last", "src/plan.txt").OK(), "src/plan.txt: staged")
+	})
+	says(t, r.Grantfs("runs", "show", "last").OK(), "running", "staged (3 paths)")
+
+	first.Sh("echo first >> src/plan.txt").OK()
+	first.Unmount().Exits(0, "published", "src/plan.txt")
+	second.Unmount().Exits(75, "held", "src/plan.txt", "grantfs runs diff")
+	r.Holds("src/plan.txt", "one\nfirst\n")
+
+	says(t, r.Grantfs("runs", "explain", "last", "src/plan.txt").OK(), "src/plan.txt: held")
+	diff := r.Grantfs("runs", "diff", "last").Exits(0, "--force: src/plan.txt")
+	says(t, diff.Stdout, " one\n-first\n+second\n", "+note\n", "+junk\n")
+
+	r.Grantfs("runs", "apply", "last").Fails("src/plan.txt", "--force")
+	if keys := r.Keys("src/"); len(keys) != 1 {
+		t.Fatalf("a refused apply published something: %q", keys)
+	}
+	r.Grantfs("runs", "discard", "last", "src/junk.txt").Prints("discarded src/junk.txt")
+	r.Grantfs("runs", "apply", "last", "--force").Prints("applied src/note.txt\napplied src/plan.txt")
+	r.Holds("src/plan.txt", "one\nsecond\n")
+	r.Holds("src/note.txt", "note\n")
+	if _, found := r.Lookup("src/junk.txt"); found {
+		t.Error("a discarded change was published")
+	}
+	r.Grantfs("runs", "diff", "last").Exits(0, "holds no changes")
+}
+
+func TestReviewModeHoldsASandboxsChangesForSomeoneElse(t *testing.T) {
+	r := rig.New(t, rig.Options{})
+	r.Put("src/old.txt", "old\n")
+	r.Put("src/build.sh", "make\n")
+	token := r.Mint("--write", "src", "--mode", "review")
+	r.Sandbox(token, r.Busybox(), "mv src/old.txt src/new.txt; chmod +x src/build.sh; ln -s new.txt src/link").Run().OK()
+	r.Holds("src/old.txt", "old\n")
+
+	says(t, r.Grantfs("runs", "diff", "last").OK(),
+		"b/src/build.sh\nold mode 100644\nnew mode 100755\ndiff",
+		"b/src/link\nnew file mode 120000\n",
+		"+++ b/src/new.txt\n@@ -0,0 +1 @@\n+old\n",
+		"b/src/old.txt\ndeleted file mode 100644\n")
+
+	for _, own := range []string{token, r.Mint("--write", "/")} {
+		r.Grantfs("runs", "apply", "last", "--grant", own).Fails()
+		r.Grantfs("runs", "discard", "last", "--grant", own).Fails()
+	}
+	r.Holds("src/old.txt", "old\n")
+
+	r.Grantfs("runs", "apply", "last", "--grant", r.Mint("--write", "src", "--agent", "reviewer")).OK()
+	r.Grantfs("ws", "ls", "--workspace", rig.Workspace, "src").Prints("src/build.sh\nsrc/link\nsrc/new.txt")
+	r.Holds("src/new.txt", "old\n")
+	says(t, r.Grantfs("ws", "ls", "--workspace", rig.Workspace, "-l", "src/build.sh").OK(), "-rwxr-xr-x")
+}
+
+func TestExplainAccountsForEachPathOfASandbox(t *testing.T) {
+	r := rig.New(t, rig.Options{})
+	r.Put("src/main.go", "package main\n")
+	r.Put("src/key.pem", "secret\n")
+	token := r.Mint("--read", "src", "--deny", "*.pem")
+	r.Sandbox(token, r.Busybox(), `cat src/main.go > outputs/copy; echo note > /tmp/note; echo pem > /tmp/made.pem
+		mkdir /root/.ssh; echo key > /root/.ssh/id_rsa; ! cat src/key.pem; ! touch src/new.go`).Run().OK()
+	for path, want := range map[string][]string{
+		"outputs/copy":           {": published", "s3://demo/outputs/copy"},
+		"/workspace/src/main.go": {": read"},
+		"src/key.pem":            {": refused", "deny pattern"},
+		"src/new.go":             {": refused", "--write src"},
+		"src/other.go":           {": untouched", "may read"},
+		"/tmp/note":              {": captured", "/fs/tmp/note"},
+		"/tmp/made.pem":          {": held"},
+		"/root/.ssh/id_rsa":      {": skipped", "credential"},
+	} {
+		says(t, r.Grantfs("runs", "explain", "last", path).OK(), want...)
+	}
+}
