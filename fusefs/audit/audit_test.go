@@ -1,0 +1,90 @@
+package audit
+
+import (
+	"bufio"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/receipt"
+)
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func setUp(t *testing.T) (*Log, *grant.Rules) {
+	log, err := Open(filepath.Join(t.TempDir(), "events"))
+	check(t, err)
+	t.Cleanup(func() { log.Close() })
+	rules, err := (&grant.Claims{Mode: grant.Direct, Write: []string{"out"}}).Rules()
+	check(t, err)
+	return log, rules
+}
+
+func lines(t *testing.T, l *Log) (got []string) {
+	file, err := os.Open(l.file.Name())
+	check(t, err)
+	defer file.Close()
+	for r := bufio.NewReader(file); ; {
+		e, _, err := readEvent(r)
+		if err != nil {
+			return got
+		}
+		got = append(got, fmt.Sprintf("%d %s %s +%d %s", e.Seq, e.Kind, e.Path, e.Repeats, e.Hint))
+	}
+}
+
+func TestRepeatsAreCounted(t *testing.T) {
+	log, rules := setUp(t)
+	for range 5 {
+		if !log.Check(rules, grant.Write, "out/a", false) || log.Check(rules, grant.Write, "src/a", false) {
+			t.Fatal("wrong decision")
+		}
+	}
+	check(t, log.Tally())
+	want := []string{"1 refused src/a +0 --write src", "2 refused src/a +3 --write src"}
+	if got := lines(t, log); !slices.Equal(got, want) || log.Refusals()[0].Repeats != 4 {
+		t.Errorf("got %q and %+v, want %q", got, log.Refusals(), want)
+	}
+}
+
+func TestRefusalsAreBounded(t *testing.T) {
+	log, rules := setUp(t)
+	for i := range maxRefusals + 500 {
+		log.Check(rules, grant.Read, fmt.Sprint("probe", i), false)
+	}
+	if n, latest := len(lines(t, log)), log.Refusals()[0]; n != maxRefusals+1 || latest.Repeats != 499 {
+		t.Errorf("the log has %d events, and ends with %+v", n, latest)
+	}
+}
+
+func TestNumberingGoesOnAfterATornLine(t *testing.T) {
+	log, _ := setUp(t)
+	check(t, log.Append(receipt.Event{Kind: receipt.Read, Path: "a"}))
+	_, err := log.file.WriteAt([]byte(`{"seq":2,"ki`), log.size)
+	check(t, err)
+	again, err := Open(log.file.Name())
+	check(t, err)
+	defer again.Close()
+	check(t, again.Append(receipt.Event{Kind: receipt.Read, Path: "b"}))
+	if got, want := lines(t, again), []string{"1 read a +0 ", "2 read b +0 "}; !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestOnceFailsIfTheEventCannotBeWritten(t *testing.T) {
+	log, _ := setUp(t)
+	check(t, log.Close())
+	for range 2 {
+		if log.Once(receipt.Event{Kind: receipt.Read, Path: "a"}) == nil {
+			t.Fatal("an action went unrecorded")
+		}
+	}
+}

@@ -1,0 +1,163 @@
+package cache
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"testing"
+
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/grant"
+)
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// content is the same for any object: a pattern that differs from block to block.
+func content(off, size int64) []byte {
+	data := make([]byte, size)
+	for i := range data {
+		data[i] = byte((off + int64(i)) % 251)
+	}
+	return data
+}
+
+// source answers reads, failing each range of a path as often as away says.
+type source struct {
+	mu     sync.Mutex
+	served []api.Range
+	away   map[string]int
+}
+
+func (s *source) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	var req api.ReadRequest
+	_ = json.NewDecoder(r.Body).Decode(&req)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for i, rg := range req.Ranges {
+		switch {
+		case rg.Version == "gone":
+			_ = api.WriteFrame(w, i, nil, &api.Error{Code: api.CodeStale})
+		case s.away[rg.Path] > 0:
+			s.away[rg.Path]--
+			_ = api.WriteFrame(w, i, nil, &api.Error{Code: api.CodeUnavailable})
+		default:
+			s.served = append(s.served, rg)
+			_ = api.WriteFrame(w, i, content(rg.Offset, rg.Size), nil)
+		}
+	}
+}
+
+func (s *source) count() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.served)
+}
+
+func setUp(t *testing.T, limit int64) (*Cache, *source) {
+	s, dir := &source{away: map[string]int{}}, t.TempDir()
+	listener, err := net.Listen("unix", filepath.Join(dir, "sock"))
+	check(t, err)
+	go http.Serve(listener, s) //nolint:errcheck // ends when the listener is closed
+	t.Cleanup(func() { listener.Close() })
+	client, err := api.New(listener.Addr().String())
+	check(t, err)
+	c, err := Open(Options{Dir: filepath.Join(dir, "cache"), Limit: limit, Workspace: grant.Workspace{Bucket: "b"}, Client: client.As("run")})
+	check(t, err)
+	return c, s
+}
+
+func read(t *testing.T, c *Cache, o Object, off, size int64) {
+	t.Helper()
+	got := make([]byte, size)
+	if err := c.ReadAt(t.Context(), o, got, off); err != nil || !bytes.Equal(got, content(off, size)) {
+		t.Errorf("wrong bytes from %s at %d: %v", o.Path, off, err)
+	}
+}
+
+func TestReadFetchesOnlyItsBlocksAndEachOnce(t *testing.T) {
+	c, s := setUp(t, 1<<30)
+	o := Object{"large", "v1", 100 * BlockSize}
+	var readers sync.WaitGroup
+	for range 8 {
+		readers.Go(func() { read(t, c, o, 7*BlockSize-5, 10) })
+	}
+	if readers.Wait(); s.count() != 2 {
+		t.Errorf("fetched %+v, want the two blocks", s.served)
+	}
+}
+
+func TestEntriesAreNotSharedAcrossVersionsKeysOrStores(t *testing.T) {
+	c, _ := setUp(t, 1<<30)
+	o := Object{"dir/a", "v1", 1}
+	names := []string{c.name(o), c.name(Object{"dir/a", "v2", 1}), c.name(Object{"dir/b", "v1", 1})}
+	for _, opts := range []Options{
+		{Workspace: grant.Workspace{Bucket: "other"}},
+		{Workspace: grant.Workspace{Bucket: "b", Prefix: "dir"}},
+		{Workspace: grant.Workspace{Bucket: "b"}, Store: "other"},
+	} {
+		names = append(names, (&Cache{opts: opts}).name(o))
+	}
+	if slices.Sort(names); len(slices.Compact(names)) != 6 {
+		t.Error("two objects share an entry")
+	}
+	nested := &Cache{opts: Options{Workspace: grant.Workspace{Bucket: "b", Prefix: "dir"}}}
+	if nested.name(Object{"a", "v1", 1}) != c.name(o) {
+		t.Error("one object has two entries")
+	}
+}
+
+func TestPrefetchRetriesOnlyWhatFailed(t *testing.T) {
+	c, s := setUp(t, 1<<30)
+	s.away["flaky"] = 2
+	objects := []Object{{"fine", "v1", 10}, {"flaky", "v1", 10}, {"replaced", "gone", 10}}
+	c.Prefetch(t.Context(), objects)
+	read(t, c, objects[0], 0, 10)
+	read(t, c, objects[1], 0, 10)
+	if err := c.ReadAt(t.Context(), objects[2], make([]byte, 1), 0); api.CodeOf(err) != api.CodeStale || s.count() != 2 {
+		t.Errorf("got %v after fetching %+v", err, s.served)
+	}
+}
+
+func TestShortEntryIsFetchedAgain(t *testing.T) {
+	c, _ := setUp(t, 1<<30)
+	o := Object{"a", "v1", 100}
+	check(t, c.disk.write(c.name(o), content(0, 30)))
+	if _, ok := c.Peek(o); ok {
+		t.Error("part of an entry passed for the whole")
+	}
+	read(t, c, o, 0, 100)
+}
+
+func TestReadsGoOnWhenNothingCanBeKept(t *testing.T) {
+	c, s := setUp(t, 1<<30)
+	check(t, os.WriteFile(c.opts.Dir, nil, 0o600))
+	for off := range int64(10) {
+		read(t, c, Object{"a", "v1", 100}, off*10, 10)
+	}
+	if s.count() != 1 {
+		t.Errorf("fetched %d times", s.count())
+	}
+}
+
+func TestDiskStaysWithinItsLimit(t *testing.T) {
+	const limit = 1 << 20
+	c, _ := setUp(t, limit)
+	for i := range 100 {
+		read(t, c, Object{fmt.Sprint(i), "v1", 60_000}, 0, 1)
+	}
+	check(t, c.Close())
+	if used, err := c.disk.evict(1 << 40); err != nil || used > limit || used < limit/2 {
+		t.Errorf("%d bytes are in use: %v", used, err)
+	}
+}
