@@ -13,6 +13,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/receipt"
@@ -22,6 +24,8 @@ const (
 	// maxRefusals bounds the log against a program that probes names without end. Further ones are counted together.
 	maxRefusals = 10_000
 	shipBatch   = 2000
+	// reserveSize is room kept ahead of the log, so that reads, which must be logged, go on when the disk fills.
+	reserveSize = 1 << 20
 )
 
 // key makes two events repeats of each other.
@@ -37,6 +41,7 @@ type Log struct {
 	mu       sync.Mutex
 	file     *os.File
 	size     int64
+	reserved int64
 	seq      int64
 	repeats  map[key]int64 // occurrences that the file does not show yet
 	refusals map[key]*receipt.Event
@@ -125,6 +130,9 @@ func (l *Log) Append(events ...receipt.Event) error {
 }
 
 func (l *Log) append(events ...receipt.Event) error {
+	if len(events) == 0 {
+		return nil
+	}
 	var lines []byte
 	now := time.Now().UTC()
 	for i, event := range events {
@@ -135,7 +143,11 @@ func (l *Log) append(events ...receipt.Event) error {
 		}
 		lines = append(append(lines, line...), '\n')
 	}
+	if l.size+reserveSize/2 > l.reserved && unix.Fallocate(int(l.file.Fd()), unix.FALLOC_FL_KEEP_SIZE, l.size, reserveSize) == nil {
+		l.reserved = l.size + reserveSize
+	}
 	if _, err := l.file.WriteAt(lines, l.size); err != nil {
+		l.reserved = 0
 		return errors.Join(err, l.file.Truncate(l.size))
 	}
 	l.size, l.seq = l.size+int64(len(lines)), l.seq+int64(len(events))
