@@ -49,7 +49,7 @@ func serve(args []string) error {
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	defer stop()
-	return embedgw.RunVersityGW(ctx, backend, &embedgw.Config{
+	return embedgw.RunVersityGW(ctx, encodedListings{backend}, &embedgw.Config{
 		RootUserAccess:    os.Getenv("AWS_ACCESS_KEY_ID"),
 		RootUserSecret:    os.Getenv("AWS_SECRET_ACCESS_KEY"),
 		Ports:             []string{addr},

@@ -1,0 +1,53 @@
+package main
+
+import (
+	"context"
+	"encoding/base64"
+	"net/url"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/aws-sdk-go-v2/service/s3/types"
+	"github.com/valyala/fasthttp"
+	"github.com/versity/versitygw/backend"
+	"github.com/versity/versitygw/s3err"
+	"github.com/versity/versitygw/s3response"
+)
+
+// encodedListings honours encoding-type=url, which versitygw ignores. XML cannot carry control characters, so a key
+// that has one would otherwise be listed under another name.
+type encodedListings struct{ backend.Backend }
+
+func (b encodedListings) ListObjectsV2(ctx context.Context, in *s3.ListObjectsV2Input) (s3response.ListObjectsV2Result, error) {
+	// versitygw's continuation token is a bare key, and needs the same protection.
+	after, err := base64.RawURLEncoding.DecodeString(*in.ContinuationToken)
+	if err != nil {
+		return s3response.ListObjectsV2Result{}, s3err.GetAPIError(s3err.ErrInvalidRequest)
+	}
+	in.ContinuationToken = new(string(after))
+	out, err := b.Backend.ListObjectsV2(ctx, in)
+	rewrite(func(key string) string { return base64.RawURLEncoding.EncodeToString([]byte(key)) },
+		&out.ContinuationToken, &out.NextContinuationToken)
+
+	if request, ok := ctx.(*fasthttp.RequestCtx); ok && string(request.QueryArgs().Peek("encoding-type")) == "url" {
+		out.EncodingType = types.EncodingTypeUrl
+		rewrite(escape, &out.Prefix, &out.Delimiter, &out.StartAfter)
+		for i := range out.Contents {
+			rewrite(escape, &out.Contents[i].Key)
+		}
+		for i := range out.CommonPrefixes {
+			rewrite(escape, &out.CommonPrefixes[i].Prefix)
+		}
+	}
+	return out, err
+}
+
+func escape(key string) string { return strings.ReplaceAll(url.QueryEscape(key), "%2F", "/") }
+
+func rewrite(f func(string) string, fields ...**string) {
+	for _, field := range fields {
+		if *field != nil {
+			*field = new(f(**field))
+		}
+	}
+}
