@@ -59,7 +59,7 @@ func serveCommand() *cobra.Command {
 		ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM)
 		defer stop()
 		context.AfterFunc(ctx, stop) // a second signal does not wait
-		daemon, err := grantd.Start(ctx, config, slog.New(slog.NewTextHandler(os.Stderr, nil)))
+		daemon, err := grantd.Start(ctx, config, slog.Default())
 		if err != nil {
 			return err
 		}

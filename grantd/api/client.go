@@ -34,7 +34,7 @@ func (c *Client) do(req *http.Request) (*http.Response, error) {
 	}
 	resp, err := c.http.Do(req)
 	if err != nil {
-		return nil, c.unreachable(errors.Unwrap(err))
+		return nil, c.unreachable(req.Context(), errors.Unwrap(err))
 	}
 	if resp.StatusCode < http.StatusBadRequest {
 		return resp, nil

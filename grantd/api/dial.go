@@ -95,7 +95,10 @@ func (c *Client) authenticate(req *http.Request) error {
 	return nil
 }
 
-func (c *Client) unreachable(cause error) *Error {
+func (c *Client) unreachable(ctx context.Context, cause error) *Error {
+	if ctx.Err() != nil {
+		return &Error{Code: CodeUnavailable, Message: fmt.Sprintf("gave up waiting for grantd or the store behind it: %v", cause)}
+	}
 	e := &Error{
 		Code:    CodeUnavailable,
 		Message: fmt.Sprintf("cannot reach grantd at %s: %v", c.addr, cause),

@@ -57,6 +57,19 @@ func (w *Workspace) List(ctx context.Context, dir string, recursive bool, each f
 	return readLines(resp, each)
 }
 
+// Search streams matches.
+func (w *Workspace) Search(ctx context.Context, req SearchRequest, each func(Match) error) error {
+	query := url.Values{
+		"pattern": {req.Pattern}, "glob": {req.Glob},
+		"ignore_case": {strconv.FormatBool(req.IgnoreCase)}, "limit": {strconv.Itoa(req.Limit)},
+	}
+	resp, err := w.send(ctx, http.MethodGet, "search?"+query.Encode(), nil, nil, 0)
+	if err != nil {
+		return err
+	}
+	return readLines(resp, each)
+}
+
 // Content is an open file. The caller closes it.
 type Content struct {
 	io.ReadCloser

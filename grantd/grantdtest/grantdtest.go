@@ -53,7 +53,7 @@ func Start(t testing.TB, options ...func(*grantd.Config)) *Daemon {
 	store := storagetest.Start(t)
 	d := &Daemon{t: t, Workspace: grant.Workspace{Bucket: "test"}, Proxy: store.Proxy}
 	d.S3 = s3.New(s3.Options{
-		BaseEndpoint: aws.String(store.Direct.ID()), UsePathStyle: true, Region: "us-east-1",
+		BaseEndpoint: &store.URL, UsePathStyle: true, Region: "us-east-1",
 		Credentials:                credentials.NewStaticCredentialsProvider(storagetest.AccessKey, storagetest.SecretKey, ""),
 		ResponseChecksumValidation: aws.ResponseChecksumValidationWhenRequired,
 	})

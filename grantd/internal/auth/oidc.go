@@ -95,15 +95,15 @@ func (i *issuer) identify(ctx context.Context, credential string) (Identity, err
 	if i.verifier.Load() == nil {
 		provider, err := oidc.NewProvider(oidc.ClientContext(ctx, i.client), i.URL)
 		if err != nil {
-			return Identity{}, &api.Error{
-				Code:    api.CodeUnavailable,
-				Message: fmt.Sprintf("grantd cannot reach the issuer %s: %v", i.URL, err),
-				Hint:    "check the issuer's url and ca_file in the policy, or give its keys as keys_file",
-			}
+			return Identity{}, i.unreachable(err)
 		}
 		i.verifier.CompareAndSwap(nil, provider.Verifier(&i.config))
 	}
 	token, err := i.verifier.Load().Verify(ctx, credential)
+	// go-oidc gives this failure no type. Taken for a bad token, it would make a node give up its run.
+	if err != nil && strings.HasPrefix(err.Error(), "failed to verify signature: fetching keys") {
+		return Identity{}, i.unreachable(err)
+	}
 	if err != nil {
 		return Identity{}, unknownCaller(err.Error())
 	}
@@ -120,6 +120,14 @@ func (i *issuer) identify(ctx context.Context, credential string) (Identity, err
 		id.Groups[n] = i.Prefix + group
 	}
 	return id, nil
+}
+
+func (i *issuer) unreachable(err error) *api.Error {
+	return &api.Error{
+		Code:    api.CodeUnavailable,
+		Message: fmt.Sprintf("grantd cannot reach the issuer %s: %v", i.URL, err),
+		Hint:    "check the issuer's url and ca_file in the policy, or give its keys as keys_file",
+	}
 }
 
 // serviceAccount names its holder NAMESPACE/NAME, which is how a grant names an agent in a pod.

@@ -35,7 +35,7 @@ type verdict struct {
 func Load(path string) (*Policy, error) {
 	file := policyFile{Access: []accessEntry{{
 		Groups: []Name{"grantfs"},
-		Mint:   &grant.Scope{Read: []string{"s3://*"}, Mode: grant.ReadOnly},
+		Mint:   &grant.Scope{Read: []string{"s3://*"}, Mode: grant.ReadOnly, Capture: new(false)},
 	}}}
 	if path != "" {
 		var err error

@@ -43,9 +43,18 @@ func (g *Grant) scan(rows *sql.Rows, rest ...any) error {
 
 func scanGrant(rows *sql.Rows, g *Grant) error { return g.scan(rows) }
 
-// AddGrant records a new grant, whose ancestors the ledger has.
+// MaxDescendants is how many grants can descend from one root grant, so that an agent in a loop cannot fill the disk.
+const MaxDescendants = 100_000
+
+// AddGrant records a new grant, whose ancestors the ledger has. It returns ErrCondition past MaxDescendants.
 func (l *Ledger) AddGrant(ctx context.Context, c *grant.Claims, token string, now time.Time) error {
 	return l.write(ctx, l.durable, func(ctx context.Context, t *txn) error {
+		if len(c.Chain) > 0 {
+			err := t.change(ctx, `UPDATE grants SET delegated = delegated + 1 WHERE id = $1 AND delegated < $2`, c.Chain[0], MaxDescendants)
+			if err != nil {
+				return err
+			}
+		}
 		err := t.exec(ctx, `INSERT INTO grants (id, token, user_name, agent, created, expires) VALUES ($1, $2, $3, $4, $5, $6)`,
 			c.ID, token, c.User, c.Agent, now.UnixNano(), c.Expiry().UnixNano())
 		if err != nil {
@@ -113,7 +122,7 @@ type Amendment struct {
 	Old, New string
 }
 
-// Amend puts a new token in force, or returns ErrRaced if the old one no longer is.
+// Amend puts a new token in force, or returns ErrCondition if the old one no longer is.
 func (l *Ledger) Amend(ctx context.Context, a *Amendment) error {
 	return l.write(ctx, l.durable, func(ctx context.Context, t *txn) error { return t.amend(ctx, a) })
 }

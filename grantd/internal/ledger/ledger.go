@@ -22,8 +22,8 @@ var migrations embed.FS
 var (
 	// ErrNotFound means that the ledger has no such record.
 	ErrNotFound = errors.New("no such record")
-	// ErrRaced means that a record is no longer as the caller last read it.
-	ErrRaced = errors.New("the record changed meanwhile")
+	// ErrCondition means that a record is not in the state that a change to it needs.
+	ErrCondition = errors.New("the record does not allow the change")
 )
 
 // Ledger is safe for concurrent use.

@@ -56,7 +56,7 @@ type Verdict struct {
 	Amendment *Amendment
 }
 
-// Decide settles a request and amends its grant together. It returns ErrRaced if the request is no longer pending or
+// Decide settles a request and amends its grant together. It returns ErrCondition if the request is no longer pending or
 // the grant has changed.
 func (l *Ledger) Decide(ctx context.Context, id string, v Verdict, now time.Time) error {
 	state := api.RequestDenied

@@ -48,7 +48,7 @@ func (t *txn) exec(ctx context.Context, query string, args ...any) error {
 	return err
 }
 
-// change runs a statement that must affect a row, and returns ErrRaced if it does not.
+// change runs a statement that must affect a row, and returns ErrCondition if it does not.
 func (t *txn) change(ctx context.Context, query string, args ...any) error {
 	result, err := t.ExecContext(ctx, query, args...)
 	if err != nil {
@@ -56,7 +56,7 @@ func (t *txn) change(ctx context.Context, query string, args ...any) error {
 	}
 	n, err := result.RowsAffected()
 	if err == nil && n == 0 {
-		return ErrRaced
+		return ErrCondition
 	}
 	return err
 }

@@ -98,11 +98,21 @@ func (c *call) replyWith(status int, body any) error {
 	return json.NewEncoder(c).Encode(body)
 }
 
-// decode reads a JSON value of at most limit bytes, and returns what it read past that. An unknown field is an error,
-// because a misspelt "deny" must not go unnoticed. An empty body is the zero value.
-func decode[T any](c *call, limit int64) (in T, rest io.Reader, err error) {
+// decode reads a body that is one JSON value of at most limit bytes, or is empty for the zero value.
+func decode[T any](c *call, limit int64) (T, error) {
+	in, dec, err := decodeFirst[T](c, limit)
+	// Reading to the end also lets the HTTP server notice when the client hangs up.
+	if err == nil && dec.More() {
+		err = failf(api.CodeInvalid, "the request holds more than one JSON value")
+	}
+	return in, err
+}
+
+// decodeFirst reads the JSON value with which the body starts. An unknown field is an error, because a misspelt "deny"
+// must not go unnoticed.
+func decodeFirst[T any](c *call, limit int64) (in T, dec *json.Decoder, err error) {
 	limited := &io.LimitedReader{R: c, N: limit}
-	dec := json.NewDecoder(limited)
+	dec = json.NewDecoder(limited)
 	dec.DisallowUnknownFields()
 	switch err := dec.Decode(&in); {
 	case api.CodeOf(err) != "":
@@ -113,7 +123,7 @@ func decode[T any](c *call, limit int64) (in T, rest io.Reader, err error) {
 	case err != nil && !errors.Is(err, io.EOF):
 		return in, nil, failf(api.CodeInvalid, "the request is malformed: %.300s", err)
 	}
-	return in, dec.Buffered(), nil
+	return in, dec, nil
 }
 
 // withJSON makes a handler of a function from a request's JSON to the reply's.
@@ -124,7 +134,7 @@ func withJSON[In, Out any](f func(*call, In) (Out, error)) handler {
 }
 
 func exchange[In, Out any](c *call, limit int64, f func(In) (Out, error)) error {
-	in, _, err := decode[In](c, limit)
+	in, err := decode[In](c, limit)
 	if err != nil {
 		return err
 	}

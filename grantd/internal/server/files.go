@@ -14,7 +14,7 @@ import (
 // streamed makes a handler of a method of the gate that produces items.
 func streamed[In, Item any](produce func(context.Context, *gate.Run, In, func(Item) error) error) runHandler {
 	return func(c *call, r *run) error {
-		in, _, err := decode[In](c, maxBatch)
+		in, err := decode[In](c, maxBatch)
 		if err != nil {
 			return err
 		}
@@ -43,7 +43,7 @@ func (s *Server) pin(c *call, r *run) error {
 }
 
 func (s *Server) read(c *call, r *run) error {
-	req, _, err := decode[api.ReadRequest](c, maxBatch)
+	req, err := decode[api.ReadRequest](c, maxBatch)
 	if err != nil {
 		return err
 	}
@@ -72,11 +72,11 @@ func (s *Server) read(c *call, r *run) error {
 }
 
 func (s *Server) commit(c *call, r *run) error {
-	cut, buffered, err := decode[api.Cut](c, maxCut)
+	cut, dec, err := decodeFirst[api.Cut](c, maxCut)
 	if err != nil {
 		return err
 	}
-	body := bufio.NewReader(io.MultiReader(buffered, c))
+	body := bufio.NewReader(io.MultiReader(dec.Buffered(), c))
 	if next, err := body.ReadByte(); err == nil && next != '\n' {
 		return failf(api.CodeInvalid, "a cut's JSON must be followed by a newline, and then its bytes")
 	}

@@ -76,7 +76,7 @@ func (s *Server) showGrant(c *call) error {
 }
 
 func (s *Server) grantStatus(c *call) error {
-	req, _, err := decode[api.StatusRequest](c, maxRequest)
+	req, err := decode[api.StatusRequest](c, maxRequest)
 	if err != nil {
 		return err
 	}

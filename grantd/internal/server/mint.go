@@ -51,7 +51,12 @@ func (s *Server) issue(c *call, claims *grant.Claims, notes []string) (api.Minte
 	if err != nil {
 		return api.Minted{}, err
 	}
-	return api.Minted{Token: token, Notes: notes}, s.Ledger.AddGrant(c.ctx, claims, token, time.Now())
+	err = s.Ledger.AddGrant(c.ctx, claims, token, time.Now())
+	if errors.Is(err, ledger.ErrCondition) {
+		err = hinted(failf(api.CodeDenied, "%d grants already descend from grant %s", ledger.MaxDescendants, claims.Chain[0]),
+			"mint a new root grant")
+	}
+	return api.Minted{Token: token, Notes: notes}, err
 }
 
 // widen returns what a live grant would become with more scope, which for a child must lie within its parent.
@@ -97,7 +102,7 @@ func (s *Server) extend(c *call, req api.ExtendRequest) (api.Minted, error) {
 		if err != nil {
 			return api.Minted{}, err
 		}
-		if err := s.Ledger.Amend(c.ctx, a); !errors.Is(err, ledger.ErrRaced) {
+		if err := s.Ledger.Amend(c.ctx, a); !errors.Is(err, ledger.ErrCondition) {
 			s.Log.Info("extending a grant", "grant", a.Claims.ID, "until", a.Claims.Expiry(), "by", c.caller.Name)
 			return api.Minted{Token: a.New, Notes: notes}, err
 		}

@@ -265,8 +265,8 @@ paths:
     get:
       summary: Stream the readable files, or their lines, that match.
       parameters:
-        - {name: pattern, in: query, description: An RE2 expression to try on each line., schema: {type: string}}
-        - {name: glob, in: query, description: Which files to search., schema: {type: string}}
+        - {name: pattern, in: query, allowEmptyValue: true, description: An RE2 expression to try on each line., schema: {type: string}}
+        - {name: glob, in: query, allowEmptyValue: true, description: Which files to search., schema: {type: string}}
         - {name: ignore_case, in: query, schema: {type: boolean}}
         - *limit
       responses: *matches

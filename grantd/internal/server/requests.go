@@ -95,7 +95,7 @@ func (s *Server) settle(ctx context.Context, q *api.ScopeRequest, decide func() 
 		if err != nil || verdict == nil {
 			return q, err
 		}
-		if err := s.Ledger.Decide(ctx, q.ID, *verdict, time.Now()); err != nil && !errors.Is(err, ledger.ErrRaced) {
+		if err := s.Ledger.Decide(ctx, q.ID, *verdict, time.Now()); err != nil && !errors.Is(err, ledger.ErrCondition) {
 			return nil, err
 		}
 		if q, err = s.Ledger.Request(ctx, q.ID, time.Now()); err != nil {

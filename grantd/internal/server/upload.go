@@ -78,6 +78,9 @@ func (c *call) base(path string, old *api.Entry) (string, error) {
 	if old != nil {
 		version = old.Version
 	}
+	if none := c.r.Header.Get("If-None-Match"); none != "" && (none != "*" || c.ifMatch() != "") {
+		return "", failf(api.CodeInvalid, "a write takes either If-Match or If-None-Match: *")
+	}
 	switch want := c.ifMatch(); want {
 	case version, api.AnyVersion:
 		return version, nil

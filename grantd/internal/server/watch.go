@@ -16,7 +16,7 @@ const heartbeatEvery = time.Second
 // watcher follows the notices for one run.
 type watcher struct {
 	*Server
-	id      string
+	record  *ledger.Run
 	seq     int64
 	revoked bool
 	send    func(api.Notice) error
@@ -28,7 +28,7 @@ func (s *Server) watch(c *call, r *run) error {
 		return err
 	}
 	return stream(c, func(send func(api.Notice) error) error {
-		w := &watcher{Server: s, id: r.record.ID, seq: int64(after), send: promptly(c, send)}
+		w := &watcher{Server: s, record: r.record, seq: int64(after), send: promptly(c, send)}
 		return w.follow(c.ctx)
 	})
 }
@@ -56,21 +56,17 @@ func (w *watcher) follow(ctx context.Context) error {
 
 // catchUp sends all that has happened, and returns a channel that is closed when more has.
 func (w *watcher) catchUp(ctx context.Context) (<-chan struct{}, error) {
-	record, err := w.Ledger.Run(ctx, w.id)
-	if err != nil {
-		return nil, err
-	}
 	for {
 		news := w.Ledger.News()
-		notices, next, err := w.Ledger.Notices(ctx, record, w.seq)
+		notices, next, err := w.Ledger.Notices(ctx, w.record, w.seq)
 		if err != nil {
 			return nil, err
 		}
 		// The grant is read after the notices, so that it is at least as new as they say.
-		if record, err = w.Ledger.Run(ctx, w.id); err != nil {
+		if w.record, err = w.Ledger.Run(ctx, w.record.ID); err != nil {
 			return nil, err
 		}
-		r, err := w.runOf(ctx, record)
+		r, err := w.runOf(ctx, w.record)
 		if err != nil {
 			return nil, err
 		}

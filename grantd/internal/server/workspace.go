@@ -2,6 +2,7 @@ package server
 
 import (
 	"errors"
+	"strings"
 	"time"
 
 	"github.com/grantfs/grantfs/grantd/api"
@@ -50,7 +51,7 @@ func (s *Server) listFiles(c *call, r *run) error {
 	if err != nil {
 		return err
 	}
-	req := api.ListRequest{Dirs: []string{c.r.URL.Query().Get("dir")}}
+	req := api.ListRequest{Dirs: []string{strings.TrimSuffix(c.r.URL.Query().Get("dir"), "/")}}
 	if recursive {
 		req.Ahead = api.Everything
 	}

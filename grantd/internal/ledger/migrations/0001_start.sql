@@ -15,7 +15,8 @@ CREATE TABLE grants (
     created    BIGINT NOT NULL,
     expires    BIGINT NOT NULL,
     revoked    BIGINT, -- set only on the grant that was named; descendants find it through lineage
-    revoked_by TEXT
+    revoked_by TEXT,
+    delegated  BIGINT NOT NULL DEFAULT 0 -- for a root grant, how many have descended from it
 );
 CREATE INDEX grants_by_age ON grants (created);
 CREATE INDEX grants_by_expiry ON grants (expires);

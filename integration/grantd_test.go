@@ -1,0 +1,86 @@
+package integration
+
+import (
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/grantfs/grantfs/grantd/grantdtest"
+	"github.com/grantfs/grantfs/integration/rig"
+)
+
+func TestGrantdLooksAfterItsStore(t *testing.T) {
+	r := rig.New(t, rig.Options{Builtin: true})
+	stores := func() []int { return r.PIDs("grantfs-store") }
+	r.Sh("/", `echo kept | grantfs ws put --workspace s3://new-bucket a`).OK()
+	r.Sh("/", `find /var/lib/grantfs/grantd -maxdepth 1 -perm /077`).Prints("")
+	r.Command("grantd", "serve").Run().Exits(1, "another grantd is using /var/lib/grantfs")
+	r.Command("grantd", "serve", "--state-dir", r.TempDir()).Run().Exits(1, "another grantd is listening")
+	settings := r.Command("grantd", "store-env").Run().OK()
+
+	r.Check(syscall.Kill(stores()[0], syscall.SIGKILL))
+	r.Eventually("the store to be back", func() bool { return r.Grantfs("ws", "cat", "--workspace", "s3://new-bucket", "a").Stdout == "kept\n" })
+
+	r.Grantd.Kill()
+	r.Eventually("the store to die with grantd", func() bool { return len(stores()) == 0 })
+	r.Sh("/", `grantd serve & grantfs ws cat --workspace s3://new-bucket a; kill $!; wait $!`).Prints("kept")
+	if left := stores(); len(left) > 0 {
+		t.Errorf("a grantd that was asked to stop left the store %v", left)
+	}
+	r.Grantd.Start()
+	r.Command("grantd", "store-env").Run().Prints(settings)
+}
+
+func TestGrantdRefusesABadSetUp(t *testing.T) {
+	r := rig.New(t, rig.Options{})
+	dir := r.TempDir()
+	for config, message := range map[string]string{
+		"policy: absent.yaml":          filepath.Join(dir, "absent.yaml"),
+		"history: 1d\nhistroy: 2d":     "line 2",
+		"store: s3.example.com":        "not builtin, aws or the URL",
+		"tls: {listen: '127.0.0.1:0'}": "needs all of",
+		"socket: grantd.yaml":          "cannot listen on",
+	} {
+		r.WriteFile(dir+"/grantd.yaml", config)
+		r.Command("grantd", "serve", "--config", dir+"/grantd.yaml", "--state-dir", dir).Run().Exits(1, message)
+		r.Command("cat", dir+"/grantd.yaml").Run().Prints(config)
+	}
+	r.Command("grantd", "store-env").Run().Exits(1, "holds no built-in store")
+}
+
+func TestGrantdServesARemoteNode(t *testing.T) {
+	cert, key := grantdtest.Certificate(t)
+	r := rig.New(t, rig.Options{Files: map[string]string{"/etc/grantfs/grantd.crt": cert, "/etc/grantfs/grantd.key": key}})
+	r.Sh("/etc/grantfs", `
+		grantd api-key node-1 >node.key 2>policy.yaml
+		echo 'access: [{names: node-1, roles: node, vouches_for: builder}]' >>policy.yaml
+		echo '{policy: policy.yaml, tls: {listen: "127.0.0.1:7443", cert_file: grantd.crt, key_file: grantd.key}}' >grantd.yaml`).OK()
+	r.Grantd.Restart()
+	r.Put("src/a", "text")
+	token, other := r.Mint("--read", "src"), r.Mint("--agent", "other")
+
+	r.SetNode("{grantd: 'https://127.0.0.1:7443', credential_file: /etc/grantfs/node.key}")
+	r.Grantfs("runs", "ls").Exits(1, "ca_file")
+	r.SetNode("{grantd: 'https://127.0.0.1:7443', credential_file: /etc/grantfs/node.key, ca_file: /etc/grantfs/grantd.crt}")
+	r.Sandbox(token, r.Busybox(), `cp src/a outputs/copy`).Run().OK()
+	r.Holds("outputs/copy", "text")
+	r.Grantfs("ws", "ls", "--grant", other).Exits(1, "its audience is other, and you are node-1")
+	r.Grantfs("ws", "ls", "--workspace", rig.Workspace).Exits(1, "does not let node-1 grant anything")
+}
+
+func TestWorkspaceAPIAsTheManualShowsIt(t *testing.T) {
+	r := rig.New(t, rig.Options{})
+	_, script, _ := strings.Cut(r.ReadFile(filepath.Join(rig.Source(), "docs/api.md")), "```sh\n")
+	script, _, _ = strings.Cut(script, "```")
+	out := r.Sh("/", script).OK()
+	for _, text := range []string{`second{"item":{"path":"notes/plan.txt"`, `"text":"second draft"`, `"media_type":"text/csv"`} {
+		if !strings.Contains(out, text) {
+			t.Errorf("the output lacks %s:\n%s", text, out)
+		}
+	}
+	r.Holds("outputs/scores.csv", "name,score\n")
+	if _, left := r.Lookup("notes/plan.txt"); left {
+		t.Error("the file was not deleted")
+	}
+}
