@@ -73,7 +73,7 @@ func (c *Client) Close() error { return c.containerd.Close() }
 // Signals to this process go to the sandbox.
 func (c *Client) Run(ctx context.Context, image containerd.Image, box Sandbox) (int, error) {
 	// From here on a signal must not end this process, or the container would stay.
-	signals := catchSignals()
+	signals := catchSignals(c.notef)
 	defer signals.stop()
 	ctx = namespaces.WithNamespace(context.WithoutCancel(ctx), c.containerd.DefaultNamespace())
 

@@ -2,8 +2,7 @@ package launch
 
 import (
 	"context"
-	"os"
-	"os/signal"
+	"errors"
 	"syscall"
 	"time"
 
@@ -13,27 +12,9 @@ import (
 	"github.com/grantfs/grantfs/grantd/receipt"
 )
 
-const (
-	// interruptsToKill is how many SIGINTs end a sandbox whose first process ignores them, as the kernel makes it do
-	// unless it has a handler.
-	interruptsToKill = 3
-	retryAfter       = 100 * time.Millisecond
-)
+const retryAfter = 100 * time.Millisecond
 
-// signals are those sent to this process and meant for the sandbox.
-type signals chan os.Signal
-
-func catchSignals() signals {
-	s := make(signals, 16)
-	// With SIGPIPE caught, a closed output is an error from write and not the end of this process.
-	signal.Notify(s, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT,
-		syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGWINCH, syscall.SIGPIPE)
-	return s
-}
-
-func (s signals) stop() { signal.Stop(s) }
-
-func (c *Client) runTask(ctx context.Context, container containerd.Container, box Sandbox, caught signals) (int, error) {
+func (c *Client) runTask(ctx context.Context, container containerd.Container, box Sandbox, caught *signals) (int, error) {
 	streams := newStreams(box)
 	task, err := container.NewTask(ctx, streams.creator())
 	if err != nil {
@@ -49,13 +30,16 @@ func (c *Client) runTask(ctx context.Context, container containerd.Container, bo
 		return 0, err
 	}
 	defer restore()
+	if caught.wantEnd() {
+		return 0, errors.New("interrupted before the sandbox started")
+	}
 	if err := task.Start(ctx); err != nil {
 		return 0, explain(err)
 	}
 
 	exited := make(chan int)
 	go func() { exited <- c.wait(ctx, task) }()
-	inputEnded, outputFailed, interrupts := streams.inputEnded, streams.outputFailed, 0
+	inputEnded, outputFailed := streams.inputEnded, streams.outputFailed
 	for {
 		var err error
 		select {
@@ -67,38 +51,13 @@ func (c *Client) runTask(ctx context.Context, container containerd.Container, bo
 		case <-outputFailed:
 			// Like the writer in a shell's pipeline, the sandbox ends when its reader has gone.
 			outputFailed, err = nil, task.Kill(ctx, syscall.SIGKILL)
-		case sig := <-caught:
-			if sig == syscall.SIGINT {
-				interrupts++
-			}
-			err = c.forward(ctx, task, box, sig.(syscall.Signal), interrupts)
+		case sig := <-caught.queue:
+			err = caught.forward(ctx, task, box, sig.(syscall.Signal))
 		}
 		if err != nil && !errdefs.IsNotFound(err) {
 			c.notef("cannot reach the sandbox: %v", err)
 		}
 	}
-}
-
-func (c *Client) forward(ctx context.Context, task containerd.Task, box Sandbox, sig syscall.Signal, interrupts int) error {
-	switch {
-	case sig == syscall.SIGPIPE:
-		return nil
-	case sig == syscall.SIGWINCH:
-		if width, height, ok := terminalSize(box); ok {
-			return task.Resize(ctx, uint32(width), uint32(height))
-		}
-		return nil
-	case sig == syscall.SIGINT && interrupts == interruptsToKill-1:
-		c.notef("interrupt once more to kill the sandbox; what it wrote is still published")
-	case sig == syscall.SIGINT && interrupts >= interruptsToKill:
-		sig = syscall.SIGKILL
-	}
-	err := task.Kill(ctx, sig)
-	if errdefs.IsUnavailable(err) && interrupts >= interruptsToKill {
-		// Nothing can be done while containerd is away, so let the next signal end this process.
-		signal.Reset()
-	}
-	return err
 }
 
 // wait returns the sandbox's exit status. It outlasts a restart of containerd.
@@ -112,7 +71,7 @@ func (c *Client) wait(ctx context.Context, task containerd.Task) int {
 			}
 		}
 		if _, state := task.Status(ctx); errdefs.IsNotFound(state) {
-			c.notef("the sandbox's shim has died; recovery publishes what it wrote")
+			c.notef("the sandbox's shim has died; recovery takes over what it wrote")
 			return receipt.StatusUnpublished
 		}
 		if !told {

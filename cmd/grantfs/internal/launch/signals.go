@@ -1,0 +1,93 @@
+package launch
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/signal"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	containerd "github.com/containerd/containerd/v2/client"
+	"github.com/containerd/errdefs"
+)
+
+// interruptsToKill is how many SIGINTs end a sandbox that takes no notice of them.
+const interruptsToKill = 3
+
+// ending are the signals with which people and supervisors end a command.
+var ending = []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT}
+
+// signals are those sent to this process and meant for the sandbox.
+type signals struct {
+	queue      chan os.Signal
+	interrupts int
+	notef      func(format string, args ...any)
+}
+
+func catchSignals(notef func(format string, args ...any)) *signals {
+	s := &signals{queue: make(chan os.Signal, 16), notef: notef}
+	// With SIGPIPE caught, a closed output is an error from write and not the end of this process.
+	signal.Notify(s.queue, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGWINCH, syscall.SIGPIPE)
+	for _, sig := range ending {
+		if !signal.Ignored(sig) { // as under nohup
+			signal.Notify(s.queue, sig)
+		}
+	}
+	return s
+}
+
+func (s *signals) stop() { signal.Stop(s.queue) }
+
+// wantEnd empties the queue, and reports whether it held a signal to end.
+func (s *signals) wantEnd() bool {
+	for len(s.queue) > 0 {
+		if slices.Contains(ending, <-s.queue) {
+			return true
+		}
+	}
+	return false
+}
+
+// forward gives a signal the effect that it would have on the command outside a sandbox.
+func (s *signals) forward(ctx context.Context, task containerd.Task, box Sandbox, sig syscall.Signal) error {
+	var options []containerd.KillOpts
+	switch sig {
+	case syscall.SIGPIPE:
+		return nil
+	case syscall.SIGWINCH:
+		if width, height, ok := terminalSize(box); ok {
+			return task.Resize(ctx, uint32(width), uint32(height))
+		}
+		return nil
+	case syscall.SIGINT:
+		options = append(options, containerd.WithKillAll) // as Ctrl-C reaches a whole pipeline
+		if s.interrupts++; s.interrupts == interruptsToKill-1 {
+			s.notef("interrupt once more to kill the sandbox; what it wrote is still published")
+		}
+	}
+	if slices.Contains(ending, os.Signal(sig)) && (s.interrupts >= interruptsToKill || unhandled(task.Pid(), sig)) {
+		sig = syscall.SIGKILL
+	}
+	err := task.Kill(ctx, sig, options...)
+	if errdefs.IsUnavailable(err) && sig == syscall.SIGKILL {
+		s.stop() // nothing can be done while containerd is away, so let the next signal end this process
+	}
+	return err
+}
+
+// unhandled reports whether a process leaves a signal to its default action, which the kernel spares a container's
+// first process.
+func unhandled(pid uint32, sig syscall.Signal) bool {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	for line := range strings.Lines(string(status)) {
+		if name, value, _ := strings.Cut(line, ":"); name == "SigCgt" || name == "SigIgn" || name == "SigBlk" {
+			if mask, _ := strconv.ParseUint(strings.TrimSpace(value), 16, 64); mask&(1<<(sig-1)) != 0 {
+				return false
+			}
+		}
+	}
+	return err == nil
+}
