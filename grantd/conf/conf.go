@@ -1,7 +1,7 @@
 // Package conf is the one loader of the files that people write: grants, policies and configuration.
 //
 // A file is YAML or JSON. Wherever a list is expected a single value will do. Whatever would otherwise be dropped in
-// silence (an unknown or repeated key, an empty list item, a second document) is an error with its line.
+// silence (an unknown or repeated key, a missing value, a second document) is an error with its line.
 package conf
 
 import (

@@ -81,6 +81,7 @@ func TestDecodeRefusesWithTheLine(t *testing.T) {
 		"rules:\n- memory: 1,5G":                `f: line 2: memory: "1,5G" is not a size`,
 		"rules:\n- memory: -1":                  `f: line 2: memory: "-1" is not a size`,
 		"rules:\n- mode: readonly":              `f: line 2: mode: "readonly" is not a mode`,
+		"rules:\n- mode:\n  read: a":            "f: line 2: mode has no value",
 		"rules:\n- pids: 1.5":                   "f: line 2: pids must be a whole number",
 		"rules:\n- may_ask: maybe":              "f: line 2: may_ask must be true or false",
 		"rules: x":                              "f: line 1: each item of rules must hold lines of the form key: value",

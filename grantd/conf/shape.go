@@ -34,13 +34,16 @@ func (s shaper) shape(n *yaml.Node, t reflect.Type, key string) error {
 		t = t.Elem()
 	}
 	target := cmp.Or(n.Alias, n)
-	text, isText := reflect.New(t).Interface().(encoding.TextUnmarshaler)
+	text, isText := reflect.TypeAssert[encoding.TextUnmarshaler](reflect.New(t))
 	if t == reflect.TypeFor[time.Duration]() {
 		text, isText = new(Duration), true
 	}
 	switch kind := t.Kind(); {
 	case !strings.HasPrefix(target.ShortTag(), "!!") || target.Tag == "!":
 		return lineError(n, "%s: put a value that starts with ! in quotes", key)
+	case isNull(target) && (isText || expected[kind] != ""):
+		// Most likely a template's unset variable, and the default may allow more than was meant.
+		return lineError(n, "%s has no value: give one, or remove the line for the default", key)
 	case isNull(target):
 		return nil
 	case isText:

@@ -150,15 +150,9 @@ func (l *Ceiling) Fit(c *Claims, now time.Time) (fitted *Claims, notes []string,
 
 func (d *draft) fitPaths(b bound) error {
 	compare := newComparison()
-	narrow := func(verb string, patterns, bound []string) (kept []string) {
-		if compare.beyond(patterns, bound, d.Deny) == "" {
-			return patterns
-		}
-		for _, pattern := range patterns {
-			part, _ := compare.intersect(pattern, bound, d.Deny)
-			kept = union(kept, part...)
-		}
-		if len(kept) > 0 {
+	narrow := func(verb string, patterns, bound []string) []string {
+		kept, whole := compare.narrow(patterns, bound, d.Deny)
+		if !whole && len(kept) > 0 {
 			d.note("the policy limits %s to %s", verb, enumerate(kept))
 		}
 		return kept

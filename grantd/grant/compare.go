@@ -60,11 +60,21 @@ func (c *comparison) beyond(patterns, bound, except []string) string {
 // overlap reports whether some path matches a and b, but not except.
 func (c *comparison) overlap(a, b []string, except ...string) bool { return c.find(except, a, b) != "" }
 
-// intersect returns patterns for paths that both pattern and bound match, those in except aside, and whether that is
-// all of pattern. Where the two overlap in part it may leave some of those paths out.
-func (c *comparison) intersect(pattern string, bound, except []string) (patterns []string, whole bool) {
+// narrow returns patterns for paths that both wanted and bound match, those in except aside, and whether that is all
+// of wanted. Where two globs overlap in part it may leave their common paths out.
+func (c *comparison) narrow(wanted, bound, except []string) (patterns []string, whole bool) {
+	if c.beyond(wanted, bound, except) == "" {
+		return wanted, true
+	}
+	for _, pattern := range wanted {
+		patterns = union(patterns, c.intersect(pattern, bound, except)...)
+	}
+	return patterns, false
+}
+
+func (c *comparison) intersect(pattern string, bound, except []string) (patterns []string) {
 	if c.beyond([]string{pattern}, bound, except) == "" {
-		return []string{pattern}, true
+		return []string{pattern}
 	}
 	if dir, ok := glob.Literal(pattern); ok {
 		below, err := glob.Group{Patterns: bound}.Rebase(dir)
@@ -74,12 +84,12 @@ func (c *comparison) intersect(pattern string, bound, except []string) (patterns
 		for _, rest := range below {
 			patterns = append(patterns, glob.Escape(dir)+"/"+rest)
 		}
-		return patterns, false
+		return patterns
 	}
 	for _, inner := range bound {
 		if c.beyond([]string{inner}, []string{pattern}, nil) == "" {
 			patterns = append(patterns, inner)
 		}
 	}
-	return patterns, false
+	return patterns
 }

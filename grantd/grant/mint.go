@@ -148,13 +148,11 @@ func (d *draft) inherit(s Scope, parent *Claims) error {
 		return err
 	}
 	compare := newComparison()
-	for _, prefix := range s.Write {
-		// The parent may write where it cannot read: in its output area.
-		readable, whole := compare.intersect(prefixPattern(prefix), parent.Allow, d.Deny)
-		d.Allow = union(d.Allow, readable...)
-		if !whole {
-			d.note("under %s the child reads only what its parent can, and its own files", show(prefix))
-		}
+	// The parent may write where it cannot read: in its output area.
+	readable, whole := compare.narrow(prefixPatterns(s.Write), parent.Allow, d.Deny)
+	d.Allow = union(d.Allow, readable...)
+	if !whole {
+		d.note("where it writes, the child reads only its own files and what its parent can")
 	}
 	if parent.Outputs != "" && parent.Outputs != d.Outputs {
 		captures := []string{parent.capturePattern()}
@@ -180,10 +178,11 @@ func (d *draft) finish(s Scope) error {
 		d.Outputs = ""
 	}
 	if d.Mode.Writes() {
+		// This only catches a mistake, so patterns too complex to compare pass: Rules.Scratch checks each path.
 		compare := newComparison()
 		for _, pattern := range s.Scratch {
-			if !compare.overlap([]string{pattern}, d.writePatterns(), slices.Concat(d.Deny, d.Protect)...) {
-				return errors.Join(compare.err, fmt.Errorf("--scratch %s matches nothing writable: add --write for its directory", shellQuote(pattern)))
+			if !compare.overlap([]string{pattern}, d.writePatterns(), slices.Concat(d.Deny, d.Protect)...) && compare.err == nil {
+				return fmt.Errorf("--scratch %s matches nothing writable: add --write for its directory", shellQuote(pattern))
 			}
 		}
 	} else {

@@ -167,7 +167,7 @@ func parseJWS(token string) (*jose.JSONWebSignature, error) {
 		return nil, fmt.Errorf("%w: its algorithm is %.20q, and only EdDSA is accepted", ErrMalformed, e.Got)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%w: %.200q", ErrMalformed, err)
+		return nil, fmt.Errorf("%w: %.200q", ErrMalformed, err.Error())
 	}
 	// Base64 decoders pass over newlines and spare bits, which would give one grant many spellings.
 	for part := range strings.SplitSeq(token, ".") {

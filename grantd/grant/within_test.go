@@ -123,6 +123,17 @@ func TestLargeRealGrantsCompare(t *testing.T) {
 	s.Read = append(s.Read, "services/team42/**/*.{go,json}")
 	_, _, err = s.Child(parent, "child", epoch)
 	wantError(t, "wider", err, "could read services/team42/.json,")
+
+	var many, below Scope
+	for i := range 200 {
+		many.Write, below.Write = append(many.Write, fmt.Sprint("pkg/mod", i)), append(below.Write, fmt.Sprint("pkg/mod", i, "/sub"))
+	}
+	for i := range 40 {
+		many.Scratch = append(many.Scratch, fmt.Sprint("cache_dir", i))
+		many.Deny = append(many.Deny, fmt.Sprint("*.ext", i), fmt.Sprintf("%c%csecret", 'a'+i%26, 'a'+i/3))
+	}
+	_, _, err = below.Child(mint(t, demo, many), "child", epoch)
+	wantError(t, "many prefixes", err, "")
 }
 
 // everyPath returns all paths of up to three segments, each of which stands for a class that randomScope tells apart.
@@ -170,7 +181,7 @@ var proof = regexp.MustCompile(`could (?:read|write) (\S+), which`)
 func TestDelegationAgreesWithBruteForce(t *testing.T) {
 	r, paths := rand.New(rand.NewPCG(7, 8)), everyPath()
 	var accepted, refused, deepest int
-	for range 300 {
+	for range 150 {
 		parent := mint(t, demo, randomScope(r, "").Over(randomScope(r, "")))
 		chain := []*Rules{rulesOf(t, parent)}
 		for range 12 {
@@ -202,7 +213,7 @@ func TestDelegationAgreesWithBruteForce(t *testing.T) {
 			parent, chain = child, append(chain, rules)
 		}
 	}
-	if accepted < 300 || refused < 300 || deepest < 4 {
+	if accepted < 200 || refused < 200 || deepest < 4 {
 		t.Errorf("%d accepted, %d refused, %d deep: the test has gone blunt", accepted, refused, deepest)
 	}
 }

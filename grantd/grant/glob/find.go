@@ -2,7 +2,9 @@ package glob
 
 import (
 	"cmp"
+	"container/heap"
 	"errors"
+	"math"
 	"slices"
 	"strings"
 	"unicode"
@@ -25,7 +27,7 @@ func (q *Query) Holds(m Match) bool {
 	return !slices.ContainsFunc(q.Out, m.Has) && !slices.ContainsFunc(q.In, func(g int) bool { return !m.Has(g) })
 }
 
-// Find returns a shortest clean path that answers q, or "" if there is none.
+// Find returns a short clean path that answers q, or "" if there is none.
 func (s *Set) Find(q *Query, budget *Budget) (string, error) {
 	*budget -= Budget(compileCost * len(s.nfa.nodes))
 	return s.search(s.start.Load(), q, budget)
@@ -87,6 +89,27 @@ type visit struct {
 	shape shape
 	char  rune
 	from  *visit
+	// length is that of the path, remaining the least that it must still grow, and order when it was reached.
+	length, remaining, order int
+}
+
+// frontier is a heap of visits, the one that promises the shortest answer first.
+type frontier []*visit
+
+func (f frontier) Len() int      { return len(f) }
+func (f frontier) Swap(i, j int) { f[i], f[j] = f[j], f[i] }
+
+func (f frontier) Less(i, j int) bool {
+	a, b := f[i], f[j]
+	return cmp.Or(a.length+a.remaining-b.length-b.remaining, a.remaining-b.remaining, a.order-b.order) < 0
+}
+
+func (f *frontier) Push(v any) { *f = append(*f, v.(*visit)) }
+
+func (f *frontier) Pop() any {
+	last := (*f)[len(*f)-1]
+	*f = (*f)[:len(*f)-1]
+	return last
 }
 
 func (v *visit) path() string {
@@ -98,13 +121,14 @@ func (v *visit) path() string {
 	return string(chars)
 }
 
-// search goes breadth first through the positions that clean paths reach from a segment's start.
+// search is A* over the positions that clean paths reach from a segment's start. Heading straight for a match
+// matters: to prove that there is none takes every position, but most questions have an easy answer.
 func (s *Set) search(from *state, q *Query, budget *Budget) (string, error) {
 	stepper, alphabet := s.nfa.stepper(), s.alphabet()
 	seen := map[string]bool{}
 	var key []byte
-	for queue := []*visit{{position: s.project(from.position, q)}}; len(queue) > 0; queue = queue[1:] {
-		v := queue[0]
+	for queue := (frontier{{position: s.project(from.position, q)}}); len(queue) > 0; {
+		v := heap.Pop(&queue).(*visit)
 		for _, r := range alphabet {
 			if *budget -= Budget(stepCost + stepper.work); *budget < 0 {
 				return "", ErrTooComplex
@@ -115,7 +139,8 @@ func (s *Set) search(from *state, q *Query, budget *Budget) (string, error) {
 				continue
 			}
 			p := stepper.step(&v.position, r)
-			if s.hopeless(&p, q) {
+			remaining := s.remaining(&p, q)
+			if remaining == never {
 				continue
 			}
 			for g := range p.covered {
@@ -127,11 +152,11 @@ func (s *Set) search(from *state, q *Query, budget *Budget) (string, error) {
 			seen[string(key)] = true
 			*budget -= Budget(visitCost + 2*len(p.live))
 			p.live = slices.Clone(p.live)
-			next := &visit{p, shape, r, v}
+			next := &visit{p, shape, r, v, v.length + 1, remaining, len(seen)}
 			if shape == named && q.Holds(p.match) {
 				return next.path(), nil
 			}
-			queue = append(queue, next)
+			heap.Push(&queue, next)
 		}
 	}
 	return "", nil
@@ -146,11 +171,27 @@ func (s *Set) project(p position, q *Query) position {
 	return p
 }
 
-// hopeless reports whether it is plain that no path through p answers q.
-func (s *Set) hopeless(p *position, q *Query) bool {
-	return slices.ContainsFunc(q.Out, p.covered.Has) || slices.ContainsFunc(q.In, func(g int) bool {
-		return !p.covered.Has(g) && !slices.ContainsFunc(p.live, func(id int32) bool { return int(s.nfa.nodes[id].group) == g })
-	})
+const never = math.MaxInt
+
+// remaining returns the fewest characters that could lead from p to an answer, or never if it is plain that none do.
+func (s *Set) remaining(p *position, q *Query) int {
+	if slices.ContainsFunc(q.Out, p.covered.Has) {
+		return never
+	}
+	most := 0
+	for _, g := range q.In {
+		if p.covered.Has(g) {
+			continue
+		}
+		least := never
+		for _, id := range p.live {
+			if n := &s.nfa.nodes[id]; int(n.group) == g {
+				least = min(least, int(n.distance))
+			}
+		}
+		most = max(most, least)
+	}
+	return most
 }
 
 // alphabet returns one character of each class that a path can hold, the most readable first.

@@ -1,6 +1,7 @@
 package glob
 
 import (
+	"cmp"
 	"encoding/binary"
 	"slices"
 )
@@ -10,6 +11,8 @@ import (
 type node struct {
 	chars []span
 	next  []int32
+	// distance is the fewest characters that lead from here to a match.
+	distance int32
 	// pattern is the node's pattern, counted from 1 within group.
 	pattern uint16
 	group   uint8
@@ -40,7 +43,7 @@ func (n *nfa) add(segments []segment, group uint8, pattern uint16, parents bool)
 	at := b.sequence(segments[len(segments)-1].terms, b.end)
 	for _, s := range slices.Backward(segments[:len(segments)-1]) {
 		if s.text == anyDepth {
-			loop := b.node(node{})
+			loop := b.fork(at)
 			skip := b.star(b.read(slash, loop, false))
 			b.nodes[loop].next = []int32{at, skip}
 			at = loop
@@ -58,7 +61,17 @@ func (b *builder) node(n node) int32 {
 }
 
 func (b *builder) read(chars []span, next int32, accepts bool) int32 {
-	return b.node(node{reads: true, chars: chars, next: []int32{next}, accepts: accepts})
+	n := node{reads: true, chars: chars, next: []int32{next}, accepts: accepts}
+	if !accepts {
+		n.distance = b.nodes[next].distance + 1
+	}
+	return b.node(n)
+}
+
+// fork returns a node that leads to all of next.
+func (b *builder) fork(next ...int32) int32 {
+	nearest := slices.MinFunc(next, func(x, y int32) int { return cmp.Compare(b.nodes[x].distance, b.nodes[y].distance) })
+	return b.node(node{next: next, distance: b.nodes[nearest].distance})
 }
 
 func (b *builder) star(next int32) int32 {
@@ -66,7 +79,7 @@ func (b *builder) star(next int32) int32 {
 		// Settling now, not at the segment's end, keeps n patterns such as *secret* from needing 2ⁿ states.
 		return b.cover
 	}
-	loop := b.node(node{})
+	loop := b.fork(next)
 	again := b.read(notSlash, loop, false)
 	b.nodes[loop].next = []int32{next, again}
 	return loop
@@ -82,7 +95,7 @@ func (b *builder) sequence(terms []term, next int32) int32 {
 			for i, choice := range t.choices {
 				starts[i] = b.sequence(choice, next)
 			}
-			next = b.node(node{next: starts})
+			next = b.fork(starts...)
 		default:
 			next = b.read(t.chars, next, false)
 		}
@@ -147,7 +160,7 @@ func (s *stepper) push(ids []int32) {
 
 // settle follows the queued nodes as far as they lead without reading.
 func (s *stepper) settle(covered Match) position {
-	for i := 0; i < len(s.queue); i++ {
+	for i := 0; i < len(s.queue); i++ { //nolint:intrange // the queue grows
 		n := &s.nodes[s.queue[i]]
 		if n.covers {
 			covered.record(n)
