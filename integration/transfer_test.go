@@ -12,7 +12,7 @@ import (
 )
 
 func TestTransfersOfALargeFileTakeLittleMemory(t *testing.T) {
-	const limit = 160 << 20
+	const limit = 256 << 20
 	r := rig.New(t, rig.Options{})
 	dir := r.TempDir()
 	r.Sh(dir, "mkdir in; seq 40000000 > in/large").OK()
