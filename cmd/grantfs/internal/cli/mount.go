@@ -48,8 +48,7 @@ with nothing executable and with links shown but not followed.`,
 	f := mountFlags{authority: authorityFlags(cmd)}
 	flags := cmd.Flags()
 	flags.StringVar(&f.view, "run", "", "show the workspace as `RUN` sees it, held changes included")
-	flags.TextVar(&f.ttl, "ttl", f.ttl, "how long the grant for --workspace or --run lasts (`DURATION`; default 30m)")
-	flags.Lookup("ttl").DefValue = ""
+	flags.Func("ttl", "with --workspace or --run, last for this `TIME` (default 30m)", textFlag(&f.ttl))
 	flags.BoolVar(&f.followLinks, "follow-links", false, "with --workspace or --run, follow symbolic links")
 	flags.BoolVar(&f.foreground, "foreground", false, "stay until Ctrl-C or unmount, and exit with the run's status")
 	flags.BoolVar(&f.serve, serveFlag, false, "")
@@ -138,7 +137,7 @@ func (a *app) ownNode() (conf.Node, error) {
 		return node, nil
 	}
 	base := os.Getenv("XDG_STATE_HOME")
-	if base == "" {
+	if !filepath.IsAbs(base) {
 		home, err := os.UserHomeDir()
 		if err != nil {
 			return node, withHint(err, "set HOME or XDG_STATE_HOME, below which your mounts keep their state")

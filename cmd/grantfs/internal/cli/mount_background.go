@@ -23,14 +23,10 @@ func mountInBackground(ctx context.Context, o run.Options) error {
 	}
 	server, log, err := run.Background(o.Node.StateDir, o.Program, "mount", "--"+serveFlag, o.Mountpoint)
 	if err != nil {
-		return withHint(fmt.Errorf("cannot use the state directory: %w", err), "set state_dir in the node's configuration")
+		return err
 	}
 	defer log.Close()
 	server.Stdin = bytes.NewReader(options)
-	// Paths in the configuration may be relative.
-	if server.Dir, err = os.Getwd(); err != nil {
-		server.Dir = "/"
-	}
 	answer, err := server.StdoutPipe()
 	if err == nil {
 		err = server.Start()
@@ -61,8 +57,7 @@ func serveMount(ctx context.Context) error {
 	if err != nil {
 		return answer.Encode(err.Error())
 	}
-	// Staying in the caller's directory would keep its file system busy.
-	if err := errors.Join(os.Chdir("/"), answer.Encode("")); err != nil {
+	if err := answer.Encode(""); err != nil {
 		r.Finish(0)
 		return err
 	}

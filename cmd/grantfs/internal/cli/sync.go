@@ -7,6 +7,7 @@ import (
 	"os"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
 
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/report"
 	"github.com/grantfs/grantfs/fusefs/run"
@@ -31,7 +32,8 @@ have been published were not.`,
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		var synced api.Synced
-		err := a.callSelf(args, func(self *api.RunClient) (err error) {
+		err := a.callSelf(args, func(self *api.RunClient, workspace string) (err error) {
+			flushMappings(workspace)
 			synced, err = self.Sync(cmd.Context())
 			return err
 		})
@@ -47,7 +49,7 @@ have been published were not.`,
 		id := report.ShortID(synced.Run)
 		if *asJSON {
 			err = printJSON(cmd, synced)
-		} else {
+		} else if synced.Unpublished == "" || synced.Published+synced.Held > 0 {
 			notef(cmd, "run %s: %s published, %d held", id, report.Count(synced.Published, "change"), synced.Held)
 		}
 		if synced.Unpublished != "" {
@@ -59,15 +61,24 @@ have been published were not.`,
 	return cmd
 }
 
-// callSelf passes use a client for the socket of this sandbox's run or, on a host, of the mount that holds the
-// directory in args, which defaults to the current one.
-func (a *app) callSelf(args []string, use func(self *api.RunClient) error) error {
+// flushMappings has the kernel hand over what programs have written through shared mappings. The mount's own process
+// cannot safely do so. If the mount refuses, the run says why.
+func flushMappings(workspace string) {
+	if dir, err := os.Open(workspace); err == nil {
+		defer dir.Close()
+		_ = unix.Syncfs(int(dir.Fd()))
+	}
+}
+
+// callSelf passes use a client for the socket of this sandbox's run, and its workspace. On a host the run is that of
+// the mount that holds the directory in args, by default the current one.
+func (a *app) callSelf(args []string, use func(self *api.RunClient, workspace string) error) error {
 	if _, err := os.Stat(run.SandboxSocket); err == nil {
 		client, err := api.New(run.SandboxSocket)
 		if err != nil {
 			return err
 		}
-		return use(client.As(api.Self))
+		return use(client.As(api.Self), "/workspace")
 	}
 	m, err := run.Locate(cmp.Or(append(args, ".")...))
 	if errors.Is(err, run.ErrNotMounted) {
@@ -79,5 +90,5 @@ func (a *app) callSelf(args []string, use func(self *api.RunClient) error) error
 	if err != nil {
 		return err
 	}
-	return m.Call(node.StateDir, use)
+	return m.Call(node.StateDir, func(self *api.RunClient) error { return use(self, m.Mountpoint) })
 }
