@@ -14,7 +14,7 @@ import (
 // Background prepares a process that outlives its parent and its terminal. It logs to the state directory. The caller
 // closes the returned file once the process has started.
 func Background(stateDir, program string, args ...string) (*exec.Cmd, *os.File, error) {
-	if err := os.MkdirAll(stateDir, 0o755); err != nil {
+	if _, err := makeStateDir(stateDir); err != nil {
 		return nil, nil, err
 	}
 	log, err := os.OpenFile(LogFile(stateDir), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)

@@ -8,7 +8,6 @@ import (
 	"path"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/grantfs/grantfs/fusefs/fault"
 	"github.com/grantfs/grantfs/fusefs/publish"
@@ -82,7 +81,7 @@ func (s *state) capture(ctx context.Context, c captureState) error {
 	if err := job.open(); err != nil {
 		return err
 	}
-	if err := publish.New(job.area, s.client).Publish(ctx, staging.Whole); err != nil {
+	if err := s.publish(ctx, publish.New(job.area, s.client), job.area, staging.Whole); err != nil {
 		return err
 	}
 	fault.Point("capture-published")
@@ -120,7 +119,7 @@ func (j *captureJob) reach(step captureStep) error {
 
 // target returns the workspace path of one of the capture's outputs.
 func (j *captureJob) target(name string) string {
-	return path.Join(strings.Trim(j.record.Claims.Outputs, "/"), "rootfs", j.record.ID, j.Name, name)
+	return path.Join(strings.Trim(j.record.Claims.Outputs, "/"), grant.CaptureDir, j.record.ID, j.Name, name)
 }
 
 func (j *captureJob) stage() error {
@@ -140,14 +139,6 @@ func (j *captureJob) stage() error {
 	if len(manifest.Entries) == 0 {
 		return j.reach(captureDone)
 	}
-	// Only a run's own directory is open to it, so each of those keeps itself out of git.
-	const ignore = ".gitignore"
-	if hold, err := j.judge(ignore); hold == "" && err == nil {
-		err = j.put(overlaycapture.Output{Name: ignore, Perm: 0o644, Mtime: time.Now(), Content: strings.NewReader("*\n")})
-		if err != nil {
-			return err
-		}
-	}
 	return j.reach(captureStaged)
 }
 
@@ -159,9 +150,6 @@ func (j *captureJob) judge(name string) (hold string, err error) {
 	target := j.target(name)
 	if err := j.record.Claims.Workspace.CheckPath(target); err != nil {
 		return "", err
-	}
-	if strings.Contains(target+"/", "/"+grant.Reserved+"/") {
-		return "", fmt.Errorf("the name %s is reserved", grant.Reserved)
 	}
 	return objection(j.rules.CheckCapture(j.record.ID, target)), nil
 }
@@ -196,6 +184,9 @@ func skips(m *overlaycapture.Manifest) (events []receipt.Event) {
 		if len(events) == maxSkips {
 			more++
 			continue
+		}
+		if e.Quoted {
+			e.Path = e.Path[1 : len(e.Path)-1]
 		}
 		events = append(events, receipt.Event{Kind: receipt.Skipped, Path: "/" + e.Path, Reason: e.Reason})
 	}

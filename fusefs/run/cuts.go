@@ -60,7 +60,7 @@ func (r *Run) sync(ctx context.Context, _ struct{}) (api.Synced, error) {
 	defer context.AfterFunc(r.working.ctx, cancel)()
 
 	before := r.area.Totals()
-	err := r.publisher.Publish(ctx, staging.Whole)
+	err := r.publish(ctx, r.publisher, r.area, staging.Whole)
 	after := r.area.Totals()
 	synced := api.Synced{Run: r.ID, Published: after.Published - before.Published, Held: after.Held - before.Held}
 	if err != nil {

@@ -122,6 +122,7 @@ func (r *Run) cleanUp() error {
 	err := errors.Join(r.state.close(), r.cache.Close())
 	if r.unfinished == nil {
 		r.unfinished = r.dir.remove()
+		err = errors.Join(err, r.unfinished)
 	}
 	if r.unfinished != nil && r.record.Kind != api.KindMount { // a mount's recovery is waiting already
 		_, failure := r.record.startRecovery()
@@ -134,5 +135,5 @@ func (r *Run) cleanUp() error {
 		_ = r.server.Close()
 	}
 	r.dir.unlock()
-	return errors.Join(err, r.unfinished)
+	return err
 }

@@ -82,7 +82,7 @@ func fail(w http.ResponseWriter, err error) {
 	if !ok {
 		failure = &api.Error{Code: api.CodeInternal, Message: err.Error()}
 	}
-	w.WriteHeader(http.StatusBadRequest)
+	w.WriteHeader(failure.Code.Status())
 	_ = json.NewEncoder(w).Encode(failure)
 }
 

@@ -9,7 +9,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/grantfs/grantfs/fusefs"
@@ -98,8 +97,8 @@ func (r *Run) open(o Options, client *api.RunClient, started api.Started, undo *
 		return err
 	}
 	r.claims.Store(claims)
-	node, err := absolute(o.Node)
-	if err != nil {
+	node := o.Node
+	if node.StateDir, err = makeStateDir(node.StateDir); err != nil {
 		return err
 	}
 	d, err := createDir(runDir(node.StateDir, o.ID))
@@ -162,22 +161,10 @@ func (r *Run) attach(o Options) (err error) {
 	return err
 }
 
-// absolute makes the node's paths hold for a recovery, which runs in another directory. The state directory loses its
-// links too, since mount tables show mount points without them.
-func absolute(node conf.Node) (conf.Node, error) {
-	err := os.MkdirAll(node.StateDir, 0o755)
-	if err == nil {
-		node.StateDir, err = realPath(node.StateDir)
+// makeStateDir returns the state directory's path without links, as mount tables will show it.
+func makeStateDir(path string) (string, error) {
+	if err := os.MkdirAll(path, 0o755); err != nil {
+		return "", fmt.Errorf("cannot use the state directory: %w\n  hint: set state_dir in the node's configuration", err)
 	}
-	if err != nil {
-		return node, fmt.Errorf("cannot use the state directory: %w\n  hint: set state_dir in the node's configuration", err)
-	}
-	for _, path := range []*string{&node.Grantd, &node.CAFile, &node.CredentialFile} {
-		if *path != "" && !strings.Contains(*path, "://") {
-			if *path, err = filepath.Abs(*path); err != nil {
-				return node, err
-			}
-		}
-	}
-	return node, nil
+	return realPath(path)
 }

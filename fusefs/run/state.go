@@ -55,15 +55,29 @@ func (s *state) publishAll(ctx context.Context, kind staging.Kind, captures []ca
 	for i, c := range captures {
 		all.Go(func() { failures[i] = s.capture(ctx, c) })
 	}
-	err = s.publisher.Publish(ctx, kind)
+	err = s.publish(ctx, s.publisher, s.area, kind)
 	all.Wait()
 	err = errors.Join(err, errors.Join(failures...))
 	return err != nil || s.heldBack(), err
 }
 
+// publish makes a cut. If that stays pending it logs the cut's paths as staged, so that a summary can name them.
+func (s *state) publish(ctx context.Context, p *publish.Publisher, area *staging.Area, kind staging.Kind) error {
+	err := p.Publish(ctx, kind)
+	if cut := area.Pending(); err != nil && cut != nil {
+		for _, change := range cut.Changes {
+			if change.Op == api.OpPut || change.Op == api.OpDelete {
+				_ = s.log.Once(receipt.Event{Kind: receipt.Staged, Path: change.Path}) // only a notice
+			}
+		}
+	}
+	return err
+}
+
 // heldBack reports whether the workspace has held changes that were meant to be published.
 func (s *state) heldBack() bool {
-	return s.area.Totals().Held > 0 && s.record.Claims.Mode != grant.Review
+	totals := s.area.Totals()
+	return totals.Lost > 0 || totals.Held > 0 && s.record.Claims.Mode != grant.Review
 }
 
 // report gives grantd the rest of the log and the run's exit.
