@@ -161,7 +161,7 @@ func (d *Daemon) supervise(ctx context.Context, program string, b Builtin, start
 
 // startStore returns the store's process once it is listening.
 func startStore(ctx context.Context, program, dir string, b Builtin) (*exec.Cmd, error) {
-	cmd := exec.CommandContext(ctx, program, dir, b.Address)
+	cmd := exec.CommandContext(ctx, program, "-sync", dir, b.Address)
 	cmd.Env = []string{"AWS_ACCESS_KEY_ID=" + b.AccessKey, "AWS_SECRET_ACCESS_KEY=" + b.SecretKey}
 	cmd.Stderr = os.Stderr
 	// In a group of its own the store does not get Ctrl-C, and serves grantd's last calls.

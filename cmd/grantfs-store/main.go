@@ -1,6 +1,6 @@
 // Command grantfs-store is the built-in S3 server, which grantd starts as a child.
 //
-//	AWS_ACCESS_KEY_ID=… AWS_SECRET_ACCESS_KEY=… grantfs-store DIR HOST:PORT
+//	AWS_ACCESS_KEY_ID=… AWS_SECRET_ACCESS_KEY=… grantfs-store [-sync] DIR HOST:PORT
 //
 // It keeps each bucket as a directory below DIR, and prints the line "ready" once it is listening.
 package main
@@ -8,11 +8,13 @@ package main
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"os/signal"
 	"syscall"
 
+	"github.com/versity/versitygw/backend"
 	"github.com/versity/versitygw/backend/meta"
 	"github.com/versity/versitygw/backend/posix"
 	"github.com/versity/versitygw/embedgw"
@@ -20,39 +22,28 @@ import (
 )
 
 func main() {
-	if err := serve(os.Args[1:]); err != nil {
+	durable := flag.Bool("sync", false, "acknowledge a write only once it is on disk")
+	flag.Parse()
+	if err := serve(flag.Args(), *durable); err != nil {
 		fmt.Fprintln(os.Stderr, "grantfs-store:", err)
 		os.Exit(1)
 	}
 }
 
-func serve(args []string) error {
+func serve(args []string, durable bool) error {
 	if len(args) != 2 {
-		return errors.New("usage: AWS_ACCESS_KEY_ID=… AWS_SECRET_ACCESS_KEY=… grantfs-store DIR HOST:PORT")
+		return errors.New("usage: AWS_ACCESS_KEY_ID=… AWS_SECRET_ACCESS_KEY=… grantfs-store [-sync] DIR HOST:PORT")
 	}
-	dir, addr := args[0], args[1]
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return err
-	}
-	if err := (meta.XattrMeta{}).Test(dir); err != nil {
-		return fmt.Errorf("cannot keep objects in %s, whose file system needs extended attributes: %w", dir, err)
-	}
-	backend, err := posix.New(dir, meta.XattrMeta{}, posix.PosixOpts{
-		CopyObjectThreshold: 5 << 30,
-		// No other process serves this directory, so locks in memory make conditional writes atomic.
-		ForceNoObjLockFile: true,
-		// The default of 1 MiB for each request in flight adds up under parallel small writes.
-		IOBufferSize: 128 << 10,
-	})
+	buckets, err := openBuckets(args[0], durable)
 	if err != nil {
 		return err
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	defer stop()
-	return embedgw.RunVersityGW(ctx, encodedListings{backend}, &embedgw.Config{
+	return embedgw.RunVersityGW(ctx, encodedListings{buckets}, &embedgw.Config{
 		RootUserAccess:    os.Getenv("AWS_ACCESS_KEY_ID"),
 		RootUserSecret:    os.Getenv("AWS_SECRET_ACCESS_KEY"),
-		Ports:             []string{addr},
+		Ports:             args[1:],
 		MaxConnections:    16384,
 		MaxRequests:       16384,
 		MultipartMaxParts: 10000,
@@ -60,4 +51,25 @@ func serve(args []string) error {
 		Quiet:             true,
 		S3Options:         []s3api.Option{s3api.WithOnListen(func() { fmt.Println("ready") })},
 	})
+}
+
+func openBuckets(dir string, durable bool) (backend.Backend, error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	if err := (meta.XattrMeta{}).Test(dir); err != nil {
+		return nil, fmt.Errorf("cannot keep objects in %s, whose file system needs extended attributes: %w", dir, err)
+	}
+	opts := posix.PosixOpts{
+		CopyObjectThreshold: 5 << 30,
+		// No other process serves this directory, so locks in memory make conditional writes atomic.
+		ForceNoObjLockFile: true,
+		// The default of 1 MiB for each request in flight adds up under parallel small writes.
+		IOBufferSize: 128 << 10,
+	}
+	if !durable {
+		return posix.New(dir, meta.XattrMeta{}, opts)
+	}
+	buckets, err := posix.New(dir, durableBytes{meta.XattrMeta{}}, opts)
+	return durableNames{buckets}, err
 }
