@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/grantfs/grantfs/fusefs/fault"
@@ -55,6 +56,8 @@ type commit struct {
 
 	transfer *transfer
 	batch    *index.Cut
+	// accounted means that batch has all that any attempt published. If not, the index's intent has to stay.
+	accounted atomic.Bool
 
 	mu sync.Mutex
 	// holding, once set, is why the rest of the cut is held.
@@ -144,6 +147,9 @@ func (g *Gate) Commit(ctx context.Context, run *Run, cut *api.Cut, body io.Reade
 
 // carryOut takes an authorised cut as far as it can, and records how far that was. The caller has locked the run.
 func (c *commit) carryOut(ctx context.Context) error {
+	if _, err := c.askStanding(ctx); err != nil {
+		return err
+	}
 	unlock, err := c.g.writes.keys.lock(ctx, c.locks())
 	if err != nil {
 		return err
@@ -164,7 +170,7 @@ func (c *commit) carryOut(ctx context.Context) error {
 	defer c.transfer.close()
 
 	err = c.write(ctx)
-	if api.CodeOf(err) != api.CodeUnavailable && ctx.Err() == nil { // otherwise the index's intent awaits the next attempt
+	if c.accounted.Load() {
 		err = cmp.Or(c.finishIndex(ctx), err)
 	}
 	fault.Point("commit-indexed")
@@ -173,10 +179,14 @@ func (c *commit) carryOut(ctx context.Context) error {
 	return err
 }
 
-// locks names the keys that the cut writes, and those that must stay as they are meanwhile.
+// locks names the keys that the cut writes, and those that must stay as they are meanwhile. A cut that is held from the
+// start keeps no other waiting.
 func (c *commit) locks() lockSet {
-	names := lockSet{}
+	names, held := lockSet{}, c.held() != ""
 	add := func(key string, alone bool) {
+		if held {
+			return
+		}
 		names.add(c.ws.Bucket+"/"+key, alone)
 		for dir := range dirsAbove(key) {
 			names.add(c.ws.Bucket+"/"+dir, false)
@@ -217,9 +227,6 @@ func (c *commit) askStanding(ctx context.Context) (Standing, error) {
 		return standing, &api.Error{Code: code, Message: "cannot apply held changes: " + reason}
 	}
 	c.hold(reason)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.asked = time.Now()
 	return standing, nil
 }
 
@@ -227,6 +234,9 @@ func (c *commit) askStanding(ctx context.Context) (Standing, error) {
 func (c *commit) mayPublish() bool {
 	c.mu.Lock()
 	due := c.holding == "" && time.Since(c.asked) > standingEvery
+	if due {
+		c.asked = time.Now()
+	}
 	c.mu.Unlock()
 	if due {
 		_, err := c.askStanding(c.transfer.requests)

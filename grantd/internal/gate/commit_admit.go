@@ -21,8 +21,6 @@ const (
 	maxLinkTarget = 4095
 	// maxLabel bounds versions, content types and reasons.
 	maxLabel = 1024
-	// captureDir, in the output area, has a directory for each run.
-	captureDir = "rootfs"
 )
 
 var (
@@ -60,7 +58,7 @@ func (g *Gate) newCommit(run *Run, cut *api.Cut, body io.Reader) (*commit, error
 			return nil, s.invalid(err)
 		}
 		if cut.Capture {
-			s.capture = path.Join(run.Claims.Outputs, captureDir)
+			s.capture = path.Join(run.Claims.Outputs, grant.CaptureDir)
 		}
 		if s.Hold == "" && isHeld(s.Base) {
 			s.Hold = reasonOnHeld

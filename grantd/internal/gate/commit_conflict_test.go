@@ -1,13 +1,16 @@
 package gate_test
 
 import (
+	"context"
 	"fmt"
+	"io"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/integration/rig/s3proxy"
 )
 
@@ -143,6 +146,35 @@ func TestDeletionSparesAVersionWrittenMidway(t *testing.T) {
 	b.S3.Proxy.Inject(s3proxy.Before(func() { b.put("raced", "theirs") }), s3proxy.Is(s3proxy.Delete), inWorkspace)
 	b.commit(b.start(everything), api.Held, deleteOf("raced", base))
 	b.expectPlain(map[string]string{"raced": "theirs"})
+}
+
+func TestSlowSenderHoldsUpOnlyTheKeysThatItPublishes(t *testing.T) {
+	b := newBench(t)
+	var slow sync.WaitGroup
+	stall := func(scope grant.Scope, path string, want api.Outcome) (resume func()) {
+		run, p := b.start(scope), parcelOf(writeOf(path, "", "12"), mkdirOf("dir", false))
+		body, sender := io.Pipe()
+		slow.Go(func() {
+			if got := must(b.Commit(b.ctx, run, &p.Cut, body)).Results[0].Outcome; got != want {
+				t.Errorf("the slow %s is %s", path, got)
+			}
+		})
+		must(io.WriteString(sender, "1")) // returns once the cut is past its checks
+		return func() {
+			must(io.WriteString(sender, "2"))
+			check(sender.Close())
+		}
+	}
+	defer slow.Wait()
+	defer stall(everything, "dir/a", api.Published)()
+	defer stall(reviewed, "dir/b", api.Held)()
+	b.commit(b.start(everything), api.Published, writeOf("dir/b", "", "b"), mkdirOf("dir", false))
+
+	impatient, cancel := context.WithTimeout(b.ctx, 50*time.Millisecond)
+	defer cancel()
+	if _, err := b.Commit(impatient, b.start(everything), &parcelOf(putOf("dir/a/below", "")).Cut, strings.NewReader("")); err == nil {
+		t.Error("a cut went past another that is making a file of its directory")
+	}
 }
 
 func TestRevocationHoldsTheRestOfACut(t *testing.T) {

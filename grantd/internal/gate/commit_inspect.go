@@ -31,6 +31,12 @@ func (c *commit) inspect(ctx context.Context) error {
 		return err
 	}
 	for _, s := range c.steps {
+		if version := s.earlierVersion(); version != "" && s.open() {
+			s.result, c.resent = api.Result{Outcome: api.Published, Version: version}, true
+		}
+	}
+	c.accounted.Store(!c.resent)
+	for _, s := range c.steps {
 		if err := c.judge(s); err != nil {
 			return err
 		}
@@ -129,10 +135,6 @@ func (c *commit) sees(s *step) bool {
 // judge checks one step's condition.
 func (c *commit) judge(s *step) error {
 	if !s.open() || s.isDir() {
-		return nil
-	}
-	if version := s.earlierVersion(); version != "" {
-		s.result, c.resent = api.Result{Outcome: api.Published, Version: version}, true
 		return nil
 	}
 	exists := s.found.ETag != ""

@@ -40,6 +40,7 @@ func (c *commit) indexEarlier(ctx context.Context) error {
 			c.tellIndex(s, nil)
 		}
 	}
+	c.accounted.Store(true)
 	return nil
 }
 

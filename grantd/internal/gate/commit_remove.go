@@ -37,12 +37,17 @@ func (c *commit) remove(early bool) {
 func (c *commit) deleteFiles(ctx context.Context, steps []*step) error {
 	store, enforced := c.g.store, c.transfer.enforced
 	if enforced.Delete && !enforced.DeleteMany {
-		return inParallel(ctx, steps, func(ctx context.Context, s *step) error {
+		return inParallel(ctx, steps, func(_ context.Context, s *step) error { // one failure is not to cut off the others
 			if !c.mayPublish() {
 				return nil
 			}
 			err := store.Delete(ctx, c.ws.Bucket, s.found)
-			return c.deleted(s, errors.Is(err, storage.ErrChanged), ignore(err, storage.ErrChanged))
+			if errors.Is(err, storage.ErrChanged) {
+				return c.conflict(s, reasonChanged)
+			} else if err == nil {
+				c.published(s, written{})
+			}
+			return err
 		})
 	}
 	for page := range slices.Chunk(steps, storage.PageSize) {
@@ -61,23 +66,17 @@ func (c *commit) deleteFiles(ctx context.Context, steps []*step) error {
 			return nil
 		}
 		changed, err := store.DeleteMany(ctx, c.ws.Bucket, objects)
+		if err != nil {
+			return err
+		}
 		for _, s := range page {
-			if err := c.deleted(s, slices.Contains(changed, s.key), err); err != nil {
-				return err
+			if slices.Contains(changed, s.key) {
+				c.transfer.check(c.conflict(s, reasonChanged))
+			} else {
+				c.published(s, written{})
 			}
 		}
 	}
-	return nil
-}
-
-func (c *commit) deleted(s *step, changed bool, err error) error {
-	switch {
-	case err != nil:
-		return err
-	case changed:
-		return c.conflict(s, reasonChanged)
-	}
-	c.published(s, written{})
 	return nil
 }
 

@@ -121,7 +121,7 @@ func (c *commit) storeAll(steps []*step) {
 
 // skip passes over the bytes of a step that an earlier attempt finished. They give the digest that it did not record.
 func (c *commit) skip(s *step) error {
-	if s.Op != api.OpPut || s.recorded || len(s.sources()) > 0 {
+	if s.Op != api.OpPut || s.recorded || s.Hold != "" || len(s.sources()) > 0 {
 		return c.sender.pass(io.Discard, s.inlineSize())
 	}
 	digest := sha256.New()
@@ -160,18 +160,20 @@ func (c *commit) publish(s *step) {
 	o := s.target(s.key)
 	o.id, o.expect, o.header = s.id, s.expect, c.header(s)
 	o.proceed = func() error {
-		if !c.mayPublish() && c.held() != reasonFollows {
-			return errOutrun
+		if !c.mayPublish() && c.held() != "" && c.held() != reasonFollows {
+			return errOutrun // by a revocation
 		}
-		return nil
+		return context.Cause(c.transfer.alive)
 	}
 	o.done = func(w written, err error) error {
-		if errors.Is(err, errOutrun) {
+		switch {
+		case errors.Is(err, errOutrun):
 			return c.outrun(s, w)
-		}
-		if err == nil {
+		case err == nil:
 			c.published(s, w)
 			fault.Point("commit-object-written")
+		case api.CodeOf(err) != api.CodeInvalid: // the object may have landed all the same
+			c.accounted.Store(false)
 		}
 		return err
 	}

@@ -12,8 +12,6 @@ import (
 	"strconv"
 	"strings"
 
-	lru "github.com/hashicorp/golang-lru/v2"
-
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/internal/storage"
@@ -101,14 +99,6 @@ type heldState struct {
 	segments []storage.Object
 }
 
-// heldCache has states by their log's latest key and length, for runs that view another and ask with every listing.
-type heldCache = lru.Cache[string, *heldState]
-
-func newHeldCache() *heldCache {
-	cache, _ := lru.New[string, *heldState](16) // fails only for a size below 1
-	return cache
-}
-
 // appendHeld adds a segment to a log and returns its key. The caller has locked the run.
 func (g *Gate) appendHeld(ctx context.Context, ws grant.Workspace, holder string, segment heldSegment) (string, error) {
 	dir := heldLogDir(ws, holder)
@@ -159,6 +149,9 @@ func (g *Gate) loadHeld(ctx context.Context, ws grant.Workspace, holder string) 
 		segment := segments[o.Key]
 		if err := json.Unmarshal(data, segment); err != nil {
 			return errHeldLog(o.Key, err)
+		}
+		if slices.Contains(segment.Changes, nil) {
+			return errHeldLog(o.Key, errors.New("a change is null"))
 		}
 		if segment.Format != heldFormat {
 			return errHeldLog(o.Key, fmt.Errorf("it has format %d, and this grantd knows format %d", segment.Format, heldFormat))

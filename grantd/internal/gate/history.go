@@ -62,14 +62,34 @@ type keepsake struct {
 	fresh, gone bool
 }
 
+// markFresh finds the versions that history has a recent copy of, as after a pin. It asks the store only where that is
+// likely, or where a copy would cost much more than the question.
+func (g *Gate) markFresh(ctx context.Context, ws grant.Workspace, versions []*keepsake) error {
+	var keys []string
+	for _, k := range versions {
+		if k.live.Size > partSize || g.writes.pinned.Contains(historyLock(ws, k.path, k.live.ETag)) {
+			keys = append(keys, historyKey(ws, k.path, k.live.ETag))
+		}
+	}
+	copies, err := g.survey(ctx, ws.Bucket, keys)
+	for _, k := range versions {
+		o, ok := copies[historyKey(ws, k.path, k.live.ETag)]
+		k.fresh = ok && time.Since(o.Modified) < g.opts.History/100
+	}
+	return err
+}
+
 // keep copies versions to history, with their headers, and waits until they are there.
 func (t *transfer) keep(ctx context.Context, ws grant.Workspace, versions []*keepsake) error {
+	if err := t.g.markFresh(ctx, ws, versions); err != nil {
+		return err
+	}
+	versions = slices.DeleteFunc(slices.Clone(versions), func(k *keepsake) bool { return k.fresh })
+	// Only a copy in one piece takes the header along by itself.
 	rebuilt := func(k *keepsake) bool { return k.live.Size > storage.MaxCopy || !t.enforced.CanCopy(k.live) }
-	costly := slices.DeleteFunc(slices.Clone(versions), func(k *keepsake) bool { return k.live.Size <= partSize && !rebuilt(k) })
-	err := inParallel(ctx, costly, func(ctx context.Context, k *keepsake) error {
-		earlier, err := t.g.store.Head(ctx, ws.Bucket, historyKey(ws, k.path, k.live.ETag))
-		if k.fresh = err == nil && time.Since(earlier.Modified) < t.g.opts.History/100; k.fresh || !rebuilt(k) {
-			return ignore(err, storage.ErrNotFound)
+	err := inParallel(ctx, versions, func(ctx context.Context, k *keepsake) error {
+		if !rebuilt(k) {
+			return nil
 		}
 		described, err := t.g.store.Head(ctx, ws.Bucket, k.live.Key)
 		if described.ETag == k.live.ETag {
@@ -89,9 +109,7 @@ func (t *transfer) keep(ctx context.Context, ws grant.Workspace, versions []*kee
 			k.gone = errors.Is(err, errMoved)
 			return ignore(err, errMoved)
 		}
-		if !k.fresh {
-			t.write(o)
-		}
+		t.write(o)
 	}
 	return t.wait()
 }
@@ -143,7 +161,7 @@ func (g *Gate) Pin(ctx context.Context, run *Run, req api.PinRequest) error {
 		return err
 	}
 	for _, k := range versions {
-		if k.gone {
+		if g.writes.pinned.Add(historyLock(ws, k.path, k.live.ETag), struct{}{}); k.gone {
 			absent = append(absent, api.Source{Path: k.path, Version: k.live.ETag})
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/internal/gate"
 	"github.com/grantfs/grantfs/grantd/internal/storage"
+	"github.com/grantfs/grantfs/integration/rig/s3proxy"
 )
 
 func TestHistoryKeepsWhatOthersMayNeedUntilItExpires(t *testing.T) {
@@ -50,6 +51,19 @@ func TestPinnedBytesOutlastAnOutsideWriter(t *testing.T) {
 	b.commit(run, api.Published, putOf("out/copy", "", stored("src/a", pinned, 0, 3)))
 	if got := b.plain()["out/copy"]; got != "old" {
 		t.Errorf("the copy is %q", got)
+	}
+}
+
+func TestPinnedVersionIsCopiedOnce(t *testing.T) {
+	b := newBench(t)
+	run := b.start(everything)
+	a, c := b.put("a", "a"), b.put("c", "c")
+	check(b.Pin(b.ctx, run, api.PinRequest{Sources: []api.Source{{Path: "a", Version: a}, {Path: "c", Version: c}}}))
+	check(b.S3.Direct.Delete(b.ctx, b.ws.Bucket, storage.Object{Key: b.reserved("history")[0]}))
+	b.S3.Proxy.Forget()
+	b.commit(run, api.Published, deleteOf("a", a), deleteOf("c", c))
+	if copies := b.S3.Proxy.Count(s3proxy.Is(s3proxy.Copy)); copies != 1 || len(b.reserved("history")) != 2 {
+		t.Errorf("with one pin intact, the cut made %d copies and history has %v", copies, b.reserved("history"))
 	}
 }
 

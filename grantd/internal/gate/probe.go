@@ -3,9 +3,6 @@ package gate
 import (
 	"context"
 	"fmt"
-	"sync"
-
-	"golang.org/x/sync/semaphore"
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
@@ -15,45 +12,14 @@ import (
 // probeDir is where a probe keeps its objects, for the moment that it takes.
 const probeDir = grant.Reserved + "/probe/"
 
-// writeState is what all of a gate's writes share.
-type writeState struct {
-	// A caller locks runs first and keys second. Keys are whole, bucket included, so nested workspaces meet there.
-	runs, keys lockTable
-	memory     *semaphore.Weighted
-	// uploading has the tokens of the uploads that are under way.
-	uploading sync.Map
-	heldLogs  *heldCache
-
-	// probing lets one caller at a time at enforced, which is nil until a probe has succeeded.
-	probing  *semaphore.Weighted
-	enforced *storage.Conditions
-
-	background sync.WaitGroup
-	lifetime   context.Context
-	stop       context.CancelFunc
-}
-
-func newWriteState() *writeState {
-	w := &writeState{memory: semaphore.NewWeighted(writeMemory), probing: semaphore.NewWeighted(1), heldLogs: newHeldCache()}
-	w.lifetime, w.stop = context.WithCancel(context.Background())
-	return w
-}
-
-func (w *writeState) close() {
-	w.stop()
-	w.background.Wait()
-}
-
 // Prepare starts what the first cut would otherwise wait for, if run may write at all. It returns at once.
 func (g *Gate) Prepare(run *Run) {
-	if mayWrite(run.Claims) {
+	if mode := run.Claims.Mode; mode == grant.Direct || mode == grant.Review {
 		g.writes.background.Go(func() {
 			_, _ = g.conditions(g.writes.lifetime, run.Claims.Workspace) // the first cut tries again, and reports
 		})
 	}
 }
-
-func mayWrite(c *grant.Claims) bool { return c.Mode == grant.Direct || c.Mode == grant.Review }
 
 // conditions returns the conditions that the store enforces. The first call that succeeds finds out, in ws.
 func (g *Gate) conditions(ctx context.Context, ws grant.Workspace) (storage.Conditions, error) {

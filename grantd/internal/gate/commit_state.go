@@ -1,0 +1,50 @@
+package gate
+
+import (
+	"context"
+	"sync"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/grantfs/grantfs/grantd/internal/storage"
+)
+
+const (
+	rememberedHeldLogs = 16
+	rememberedPins     = 1 << 15
+)
+
+// writeState is what all of a gate's writes share.
+type writeState struct {
+	// A caller locks runs first and keys second. Keys are whole, bucket included, so nested workspaces meet there.
+	runs, keys lockTable
+	memory     *semaphore.Weighted
+	// uploading has the tokens of the uploads that are under way.
+	uploading sync.Map
+	// heldLogs has states by their log's latest key and length, for runs that view another and ask with every listing.
+	heldLogs *lru.Cache[string, *heldState]
+	// pinned has the history locks of recent pins. It is only a hint.
+	pinned *lru.Cache[string, struct{}]
+
+	// probing lets one caller at a time at enforced, which is nil until a probe has succeeded.
+	probing  *semaphore.Weighted
+	enforced *storage.Conditions
+
+	background sync.WaitGroup
+	lifetime   context.Context
+	stop       context.CancelFunc
+}
+
+func newWriteState() *writeState {
+	w := &writeState{memory: semaphore.NewWeighted(writeMemory), probing: semaphore.NewWeighted(1)}
+	w.heldLogs, _ = lru.New[string, *heldState](rememberedHeldLogs) // fails only for a size below 1
+	w.pinned, _ = lru.New[string, struct{}](rememberedPins)
+	w.lifetime, w.stop = context.WithCancel(context.Background())
+	return w
+}
+
+func (w *writeState) close() {
+	w.stop()
+	w.background.Wait()
+}
