@@ -11,6 +11,7 @@ import (
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/internal/gate"
 	"github.com/grantfs/grantfs/integration/rig/s3proxy"
 )
 
@@ -180,13 +181,24 @@ func TestSlowSenderHoldsUpOnlyTheKeysThatItPublishes(t *testing.T) {
 func TestRevocationHoldsTheRestOfACut(t *testing.T) {
 	b := newBench(t)
 	base := b.put("replaced", "base")
-	run := b.start(everything)
-	revoked := sync.OnceFunc(func() {
-		check(b.ledger.Revoke(b.ctx, run.Claims.ID, "admin", time.Now()))
-		time.Sleep(250 * time.Millisecond) // the gate asks five times a second
-	})
-	b.S3.Proxy.Inject(s3proxy.Before(revoked), s3proxy.Is(s3proxy.Put), inWorkspace)
-	results := must(b.send(run, parcelOf(writeOf("new", "", "new"), writeOf("replaced", base, "mine"))))
+	b.probed()
+	revokeAt := func(op s3proxy.Op) *gate.Run {
+		run := b.start(everything)
+		b.S3.Proxy.Inject(s3proxy.Before(func() {
+			check(b.ledger.Revoke(b.ctx, run.Claims.ID, "admin", time.Now()))
+			time.Sleep(250 * time.Millisecond) // the gate asks five times a second
+		}), s3proxy.Is(op), inWorkspace, s3proxy.First(1))
+		return run
+	}
+	results := must(b.send(revokeAt(s3proxy.Put), parcelOf(writeOf("new", "", "new"), writeOf("replaced", base, "mine"))))
 	b.expectOutcomes(results, api.Published, api.Held)
+
+	run, large := revokeAt(s3proxy.Part), parcelOf(writeOf("large", "", noise(1, 9*mib)))
+	_, err := b.send(run, large)
+	b.expectCode(err, api.CodeUnavailable)
+	if r := must(b.send(run, large))[0]; r.Outcome != api.Held || r.Reason != "the grant was revoked" {
+		t.Errorf("the large file is %+v", r)
+	}
 	b.expectPlain(map[string]string{"new": "new", "replaced": "base"})
+	b.expectNoUploads()
 }
