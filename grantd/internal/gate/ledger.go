@@ -81,7 +81,8 @@ type Write struct {
 
 // Upload is a multipart upload that is neither complete nor aborted.
 type Upload struct {
-	Token       string
+	Token string
+	// A Key that ends in a slash stands for all keys below it.
 	Bucket, Key string
 	// ID is the store's name for the upload. It is empty until the store has answered.
 	ID      string

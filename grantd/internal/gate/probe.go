@@ -30,7 +30,7 @@ func (g *Gate) conditions(ctx context.Context, ws grant.Workspace) (storage.Cond
 	if g.writes.enforced != nil {
 		return *g.writes.enforced, nil
 	}
-	uploads := g.trackUpload(ws.Bucket, ws.Key(probeDir+api.NewID()))
+	uploads := g.trackUpload(ws.Bucket, ws.Key(probeDir+api.NewID()+"/"))
 	defer uploads.end(ctx, false)
 	if err := uploads.announce(ctx); err != nil {
 		return storage.Conditions{}, err

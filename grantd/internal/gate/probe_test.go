@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/internal/gate"
@@ -48,9 +49,23 @@ func TestStoreThatIgnoresConditions(t *testing.T) {
 	b.expectNoUploads()
 }
 
+func TestFailedProbeIsRepeatedAndLeavesNoUpload(t *testing.T) {
+	b := newBench(t)
+	run, p := b.start(everything), parcelOf(writeOf("f", "", "f"))
+	b.S3.Proxy.Inject(s3proxy.Status(http.StatusForbidden, "AccessDenied"), s3proxy.Is(s3proxy.Abort))
+	_, err := b.send(run, p)
+	b.expectCode(err, api.CodeInternal)
+	b.S3.Proxy.Heal()
+	b.expectOutcomes(must(b.send(run, p)), api.Published)
+	b.expectNoUploads()
+	if check(b.Expire(b.ctx, time.Now().Add(2*time.Hour))); len(b.reserved("probe")) > 0 {
+		t.Errorf("the failed probe left %v", b.reserved("probe"))
+	}
+}
+
 func TestProbeOfTheBuiltInStore(t *testing.T) {
 	b := newBench(t)
-	got := must(b.S3.Store.Probe(b.ctx, b.ws.Bucket, "probe"))
+	got := must(b.S3.Store.Probe(b.ctx, b.ws.Bucket, "probe/"))
 	if want := (storage.Conditions{Write: true, CopySource: true, Delete: true}); got != want {
 		t.Errorf("the store enforces %+v, want %+v", got, want)
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"strings"
 	"time"
 
 	"github.com/grantfs/grantfs/fusefs/fault"
@@ -94,7 +95,7 @@ func (g *Gate) clearUpload(ctx context.Context, u Upload) error {
 		}
 	}
 	for _, found := range uploads {
-		if found.Key != u.Key || found.Started.Sub(u.Started).Abs() > strayWindow {
+		if found.Key != u.Key && !strings.HasSuffix(u.Key, "/") || found.Started.Sub(u.Started).Abs() > strayWindow {
 			continue
 		}
 		if err := g.store.Abort(ctx, found); err != nil && api.CodeOf(err) != api.CodeInvalid {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"strconv"
 	"strings"
 	"sync"
 
@@ -26,73 +27,85 @@ func (c Conditions) CanCopy(o Object) bool {
 	return (c.CopySource || o.ETag == "") && !strings.Contains(o.Key, "?versionId=")
 }
 
-// Probe finds out which conditions the store enforces, by making requests whose conditions are false. It writes and
-// removes keys that start with key. If it fails it may leave those behind, and uploads to key itself.
-func (s *Store) Probe(ctx context.Context, bucket, key string) (Conditions, error) {
-	const wrong = "00000000000000000000000000000000"
-	data := []byte("grantfs checks which conditions this store enforces\n")
-	source, single, batch := key+".source", key+".delete", key+".delete-many"
-	written := []Object{{Key: key}, {Key: source}, {Key: single}, {Key: batch}}
+// trial is a request whose condition is false, on an object that no other trial touches.
+type trial struct {
+	enforced *bool
+	request  func(key string) error
+}
 
+// Probe finds out which conditions the store enforces. It writes and removes keys that start with prefix. If it fails it
+// may leave objects and uploads there.
+func (s *Store) Probe(ctx context.Context, bucket, prefix string) (Conditions, error) {
+	found := Conditions{Write: true, CopySource: true, CopyTarget: true, Delete: true, DeleteMany: true}
+	source := Object{Key: prefix + "source"}
+	trials := s.trials(ctx, bucket, source, &found)
+	objects := []Object{source}
+	for i := range trials {
+		objects = append(objects, Object{Key: prefix + strconv.Itoa(i)})
+	}
 	var setup errgroup.Group
-	for _, o := range written {
-		setup.Go(func() error {
-			_, err := s.Put(ctx, bucket, o.Key, data, Header{}, Condition{})
-			return err
-		})
+	for _, o := range objects {
+		setup.Go(func() error { return errOf(s.Put(ctx, bucket, o.Key, []byte(probeText), Header{}, Condition{})) })
 	}
 	if err := setup.Wait(); err != nil {
 		return Conditions{}, err
 	}
 
-	found := Conditions{Write: true, CopySource: true, CopyTarget: true, Delete: true, DeleteMany: true}
-	var mu sync.Mutex
-	var checks errgroup.Group
-	check := func(enforced *bool, request func() error) {
-		checks.Go(func() error {
-			switch err := request(); {
-			case errors.Is(err, ErrChanged):
-			case err == nil, statusOf(err) == http.StatusNotImplemented, statusOf(err) == http.StatusBadRequest:
-				mu.Lock()
-				defer mu.Unlock()
-				*enforced = false
-			default:
-				return err
-			}
-			return nil
-		})
+	outcomes := make([]error, len(trials))
+	var requests sync.WaitGroup
+	for i, t := range trials {
+		requests.Go(func() { outcomes[i] = t.request(objects[i+1].Key) })
 	}
-	for _, c := range []Condition{{Absent: true}, {ETag: wrong}} {
-		check(&found.Write, func() error { return errOf(s.Put(ctx, bucket, key, data, Header{}, c)) })
-		check(&found.CopyTarget, func() error { return errOf(s.Copy(ctx, bucket, key, Object{Key: source}, nil, c)) })
-		check(&found.Write, s.inUpload(ctx, bucket, key, func(u Upload) error {
-			etag, err := s.PutPart(ctx, u, 0, data)
-			if err != nil {
-				return err
-			}
-			return errOf(s.Complete(ctx, u, []string{etag}, 0, c))
-		}))
-	}
-	stale := Object{Key: source, ETag: wrong}
-	check(&found.CopySource, func() error { return errOf(s.Copy(ctx, bucket, key, stale, nil, Condition{})) })
-	check(&found.CopySource, s.inUpload(ctx, bucket, key, func(u Upload) error { return errOf(s.CopyPart(ctx, u, 0, stale, 0, 0)) }))
-	check(&found.Delete, func() error { return s.Delete(ctx, bucket, Object{Key: single, ETag: wrong}) })
-	check(&found.DeleteMany, func() error {
-		changed, err := s.DeleteMany(ctx, bucket, []Object{{Key: batch, ETag: wrong}})
-		if len(changed) > 0 {
-			return ErrChanged
+	requests.Wait()
+	for i, err := range outcomes {
+		switch {
+		case errors.Is(err, ErrChanged):
+		case err == nil, statusOf(err) == http.StatusNotImplemented, statusOf(err) == http.StatusBadRequest:
+			*trials[i].enforced = false
+		default:
+			return Conditions{}, err
 		}
-		return err
-	})
-	if err := checks.Wait(); err != nil {
-		return Conditions{}, err
 	}
-	return found, errOf(s.DeleteMany(ctx, bucket, written))
+	return found, errOf(s.DeleteMany(ctx, bucket, objects))
+}
+
+const (
+	probeText = "grantfs checks which conditions this store enforces\n"
+	wrongETag = "00000000000000000000000000000000"
+)
+
+func (s *Store) trials(ctx context.Context, bucket string, source Object, found *Conditions) []trial {
+	stale := Object{Key: source.Key, ETag: wrongETag}
+	trials := []trial{
+		{&found.CopySource, func(key string) error { return errOf(s.Copy(ctx, bucket, key, stale, nil, Condition{})) }},
+		{&found.CopySource, s.inUpload(ctx, bucket, func(u Upload) error { return errOf(s.CopyPart(ctx, u, 0, stale, 0, 0)) })},
+		{&found.Delete, func(key string) error { return s.Delete(ctx, bucket, Object{Key: key, ETag: wrongETag}) }},
+		{&found.DeleteMany, func(key string) error {
+			changed, err := s.DeleteMany(ctx, bucket, []Object{{Key: key, ETag: wrongETag}})
+			if len(changed) > 0 {
+				return ErrChanged
+			}
+			return err
+		}},
+	}
+	for _, c := range []Condition{{Absent: true}, {ETag: wrongETag}} {
+		trials = append(trials,
+			trial{&found.Write, func(key string) error { return errOf(s.Put(ctx, bucket, key, []byte(probeText), Header{}, c)) }},
+			trial{&found.CopyTarget, func(key string) error { return errOf(s.Copy(ctx, bucket, key, source, nil, c)) }},
+			trial{&found.Write, s.inUpload(ctx, bucket, func(u Upload) error {
+				etag, err := s.PutPart(ctx, u, 0, []byte(probeText))
+				if err != nil {
+					return err
+				}
+				return errOf(s.Complete(ctx, u, []string{etag}, 0, c))
+			})})
+	}
+	return trials
 }
 
 // inUpload returns a function that calls f with a new upload, and then aborts it.
-func (s *Store) inUpload(ctx context.Context, bucket, key string, f func(Upload) error) func() error {
-	return func() error {
+func (s *Store) inUpload(ctx context.Context, bucket string, f func(Upload) error) func(key string) error {
+	return func(key string) error {
 		u, _, err := s.StartUpload(ctx, bucket, key, Header{})
 		if err != nil {
 			return err
