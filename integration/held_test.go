@@ -55,11 +55,14 @@ func TestReviewModeHoldsASandboxsChangesForSomeoneElse(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	r.Put("src/old.txt", "old\n")
 	r.Put("src/build.sh", "make\n")
+	r.Put("outputs/report", "unseen\n")
 	token := r.Mint("--write", "src", "--mode", "review")
-	r.Sandbox(token, r.Busybox(), "mv src/old.txt src/new.txt; chmod +x src/build.sh; ln -s new.txt src/link").Run().OK()
+	r.Sandbox(token, r.Busybox(), `mv src/old.txt src/new.txt; chmod +x src/build.sh; ln -s new.txt src/link
+		echo fresh > outputs/report`).Run().OK()
 	r.Holds("src/old.txt", "old\n")
 
 	says(t, r.Grantfs("runs", "diff", "last").OK(),
+		"-unseen\n+fresh\n", // which the reviewer may read, though the run could not
 		"b/src/build.sh\nold mode 100644\nnew mode 100755\ndiff",
 		"b/src/link\nnew file mode 120000\n",
 		"+++ b/src/new.txt\n@@ -0,0 +1 @@\n+old\n",
@@ -71,7 +74,7 @@ func TestReviewModeHoldsASandboxsChangesForSomeoneElse(t *testing.T) {
 	}
 	r.Holds("src/old.txt", "old\n")
 
-	r.Grantfs("runs", "apply", "last", "--grant", r.Mint("--write", "src", "--agent", "reviewer")).OK()
+	r.Grantfs("runs", "apply", "last", "--grant", r.Mint("--write", "src", "--write", "outputs", "--agent", "reviewer")).OK()
 	r.Grantfs("ws", "ls", "--workspace", rig.Workspace, "src").Prints("src/build.sh\nsrc/link\nsrc/new.txt")
 	r.Holds("src/new.txt", "old\n")
 	says(t, r.Grantfs("ws", "ls", "--workspace", rig.Workspace, "-l", "src/build.sh").OK(), "-rwxr-xr-x")
@@ -96,4 +99,7 @@ func TestExplainAccountsForEachPathOfASandbox(t *testing.T) {
 	} {
 		says(t, r.Grantfs("runs", "explain", "last", path).OK(), want...)
 	}
+	says(t, r.Grantfs("runs", "diff", "last").OK(), "/fs/tmp/made.pem", "+pem")
+	narrow := r.Mint("--read", "**", "--deny", "*.pem", "--agent", "reviewer")
+	r.Grantfs("runs", "diff", "last", "--grant", narrow).Prints("")
 }

@@ -89,7 +89,28 @@ func (g *Gate) decide(ctx context.Context, eyes []*eye, a access) (judge *Run, d
 			break
 		}
 	}
+	if !d.Allowed && judge != eyes[0].Run && a.Version != "" {
+		// A reviewer compares both sides of a held change, even where the run that holds it could read neither.
+		if held, err := g.holds(ctx, eyes[1], a.Path); held || err != nil {
+			return eyes[0].Run, grant.Decision{Allowed: held}, err
+		}
+	}
 	return judge, d, nil
+}
+
+// holds reports whether the eye's run holds a change at path. It loads those changes once.
+func (g *Gate) holds(ctx context.Context, e *eye, path string) (bool, error) {
+	if e.heldPaths == nil {
+		changes, err := g.heldEntries(ctx, e.Run)
+		if err != nil {
+			return false, err
+		}
+		e.heldPaths = make(map[string]bool, len(changes))
+		for _, c := range changes {
+			e.heldPaths[c.Path] = true
+		}
+	}
+	return e.heldPaths[path], nil
 }
 
 // refusal words a decision. A refused read looks like that of an absent file, whether or not the file exists.

@@ -15,6 +15,8 @@ type eye struct {
 	*Run
 	ownFiles map[string][]string // the versions of each path; nil until open
 	ownDirs  map[string]bool
+	// heldPaths is nil until a check needs it.
+	heldPaths map[string]bool
 }
 
 // eyesOf returns the run's own eye, and then that of the run that it views.

@@ -197,7 +197,11 @@ func settleHeld(a *app, cmd *cobra.Command, done string, call heldCall, force *b
 			}
 			rows := newTable(cmd)
 			for _, c := range changes {
-				rows.row(done + " " + report.HeldName(c))
+				line := done + " " + report.HeldName(c)
+				if report.Effect(c) == report.Delete {
+					line += " (a deletion)"
+				}
+				rows.row(line)
 			}
 			return rows.flush()
 		})

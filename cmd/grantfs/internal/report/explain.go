@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"path"
 	"slices"
 	"strings"
 
@@ -18,6 +17,8 @@ import (
 const (
 	// untouched means that no event decides the path.
 	untouched = "untouched"
+	// unlisted means that only the capture's manifest can tell.
+	unlisted = "unlisted"
 	// transient means that the path was staged, and was gone again before a cut.
 	transient = "transient"
 	// directory means that the events are about what is below the path.
@@ -28,7 +29,7 @@ const (
 type Explanation struct {
 	Run  string `json:"run"`
 	Path string `json:"path"`
-	// Outcome is the kind of the deciding event, or else untouched, transient or directory.
+	// Outcome is the kind of the deciding event, or else untouched, unlisted, transient or directory.
 	Outcome string `json:"outcome"`
 	Why     string `json:"why"`
 	// Events are those about the path or below it, in order.
@@ -46,7 +47,7 @@ func Explain(ctx context.Context, client *api.Client, ref, target string, outsid
 	}
 	var events []receipt.Event
 	err = client.Events(ctx, run.ID, func(e receipt.Event) error {
-		if within(e.Path, target) || outside && (within(origin(run.ID, e.Path), "/"+target) || isManifest(e)) {
+		if within(e.Path, target) || outside && (within(origin(run.ID, e.Path), "/"+target) || isManifest(run.ID, e)) {
 			events = append(events, e)
 		}
 		return nil
@@ -93,11 +94,15 @@ func explain(run api.Run, claims *grant.Claims, events []receipt.Event, target s
 		}
 	}
 	var err error
+	manifest := slices.IndexFunc(events, func(e receipt.Event) bool { return isManifest(run.ID, e) })
 	switch x.Outcome = untouched; {
 	case len(x.Events) > 0:
 		x.Outcome, x.Why = transient, "it was written, and removed or renamed before it was due to be published"
+	case strings.HasPrefix(target, "/") && manifest >= 0:
+		x.Outcome, x.Why = unlisted, "it was not captured as a file of its own; "+events[manifest].Path+
+			" names every change outside the workspace, with those that went into "+overlaycapture.LayerName
 	case strings.HasPrefix(target, "/"):
-		x.Why = notCaptured(run, claims, events)
+		x.Why = notCaptured(run, claims)
 	default:
 		x.Why, err = allowance(claims, target)
 	}
@@ -142,11 +147,8 @@ func withReason(text string, e receipt.Event) string {
 
 func object(run api.Run, e receipt.Event) string { return run.Workspace.String() + "/" + e.Path }
 
-func notCaptured(run api.Run, claims *grant.Claims, events []receipt.Event) string {
-	switch i := slices.IndexFunc(events, isManifest); {
-	case i >= 0:
-		return "it was not captured as a file of its own; " + events[i].Path +
-			" names every change outside the workspace, with those that went into " + overlaycapture.LayerName
+func notCaptured(run api.Run, claims *grant.Claims) string {
+	switch {
 	case run.Kind != api.KindSandbox:
 		return "the run had no sandbox, and so nothing outside the workspace; give a path relative to the workspace"
 	case claims != nil && !claims.Capture:
@@ -186,15 +188,16 @@ func (x Explanation) String() string {
 	if x.Outcome == directory {
 		return fmt.Sprintf("below %s in run %s:\n%s", Safe(x.Path), ShortID(x.Run), x.below.listing())
 	}
-	text := fmt.Sprintf("%s: %s\n  %s\n", Safe(x.Path), Safe(x.Outcome), Safe(x.Why))
+	var b strings.Builder
+	fmt.Fprintf(&b, "%s: %s\n  %s\n", Safe(x.Path), Safe(x.Outcome), Safe(x.Why))
 	recent := x.Events[max(len(x.Events)-maxListed, 0):]
 	if len(recent) > 0 {
-		text += "\n"
+		b.WriteString("\n")
 	}
 	for _, e := range recent {
-		text += Event(e) + "\n"
+		fmt.Fprintln(&b, Event(e))
 	}
-	return text
+	return b.String()
 }
 
 // within reports whether path is dir or below it. Paths outside the workspace start with a slash, and are not below "".
@@ -220,7 +223,7 @@ func origin(run, eventPath string) string {
 	return "/" + rest
 }
 
-func isManifest(e receipt.Event) bool {
-	return e.Kind == receipt.Captured && path.Base(e.Path) == overlaycapture.ManifestName &&
+func isManifest(run string, e receipt.Event) bool {
+	return strings.HasSuffix(e.Path, "/"+overlaycapture.ManifestName) && strings.Contains(e.Path, captureDir(run)) &&
 		!strings.Contains(e.Path, "/"+overlaycapture.FilesDir+"/")
 }

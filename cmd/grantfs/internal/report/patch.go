@@ -24,11 +24,14 @@ func Conflicts(c api.HeldChange) bool {
 	return c.Current.Version != c.Base
 }
 
+// Delete is the Effect of a change that removes something.
+const Delete = "delete"
+
 // Effect says in a word what applying a held change does to the bucket as it is now.
 func Effect(c api.HeldChange) string {
 	switch {
 	case c.Op == api.OpDelete || c.Op == api.OpRmdir:
-		return "delete"
+		return Delete
 	case c.Current == nil:
 		return "create"
 	}

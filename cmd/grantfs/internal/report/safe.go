@@ -33,7 +33,7 @@ type safeWriter struct {
 }
 
 func (s *safeWriter) Write(p []byte) (int, error) {
-	text := append(s.rest, p...)
+	text := slices.Concat(s.rest, p)
 	end := len(text)
 	for i := max(end-utf8.UTFMax+1, 0); i < end; i++ {
 		if !utf8.FullRune(text[i:]) || string(text[i:]) == "\r" {

@@ -113,7 +113,7 @@ func TestExplain(t *testing.T) {
 		{"a longer name", finished, timed(did(receipt.Published, "src/ab")), "src/a", "untouched", "may read it; it may not write it"},
 		{"captured", finished, timed(did(receipt.Captured, capture+"/fs/tmp/fs/n")), "/tmp/fs/n", "captured", capture},
 		{"captured in a pod", finished, timed(did(receipt.Captured, capture+"/app/fs/tmp/n")), "/tmp/n", "captured", capture},
-		{"in the layer", finished, timed(did(receipt.Captured, capture+"/manifest.json")), "/usr/lib/x", "untouched", "manifest.json"},
+		{"in the layer", finished, timed(did(receipt.Captured, capture+"/manifest.json")), "/usr/lib/x", "unlisted", "manifest.json"},
 		{"in the workspace after all", finished, timed(did(receipt.Published, "src/a")), "/src/a", "published", "reached"},
 	} {
 		path, outside := strings.CutPrefix(c.path, "/")

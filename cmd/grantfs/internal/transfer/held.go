@@ -2,7 +2,6 @@ package transfer
 
 import (
 	"context"
-	"fmt"
 	"slices"
 
 	"github.com/grantfs/grantfs/grantd/api"
@@ -52,7 +51,7 @@ func (s *Session) Compare(ctx context.Context, changes []api.HeldChange, each fu
 		}
 		err := s.Read(ctx, batch, func(i int, data []byte, failure error) error {
 			if failure != nil {
-				return fmt.Errorf("cannot read %s: %w", shown(batch[i].Path), failure)
+				return failure
 			}
 			*into[i] = slices.Clone(data)
 			return nil

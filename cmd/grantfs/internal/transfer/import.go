@@ -47,7 +47,9 @@ func (s *Session) Import(ctx context.Context, dir *os.Root, o Options) (Tally, e
 	}
 
 	written, err := s.commit(ctx, slices.Concat(plan.created, plan.replaced, plan.dirs), o.Progress,
-		func(c api.Change, w io.Writer, buf []byte) error { return sendFile(dir, below(o.Prefix, c.Path), c, w, buf) })
+		func(c api.Change, w io.Writer, buf []byte) error {
+			return sendFile(dir, below(o.Prefix, c.Path), c, w, buf)
+		})
 	for _, w := range written {
 		if w.Op != api.OpPut {
 			continue

@@ -3,7 +3,6 @@ package transfer
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"io"
 	"iter"
 
@@ -82,7 +81,7 @@ func (s *Session) Copy(ctx context.Context, w io.Writer, file api.Entry, offset,
 		group.Go(func() error {
 			return s.Read(ctx, []api.Range{r}, func(_ int, data []byte, failure error) error {
 				if failure != nil {
-					return fmt.Errorf("cannot read %s: %w", shown(file.Path), failure)
+					return failure
 				}
 				select {
 				case <-ctx.Done():
