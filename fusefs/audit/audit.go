@@ -60,7 +60,9 @@ func Open(name string) (*Log, error) {
 	for r := bufio.NewReader(file); ; {
 		event, n, err := readEvent(r)
 		if err != nil { // the end, or a torn last line
-			return l, file.Truncate(l.size)
+			err = file.Truncate(l.size)
+			l.reserve()
+			return l, err
 		}
 		l.size, l.seq = l.size+n, event.Seq
 	}
@@ -143,15 +145,19 @@ func (l *Log) append(events ...receipt.Event) error {
 		}
 		lines = append(append(lines, line...), '\n')
 	}
-	if l.size+reserveSize/2 > l.reserved && unix.Fallocate(int(l.file.Fd()), unix.FALLOC_FL_KEEP_SIZE, l.size, reserveSize) == nil {
-		l.reserved = l.size + reserveSize
-	}
+	l.reserve()
 	if _, err := l.file.WriteAt(lines, l.size); err != nil {
 		l.reserved = 0
 		return errors.Join(err, l.file.Truncate(l.size))
 	}
 	l.size, l.seq = l.size+int64(len(lines)), l.seq+int64(len(events))
 	return nil
+}
+
+func (l *Log) reserve() {
+	if l.size+reserveSize/2 > l.reserved && unix.Fallocate(int(l.file.Fd()), unix.FALLOC_FL_KEEP_SIZE, l.size, reserveSize) == nil {
+		l.reserved = l.size + reserveSize
+	}
 }
 
 // Tally appends the counts of repeated events. Call it before the last Ship.

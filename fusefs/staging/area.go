@@ -18,8 +18,12 @@ import (
 	"github.com/grantfs/grantfs/grantd/api"
 )
 
-// maxDirty keeps a cut within api.MaxChanges, although one path can make two changes.
-const maxDirty = api.MaxChanges / 2
+const (
+	// maxDirty keeps a cut within api.MaxChanges, although one path can make two changes.
+	maxDirty = api.MaxChanges / 2
+	// maxSlots bounds the memory that a sandbox can make its node spend on names.
+	maxSlots = 4_000_000
+)
 
 // Options configure an Area.
 type Options struct {

@@ -11,7 +11,8 @@ type Tx struct {
 	area  *Area
 	metas map[*Inode]*meta
 	slots []record
-	grows int
+	// dirties counts the paths that were not yet waiting for a cut, and adds those that were not known at all.
+	dirties, adds int
 }
 
 // Update commits what build collects. build must not call the Area.
@@ -20,7 +21,7 @@ func (a *Area) Update(build func(*Tx)) error {
 	defer a.unlock()
 	tx := Tx{area: a, metas: map[*Inode]*meta{}}
 	build(&tx)
-	if tx.grows > 0 && len(a.changed)+tx.grows > maxDirty {
+	if tx.dirties > 0 && len(a.changed)+tx.dirties > maxDirty || tx.adds > 0 && len(a.slots)+tx.adds > maxSlots {
 		return unix.EDQUOT
 	}
 	records := make([]record, 0, len(tx.metas)+len(tx.slots))
@@ -52,7 +53,10 @@ func (tx *Tx) Bind(path string, in *Inode) { tx.bind(path, in, "") }
 func (tx *Tx) bind(path string, in *Inode, hold string) {
 	state := tx.area.stateOf(path)
 	if !state.Dirty && !state.Local {
-		tx.grows++
+		tx.dirties++
+	}
+	if tx.area.slots[path] == nil {
+		tx.adds++
 	}
 	state.Dirty, state.Hold = true, hold
 	tx.slots = append(tx.slots, record{in: in, Slot: &state})
