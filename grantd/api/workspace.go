@@ -17,7 +17,7 @@ const (
 	RunHeader   = "Grantfs-Run"   // the id of a run that the caller started
 )
 
-// AnyVersion, as a condition, is met by whatever is at the path, and by nothing.
+// AnyVersion is the condition that is met by whatever is at the path, and by nothing.
 const AnyVersion = "*"
 
 // Workspace works on whole files, for a program that has no sandbox or mount.

@@ -61,7 +61,7 @@ func Start(t testing.TB, options ...func(*grantd.Config)) *Daemon {
 	d.must(err)
 
 	// The names of t.TempDir are too long for sockets.
-	dir, err := os.MkdirTemp("", "grantd") //nolint:usetesting // see above
+	dir, err := os.MkdirTemp("", "grantd")
 	d.must(err)
 	t.Cleanup(func() { d.must(os.RemoveAll(dir)) })
 	d.config = grantd.Config{

@@ -60,7 +60,7 @@ func (c *Caller) Mint(req api.MintRequest, now time.Time) (*grant.Claims, []stri
 		if req.Fit {
 			claims, narrowed, err := ceiling.Fit(asked, now)
 			if err == nil && (fitted == nil || len(fitted.Write) == 0 && len(claims.Write) > 0) {
-				fitted, fittedNotes = claims, append(notes, narrowed...)
+				fitted, fittedNotes = claims, slices.Concat(notes, narrowed)
 			}
 		}
 	}

@@ -2,6 +2,7 @@ package server
 
 import (
 	"fmt"
+	"maps"
 	"net/http"
 	"regexp"
 	"strconv"
@@ -41,9 +42,7 @@ func (s *Server) download(c *call, r *run, entry *api.Entry, header http.Header)
 	// The status waits for the first bytes, so that a failure to get them is an error reply.
 	write := func(data []byte) error {
 		if !c.begun {
-			for name, values := range header {
-				c.w.Header()[name] = values
-			}
+			maps.Copy(c.w.Header(), header)
 			c.w.WriteHeader(status)
 		}
 		_, err := c.Write(data)

@@ -133,10 +133,12 @@ func TestRevocationBreaksOffACallThatIsUnderWay(t *testing.T) {
 func TestExpiryAndExtension(t *testing.T) {
 	w := newWorld(t)
 	brief := everything
-	brief.TTL = grant.Duration(3 * time.Second)
-	kept, lapsing := w.Mint(brief), w.Mint(brief)
-	keptRun, lapsingRun := w.Run(kept), w.Run(lapsing)
+	brief.TTL = grant.Duration(4 * time.Second)
+	kept := w.Mint(brief)
+	keptRun := w.Run(kept)
 	extended := must(w.Client.Extend(w.ctx, w.claims(kept).ID, grant.Duration(time.Hour)))(t).Token
+	lapsing := w.Mint(brief)
+	lapsingRun := w.Run(lapsing)
 	next, _ := w.watch(keptRun, 0)
 	want(t, "the watch's token", next().Token, extended)
 
@@ -157,8 +159,8 @@ func TestExtensionStaysWithinThePolicyAndTheParent(t *testing.T) {
 	w := newWorld(t)
 	parent := w.mint(w.Remote("alice"), "planner", reading("src"))
 	child := must(w.delegate(w.Client, parent, "builder", grant.Scope{}))(t)
-	extend := func(by, token string, minutes time.Duration) error {
-		return errOf(w.Remote(by).Extend(w.ctx, w.claims(token).ID, grant.Duration(minutes*time.Minute)))
+	extend := func(by, token string, minutes int) error {
+		return errOf(w.Remote(by).Extend(w.ctx, w.claims(token).ID, grant.Duration(time.Duration(minutes)*time.Minute)))
 	}
 	wantError(t, extend("alice", parent, 0), api.CodeInvalid, "give a ttl")
 	wantError(t, extend("alice", parent, 180), api.CodeDenied, "the policy")
