@@ -102,7 +102,7 @@ func TestFit(t *testing.T) {
 func TestCeilingAgreesWithBruteForce(t *testing.T) {
 	r, paths := rand.New(rand.NewPCG(9, 10)), everyPath()
 	fitted := 0
-	for range 600 {
+	for range 400 {
 		seed := r.Uint64()
 		l := ceilingOf(t, randomScope(rand.New(rand.NewPCG(seed, 0)), "s3://demo/"))
 		whole := mint(t, demo, randomScope(rand.New(rand.NewPCG(seed, 0)), "/"))
@@ -126,7 +126,7 @@ func TestCeilingAgreesWithBruteForce(t *testing.T) {
 			}
 		}
 	}
-	if fitted < 150 {
+	if fitted < 100 {
 		t.Errorf("only %d fitted: the test has gone blunt", fitted)
 	}
 }

@@ -140,13 +140,14 @@ func TestTheLargestGrantFitsAToken(t *testing.T) {
 }
 
 func FuzzToken(f *testing.F) {
-	good := sign(f, key, mint(f, demo, scopeOf("read=src deny=*.pem write=build")))
+	c := mint(f, demo, scopeOf("read=src deny=*.pem write=build"))
+	c.ID = "fixed" // so that every fuzzing process makes the same token
+	good := sign(f, key, c)
 	f.Add(good, []byte(`{"ver":1,"sub":"u","aud":"a","jti":"i","exp":1,"workspace":"s3://b","mode":"direct","write_prefixes":["a","/"]}`))
 	f.Add("e30.e30.", []byte("null"))
 	f.Fuzz(func(t *testing.T, token string, payload []byte) {
-		// The seed's id is new in each fuzzing process, so a token that verifies is checked by signing it again.
-		if c, err := Verify(token, keys, "agent", epoch); err == nil && sign(t, key, c) != token {
-			t.Fatal("a token that was never signed verifies")
+		if _, err := Verify(token, keys, "agent", epoch); (err == nil) != (token == good) {
+			t.Fatalf("only the token that was signed may verify: %v", err)
 		}
 		if c, err := parseClaims(payload); err == nil {
 			if rules, err := c.Rules(); err == nil && rights(rules, Reserved+"/a") != "" {

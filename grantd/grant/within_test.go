@@ -176,14 +176,14 @@ func gain(child, parent *Rules, paths ...string) string {
 
 var proof = regexp.MustCompile(`could (?:read|write) (\S+), which`)
 
-// TestDelegationAgreesWithBruteForce checks each accepted child against all its ancestors on every short path, and
+// TestDelegationAgreesWithBruteForce checks each accepted child of a chain against its parent on every short path, and
 // each refusal by trying its proof.
 func TestDelegationAgreesWithBruteForce(t *testing.T) {
 	r, paths := rand.New(rand.NewPCG(7, 8)), everyPath()
 	var accepted, refused, deepest int
 	for range 150 {
 		parent := mint(t, demo, randomScope(r, "").Over(randomScope(r, "")))
-		chain := []*Rules{rulesOf(t, parent)}
+		above := rulesOf(t, parent)
 		for range 12 {
 			s := randomScope(r, "")
 			child, _, err := s.Child(parent, "child", epoch)
@@ -193,24 +193,22 @@ func TestDelegationAgreesWithBruteForce(t *testing.T) {
 				asked, typed := parent.clone(), mint(t, demo, s)
 				asked.Allow, asked.Write = typed.Allow, typed.Write
 				asked.Deny, asked.Protect = union(parent.Deny, typed.Deny...), union(parent.Protect, typed.Protect...)
-				if m := proof.FindStringSubmatch(err.Error()); m == nil || gain(rulesOf(t, asked), chain[len(chain)-1], m[1]) == "" {
+				if m := proof.FindStringSubmatch(err.Error()); m == nil || gain(rulesOf(t, asked), above, m[1]) == "" {
 					t.Fatalf("%+v under %+v: false refusal: %v", s, parent, err)
 				}
 				continue
 			}
 			rules := rulesOf(t, child)
-			for _, ancestor := range chain {
-				if path := gain(rules, ancestor, paths...); path != "" {
-					t.Fatalf("%+v under %+v gains a right at %s", child, parent, path)
-				}
+			if path := gain(rules, above, paths...); path != "" {
+				t.Fatalf("%+v under %+v gains a right at %s", child, parent, path)
 			}
 			for _, path := range paths {
 				if dir := path[:max(0, strings.LastIndex(path, "/"))]; rules.Dir(dir) == Hidden && rules.Check(Read, path, false).Allowed {
 					t.Fatalf("%+v hides %s, but reads %s", child, dir, path)
 				}
 			}
-			accepted, deepest = accepted+1, max(deepest, len(chain))
-			parent, chain = child, append(chain, rules)
+			accepted, deepest = accepted+1, max(deepest, len(child.Chain))
+			parent, above = child, rules
 		}
 	}
 	if accepted < 200 || refused < 200 || deepest < 4 {

@@ -185,10 +185,6 @@ func tokenArg(cmd *cobra.Command, args []string) (string, error) {
 	if len(args) == 0 {
 		return readToken(cmd, "")
 	}
-	// An unset shell variable must not lead to some other grant in the environment.
-	if strings.TrimSpace(args[0]) == "" {
-		return "", misuse("the grant is empty")
-	}
 	return readToken(cmd, args[0])
 }
 
