@@ -94,11 +94,13 @@ func TestRunPassesStreamsAndSignals(t *testing.T) {
 
 func TestRunOutlastsContainerdAndReportsADeadShim(t *testing.T) {
 	r := rig.New(t, rig.Options{})
-	box := grantfsRun(r, `echo ready; read word; echo "$word" | tee outputs/word`, "-i").Start()
+	box := grantfsRun(r, "echo ready; tee outputs/word", "-i").Start()
 	box.Await("ready")
 	r.Containerd.Restart()
 	box.Send("after\n")
 	box.Await("after")
+	r.Containerd.Stop()
+	r.Containerd.Start()
 	box.Wait().OK()
 	r.Holds("outputs/word", "after\n")
 

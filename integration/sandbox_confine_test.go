@@ -99,3 +99,16 @@ func TestSandboxLimits(t *testing.T) {
 	box.Wait().Exits(137) // for want of memory
 	r.Holds("outputs/kept", "kept\n")
 }
+
+func TestSandboxPinsOverlayOptions(t *testing.T) {
+	r := rig.New(t, rig.Options{Files: map[string]string{"/etc/containerd/config.toml": `version = 3
+		disabled_plugins = ["io.containerd.grpc.v1.cri", "io.containerd.cri.v1.images", "io.containerd.cri.v1.runtime",
+			"io.containerd.internal.v1.opt"]
+		plugins."io.containerd.snapshotter.v1.overlayfs".mount_options = ["metacopy=on", "redirect_dir=on"]`}})
+	image := r.Import(rig.Image{Name: "data", Files: map[string]string{"a/file": "moved", "b/file": "changed mode"}})
+	r.Ctr("run", "--rm", image, "stock", "grep", "-c", "metacopy=on", "/proc/mounts").Prints("1")
+	r.CtrSandbox(r.Mint(), image, "mv /a /c; chmod 600 /b/file").Run().OK()
+	captured := "outputs/rootfs/" + sandboxRuns(r)[0].ID + "/fs/"
+	r.Holds(captured+"c/file", "moved")
+	r.Holds(captured+"b/file", "changed mode")
+}

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	oci "github.com/opencontainers/image-spec/specs-go/v1"
@@ -151,8 +152,9 @@ func TestSandboxUsersAndDirectories(t *testing.T) {
 	r.Holds("src/a", "one\ntwo\nthree\n")
 }
 
-func TestSandboxPod(t *testing.T) {
-	r := rig.New(t, rig.Options{})
+func TestSandboxPod(t *testing.T) { onEachContainerd(t, rig.Options{}, testSandboxPod) }
+
+func testSandboxPod(t *testing.T, r *rig.Rig) {
 	token, inPod := r.Mint("--write", "/"), []string{"--annotation", "io.containerd.runc.v2.group=pod"}
 	first := sandboxStart(r, token, "first",
 		"echo shared > a; echo 1 > /tmp/mine; httpd -p 127.0.0.1:8080 -h /workspace; echo ready; read _; cat b", inPod...)
@@ -169,4 +171,23 @@ func TestSandboxPod(t *testing.T) {
 
 	first.Wait().Prints("ready\nshared")
 	r.Holds("outputs/rootfs/"+runs[0].ID+"/"+sandboxInspect(r, "first", ".ID")+"/fs/tmp/mine", "1\n")
+}
+
+func TestSandboxPodOfAKilledShim(t *testing.T) {
+	r := rig.New(t, rig.Options{})
+	token := r.Mint()
+	var boxes []*rig.Process
+	for _, name := range []string{"one", "two"} {
+		boxes = append(boxes, sandboxStart(r, token, name, "echo "+name+" > /tmp/mine; echo ready; exec sleep 600", "--rm",
+			"--annotation", "io.containerd.runc.v2.group=pod", "--annotation", "io.kubernetes.cri.container-name="+name))
+	}
+	r.Nerdctl("pause", "two").OK()
+	r.Check(syscall.Kill(r.Shims()[0], syscall.SIGKILL))
+	for _, box := range boxes {
+		box.Wait().Fails()
+	}
+	sandboxNoTrace(r)
+	for _, name := range []string{"one", "two"} {
+		r.Holds("outputs/rootfs/"+sandboxRuns(r)[0].ID+"/"+name+"/fs/tmp/mine", name+"\n")
+	}
 }

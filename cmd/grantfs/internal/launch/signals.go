@@ -51,6 +51,18 @@ func (s *signals) wantEnd() bool {
 	return false
 }
 
+// relay forwards signals until ctx ends.
+func (s *signals) relay(ctx context.Context, task containerd.Task, box Sandbox) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case sig := <-s.queue:
+			complain(ctx, s.notef, s.forward(ctx, task, box, sig.(syscall.Signal)))
+		}
+	}
+}
+
 // forward gives a signal the effect that it would have on the command outside a sandbox.
 func (s *signals) forward(ctx context.Context, task containerd.Task, box Sandbox, sig syscall.Signal) error {
 	var options []containerd.KillOpts

@@ -6,8 +6,10 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/containerd/containerd/api/services/tasks/v1"
 	containerd "github.com/containerd/containerd/v2/client"
 	"github.com/containerd/errdefs"
+	"github.com/containerd/errdefs/pkg/errgrpc"
 
 	"github.com/grantfs/grantfs/grantd/receipt"
 )
@@ -33,50 +35,95 @@ func (c *Client) runTask(ctx context.Context, container containerd.Container, bo
 	if caught.wantEnd() {
 		return 0, errors.New("interrupted before the sandbox started")
 	}
-	if err := task.Start(ctx); err != nil {
+	relaying, stop := context.WithCancel(ctx)
+	defer stop()
+	go c.relayStreams(relaying, task, streams)
+	go caught.relay(relaying, task, box)
+
+	status, err := c.execute(ctx, task)
+	if err == nil {
+		task.IO().Wait() // Delete would cut off what is still on its way
+	}
+	return status, err
+}
+
+// execute starts a task and returns its exit status.
+func (c *Client) execute(ctx context.Context, task containerd.Task) (status int, err error) {
+	err = c.persist(ctx, func() error { return c.start(ctx, task) })
+	if err == nil {
+		err = c.persist(ctx, func() error { return wait(ctx, task, &status) })
+	}
+	switch {
+	case err == nil:
+		return status, nil
+	case !lost(ctx, task):
 		return 0, explain(err)
 	}
+	c.notef("the sandbox's shim has died; recovery takes over what it wrote")
+	return receipt.StatusUnpublished, nil
+}
 
-	exited := make(chan int)
-	go func() { exited <- c.wait(ctx, task) }()
-	inputEnded, outputFailed := streams.inputEnded, streams.outputFailed
-	for {
+// start may be repeated, since containerd can go away after starting a task and before saying so.
+func (c *Client) start(ctx context.Context, task containerd.Task) error {
+	if state, err := task.Status(ctx); err != nil || state.Status != containerd.Created {
+		return err
+	}
+	// task.Start would close the streams on any error.
+	_, err := c.containerd.TaskService().Start(ctx, &tasks.StartRequest{ContainerID: task.ID()})
+	return errgrpc.ToNative(err)
+}
+
+// wait sets status once the task has exited. Any failure is worth another try as long as the task exists.
+func wait(ctx context.Context, task containerd.Task, status *int) error {
+	exits, err := task.Wait(ctx)
+	if err == nil {
+		exit := <-exits
+		*status, err = int(exit.ExitCode()), exit.Error()
+	}
+	if err != nil && !lost(ctx, task) {
+		return errdefs.ErrUnavailable.WithMessage(err.Error())
+	}
+	return err
+}
+
+// lost reports whether containerd has lost a task, which it does when the shim dies.
+func lost(ctx context.Context, task containerd.Task) bool {
+	_, err := task.Status(ctx)
+	return errdefs.IsNotFound(err)
+}
+
+// relayStreams tells the sandbox when this process's input or output has ended.
+func (c *Client) relayStreams(ctx context.Context, task containerd.Task, s *streams) {
+	for inputEnded, outputFailed := s.inputEnded, s.outputFailed; ; {
 		var err error
 		select {
-		case status := <-exited:
-			task.IO().Wait() // Delete would cut off what is still on its way
-			return status, nil
+		case <-ctx.Done():
+			return
 		case <-inputEnded:
-			inputEnded, err = nil, task.CloseIO(ctx, containerd.WithStdinCloser)
+			inputEnded, err = nil, c.persist(ctx, func() error { return task.CloseIO(ctx, containerd.WithStdinCloser) })
 		case <-outputFailed:
 			// Like the writer in a shell's pipeline, the sandbox ends when its reader has gone.
-			outputFailed, err = nil, task.Kill(ctx, syscall.SIGKILL)
-		case sig := <-caught.queue:
-			err = caught.forward(ctx, task, box, sig.(syscall.Signal))
+			outputFailed, err = nil, c.persist(ctx, func() error { return task.Kill(ctx, syscall.SIGKILL) })
 		}
-		if err != nil && !errdefs.IsNotFound(err) {
-			c.notef("cannot reach the sandbox: %v", err)
-		}
+		complain(ctx, c.notef, err)
 	}
 }
 
-// wait returns the sandbox's exit status. It outlasts a restart of containerd.
-func (c *Client) wait(ctx context.Context, task containerd.Task) int {
-	for told := false; ; time.Sleep(retryAfter) {
-		exits, err := task.Wait(ctx)
-		if err == nil {
-			exit := <-exits
-			if err = exit.Error(); err == nil {
-				return int(exit.ExitCode())
-			}
-		}
-		if _, state := task.Status(ctx); errdefs.IsNotFound(state) {
-			c.notef("the sandbox's shim has died; recovery takes over what it wrote")
-			return receipt.StatusUnpublished
-		}
-		if !told {
-			told = true
-			c.notef("waiting for containerd: %v", err)
-		}
+// persist repeats a call for as long as containerd is away.
+func (c *Client) persist(ctx context.Context, call func() error) error {
+	err := call()
+	if errdefs.IsUnavailable(err) {
+		c.notef("waiting for containerd: %v", err)
+	}
+	for ; errdefs.IsUnavailable(err) && ctx.Err() == nil; err = call() {
+		time.Sleep(retryAfter)
+	}
+	return err
+}
+
+// complain reports that something did not get through to a sandbox, unless that is because it has ended.
+func complain(ctx context.Context, notef func(format string, args ...any), err error) {
+	if err != nil && ctx.Err() == nil && !errdefs.IsNotFound(err) {
+		notef("cannot reach the sandbox: %v", err)
 	}
 }
