@@ -130,3 +130,18 @@ func TestCapture(t *testing.T) {
 		t.Errorf("the applied capture is %q", got)
 	}
 }
+
+func TestHistoryDoesNotConfirmAGuessAtAnUnseenFile(t *testing.T) {
+	b := newBench(t)
+	b.put("outputs/verdict", "pass")
+	run := b.start(builder)
+	var guesses []api.Entry
+	var base string
+	for _, guess := range []string{"fail", "pass", "done"} {
+		base = b.commit(run, api.Published, writeOf("outputs/verdict", base, guess))[0].Version
+		guesses = append(guesses, api.Entry{Path: "outputs/verdict", Version: base, Size: 4})
+	}
+	if got := strings.Join(b.read(run, guesses...), " "); got != "fail pass done" {
+		t.Errorf("the run's versions read as %q", got)
+	}
+}

@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/internal/storage"
 )
 
@@ -13,8 +14,11 @@ import (
 const keptAhead = 32
 
 // needsHistory reports whether the version that a step replaces or deletes must be kept. The run's own need not be,
-// unless another run may have read it or another step takes bytes from it.
-func (c *commit) needsHistory(s *step) bool { return !s.wrote || s.lent || c.standing.Overlapped }
+// unless another run may have read it or another step takes bytes from it. Where the run sees only its own versions all
+// are kept, or finding one in history would tell it that an unseen file had the same bytes.
+func (c *commit) needsHistory(s *step) bool {
+	return !s.wrote || s.lent || c.standing.Overlapped || !c.run.Rules.Check(grant.Read, s.Path, false).Allowed
+}
 
 // keepAhead copies the bases of a small cut's small files to history while their conditions are being checked. A copy
 // that fails is left to keepHistory. The caller calls inspected once the steps' found are set.
