@@ -129,9 +129,10 @@ func TestSandboxNeedsAGoodGrant(t *testing.T) {
 			t.Errorf("refused starts left the runs %+v", runs)
 		}
 		r.Sandbox(good, r.Busybox(), "true", "--entrypoint", "/absent").Run().Fails("/absent")
-		r.Grantd.Stop()
-		r.CtrSandbox(good, r.Busybox(), "true").Run().Fails("cannot reach grantd", "hint:")
-		r.Grantd.Start()
+		config := r.TempDir() + "/node.yaml"
+		r.WriteFile(config, "grantd: /run/grantfs/absent.sock")
+		r.CtrSandbox(good, r.Busybox(), "true", "--runtime-config-path", config).Run().
+			Fails("cannot reach grantd at /run/grantfs/absent.sock", "hint:")
 		sandboxNoTrace(r)
 	})
 }
