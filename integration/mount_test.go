@@ -221,7 +221,7 @@ func TestMountAsksAndDelegates(t *testing.T) {
 	token := r.Mint("--write", "src", "--may-ask")
 	m := r.Mount("--grant", token)
 	m.Sh(`test ! -e docs/guide; ! touch top`).OK()
-	if shown := m.Sh(`grantfs whoami`).OK(); !strings.Contains(shown, "top") || !strings.Contains(shown, "--write top") {
+	if shown := m.Sh(`grantfs whoami`).OK(); strings.Contains(shown, "--read top") || !strings.Contains(shown, "--write top") {
 		t.Errorf("whoami does not explain the refusal:\n%s", shown)
 	}
 

@@ -28,7 +28,7 @@ func TestRecoverAfterReboot(t *testing.T) {
 	}
 	open.Wait()
 	r.Grantd.Kill()
-	r.Grantfs("recover", "--timeout", "100ms").Exits(75, "cannot reach grantd")
+	r.Grantfs("recover", "--timeout", "100ms").Exits(75, "cannot finish run", "grantd")
 	if m.Mounted() {
 		t.Error("the dead mount waits for grantd")
 	}

@@ -117,9 +117,10 @@ type writer struct {
 func (w writer) write(m *Manifest, changes []*change) (err error) {
 	var members []*change
 	for _, c := range changes {
-		if c.Place == InLayer {
+		switch c.Place {
+		case InLayer:
 			members = append(members, c)
-		} else if c.Place == InFiles || c.Place == Held {
+		case InFiles, Held:
 			if err := w.file(c); err != nil {
 				return err
 			}

@@ -38,7 +38,7 @@ func (r *Run) Serve(ctx context.Context) receipt.Exit {
 }
 
 // keepTrying does the work of a recovery, which cannot take over a stopped run before it is unmounted.
-func (r *Run) keepTrying(ctx context.Context) { r.unfinished = r.state.recover(ctx) }
+func (r *Run) keepTrying(ctx context.Context) { r.unfinished = r.recover(ctx) }
 
 // FinishContainer captures a container that has exited while the run goes on, and publishes the workspace.
 func (r *Run) FinishContainer(id string, workload int) receipt.Exit {
@@ -119,7 +119,7 @@ func (r *Run) publishInTime(end ending, captures []captureState) (exit receipt.E
 }
 
 func (r *Run) cleanUp() error {
-	err := errors.Join(r.state.close(), r.cache.Close())
+	err := errors.Join(r.close(), r.cache.Close())
 	if r.unfinished == nil {
 		r.unfinished = r.dir.remove()
 		err = errors.Join(err, r.unfinished)

@@ -8,11 +8,13 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"slices"
 	"time"
 
 	"golang.org/x/net/netutil"
 
 	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/receipt"
 )
 
@@ -88,6 +90,12 @@ func fail(w http.ResponseWriter, err error) {
 
 func (r *Run) whoami(context.Context, struct{}) (api.Identity, error) {
 	refusals := r.log.Refusals()
+	// The kernel looks a name up before it creates it. Allowing that read would not help.
+	changes := map[string]bool{}
+	for _, e := range refusals {
+		changes[e.Path] = changes[e.Path] || e.Action != grant.Read
+	}
+	refusals = slices.DeleteFunc(refusals, func(e receipt.Event) bool { return e.Action == grant.Read && changes[e.Path] })
 	refusals = refusals[:min(len(refusals), maxRefusals)]
 	return api.Identity{Run: r.ID, Claims: r.Claims(), Stop: r.stopReason(), Refusals: refusals}, nil
 }

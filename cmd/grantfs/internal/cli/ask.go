@@ -33,6 +33,7 @@ Status 0 means that the wider grant is in force, with no restart. No answer is a
 	cmd.Flags().StringArrayVar(&req.Scope.Write, "write", nil, "ask to read and write under `PREFIX` (repeatable)")
 	cmd.Flags().Func("ttl", "ask to last for this `TIME` from the approval", textFlag(&req.Scope.TTL))
 	cmd.Flags().StringVar(&req.Reason, "reason", "", "tell whoever decides why, in `TEXT`")
+	_ = cmd.MarkFlagRequired("reason") // fails only for an unknown flag
 	cmd.Flags().Func("wait", "give up after this `TIME` (default 5m)", textFlag(&req.Wait))
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		if req.Scope.IsZero() {

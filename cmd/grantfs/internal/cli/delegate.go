@@ -17,7 +17,7 @@ ends no later, and is revoked with it.`,
 		Args:    positional(),
 	}
 	options, asJSON := scopeFlags(cmd), jsonFlag(cmd)
-	agent := agentFlag(cmd, "that the child is for")
+	agent := agentFlag(cmd, "the agent that the child is for")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		scope, err := options.scope()
 		if err != nil {
