@@ -14,7 +14,11 @@ type Observer interface {
 }
 
 // Observe sets the tree's observer. Call it before the first operation.
-func (t *Tree) Observe(o Observer) { t.notices.observer = o }
+func (t *Tree) Observe(o Observer) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.notices.observer = o
+}
 
 type notice struct {
 	node ID
@@ -55,7 +59,6 @@ func (q *notices) deliver() {
 			switch {
 			case n.done != nil:
 				close(n.done)
-			case q.observer == nil:
 			case n.name == "":
 				q.observer.NodeChanged(n.node)
 			default:
@@ -79,7 +82,7 @@ func (q *notices) flush(ctx context.Context) error {
 
 // changed tells the observer about a node, or about one name in it, if the client holds that node.
 func (t *Tree) changed(n *node, name string) {
-	if n.refs > 0 {
+	if n.refs > 0 && t.notices.observer != nil {
 		t.notices.post(notice{node: n.id, name: name})
 	}
 }

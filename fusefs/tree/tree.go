@@ -109,11 +109,11 @@ func (t *Tree) Revoke() {
 	t.Stop()
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for id := range t.nodes {
-		t.notices.post(notice{node: id})
+	for _, n := range t.nodes {
+		t.changed(n, "")
 	}
 	for name := range t.root.dir.byName {
-		t.notices.post(notice{node: RootID, name: name})
+		t.changed(t.root, name)
 	}
 }
 

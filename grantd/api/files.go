@@ -35,7 +35,7 @@ type Entry struct {
 	Target string `json:"target,omitempty"`
 }
 
-// Everything, as ListRequest.Ahead, lists whole subtrees.
+// Everything is the ListRequest.Ahead that lists whole subtrees.
 const Everything = -1
 
 // ListRequest asks for the contents of directories.
