@@ -7,11 +7,11 @@ callers_go := $(shell runuser -l '$(SUDO_USER)' -c 'command -v go' </dev/null 2>
 # Root must own nothing in the caller's caches, nor the index that git rewrites when Go stamps a version.
 export HOME := $(shell echo ~root)
 unexport GOCACHE GOMODCACHE GOPATH XDG_CACHE_HOME XDG_CONFIG_HOME
-BUILDFLAGS += -buildvcs=false
+export GOFLAGS += -buildvcs=false
 endif
 
 GO ?= $(firstword $(callers_go) $(shell command -v go) $(wildcard /usr/local/go/bin/go /snap/bin/go))
-goroot := $(if $(GO),$(shell $(GO) env GOROOT))
+goroot := $(if $(GO),$(shell HOME='$(HOME)' XDG_CONFIG_HOME= $(GO) env GOROOT))
 ifeq ($(goroot),)
 $(error cannot find Go; name it, as in: sudo make test GO="$$(command -v go)")
 endif
@@ -23,10 +23,10 @@ PKGS ?= ./...
 .NOTPARALLEL:
 
 build:
-	CGO_ENABLED=0 go build $(BUILDFLAGS) -o bin/ ./cmd/...
+	CGO_ENABLED=0 go build -o bin/ ./cmd/...
 
 install:
-	CGO_ENABLED=0 go build $(BUILDFLAGS) -o '$(DESTDIR)$(PREFIX)/bin/' ./cmd/...
+	CGO_ENABLED=0 go build -o '$(DESTDIR)$(PREFIX)/bin/' ./cmd/...
 
 tools:
 	@integration/tools/install.sh debian
@@ -34,10 +34,10 @@ tools:
 test: test-unit test-integration
 
 test-unit: tools
-	CGO_ENABLED=1 go test $(BUILDFLAGS) -race $(ARGS) $$(go list $(BUILDFLAGS) $(PKGS) | grep -v '/integration$$')
+	CGO_ENABLED=1 go test -race $(ARGS) $$(go list $(PKGS) | grep -v '/integration$$')
 
 test-integration: tools
-	CGO_ENABLED=0 go test $(BUILDFLAGS) -count=1 -timeout=30m ./integration $(ARGS)
+	CGO_ENABLED=0 go test -count=1 -timeout=30m ./integration $(ARGS)
 
 lint:
 	@files=$$(gofmt -l $(PKGS:/...=)) && test -z "$$files" || { echo "gofmt would change: $$files" >&2; exit 1; }
@@ -46,10 +46,10 @@ lint:
 
 demo bench:
 	@integration/tools/install.sh
-	@CGO_ENABLED=0 go run $(BUILDFLAGS) ./integration/$@ $(ARGS)
+	@CGO_ENABLED=0 go run ./integration/$@ $(ARGS)
 
 shell: tools
-	@CGO_ENABLED=0 go run $(BUILDFLAGS) ./integration/rig/shell $(ARGS)
+	@CGO_ENABLED=0 go run ./integration/rig/shell $(ARGS)
 
 clean:
 	rm -rf bin

@@ -48,18 +48,21 @@ func openGrantfs(s *session) {
 func openCopy(s *session) {
 	var peak int64
 	s.dir = s.r.TempDir()
-	s.load = func() { peak = max(peak, rclone(s.r, s.r.Proxy.URL, "copy", remote, s.dir).PeakMemory) }
-	s.flush = func() { peak = max(peak, rclone(s.r, s.r.Proxy.URL, "sync", "--update", s.dir, remote).PeakMemory) }
+	s.load = func() { peak = max(peak, rclone(s.r, s.r.Proxy.URL, "copy", remote, s.dir)) }
+	s.flush = func() { peak = max(peak, rclone(s.r, s.r.Proxy.URL, "sync", "--update", s.dir, remote)) }
 	s.memory = func() []int64 { return []int64{peak} }
 }
 
 const remote = ":s3:" + rig.Bucket
 
-func rclone(r *rig.Rig, endpoint string, args ...string) rig.Result {
+// rclone runs rclone and returns its peak memory.
+func rclone(r *rig.Rig, endpoint string, args ...string) int64 {
 	cmd := r.Command(slices.Concat(strings.Fields(`rclone --config /dev/null --s3-provider Other --s3-env-auth --s3-no-check-bucket
 		--transfers 64 --checkers 64 --fast-list --use-server-modtime --s3-no-head --s3-endpoint `+endpoint), args)...)
 	cmd.Env = r.StoreEnv()
-	return cmd.Run().Exits(0)
+	res, peak := cmd.Measure()
+	res.OK()
+	return peak
 }
 
 func openGeeseFS(s *session) {

@@ -41,12 +41,26 @@ func (r *Rig) Shims(container ...string) []int {
 	return r.PIDs("containerd-shim-grantfs-v1", container...)
 }
 
+// Measure is Run, and also returns the most memory, in bytes, that the command or one of its children had resident.
+func (c *Cmd) Measure() (Result, int64) {
+	c.r.t.Helper()
+	// A direct child's rusage would include this process's own peak, which it inherits until it execs.
+	timed, report := *c, filepath.Join(c.r.TempDir(), "peak")
+	timed.Args = append([]string{"/usr/bin/time", "--quiet", "--format=%M", "--output=" + report}, c.Args...)
+	res := timed.Run()
+	return res, c.r.parseKiB(c.r.ReadFile(report))
+}
+
 // PeakMemory returns the most memory, in bytes, that a live process has had resident.
 func (r *Rig) PeakMemory(pid int) int64 {
 	r.t.Helper()
 	_, rest, _ := strings.Cut(r.ReadFile(fmt.Sprintf("/proc/%d/status", pid)), "VmHWM:")
+	return r.parseKiB(rest)
+}
+
+func (r *Rig) parseKiB(text string) int64 {
 	var kib int64
-	_, err := fmt.Sscan(rest, &kib)
+	_, err := fmt.Sscan(text, &kib)
 	r.Check(err)
 	return kib << 10
 }

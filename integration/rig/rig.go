@@ -135,9 +135,10 @@ func (r *Rig) layOut() {
 		r.Check(os.MkdirAll(dir, 0o755))
 	}
 	r.mountOver("/etc", "overlay", "overlay", 0, "lowerdir=/etc,upperdir=/run/etc/upper,workdir=/run/etc/work")
-	for _, dir := range []string{"/etc/grantfs", "/etc/containerd", "/etc/cni"} {
+	for _, dir := range []string{"/etc/grantfs", "/etc/containerd", "/etc/cni", "/etc/mtab"} {
 		r.Check(os.RemoveAll(dir)) // in the overlay, to hide the host's own configuration
 	}
+	r.Check(os.Symlink("/proc/self/mounts", "/etc/mtab")) // fusermount needs it, and a machine with no init may lack it
 	r.setenv(fault.DirEnv, faultDir)
 }
 

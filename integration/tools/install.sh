@@ -32,7 +32,7 @@ need() {
 	if [ -n "$missing" ]; then
 		echo "installing$missing"
 		# shellcheck disable=SC2086
-		apt install -y --no-install-recommends --no-remove $missing
+		apt install -y --no-install-recommends --no-remove $missing >/dev/null
 	fi
 }
 
@@ -69,7 +69,7 @@ unpack_private() (
 	done
 )
 
-need runc:runc fusermount3:fuse3 git:git iptables:iptables ip:iproute2 rclone:rclone
+need curl:curl runc:runc fusermount3:fuse3 git:git iptables:iptables ip:iproute2 rclone:rclone /usr/bin/time:time
 make_once distro "$private" unpack_private
 make_once bin "$(cat go.mod go.sum | sha256sum)" build_pinned
 if [ "${1-}" = debian ]; then
