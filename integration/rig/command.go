@@ -142,7 +142,6 @@ func (p *Process) Wait() Result {
 	if status, ok := p.cmd.ProcessState.Sys().(syscall.WaitStatus); ok && status.Signaled() {
 		res.Status = 128 + int(status.Signal())
 	}
-	res.PeakMemory = p.cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss << 10
 	if p.timedOut {
 		p.r.t.Fatalf("timed out: %v", res)
 	}
@@ -154,8 +153,6 @@ type Result struct {
 	Stdout, Stderr string
 	// Status is the exit status, or 128 plus the number of the signal that killed the command.
 	Status int
-	// PeakMemory is the most bytes that the command, or a child that it waited for, had resident.
-	PeakMemory int64
 
 	t    T
 	line string
