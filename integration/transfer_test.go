@@ -21,9 +21,9 @@ func TestTransfersOfALargeFileTakeLittleMemory(t *testing.T) {
 		"grantfs ws export --workspace s3://demo out; cmp in/large out/large",
 		"grantfs ws cat --workspace s3://demo large | cmp - in/large",
 	} {
-		result := r.Sh(dir, script)
-		if result.OK(); result.PeakMemory > limit {
-			t.Errorf("%s took %d MiB", script, result.PeakMemory>>20)
+		result, peak := r.Script(dir, script).Measure()
+		if result.OK(); peak > limit {
+			t.Errorf("%s took %d MiB", script, peak>>20)
 		}
 	}
 

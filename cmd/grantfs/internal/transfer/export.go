@@ -18,12 +18,9 @@ import (
 	"github.com/grantfs/grantfs/grantd/api"
 )
 
-// Bounds on one read call. Calls are large enough for grantd to serve them from a few packs, and small enough for a
-// modest tree to keep several busy.
-const (
-	batchBytes  = api.MaxRangeSize
-	batchRanges = 512
-)
+// batchRanges makes read calls large enough for grantd to serve them from a few packs, and small enough for a modest
+// tree to keep several busy.
+const batchRanges = 512
 
 // ErrIncomplete marks an export that left out something that the grant shows.
 var ErrIncomplete = errors.New("the export is incomplete")
@@ -174,6 +171,8 @@ func (x *exporter) download(ctx context.Context, s *Session, entries []api.Entry
 	}
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.SetLimit(readers)
+	// A call takes its ranges one by one into one buffer, so few long calls touch less fresh memory than many short ones.
+	batchBytes := max(x.meter.total/readers, api.MaxRangeSize)
 	var next batch
 	send := func() {
 		b := next
