@@ -3,6 +3,7 @@ package publish
 
 import (
 	"context"
+	"io"
 	"slices"
 
 	"github.com/grantfs/grantfs/fusefs/audit"
@@ -19,6 +20,9 @@ type Publisher struct {
 	area   *staging.Area
 	client *api.RunClient
 	turn   chan struct{}
+
+	// Progress, if set, is called whenever a cut gets further than it had in any attempt. Set it before Publish.
+	Progress func()
 }
 
 // New returns a Publisher that sends area's changes as the client's run.
@@ -51,10 +55,13 @@ func (p *Publisher) Publish(ctx context.Context, kind staging.Kind) error {
 
 func (p *Publisher) send(ctx context.Context, cut *staging.Cut) error {
 	var result *api.CutResult
+	meter := meter{progress: p.Progress}
+	body := func(change int, w io.Writer) error { return cut.Body(change, io.MultiWriter(w, &meter)) }
 	err := api.Retry(ctx, func() (err error) {
+		meter.sent = 0
 		// The cut may replace or delete versions that the run goes on needing.
 		if err = p.pin(ctx); err == nil {
-			result, err = p.client.Commit(ctx, &cut.Cut, cut.Body)
+			result, err = p.client.Commit(ctx, &cut.Cut, body)
 		}
 		return err
 	})
@@ -65,6 +72,20 @@ func (p *Publisher) send(ctx context.Context, cut *staging.Cut) error {
 	err = cut.Settle(result.Results)
 	fault.Point("publish-settled")
 	return err
+}
+
+// meter tells bytes that go out for the first time from those that a retry repeats.
+type meter struct {
+	sent, furthest int64
+	progress       func()
+}
+
+func (m *meter) Write(p []byte) (int, error) {
+	if m.sent += int64(len(p)); m.sent > m.furthest && m.progress != nil {
+		m.furthest = m.sent
+		m.progress()
+	}
+	return len(p), nil
 }
 
 // pin fails only if trying again may help. A version that cannot be pinned shows up as api.Lost if it is ever missed.
