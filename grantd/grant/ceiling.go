@@ -22,7 +22,8 @@ type Ceiling struct {
 
 // NewCeiling returns the ceiling that s describes. Read, Write, Deny and Protect are all globs, such as
 // s3://team-*/shared; a deny or protect pattern with no slash applies anywhere. Whatever is writable is readable.
-// A mode, time or limit that is not given is not bounded, but the right to ask must be given.
+// A mode, time or limit that is not given is not bounded, but the right to ask, the open network and each host,
+// secret, model and source must be given. A secret's name may end in *.
 func NewCeiling(s Scope) (*Ceiling, error) {
 	if s.Outputs != "" || len(s.Scratch) > 0 {
 		return nil, errors.New("outputs and scratch have no meaning in a policy: list the output area under write")
@@ -32,11 +33,12 @@ func NewCeiling(s Scope) (*Ceiling, error) {
 		rewrite("write", &s.Write, keyPattern),
 		rewrite("deny", &s.Deny, floatingKeyPattern),
 		rewrite("protect", &s.Protect, floatingKeyPattern),
-		s.Mode.check(), checkPatternLimits(s.Read, s.Write, s.Deny, s.Protect))
+		s.Mode.check(), s.explicitReach(orStart(CheckSecretName)), checkPatternLimits(s.Read, s.Write, s.Deny, s.Protect))
 	if err != nil {
 		return nil, err
 	}
 	l := &Ceiling{scope: s, limits: unbounded}
+	l.limits.takeReach(s)
 	if len(s.Write) == 0 {
 		s.Mode = ReadOnly
 	}
@@ -70,6 +72,9 @@ func (l *Ceiling) Default(s Scope) Scope {
 	if (len(s.Write) > 0 || s.Outputs != "") && !l.limits.Mode.Writes() {
 		// A scope that names something to write is better refused than made read-only.
 		s.Mode = cmp.Or(s.Mode, Direct)
+	}
+	if len(s.Models) == 0 {
+		c.Budget, c.Rate = 0, 0
 	}
 	for _, limit := range limits {
 		limit.lower(&c, &l.limits)

@@ -71,6 +71,9 @@ type Claims struct {
 	Workspace Workspace `json:"workspace"`
 	// Chain holds the ids of the grant's ancestors, root first.
 	Chain []string `json:"chain,omitempty"`
+	// RootAgent is the agent of the root grant. With User it fixes whose secrets a run gets and who pays for its models,
+	// so that delegating to another agent gains nothing.
+	RootAgent string `json:"root_agent,omitempty"`
 
 	Mode    Mode     `json:"mode,omitempty"`
 	Allow   []string `json:"allow_patterns,omitempty"`
@@ -87,6 +90,17 @@ type Claims struct {
 	Disk    int64   `json:"disk_bytes,omitempty"`
 	Capture bool    `json:"capture,omitempty"`
 	MayAsk  bool    `json:"may_ask,omitempty"`
+
+	// Egress holds rules of the form NAME[:PORT]. NAME may be * or start with "*."; no port means 80 and 443.
+	Egress  []string `json:"egress,omitempty"`
+	Network Network  `json:"network,omitempty"`
+	Secrets []string `json:"secrets,omitempty"`
+	// Models holds names, or the start of several followed by *.
+	Models []string `json:"models,omitempty"`
+	// Budget is what the grant and its descendants together may spend on models, and Rate their calls in a minute.
+	Budget  Money    `json:"budget_usd,omitempty"`
+	Rate    int64    `json:"calls_per_minute,omitempty"`
+	Sources []Source `json:"sources,omitempty"`
 }
 
 // Expiry returns the moment at which the grant runs out.
@@ -108,12 +122,12 @@ func (c *Claims) validate() error {
 		return fmt.Errorf("it has %d ancestors, and the limit is %d", len(c.Chain), MaxDepth)
 	}
 	return errors.Join(checkName("id", c.ID), checkName("user", c.User), checkName("agent", c.Agent),
-		c.Mode.check(), c.checkLimits(), checkPatternLimits(c.Allow, c.Deny, c.Protect, c.Scratch, c.Write))
+		c.Mode.check(), c.checkLimits(), c.checkReach(), checkPatternLimits(c.Allow, c.Deny, c.Protect, c.Scratch, c.Write))
 }
 
 func (c *Claims) checkLimits() error {
-	if c.Memory < 0 || c.Pids < 0 || c.Disk < 0 || c.CPUs < 0 || math.IsNaN(c.CPUs) || math.IsInf(c.CPUs, 0) {
-		return errors.New("memory, cpus, pids and disk must be positive numbers")
+	if c.Memory < 0 || c.Pids < 0 || c.Disk < 0 || c.Budget < 0 || c.Rate < 0 || c.CPUs < 0 || math.IsNaN(c.CPUs) || math.IsInf(c.CPUs, 0) {
+		return errors.New("memory, cpus, pids, disk, budget and rate must be positive numbers")
 	}
 	return nil
 }
@@ -147,8 +161,9 @@ func checkPatternLimits(lists ...[]string) error {
 // clone returns a copy of c that shares no memory with it.
 func (c *Claims) clone() *Claims {
 	d := *c
-	for _, list := range []*[]string{&d.Chain, &d.Allow, &d.Deny, &d.Protect, &d.Scratch, &d.Write} {
+	for _, list := range []*[]string{&d.Chain, &d.Allow, &d.Deny, &d.Protect, &d.Scratch, &d.Write, &d.Egress, &d.Secrets, &d.Models} {
 		*list = slices.Clone(*list)
 	}
+	d.Sources = slices.Clone(d.Sources)
 	return &d
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -20,6 +21,11 @@ const (
 	OwnWrite     Kind = "own"
 	WritePrefix  Kind = "write"
 	OutputArea   Kind = "outputs"
+	EgressRule   Kind = "egress"
+	NetworkOpen  Kind = "network-open"
+	SecretName   Kind = "secret"
+	ModelName    Kind = "model"
+	SourceAccess Kind = "source"
 )
 
 // The kinds of rule that refuse. CaptureArea allows a capture, and refuses anything else.
@@ -35,6 +41,11 @@ const (
 	CaptureArea    Kind = "capture"
 	OtherCapture   Kind = "other-capture"
 	NoOutputArea   Kind = "no-outputs"
+	BadTarget      Kind = "bad-target"
+	NoEgress       Kind = "no-egress"
+	NoSecret       Kind = "no-secret"
+	NoModel        Kind = "no-model"
+	NoSource       Kind = "no-source"
 )
 
 // reasons words each kind of rule; %s is its pattern.
@@ -54,6 +65,16 @@ var reasons = map[Kind]string{
 	CaptureArea:    "only a run's capture writes there",
 	OtherCapture:   "it is outside this run's capture",
 	NoOutputArea:   "the grant has no output area",
+	EgressRule:     "it matches the egress rule %s",
+	NetworkOpen:    "the grant's network is open",
+	SecretName:     "the grant names the secret %s",
+	ModelName:      "the grant names the model %s",
+	SourceAccess:   "the grant has the source %s",
+	BadTarget:      "its name is malformed",
+	NoEgress:       "no egress rule matches it",
+	NoSecret:       "the grant does not name that secret",
+	NoModel:        "the grant does not name that model",
+	NoSource:       "the grant lacks that access to the repository",
 }
 
 // Rule is the part of a grant that decided a check.
@@ -63,7 +84,7 @@ type Rule struct {
 	Pattern string `json:"pattern,omitempty"`
 }
 
-// String says why, as a clause about the path.
+// String says why, as a clause about the path or other target.
 func (r Rule) String() string {
 	return strings.Replace(reasons[r.Kind], "%s", show(r.Pattern), 1)
 }
@@ -77,7 +98,7 @@ type Decision struct {
 func refuse(kind Kind, pattern string) Decision { return Decision{Rule: Rule{kind, pattern}} }
 
 // Hint returns the flags, quoted for a shell, that would allow what d refused, or "" if adding flags would not.
-func (d Decision) Hint(_ Action, file string) string {
+func (d Decision) Hint(a Action, file string) string {
 	switch {
 	case d.Allowed:
 	case d.Rule.Kind == NotAllowed:
@@ -92,6 +113,18 @@ func (d Decision) Hint(_ Action, file string) string {
 		return "--write " + shellQuote(prefixFor(file))
 	case d.Rule.Kind == ReadOnlyMode:
 		return "--mode direct --write " + shellQuote(prefixFor(file))
+	case d.Rule.Kind == NoEgress:
+		host, _ := ParseHost(file) // or the rule would be BadTarget
+		if slices.Contains(webPorts, host.Port) {
+			host.Port = 0
+		}
+		return "--egress " + shellQuote(host.String())
+	case d.Rule.Kind == NoSecret:
+		return "--secret " + shellQuote(file)
+	case d.Rule.Kind == NoModel:
+		return "--model " + shellQuote(file)
+	case d.Rule.Kind == NoSource:
+		return "--source " + shellQuote(Source{file, accessFor[a]}.String())
 	}
 	return ""
 }
@@ -121,18 +154,42 @@ func (c *Claims) Refusal(a Action, path string, d Decision) (message, hint strin
 		cause = c.only("writes", "under ", dirs)
 	case ReadOnlyMode:
 		cause = fmt.Sprintf("grant %s is read-only", c.ShortID())
-	}
-	verb := string(a)
-	if a == Symlink {
-		verb = "make the symlink"
+	case NoEgress:
+		cause = c.names("host", c.Egress)
+	case NoSecret:
+		cause = c.names("secret", c.Secrets)
+	case NoModel:
+		cause = c.names("model", c.Models)
+	case NoSource:
+		cause = c.names("source", SourceTexts(c.Sources))
 	}
 	if flags := d.Hint(a, path); flags != "" {
 		hint = "mint with " + flags
-		if c.MayAsk && d.Rule.Kind != ReadOnlyMode {
+		if c.MayAsk && d.Askable() {
 			hint += ", or ask from inside the sandbox: grantfs ask " + flags
 		}
 	}
-	return fmt.Sprintf("cannot %s %s: %s", verb, show(cmp.Or(path, Everything)), cause), hint
+	return fmt.Sprintf("cannot %s %s: %s", a.Verb(), show(cmp.Or(path, Everything)), cause), hint
+}
+
+// Askable reports whether a live grant could gain what d's hint names. For the rest, it takes a new grant.
+func (d Decision) Askable() bool {
+	return d.Rule.Kind == NotAllowed || d.Rule.Kind == NotWritable || d.Rule.Kind == NoEgress
+}
+
+var verbs = map[Action]string{
+	Symlink: "make the symlink", Connect: "connect to", UseSecret: "use the secret", CallModel: "call the model",
+	Fetch: "fetch from", Push: "push to", CreateRepo: "create the repository",
+}
+
+// Verb words the action, to go before its target.
+func (a Action) Verb() string { return cmp.Or(verbs[a], string(a)) }
+
+func (c *Claims) names(what string, items []string) string {
+	if len(items) == 0 {
+		return fmt.Sprintf("grant %s names no %s", c.ShortID(), what)
+	}
+	return fmt.Sprintf("grant %s names only %s", c.ShortID(), enumerate(items))
 }
 
 func (c *Claims) only(verb, preposition string, items []string) string {

@@ -18,7 +18,7 @@ type limit interface {
 	lower(c, bound *Claims)
 }
 
-// limits is every claim but the paths and the expiry. A new one needs a field in Scope and in Claims, a row here, and
+// limits is every claim but the lists and the expiry. A new one needs a field in Scope and in Claims, a row here, and
 // a value in defaults and in unbounded: minting, delegation and ceilings follow.
 var limits = []limit{
 	field[Mode]{"--mode", func(c *Claims) *Mode { return &c.Mode }, func(s *Scope) *Mode { return &s.Mode },
@@ -28,15 +28,21 @@ var limits = []limit{
 	field[int64]{"--pids", func(c *Claims) *int64 { return &c.Pids }, func(s *Scope) *int64 { return &s.Pids }, greater[int64]},
 	field[Size]{"--disk", func(c *Claims) *Size { return (*Size)(&c.Disk) }, func(s *Scope) *Size { return &s.Disk }, greater[Size]},
 	field[bool]{"--may-ask", func(c *Claims) *bool { return &c.MayAsk }, func(s *Scope) *bool { return &s.MayAsk }, gains},
+	field[Network]{"--network", func(c *Claims) *Network { return &c.Network }, func(s *Scope) *Network { return &s.Network },
+		func(a, b Network) bool { return gains(a == OpenNetwork, b == OpenNetwork) }},
+	field[Money]{"--budget", func(c *Claims) *Money { return &c.Budget }, func(s *Scope) *Money { return &s.Budget }, greater[Money]},
+	field[int64]{"--rate", func(c *Claims) *int64 { return &c.Rate }, func(s *Scope) *int64 { return &s.Rate }, greater[int64]},
 	onByDefault{field[bool]{flag: "--capture", claim: func(c *Claims) *bool { return &c.Capture }, above: gains},
 		func(s *Scope) **bool { return &s.Capture }},
 }
 
 var (
 	// defaults is what a root grant has where its scope says nothing.
-	defaults = Claims{Mode: Direct, Outputs: "outputs", Memory: 4 << 30, CPUs: 2, Pids: 4096, Disk: 20 << 30, Capture: true}
+	defaults = Claims{Mode: Direct, Outputs: "outputs", Memory: 4 << 30, CPUs: 2, Pids: 4096, Disk: 20 << 30, Capture: true,
+		Budget: 5 * Dollar, Rate: 600}
 	// unbounded is what a ceiling allows where it says nothing.
-	unbounded = Claims{Mode: Direct, Memory: math.MaxInt64, CPUs: math.MaxFloat64, Pids: math.MaxInt64, Disk: math.MaxInt64, Capture: true}
+	unbounded = Claims{Mode: Direct, Memory: math.MaxInt64, CPUs: math.MaxFloat64, Pids: math.MaxInt64, Disk: math.MaxInt64, Capture: true,
+		Budget: math.MaxInt64, Rate: math.MaxInt64}
 )
 
 func greater[T ~int64 | ~float64](a, b T) bool { return a > b }

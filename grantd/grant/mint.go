@@ -39,7 +39,7 @@ func (s Scope) Root(w Workspace, user, agent string, now time.Time) (c *Claims, 
 		return nil, nil, err
 	}
 	d := draft{Claims: defaults.clone()}
-	d.Issuer, d.User, d.Workspace = issuer, user, w
+	d.Issuer, d.User, d.RootAgent, d.Workspace = issuer, user, agent, w
 	d.Expires = cmp.Or(s.TTL, DefaultTTL).after(now)
 	d.begin(s, agent, now)
 	d.Allow = union(d.Allow, prefixPatterns(s.Write)...)
@@ -50,7 +50,7 @@ func (s Scope) Root(w Workspace, user, agent string, now time.Time) (c *Claims, 
 }
 
 // Child returns the claims of a new grant delegated from parent, or an error that wraps ErrWider if s asks for more
-// than parent has. The child reads and writes only what s names, keeps the parent's deny, protect and scratch
+// than parent has. The child reads, writes and reaches only what s names, keeps the parent's deny, protect and scratch
 // patterns, and by default has the parent's mode, output area, limits and expiry.
 func (s Scope) Child(parent *Claims, agent string, now time.Time) (c *Claims, notes []string, err error) {
 	if s, err = s.explicit(); err != nil {
@@ -63,7 +63,7 @@ func (s Scope) Child(parent *Claims, agent string, now time.Time) (c *Claims, no
 		return nil, nil, fmt.Errorf("grant %s is %d delegations deep, which is the limit: delegate from one of its ancestors", parent.ShortID(), MaxDepth)
 	}
 	d := draft{Claims: parent.clone()}
-	d.Chain, d.MayAsk = append(d.Chain, parent.ID), false
+	d.Chain, d.MayAsk, d.Network = append(d.Chain, parent.ID), false, ""
 	if s.TTL != 0 {
 		d.Expires = s.TTL.after(now)
 	}
@@ -83,16 +83,16 @@ func (s Scope) Child(parent *Claims, agent string, now time.Time) (c *Claims, no
 	return d.Claims, d.notes, nil
 }
 
-// Widen returns c, with the same id, after a request for more: s may name paths to read and write, and a time from
-// now for which to last. The caller checks the result against the grant's parent or ceiling.
+// Widen returns c, with the same id, after a request for more: s may name paths to read and write, hosts, and a
+// time from now for which to last. The caller checks the result against the grant's parent or ceiling.
 func (c *Claims) Widen(s Scope, now time.Time) (widened *Claims, notes []string, err error) {
 	if s, err = s.explicit(); err != nil {
 		return nil, nil, err
 	}
 	rest := s
-	rest.Read, rest.Write, rest.TTL = nil, nil, 0
+	rest.Read, rest.Write, rest.Egress, rest.TTL = nil, nil, nil, 0
 	if !rest.IsZero() {
-		return nil, nil, errors.New("a grant can be widened only by --read, --write and --ttl: for the rest, mint a new one")
+		return nil, nil, errors.New("a grant can be widened only by --read, --write, --egress and --ttl: for the rest, mint a new one")
 	}
 	if len(s.Write) > 0 && !c.Mode.Writes() {
 		return nil, nil, fmt.Errorf("grant %s is read-only, and cannot gain --write: mint a new one", c.ShortID())
@@ -100,7 +100,7 @@ func (c *Claims) Widen(s Scope, now time.Time) (widened *Claims, notes []string,
 	d := draft{Claims: c.clone()}
 	d.IssuedAt = now.Unix()
 	d.Allow = union(d.Allow, slices.Concat(s.Read, prefixPatterns(s.Write))...)
-	d.Write = union(d.Write, s.Write...)
+	d.Write, d.Egress = union(d.Write, s.Write...), union(d.Egress, s.Egress...)
 	if s.TTL != 0 {
 		if d.Expires = max(d.Expires, s.TTL.after(now)); d.Expires == c.Expires {
 			d.note("grant %s already lasts until %s", c.ShortID(), stamp(c.Expiry()))
@@ -127,8 +127,15 @@ func (d *draft) begin(s Scope, agent string, now time.Time) {
 	_, _ = rand.Read(id[:]) // never fails
 	d.Version, d.ID, d.Agent = Version, hex.EncodeToString(id[:]), agent
 	d.IssuedAt, d.NotBefore = now.Unix(), max(d.NotBefore, now.Unix())
+	if len(s.Models) == 0 {
+		d.Budget, d.Rate = 0, 0
+	}
 	for _, l := range limits {
 		l.take(d.Claims, &s)
+	}
+	d.takeReach(s)
+	if len(s.Models) == 0 && (s.Budget != 0 || s.Rate != 0) {
+		d.note("--budget and --rate have no effect without --model")
 	}
 	d.Allow, d.Write, d.Outputs = s.Read, s.Write, cmp.Or(s.Outputs, d.Outputs)
 	d.Deny = union(d.Deny, s.Deny...)

@@ -8,11 +8,11 @@ import (
 	"github.com/grantfs/grantfs/grantd/grant/glob"
 )
 
-// Action is something that a run does to a path. A rename or a link is Read and Write of the source, and Write (or
-// Symlink) of the new name.
+// Action is something that a run does. A rename or a link is Read and Write of the source, and Write (or Symlink)
+// of the new name.
 type Action string
 
-// The actions. They apply to directories as they do to files.
+// The actions on paths. They apply to directories as they do to files.
 const (
 	Read    Action = "read"    // read, stat or list
 	Write   Action = "write"   // create or replace
@@ -69,6 +69,7 @@ type Rules struct {
 	roots    []string
 	// leads holds the roots and all directories above them.
 	leads map[string]bool
+	reach reach
 }
 
 // Rules compiles the grant's patterns.
@@ -76,6 +77,9 @@ func (c *Claims) Rules() (*Rules, error) {
 	r := &Rules{writes: c.Mode.Writes(), outputs: c.Outputs, prefixes: map[string]Rule{}, leads: map[string]bool{}}
 	captures, err := c.captures()
 	if err != nil {
+		return nil, err
+	}
+	if r.reach, err = c.reach(); err != nil {
 		return nil, err
 	}
 	r.set, err = glob.Compile([]glob.Group{
@@ -148,8 +152,11 @@ func (c *Claims) captures() ([]string, error) {
 func (c *Claims) capturePattern() string { return glob.Escape(c.Outputs) + "/" + CaptureDir }
 
 // Check decides an action on a path; "" is the workspace's root. Set own if this run supplied every byte of that
-// version of the file. A path that is not clean is refused.
+// version of the file. A path that is not clean is refused. For an action that is not on a path, path is its target.
 func (r *Rules) Check(a Action, path string, own bool) Decision {
+	if !a.OnPath() {
+		return r.reach.check(a, path)
+	}
 	m, d := r.match(path)
 	if !d.Allowed {
 		return d
@@ -164,13 +171,12 @@ func (r *Rules) Check(a Action, path string, own bool) Decision {
 			}
 		}
 		return d
-	case Write, Symlink:
+	default:
 		if d = r.write(m); d.Allowed && a == Symlink && m.Has(protectedParent) {
 			return refuse(ProtectedDir, r.set.Pattern(m, protectedParent))
 		}
 		return d
 	}
-	return Decision{}
 }
 
 // match applies the rules that hold for every action.

@@ -28,14 +28,24 @@ type Scope struct {
 	Disk    Size     `json:"disk,omitempty" yaml:"disk"`
 	Capture *bool    `json:"capture,omitempty" yaml:"capture"`
 	MayAsk  bool     `json:"may_ask,omitempty" yaml:"may_ask"`
+	Egress  []string `json:"egress,omitempty" yaml:"egress"`
+	Network Network  `json:"network,omitempty" yaml:"network"`
+	Secrets []string `json:"secrets,omitempty" yaml:"secrets"`
+	Models  []string `json:"models,omitempty" yaml:"models"`
+	Budget  Money    `json:"budget,omitempty" yaml:"budget"`
+	Rate    int64    `json:"rate,omitempty" yaml:"rate"`
+	Sources []Source `json:"sources,omitempty" yaml:"sources"`
 }
 
 // IsZero reports whether s asks for nothing at all.
 func (s Scope) IsZero() bool {
-	for _, list := range []*[]string{&s.Read, &s.Deny, &s.Write, &s.Protect, &s.Scratch} {
+	for _, list := range []*[]string{&s.Read, &s.Deny, &s.Write, &s.Protect, &s.Scratch, &s.Egress, &s.Secrets, &s.Models} {
 		if len(*list) == 0 {
 			*list = nil
 		}
+	}
+	if len(s.Sources) == 0 {
+		s.Sources = nil
 	}
 	return reflect.ValueOf(s).IsZero()
 }
@@ -44,7 +54,9 @@ func (s Scope) IsZero() bool {
 func (s Scope) Over(base Scope) Scope {
 	s.Read, s.Deny = slices.Concat(base.Read, s.Read), slices.Concat(base.Deny, s.Deny)
 	s.Write, s.Protect = slices.Concat(base.Write, s.Write), slices.Concat(base.Protect, s.Protect)
-	s.Scratch = slices.Concat(base.Scratch, s.Scratch)
+	s.Scratch, s.Egress = slices.Concat(base.Scratch, s.Scratch), slices.Concat(base.Egress, s.Egress)
+	s.Secrets, s.Models = slices.Concat(base.Secrets, s.Secrets), slices.Concat(base.Models, s.Models)
+	s.Sources = slices.Concat(base.Sources, s.Sources)
 	s.Outputs, s.TTL = cmp.Or(s.Outputs, base.Outputs), cmp.Or(s.TTL, base.TTL)
 	for _, l := range limits {
 		l.fill(&s, &base)
@@ -63,7 +75,7 @@ func (s Scope) explicit() (Scope, error) {
 		rewrite("--write", &s.Write, explicitPrefix),
 		rewrite("--protect", &s.Protect, floatingPattern),
 		rewrite("--scratch", &s.Scratch, floatingPattern),
-		s.Mode.check())
+		s.Mode.check(), s.explicitReach(CheckSecretName))
 	if err != nil {
 		return s, err
 	}
@@ -83,8 +95,8 @@ func (s Scope) explicit() (Scope, error) {
 }
 
 // rewrite replaces a list with the distinct results of f.
-func rewrite(flag string, list *[]string, f func(string) (string, error)) error {
-	var results []string
+func rewrite[T comparable](flag string, list *[]T, f func(T) (T, error)) error {
+	var results []T
 	for _, typed := range *list {
 		result, err := f(typed)
 		if err != nil {

@@ -3,6 +3,7 @@ package grant
 import (
 	"fmt"
 	"math"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -55,4 +56,38 @@ func (d *Duration) UnmarshalText(text []byte) error {
 	}
 	*d = Duration(parsed)
 	return nil
+}
+
+// Money is a number of millionths of a US dollar. As text it is in dollars: 5, 0.25 or $1.50.
+type Money int64
+
+// Dollar is one US dollar.
+const Dollar Money = 1_000_000
+
+var dollars = regexp.MustCompile(`^\$?([0-9]{0,12})(?:\.([0-9]{1,6}))?$`)
+
+// String returns the exact amount, with at least its cents: $1.50, $0.000125.
+func (m Money) String() string {
+	if m < 0 {
+		return "-" + (-m).String()
+	}
+	const centDigits = 2
+	fraction := fmt.Sprintf("%06d", m%Dollar)
+	return fmt.Sprintf("$%d.%s%s", m/Dollar, fraction[:centDigits], strings.TrimRight(fraction[centDigits:], "0"))
+}
+
+// MarshalText implements encoding.TextMarshaler. It leaves out the dollar sign.
+func (m Money) MarshalText() ([]byte, error) {
+	return []byte(strings.Replace(m.String(), "$", "", 1)), nil
+}
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (m *Money) UnmarshalText(text []byte) error {
+	parts := dollars.FindStringSubmatch(string(text))
+	if parts == nil || parts[1]+parts[2] == "" {
+		return fmt.Errorf("%.40q is not an amount of dollars such as 5 or 0.25, with at most six decimals", text)
+	}
+	n, err := strconv.ParseInt(parts[1]+(parts[2] + "000000")[:6], 10, 64)
+	*m = Money(n)
+	return err
 }

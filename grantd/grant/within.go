@@ -31,6 +31,9 @@ func Within(child, parent *Claims) error {
 	if child.Workspace != parent.Workspace {
 		return wider("the child is for %s, but its parent is for %s", show(child.Workspace.String()), show(parent.Workspace.String()))
 	}
+	if child.User != parent.User || child.RootAgent != parent.RootAgent {
+		return wider("the child has another user or root agent than its parent, and so other secrets and another payer")
+	}
 	b := bound{Claims: parent, writes: parent.writePatterns(), inner: "the child", outer: "its parent"}
 	if parent.Outputs != "" {
 		b.captures = []string{parent.capturePattern()}
@@ -45,6 +48,9 @@ func (b bound) admit(c *Claims) error {
 	if c.NotBefore < b.NotBefore {
 		return wider("%s would start before %s", b.inner, b.outer)
 	}
+	if err := b.admitReach(c); err != nil {
+		return err
+	}
 	for _, l := range limits {
 		if has, most, exceeds := l.excess(c, b.Claims); exceeds {
 			return wider("%s would have %s, but %s has %s", b.inner, has, b.outer, most)
@@ -55,6 +61,18 @@ func (b bound) admit(c *Claims) error {
 		return err
 	}
 	return compare.err
+}
+
+func (b bound) admitReach(c *Claims) error {
+	has, innerErr := c.reach()
+	most, outerErr := b.reach()
+	if err := errors.Join(innerErr, outerErr); err != nil {
+		return err
+	}
+	if deed := has.excess(most); deed != "" {
+		return wider("%s could %s, which %s cannot", b.inner, deed, b.outer)
+	}
+	return nil
 }
 
 func (b bound) admitPaths(c *Claims, compare *comparison) error {

@@ -16,11 +16,11 @@ import (
 
 func askCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "ask [--read GLOB] [--write PREFIX] [--ttl TIME] --reason TEXT",
+		Use:     "ask [--read GLOB] [--write PREFIX] [--egress HOST] [--ttl TIME] --reason TEXT",
 		GroupID: groupSandbox,
 		Short:   "Ask for more scope, and wait for the answer",
-		Long: `Ask for --read, --write or more time (--ttl). The grant must have been minted with
---may-ask. A person answers with "grantfs requests", or the policy does.
+		Long: `Ask for --read, --write, a host (--egress) or more time (--ttl). The grant must have been
+minted with --may-ask. A person answers with "grantfs requests", or the policy does.
 
 Status 0 means that the wider grant is in force, with no restart. No answer is a refusal.`,
 		Example: `  grantfs ask --read docs --reason "to follow the style guide"
@@ -31,6 +31,7 @@ Status 0 means that the wider grant is in force, with no restart. No answer is a
 	req := api.AskRequest{ID: api.NewID()}
 	cmd.Flags().StringArrayVar(&req.Scope.Read, "read", nil, "ask to read what matches `GLOB` (repeatable)")
 	cmd.Flags().StringArrayVar(&req.Scope.Write, "write", nil, "ask to read and write under `PREFIX` (repeatable)")
+	cmd.Flags().StringArrayVar(&req.Scope.Egress, "egress", nil, "ask to connect to `HOST[:PORT]` (repeatable)")
 	cmd.Flags().Func("ttl", "ask to last for this `TIME` from the approval", textFlag(&req.Scope.TTL))
 	cmd.Flags().StringVar(&req.Reason, "reason", "", "tell whoever decides why, in `TEXT`")
 	_ = cmd.MarkFlagRequired("reason") // fails only for an unknown flag

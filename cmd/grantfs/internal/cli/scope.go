@@ -40,6 +40,16 @@ func scopeFlags(cmd *cobra.Command) *scopeOptions {
 	f.Func("disk", "limit staged changes to `SIZE` (default 20Gi)", textFlag(&s.Disk))
 	f.StringVar(&o.capture, "capture", "", "turn `on|off` the capture of changes outside the workspace (default on)")
 	f.BoolVar(&s.MayAsk, "may-ask", false, "let the agent ask for more scope")
+	f.StringArrayVar(&s.Egress, "egress", nil, "allow connections to `HOST[:PORT]`, such as *.example.com; no port means 80 and 443 (repeatable)")
+	f.Func("network", "with `open`, keep the client's network (default none)", textFlag(&s.Network))
+	f.StringArrayVar(&s.Secrets, "secret", nil, "give the secret called `NAME` (repeatable)")
+	f.StringArrayVar(&s.Models, "model", nil, "allow calls to the model `NAME`, which may end in * (repeatable)")
+	f.Func("budget", "spend at most `USD` on models, descendants included (default 5)", textFlag(&s.Budget))
+	f.Int64Var(&s.Rate, "rate", 0, "make at most `N` model calls a minute (default 600)")
+	f.Func("source", "give `REPO:ACCESS` to source, where ACCESS is read, write or create (repeatable)", func(text string) error {
+		s.Sources = append(s.Sources, grant.Source{})
+		return textFlag(&s.Sources[len(s.Sources)-1])(text)
+	})
 	f.StringVar(&o.file, "file", "", "read the scope from `FILE`, YAML or JSON; flags add to its lists and override the rest")
 	cmd.Flags().AddFlagSet(f)
 	return o
@@ -70,7 +80,7 @@ func (o *scopeOptions) given() (given bool) {
 
 // scope returns the scope in --file, with the other flags laid over it.
 func (o *scopeOptions) scope() (grant.Scope, error) {
-	for _, name := range []string{"outputs", "cpus", "pids", "capture", "file"} {
+	for _, name := range []string{"outputs", "cpus", "pids", "rate", "capture", "file"} {
 		if f := o.flags.Lookup(name); f.Changed && f.Value.String() == f.DefValue {
 			return grant.Scope{}, misuse("--%s cannot be empty or zero", name)
 		}

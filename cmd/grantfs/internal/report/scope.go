@@ -3,6 +3,7 @@ package report
 import (
 	"fmt"
 	"strconv"
+	"strings"
 
 	"github.com/grantfs/grantfs/grantd/grant"
 )
@@ -34,6 +35,13 @@ func Scope(s grant.Scope) string {
 	single("--disk", s.Disk != 0, s.Disk.String())
 	single("--capture", s.Capture != nil && *s.Capture, "on")
 	single("--capture", s.Capture != nil && !*s.Capture, "off")
+	repeated("--egress", s.Egress)
+	single("--network", s.Network != "", string(s.Network))
+	repeated("--secret", s.Secrets)
+	repeated("--model", s.Models)
+	single("--budget", s.Budget != 0, strings.TrimPrefix(s.Budget.String(), "$"))
+	single("--rate", s.Rate != 0, strconv.FormatInt(s.Rate, 10))
+	repeated("--source", grant.SourceTexts(s.Sources))
 	if s.MayAsk {
 		args = append(args, "--may-ask")
 	}

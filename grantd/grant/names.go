@@ -1,0 +1,138 @@
+package grant
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+var (
+	secretName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_.-]{0,127}$`)
+	modelName  = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.:/@+-]{0,199}$`)
+	repoName   = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}(/\.?[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}){0,7}$`)
+
+	// reservedVariable matches what grantfs sets in a sandbox, and what decides which code a program loads.
+	reservedVariable = regexp.MustCompile(`(?i)^(PATH|HOME|GIT_CONFIG|(GRANTFS|GRANTD|LD|OPENAI|ANTHROPIC|GIT_CONFIG)_.*|.*_PROXY)$`)
+)
+
+// ReservedVariable reports whether an environment variable, in any case, is one that no secret may be named or set.
+func ReservedVariable(name string) bool {
+	return reservedVariable.MatchString(name)
+}
+
+// CheckSecretName says why name cannot be a secret's: it is malformed, or a ReservedVariable.
+func CheckSecretName(name string) error {
+	switch {
+	case !secretName.MatchString(name):
+		// The text is left out, because the likely mistake is to give NAME=VALUE.
+		return errors.New("a secret's name is a letter and then up to 127 letters, digits, dots, dashes and underscores")
+	case ReservedVariable(name):
+		return fmt.Errorf("the name %s is reserved for the sandbox's own environment: choose another", name)
+	}
+	return nil
+}
+
+func checkModelName(name string) error {
+	if !modelName.MatchString(name) {
+		return fmt.Errorf("%.100q is not a model's name, such as gpt-4o, or the start of several followed by *", name)
+	}
+	return nil
+}
+
+// ParseRepo returns the canonical name of a repository, such as acme/planner: with no final .git, and its case kept.
+func ParseRepo(typed string) (string, error) {
+	repo := strings.TrimSuffix(typed, gitDir)
+	return repo, checkRepo(repo)
+}
+
+func checkRepo(repo string) error {
+	if !repoName.MatchString(repo) || strings.Contains(repo+"/", gitDir+"/") {
+		return fmt.Errorf("%.100q is not a repository's name, such as acme/planner: leave out the scheme and host", repo)
+	}
+	return nil
+}
+
+// orStart returns check extended to patterns: the start of a name, followed by *.
+func orStart(check func(string) error) func(string) error {
+	return func(pattern string) error {
+		if start, wild := strings.CutSuffix(pattern, "*"); wild && check(start+"x") == nil {
+			return nil
+		}
+		return check(pattern)
+	}
+}
+
+// covers reports whether a pattern matches a name, or every name that another pattern matches.
+func covers(pattern, name string) bool {
+	start, wild := strings.CutSuffix(pattern, "*")
+	return name == pattern || wild && strings.HasPrefix(name, start)
+}
+
+// covering returns the first of patterns that covers name.
+func covering(patterns []string, name string) (string, bool) {
+	for _, pattern := range patterns {
+		if covers(pattern, name) {
+			return pattern, true
+		}
+	}
+	return "", false
+}
+
+// Access is a level of access to source. Each includes those before it.
+type Access string
+
+// The levels of access.
+const (
+	SourceRead   Access = "read"   // clone and fetch
+	SourceWrite  Access = "write"  // push
+	SourceCreate Access = "create" // start the repository, if there is none
+)
+
+func (a Access) rank() int { return slices.Index([]Access{SourceRead, SourceWrite, SourceCreate}, a) }
+
+// Source is access to a repository or, if Repo ends in *, to all whose names start alike. As text it is REPO:ACCESS.
+type Source struct {
+	Repo   string
+	Access Access
+}
+
+// String returns REPO:ACCESS.
+func (s Source) String() string { return s.Repo + ":" + string(s.Access) }
+
+// MarshalText implements encoding.TextMarshaler.
+func (s Source) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (s *Source) UnmarshalText(text []byte) error {
+	repo, access, _ := strings.Cut(string(text), ":")
+	*s = Source{strings.TrimSuffix(repo, gitDir), Access(access)}
+	return s.check()
+}
+
+func (s Source) check() error {
+	if s.Access.rank() < 0 {
+		return fmt.Errorf("%.100q is not REPO:read, REPO:write or REPO:create, with a REPO such as acme/planner", strings.TrimSuffix(s.String(), ":"))
+	}
+	return orStart(checkRepo)(s.Repo)
+}
+
+// SourceTexts returns each source as text.
+func SourceTexts(sources []Source) []string {
+	texts := make([]string, len(sources))
+	for i, s := range sources {
+		texts[i] = s.String()
+	}
+	return texts
+}
+
+// giving returns the first of sources that gives all that wanted does.
+func giving(sources []Source, wanted Source) (Source, bool) {
+	for _, s := range sources {
+		if covers(s.Repo, wanted.Repo) && s.Access.rank() >= wanted.Access.rank() {
+			return s, true
+		}
+	}
+	return Source{}, false
+}

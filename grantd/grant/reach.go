@@ -1,0 +1,136 @@
+package grant
+
+import (
+	"errors"
+	"fmt"
+)
+
+// MaxReach is the most egress rules, secrets, models and sources that a grant may have, of each.
+const MaxReach = 256
+
+// The actions that reach beyond the workspace. Rules.Check takes their target in place of a path.
+const (
+	Connect    Action = "connect" // to NAME:PORT
+	UseSecret  Action = "secret"  // read a secret, or have it projected
+	CallModel  Action = "model"   // call a model; the budget and the rate are grantd's to count
+	Fetch      Action = "fetch"   // from a repository, named as by ParseRepo
+	Push       Action = "push"    // to a repository
+	CreateRepo Action = "create"  // a repository
+)
+
+// accessFor is the access to source that each action on a repository needs.
+var accessFor = map[Action]Access{Fetch: SourceRead, Push: SourceWrite, CreateRepo: SourceCreate}
+
+// OnPath reports whether the action's target is a path in the workspace.
+func (a Action) OnPath() bool { return a == Read || a == Write || a == Change || a == Symlink }
+
+// reach is what a grant allows beyond its workspace.
+type reach struct {
+	open            bool
+	egress          []Host
+	secrets, models []string
+	sources         []Source
+}
+
+func (c *Claims) reach() (reach, error) {
+	egress, err := egressRules(c.Egress)
+	return reach{c.Network == OpenNetwork, egress, c.Secrets, c.Models, c.Sources}, err
+}
+
+func (r reach) check(a Action, target string) Decision {
+	switch a {
+	case Connect:
+		host, err := ParseHost(target)
+		if err != nil {
+			return refuse(BadTarget, "")
+		}
+		return r.connect(host.Name, host.Port)
+	case UseSecret:
+		return named(r.secrets, target, CheckSecretName, SecretName, NoSecret)
+	case CallModel:
+		return named(r.models, target, checkModelName, ModelName, NoModel)
+	case Fetch, Push, CreateRepo:
+		if checkRepo(target) != nil {
+			return refuse(BadTarget, "")
+		}
+		if source, ok := giving(r.sources, Source{target, accessFor[a]}); ok {
+			return Decision{true, Rule{SourceAccess, source.String()}}
+		}
+		return refuse(NoSource, "")
+	}
+	return Decision{}
+}
+
+func (r reach) connect(name string, port uint16) Decision {
+	if rule, ok := opening(r.egress, name, port); ok {
+		return Decision{true, Rule{EgressRule, rule.String()}}
+	}
+	if r.open {
+		return Decision{true, Rule{Kind: NetworkOpen}}
+	}
+	return refuse(NoEgress, "")
+}
+
+func named(patterns []string, name string, check func(string) error, yes, no Kind) Decision {
+	if check(name) != nil {
+		return refuse(BadTarget, "")
+	}
+	if pattern, ok := covering(patterns, name); ok {
+		return Decision{true, Rule{yes, pattern}}
+	}
+	return refuse(no, "")
+}
+
+// excess words something that r allows and bound does not, or returns "" if there is nothing.
+func (r reach) excess(bound reach) string {
+	for _, rule := range r.egress {
+		for _, port := range rule.ports() {
+			if !bound.connect(rule.Name, port).Allowed {
+				return "connect to " + Host{rule.Name, port}.String()
+			}
+		}
+	}
+	for _, name := range r.secrets {
+		if _, ok := covering(bound.secrets, name); !ok {
+			return "use the secret " + name
+		}
+	}
+	for _, name := range r.models {
+		if _, ok := covering(bound.models, name); !ok {
+			return "call the model " + name
+		}
+	}
+	for _, source := range r.sources {
+		if _, ok := giving(bound.sources, source); !ok {
+			return fmt.Sprintf("%s the source %s", source.Access, source.Repo)
+		}
+	}
+	return ""
+}
+
+// explicitReach puts the lists of s that reach beyond the workspace in the one form that tokens hold.
+func (s *Scope) explicitReach(checkSecret func(string) error) error {
+	if max(len(s.Egress), len(s.Secrets), len(s.Models), len(s.Sources)) > MaxReach {
+		return fmt.Errorf("a grant may name at most %d each of hosts, secrets, models and sources", MaxReach)
+	}
+	return errors.Join(
+		rewrite("--egress", &s.Egress, explicitEgress),
+		rewrite("--secret", &s.Secrets, unchanged(checkSecret)),
+		rewrite("--model", &s.Models, unchanged(orStart(checkModelName))),
+		rewrite("--source", &s.Sources, unchanged(Source.check)),
+		s.Network.check())
+}
+
+func unchanged[T any](check func(T) error) func(T) (T, error) {
+	return func(v T) (T, error) { return v, check(v) }
+}
+
+// takeReach gives c the hosts, secrets, models and sources of the explicit scope s, and no others.
+func (c *Claims) takeReach(s Scope) {
+	c.Egress, c.Secrets, c.Models, c.Sources = s.Egress, s.Secrets, s.Models, s.Sources
+}
+
+func (c *Claims) checkReach() error {
+	s := Scope{Egress: c.Egress, Network: c.Network, Secrets: c.Secrets, Models: c.Models, Sources: c.Sources}
+	return s.explicitReach(CheckSecretName)
+}
