@@ -37,6 +37,8 @@ type Config struct {
 	// Policy is the path of the policy file.
 	Policy string `yaml:"policy"`
 	TLS    TLS    `yaml:"tls"`
+	// SecretsKeyFile holds the key that encrypts the secrets in the ledger. Replicas need the same one.
+	SecretsKeyFile string `yaml:"secrets_key_file"`
 
 	// AccessKey and SecretKey replace the standard AWS credential chain, for a program that embeds grantd.
 	AccessKey string `yaml:"-"`
@@ -58,7 +60,7 @@ func LoadConfig(path string) (Config, error) {
 	if err != nil && (path != "" || !errors.Is(err, fs.ErrNotExist)) {
 		return Config{}, err
 	}
-	for _, p := range []*string{&c.Socket, &c.StateDir, &c.Policy, &c.TLS.CertFile, &c.TLS.KeyFile} {
+	for _, p := range []*string{&c.Socket, &c.StateDir, &c.Policy, &c.SecretsKeyFile, &c.TLS.CertFile, &c.TLS.KeyFile} {
 		if *p != "" && !filepath.IsAbs(*p) {
 			*p = filepath.Join(filepath.Dir(file), *p)
 		}
@@ -87,6 +89,7 @@ func (c Config) complete() (Config, error) {
 	}
 	var err error
 	c.StateDir, err = filepath.Abs(cmp.Or(c.StateDir, "/var/lib/grantfs"))
+	c.SecretsKeyFile = cmp.Or(c.SecretsKeyFile, c.private("secrets.key"))
 	return c, err
 }
 

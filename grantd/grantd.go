@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/grantfs/grantfs/grantd/internal/auth"
+	"github.com/grantfs/grantfs/grantd/internal/broker"
 	"github.com/grantfs/grantfs/grantd/internal/gate"
 	"github.com/grantfs/grantfs/grantd/internal/ledger"
 	"github.com/grantfs/grantfs/grantd/internal/server"
@@ -73,9 +74,18 @@ func (d *Daemon) start(ctx context.Context) error {
 	history := time.Duration(d.config.History)
 	g := gate.New(store, db, gate.Options{History: history, SoleWriter: d.config.SoleWriter})
 	d.onClose(func() error { g.Close(); return nil })
+	b, err := broker.New(ctx, db, d.log, d.config.SecretsKeyFile)
+	if err != nil {
+		return err
+	}
+	d.onClose(func() error { b.Close(); return nil })
+	services, err := d.services(b)
+	if err != nil {
+		return err
+	}
 	s, err := server.New(ctx, server.Options{
 		Ledger: db, Gate: g, Policy: policy, Log: d.log, Store: store.ID(), SpoolDir: d.config.private(""),
-		LostAfter: time.Duration(d.config.LostAfter), History: history,
+		LostAfter: time.Duration(d.config.LostAfter), History: history, Broker: b, Services: services,
 	})
 	if err != nil {
 		return err

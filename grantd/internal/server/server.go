@@ -16,6 +16,7 @@ import (
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/internal/auth"
+	"github.com/grantfs/grantfs/grantd/internal/broker"
 	"github.com/grantfs/grantfs/grantd/internal/gate"
 	"github.com/grantfs/grantfs/grantd/internal/ledger"
 )
@@ -29,6 +30,9 @@ type Options struct {
 	Gate   *gate.Gate
 	Policy *auth.Policy
 	Log    *slog.Logger
+	Broker *broker.Broker
+	// Services are what sandboxes reach through their gateways, by the first segment of the path.
+	Services map[string]broker.Service
 	// Store identifies the S3 service to nodes.
 	Store string
 	// SpoolDir holds uploads of unknown length while they arrive.
@@ -108,6 +112,9 @@ func (s *Server) routes() map[string]handler {
 		"GET /v1/runs/{run}/token":     s.asRun(s.inForce(token)),
 		"POST /v1/runs/{run}/delegate": s.asRun(s.inForce(s.delegateAsRun)),
 		"POST /v1/runs/{run}/ask":      s.asRun(s.inForce(s.ask)),
+
+		"POST /v1/runs/{run}/environment":           s.asRun(s.inForce(s.environment)),
+		"/v1/runs/{run}/broker/{service}/{path...}": s.asRun(s.inForce(s.forward)),
 
 		"GET /v1/workspace/list":                s.inWorkspace(s.listFiles),
 		"GET /v1/workspace/search":              s.inWorkspace(s.searchFiles),

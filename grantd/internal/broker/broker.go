@@ -1,0 +1,64 @@
+// Package broker makes calls for runs with credentials that their sandboxes never hold. It has the one reverse proxy
+// and the store of secrets; models and source are services built on them.
+package broker
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net/http"
+
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/internal/ledger"
+)
+
+// Run is the run for which a call is made. Its grant was in force when the call began.
+type Run struct {
+	ID     string
+	Claims *grant.Claims
+	Rules  *grant.Rules
+}
+
+// Service is something that a sandbox reaches under one base URL of its gateway.
+type Service interface {
+	// Serve answers a request, whose URL is what follows the base URL and has no "." or ".." segment in any spelling.
+	// The request's context ends when the grant does. An error is sent as the API's are, or, if the reply has begun,
+	// breaks the connection, so that the client cannot take a part for the whole.
+	Serve(w http.ResponseWriter, r *http.Request, run *Run) error
+	// Environment returns the variables by which the run's programs find the service, given its base URL, which has no
+	// slash at the end.
+	Environment(ctx context.Context, run *Run, base string) ([]api.Variable, error)
+}
+
+// Broker is what services share. It keeps nothing about a run in memory.
+type Broker struct {
+	Ledger *ledger.Ledger
+	Log    *slog.Logger
+
+	vault *vault
+	// trusted reaches the upstreams that an operator chose, and public only those on public addresses.
+	trusted, public *http.Transport
+}
+
+// New returns a broker whose secrets are encrypted with the key in a file. It makes the file if the ledger has never
+// had a key.
+func New(ctx context.Context, l *ledger.Ledger, log *slog.Logger, keyFile string) (*Broker, error) {
+	v, err := openVault(ctx, l, keyFile)
+	if err != nil {
+		return nil, err
+	}
+	b := &Broker{Ledger: l, Log: log, vault: v, trusted: newTransport(nil), public: newTransport(refuseSpecial)}
+	b.trusted.Proxy = http.ProxyFromEnvironment
+	return b, nil
+}
+
+// Close closes the idle connections to upstreams.
+func (b *Broker) Close() {
+	b.trusted.CloseIdleConnections()
+	b.public.CloseIdleConnections()
+}
+
+func failf(code api.Code, hint, format string, args ...any) *api.Error {
+	return &api.Error{Code: code, Message: fmt.Sprintf(format, args...), Hint: hint}
+}

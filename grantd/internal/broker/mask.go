@@ -1,0 +1,142 @@
+package broker
+
+import (
+	"bytes"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"html"
+	"io"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// A mask holds the spellings of credentials. It overwrites them with as many asterisks, so that lengths in headers and
+// in a protocol's own framing stay true.
+type mask [][]byte
+
+func newMask(credentials []string) (m mask) {
+	var forms []string
+	for _, c := range credentials {
+		forms = append(forms, spellings(c)...)
+	}
+	slices.Sort(forms)
+	for _, form := range slices.Compact(forms) {
+		if form != "" {
+			m = append(m, []byte(form))
+		}
+	}
+	return m
+}
+
+// spellings returns a credential as it would appear in text, JSON, HTML, a URL or base64.
+func spellings(c string) []string {
+	inner := func(quoted string) string { return quoted[1 : len(quoted)-1] }
+	encoded, _ := json.Marshal(c) // a string always has an encoding
+	quoted := inner(strconv.Quote(c))
+	forms := []string{
+		c, quoted, strings.ReplaceAll(quoted, "/", `\/`), inner(string(encoded)),
+		html.EscapeString(c), url.QueryEscape(c), url.PathEscape(c),
+	}
+	// Inside a longer text, it may start at any of three places in a group. These are the digits that it alone decides.
+	for offset := range 3 {
+		for _, encoding := range []*base64.Encoding{base64.RawStdEncoding, base64.RawURLEncoding} {
+			digits := encoding.EncodeToString(append(make([]byte, offset), c...))
+			if from, to := (offset*8+5)/6, (offset+len(c))*8/6; from < to {
+				forms = append(forms, digits[from:to])
+			}
+		}
+	}
+	return forms
+}
+
+// apply overwrites in out, which is as long as in, what in has of credentials. Reading one and writing the other finds
+// those that overlap.
+func (m mask) apply(out, in []byte) {
+	for _, form := range m {
+		masked := 0
+		for at := 0; ; at++ {
+			i := bytes.Index(in[at:], form)
+			if i < 0 {
+				break
+			}
+			at += i
+			for masked = max(masked, at); masked < at+len(form); masked++ {
+				out[masked] = '*'
+			}
+		}
+	}
+}
+
+// undecided returns how many bytes at the end of in may yet turn out to start a credential.
+func (m mask) undecided(in []byte) (n int) {
+	for _, form := range m {
+		for size := min(len(form)-1, len(in)); size > n; size-- {
+			if tail := in[len(in)-size:]; tail[0] == form[0] && bytes.HasPrefix(form, tail) {
+				n = size
+			}
+		}
+	}
+	return n
+}
+
+func (m mask) text(s string) string {
+	out := []byte(s)
+	m.apply(out, []byte(s))
+	return string(out)
+}
+
+// header masks the values of h, and drops a header whose name, which has lost its case, holds a credential.
+func (m mask) header(h http.Header) http.Header {
+	folded := make([]string, len(m))
+	for i, form := range m {
+		folded[i] = strings.ToLower(string(form))
+	}
+	for name, values := range h {
+		for i, value := range values {
+			values[i] = m.text(value)
+		}
+		lower := strings.ToLower(name)
+		if slices.ContainsFunc(folded, func(form string) bool { return strings.Contains(lower, form) }) {
+			delete(h, name)
+		}
+	}
+	return h
+}
+
+// maskedBody masks a stream. It holds back only the last bytes of a part, and only if a credential starts with them.
+type maskedBody struct {
+	io.Closer
+	from io.Reader
+	mask mask
+	host string
+	// raw is what has been read and not yet passed on, and masked the same with credentials overwritten.
+	raw, masked []byte
+	// ready is how much of that can be passed on.
+	ready int
+	err   error
+}
+
+func (b *maskedBody) Read(p []byte) (int, error) {
+	for b.ready == 0 && b.err == nil && len(p) > 0 {
+		n, err := b.from.Read(p)
+		b.raw, b.masked = append(b.raw, p[:n]...), append(b.masked, p[:n]...)
+		b.mask.apply(b.masked, b.raw)
+		b.ready = len(b.raw) - b.mask.undecided(b.raw)
+		if errors.Is(err, io.EOF) {
+			b.ready, b.err = len(b.raw), io.EOF
+		} else if err != nil {
+			b.err = upstreamFailure(b.host, b.mask, err)
+		}
+	}
+	n := copy(p, b.masked[:b.ready])
+	if b.ready -= n; b.ready > 0 {
+		b.raw, b.masked = b.raw[n:], b.masked[n:]
+		return n, nil
+	}
+	b.raw, b.masked = slices.Delete(b.raw, 0, n), slices.Delete(b.masked, 0, n)
+	return n, b.err
+}

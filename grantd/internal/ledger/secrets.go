@@ -1,0 +1,53 @@
+package ledger
+
+import (
+	"context"
+	"database/sql"
+
+	"github.com/grantfs/grantfs/grantd/api"
+)
+
+// Secret is a secret with its value encrypted.
+type Secret struct {
+	api.Secret
+	Sealed string
+}
+
+const selectSecrets = `SELECT info, sealed FROM secrets `
+
+func scanSecret(rows *sql.Rows, s *Secret) error { return rows.Scan(intoJSON(&s.Secret), &s.Sealed) }
+
+// SetSecret stores a secret. It returns ErrCondition if the owner already has the most others.
+func (l *Ledger) SetSecret(ctx context.Context, s Secret, most int) error {
+	return l.write(ctx, l.durable, func(ctx context.Context, t *txn) error {
+		return t.change(ctx, `INSERT INTO secrets (owner_kind, owner_name, name, info, sealed) SELECT $1, $2, $3, $4, $5
+			WHERE (SELECT COUNT(*) FROM secrets WHERE owner_kind = $1 AND owner_name = $2 AND name <> $3) < $6
+			ON CONFLICT (owner_kind, owner_name, name) DO UPDATE SET info = excluded.info, sealed = excluded.sealed`,
+			s.Owner.Kind, s.Owner.Name, s.Name, asJSON{s.Secret}, s.Sealed, most)
+	})
+}
+
+// RemoveSecret removes a secret, or returns ErrCondition if there is none.
+func (l *Ledger) RemoveSecret(ctx context.Context, ref api.SecretRef) error {
+	return l.write(ctx, l.durable, func(ctx context.Context, t *txn) error {
+		return t.change(ctx, `DELETE FROM secrets WHERE owner_kind = $1 AND owner_name = $2 AND name = $3`,
+			ref.Owner.Kind, ref.Owner.Name, ref.Name)
+	})
+}
+
+// Secret returns one owner's secret.
+func (l *Ledger) Secret(ctx context.Context, ref api.SecretRef) (*Secret, error) {
+	return first(all(ctx, l.db, scanSecret, selectSecrets+`WHERE owner_kind = $1 AND owner_name = $2 AND name = $3`,
+		ref.Owner.Kind, ref.Owner.Name, ref.Name))
+}
+
+// AnySecret returns some secret, on which to try a key.
+func (l *Ledger) AnySecret(ctx context.Context) (*Secret, error) {
+	return first(all(ctx, l.db, scanSecret, selectSecrets+`LIMIT 1`))
+}
+
+// Secrets describes the secrets that v owns, as a user or as an agent.
+func (l *Ledger) Secrets(ctx context.Context, v Viewer) ([]api.Secret, error) {
+	return all(ctx, l.db, scanJSON[api.Secret], `SELECT info FROM secrets WHERE $2 OR owner_name = $1
+		ORDER BY name, owner_kind, owner_name`, v.Name, v.All)
+}

@@ -1,0 +1,86 @@
+package server
+
+import (
+	"context"
+	"maps"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/internal/broker"
+)
+
+// lastWords is how long a brokered call whose grant has ended may take to say so.
+const lastWords = time.Second
+
+func (r *run) brokered() *broker.Run {
+	return &broker.Run{ID: r.record.ID, Claims: r.claims, Rules: r.rules}
+}
+
+// environment gathers the variables of all services.
+func (s *Server) environment(c *call, r *run) error {
+	return exchange(c, maxRequest, func(req api.EnvironmentRequest) ([]api.Variable, error) {
+		if u, err := url.Parse(req.Gateway); err != nil || u.Host == "" || req.Gateway != "http://"+u.Host {
+			return nil, failf(api.CodeInvalid, "the gateway must be http://HOST:PORT, not %.200q", req.Gateway)
+		}
+		variables := []api.Variable{}
+		for _, name := range slices.Sorted(maps.Keys(s.Services)) {
+			more, err := s.Services[name].Environment(c.ctx, r.brokered(), req.Gateway+"/"+name)
+			if err != nil {
+				return nil, err
+			}
+			variables = append(variables, more...)
+		}
+		return variables, nil
+	})
+}
+
+// forward passes a request from a sandbox to the service that it names.
+func (s *Server) forward(c *call, r *run) error {
+	name := c.r.PathValue("service")
+	service, ok := s.Services[name]
+	if !ok {
+		return failf(api.CodeNotFound, "grantd has no service %.40q", name)
+	}
+	req := c.r.WithContext(c.ctx)
+	if req.URL = broker.Below(c.r.URL, strings.Count("/v1/runs/ID/broker/SERVICE", "/")); broker.Climbs(req.URL) {
+		return failf(api.CodeInvalid, `the path %.200q has a "." or ".." segment`, req.URL.Path)
+	}
+	// An upstream may answer while the request's body is still on its way. Closing the body waits for whoever reads it.
+	_ = c.control.EnableFullDuplex() // fails only where there is nothing to enable
+	defer req.Body.Close()
+	// A sandbox that neither reads nor writes must not keep the call beyond its grant.
+	defer context.AfterFunc(c.ctx, func() {
+		_ = c.control.SetReadDeadline(time.Now().Add(lastWords)) // these fail only if the connection has gone
+		_ = c.control.SetWriteDeadline(time.Now().Add(lastWords))
+	})()
+	err := service.Serve(serviceWriter{c.w, c}, req, r.brokered())
+	if err != nil && c.begun {
+		s.Log.Debug("a brokered reply was cut short", "run", r.record.ID, "service", name, "error", err)
+		_ = c.control.SetReadDeadline(time.Now())
+		panic(http.ErrAbortHandler)
+	}
+	return err
+}
+
+// serviceWriter notes when a service begins its reply.
+type serviceWriter struct {
+	http.ResponseWriter
+	c *call
+}
+
+func (w serviceWriter) WriteHeader(status int) {
+	w.c.begun = true
+	w.ResponseWriter.WriteHeader(status)
+}
+
+func (w serviceWriter) Write(p []byte) (int, error) {
+	w.c.begun = true
+	return w.ResponseWriter.Write(p)
+}
+
+// Unwrap is for http.ResponseController.
+func (w serviceWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
