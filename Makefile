@@ -35,10 +35,10 @@ test: test-unit test-integration
 
 # By default every process of a race build sleeps for a second as it exits, and the CLI's tests start many.
 test-unit: tools
-	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 go test -race $(ARGS) $$(go list $(PKGS) | grep -v '/integration$$')
+	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 go test -race $(value ARGS) $$(go list $(PKGS) | grep -v '/integration$$')
 
 test-integration: tools
-	CGO_ENABLED=0 go test -count=1 -timeout=30m ./integration $(ARGS)
+	CGO_ENABLED=0 go test -count=1 -timeout=30m ./integration $(value ARGS)
 
 lint:
 	@files=$$(gofmt -l $(PKGS:/...=)) && test -z "$$files" || { echo "gofmt would change: $$files" >&2; exit 1; }
@@ -47,10 +47,10 @@ lint:
 
 demo bench:
 	@integration/tools/install.sh
-	@CGO_ENABLED=0 go run ./integration/$@ $(ARGS)
+	@CGO_ENABLED=0 go run ./integration/$@ $(value ARGS)
 
 shell: tools
-	@CGO_ENABLED=0 go run ./integration/rig/shell $(ARGS)
+	@CGO_ENABLED=0 go run ./integration/rig/shell $(value ARGS)
 
 clean:
 	rm -rf bin
