@@ -1,7 +1,8 @@
 // Package conf is the one loader of the files that people write: grants, policies and configuration.
 //
 // A file is YAML or JSON. Wherever a list is expected a single value will do. Whatever would otherwise be dropped in
-// silence (an unknown or repeated key, a missing value, a second document) is an error with its line.
+// silence (an unknown or repeated key, a missing value, a second document) is an error with its line. So is a zero
+// for a field with the tag conf:"nonzero", where it would be taken for the default.
 package conf
 
 import (

@@ -103,7 +103,7 @@ func (s shaper) mapping(n *yaml.Node, t reflect.Type, key string) error {
 			return lineError(pair[0], "the key %.60q was already given on line %d", name, first)
 		}
 		lines[name] = pair[0].Line
-		as := known[name]
+		as := known[name].Type
 		switch {
 		case pair[0].ShortTag() == "!!merge" && value.Kind == yaml.SequenceNode:
 			as = reflect.SliceOf(t)
@@ -117,23 +117,31 @@ func (s shaper) mapping(n *yaml.Node, t reflect.Type, key string) error {
 		if err := s.shape(value, as, name); err != nil {
 			return err
 		}
+		if known[name].Tag.Get("conf") == "nonzero" && isZero(value, as) {
+			return lineError(value, "%s cannot be empty or zero: give a value, or remove the line for the default", name)
+		}
 	}
 	return nil
 }
 
-// fields returns the type of each key of a struct.
-func fields(t reflect.Type) map[string]reflect.Type {
-	types := map[string]reflect.Type{}
+func isZero(n *yaml.Node, t reflect.Type) bool {
+	value := reflect.New(t)
+	return n.Decode(value.Interface()) == nil && value.Elem().IsZero()
+}
+
+// fields returns the field for each key of a struct.
+func fields(t reflect.Type) map[string]reflect.StructField {
+	known := map[string]reflect.StructField{}
 	if t.Kind() != reflect.Struct {
-		return types
+		return known
 	}
 	for f := range t.Fields() {
 		switch name, options, _ := strings.Cut(f.Tag.Get("yaml"), ","); {
 		case options == "inline":
-			maps.Copy(types, fields(f.Type))
+			maps.Copy(known, fields(f.Type))
 		case f.IsExported() && name != "-":
-			types[cmp.Or(name, strings.ToLower(f.Name))] = f.Type
+			known[cmp.Or(name, strings.ToLower(f.Name))] = f
 		}
 	}
-	return types
+	return known
 }

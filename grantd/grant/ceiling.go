@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -86,18 +87,30 @@ func (l *Ceiling) Default(s Scope) Scope {
 
 // over returns the ceiling as it applies to a workspace at a moment.
 func (l *Ceiling) over(w Workspace, now time.Time) bound {
-	rebase := func(patterns []string, anyForm bool) []string {
-		rebased, _ := glob.Group{Patterns: patterns, AnyForm: anyForm}.Rebase(w.Bucket + "/" + w.Prefix) // NewCeiling checked them
-		return rebased
-	}
-	b := bound{Claims: l.limits.clone(), writes: rebase(l.scope.Write, false), inner: "the grant", outer: "the policy"}
-	b.Allow = union(rebase(l.scope.Read, false), b.writes...)
-	b.Deny, b.Protect = rebase(l.scope.Deny, true), rebase(l.scope.Protect, true)
+	b := bound{Claims: l.limits.clone(), writes: w.rebase(l.scope.Write, false), inner: "the grant", outer: "the policy"}
+	b.Allow = union(w.rebase(l.scope.Read, false), b.writes...)
+	b.Deny, b.Protect = union(w.rebase(l.scope.Deny, true), l.hiddenHistory(w)...), w.rebase(l.scope.Protect, true)
 	b.Expires = math.MaxInt64
 	if l.scope.TTL != 0 {
 		b.Expires = l.scope.TTL.after(now)
 	}
 	return b
+}
+
+// hiddenHistory returns the patterns of the git directories in w that may hold what the ceiling denies, but not those
+// that it names as readable. Only whoever wrote the deny pattern can waive it.
+func (l *Ceiling) hiddenHistory(w Workspace) []string {
+	named := slices.DeleteFunc(slices.Concat(l.scope.Read, l.scope.Write), func(p string) bool { return path.Base(p) != gitDir })
+	waived, compare := w.rebase(named, false), newComparison()
+	return slices.DeleteFunc(w.rebase(history(l.scope.Deny), true), func(dir string) bool {
+		return len(waived) > 0 && compare.beyond([]string{dir}, waived, nil) == "" && compare.err == nil
+	})
+}
+
+// rebase returns checked patterns of whole keys as they apply within w.
+func (w Workspace) rebase(patterns []string, anyForm bool) []string {
+	rebased, _ := glob.Group{Patterns: patterns, AnyForm: anyForm}.Rebase(w.Bucket + "/" + w.Prefix) // fails only for bad syntax
+	return rebased
 }
 
 // Admit returns nil if c, from now on, is within the ceiling. Its errors are those of Within. A grant must carry the

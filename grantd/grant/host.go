@@ -49,7 +49,7 @@ func parseHost(text string, canonical func(string) (string, bool)) (Host, error)
 	}
 	typed, port, err := net.SplitHostPort(withPort)
 	name, ok := canonical(typed)
-	if err != nil || !ok {
+	if err != nil || !ok || strings.Contains(port, "/") {
 		return Host{}, fmt.Errorf("%.100q is not a host such as pypi.org, db.example.com:5432 or [2001:db8::1]:443: "+
 			"leave out the scheme and path, and write an international name in its xn-- form", text)
 	}
@@ -137,15 +137,17 @@ type Network string
 // OpenNetwork keeps the client's network. With the empty Network, a sandbox reaches only what Egress names.
 const OpenNetwork Network = "open"
 
-// UnmarshalText implements encoding.TextUnmarshaler, and refuses anything but "open".
+// UnmarshalText implements encoding.TextUnmarshaler, and reads "open" or "none".
 func (n *Network) UnmarshalText(text []byte) error {
-	*n = Network(text)
+	if *n = Network(text); *n == "none" {
+		*n = ""
+	}
 	return n.check()
 }
 
 func (n Network) check() error {
 	if n != "" && n != OpenNetwork {
-		return fmt.Errorf("%.40q is not a network: write open, or leave it out for none", n)
+		return fmt.Errorf("%.40q is not a network: choose open or none", n)
 	}
 	return nil
 }

@@ -19,7 +19,7 @@ func wantError(t *testing.T, name string, err error, want string) {
 
 func TestRootDefaults(t *testing.T) {
 	got := mint(t, demo, Scope{})
-	want := &Claims{Version: 1, Issuer: "grantd", User: "user", Agent: "agent", ID: got.ID, Workspace: demo,
+	want := &Claims{Version: 1, Issuer: "grantd", User: "user", Agent: "agent", RootAgent: "agent", ID: got.ID, Workspace: demo,
 		IssuedAt: epoch.Unix(), NotBefore: epoch.Unix(), Expires: epoch.Unix() + 3600,
 		Mode: Direct, Outputs: "outputs", Memory: 4 << 30, CPUs: 2, Pids: 4096, Disk: 20 << 30, Capture: true}
 	if !reflect.DeepEqual(got, want) || len(got.ID) != 20 || got.ID == mint(t, demo, Scope{}).ID {

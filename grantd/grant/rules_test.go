@@ -21,13 +21,21 @@ const (
 
 // scopeOf reads lists such as "read=src deny=*.pem".
 func scopeOf(text string) (s Scope) {
-	lists := map[string]*[]string{"read": &s.Read, "deny": &s.Deny, "write": &s.Write, "protect": &s.Protect, "scratch": &s.Scratch}
+	lists := map[string]*[]string{"read": &s.Read, "deny": &s.Deny, "write": &s.Write, "protect": &s.Protect, "scratch": &s.Scratch,
+		"egress": &s.Egress, "secret": &s.Secrets, "model": &s.Models}
 	for field := range strings.FieldsSeq(text) {
 		switch key, value, _ := strings.Cut(field, "="); key {
 		case "outputs":
 			s.Outputs = value
 		case "mode":
 			s.Mode = Mode(value)
+		case "network":
+			s.Network = Network(value)
+		case "budget":
+			_ = s.Budget.UnmarshalText([]byte(value)) // a mistake shows in the result
+		case "source":
+			repo, access, _ := strings.Cut(value, ":")
+			s.Sources = append(s.Sources, Source{repo, Access(access)})
 		default:
 			*lists[key] = append(*lists[key], value)
 		}

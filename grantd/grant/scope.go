@@ -19,21 +19,21 @@ type Scope struct {
 	Write   []string `json:"write,omitempty" yaml:"write"`
 	Protect []string `json:"protect,omitempty" yaml:"protect"`
 	Scratch []string `json:"scratch,omitempty" yaml:"scratch"`
-	Outputs string   `json:"outputs,omitempty" yaml:"outputs"`
-	Mode    Mode     `json:"mode,omitempty" yaml:"mode"`
-	TTL     Duration `json:"ttl,omitempty" yaml:"ttl"`
-	Memory  Size     `json:"memory,omitempty" yaml:"memory"`
-	CPUs    float64  `json:"cpus,omitempty" yaml:"cpus"`
-	Pids    int64    `json:"pids,omitempty" yaml:"pids"`
-	Disk    Size     `json:"disk,omitempty" yaml:"disk"`
+	Outputs string   `json:"outputs,omitempty" yaml:"outputs" conf:"nonzero"`
+	Mode    Mode     `json:"mode,omitempty" yaml:"mode" conf:"nonzero"`
+	TTL     Duration `json:"ttl,omitempty" yaml:"ttl" conf:"nonzero"`
+	Memory  Size     `json:"memory,omitempty" yaml:"memory" conf:"nonzero"`
+	CPUs    float64  `json:"cpus,omitempty" yaml:"cpus" conf:"nonzero"`
+	Pids    int64    `json:"pids,omitempty" yaml:"pids" conf:"nonzero"`
+	Disk    Size     `json:"disk,omitempty" yaml:"disk" conf:"nonzero"`
 	Capture *bool    `json:"capture,omitempty" yaml:"capture"`
 	MayAsk  bool     `json:"may_ask,omitempty" yaml:"may_ask"`
 	Egress  []string `json:"egress,omitempty" yaml:"egress"`
 	Network Network  `json:"network,omitempty" yaml:"network"`
 	Secrets []string `json:"secrets,omitempty" yaml:"secrets"`
 	Models  []string `json:"models,omitempty" yaml:"models"`
-	Budget  Money    `json:"budget,omitempty" yaml:"budget"`
-	Rate    int64    `json:"rate,omitempty" yaml:"rate"`
+	Budget  Money    `json:"budget,omitempty" yaml:"budget" conf:"nonzero"`
+	Rate    int64    `json:"rate,omitempty" yaml:"rate" conf:"nonzero"`
 	Sources []Source `json:"sources,omitempty" yaml:"sources"`
 }
 

@@ -25,6 +25,7 @@ type Caller struct {
 	roles    []Role
 	vouches  []Name
 	ceilings []*grant.Ceiling
+	sources  []grant.SourceMark
 }
 
 // Is reports whether the caller has a role. An administrator has them all.
@@ -71,11 +72,12 @@ func (c *Caller) Mint(req api.MintRequest, now time.Time) (*grant.Claims, []stri
 }
 
 func (c *Caller) root(req api.MintRequest, scope grant.Scope, now time.Time) (*grant.Claims, []string, error) {
+	scope, guarded := scope.Guard(req.Workspace, c.sources)
 	claims, notes, err := scope.Root(req.Workspace, c.Name, cmp.Or(req.Agent, c.Name), now)
 	if err != nil {
 		return nil, nil, &api.Error{Code: api.CodeInvalid, Message: err.Error()}
 	}
-	return claims, notes, nil
+	return claims, append(guarded, notes...), nil
 }
 
 // Admit returns an error unless the caller could mint a grant with these claims now.

@@ -17,6 +17,12 @@ type policyFile struct {
 	Issuers  []issuerEntry `yaml:"issuers"`
 	Access   []accessEntry `yaml:"access"`
 	Requests []requestRule `yaml:"requests"`
+	Sources  []sourceEntry `yaml:"sources"`
+}
+
+type sourceEntry struct {
+	Repo  string   `yaml:"repo"`
+	Paths []string `yaml:"paths"`
 }
 
 type apiKey struct {

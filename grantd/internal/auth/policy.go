@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/conf"
 	"github.com/grantfs/grantfs/grantd/grant"
 )
@@ -19,6 +20,7 @@ type Policy struct {
 	issuers  map[string]*issuer
 	access   []access
 	requests []verdict
+	sources  []grant.SourceMark
 }
 
 type access struct {
@@ -31,10 +33,12 @@ type verdict struct {
 	ceiling *grant.Ceiling
 }
 
-// Load reads a policy file. The empty path means the default policy, under which the group grantfs may read.
+// Load reads a policy file. The empty path means the default policy, under which the group grantfs may read
+// workspaces and runs.
 func Load(path string) (*Policy, error) {
 	file := policyFile{Access: []accessEntry{{
 		Groups: []Name{"grantfs"},
+		Roles:  []Role{Auditor},
 		Mint:   &grant.Scope{Read: []string{"s3://*"}, Mode: grant.ReadOnly, Capture: new(false)},
 	}}}
 	if path != "" {
@@ -61,6 +65,7 @@ func compile(file policyFile, dir string) (*Policy, error) {
 		addEach("issuers", file.Issuers, func(e issuerEntry) error { return p.addIssuer(e, dir) }),
 		addEach("access", file.Access, p.addAccess),
 		addEach("requests", file.Requests, p.addRequestRule),
+		addEach("sources", file.Sources, p.addSource),
 	)
 	return p, err
 }
@@ -108,9 +113,22 @@ func (p *Policy) addRequestRule(r requestRule) (err error) {
 	return err
 }
 
+func (p *Policy) addSource(e sourceEntry) error {
+	mark, err := grant.NewSourceMark(e.Repo, e.Paths)
+	p.sources = append(p.sources, mark)
+	return err
+}
+
+// Delegate returns the claims of a child of parent. Its errors are those of grant.Scope.Child.
+func (p *Policy) Delegate(parent *grant.Claims, d api.Delegation, now time.Time) (*grant.Claims, []string, error) {
+	scope, guarded := d.Scope.Guard(parent.Workspace, p.sources)
+	claims, notes, err := scope.Child(parent, d.Agent, now)
+	return claims, append(guarded, notes...), err
+}
+
 // Caller returns an identity with all that the entries which apply to it give.
 func (p *Policy) Caller(id Identity) *Caller {
-	c := &Caller{Identity: id}
+	c := &Caller{Identity: id, sources: p.sources}
 	for _, a := range p.access {
 		member := slices.ContainsFunc(id.Groups, func(group string) bool { return matchAny(a.Groups, group) })
 		if !member && !matchAny(a.Names, id.Name) {

@@ -62,8 +62,8 @@ func TestDefaultPolicy(t *testing.T) {
 	if _, err := mint(member, "", writeAll, false); api.CodeOf(err) != api.CodeDenied {
 		t.Errorf("a member who asks to write gets %v", err)
 	}
-	if member.Is(Auditor) || member.VouchesFor("builder") {
-		t.Error("a member has a role")
+	if !member.Is(Auditor) || member.Is(Approver) || member.VouchesFor("builder") {
+		t.Error("a member is to see every run, and to have no other role")
 	}
 	for _, id := range []Identity{{Name: "guest"}, {Name: "grantfs"}, {Name: "root"}} {
 		if _, err := mint(p.Caller(id), "", readAll, true); api.CodeOf(err) != api.CodeDenied {
@@ -131,6 +131,14 @@ func TestMistakesInAPolicyAreNamed(t *testing.T) {
 		"issuers: [{url: 'https://127.0.0.1', audience: a}]":              "give a prefix",
 		"requests: [{agents: a, refuse: never}]":                          "both users and agents",
 		"requests: [{users: a, agents: a}]":                               "either approve",
+		"sources: [{repo: acme/a}]":                                       "give the paths",
+		"sources: [{repo: 'acme/*', paths: 's3://a/b'}]":                  "not a repository",
+		"sources: [{repo: acme/a, paths: agents/a}]":                      "must name a bucket",
+		"access: [{names: a, mint: {sources: acme/a}}]":                   "REPO:read",
+		"access: [{names: a, mint: {egress: 'https://a.example'}}]":       "leave out the scheme",
+		"access:\n  - names: a\n    mint: {budget: 0}\n":                  "line 3: budget cannot be empty or zero",
+		"access: [{names: a, mint: {ttl: 0s}}]":                           "ttl cannot be empty or zero",
+		"access: [{names: a, mint: {mode: ''}}]":                          "mode cannot be empty or zero",
 		"version: 2":                                                      "only version 1",
 	} {
 		_, err := Load(write(t, policy))

@@ -99,7 +99,7 @@ func (s *Server) present(c *call, token, agent string) (*standing, error) {
 			"name the agent that the grant was minted for, or mint one for this agent")
 	case !c.caller.Represents(audience) && (agent == "" || !c.caller.VouchesFor(audience)):
 		return nil, hinted(failf(api.CodeDenied, "%v: its audience is %s, and you are %s", grant.ErrAudience, audience, c.caller.Name),
-			"call as that agent, or from a node that the policy lets vouch for it")
+			"call as that agent, or from a node that the policy lets vouch for it; for a grant of your own, mint one with --agent "+c.caller.Name)
 	}
 	return g, g.ended(time.Now())
 }

@@ -31,7 +31,7 @@ func (s *Server) delegateAsRun(c *call, r *run) error {
 }
 
 func (s *Server) issueChild(c *call, parent *grant.Claims, d api.Delegation) (api.Minted, error) {
-	claims, notes, err := d.Scope.Child(parent, d.Agent, time.Now())
+	claims, notes, err := s.Policy.Delegate(parent, d, time.Now())
 	if err != nil {
 		return api.Minted{}, scopeError(err)
 	}

@@ -64,6 +64,19 @@ func TestApprovalWidensTheRunningGrant(t *testing.T) {
 	wantError(t, errOf(w.start(w.Client, wider, "")), api.CodeRevoked, "")
 }
 
+func TestAskForAHost(t *testing.T) {
+	w := newWorld(t)
+	run := w.Run(w.mint(w.Client, "builder", asking))
+	id, outcome := w.pending(run, grant.Scope{Egress: []string{"PyPI.org."}})
+	wantError(t, errOf(w.Remote("approver").Approve(w.ctx, id, "")), api.CodeDenied, "could connect to pypi.org:80")
+	must(w.Client.Approve(w.ctx, id, ""))(t)
+	want(t, "the request's state", must(outcome())(t).State, api.RequestApproved)
+	if got := w.claims(must(run.Token(w.ctx))(t)).Egress; !slices.Equal(got, []string{"pypi.org"}) {
+		t.Errorf("the run's hosts are %q", got)
+	}
+	wantError(t, errOf(run.Ask(w.ctx, askFor(grant.Scope{Network: grant.OpenNetwork}))), api.CodeInvalid, "mint a new one")
+}
+
 func TestApprovalStaysWithinTheApproverAndTheParent(t *testing.T) {
 	w := newWorld(t)
 	parent := w.mint(w.Remote("alice"), "planner", asking)

@@ -64,10 +64,11 @@ func grantDelegateCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "delegate [PARENT] --agent NAME [SCOPE]",
 		Short: "Make a narrower grant for another agent",
-		Long: `Make a child of the grant whose token is PARENT, and print its token. The child reads and
-writes only what you name, and keeps its parent's deny, protect and scratch patterns. Its
-mode, output area, limits and expiry default to the parent's, not to the values below.
-Anything that the parent lacks is refused, with a path that proves it.`,
+		Long: `Make a child of the grant whose token is PARENT, and print its token. The child has only
+the paths, hosts, secrets, models and sources that you name, and keeps its parent's deny,
+protect and scratch patterns. Its mode, output area, limits, budget and expiry default to
+the parent's, not to the values below. Anything that the parent lacks is refused, with
+a path or a name that proves it.`,
 		Example: `  grantfs grant delegate "$TOKEN" --agent reviewer --read src --mode read-only --ttl 10m`,
 		Args:    positional("[PARENT]"),
 	}

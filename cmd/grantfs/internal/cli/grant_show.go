@@ -65,6 +65,9 @@ func printClaims(cmd *cobra.Command, c *grant.Claims) error {
 	}
 	rows.row("user", c.User)
 	rows.row("agent", c.Agent)
+	if len(c.Chain) > 0 {
+		rows.row("root agent", c.RootAgent)
+	}
 	rows.row("workspace", c.Workspace.String())
 	rows.row("expires", fmt.Sprintf("%s (%s)", c.Expiry().UTC().Format(time.RFC3339), timeLeft(c)))
 	rows.row("mode", string(cmp.Or(c.Mode, grant.ReadOnly)))
@@ -79,6 +82,15 @@ func printClaims(cmd *cobra.Command, c *grant.Claims) error {
 	if c.Outputs != "" {
 		rows.row("outputs", c.Outputs)
 	}
+	if c.Network == grant.OpenNetwork || len(c.Egress) == 0 {
+		rows.row("network", c.Network.String())
+	}
+	list("egress", c.Egress...)
+	list("secrets", c.Secrets...)
+	if list("models", c.Models...); len(c.Models) > 0 {
+		rows.row("budget", fmt.Sprintf("%v, at %d calls a minute", c.Budget, c.Rate))
+	}
+	list("sources", grant.SourceTexts(c.Sources)...)
 	rows.row("limits", fmt.Sprintf("memory %v, cpus %v, pids %d, disk %v", grant.Size(c.Memory), c.CPUs, c.Pids, grant.Size(c.Disk)))
 	rows.row("capture", either(c.Capture, "on", "off"))
 	rows.row("may ask", either(c.MayAsk, "yes", "no"))
@@ -103,79 +115,4 @@ func timeLeft(c *grant.Claims) string {
 		unit = time.Minute
 	}
 	return grant.Duration(left.Round(unit)).String() + " left"
-}
-
-// verdict is what a grant says of one action on a path.
-type verdict struct {
-	Action grant.Action `json:"action"`
-	grant.Decision
-	Reason string `json:"reason"`
-	Hint   string `json:"hint,omitempty"`
-}
-
-// explanation is all that a grant says of a path.
-type explanation struct {
-	Path      string    `json:"path"`
-	Actions   []verdict `json:"actions"`
-	Directory string    `json:"directory"`
-	Scratch   bool      `json:"scratch"`
-}
-
-var visibilities = map[grant.Visibility]string{
-	grant.Hidden:  "hidden",
-	grant.Maybe:   "shown if it holds something readable",
-	grant.Visible: "shown",
-}
-
-func grantExplainCommand(a *app) *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "explain TOKEN_OR_ID PATH",
-		Short: "Say what a grant allows at a path, and by which rule",
-		Long: `Say whether a grant lets a run read a file that is already at PATH, write one (create or
-replace it), change it (in part, or by deleting it) or make a symlink there. PATH need not
-exist. A run can always read and change a file that it wrote whole itself.`,
-		Example: `  grantfs grant explain "$TOKEN" src/main.go`,
-		Args:    positional("TOKEN_OR_ID", "PATH"),
-	}
-	asJSON := jsonFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		path, err := grant.CleanPath(args[1])
-		if err != nil {
-			return err
-		}
-		claims, err := claimsArg(a, cmd, args)
-		if err != nil {
-			return err
-		}
-		rules, err := claims.Rules()
-		if err != nil {
-			return err
-		}
-		e := explanation{Path: path, Directory: visibilities[rules.Dir(path)], Scratch: rules.Scratch(path)}
-		for _, action := range []grant.Action{grant.Read, grant.Write, grant.Change, grant.Symlink} {
-			d := rules.Check(action, path, false)
-			e.Actions = append(e.Actions, verdict{action, d, d.Rule.String(), d.Hint(action, path)})
-		}
-		if *asJSON {
-			return printJSON(cmd, e)
-		}
-		return e.print(cmd)
-	}
-	return cmd
-}
-
-func (e explanation) print(cmd *cobra.Command) error {
-	rows := newTable(cmd)
-	for _, v := range e.Actions {
-		text := either(v.Allowed, "allowed: ", "refused: ") + v.Reason
-		if v.Hint != "" {
-			text += " (needs " + v.Hint + ")"
-		}
-		rows.row(string(v.Action), text)
-	}
-	rows.row("directory", e.Directory)
-	if e.Scratch {
-		rows.row("scratch", "never published")
-	}
-	return rows.flush()
 }

@@ -41,7 +41,9 @@ func scopeFlags(cmd *cobra.Command) *scopeOptions {
 	f.StringVar(&o.capture, "capture", "", "turn `on|off` the capture of changes outside the workspace (default on)")
 	f.BoolVar(&s.MayAsk, "may-ask", false, "let the agent ask for more scope")
 	f.StringArrayVar(&s.Egress, "egress", nil, "allow connections to `HOST[:PORT]`, such as *.example.com; no port means 80 and 443 (repeatable)")
-	f.Func("network", "with `open`, keep the client's network (default none)", textFlag(&s.Network))
+	f.Func("network", "`open|none`: open keeps the client's network (default none)", func(text string) error {
+		return s.Network.UnmarshalText([]byte(text))
+	})
 	f.StringArrayVar(&s.Secrets, "secret", nil, "give the secret called `NAME` (repeatable)")
 	f.StringArrayVar(&s.Models, "model", nil, "allow calls to the model `NAME`, which may end in * (repeatable)")
 	f.Func("budget", "spend at most `USD` on models, descendants included (default 5)", textFlag(&s.Budget))
@@ -101,6 +103,9 @@ func (o *scopeOptions) scope() (grant.Scope, error) {
 	}
 	if o.flags.Changed("may-ask") {
 		file.MayAsk = typed.MayAsk
+	}
+	if o.flags.Changed("network") {
+		file.Network = typed.Network
 	}
 	return typed.Over(file), nil
 }

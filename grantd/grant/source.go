@@ -1,0 +1,70 @@
+package grant
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// SourceMark says which keys hold the source of a repository.
+type SourceMark struct {
+	repo          string
+	keys, history []string
+}
+
+// NewSourceMark marks the keys that patterns such as s3://code/agents/planner match as the source of repo.
+func NewSourceMark(repo string, patterns []string) (SourceMark, error) {
+	repo, err := ParseRepo(repo)
+	if err = errors.Join(err, rewrite("paths", &patterns, keyPattern)); err == nil && len(patterns) == 0 {
+		err = fmt.Errorf("give the paths that hold the source of %s", repo)
+	}
+	return SourceMark{repo, patterns, history(patterns)}, err
+}
+
+// Guard returns s, for a grant in w, with each marked source denied unless s has access to its repository, and
+// protected unless that access can write. The patterns go into the token, so every check and every child has them.
+func (s Scope) Guard(w Workspace, marks []SourceMark) (guarded Scope, notes []string) {
+	// A pattern that starts with ./ stays at the root.
+	rooted := func(list, patterns []string) []string {
+		for _, pattern := range patterns {
+			list = union(list, "./"+pattern)
+		}
+		return list
+	}
+	var hidden, readOnly []string
+	for _, m := range marks {
+		has := func(a Access) bool { _, ok := giving(s.Sources, Source{m.repo, a}); return ok }
+		switch {
+		case !has(SourceRead):
+			if patterns := w.rebase(slices.Concat(m.keys, m.history), true); len(patterns) > 0 {
+				s.Deny, hidden = rooted(s.Deny, patterns), append(hidden, m.repo)
+			}
+		case !has(SourceWrite):
+			if patterns := w.rebase(m.keys, true); len(patterns) > 0 {
+				s.Protect, readOnly = rooted(s.Protect, patterns), append(readOnly, m.repo)
+			}
+		}
+	}
+	if len(hidden) > 0 {
+		notes = append(notes, fmt.Sprintf("the source of %s is hidden, with its git history: to see it, add --source %s",
+			enumerate(hidden), Source{hidden[0], SourceRead}))
+	}
+	if len(readOnly) > 0 && len(s.Write) > 0 {
+		notes = append(notes, fmt.Sprintf("the source of %s is read-only: to change it, add --source %s",
+			enumerate(readOnly), Source{readOnly[0], SourceWrite}))
+	}
+	return s, notes
+}
+
+// history returns patterns for the .git of each directory above what the key patterns match. Any of them may hold
+// those files' past and present content.
+func history(patterns []string) (dirs []string) {
+	for _, pattern := range patterns {
+		segments := strings.Split(pattern, "/")
+		for i := 1; i < len(segments); i++ {
+			dirs = union(dirs, strings.Join(segments[:i], "/")+"/"+gitDir)
+		}
+	}
+	return dirs
+}
