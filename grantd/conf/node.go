@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"errors"
 	"io/fs"
+	"net/netip"
+	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
@@ -25,6 +27,8 @@ type Node struct {
 	StateDir string `json:"state_dir" yaml:"state_dir"`
 	// CacheSize bounds the cache that the node's runs share.
 	CacheSize Size `json:"cache_size" yaml:"cache_size"`
+	// HostPaths are the files and directories of the node that a client may mount into a sandbox.
+	HostPaths []string `json:"host_paths,omitempty" yaml:"host_paths"`
 
 	// PublishEvery is the time between cuts while a run has changes.
 	PublishEvery time.Duration `json:"publish_every" yaml:"publish_every"`
@@ -34,6 +38,26 @@ type Node struct {
 	RefreshEvery time.Duration `json:"refresh_every" yaml:"refresh_every"`
 	// FreezeAfter is how long a run goes on while cut off from grantd.
 	FreezeAfter time.Duration `json:"freeze_after" yaml:"freeze_after"`
+
+	// EgressAddresses are the loopback, private and other special ranges at which a grant's hosts may be reached.
+	EgressAddresses []netip.Prefix `json:"egress_addresses,omitempty" yaml:"egress_addresses"`
+	// EgressProxy is a company proxy through which a grant's hosts are reached.
+	EgressProxy Proxy `json:"egress_proxy,omitempty" yaml:"egress_proxy"`
+	// EgressNoProxy lists the hosts that are reached without it, as in NO_PROXY.
+	EgressNoProxy []string `json:"egress_no_proxy,omitempty" yaml:"egress_no_proxy"`
+}
+
+// Proxy is the URL of an HTTP proxy, which may hold a password.
+type Proxy string
+
+// UnmarshalText implements encoding.TextUnmarshaler. Its error does not repeat the text.
+func (p *Proxy) UnmarshalText(text []byte) error {
+	u, err := url.Parse(string(text))
+	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" || u.RequestURI() != "/" || u.Fragment != "" {
+		return errors.New("write http://[USER:PASSWORD@]HOST:PORT or the same with https, and percent-encode the password")
+	}
+	*p = Proxy(text)
+	return nil
 }
 
 // LoadNode reads a node's configuration and fills in the defaults. The empty path means the file that
