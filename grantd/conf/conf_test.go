@@ -70,7 +70,7 @@ named:
 
 func TestDecodeRefusesWithTheLine(t *testing.T) {
 	for text, want := range map[string]string{
-		"rules:\n- read: a\n  denny: b":         `f: line 3: unknown key "denny": the keys here are capture, cpus, deny,`,
+		"rules:\n- read: a\n  denny: b":         `f: line 3: unknown key "denny": the keys here are budget, capture, cpus,`,
 		"rules:\r\n- deny: a\r\n  deny: b":      `f: line 3: the key "deny" was already given on line 2`,
 		"rules:\n- deny:\n  - a\n  - #b#":       "f: line 4: deny has an empty item",
 		"rules:\n- deny: !secret":               "f: line 2: deny: put a value that starts with ! in quotes",

@@ -56,6 +56,17 @@ func (c *Caller) Mint(req api.MintRequest, now time.Time) (*grant.Claims, []stri
 		if err = ceiling.Admit(claims, now); err == nil {
 			return claims, append(notes, imposed...), nil
 		}
+		// An output area that nobody typed is dropped rather than refused, if no other ceiling has room for it.
+		if !req.Fit && req.Scope.Outputs == "" && claims.Outputs != "" {
+			note := fmt.Sprintf("the grant has no output area, because the policy does not let you write %s: name another with --outputs", claims.Outputs)
+			claims.Outputs = ""
+			if err = ceiling.Admit(claims, now); err == nil {
+				if fitted == nil {
+					fitted, fittedNotes = claims, slices.Concat(notes, imposed, []string{note})
+				}
+				continue
+			}
+		}
 		refusal.add(err)
 		// Of several ways to narrow the scope, take the first that can write, or else the first.
 		if req.Fit {

@@ -110,6 +110,20 @@ func TestCeilingsMatchWholeKeysAndDoNotAddUp(t *testing.T) {
 	}
 }
 
+func TestDefaultOutputAreaGivesWayToTheCeiling(t *testing.T) {
+	p := load(t, "access: [{names: '*', mint: {write: s3://data/team}}, {names: lead, mint: {write: s3://data}}]")
+	team := grant.Scope{Write: []string{"team"}}
+	for name, outputs := range map[string]string{"dev": "", "lead": "outputs"} {
+		if claims, err := mint(p.Caller(Identity{Name: name}), "", team, false); err != nil || claims.Outputs != outputs {
+			t.Errorf("%s gets %+v, %v", name, claims, err)
+		}
+	}
+	team.Outputs = "outputs"
+	if _, err := mint(p.Caller(Identity{Name: "dev"}), "", team, false); api.CodeOf(err) != api.CodeDenied {
+		t.Errorf("an output area that was typed: %v", err)
+	}
+}
+
 func TestMistakesInAPolicyAreNamed(t *testing.T) {
 	key := "{name: a, sha256: " + strings.Repeat("ab", 32) + "}"
 	for policy, message := range map[string]string{
