@@ -73,6 +73,7 @@ type Area struct {
 	epoch   Epoch
 	totals  Totals
 	used    int64
+	outside int64    // what else counts against the quota
 	trash   []func() // disk work that can wait until mu is released
 }
 
@@ -137,6 +138,16 @@ func (a *Area) SetQuota(quota int64) {
 	a.opts.Quota = quota
 }
 
+// Share counts bytes that lie outside the area against its quota. It returns what is then left, which may be negative.
+func (a *Area) Share(outside int64) int64 {
+	a.mu.Lock()
+	defer a.unlock()
+	a.outside = outside
+	return a.left()
+}
+
+func (a *Area) left() int64 { return a.opts.Quota - a.used - a.outside }
+
 // Space returns the quota, and how much of it is free and also has room on the disk.
 func (a *Area) Space() (total, free int64, err error) {
 	var st unix.Statfs_t
@@ -145,12 +156,12 @@ func (a *Area) Space() (total, free int64, err error) {
 	}
 	a.mu.Lock()
 	defer a.unlock()
-	return a.opts.Quota, max(0, min(a.opts.Quota-a.used, int64(st.Bavail)*st.Bsize)), nil
+	return a.opts.Quota, max(0, min(a.left(), int64(st.Bavail)*st.Bsize)), nil
 }
 
 // admit refuses to stage more bytes than the quota or the disk allows.
 func (a *Area) admit(more int64) error {
-	if more > 0 && a.used+more > a.opts.Quota || a.journal.size > max(a.opts.Quota, minJournalLimit) {
+	if more > 0 && more > a.left() || a.journal.size > max(a.opts.Quota, minJournalLimit) {
 		return unix.EDQUOT
 	}
 	return a.journal.reserve()

@@ -151,7 +151,7 @@ func (a *Area) spoolBytes(in *Inode, p []byte, off int64, records func(extent) [
 // bucket, and the cache gets the whole new version.
 func (a *Area) localize(in *Inode) error {
 	a.mu.Lock()
-	origin, wanted := in.origin, in.extents == nil && in.Size > 0 && a.used+in.Size < a.opts.Quota/2
+	origin, wanted := in.origin, in.extents == nil && in.Size > 0 && in.Size < a.left()/2
 	a.unlock()
 	if !wanted || a.opts.Cache == nil {
 		return nil
