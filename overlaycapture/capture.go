@@ -20,6 +20,8 @@ type Filter struct {
 	Hold func(path string) (reason string)
 	// Output judges the name of an output. It returns why that output must be held, or an error if it cannot be stored.
 	Output func(name string) (hold string, err error)
+	// Secrets are values that no output may hold.
+	Secrets []Secret
 	// MaxBytes bounds the total size of the files that are stored.
 	MaxBytes int64
 }
@@ -74,6 +76,14 @@ func capture(o Overlay, f Filter, put func(Output) error, names int) (*Manifest,
 		return m, nil
 	}
 	place(s.changes, f)
+	// After placing, so that the limits on what is stored also bound what is searched.
+	sniff := newSniffer(upper, f.Secrets)
+	for _, c := range s.changes {
+		sniff.checkName(c)
+		if err := sniff.checkContent(c); err != nil {
+			return nil, err
+		}
+	}
 	w := writer{source: source{upper, s.marks}, filter: f, put: put}
 	return m, w.write(m, s.changes)
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 
+	"github.com/grantfs/grantfs/grantd/receipt"
 	"github.com/grantfs/grantfs/shim/spec"
 )
 
@@ -23,6 +24,12 @@ type container struct {
 	limits   spec.Limits
 	// devices are the network interfaces that the container was created with.
 	devices []string
+	// process describes the first process for the run's log.
+	process receipt.Process
+	// unfit, if set, is why a container that runc has created must not start.
+	unfit error
+	// starved is set when runc reports a kill for memory.
+	starved atomic.Bool
 
 	// created is closed when Create has set the fields above and first, or has failed.
 	created chan struct{}
@@ -39,13 +46,16 @@ type container struct {
 
 	mu    sync.Mutex
 	holds holds
+	// execs describes, by id, the further processes that have been asked for.
+	execs map[string]receipt.Process
 }
 
 // firstProcess is the process with which a container lives and dies. Its handle is a pidfd, so it is safe to signal
 // at any time.
 type firstProcess struct {
 	*os.Process
-	freezer func() (freezer, error)
+	freezer    func() (freezer, error)
+	oomControl string
 }
 
 // holds are the reasons for a container to be frozen or not.
@@ -60,7 +70,7 @@ func (h holds) frozen() bool { return (h.paused || h.cutOff) && !h.dying }
 
 func (c *container) setFirst(pid int) {
 	process, _ := os.FindProcess(pid) // never fails on Unix
-	c.first.Store(&firstProcess{process, sync.OnceValues(func() (freezer, error) { return freezerOf(pid) })})
+	c.first.Store(&firstProcess{process, sync.OnceValues(func() (freezer, error) { return freezerOf(pid) }), oomControlOf(pid)})
 }
 
 // pid returns the id of the first process, or 0 if there is none yet.

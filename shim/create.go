@@ -2,14 +2,12 @@ package shim
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
-	"syscall"
 
 	taskapi "github.com/containerd/containerd/api/runtime/task/v3"
 	"github.com/containerd/log"
@@ -19,6 +17,7 @@ import (
 	"github.com/grantfs/grantfs/fusefs/run"
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/conf"
+	"github.com/grantfs/grantfs/grantd/receipt"
 	"github.com/grantfs/grantfs/overlaycapture"
 	"github.com/grantfs/grantfs/shim/spec"
 )
@@ -38,110 +37,127 @@ type plan struct {
 }
 
 // Create verifies the grant, mounts the workspace, and only then has runc create the confined container.
-func (s *service) Create(ctx context.Context, r *taskapi.CreateTaskRequest) (*taskapi.CreateTaskResponse, error) {
+func (s *service) Create(ctx context.Context, r *taskapi.CreateTaskRequest) (created *taskapi.CreateTaskResponse, err error) {
 	s.creating.Lock()
 	defer s.creating.Unlock()
 	p, err := s.check(r)
 	if err != nil {
-		return nil, refusal(err)
+		return nil, p.refuse(ctx, r.GetID(), err)
 	}
 	c := &container{
-		id: r.GetID(), bundle: r.GetBundle(),
+		id: r.GetID(), bundle: r.GetBundle(), execs: map[string]receipt.Process{},
+		process: receipt.Process{Image: p.request.Image, ImageDigest: p.request.ImageDigest, Command: p.spec.Process.Args},
 		created: make(chan struct{}), settled: make(chan struct{}), announced: make(chan struct{}),
 	}
 	defer close(c.created)
 	if err := s.enterRun(ctx, c, p); err != nil {
 		c.unmark()
-		return nil, refusal(err)
+		return nil, err
 	}
 	fault.Point("shim-mounted")
 	s.track(c)
-	created, err := s.createSandbox(ctx, c, p, r)
-	if err != nil {
+	if err = c.confine(p); err != nil {
+		err = refusal(err)
+	} else {
+		err = c.lendSpec(ctx, *p.spec, func() (err error) {
+			created, err = s.runc.Create(ctx, r)
+			return err
+		})
+	}
+	if created == nil {
 		s.forget(c)
-		c.pod.leave(c, statusNotCreated)
+		c.logRefusal(err)
+		c.pod.leave(c, receipt.Exit{Workload: statusNotCreated})
 		c.unmark()
 		return nil, err
 	}
 	c.setFirst(int(created.GetPid()))
-	var devicesErr error
-	c.devices, devicesErr = networkDevices(c.pid())
-	if err := errors.Join(devicesErr, c.pod.keepNetwork(c.pid())); err != nil {
-		// runc's service has the container now, so it ends like any other.
-		log.G(ctx).WithError(errors.Join(err, c.signal(syscall.SIGKILL, true))).Error("cannot find the container's network")
-	}
+	// runc's service has the container now, so it is left to Start to refuse it.
+	c.unfit = errors.Join(err, c.pod.connect(c))
+	c.pod.run.WatchRoot(c.id, run.Root{Upper: p.overlay.Upper, Unlinked: c.unlinked})
 	c.pod.enforce() // the run may have stopped or frozen meanwhile
 	return created, nil
 }
 
 // check reads a request and readies it for runc. It leaves no trace on the node.
 func (s *service) check(r *taskapi.CreateTaskRequest) (p plan, err error) {
-	if r.GetCheckpoint() != "" {
-		return p, errCheckpoint
-	}
 	read, err := readJSON[specs.Spec](filepath.Join(r.GetBundle(), specFile))
 	if err != nil {
 		return p, err
 	}
+	if read.Process == nil || read.Linux == nil {
+		return p, errors.New("the container's spec describes no Linux process")
+	}
+	if p.node, r.Options, err = readOptions(r.GetOptions(), read.Linux.CgroupsPath); err != nil {
+		return p, err
+	}
 	p.spec = &read
-	if p.request, err = spec.ReadRequest(p.spec, r.GetID()); err != nil {
+	p.request, err = spec.ReadRequest(p.spec, r.GetID())
+	s.identifyImage(r.GetID(), &p.request)
+	if err != nil {
 		return p, err
 	}
-	if err = spec.Check(p.spec, s.pod.pids()); err != nil {
+	if r.GetCheckpoint() != "" {
+		return p, errCheckpoint
+	}
+	if err = spec.Check(p.spec, spec.Node{Peers: s.pod.pids(), HostPaths: p.node.HostPaths, Exists: exists}); err != nil {
 		return p, err
 	}
-	if p.overlay, err = pinOverlay(r.GetRootfs()); err != nil {
-		return p, err
-	}
-	p.node, r.Options, err = readOptions(r.GetOptions(), p.spec.Linux.CgroupsPath)
+	p.overlay, err = pinOverlay(r.GetRootfs())
 	return p, err
 }
 
+// options describes the run that a container would start.
+func (p plan) options(id string) run.Options {
+	o := run.Options{
+		Node: p.node, ID: api.NewID(), Token: p.request.Token, Agent: p.request.Audience,
+		Info: api.RunInfo{
+			Kind: api.KindSandbox, Image: p.request.Image, ImageDigest: p.request.ImageDigest, Command: p.spec.Process.Args,
+			Container: id, Pod: p.request.Pod, Follows: p.request.Follows,
+		},
+	}
+	o.UID, o.GID = spec.Owner(p.spec)
+	return o
+}
+
+// refuse tells grantd of a start that it will not see, if the plan has come far enough to say where grantd is.
+func (p plan) refuse(ctx context.Context, id string, reason error) error {
+	if p.spec != nil {
+		if err := run.Refuse(ctx, p.options(id), reason); err != nil {
+			log.G(ctx).WithError(err).Warn("cannot record a refused start")
+		}
+	}
+	return refusal(reason)
+}
+
 // enterRun makes c a member of the shim's run, which it starts if none is under way.
-func (s *service) enterRun(ctx context.Context, c *container, p plan) error {
+func (s *service) enterRun(ctx context.Context, c *container, p plan) (err error) {
 	if s.pod != nil {
 		joined, err := s.pod.join(c, p.request)
 		if err != nil {
-			return err
+			return p.refuse(ctx, c.id, err)
 		}
 		if joined {
 			c.pod = s.pod
 			return nil
 		}
 	}
-	program, err := findProgram()
+	options := p.options(c.id)
+	if options.Program, err = findProgram(); err == nil {
+		// The marker comes first, so that a shim that dies while the run starts is cleaned up after.
+		err = c.mark(options)
+	}
 	if err != nil {
-		return err
-	}
-	options := run.Options{
-		Node: p.node, ID: api.NewID(), Token: p.request.Token, Agent: p.request.Audience, Program: program,
-		Info: api.RunInfo{
-			Kind: api.KindSandbox, Image: p.request.Image, Command: p.spec.Process.Args, Container: c.id, Pod: p.request.Pod,
-		},
-	}
-	options.UID, options.GID = spec.Owner(p.spec)
-	// The marker comes first, so that a shim that dies while the run starts is cleaned up after.
-	if err := c.mark(options); err != nil {
-		return err
+		return p.refuse(ctx, c.id, err)
 	}
 	if c.pod, err = startPod(ctx, options, c); err != nil {
-		return err
+		return refusal(err)
 	}
 	s.pod = c.pod
 	return nil
 }
 
-// createSandbox confines the spec and hands it to runc.
-func (s *service) createSandbox(
-	ctx context.Context, c *container, p plan, r *taskapi.CreateTaskRequest,
-) (*taskapi.CreateTaskResponse, error) {
-	if err := c.confine(p); err != nil {
-		return nil, refusal(err)
-	}
-	return s.runc.Create(ctx, r)
-}
-
-// confine writes the sandbox's spec over the client's, and tells the run what to capture.
+// confine makes the client's spec that of a sandbox, and tells the run what to capture.
 func (c *container) confine(p plan) (err error) {
 	r := c.pod.run
 	if c.marker.Run == "" { // it joined a run
@@ -152,12 +168,12 @@ func (c *container) confine(p plan) (err error) {
 	if c.limits, err = spec.LimitsOf(r.Claims(), swapCounted()); err != nil {
 		return err
 	}
-	box := spec.Sandbox{Limits: c.limits, Network: c.pod.networkPath(), Binds: []spec.Bind{
+	box := spec.Sandbox{Limits: c.limits, Network: c.pod.networkPath(), Open: c.pod.open(), Binds: []spec.Bind{
 		{Source: r.Mountpoint, Destination: spec.Workspace, Writable: true},
 		{Source: r.Socket, Destination: run.SandboxSocket},
 		{Source: c.pod.options.Program, Destination: spec.Program},
 	}}
-	names := spec.NameFiles(p.spec)
+	names := spec.NameFiles(p.spec, box.Open)
 	for _, place := range slices.Sorted(maps.Keys(names)) {
 		file := filepath.Join(c.bundle, "grantfs-"+filepath.Base(place))
 		// Every user of the sandbox reads these, whatever containerd's umask.
@@ -171,13 +187,6 @@ func (c *container) confine(p plan) (err error) {
 		return err
 	}
 	c.resources = p.spec.Linux.Resources
-	confined, err := json.Marshal(p.spec)
-	if err != nil {
-		return err
-	}
-	if err := os.WriteFile(filepath.Join(c.bundle, specFile), confined, 0o600); err != nil {
-		return err
-	}
 	p.overlay.Mountpoints = spec.Mountpoints(p.spec)
 	err = r.AddContainer(run.Container{ID: c.id, Name: p.request.Name, Overlay: p.overlay, Refuge: refugeOf(p.overlay.Upper)})
 	c.captured = err == nil

@@ -35,9 +35,16 @@ func (f exitFilter) Publish(ctx context.Context, topic string, event events.Even
 	switch e := event.(type) {
 	case *eventtypes.TaskDelete:
 		return nil
+	case *eventtypes.TaskOOM:
+		if c, err := f.s.find(e.GetContainerID()); err == nil {
+			c.starved.Store(true)
+		}
 	case *eventtypes.TaskExit:
-		// An exec may have its container's id, so the pid decides.
-		if c, err := f.s.find(e.GetContainerID()); err == nil && c.pid() == int(e.GetPid()) && !c.exited.Swap(true) {
+		switch c, err := f.s.find(e.GetContainerID()); {
+		case err != nil:
+		case c.pid() != int(e.GetPid()): // an exec may have its container's id, so the pid decides
+			c.logExit(c.takeExec(e.GetID()), e.GetExitStatus())
+		case !c.exited.Swap(true):
 			go f.s.settle(c, e)
 			return nil
 		}
@@ -51,7 +58,8 @@ func (s *service) settle(c *container, e *eventtypes.TaskExit) {
 		log.L.WithError(err).Warn("cannot thaw an exited container")
 	}
 	fault.Point("shim-exited")
-	status := c.pod.leave(c, int(e.GetExitStatus())).Status()
+	c.logExit(c.process, e.GetExitStatus())
+	status := c.pod.leave(c, c.ending(int(e.GetExitStatus()))).Status()
 	fault.Point("shim-published")
 	c.marker.Exit = &exit{Pid: e.GetPid(), Status: uint32(status), At: time.Now()}
 	c.saveMarker()

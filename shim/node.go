@@ -66,22 +66,15 @@ func findProgram() (string, error) {
 	return program, nil
 }
 
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}
+
 // swapCounted reports whether the kernel accounts for swap. If it does not, runc fails on a limit for it.
 func swapCounted() bool {
 	return slices.ContainsFunc([]string{"memory/memory.memsw.limit_in_bytes", "*/memory.swap.max"}, func(pattern string) bool {
 		found, _ := filepath.Glob(filepath.Join(cgroupRoot, pattern)) // the patterns are well formed
 		return len(found) > 0
 	})
-}
-
-// networkDevices lists the interfaces in the network namespace of a process.
-func networkDevices(pid int) ([]string, error) {
-	table, err := os.ReadFile(fmt.Sprintf("/proc/%d/net/dev", pid))
-	var names []string
-	for line := range strings.Lines(string(table)) {
-		if name, _, ok := strings.Cut(line, ":"); ok {
-			names = append(names, strings.TrimSpace(name))
-		}
-	}
-	return names, err
 }

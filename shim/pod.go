@@ -12,7 +12,9 @@ import (
 	"github.com/containerd/log"
 
 	"github.com/grantfs/grantfs/fusefs/run"
+	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/receipt"
+	"github.com/grantfs/grantfs/shim/gateway"
 	"github.com/grantfs/grantfs/shim/spec"
 )
 
@@ -23,6 +25,9 @@ var errCutOff = spec.WithHint(errors.New("the run is frozen because it cannot re
 type pod struct {
 	run     *run.Run
 	options run.Options
+	// first is the grant as it was when the run started.
+	first   *grant.Claims
+	gateway *gateway.Gateway
 	// over is closed when the last container has left.
 	over chan struct{}
 
@@ -50,6 +55,10 @@ func startPod(ctx context.Context, options run.Options, c *container) (*pod, err
 	if p.run, err = run.Start(ctx, options); err != nil {
 		return nil, err
 	}
+	p.first = p.run.Claims()
+	p.gateway = gateway.New(gateway.Options{
+		Node: options.Node, Claims: p.run.Claims, Log: p.run.Log(), Client: p.run.Client(), Stopped: p.run.Stopped(),
+	})
 	go func() {
 		select {
 		case <-p.run.Stopped():
@@ -71,7 +80,8 @@ func (p *pod) join(c *container, req spec.Request) (bool, error) {
 		return false, spec.WithHint(fmt.Errorf("pod %q already runs under another grant or as another agent", req.Pod),
 			"give all its containers the same two annotations")
 	case closed(p.run.Stopped()):
-		return false, spec.WithHint(errors.New("the pod's grant was revoked or has run out"), "start the pod again with a new one")
+		return false, spec.WithHint(errors.New("the pod's run was stopped: its grant was revoked, ran out or was overrun"),
+			"start the pod again with a new one")
 	case p.cutOff:
 		return false, errCutOff
 	}
@@ -119,28 +129,8 @@ func (p *pod) pids() []int {
 	return pids
 }
 
-// keepNetwork makes the network namespace of a process the pod's, unless it has one.
-func (p *pod) keepNetwork(pid int) (err error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.network == nil {
-		p.network, err = os.Open(fmt.Sprintf("/proc/%d/ns/net", pid))
-	}
-	return err
-}
-
-// networkPath returns where runc can open the pod's network namespace, or "" if there is none yet.
-func (p *pod) networkPath() string {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.network == nil {
-		return ""
-	}
-	return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), p.network.Fd())
-}
-
 // leave captures and publishes for a container that has no process left, and finishes the run if it was the last.
-func (p *pod) leave(c *container, workload int) receipt.Exit {
+func (p *pod) leave(c *container, exit receipt.Exit) receipt.Exit {
 	p.leaving.Lock()
 	defer p.leaving.Unlock()
 	p.mu.Lock()
@@ -152,9 +142,10 @@ func (p *pod) leave(c *container, workload int) receipt.Exit {
 	p.mu.Unlock()
 	switch {
 	case closed(p.over):
-		return p.run.Finish(workload)
+		p.gateway.Close()
+		return p.run.Finish(exit)
 	case c.captured:
-		return p.run.FinishContainer(c.id, workload)
+		return p.run.FinishContainer(c.id, exit)
 	}
-	return receipt.Exit{Workload: workload}
+	return exit
 }

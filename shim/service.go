@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"sync"
 
@@ -30,6 +29,8 @@ type service struct {
 	events shimlib.Publisher
 	// background carries the namespace, and outlasts every request.
 	background context.Context
+	// containerd is the path of its socket.
+	containerd string
 
 	// creating is held while a container is created. It guards pod, which is the latest run.
 	creating sync.Mutex
@@ -67,46 +68,6 @@ func (s *service) find(id string) (*container, error) {
 // refusal words an error for containerd's clients, which print it on one line after prefixes of their own.
 func refusal(err error) error {
 	return errors.New(spec.RefusalPrefix + strings.ReplaceAll(err.Error(), "\n  hint: ", spec.RefusalHint))
-}
-
-// Start starts the container's first process or an exec.
-func (s *service) Start(ctx context.Context, r *taskapi.StartRequest) (*taskapi.StartResponse, error) {
-	c, err := s.find(r.GetID())
-	if err != nil {
-		return nil, err
-	}
-	if err := c.runnable(); err != nil {
-		return nil, refusal(err)
-	}
-	// ctr plugs in its network between Create and Start, where no edit of the spec can stop it. If the list cannot be
-	// read the process is gone, which runc will report.
-	devices, _ := networkDevices(c.pid())
-	for _, device := range devices {
-		if !slices.Contains(c.devices, device) {
-			return nil, refusal(spec.WithHint(fmt.Errorf("the network interface %q would void the grant", device), "run without --cni"))
-		}
-	}
-	return s.runc.Start(ctx, r)
-}
-
-// Exec confines a further process, whose spec the client derives from its own copy of the container's.
-func (s *service) Exec(ctx context.Context, r *taskapi.ExecProcessRequest) (*emptypb.Empty, error) {
-	c, err := s.find(r.GetID())
-	if err != nil {
-		return nil, err
-	}
-	var process specs.Process
-	if err := json.Unmarshal(r.GetSpec().GetValue(), &process); err != nil {
-		return nil, refusal(fmt.Errorf("cannot read the spec of the exec: %w", err))
-	}
-	if err := errors.Join(c.runnable(), spec.CheckProcess(&process, c.pod.options.Token)); err != nil {
-		return nil, refusal(err)
-	}
-	spec.ConfineProcess(&process, c.workdir)
-	if r.Spec.Value, err = json.Marshal(process); err != nil {
-		return nil, err
-	}
-	return s.runc.Exec(ctx, r)
 }
 
 // Update changes a container's limits within those of its grant.

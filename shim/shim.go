@@ -47,6 +47,10 @@ func initService(ic *plugin.InitContext) (any, error) {
 	runtime.SetDefaultGOMAXPROCS()
 	debug.SetGCPercent(100)
 
+	// The spec of an exec, with its secrets, goes to runc in a temporary file there. It must not touch a disk.
+	if err := os.Setenv("XDG_RUNTIME_DIR", "/dev/shm"); err != nil {
+		return nil, err
+	}
 	publisher, err := ic.GetByID(plugins.EventPlugin, "publisher")
 	if err != nil {
 		return nil, err
@@ -57,6 +61,7 @@ func initService(ic *plugin.InitContext) (any, error) {
 	}
 	s := &service{
 		background: context.WithoutCancel(ic.Context),
+		containerd: ic.Properties[plugins.PropertyGRPCAddress],
 		events:     publisher.(shimlib.Publisher),
 		containers: map[string]*container{},
 	}

@@ -29,17 +29,51 @@ func Background(stateDir, program string, args ...string) (*exec.Cmd, *os.File, 
 // LogFile returns where background mounts and recoveries report their failures.
 func LogFile(stateDir string) string { return filepath.Join(stateDir, "grantfs.log") }
 
-// startRecovery starts a process that waits for the run's lock, and recovers the run if its directory is still there.
-func (h *header) startRecovery() (*exec.Cmd, error) {
-	cmd, log, err := Background(h.Node.StateDir, h.Program, "recover", "--await", runDir(h.Node.StateDir, h.ID))
+// startRecovery starts a process that waits for the lock of the node's run id, and recovers that run if its directory is
+// still there.
+func (h *header) startRecovery(id string) (*exec.Cmd, error) {
+	cmd, log, err := Background(h.Node.StateDir, h.Program, "recover", "--await", runDir(h.Node.StateDir, id))
 	if err == nil {
 		defer log.Close()
 		err = cmd.Start()
 	}
 	if err != nil {
-		return nil, fmt.Errorf("cannot start the recovery of run %s: %w\n  hint: run `grantfs recover`", h.ID, err)
+		return nil, fmt.Errorf("cannot start the recovery of run %s: %w\n  hint: run `grantfs recover`", id, err)
 	}
 	return cmd, nil
+}
+
+// adoptOrphans starts a recovery for each of the node's runs that has none and no process of its own, as after a reboot
+// or when a recovery was killed.
+func (h *header) adoptOrphans() {
+	runs, _ := os.ReadDir(runDir(h.Node.StateDir, "")) // the next run tries again
+	for _, e := range runs {
+		if !orphaned(runDir(h.Node.StateDir, e.Name())) {
+			continue
+		}
+		recovery, err := h.startRecovery(e.Name())
+		if err != nil {
+			slog.Error("cannot adopt a run", "error", err)
+			return
+		}
+		go func() { _ = recovery.Wait() }() // it logs its own failures
+	}
+}
+
+// orphaned reports whether nobody has the lock of a run's directory, nor that of its record, which Await keeps between
+// attempts.
+func orphaned(path string) bool {
+	d, err := lockDir(path, false)
+	if err != nil {
+		return false
+	}
+	defer d.unlock()
+	record, err := os.Open(d.join(recordName))
+	if err != nil {
+		return false
+	}
+	defer record.Close()
+	return syscall.Flock(int(record.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) == nil
 }
 
 // keepRecovery replaces a waiting recovery that is killed before the mount that it stands by.
@@ -52,7 +86,7 @@ func (h *header) keepRecovery(ctx context.Context, waiting *exec.Cmd) {
 		case <-time.After(time.Second):
 		}
 		var err error
-		if waiting, err = h.startRecovery(); err != nil {
+		if waiting, err = h.startRecovery(h.ID); err != nil {
 			slog.Error("the mount will not be recovered unaided", "error", err)
 			return
 		}

@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	"github.com/grantfs/grantfs/fusefs/fault"
-	"github.com/grantfs/grantfs/fusefs/publish"
 	"github.com/grantfs/grantfs/fusefs/staging"
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
@@ -48,6 +47,9 @@ func (r *Run) AddContainer(c Container) error {
 	if err := c.awaitRelease(); err != nil {
 		return err
 	}
+	if err := r.record.inherit(c); err != nil {
+		return err
+	}
 	added, err := r.record.addContainer(c)
 	if err != nil {
 		return err
@@ -81,7 +83,7 @@ func (s *state) capture(ctx context.Context, c captureState) error {
 	if err := job.open(); err != nil {
 		return err
 	}
-	if err := s.publish(ctx, publish.New(job.area, s.client), job.area, staging.Whole); err != nil {
+	if err := s.publish(ctx, s.newPublisher(job.area), job.area, staging.Whole); err != nil {
 		return err
 	}
 	fault.Point("capture-published")
@@ -101,7 +103,7 @@ type captureJob struct {
 
 func (j *captureJob) open() (err error) {
 	if j.area == nil {
-		j.area, err = staging.Open(j.dir, staging.Options{Quota: j.record.Claims.Disk + captureSlack, Capture: true})
+		j.area, err = staging.Open(j.dir, staging.Options{Quota: j.record.disk() + captureSlack, Capture: true})
 	}
 	return err
 }
@@ -125,7 +127,10 @@ func (j *captureJob) target(name string) string {
 func (j *captureJob) stage() error {
 	overlay := j.Overlay
 	overlay.Upper = j.upper(j.record.ID)
-	filter := overlaycapture.Filter{Hold: j.denied, Output: j.judge, MaxBytes: j.record.Claims.Disk}
+	filter := overlaycapture.Filter{Hold: j.denied, Output: j.judge, Secrets: j.record.knownSecrets(), MaxBytes: j.record.disk()}
+	if err := j.bequeath(filter.Secrets); err != nil {
+		return err
+	}
 	manifest, err := overlaycapture.Capture(overlay, filter, j.put)
 	if errors.Is(err, overlaycapture.ErrGone) {
 		manifest, err = &overlaycapture.Manifest{Incomplete: "the container was removed before it could be captured"}, nil
@@ -170,6 +175,7 @@ func (j *captureJob) put(out overlaycapture.Output) error {
 		attr.Mode = api.TypeSymlink | 0o777
 	}
 	err := j.area.Put(j.target(out.Name), attr, out.Target, out.Content, out.Hold)
+	j.progress.made()
 	fault.Point("capture-staging")
 	return err
 }

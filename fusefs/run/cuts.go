@@ -55,7 +55,7 @@ func (r *Run) sync(ctx context.Context, _ struct{}) (api.Synced, error) {
 	if err := r.stopError(); err != nil {
 		return api.Synced{}, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, r.record.Node.PublishDeadline)
+	ctx, cancel := r.progress.within(ctx, r.record.Node.PublishDeadline)
 	defer cancel()
 	defer context.AfterFunc(r.working.ctx, cancel)()
 
@@ -79,10 +79,12 @@ func (r *Run) sync(ctx context.Context, _ struct{}) (api.Synced, error) {
 
 func (r *Run) stopError() error {
 	reason, id := r.stopReason(), r.Claims().ShortID()
-	if reason == "" {
+	switch reason {
+	case "":
 		return nil
-	}
-	if reason == receipt.Revoked {
+	case receipt.OutOfDisk:
+		return &api.Error{Code: api.CodeDenied, Message: "the run overran the disk of grant " + id, Hint: "mint with a larger --disk"}
+	case receipt.Revoked:
 		return &api.Error{Code: api.CodeRevoked, Message: "grant " + id + " was revoked", Hint: "its staged changes are held"}
 	}
 	return &api.Error{Code: api.CodeExpired, Message: "grant " + id + " ran out", Hint: "start a run under a new grant"}

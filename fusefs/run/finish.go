@@ -1,6 +1,7 @@
 package run
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -33,7 +34,7 @@ func (r *Run) Serve(ctx context.Context) receipt.Exit {
 		case <-r.unmounted:
 		case <-r.mount.Done():
 		}
-		return r.Finish(0)
+		return r.Finish(receipt.Exit{})
 	}
 }
 
@@ -41,26 +42,28 @@ func (r *Run) Serve(ctx context.Context) receipt.Exit {
 func (r *Run) keepTrying(ctx context.Context) { r.unfinished = r.recover(ctx) }
 
 // FinishContainer captures a container that has exited while the run goes on, and publishes the workspace.
-func (r *Run) FinishContainer(id string, workload int) receipt.Exit {
+func (r *Run) FinishContainer(id string, workload receipt.Exit) receipt.Exit {
+	r.roots.forget(id)
 	r.ending.RLock()
 	defer r.ending.RUnlock()
 	if r.concluded {
-		return receipt.Exit{Workload: workload, Stop: r.exit.Stop, Unpublished: r.exit.Unpublished}
+		return receipt.Exit{Workload: workload.Workload, Stop: r.exit.Stop, Unpublished: r.exit.Unpublished}
 	}
-	end := r.stopping(ending{Exit: receipt.Exit{Workload: workload}})
+	end := r.stopping(ending{Exit: workload})
 	own := slices.DeleteFunc(r.record.unfinished(), func(c captureState) bool { return c.ID != id })
 	exit, _ := r.publishInTime(end, own) // Finish tries again
 	return exit
 }
 
 // Finish unmounts, captures the remaining containers, publishes and cleans up. What cannot be published by the deadline
-// is left to a detached recovery. Finish may be repeated, and then returns the same.
-func (r *Run) Finish(workload int) receipt.Exit {
+// is left to a detached recovery. Finish may be repeated, and then returns the same. workload is how the last container
+// ended, with a Stop if the kernel killed it at a limit.
+func (r *Run) Finish(workload receipt.Exit) receipt.Exit {
 	r.finishOnce.Do(func() {
 		fault.Point("run-exited")
 		r.guarding.end()
 		interrupted := r.detach()
-		r.conclude(ending{Exit: receipt.Exit{Workload: workload}, Interrupted: interrupted})
+		r.conclude(ending{Exit: workload, Interrupted: interrupted})
 		if err := r.cleanUp(); err != nil {
 			slog.Error("cannot clean up", "run", r.ID, "error", err)
 		}
@@ -68,10 +71,12 @@ func (r *Run) Finish(workload int) receipt.Exit {
 	return r.exit
 }
 
-// stopping adds to end what follows if the grant has stopped.
+// stopping adds to end what follows if the run was stopped.
 func (r *Run) stopping(end ending) ending {
-	if end.Stop = r.stopReason(); end.Stop != "" {
-		end.Interrupted = true
+	if reason := r.stopReason(); reason != "" {
+		end.Stop, end.Interrupted = reason, true
+	} else if end.Stop != "" {
+		r.logStop(end.Stop, "")
 	}
 	return end
 }
@@ -105,15 +110,15 @@ func (r *Run) conclude(end ending) {
 }
 
 func (r *Run) publishInTime(end ending, captures []captureState) (exit receipt.Exit, err error) {
-	ctx, cancel := context.WithTimeout(context.Background(), r.record.Node.PublishDeadline)
+	ctx, cancel := r.progress.within(context.Background(), r.record.Node.PublishDeadline)
 	defer cancel()
 	exit = end.Exit
 	if exit.Unpublished, err = r.publishAll(ctx, end.kind(), captures); err != nil {
 		slog.Error("cannot publish", "run", r.ID, "error", err)
 	}
 	// A stop that comes after the workload has ended matters only if it kept changes back.
-	if exit.Unpublished && exit.Stop == "" {
-		exit.Stop = r.stopReason()
+	if exit.Unpublished {
+		exit.Stop = cmp.Or(r.stopReason(), exit.Stop)
 	}
 	return exit, err
 }
@@ -125,7 +130,7 @@ func (r *Run) cleanUp() error {
 		err = errors.Join(err, r.unfinished)
 	}
 	if r.unfinished != nil && r.record.Kind != api.KindMount { // a mount's recovery is waiting already
-		_, failure := r.record.startRecovery()
+		_, failure := r.record.startRecovery(r.ID)
 		err = errors.Join(err, failure)
 	}
 	close(r.finished)

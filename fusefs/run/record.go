@@ -15,6 +15,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/conf"
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/receipt"
+	"github.com/grantfs/grantfs/overlaycapture"
 )
 
 // formatVersion is the version of a run's directory.
@@ -66,6 +67,10 @@ func (e *ending) kind() staging.Kind {
 type note struct {
 	Capture *captureState `json:"capture,omitempty"`
 	Ending  *ending       `json:"ending,omitempty"`
+	// Secrets are further values that the run's containers may hold.
+	Secrets []overlaycapture.Secret `json:"secrets,omitempty"`
+	// Disk is that of an amended grant.
+	Disk int64 `json:"disk,omitempty"`
 }
 
 // record is a header and the notes after it, as lines of JSON. It is only appended to, so that a crash can at worst
@@ -74,9 +79,11 @@ type record struct {
 	header
 	path string
 
-	mu       sync.Mutex
-	captures []captureState
-	ending   *ending
+	mu         sync.Mutex
+	captures   []captureState
+	ending     *ending
+	secrets    []overlaycapture.Secret
+	widestDisk int64
 }
 
 func createRecord(d *dir, h header) (*record, error) {
@@ -116,6 +123,7 @@ func readRecord(dir string) (*record, error) {
 }
 
 func (r *record) apply(n note) {
+	r.secrets, r.widestDisk = append(r.secrets, n.Secrets...), max(r.widestDisk, n.Disk)
 	if n.Ending != nil {
 		r.ending = n.Ending
 	}
@@ -161,6 +169,13 @@ func (r *record) addContainer(c Container) (captureState, error) {
 	return added, r.appendLocked(note{Capture: &added})
 }
 
+// disk returns the most that the run has been allowed to use.
+func (r *record) disk() int64 {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return max(r.Claims.Disk, r.widestDisk)
+}
+
 // unfinished returns the captures that are not done.
 func (r *record) unfinished() []captureState {
 	r.mu.Lock()
@@ -168,7 +183,8 @@ func (r *record) unfinished() []captureState {
 	return slices.DeleteFunc(slices.Clone(r.captures), func(c captureState) bool { return c.Step == captureDone })
 }
 
-// sync makes the record survive a power cut. A run pays for this only once its workload asks the same of a file.
+// sync makes the record survive a power cut. A run pays for this only once its workload asks the same of a file,
+// or gets a secret.
 func (r *record) sync() error {
 	path := r.path
 	for range 5 { // the record, its directory, runs, the state directory, and the one that holds that

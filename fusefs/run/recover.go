@@ -38,7 +38,7 @@ func Abandon(node conf.Node, id string) error {
 	} else if err != nil {
 		return err
 	}
-	_, err = rec.startRecovery()
+	_, err = rec.startRecovery(id)
 	return err
 }
 
@@ -77,6 +77,11 @@ func Recover(ctx context.Context, stateDir, id string) error {
 
 // Await waits until no process owns the run whose directory is path, and then recovers it unless it has finished.
 func Await(ctx context.Context, path string) error {
+	// This lock keeps new runs from starting further recoveries. Without it there is merely one too many.
+	if record, err := os.Open(filepath.Join(path, recordName)); err == nil {
+		defer record.Close()
+		_ = syscall.Flock(int(record.Fd()), syscall.LOCK_SH)
+	}
 	pause := backoff.NewExponentialBackOff()
 	pause.MaxInterval = 5 * time.Minute
 	_, err := backoff.Retry(ctx, func() (struct{}, error) {

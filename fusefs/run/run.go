@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 
 	"github.com/grantfs/grantfs/fusefs"
+	"github.com/grantfs/grantfs/fusefs/audit"
 	"github.com/grantfs/grantfs/fusefs/cache"
 	"github.com/grantfs/grantfs/fusefs/tree"
 	"github.com/grantfs/grantfs/grantd/api"
@@ -31,8 +32,12 @@ type Run struct {
 	mount  *fusefs.Mounted
 	server *http.Server
 
-	claims   atomic.Pointer[grant.Claims]
-	renewing sync.Mutex
+	claims atomic.Pointer[grant.Claims]
+	// renewing guards token, which is the digest of the one that claims came from.
+	renewing    sync.Mutex
+	token       string
+	environment environment
+	roots       roots
 	// heard is nudged by each heartbeat.
 	heard chan struct{}
 
@@ -60,16 +65,29 @@ type Run struct {
 // Claims returns the grant now in force.
 func (r *Run) Claims() *grant.Claims { return r.claims.Load() }
 
-// Stopped is closed when the grant is revoked or runs out. The caller then kills its containers and calls Finish.
+// Stopped is closed when the grant is revoked or runs out, or the run overruns its disk. The caller then kills its
+// containers and calls Finish.
 func (r *Run) Stopped() <-chan struct{} { return r.stopped }
 
-func (r *Run) stop(reason receipt.Stop) {
+// Log returns the node's half of the run's log.
+func (r *Run) Log() *audit.Log { return r.log }
+
+// Client returns a client that calls grantd as the run.
+func (r *Run) Client() *api.RunClient { return r.client }
+
+// logStop cannot hold a stop back. The run's exit has the reason too.
+func (r *Run) logStop(reason receipt.Stop, detail string) {
+	_ = r.log.Append(receipt.Event{Kind: receipt.Stopped, Target: string(reason), Reason: detail})
+}
+
+func (r *Run) stop(reason receipt.Stop, detail string) {
 	r.stopOnce.Do(func() {
 		if r.record.Kind == api.KindMount {
 			r.tree.Revoke()
 		} else {
 			r.tree.Stop()
 		}
+		r.logStop(reason, detail)
 		r.stoppedBy = reason
 		close(r.stopped)
 	})

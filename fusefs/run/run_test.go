@@ -48,7 +48,7 @@ func sandboxOptions(t testing.TB, d *grantdtest.Daemon) Options {
 func start(t testing.TB, o Options) *Run {
 	r, err := Start(t.Context(), o)
 	must(t, err)
-	t.Cleanup(func() { r.Finish(0) })
+	t.Cleanup(func() { r.Finish(receipt.Exit{}) })
 	return r
 }
 
@@ -81,7 +81,7 @@ func TestPodCapturesEachContainerAsItExits(t *testing.T) {
 	write(t, first+"/note", "first")
 	write(t, side+"/note", "side")
 	write(t, r.Mountpoint+"/shared", "early")
-	if exit := r.FinishContainer("1", 3); exit.Status() != 3 {
+	if exit := r.FinishContainer("1", receipt.Exit{Workload: 3}); exit.Status() != 3 {
 		t.Errorf("the first container's exit is %+v", exit)
 	}
 	dir := "outputs/rootfs/" + r.ID
@@ -92,7 +92,7 @@ func TestPodCapturesEachContainerAsItExits(t *testing.T) {
 
 	write(t, addContainer(t, r, "3", "app")+"/note", "restarted")
 	must(t, os.RemoveAll(filepath.Dir(side))) // as containerd removes a snapshot
-	if exit := r.Finish(0); exit != (receipt.Exit{}) || r.Finish(9) != exit {
+	if exit := r.Finish(receipt.Exit{}); exit != (receipt.Exit{}) || r.Finish(receipt.Exit{Workload: 9}) != exit {
 		t.Errorf("the run's exit is %+v", exit)
 	}
 	for name, want := range map[string]string{"app": "first", "side": "side", "app.2": "restarted"} {
@@ -181,7 +181,7 @@ func TestFreezeThawAndRevocation(t *testing.T) {
 	_, err := d.Client.Revoke(t.Context(), r.Claims().ID)
 	must(t, err)
 	<-r.Stopped()
-	if exit := r.Finish(137); exit != (receipt.Exit{Workload: 137, Stop: receipt.Revoked}) {
+	if exit := r.Finish(receipt.Exit{Workload: 137}); exit != (receipt.Exit{Workload: 137, Stop: receipt.Revoked}) {
 		t.Errorf("the exit is %+v", exit)
 	}
 }
@@ -196,7 +196,7 @@ func BenchmarkEmptyRun(b *testing.B) {
 		r := start(b, o)
 		addContainer(b, r, "1", "")
 		starting += time.Since(began)
-		r.Finish(0)
+		r.Finish(receipt.Exit{})
 	}
 	b.ReportMetric(starting.Seconds()*1000/float64(b.N), "start-ms/op")
 }

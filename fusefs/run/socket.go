@@ -46,11 +46,15 @@ func (r *Run) serve() (*http.Server, error) {
 	handle(mux, "sync", r.sync)
 	handle(mux, "delegate", r.client.Delegate)
 	handle(mux, "ask", r.ask)
+	mux.HandleFunc("POST /v1/runs/"+api.Self+"/secrets/{name}", func(w http.ResponseWriter, req *http.Request) {
+		value, err := r.secret(req.Context(), req.PathValue("name"))
+		reply(w, value, err)
+	})
 	if r.record.Kind == api.KindMount {
 		handle(mux, "unmount", r.unmount)
 	}
 	mux.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {
-		fail(w, &api.Error{Code: api.CodeDenied, Message: "a run's socket answers only whoami, sync, delegate and ask"})
+		fail(w, &api.Error{Code: api.CodeDenied, Message: "a run's socket answers only whoami, sync, delegate, ask and secret get"})
 	})
 	server := &http.Server{
 		Handler:           http.MaxBytesHandler(mux, maxRequest),
@@ -71,12 +75,16 @@ func handle[In, Out any](mux *http.ServeMux, verb string, f func(context.Context
 			return
 		}
 		out, err := f(req.Context(), in)
-		if err != nil {
-			fail(w, err)
-			return
-		}
-		_ = json.NewEncoder(w).Encode(out) // fails only if the caller has gone
+		reply(w, out, err)
 	})
+}
+
+func reply[Out any](w http.ResponseWriter, out Out, err error) {
+	if err != nil {
+		fail(w, err)
+		return
+	}
+	_ = json.NewEncoder(w).Encode(out) // fails only if the caller has gone
 }
 
 func fail(w http.ResponseWriter, err error) {

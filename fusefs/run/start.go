@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/grantfs/grantfs/fusefs"
@@ -47,6 +48,32 @@ type Options struct {
 	Freeze func(frozen bool) `json:"-"`
 }
 
+func (o Options) request() api.StartRequest {
+	if o.Info.Node == "" {
+		o.Info.Node, _ = os.Hostname() // only a label
+	}
+	return api.StartRequest{ID: o.ID, Token: o.Token, Agent: o.Agent, RunInfo: o.Info}
+}
+
+// Refuse has grantd record that the node will not start a run.
+func Refuse(ctx context.Context, o Options, reason error) error {
+	ctx, cancel := context.WithTimeout(ctx, reportPatience)
+	defer cancel()
+	client, err := api.Dial(o.Node)
+	if err != nil {
+		return err
+	}
+	// Holding the token may be the very reason.
+	req := o.request()
+	req.Command = slices.Clone(req.Command)
+	for i, arg := range req.Command {
+		if o.Token != "" {
+			req.Command[i] = strings.ReplaceAll(arg, o.Token, "TOKEN")
+		}
+	}
+	return client.RefuseStart(ctx, req, reason)
+}
+
 // Start has grantd verify the grant, and mounts the workspace. If it fails it leaves nothing behind. ctx bounds only
 // the start.
 func Start(ctx context.Context, o Options) (*Run, error) {
@@ -56,16 +83,13 @@ func Start(ctx context.Context, o Options) (*Run, error) {
 	if err != nil {
 		return nil, err
 	}
-	if o.Info.Node == "" {
-		o.Info.Node, _ = os.Hostname() // only a label
-	}
-	started, err := client.StartRun(ctx, api.StartRequest{ID: o.ID, Token: o.Token, Agent: o.Agent, RunInfo: o.Info})
+	started, err := client.StartRun(ctx, o.request())
 	if err != nil {
 		return nil, err
 	}
 	r := &Run{
 		ID: o.ID, heard: make(chan struct{}, 1), unmounted: make(chan struct{}, 1),
-		stopped: make(chan struct{}), finished: make(chan struct{}),
+		stopped: make(chan struct{}), finished: make(chan struct{}), roots: roots{byID: map[string]Root{}},
 	}
 	r.guarding.init()
 	r.working.init()
@@ -87,6 +111,10 @@ func Start(ctx context.Context, o Options) (*Run, error) {
 	r.working.start(func(ctx context.Context) { r.view.follow(ctx, r.Claims) })
 	r.working.start(every(o.Node.PublishEvery, r.timedCut))
 	r.working.start(every(tendEvery, r.tend))
+	r.working.start(func(context.Context) { r.record.adoptOrphans() })
+	if o.Info.Kind == api.KindSandbox {
+		r.guarding.start(r.watchDisk)
+	}
 	return r, nil
 }
 
@@ -97,6 +125,7 @@ func (r *Run) open(o Options, client *api.RunClient, started api.Started, undo *
 		return err
 	}
 	r.claims.Store(claims)
+	r.token = receipt.TokenDigest(started.Token)
 	node := o.Node
 	if node.StateDir, err = makeStateDir(node.StateDir); err != nil {
 		return err
@@ -145,7 +174,7 @@ func (r *Run) open(o Options, client *api.RunClient, started api.Started, undo *
 func (r *Run) attach(o Options) (err error) {
 	var standby *exec.Cmd
 	if o.Info.Kind == api.KindMount {
-		standby, err = r.record.startRecovery()
+		standby, err = r.record.startRecovery(r.ID)
 	} else if o.Mountpoint == "" {
 		err = os.Mkdir(r.Mountpoint, 0o700)
 	}

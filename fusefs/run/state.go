@@ -25,6 +25,7 @@ type state struct {
 	log       *audit.Log
 	area      *staging.Area
 	publisher *publish.Publisher
+	progress  progress
 }
 
 // openState opens a run's log and staged changes. The cache may be nil.
@@ -37,12 +38,18 @@ func openState(d *dir, rec *record, client *api.RunClient, c *cache.Cache) (s *s
 		return nil, err
 	}
 	s.area, err = staging.Open(d.join(stagingName),
-		staging.Options{Quota: rec.Claims.Disk, Scratch: s.rules.Scratch, Cache: c, FirstSync: rec.sync})
+		staging.Options{Quota: rec.disk(), Scratch: s.rules.Scratch, Cache: c, FirstSync: rec.sync})
 	if err != nil {
 		return nil, errors.Join(err, s.log.Close())
 	}
-	s.publisher = publish.New(s.area, client)
+	s.publisher = s.newPublisher(s.area)
 	return s, nil
+}
+
+func (s *state) newPublisher(area *staging.Area) *publish.Publisher {
+	p := publish.New(area, s.client)
+	p.Progress = s.progress.made
+	return p
 }
 
 func (s *state) close() error { return errors.Join(s.area.Close(), s.log.Close()) }

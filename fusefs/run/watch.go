@@ -2,6 +2,7 @@ package run
 
 import (
 	"context"
+	"errors"
 	"math/rand/v2"
 	"time"
 
@@ -19,9 +20,9 @@ func (r *Run) watch(ctx context.Context, seq int64) {
 	for {
 		switch err := r.listen(ctx, &seq); api.CodeOf(err) {
 		case api.CodeRevoked:
-			r.stop(receipt.Revoked)
+			r.stop(receipt.Revoked, "")
 		case api.CodeExpired:
-			r.stop(receipt.Expired)
+			r.stop(receipt.Expired, "")
 		}
 		select {
 		case <-ctx.Done():
@@ -41,7 +42,7 @@ func (r *Run) listen(ctx context.Context, seq *int64) error {
 		silence.Reset(r.record.Node.FreezeAfter)
 		switch n.Kind {
 		case api.NoticeRevoked:
-			r.stop(receipt.Revoked)
+			r.stop(receipt.Revoked, "")
 		case api.NoticeGrant:
 			if err := r.renew(ctx); err != nil {
 				return err
@@ -65,10 +66,19 @@ func (r *Run) renew(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	digest := receipt.TokenDigest(token)
+	if digest == r.token {
+		return nil
+	}
 	claims, err := grant.Parse(token)
 	if err != nil {
 		return err
 	}
+	if err := errors.Join(r.log.Append(receipt.Event{Kind: receipt.Amended, SHA256: digest}),
+		r.record.append(note{Disk: claims.Disk})); err != nil {
+		return err
+	}
+	r.token = digest
 	r.claims.Store(claims)
 	nudge(r.view.outdated)
 	return nil
@@ -90,7 +100,7 @@ func (r *Run) guard(ctx context.Context, freeze func(bool)) {
 		// Timers stand still while the machine sleeps, so look at the wall clock every second.
 		left := time.Until(r.Claims().Expiry())
 		if left <= 0 {
-			r.stop(receipt.Expired)
+			r.stop(receipt.Expired, "")
 		}
 		select {
 		case <-ctx.Done():

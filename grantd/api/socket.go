@@ -7,8 +7,8 @@ import (
 	"github.com/grantfs/grantfs/grantd/receipt"
 )
 
-// Self is the id by which a run's socket knows its run. The socket answers RunClient's Delegate and Ask, and the calls
-// in this file, which grantd itself does not have.
+// Self is the id by which a run's socket knows its run. The socket answers RunClient's Delegate, Ask and Secret, and the
+// calls in this file, which grantd itself does not have.
 const Self = "self"
 
 // Identity is what a run may know about itself.

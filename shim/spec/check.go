@@ -22,19 +22,25 @@ var ordinaryDevices = []string{
 	"c 1:3", "c 1:5", "c 1:7", "c 1:8", "c 1:9", "c 5:0", "c 5:1", "c 5:2", "c 136:*", "c 10:200",
 }
 
-// Check refuses a container that asks for something that would void its grant. peers are the first processes of the
-// run's other containers, whose namespaces it may share.
-func Check(s *specs.Spec, peers []int) error {
-	if s.Process == nil || s.Linux == nil {
-		return errors.New("the container's spec describes no Linux process")
-	}
+// Node is what Check needs to know of the machine.
+type Node struct {
+	// Peers are the first processes of the run's other containers, whose namespaces a container may share.
+	Peers []int
+	// HostPaths may be mounted.
+	HostPaths []string
+	// Exists reports whether the node has a file.
+	Exists func(path string) bool
+}
+
+// Check refuses a container that asks for something that would void its grant. The spec must be of a Linux process.
+func Check(s *specs.Spec, node Node) error {
 	return cmp.Or(
 		checkSystemPaths(s),
-		checkNamespaces(s.Linux.Namespaces, peers),
+		checkNamespaces(s.Linux.Namespaces, node.Peers),
 		CheckProcess(s.Process, s.Annotations[GrantAnnotation]),
 		checkDevices(s.Linux),
 		checkHooks(s.Hooks),
-		checkMounts(s),
+		node.checkMounts(s),
 		checkUnified(s.Linux.Resources),
 	)
 }

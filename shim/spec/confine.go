@@ -3,6 +3,7 @@ package spec
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"github.com/containerd/containerd/v2/contrib/seccomp"
 	"github.com/opencontainers/runtime-spec/specs-go"
@@ -13,8 +14,9 @@ type Sandbox struct {
 	Binds  []Bind
 	Limits Limits
 	// Network is the path of the network namespace that the run's containers share. If it is empty the container gets a
-	// new one.
+	// new one, or with Open the client's.
 	Network string
+	Open    bool
 }
 
 // Confine makes a spec that has passed Check into that of a sandbox.
@@ -25,11 +27,16 @@ func Confine(s *specs.Spec, box Sandbox) error {
 	if s.Linux.Seccomp == nil {
 		s.Linux.Seccomp = seccomp.DefaultProfile(s)
 	}
-	s.Mounts = keptMounts(s)
+	s.Mounts = confineMounts(s, box.Open)
 	for _, b := range box.Binds {
 		s.Mounts = append(s.Mounts, b.mount())
 	}
-	cutNetwork(s, box.Network)
+	s.Linux.NetDevices = nil
+	if !box.Open || box.Network != "" {
+		cutNetwork(s, box.Network)
+	} else if err := checkOwnNetwork(s); err != nil {
+		return err
+	}
 	s.Linux.Resources = cmp.Or(s.Linux.Resources, &specs.LinuxResources{})
 	return box.Limits.Bound(s.Linux.Resources)
 }
@@ -55,12 +62,23 @@ func ConfineProcess(p *specs.Process, workdir string) {
 	}
 }
 
+// checkOwnNetwork refuses a namespace that others use, in which the shim must neither block addresses nor listen.
+func checkOwnNetwork(s *specs.Spec) error {
+	i := slices.IndexFunc(s.Linux.Namespaces, func(n specs.LinuxNamespace) bool { return n.Type == specs.NetworkNamespace })
+	switch {
+	case i < 0:
+		return voids("sharing the node's network, even under --network open,", "--net host (ctr: --net-host)")
+	case strings.HasPrefix(s.Linux.Namespaces[i].Path, "/proc/"):
+		return voids("sharing another process's network, even under --network open,", "--net container:NAME (ctr: --with-ns)")
+	}
+	return nil
+}
+
 func cutNetwork(s *specs.Spec, shared string) {
 	others := slices.DeleteFunc(s.Linux.Namespaces, func(n specs.LinuxNamespace) bool {
 		return n.Type == specs.NetworkNamespace
 	})
 	s.Linux.Namespaces = slices.Concat(others, []specs.LinuxNamespace{{Type: specs.NetworkNamespace, Path: shared}})
-	s.Linux.NetDevices = nil
 	// nerdctl's hook would plug in whichever networks this names.
 	if _, ok := s.Annotations[networksAnnotation]; ok {
 		s.Annotations[networksAnnotation] = `["none"]`

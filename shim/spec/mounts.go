@@ -1,7 +1,6 @@
 package spec
 
 import (
-	"encoding/json"
 	"fmt"
 	"path"
 	"slices"
@@ -34,24 +33,34 @@ func readOnly(m specs.Mount) bool {
 
 func destination(m specs.Mount) string { return path.Join("/", m.Destination) }
 
-// keptMounts leaves out what the sandbox is better off without: the files that describe the client's network, and the
-// volumes that nerdctl makes for an image's VOLUME lines, where writes would escape capture.
-func keptMounts(s *specs.Spec) []specs.Mount {
-	var anonymous []string
-	_ = json.Unmarshal([]byte(s.Annotations[volumesAnnotation]), &anonymous) // without it, checkMounts refuses volumes
-	return slices.DeleteFunc(slices.Clone(s.Mounts), func(m specs.Mount) bool {
-		return isBind(m) && (slices.Contains([]string{"/etc/hosts", "/etc/hostname", "/etc/resolv.conf"}, destination(m)) ||
-			slices.Contains(anonymous, path.Base(path.Dir(m.Source))))
-	})
+// confineMounts returns the client's mounts that the sandbox keeps. Only on an open network is there any use in the
+// files that describe it.
+func confineMounts(s *specs.Spec, open bool) (kept []specs.Mount) {
+	for _, m := range s.Mounts {
+		if isUnwanted(s, m) || isNameFile(m) && !open {
+			continue
+		}
+		if isBind(m) { // of two options that conflict, the later counts
+			m.Options = slices.Concat(m.Options, []string{"nosuid", "nodev"})
+		}
+		if isNameFile(m) {
+			m.Options = append(m.Options, "ro")
+		}
+		kept = append(kept, m)
+	}
+	return kept
 }
 
-func checkMounts(s *specs.Spec) error {
-	for _, m := range keptMounts(s) {
+func (n Node) checkMounts(s *specs.Spec) error {
+	for _, m := range s.Mounts {
 		at := destination(m)
 		switch {
-		case isBind(m) && !isPlumbing(s, m):
+		case isUnwanted(s, m):
+		// Nothing below an allowed directory counts: a sandbox that writes there could put a link in its place.
+		case isBind(m) && !n.isPlumbing(s, m) && !slices.Contains(n.HostPaths, strings.TrimSuffix(m.Source, "/")):
 			return WithHint(fmt.Errorf("mounting the node's %q at %q would void the grant", m.Source, at),
-				"run without -v or --mount, and bring files in with `grantfs ws import`")
+				"run without -v or --mount and bring files in with `grantfs ws import`, or list the path under host_paths "+
+					"in the node's configuration")
 		case strings.HasPrefix(at+"/", Workspace+"/"):
 			return WithHint(fmt.Errorf("a mount at %q would hide the workspace", at),
 				"run without --tmpfs or --mount; mint with --scratch for files that are not to be published")
@@ -61,15 +70,6 @@ func checkMounts(s *specs.Spec) error {
 		}
 	}
 	return nil
-}
-
-// isPlumbing recognises the bind mounts that a client makes for its own purposes.
-func isPlumbing(s *specs.Spec, m specs.Mount) bool {
-	at, args := destination(m), s.Process.Args
-	initProgram := readOnly(m) && path.Dir(at) == "/sbin" && len(args) > 1 && args[0] == at && args[1] == "--"
-	pod := s.Annotations[podIDAnnotation]
-	podMemory := at == "/dev/shm" && pod != "" && strings.HasSuffix(m.Source, "/sandboxes/"+pod+"/shm")
-	return initProgram || podMemory
 }
 
 func isOrdinary(m specs.Mount) bool {
@@ -94,11 +94,17 @@ func Mountpoints(s *specs.Spec) []string {
 }
 
 // NameFiles returns, by their place in the sandbox, the files with which programs find loopback and their own name.
-func NameFiles(s *specs.Spec) map[string]string {
+// On an open network, those that the client supplies are left out.
+func NameFiles(s *specs.Spec, open bool) map[string]string {
 	files := map[string]string{"/etc/hosts": "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n"}
 	if s.Hostname != "" {
 		files["/etc/hosts"] += "127.0.1.1\t" + s.Hostname + "\n"
 		files["/etc/hostname"] = s.Hostname + "\n"
+	}
+	for _, m := range s.Mounts {
+		if open && isNameFile(m) {
+			delete(files, destination(m))
+		}
 	}
 	return files
 }

@@ -7,6 +7,8 @@ import (
 	"fmt"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/grantfs/grantfs/grantd/receipt"
 )
 
 // What a client needs to know to start a sandbox.
@@ -17,8 +19,12 @@ const (
 	GrantAnnotation = "io.grantfs.grant"
 	// AgentAnnotation names the agent that the container is.
 	AgentAnnotation = "io.grantfs.agent"
-	// ImageAnnotation, if the client sets it, names the image in the run's record.
-	ImageAnnotation = "org.opencontainers.image.ref.name"
+	// ImageAnnotation and DigestAnnotation name the image in the run's record. Without them the shim asks containerd.
+	ImageAnnotation  = "org.opencontainers.image.ref.name"
+	DigestAnnotation = "io.grantfs.image-digest"
+	// ReplaysAnnotation and ResumesAnnotation hold the id of the run that this one repeats or continues.
+	ReplaysAnnotation = "io.grantfs.replays"
+	ResumesAnnotation = "io.grantfs.resumes"
 	// NodeOptions is the type of runtime options whose body is a conf.Node in JSON.
 	NodeOptions = "io.grantfs.node.v1"
 	// RefusalPrefix marks where the shim's own words begin in an error from containerd, and RefusalHint the way out.
@@ -34,45 +40,57 @@ const (
 
 // Annotations that containerd or its clients set.
 const (
-	groupAnnotation     = "io.containerd.runc.v2.group"
-	podIDAnnotation     = "io.kubernetes.cri.sandbox-id"
-	podNameAnnotation   = "io.kubernetes.cri.sandbox-name"
-	namespaceAnnotation = "io.kubernetes.cri.sandbox-namespace"
-	nameAnnotation      = "io.kubernetes.cri.container-name"
-	podImageAnnotation  = "io.kubernetes.cri.image-name"
-	networksAnnotation  = "nerdctl/networks"
-	volumesAnnotation   = "nerdctl/anonymous-volumes"
+	groupAnnotation         = "io.containerd.runc.v2.group"
+	podIDAnnotation         = "io.kubernetes.cri.sandbox-id"
+	podUIDAnnotation        = "io.kubernetes.cri.sandbox-uid"
+	podNameAnnotation       = "io.kubernetes.cri.sandbox-name"
+	namespaceAnnotation     = "io.kubernetes.cri.sandbox-namespace"
+	nameAnnotation          = "io.kubernetes.cri.container-name"
+	podImageAnnotation      = "io.kubernetes.cri.image-name"
+	nerdctlDigestAnnotation = "nerdctl/image-digest"
+	networksAnnotation      = "nerdctl/networks"
+	volumesAnnotation       = "nerdctl/anonymous-volumes"
 )
 
 // Request is what a container's annotations say.
 type Request struct {
 	Token string
 	// Audience is the agent for which the node vouches.
-	Audience string
-	Image    string
+	Audience           string
+	Image, ImageDigest string
+	Follows            receipt.Link
 	// Pod is empty for a lone container. Otherwise Name tells the container from the pod's others.
 	Pod, Name string
 }
 
-// ReadRequest returns the request of the container id.
+// ReadRequest returns the request of the container id. With an error, it still returns what there is of one.
 func ReadRequest(s *specs.Spec, id string) (Request, error) {
 	a := s.Annotations
 	r := Request{
-		Token:    a[GrantAnnotation],
-		Audience: a[AgentAnnotation],
-		Image:    cmp.Or(a[podImageAnnotation], a[ImageAnnotation]),
-		Pod:      cmp.Or(a[podNameAnnotation], a[groupAnnotation], a[podIDAnnotation]),
+		Token:       a[GrantAnnotation],
+		Audience:    a[AgentAnnotation],
+		Image:       cmp.Or(a[podImageAnnotation], a[ImageAnnotation]),
+		ImageDigest: cmp.Or(a[DigestAnnotation], a[nerdctlDigestAnnotation]),
+		Pod:         cmp.Or(a[podNameAnnotation], a[groupAnnotation], a[podIDAnnotation]),
 	}
 	if r.Token == "" {
-		return Request{}, WithHint(errors.New("the container has no grant"),
+		return r, WithHint(errors.New("the container has no grant"),
 			"pass --annotation "+GrantAnnotation+"=TOKEN with a token from `grantfs grant mint`")
 	}
 	if r.Audience == "" {
-		return Request{}, WithHint(errors.New("the container does not say which agent it is"),
+		return r, WithHint(errors.New("the container does not say which agent it is"),
 			"pass --annotation "+AgentAnnotation+"=NAME with the agent that the grant is for")
 	}
 	if namespace := a[namespaceAnnotation]; namespace != "" {
 		r.Audience = namespace + "/" + r.Audience
+	}
+	switch replays, resumes := a[ReplaysAnnotation], a[ResumesAnnotation]; {
+	case replays != "" && resumes != "":
+		return r, WithHint(errors.New("the container cannot both replay a run and resume one"), "pass only one of the annotations")
+	case replays != "":
+		r.Follows = receipt.Link{Run: replays, As: receipt.Replay}
+	case resumes != "":
+		r.Follows = receipt.Link{Run: resumes, As: receipt.Resume}
 	}
 	if r.Pod != "" {
 		r.Name = cmp.Or(a[nameAnnotation], id)

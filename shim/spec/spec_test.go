@@ -2,6 +2,7 @@ package spec
 
 import (
 	"encoding/json"
+	"errors"
 	"slices"
 	"strings"
 	"testing"
@@ -51,6 +52,16 @@ func wantError(t *testing.T, err error, want string) {
 	}
 }
 
+var testNode = Node{
+	Peers: []int{42}, HostPaths: []string{"/data/models"},
+	Exists: func(path string) bool { return path == "/kubelet/pods/u1/volumes/kubernetes.io~configmap/settings" },
+}
+
+// inPod mounts source into a container of the pod u1.
+func inPod(source, at string) []oci.SpecOpts {
+	return []oci.SpecOpts{annotated(podIDAnnotation, "p"), annotated(podUIDAnnotation, "u1"), mounting("bind", source, at, "rbind")}
+}
+
 func TestCheck(t *testing.T) {
 	type opts = []oci.SpecOpts
 	for name, c := range map[string]struct {
@@ -65,7 +76,21 @@ func TestCheck(t *testing.T) {
 		"init program":     {opts: opts{mounting("bind", "/usr/bin/tini", "/sbin/tini", "ro"), oci.WithProcessArgs("/sbin/tini", "--", "sh")}},
 		"image's volume":   {opts: opts{mounting("none", "/v/abc/_data", "/workspace", "rbind"), annotated(volumesAnnotation, `["abc"]`)}},
 		"pod's memory":     {opts: opts{mounting("bind", "/cri/sandboxes/p/shm", "/dev/shm"), annotated(podIDAnnotation, "p")}},
+		"allowed path":     {opts: opts{mounting("bind", "/data/models/", "/m", "rbind")}},
+		"emptyDir":         {opts: inPod("/kubelet/pods/u1/volumes/kubernetes.io~empty-dir/tmp", "/v")},
+		"ConfigMap":        {opts: inPod("/kubelet/pods/u1/volumes/kubernetes.io~configmap/settings", "/v")},
+		"part of one":      {opts: inPod("/kubelet/pods/u1/volume-subpaths/settings/main/0", "/v")},
+		"downward API":     {opts: inPod("/kubelet/pods/u1/volumes/kubernetes.io~downward-api/me", "/v")},
+		"termination log":  {opts: inPod("/kubelet/pods/u1/containers/main/0a1b", "/dev/termination-log")},
 
+		"below allowed":     {opts{mounting("bind", "/data/models/a", "/m")}, "host_paths"},
+		"beside allowed":    {opts{mounting("bind", "/data/models2", "/m")}, "host_paths"},
+		"as a name file":    {opts{mounting("bind", "/srv/key", "/etc/hosts")}, "host_paths"},
+		"Secret volume":     {inPod("/kubelet/pods/u1/volumes/kubernetes.io~secret/key", "/v"), "without -v"},
+		"part of another":   {inPod("/kubelet/pods/u1/volume-subpaths/key/main/0", "/v"), "without -v"},
+		"another pod's":     {inPod("/kubelet/pods/u2/volumes/kubernetes.io~empty-dir/tmp", "/v"), "without -v"},
+		"all its volumes":   {inPod("/kubelet/pods/u1/volumes/kubernetes.io~empty-dir/..", "/v"), "without -v"},
+		"hiding volume":     {inPod("/kubelet/pods/u1/volumes/kubernetes.io~empty-dir/tmp", "/workspace/v"), "hide the workspace"},
 		"privileged":        {opts{oci.WithAllKnownCapabilities, oci.WithMaskedPaths(nil)}, "without --privileged"},
 		"all capabilities":  {opts{oci.WithAllKnownCapabilities}, "--cap-add ALL"},
 		"one capability":    {opts{oci.WithAddedCapabilities([]string{"CAP_SYS_ADMIN"})}, "adding CAP_SYS_ADMIN"},
@@ -91,7 +116,7 @@ func TestCheck(t *testing.T) {
 		"token in variable": {opts{oci.WithEnv([]string{"T=" + token})}, "its own token"},
 		"token in command":  {opts{oci.WithProcessArgs("echo", token)}, "its own token"},
 	} {
-		t.Run(name, func(t *testing.T) { wantError(t, Check(ordinary(t, c.opts...), []int{42}), c.want) })
+		t.Run(name, func(t *testing.T) { wantError(t, Check(ordinary(t, c.opts...), testNode), c.want) })
 	}
 }
 
@@ -99,12 +124,11 @@ func TestCheckHooksAndRawCgroups(t *testing.T) {
 	s := ordinary(t)
 	nerdctl := specs.Hook{Path: "/bin/nerdctl", Args: []string{"nerdctl", "internal", "oci-hook", "createRuntime"}}
 	s.Hooks = &specs.Hooks{CreateRuntime: []specs.Hook{nerdctl}, Poststop: []specs.Hook{{Path: "/bin/tidy"}}}
-	wantError(t, Check(s, nil), "")
+	wantError(t, Check(s, Node{}), "")
 	s.Linux.Resources.Unified = map[string]string{"memory.max": "max"}
-	wantError(t, Check(s, nil), "--cgroup-conf")
+	wantError(t, Check(s, Node{}), "--cgroup-conf")
 	s.Hooks.CreateRuntime = append(s.Hooks.CreateRuntime, specs.Hook{Path: "/bin/gpu-hook"})
-	wantError(t, Check(s, nil), "gpu-hook")
-	wantError(t, Check(&specs.Spec{}, nil), "no Linux process")
+	wantError(t, Check(s, Node{}), "gpu-hook")
 }
 
 func TestReadRequest(t *testing.T) {
@@ -115,7 +139,7 @@ func TestReadRequest(t *testing.T) {
 	got, err = ReadRequest(ordinary(t, oci.WithAnnotations(map[string]string{
 		podNameAnnotation: "web", namespaceAnnotation: "team", nameAnnotation: "main", podImageAnnotation: "alpine",
 	})), "c")
-	if want := (Request{token, "team/builder", "alpine", "web", "main"}); err != nil || got != want {
+	if want := (Request{Token: token, Audience: "team/builder", Image: "alpine", Pod: "web", Name: "main"}); err != nil || got != want {
 		t.Errorf("in a pod: got %+v, %v", got, err)
 	}
 	for _, missing := range []string{GrantAnnotation, AgentAnnotation} {
@@ -152,6 +176,40 @@ func TestConfine(t *testing.T) {
 		!slices.Contains(s.Linux.Namespaces, specs.LinuxNamespace{Type: specs.NetworkNamespace}) ||
 		!slices.Contains(Mountpoints(s), Workspace) || !slices.Contains(s.Process.Capabilities.Effective, "CAP_CHOWN") {
 		t.Errorf("got %s", text)
+	}
+}
+
+func TestConfineDropsAPodsCredentialAndImageVolumes(t *testing.T) {
+	s := ordinary(t, slices.Concat(
+		inPod("/kubelet/pods/u1/volumes/kubernetes.io~projected/kube-api-access-x", serviceAccountDir),
+		inPod("/var/lib/containerd/io.containerd.grpc.v1.cri/containers/c/volumes/0a1b", "/data"),
+		inPod("/kubelet/pods/u1/volumes/kubernetes.io~empty-dir/tmp", "/kept"))...)
+	wantError(t, errors.Join(Check(s, testNode), Confine(s, Sandbox{})), "")
+	if at := Mountpoints(s); slices.Contains(at, serviceAccountDir) || slices.Contains(at, "/data") || !slices.Contains(at, "/kept") {
+		t.Errorf("got mounts at %q", at)
+	}
+}
+
+func TestOpenNetwork(t *testing.T) {
+	s := ordinary(t, oci.WithHostResolvconf, joining(specs.NetworkNamespace, "/run/netns/pod"), annotated(networksAnnotation, `["bridge"]`))
+	wantError(t, Confine(s, Sandbox{Open: true}), "")
+	if !slices.Contains(s.Linux.Namespaces, specs.LinuxNamespace{Type: specs.NetworkNamespace, Path: "/run/netns/pod"}) ||
+		s.Annotations[networksAnnotation] != `["bridge"]` || !slices.Contains(Mountpoints(s), "/etc/resolv.conf") {
+		t.Errorf("the client's network is gone: %+v", s)
+	}
+	wantError(t, Confine(ordinary(t, oci.WithHostNamespace(specs.NetworkNamespace)), Sandbox{Open: true}), "--net host")
+	wantError(t, Confine(ordinary(t, joining(specs.NetworkNamespace, "/proc/7/ns/net")), Sandbox{Open: true}), "--net container")
+}
+
+func TestSetEnvironment(t *testing.T) {
+	for open, want := range map[bool]string{
+		false: "PATH=/bin LD_LIBRARY_PATH=/l MINE=1 TOKEN=granted",
+		true:  "PATH=/bin LD_LIBRARY_PATH=/l MINE=1 ftp_proxy=x TOKEN=granted",
+	} {
+		p := specs.Process{Env: strings.Fields("PATH=/bin LD_LIBRARY_PATH=/l MINE=1 TOKEN=a TOKEN=b ftp_proxy=x GRANTFS_GRANT=x OPENAI_BASE_URL=x")}
+		if SetEnvironment(&p, []string{"TOKEN=granted"}, open); strings.Join(p.Env, " ") != want {
+			t.Errorf("open %t: got %q", open, p.Env)
+		}
 	}
 }
 

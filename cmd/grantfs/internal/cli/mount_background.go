@@ -9,6 +9,7 @@ import (
 	"os"
 
 	"github.com/grantfs/grantfs/fusefs/run"
+	"github.com/grantfs/grantfs/grantd/receipt"
 )
 
 // serveFlag makes `mount` the background half of a mount.
@@ -58,7 +59,7 @@ func serveMount(ctx context.Context) error {
 		return answer.Encode(err.Error())
 	}
 	if err := answer.Encode(""); err != nil {
-		r.Finish(0)
+		r.Finish(receipt.Exit{})
 		return err
 	}
 	return exitStatus(r.Serve(ctx).Status())

@@ -1,0 +1,107 @@
+package run
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/grantfs/grantfs/grantd/receipt"
+	"github.com/grantfs/grantfs/overlaycapture"
+)
+
+const (
+	// glanceEvery is how often the disk's free space is looked at, which costs next to nothing.
+	glanceEvery = 100 * time.Millisecond
+	// Measuring reads every directory. Unless the disk fills fast, it waits measureEvery, and at least idleFactor times
+	// as long as it took.
+	measureEvery = 2 * time.Second
+	idleFactor   = 50
+)
+
+// Root is the root file system of a live container, which counts against the grant's disk.
+type Root struct {
+	Upper string
+	// Unlinked returns the bytes in files that have lost their last name there and are still open.
+	Unlinked func() int64
+}
+
+// roots are those of a run's live containers, by container.
+type roots struct {
+	mu   sync.Mutex
+	byID map[string]Root
+}
+
+// WatchRoot counts a container's root against the grant's disk until the container finishes.
+func (r *Run) WatchRoot(id string, root Root) {
+	r.roots.mu.Lock()
+	defer r.roots.mu.Unlock()
+	r.roots.byID[id] = root
+}
+
+func (r *roots) forget(id string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.byID, id)
+}
+
+func (r *roots) list() (all []Root) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, root := range r.byID {
+		all = append(all, root)
+	}
+	return all
+}
+
+// watchDisk leaves to staging what the roots have not taken of the grant's disk, and stops the run when they take more.
+// No quota bounds an upper directory, so a fast writer overshoots by what it can write between two looks.
+func (r *Run) watchDisk(ctx context.Context) {
+	var outside, lastFree, grown int64
+	due := time.Now().Add(measureEvery)
+	every(glanceEvery, func(context.Context) {
+		live := r.roots.list()
+		var disk unix.Statfs_t
+		if len(live) > 0 && unix.Statfs(live[0].Upper, &disk) == nil {
+			free := int64(disk.Bfree) * disk.Bsize
+			if lastFree == 0 {
+				due = time.Now() // what was written before the first glance is unknown
+			}
+			grown, lastFree = grown+max(0, lastFree-free), free
+		}
+		if grown <= r.area.Share(outside)/2 && time.Now().Before(due) {
+			return
+		}
+		began := time.Now()
+		measured, err := measure(live)
+		grown, due = 0, time.Now().Add(max(measureEvery, idleFactor*time.Since(began)))
+		switch {
+		case errors.Is(err, overlaycapture.ErrTooDeep):
+			r.stop(receipt.OutOfDisk, "its root file system cannot be measured: "+err.Error())
+		case err != nil:
+			slog.Warn("cannot measure the root file system", "run", r.ID, "error", err)
+		default:
+			if outside = measured; outside > 0 && r.area.Share(outside) < 0 {
+				r.stop(receipt.OutOfDisk, fmt.Sprintf("its root file system took %d bytes, which with its staged changes "+
+					"is more than the grant's %d", outside, r.Claims().Disk))
+			}
+		}
+	})(ctx)
+}
+
+func measure(live []Root) (total int64, err error) {
+	for _, root := range live {
+		// In this order, a file that loses its name meanwhile is not counted twice.
+		unlinked := root.Unlinked()
+		named, err := overlaycapture.Usage(root.Upper)
+		if err != nil {
+			return 0, err
+		}
+		total += unlinked + named
+	}
+	return total, nil
+}

@@ -1,0 +1,124 @@
+package run
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"sync"
+
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/overlaycapture"
+)
+
+// environment is grantd's last answer, and the grant for which it was given.
+type environment struct {
+	mu     sync.Mutex
+	claims *grant.Claims
+	env    []string
+}
+
+// Environment returns, as NAME=VALUE, the variables that grantd gives the run's processes. Some are secrets, which the
+// caller must neither log nor store. grantd is asked once for each version of the grant, and not at all for a grant
+// that has no use for it.
+func (r *Run) Environment(ctx context.Context, gateway string) ([]string, error) {
+	e := &r.environment
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	claims := r.Claims()
+	if claims == e.claims || len(claims.Secrets)+len(claims.Models)+len(claims.Sources) == 0 {
+		return e.env, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, startPatience)
+	defer cancel()
+	variables, err := r.client.Environment(ctx, gateway)
+	if err != nil {
+		return nil, err
+	}
+	var env []string
+	for _, v := range variables {
+		if v.Secret != "" {
+			if err := r.record.remember(v.Secret, []byte(v.Value)); err != nil {
+				return nil, err
+			}
+		}
+		env = append(env, v.Name+"="+v.Value)
+	}
+	e.claims, e.env = claims, env
+	return env, nil
+}
+
+func (r *Run) secret(ctx context.Context, name string) (api.SecretValue, error) {
+	if err := grant.CheckSecretName(name); err != nil { // it goes into the path of a call to grantd
+		return api.SecretValue{}, &api.Error{Code: api.CodeInvalid, Message: err.Error()}
+	}
+	value, err := r.client.Secret(ctx, name)
+	if err == nil {
+		err = r.record.remember(name, value)
+	}
+	if err != nil {
+		return api.SecretValue{}, err
+	}
+	return api.SecretValue{Value: value}, nil
+}
+
+// remember makes sure that every later capture knows a value, even after a power cut. Only then may a sandbox have it.
+func (r *record) remember(name string, value []byte) (err error) {
+	r.mu.Lock()
+	if !slices.ContainsFunc(r.secrets, func(known overlaycapture.Secret) bool { return known.In(value) }) {
+		err = r.appendLocked(note{Secrets: []overlaycapture.Secret{overlaycapture.NewSecret(name, value)}})
+	}
+	r.mu.Unlock()
+	if err := errors.Join(err, r.sync()); err != nil {
+		return fmt.Errorf("cannot hand out the secret %s, because the node cannot note that it must not be captured: %w", name, err)
+	}
+	return nil
+}
+
+func (r *record) knownSecrets() []overlaycapture.Secret {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Clone(r.secrets)
+}
+
+// legacy lies beside a container's upper directory. It tells the container's next run which secrets its files may hold.
+type legacy struct {
+	Version int                     `json:"version"`
+	Secrets []overlaycapture.Secret `json:"secrets"`
+}
+
+func (c Container) legacyFile() string { return c.Upper + ".grantfs" }
+
+// bequeath leaves secrets to the container's next run, unless the container is gone.
+func (c Container) bequeath(secrets []overlaycapture.Secret) error {
+	if len(secrets) == 0 {
+		return nil
+	}
+	text, err := json.Marshal(legacy{formatVersion, secrets})
+	if err != nil {
+		return err
+	}
+	file := c.legacyFile()
+	if err = os.WriteFile(file, text, 0o600); err == nil {
+		err = syncPath(file)
+	}
+	return ignore(err, fs.ErrNotExist)
+}
+
+// inherit takes over the secrets of the container's earlier runs.
+func (r *record) inherit(c Container) error {
+	text, err := os.ReadFile(c.legacyFile())
+	if err != nil {
+		return ignore(err, fs.ErrNotExist)
+	}
+	var left legacy
+	if json.Unmarshal(text, &left) != nil || left.Version != formatVersion {
+		return fmt.Errorf("cannot tell which secrets container %s held before: %s is damaged or of another version\n"+
+			"  hint: start a new container", c.ID, c.legacyFile())
+	}
+	return r.append(note{Secrets: left.Secrets})
+}

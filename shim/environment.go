@@ -1,0 +1,50 @@
+package shim
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
+
+	"github.com/grantfs/grantfs/shim/gateway"
+	"github.com/grantfs/grantfs/shim/spec"
+)
+
+// setEnvironment gives a process the variables of the grant now in force. The result may hold secrets.
+func (p *pod) setEnvironment(ctx context.Context, process *specs.Process) error {
+	granted, err := p.run.Environment(ctx, "http://"+gateway.Address)
+	if err == nil {
+		spec.SetEnvironment(process, slices.Concat(gateway.Environment(p.first), granted), p.open())
+	}
+	return err
+}
+
+// lendSpec lets runc read a spec, with the run's environment, for as long as create takes. Until then the bundle has
+// only a link to the shim's memory, and afterwards the spec as it was given.
+func (c *container) lendSpec(ctx context.Context, s specs.Spec, create func() error) error {
+	lasting, err := json.Marshal(s)
+	if err != nil {
+		return err
+	}
+	s.Process = new(*s.Process)
+	if err := c.pod.setEnvironment(ctx, s.Process); err != nil {
+		return refusal(err)
+	}
+	fd, err := unix.MemfdCreate(specFile, unix.MFD_CLOEXEC)
+	if err != nil {
+		return err
+	}
+	lent, file := os.NewFile(uintptr(fd), specFile), filepath.Join(c.bundle, specFile)
+	defer lent.Close()
+	err = errors.Join(json.NewEncoder(lent).Encode(s), os.WriteFile(file+".new", lasting, 0o600),
+		os.Remove(file), os.Symlink(pathOf(lent), file))
+	if err == nil {
+		err = create()
+	}
+	return errors.Join(err, os.Rename(file+".new", file))
+}

@@ -1,0 +1,84 @@
+package shim
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/shim/gateway"
+	"github.com/grantfs/grantfs/shim/spec"
+)
+
+// open reports whether the pod keeps its client's network. That is settled when its run starts.
+func (p *pod) open() bool { return p.first.Network == grant.OpenNetwork }
+
+// connect readies the network of a container that has been created and not started. The first one's becomes the pod's.
+func (p *pod) connect(c *container) (err error) {
+	if c.devices, err = networkDevices(c.pid()); err != nil {
+		return err
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.network != nil {
+		return nil
+	}
+	network, err := os.Open(fmt.Sprintf("/proc/%d/ns/net", c.pid()))
+	if err != nil {
+		return err
+	}
+	if p.open() {
+		err = gateway.BlockLinkLocal(network)
+	}
+	if err == nil {
+		err = p.gateway.Listen(network)
+	}
+	if err != nil {
+		_ = network.Close()
+		return err
+	}
+	p.network = network
+	return nil
+}
+
+// networkPath returns where runc can open the pod's network namespace, or "" if there is none yet.
+func (p *pod) networkPath() string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.network == nil {
+		return ""
+	}
+	return pathOf(p.network)
+}
+
+// pathOf returns the name by which other processes can open one of the shim's files.
+func pathOf(f *os.File) string { return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), f.Fd()) }
+
+// checkDevices refuses an interface that ctr has plugged in between Create and Start, where no edit of the spec can
+// stop it.
+func (c *container) checkDevices() error {
+	if c.pod.open() {
+		return nil
+	}
+	devices, _ := networkDevices(c.pid()) // if the process is gone, runc will say so
+	for _, device := range devices {
+		if !slices.Contains(c.devices, device) {
+			return spec.WithHint(fmt.Errorf("the network interface %q would void the grant", device),
+				"run without --cni, or mint with --network open")
+		}
+	}
+	return nil
+}
+
+// networkDevices lists the interfaces in the network namespace of a process.
+func networkDevices(pid int) ([]string, error) {
+	table, err := os.ReadFile(fmt.Sprintf("/proc/%d/net/dev", pid))
+	var names []string
+	for line := range strings.Lines(string(table)) {
+		if name, _, ok := strings.Cut(line, ":"); ok {
+			names = append(names, strings.TrimSpace(name))
+		}
+	}
+	return names, err
+}

@@ -1,0 +1,31 @@
+package spec
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/grantfs/grantfs/grantd/grant"
+)
+
+// SetEnvironment gives a process the variables in granted, and takes from it any value of the client's under one of
+// their names or a reserved one. On an open network the client's proxies stay.
+func SetEnvironment(p *specs.Process, granted []string, open bool) {
+	names := map[string]bool{}
+	for _, variable := range granted {
+		names[nameOf(variable)] = true
+	}
+	p.Env = append(slices.DeleteFunc(slices.Clone(p.Env), func(variable string) bool {
+		name := nameOf(variable)
+		// An image needs its own search paths, and the shim cannot tell them from a client's.
+		kept := name == "PATH" || name == "HOME" || strings.HasPrefix(name, "LD_") ||
+			open && strings.HasSuffix(strings.ToUpper(name), "_PROXY")
+		return names[name] || grant.ReservedVariable(name) && !kept
+	}), granted...)
+}
+
+func nameOf(variable string) string {
+	name, _, _ := strings.Cut(variable, "=")
+	return name
+}
