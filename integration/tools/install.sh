@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs whatever the rig lacks on Debian or Ubuntu. With the argument "debian" it also builds the Debian test image.
+# Installs whatever the rig lacks on Debian or Ubuntu. With the argument "debian" it also prepares what only the tests use.
 set -eu
 cd "$(dirname "$0")"
 cache=/var/cache/grantfs-test
@@ -69,12 +69,25 @@ unpack_private() (
 	done
 )
 
+# Debian has no Gitea. The program needs nothing else of its conda environment.
+gitea=gitea=1.25.5
+fetch_gitea() {
+	micromamba create --quiet --yes --no-deps --override-channels --channel conda-forge --prefix "$1/env" $gitea >/dev/null
+	cp "$1/env/bin/gitea" "$1"
+	micromamba env remove --quiet --yes --prefix "$1/env" >/dev/null
+}
+
 need curl:curl runc:runc fusermount3:fuse3 git:git iptables:iptables ip:iproute2 rclone:rclone /usr/bin/time:time
 make_once distro "$private" unpack_private
 make_once bin "$(cat go.mod go.sum | sha256sum)" build_pinned
 if [ "${1-}" = debian ]; then
-	# The race detector needs the C compiler.
-	need gcc:gcc /usr/include/stdio.h:libc6-dev debootstrap:debootstrap \
+	# The race detector needs the C compiler, and the test of a run's report a browser.
+	need gcc:gcc /usr/include/stdio.h:libc6-dev chromium:chromium debootstrap:debootstrap \
 		/usr/share/keyrings/debian-archive-keyring.gpg:debian-archive-keyring
 	make_once debian "$(sha256sum <debian-rootfs.sh)" unshare --mount ./debian-rootfs.sh
+	if command -v micromamba >/dev/null; then
+		make_once gitea $gitea fetch_gitea
+	elif [ ! -d $cache/gitea ] && ! command -v gitea >/dev/null; then
+		echo "the tests of source access will fail: they need gitea on the PATH, or micromamba to fetch it" >&2
+	fi
 fi
