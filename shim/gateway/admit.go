@@ -1,0 +1,92 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+
+	"github.com/grantfs/grantfs/grantd/address"
+	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/receipt"
+)
+
+// destination is a host that the grant allows and the log names.
+type destination struct {
+	host grant.Host
+	// chained is whether the way to it leads through the company proxy.
+	chained bool
+}
+
+// compiled is a grant with its rules.
+type compiled struct {
+	claims *grant.Claims
+	rules  *grant.Rules
+}
+
+// grant returns the grant in force, and compiles it again after each widening.
+func (g *Gateway) grant() (*compiled, error) {
+	claims := g.options.Claims()
+	if c := g.compiled.Load(); c != nil && c.claims == claims {
+		return c, nil
+	}
+	rules, err := claims.Rules()
+	if err != nil {
+		return nil, err
+	}
+	c := &compiled{claims, rules}
+	g.compiled.Store(c)
+	return c, nil
+}
+
+// admit checks a host against the grant and records the outcome. Both come before any lookup, because a DNS query is a
+// message to whoever owns the name.
+func (g *Gateway) admit(ctx context.Context, hostPort string) (to destination, _ *failure) {
+	var err error
+	if to.host, err = grant.ParseHost(hostPort); err != nil {
+		return to, &failure{status: http.StatusBadRequest, message: err.Error()}
+	}
+	c, err := g.grant()
+	if err != nil {
+		return to, g.unreached(to, err)
+	}
+	target := to.host.String()
+	if d := c.rules.Check(grant.Connect, target, false); !d.Allowed {
+		g.options.Log.Refuse(receipt.Event{
+			Action: grant.Connect, Target: target, Reason: d.Rule.String(), Hint: d.Hint(grant.Connect, target),
+		})
+		message, hint := c.claims.Refusal(grant.Connect, target, d)
+		return to, &failure{http.StatusForbidden, message, hint}
+	}
+	if err := g.options.Log.Once(receipt.Event{Kind: receipt.Connected, Target: target}); err != nil {
+		return to, g.unreached(to, fmt.Errorf("the node cannot record it: %w", err))
+	}
+	if to.chained = g.dialer.chains(target); to.chained {
+		err = g.dialer.screen(ctx, to.host.Name)
+	}
+	if err != nil {
+		return to, g.unreached(to, err)
+	}
+	return to, nil
+}
+
+// unreached explains why there is no connection to a host, and records the refusal if an address rule is why.
+func (g *Gateway) unreached(to destination, err error) *failure {
+	if failed, ok := errors.AsType[*failure](err); ok {
+		return failed
+	}
+	failed := &failure{status: http.StatusBadGateway}
+	if closed, ok := errors.AsType[*address.ClosedError](err); ok {
+		err, failed.status = closed, http.StatusForbidden
+		failed.hint = fmt.Sprintf("the node's operator can add %s to egress_addresses in its configuration", closed.Range())
+		g.options.Log.Refuse(receipt.Event{
+			Action: grant.Connect, Target: to.host.String(),
+			Reason: "it leads to " + closed.Kind + ", which the node's egress_addresses does not open",
+		})
+	} else if lookup, ok := errors.AsType[*net.DNSError](err); ok {
+		err = errors.New(lookup.Err) // without the address of the node's name server
+	}
+	failed.message = fmt.Sprintf("cannot connect to %s: %v", to.host, err)
+	return failed
+}

@@ -1,0 +1,43 @@
+package gateway
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"testing"
+
+	"github.com/grantfs/grantfs/grantd/conf"
+)
+
+func TestCompanyProxy(t *testing.T) {
+	f := start(t, conf.Node{EgressProxy: "http://me:p%40ss@" + shut + ":3128", EgressNoProxy: []string{"other.test"}}, "*.test", shut)
+	const credential = "Basic bWU6cEBzcw=="
+	serve(t, 80, echoRequest)
+	dialled := serve(t, 3128, func(w http.ResponseWriter, req *http.Request) {
+		switch {
+		case req.Header.Get("Proxy-Authorization") != credential || req.Host == "banned.test:443":
+			w.WriteHeader(http.StatusProxyAuthRequired)
+		case req.Method == http.MethodConnect:
+			conn, _, _ := http.NewResponseController(w).Hijack()
+			defer conn.Close()
+			fmt.Fprint(conn, "HTTP/1.1 200 OK\r\n\r\ngreetings from ", req.Host)
+		default:
+			fmt.Fprint(w, "proxied ", req.RequestURI)
+		}
+	})
+
+	dial(t).expect(403, "--egress app.example", "CONNECT app.example:443")
+	dial(t).expect(403, "in its configuration", "CONNECT inside.test:443")
+	dial(t).expect(403, "in its configuration", "GET http://inside.test/")
+	dial(t).expect(403, "in its configuration", "GET http://"+shut+"/")
+	dial(t).expect(400, "CONNECT", "TRACE http://app.test/")
+	dial(t).expect(200, "other.test /", "GET http://other.test/")
+	same(t, "the proxy was dialled", dialled(), "[]")
+	same(t, "lookups", f.looked(), "[inside.test inside.test other.test]")
+
+	dial(t).expect(200, "proxied http://app.test/a", "GET http://APP.test./a", "Proxy-Authorization: Basic mine")
+	dial(t).expect(502, "egress_proxy: it answered 407 Proxy Authentication Required", "CONNECT banned.test:443")
+	greeting, err := io.ReadAll(tunnelTo(t, "Unknown.test:443").r)
+	check(t, err)
+	same(t, "the tunnel", string(greeting), "greetings from unknown.test:443")
+}

@@ -1,0 +1,97 @@
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+)
+
+var defaultPorts = map[string]string{"http": "80", "https": "443"}
+
+func hostPortOf(u *url.URL) string {
+	return net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), defaultPorts[u.Scheme]))
+}
+
+func newTransport(dial func(ctx context.Context, network, hostPort string) (net.Conn, error)) *http.Transport {
+	return &http.Transport{
+		DialContext: dial, TLSHandshakeTimeout: dialTimeout, DisableCompression: true, MaxResponseHeaderBytes: maxHeader,
+		MaxIdleConns: maxIdle, MaxIdleConnsPerHost: maxIdle, IdleConnTimeout: idleTimeout,
+	}
+}
+
+// toHost answers a plain proxy request. A redirect goes back to the client, whose next request is checked afresh.
+func (g *Gateway) toHost(w http.ResponseWriter, req *http.Request) {
+	// TRACE echoes a request's headers, among which would be the company proxy's password.
+	if defaultPorts[req.URL.Scheme] == "" || req.Method == http.MethodTrace {
+		(&failure{
+			http.StatusBadRequest, fmt.Sprintf("the gateway does not forward %.20s for %.20s URLs", req.Method, req.URL.Scheme),
+			"open a tunnel with CONNECT",
+		}).write(w)
+		return
+	}
+	to, failed := g.admit(req.Context(), hostPortOf(req.URL))
+	if failed != nil {
+		failed.write(w)
+		return
+	}
+	transport := g.direct
+	if to.chained {
+		transport = g.chained
+	}
+	forward(w, req, transport, func(out *http.Request) {
+		// The host is dialled and named as it was checked, whatever the client's own Host header said.
+		out.URL.Host = to.host.String()
+		out.Host = strings.TrimSuffix(out.URL.Host, ":"+defaultPorts[out.URL.Scheme])
+	}, func(err error) *failure { return g.unreached(to, err) })
+}
+
+// services are the parts of grantd's broker.
+var services = []string{"/models/", "/source/", "/secrets/"}
+
+// toBroker passes a call to grantd. The node is usually its administrator, so no path may lead out of the broker.
+func (g *Gateway) toBroker(w http.ResponseWriter, req *http.Request) {
+	below := func(service string) bool { return strings.HasPrefix(req.URL.EscapedPath()+"/", service) }
+	dots := func(segment string) bool { return segment == "." || segment == ".." }
+	path := req.URL.Path
+	if !slices.ContainsFunc(services, below) || strings.Contains(path, "//") || slices.ContainsFunc(strings.Split(path, "/"), dots) {
+		(&failure{
+			http.StatusNotFound, fmt.Sprintf("the gateway serves nothing at %.100q", path),
+			"use it as an HTTP proxy, or use a base URL from the environment",
+		}).write(w)
+		return
+	}
+	forward(w, req, g.options.Client.Broker(), func(*http.Request) {},
+		func(err error) *failure { return &failure{status: http.StatusBadGateway, message: err.Error()} })
+}
+
+// forward streams a request and its reply, both at once, and passes on each part as it arrives.
+func forward(w http.ResponseWriter, req *http.Request, via http.RoundTripper, aim func(*http.Request), explain func(error) *failure) {
+	// Otherwise net/http takes the request's body away from the transport as soon as the reply begins.
+	_ = http.NewResponseController(w).EnableFullDuplex() // HTTP/1 supports it
+	defer req.Body.Close()
+	(&httputil.ReverseProxy{
+		Rewrite: func(r *httputil.ProxyRequest) {
+			r.Out.URL.RawQuery = r.In.URL.RawQuery // ReverseProxy drops parameters that it cannot parse
+			aim(r.Out)
+		},
+		Transport: via, FlushInterval: -1, BufferPool: &buffers, ErrorLog: quiet,
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) { explain(err).write(w) },
+	}).ServeHTTP(w, req)
+}
+
+type buffer = [32 << 10]byte
+
+// bufferPool implements httputil.BufferPool.
+type bufferPool struct{ pool sync.Pool }
+
+var buffers = bufferPool{sync.Pool{New: func() any { return new(buffer) }}}
+
+func (p *bufferPool) Get() []byte  { return p.pool.Get().(*buffer)[:] }
+func (p *bufferPool) Put(b []byte) { p.pool.Put((*buffer)(b)) }

@@ -1,0 +1,77 @@
+package gateway
+
+import (
+	"context"
+	"io"
+	"net"
+	"net/http"
+	"sync"
+)
+
+// tunnel answers CONNECT.
+func (g *Gateway) tunnel(w http.ResponseWriter, req *http.Request) {
+	conn, buffered, err := http.NewResponseController(w).Hijack()
+	if err != nil {
+		return
+	}
+	defer conn.Close()
+	upstream, failed := g.open(req)
+	if failed != nil {
+		failed.writeRaw(conn)
+		return
+	}
+	defer upstream.Close()
+	defer context.AfterFunc(g.ctx, func() { upstream.Close() })()
+	if _, err := io.WriteString(conn, "HTTP/1.1 200 Connection established\r\n\r\n"); err != nil {
+		return
+	}
+	early, _ := buffered.Peek(buffered.Reader.Buffered())
+	client := &resumed{conn.(stream), early}
+	var back sync.WaitGroup
+	back.Go(func() { relay(client, upstream) })
+	relay(upstream, client)
+	back.Wait()
+}
+
+// open connects to the host that a CONNECT names.
+func (g *Gateway) open(req *http.Request) (*resumed, *failure) {
+	to, failed := g.admit(g.ctx, req.URL.Host)
+	if failed != nil {
+		return nil, failed
+	}
+	upstream, err := g.dialer.tunnel(g.ctx, to)
+	if err != nil {
+		return nil, g.unreached(to, err)
+	}
+	return upstream, nil
+}
+
+// relay copies one direction of a tunnel. Its end is passed on, and leaves the other direction open; a fault ends both.
+// It does not splice, which would take four more descriptors and megabytes of pipe for each tunnel.
+func relay(to, from *resumed) {
+	if _, err := io.Copy(to, from); err != nil || to.CloseWrite() != nil {
+		to.Close()
+		from.Close()
+	}
+}
+
+// stream is a connection of which one direction can end first, as with TCP and TLS.
+type stream interface {
+	net.Conn
+	CloseWrite() error
+}
+
+// resumed is a connection whose first bytes were read together with an HTTP header.
+type resumed struct {
+	stream
+	early []byte
+}
+
+func (r *resumed) Read(p []byte) (int, error) {
+	if len(r.early) == 0 {
+		return r.stream.Read(p)
+	}
+	n := copy(p, r.early)
+	r.early = r.early[n:]
+	return n, nil
+}
