@@ -79,7 +79,7 @@ func (d *Daemon) start(ctx context.Context) error {
 		return err
 	}
 	d.onClose(func() error { b.Close(); return nil })
-	services, err := d.services(b)
+	services, err := d.services(b, g)
 	if err != nil {
 		return err
 	}

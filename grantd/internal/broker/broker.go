@@ -8,8 +8,10 @@ import (
 	"log/slog"
 	"net/http"
 
+	"github.com/grantfs/grantfs/grantd/address"
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/internal/gate"
 	"github.com/grantfs/grantfs/grantd/internal/ledger"
 )
 
@@ -18,6 +20,9 @@ type Run struct {
 	ID     string
 	Claims *grant.Claims
 	Rules  *grant.Rules
+	// Record is the run as the ledger has it, and Gate as the gate knows it.
+	Record *ledger.Run
+	Gate   *gate.Run
 }
 
 // Service is something that a sandbox reaches under one base URL of its gateway.
@@ -48,7 +53,7 @@ func New(ctx context.Context, l *ledger.Ledger, log *slog.Logger, keyFile string
 	if err != nil {
 		return nil, err
 	}
-	b := &Broker{Ledger: l, Log: log, vault: v, trusted: newTransport(nil), public: newTransport(refuseSpecial)}
+	b := &Broker{Ledger: l, Log: log, vault: v, trusted: newTransport(nil), public: newTransport(address.Control(nil))}
 	b.trusted.Proxy = http.ProxyFromEnvironment
 	return b, nil
 }

@@ -3,13 +3,11 @@ package broker
 import (
 	"cmp"
 	"compress/gzip"
-	"context"
 	"errors"
 	"io"
 	"maps"
 	"net"
 	"net/http"
-	"net/netip"
 	"net/url"
 	"slices"
 	"strings"
@@ -17,6 +15,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/grantfs/grantfs/grantd/address"
 	"github.com/grantfs/grantfs/grantd/api"
 )
 
@@ -121,8 +120,8 @@ func (b *Broker) Send(r *http.Request, up Upstream) (*http.Response, error) {
 
 // upstreamFailure words an error, which may quote a malformed reply.
 func upstreamFailure(host string, m mask, err error) error {
-	if refusal, ok := errors.AsType[*api.Error](err); ok {
-		return refusal
+	if closed, ok := errors.AsType[*address.ClosedError](err); ok {
+		return failf(api.CodeDenied, "only a secret that an administrator set can have such an upstream", "cannot call %s: it is at %s", host, closed.Kind)
 	}
 	return failf(api.CodeUnavailable, "", "the call to %s failed: %.300s", host, m.text(err.Error()))
 }
@@ -185,18 +184,10 @@ func (b *Broker) Client() *http.Client {
 }
 
 // newTransport sets no limit on the wait for a reply, since a model may think for many minutes.
-func newTransport(check func(ctx context.Context, network, address string, conn syscall.RawConn) error) *http.Transport {
+func newTransport(check func(network, address string, conn syscall.RawConn) error) *http.Transport {
 	return &http.Transport{
-		DialContext:       (&net.Dialer{Timeout: 10 * time.Second, ControlContext: check}).DialContext,
+		DialContext:       (&net.Dialer{Timeout: 10 * time.Second, Control: check}).DialContext,
 		ForceAttemptHTTP2: true, DisableCompression: true, TLSHandshakeTimeout: 10 * time.Second,
 		MaxIdleConns: 1024, MaxIdleConnsPerHost: 64, IdleConnTimeout: time.Minute, MaxResponseHeaderBytes: 1 << 20,
 	}
-}
-
-// refuseSpecial judges the very address that is about to be dialled, so that a name cannot change its answer.
-func refuseSpecial(_ context.Context, _, address string, _ syscall.RawConn) error {
-	if to, err := netip.ParseAddrPort(address); err == nil && to.Addr().IsGlobalUnicast() && !to.Addr().IsPrivate() {
-		return nil
-	}
-	return failf(api.CodeDenied, "have an administrator set the secret", "the secret's upstream is not at a public address")
 }

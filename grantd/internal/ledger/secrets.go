@@ -13,9 +13,12 @@ type Secret struct {
 	Sealed string
 }
 
-const selectSecrets = `SELECT info, sealed FROM secrets `
+const selectSecrets = `SELECT info, owner_kind, owner_name, name, sealed FROM secrets `
 
-func scanSecret(rows *sql.Rows, s *Secret) error { return rows.Scan(intoJSON(&s.Secret), &s.Sealed) }
+// scanSecret lets the row's key override its info, so that a value copied from another row does not decrypt.
+func scanSecret(rows *sql.Rows, s *Secret) error {
+	return rows.Scan(intoJSON(&s.Secret), &s.Owner.Kind, &s.Owner.Name, &s.Name, &s.Sealed)
+}
 
 // SetSecret stores a secret. It returns ErrCondition if the owner already has the most others.
 func (l *Ledger) SetSecret(ctx context.Context, s Secret, most int) error {

@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"net/http"
 	"net/url"
@@ -13,11 +14,21 @@ import (
 	"github.com/grantfs/grantfs/grantd/internal/broker"
 )
 
-// lastWords is how long a brokered call whose grant has ended may take to say so.
+// lastWords is how long a brokered call that is over may still wait for its client.
 const lastWords = time.Second
 
 func (r *run) brokered() *broker.Run {
-	return &broker.Run{ID: r.record.ID, Claims: r.claims, Rules: r.rules}
+	return &broker.Run{ID: r.record.ID, Claims: r.claims, Rules: r.rules, Record: r.record, Gate: r.gate}
+}
+
+// unfinished refuses a run that has ended, since what it did next would be missing from its receipt.
+func unfinished(next runHandler) runHandler {
+	return func(c *call, r *run) error {
+		if r.record.State == api.StateFinished {
+			return hinted(failf(api.CodeConflict, "run %s has finished", r.record.ID), "start a new run")
+		}
+		return next(c, r)
+	}
 }
 
 // environment gathers the variables of all services.
@@ -49,19 +60,24 @@ func (s *Server) forward(c *call, r *run) error {
 	if req.URL = broker.Below(c.r.URL, strings.Count("/v1/runs/ID/broker/SERVICE", "/")); broker.Climbs(req.URL) {
 		return failf(api.CodeInvalid, `the path %.200q has a "." or ".." segment`, req.URL.Path)
 	}
-	// An upstream may answer while the request's body is still on its way. Closing the body waits for whoever reads it.
+	// An upstream may answer while the request's body is still on its way.
 	_ = c.control.EnableFullDuplex() // fails only where there is nothing to enable
-	defer req.Body.Close()
 	// A sandbox that neither reads nor writes must not keep the call beyond its grant.
 	defer context.AfterFunc(c.ctx, func() {
 		_ = c.control.SetReadDeadline(time.Now().Add(lastWords)) // these fail only if the connection has gone
 		_ = c.control.SetWriteDeadline(time.Now().Add(lastWords))
 	})()
 	err := service.Serve(serviceWriter{c.w, c}, req, r.brokered())
-	if err != nil && c.begun {
-		s.Log.Debug("a brokered reply was cut short", "run", r.record.ID, "service", name, "error", err)
-		_ = c.control.SetReadDeadline(time.Now())
+
+	// The connection is the node's, and what is left of a sandbox's body must never be read as the node's next request.
+	_ = c.control.SetReadDeadline(time.Now().Add(lastWords))
+	unread := req.Body.Close()
+	if c.begun && (err != nil || unread != nil) {
+		s.Log.Debug("a brokered reply was cut short", "run", r.record.ID, "service", name, "error", errors.Join(err, unread))
 		panic(http.ErrAbortHandler)
+	}
+	if unread != nil {
+		c.w.Header().Set("Connection", "close")
 	}
 	return err
 }

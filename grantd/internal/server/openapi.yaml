@@ -72,6 +72,28 @@ paths:
       requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/ExtendRequest"}}}}
       responses: *minted
 
+  /v1/secrets:
+    get:
+      summary: List the caller's secrets, or everyone's for an auditor, without their values.
+      responses:
+        "200":
+          description: Secrets
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Secret"}}}}
+        default: *error
+    post:
+      summary: Create or replace a secret.
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/SetSecretRequest"}}}}
+      responses:
+        "200": {description: The secret, content: {application/json: {schema: {$ref: "#/components/schemas/Secret"}}}}
+        default: *error
+  /v1/secrets/remove:
+    post:
+      summary: Remove a secret.
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/SecretRef"}}}}
+      responses:
+        "200": {description: What was removed, content: {application/json: {schema: {$ref: "#/components/schemas/SecretRef"}}}}
+        default: *error
+
   /v1/requests:
     get:
       summary: List the pending scope requests that the caller may see, newest first.
@@ -105,7 +127,18 @@ paths:
         default: *error
     get:
       summary: List the runs that the caller may see, newest first.
-      parameters: [{name: container, in: query, allowEmptyValue: true, schema: {type: string}}, *limit]
+      parameters:
+        - {name: path, in: query, description: A file that the run changed or a directory above one., schema: {type: string}}
+        - {name: grant, in: query, description: The start of the id of the run's grant or of an ancestor., schema: {type: string}}
+        - {name: agent, in: query, schema: {type: string}}
+        - {name: user, in: query, schema: {type: string}}
+        - {name: node, in: query, schema: {type: string}}
+        - {name: pod, in: query, schema: {type: string}}
+        - {name: container, in: query, schema: {type: string}}
+        - {name: state, in: query, description: Refused starts are listed only for `refused`., schema: {type: string}}
+        - {name: since, in: query, schema: {type: string, format: date-time}}
+        - {name: until, in: query, schema: {type: string, format: date-time}}
+        - *limit
       responses:
         "200":
           description: Runs
@@ -139,6 +172,18 @@ paths:
       responses: &done
         "200": {description: Done, content: {application/json: {schema: {type: object}}}}
         default: *error
+  /v1/runs/{run}/receipt:
+    parameters: *run
+    get:
+      summary: The newest receipt of a run that has ended, less the grants that the caller may not see.
+      responses:
+        "200": {description: The receipt, content: {application/json: {schema: {$ref: "#/components/schemas/Receipt"}}}}
+        default: *error
+  /v1/runs/refused:
+    post:
+      summary: Record a start that the node refused.
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/RefusedStart"}}}}
+      responses: *done
   /v1/runs/{run}/finish:
     parameters: *run
     post:
@@ -247,6 +292,35 @@ paths:
       summary: Drop another run's held changes.
       requestBody: *selection
       responses: *held
+  /v1/runs/{run}/environment:
+    parameters: *run
+    post:
+      summary: The variables that the grant gives the run's sandbox.
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/EnvironmentRequest"}}}}
+      responses:
+        "200":
+          description: Variables
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Variable"}}}}
+        default: *error
+  /v1/runs/{run}/secrets/{name}:
+    parameters: *run
+    post:
+      summary: Read a secret that the grant names, unless its owner keeps it out of sandboxes.
+      parameters: [{name: name, in: path, required: true, schema: {type: string}}]
+      responses:
+        "200": {description: The value, content: {application/json: {schema: {$ref: "#/components/schemas/SecretValue"}}}}
+        default: *error
+  /v1/runs/{run}/broker/{service}/{path}:
+    parameters: *run
+    get:
+      summary: Pass a request from the sandbox to an upstream, with the credential added.
+      description: Any other method but TRACE and CONNECT works in the same way. Both bodies are streamed.
+      parameters:
+        - {name: service, in: path, required: true, schema: {type: string, enum: [models, secrets, source]}}
+        - {name: path, in: path, required: true, description: Any number of segments., schema: {type: string}}
+      responses:
+        "200": {description: The upstream's reply}
+        default: {description: "The upstream's reply, or grantd's refusal"}
 
   /v1/workspace/list:
     parameters:
@@ -351,6 +425,13 @@ components:
         disk: *size
         capture: &boolean {type: boolean}
         may_ask: *boolean
+        egress: *strings
+        network: &network {type: string, enum: [open]}
+        secrets: *strings
+        models: *strings
+        budget: &dollars {type: string, example: "1.50"}
+        rate: *integer
+        sources: &sources {type: array, nullable: true, items: {type: string, example: "acme/planner:write"}}
     Claims:
       type: object
       properties:
@@ -377,6 +458,14 @@ components:
         disk_bytes: *integer
         capture: *boolean
         may_ask: *boolean
+        root_agent: *string
+        egress: *strings
+        network: *network
+        secrets: *strings
+        models: *strings
+        budget_usd: *dollars
+        calls_per_minute: *integer
+        sources: *sources
     MintRequest:
       type: object
       required: [workspace]
@@ -411,7 +500,7 @@ components:
       properties:
         claims: {$ref: "#/components/schemas/Claims"}
         state: {type: string, enum: [live, expired, revoked]}
-        revoked:
+        revoked: &revocation
           type: object
           properties: {grant: *string, by: *string, time: &time {type: string, format: date-time}}
         running: *integer
@@ -443,6 +532,51 @@ components:
         deadline: *time
         decided_by: *string
         answer: *string
+    SecretRef:
+      type: object
+      required: [name]
+      properties:
+        owner: &owner
+          type: object
+          description: The caller, as a user, if it is absent or empty.
+          properties: {kind: {type: string, enum: ["", user, agent, platform]}, name: *string}
+        name: *string
+    SetSecretRequest:
+      type: object
+      required: [name, value]
+      properties:
+        owner: *owner
+        name: *string
+        as: &projection {type: string, enum: ["", on-demand, env, injected, internal], description: On demand if absent or empty.}
+        variable: {type: string, description: "Holds the value, or for an injected secret the URL to call."}
+        upstream: *string
+        header: {type: string, example: "Authorization: Bearer {}"}
+        value: &bytes {type: string, format: byte}
+    Secret:
+      type: object
+      required: [owner, name, as]
+      properties:
+        owner: *owner
+        name: *string
+        as: *projection
+        variable: *string
+        upstream: *string
+        header: *string
+        set_by: *string
+        vetted: {type: boolean, description: An administrator set it.}
+        updated: *time
+    SecretValue:
+      type: object
+      required: [value]
+      properties: {value: *bytes}
+    EnvironmentRequest:
+      type: object
+      required: [gateway]
+      properties: {gateway: {type: string, example: "http://127.0.0.1:61080"}}
+    Variable:
+      type: object
+      required: [name, value]
+      properties: {name: *string, value: *string, secret: {type: string, description: The name of the secret that the value is.}}
     StartRequest:
       type: object
       required: [id, token, kind]
@@ -454,17 +588,25 @@ components:
           kind: {type: string, enum: [sandbox, mount, api]}
           node: *string
           image: *string
+          image_digest: *string
           command: *strings
           container: *string
           pod: *string
           view: {type: string, description: Another run; this one sees the workspace as that one does.}
+          follows: &link
+            type: object
+            properties: {run: *string, as: {type: string, enum: [child, retry, resume, replay, undo]}}
+    RefusedStart:
+      type: object
+      required: [id, reason]
+      properties: {<<: *runInfo, id: *id, token: *string, agent: *string, reason: *string}
     Started:
       type: object
       required: [token, store, seq]
       properties: {token: *string, store: *string, seq: *integer}
     Run:
       type: object
-      required: [id, grant, workspace, state]
+      required: [id, grant, state]
       properties:
         <<: *runInfo
         id: *string
@@ -472,27 +614,30 @@ components:
         workspace: *workspace
         user: *string
         agent: *string
-        state: {type: string, enum: [running, finished, lost]}
+        state: {type: string, enum: [running, finished, lost, refused]}
         started: *time
         ended: *time
         exit: {$ref: "#/components/schemas/Exit"}
         holding: *string
+        parent: {type: string, description: The run that delegated this one's grant.}
+        refusal: {type: string, description: Why a refused run did not start.}
     Exit:
       type: object
       properties:
         workload: *integer
-        stop: {type: string, enum: [revoked, expired, crashed]}
+        stop: {type: string, enum: [revoked, expired, crashed, out-of-memory, out-of-disk]}
         unpublished: *boolean
     Event:
       type: object
       required: [seq, kind]
-      properties:
+      properties: &event
         witness: {type: string, description: "`grantd` or `node`; set by grantd."}
         seq: *integer
         time: *time
         kind: *string
         action: *string
         path: *string
+        target: *string
         version: *string
         base: *string
         sha256: *string
@@ -500,6 +645,58 @@ components:
         reason: *string
         hint: *string
         repeats: *integer
+        call:
+          type: object
+          properties:
+            provider: *string
+            payer: *string
+            status: *integer
+            input_tokens: *integer
+            output_tokens: *integer
+            cost_microdollars: *integer
+            estimated: *boolean
+            request_sha256: *string
+            response_sha256: *string
+        push:
+          type: object
+          properties:
+            refs:
+              type: array
+              nullable: true
+              items: {type: object, properties: {name: *string, old: *string, new: *string, rejected: *string}}
+            commits: *strings
+        process:
+          type: object
+          properties: {image: *string, image_digest: *string, command: *strings, status: *integer}
+    Receipt:
+      type: object
+      required: [version, edition, run, grants, events, signature]
+      properties:
+        version: *integer
+        edition: *integer
+        sealed: *time
+        run: {$ref: "#/components/schemas/Run"}
+        revoked: *revocation
+        later_runs: {type: array, items: *link}
+        grants:
+          type: array
+          items:
+            type: object
+            properties:
+              id: *string
+              sha256: *string
+              revisions:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    since: *time
+                    token_sha256: *string
+                    by: *string
+                    reason: *string
+                    claims: {$ref: "#/components/schemas/Claims"}
+        events: {type: array, items: {type: object, properties: {<<: *event, "n": *integer, hash: *string}}}
+        signature: *string
     Notice:
       type: object
       required: [seq, kind]

@@ -34,6 +34,14 @@ func loadDescription(t *testing.T) *openapi3.T {
 	return doc
 }
 
+// asDescribed spells a route as the description does, where GET stands for all methods.
+func asDescribed(route string) string {
+	if route[0] == '/' {
+		route = "GET " + route
+	}
+	return strings.Replace(route, "...", "", 1)
+}
+
 func TestDescriptionHasEveryRoute(t *testing.T) {
 	var described, served []string
 	for path, item := range loadDescription(t).Paths.Map() {
@@ -42,7 +50,7 @@ func TestDescriptionHasEveryRoute(t *testing.T) {
 		}
 	}
 	for _, route := range server.Routes() {
-		served = append(served, strings.Replace(route, "...", "", 1))
+		served = append(served, asDescribed(route))
 	}
 	wantList(t, "the description's routes", slices.Sorted(slices.Values(described)), slices.Sorted(slices.Values(served))...)
 }
@@ -54,7 +62,8 @@ func TestDescriptionHasEveryField(t *testing.T) {
 		api.Grant{}, api.AskRequest{}, api.Decision{}, api.ScopeRequest{}, api.StartRequest{}, api.Started{}, api.Run{},
 		api.Notice{}, api.ListRequest{}, api.Listing{}, api.StatRequest{}, api.SearchRequest{}, api.Match{}, api.ReadRequest{},
 		api.PinRequest{}, api.Cut{}, api.CutResult{}, api.HeldRequest{}, api.HeldChange{}, api.Written{}, api.Artifact{},
-		api.Error{}, receipt.Event{},
+		api.SecretRef{}, api.SetSecretRequest{}, api.Secret{}, api.SecretValue{}, api.EnvironmentRequest{}, api.Variable{},
+		api.Error{}, receipt.Event{}, receipt.Receipt{}, api.RefusedStart{},
 	} {
 		typ := reflect.TypeOf(value)
 		compareType(t, typ.Name(), typ, schemas[typ.Name()].Value)
@@ -67,7 +76,7 @@ func compareType(t *testing.T, where string, typ reflect.Type, schema *openapi3.
 	case k == reflect.Pointer:
 		compareType(t, where, typ.Elem(), schema)
 		return
-	case k == reflect.String || typ.Implements(reflect.TypeFor[encoding.TextMarshaler]()):
+	case k == reflect.String || typ == reflect.TypeFor[[]byte]() || typ.Implements(reflect.TypeFor[encoding.TextMarshaler]()):
 		kind = "string"
 	case k == reflect.Bool:
 		kind = "boolean"
@@ -127,7 +136,7 @@ func (v *validator) relay(route *routers.Route, out http.ResponseWriter, r *http
 		ExcludeRequestBody: body == nil || body.Value.Content["application/json"] == nil, IncludeResponseStatus: true,
 		AuthenticationFunc: openapi3filter.NoopAuthenticationFunc,
 	}}
-	for _, name := range []string{"ref", "run", "path", "name"} {
+	for _, name := range []string{"ref", "run", "path", "name", "service"} {
 		in.PathParams[name] = r.PathValue(name)
 	}
 	if !in.Options.ExcludeRequestBody {
@@ -175,6 +184,21 @@ func validateLines(r io.Reader, schema *openapi3.Schema) error {
 
 func ignore[T any](T) error { return nil }
 
+func (w *world) useSecrets(c *api.Client) {
+	t := w.t
+	upstream := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	defer upstream.Close()
+	for name, use := range map[string]api.SecretUse{"db": {As: api.InEnv}, "tracker": {As: api.Injected, Upstream: upstream.URL}} {
+		must(c.SetSecret(w.ctx, api.SetSecretRequest{SecretRef: api.SecretRef{Name: name}, SecretUse: use, Value: []byte("dummy-value")}))(t)
+	}
+	run := must(w.start(c, w.mint(c, "", grant.Scope{Secrets: []string{"db", "tracker"}}), ""))(t)
+	must(run.Environment(w.ctx, "http://127.0.0.1:1"))(t)
+	must(run.Secret(w.ctx, "db"))(t)
+	check(t, must(run.Broker().RoundTrip(httptest.NewRequest(http.MethodGet, "/secrets/tracker", nil)))(t).Body.Close())
+	must(c.Secrets(w.ctx))(t)
+	must(c.RemoveSecret(w.ctx, api.SecretRef{Name: "db"}))(t)
+}
+
 func TestTrafficFitsTheDescription(t *testing.T) {
 	w := newWorld(t)
 	c, v := w.validated()
@@ -204,6 +228,8 @@ func TestTrafficFitsTheDescription(t *testing.T) {
 	must(run.Stat(w.ctx, "src/a", "src"))(t)
 	must(run.Stat(w.ctx, "none"))(t)
 
+	w.useSecrets(c)
+
 	ws := c.Workspace(token)
 	must(ws.Put(w.ctx, "src/b", text("bb", "")))(t)
 	must(ws.PutArtifact(w.ctx, "r", text("r", "")))(t)
@@ -228,13 +254,15 @@ func TestTrafficFitsTheDescription(t *testing.T) {
 	wantError(t, run.Watch(w.ctx, 0, ignore), api.CodeUnavailable, "cut short")
 	must(c.Runs(w.ctx, api.RunFilter{}))(t)
 	must(c.FindRun(w.ctx, review.ID()))(t)
+	must(c.Receipt(w.ctx, review.ID()))(t)
+	check(t, c.RefuseStart(w.ctx, api.StartRequest{ID: api.NewID(), RunInfo: api.RunInfo{Kind: api.KindSandbox}}, io.EOF))
 	must(c.Grants(w.ctx, api.GrantFilter{}))(t)
 	must(c.FindGrant(w.ctx, id))(t)
 	must(c.Revoke(w.ctx, id))(t)
 	must(c.GrantStatus(w.ctx, token))(t)
 
 	for _, route := range server.Routes() {
-		if _, ok := v.used.Load(strings.Replace(route, "...", "", 1)); !ok {
+		if _, ok := v.used.Load(asDescribed(route)); !ok {
 			t.Errorf("no successful call to %s was checked", route)
 		}
 	}

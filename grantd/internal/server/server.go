@@ -86,14 +86,20 @@ func (s *Server) routes() map[string]handler {
 		"POST /v1/grants/{ref}/revoke": known(s.revoke),
 		"POST /v1/grants/{ref}/extend": known(withJSON(s.extend)),
 
+		"GET /v1/secrets":         known(s.listSecrets),
+		"POST /v1/secrets":        known(withJSON(s.setSecret)),
+		"POST /v1/secrets/remove": known(withJSON(s.removeSecret)),
+
 		"GET /v1/requests":                known(s.listRequests),
 		"POST /v1/requests/{ref}/approve": known(withJSON(s.approve)),
 		"POST /v1/requests/{ref}/deny":    known(withJSON(s.deny)),
 
-		"POST /v1/runs":             known(withJSON(s.startRun)),
-		"GET /v1/runs":              known(s.listRuns),
-		"GET /v1/runs/{run}":        known(s.showRun),
-		"GET /v1/runs/{run}/events": known(s.events),
+		"POST /v1/runs":              known(withJSON(s.startRun)),
+		"GET /v1/runs":               known(s.listRuns),
+		"GET /v1/runs/{run}":         known(s.showRun),
+		"GET /v1/runs/{run}/events":  known(s.events),
+		"GET /v1/runs/{run}/receipt": known(s.showReceipt),
+		"POST /v1/runs/refused":      known(withJSON(s.refuseStart)),
 
 		// A node can wind a run up whatever has become of its grant.
 		"POST /v1/runs/{run}/commit": s.asRun(s.commit),
@@ -113,8 +119,9 @@ func (s *Server) routes() map[string]handler {
 		"POST /v1/runs/{run}/delegate": s.asRun(s.inForce(s.delegateAsRun)),
 		"POST /v1/runs/{run}/ask":      s.asRun(s.inForce(s.ask)),
 
-		"POST /v1/runs/{run}/environment":           s.asRun(s.inForce(s.environment)),
-		"/v1/runs/{run}/broker/{service}/{path...}": s.asRun(s.inForce(s.forward)),
+		"POST /v1/runs/{run}/environment":           s.asRun(s.inForce(unfinished(s.environment))),
+		"POST /v1/runs/{run}/secrets/{name}":        s.asRun(s.inForce(unfinished(s.secret))),
+		"/v1/runs/{run}/broker/{service}/{path...}": s.asRun(s.inForce(unfinished(s.forward))),
 
 		"GET /v1/workspace/list":                s.inWorkspace(s.listFiles),
 		"GET /v1/workspace/search":              s.inWorkspace(s.searchFiles),

@@ -83,6 +83,7 @@ grant allows, and what it writes is checked by grantd and published as plain obj
 		runsCommand,
 		grantCommand,
 		keysCommand,
+		secretCommand,
 		requestsCommand,
 		mountCommand,
 		unmountCommand,

@@ -1,0 +1,169 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/internal/ledger"
+	"github.com/grantfs/grantfs/grantd/receipt"
+)
+
+// Secrets is the service that projects secrets into sandboxes.
+type Secrets struct{ *Broker }
+
+// Get returns the value of a secret that the run's sandbox may hold.
+func (b Secrets) Get(ctx context.Context, run *Run, name string) ([]byte, error) {
+	s, err := b.find(ctx, run, name)
+	if err != nil {
+		return nil, err
+	}
+	if s.As == api.Injected {
+		const cause = "its owner keeps it out of sandboxes"
+		return nil, b.refuse(ctx, run, receipt.Event{Action: grant.UseSecret, Target: name, Reason: cause},
+			failf(api.CodeDenied, fmt.Sprintf("send requests for %s to $%s, and grantd adds it", s.Upstream, s.Variable),
+				"cannot read the secret %s: %s", name, cause))
+	}
+	return b.use(ctx, run, s, "read on demand")
+}
+
+// Environment implements Service. It fails unless every secret that the grant names can be projected.
+func (b Secrets) Environment(ctx context.Context, run *Run, base string) ([]api.Variable, error) {
+	var projected []*ledger.Secret
+	taken := map[string]string{}
+	for _, name := range run.Claims.Secrets {
+		s, err := b.find(ctx, run, name)
+		if err != nil {
+			return nil, err
+		}
+		if s.As == api.OnDemand {
+			continue
+		}
+		if other, clash := taken[s.Variable]; clash {
+			return nil, failf(api.CodeConflict, "leave one out of the grant, or set it again with another --env",
+				"the secrets %s and %s both use the variable %s", other, name, s.Variable)
+		}
+		taken[s.Variable], projected = name, append(projected, s)
+	}
+	variables := make([]api.Variable, len(projected))
+	for i, s := range projected {
+		variables[i] = api.Variable{Name: s.Variable, Value: base + "/" + s.Name}
+		if s.As == api.InEnv {
+			value, err := b.use(ctx, run, s, "in the variable "+s.Variable)
+			if err != nil {
+				return nil, err
+			}
+			variables[i].Value, variables[i].Secret = string(value), s.Name
+		}
+	}
+	return variables, nil
+}
+
+// Serve implements Service: it sends a request for /NAME/PATH to PATH under that secret's upstream.
+func (b Secrets) Serve(w http.ResponseWriter, r *http.Request, run *Run) error {
+	ctx := r.Context()
+	name, _, _ := strings.Cut(strings.TrimPrefix(r.URL.EscapedPath(), "/"), "/")
+	s, err := b.find(ctx, run, name)
+	if err != nil {
+		return err
+	}
+	if s.As != api.Injected {
+		return failf(api.CodeInvalid, "read it with: grantfs secret get "+name, "the secret %s has no upstream", name)
+	}
+	base, host, err := parseUpstream(s.Upstream)
+	if err != nil {
+		return err
+	}
+	// Otherwise whoever may name a secret could reach any host, whatever the policy says of egress.
+	if !s.Vetted {
+		if err := b.check(ctx, run, grant.Connect, host.String()); err != nil {
+			return err
+		}
+	}
+	value, err := b.use(ctx, run, s, "added to a request for "+host.String())
+	if err != nil {
+		return err
+	}
+	header, template, _ := strings.Cut(s.Header, ":")
+	up := Upstream{
+		URL: Under(base, Below(r.URL, 1)), Conceal: []string{string(value)}, publicOnly: !s.Vetted,
+		Header: http.Header{header: {strings.ReplaceAll(strings.TrimSpace(template), valueMark, string(value))}},
+	}
+	resp, err := b.Send(r, up)
+	if err != nil {
+		return err
+	}
+	if location := resp.Header.Get("Location"); location != "" {
+		resp.Header.Set("Location", relocate(location, up.URL, base, "/secrets/"+name))
+	}
+	return Relay(w, resp)
+}
+
+// relocate points a Location that lies under base back at the gateway, and any other at where it leads from the
+// upstream, which the client can follow only without the secret.
+func relocate(location string, from, base *url.URL, gateway string) string {
+	to, err := from.Parse(location)
+	if err != nil {
+		return location
+	}
+	rest, under := strings.CutPrefix(to.String(), strings.TrimSuffix(base.String(), "/"))
+	if under && (rest == "" || strings.ContainsAny(rest[:1], "/?#")) {
+		return gateway + rest
+	}
+	return to.String()
+}
+
+// find returns the secret that a name means for a run.
+func (b Secrets) find(ctx context.Context, run *Run, name string) (*ledger.Secret, error) {
+	if err := grant.CheckSecretName(name); err != nil {
+		return nil, failf(api.CodeInvalid, "", "%v", err)
+	}
+	if err := b.check(ctx, run, grant.UseSecret, name); err != nil {
+		return nil, err
+	}
+	owners := Owners(run.Claims)
+	for _, owner := range owners {
+		s, err := b.Ledger.Secret(ctx, api.SecretRef{Owner: owner, Name: name})
+		if !errors.Is(err, ledger.ErrNotFound) && (err != nil || s.As != api.Internal) {
+			return s, err
+		}
+	}
+	return nil, failf(api.CodeNotFound, "set it with: grantfs secret set "+name,
+		"grant %s names the secret %s, and neither %s, %s nor the platform has one for runs", run.Claims.ShortID(), name, owners[0], owners[1])
+}
+
+// use returns a secret's value once the run's log says so.
+func (b Secrets) use(ctx context.Context, run *Run, s *ledger.Secret, how string) ([]byte, error) {
+	value, err := b.vault.open(s)
+	if err != nil {
+		return nil, err
+	}
+	return value, b.record(ctx, run, receipt.Event{
+		Kind: receipt.Secret, Action: grant.UseSecret, Target: s.Name, Reason: fmt.Sprintf("%s, from %s", how, s.Owner),
+	})
+}
+
+// check records and returns the grant's refusal of an action, if it has one.
+func (b Secrets) check(ctx context.Context, run *Run, action grant.Action, target string) error {
+	d := run.Rules.Check(action, target, false)
+	if d.Allowed {
+		return nil
+	}
+	message, hint := run.Claims.Refusal(action, target, d)
+	return b.refuse(ctx, run, receipt.Event{Action: action, Target: target, Reason: d.Rule.String(), Hint: d.Hint(action, target)},
+		failf(api.CodeDenied, hint, "%s", message))
+}
+
+func (b Secrets) refuse(ctx context.Context, run *Run, e receipt.Event, refusal error) error {
+	e.Kind = receipt.Refused
+	return errors.Join(refusal, b.record(ctx, run, e))
+}
+
+func (b Secrets) record(ctx context.Context, run *Run, e receipt.Event) error {
+	return b.Ledger.Append(ctx, run.ID, []receipt.Event{e})
+}
