@@ -10,6 +10,7 @@ import (
 	"io"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -21,20 +22,10 @@ import (
 )
 
 const (
-	// maxRefusals bounds the log against a program that probes names without end. Further ones are counted together.
-	maxRefusals = 10_000
-	shipBatch   = 2000
+	shipBatch = 2000
 	// reserveSize is room kept ahead of the log, so that reads, which must be logged, go on when the disk fills.
 	reserveSize = 1 << 20
 )
-
-// key makes two events repeats of each other.
-type key struct {
-	kind          receipt.Kind
-	action        grant.Action
-	path, version string
-	reason        string
-}
 
 // Log is safe for concurrent use.
 type Log struct {
@@ -43,8 +34,11 @@ type Log struct {
 	size     int64
 	reserved int64
 	seq      int64
-	repeats  map[key]int64 // occurrences that the file does not show yet
-	refusals map[key]*receipt.Event
+	listed   map[receipt.Kind]int
+	// repeats has a key for each event that Once has appended. Its value, unless nil, counts occurrences that the file
+	// does not show yet.
+	repeats  map[string]*receipt.Event
+	refusals map[string]*receipt.Event
 
 	shipping sync.Mutex
 	shipped  int64
@@ -56,7 +50,7 @@ func Open(name string) (*Log, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &Log{file: file, repeats: map[key]int64{}, refusals: map[key]*receipt.Event{}}
+	l := &Log{file: file, listed: map[receipt.Kind]int{}, repeats: map[string]*receipt.Event{}, refusals: map[string]*receipt.Event{}}
 	for r := bufio.NewReader(file); ; {
 		event, n, err := readEvent(r)
 		if err != nil { // the end, or a torn last line
@@ -65,6 +59,7 @@ func Open(name string) (*Log, error) {
 			return l, err
 		}
 		l.size, l.seq = l.size+n, event.Seq
+		l.listed[event.Kind]++
 	}
 }
 
@@ -82,23 +77,24 @@ func (l *Log) Check(rules *grant.Rules, action grant.Action, path string, own bo
 	if decision.Allowed {
 		return true
 	}
-	event := receipt.Event{
-		Kind: receipt.Refused, Action: action, Path: path,
-		Reason: decision.Rule.String(), Hint: decision.Hint(action, path),
-	}
+	l.Refuse(receipt.Event{Action: action, Path: path, Reason: decision.Rule.String(), Hint: decision.Hint(action, path)})
+	return false
+}
+
+// Refuse records that the node refused the event's action.
+func (l *Log) Refuse(event receipt.Event) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.refusals[keyOf(event)] == nil && len(l.refusals) >= maxRefusals {
-		event = receipt.Event{Kind: receipt.Refused, Action: action, Reason: "further refusals, counted together"}
-	}
-	if k := keyOf(event); l.refusals[k] == nil {
-		l.refusals[k] = new(event)
+	event.Kind = receipt.Refused
+	event = l.bounded(event)
+	key := event.Key()
+	if l.refusals[key] == nil {
+		l.refusals[key] = new(event)
 	} else {
-		l.refusals[k].Repeats++
+		l.refusals[key].Repeats++
 	}
-	l.refusals[keyOf(event)].Time = time.Now()
+	l.refusals[key].Time = time.Now()
 	_ = l.once(event) // refused either way
-	return false
 }
 
 // Once appends the event unless it repeats an earlier one, in which case it is counted. An action whose event cannot be
@@ -106,29 +102,51 @@ func (l *Log) Check(rules *grant.Rules, action grant.Action, path string, own bo
 func (l *Log) Once(event receipt.Event) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.once(event)
+	return l.once(l.bounded(event))
+}
+
+// bounded returns the event, unless it is news of a kind of which the log has its fill.
+func (l *Log) bounded(event receipt.Event) receipt.Event {
+	if l.listed[event.Kind] < event.Kind.Limit() {
+		return event
+	}
+	if _, seen := l.repeats[event.Key()]; seen {
+		return event
+	}
+	return event.Folded()
 }
 
 func (l *Log) once(event receipt.Event) error {
-	k := keyOf(event)
-	if n, seen := l.repeats[k]; seen {
-		l.repeats[k] = n + 1
-		return nil
+	key := event.Key()
+	switch count, seen := l.repeats[key]; {
+	case count != nil:
+		count.Repeats++
+	case seen:
+		l.repeats[key] = new(event)
+	default:
+		if err := l.append(event); err != nil {
+			return err
+		}
+		l.listed[event.Kind]++
+		l.repeats[key] = nil
 	}
-	if err := l.append(event); err != nil {
-		return err
-	}
-	l.repeats[k] = 0
 	return nil
 }
 
-func keyOf(e receipt.Event) key { return key{e.Kind, e.Action, e.Path, e.Version, e.Reason} }
-
-// Append adds events to the log.
+// Append adds events to the log, even those that repeat earlier ones, up to the limit of their kind.
 func (l *Log) Append(events ...receipt.Event) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.append(events...)
+	listed := make([]receipt.Event, 0, len(events))
+	for _, event := range events {
+		if l.listed[event.Kind] < event.Kind.Limit() {
+			l.listed[event.Kind]++
+			listed = append(listed, event)
+		} else if err := l.once(event.Folded()); err != nil {
+			return err
+		}
+	}
+	return l.append(listed...)
 }
 
 func (l *Log) append(events ...receipt.Event) error {
@@ -165,16 +183,12 @@ func (l *Log) Tally() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	var events []receipt.Event
-	for k, n := range l.repeats {
-		if n == 0 {
-			continue
+	for key, count := range l.repeats {
+		if count != nil {
+			events, l.repeats[key] = append(events, *count), nil
 		}
-		event := receipt.Event{Kind: k.kind, Action: k.action, Path: k.path, Version: k.version, Reason: k.reason, Repeats: n - 1}
-		if refusal := l.refusals[k]; refusal != nil {
-			event.Hint = refusal.Hint
-		}
-		events, l.repeats[k] = append(events, event), 0
 	}
+	slices.SortFunc(events, func(a, b receipt.Event) int { return strings.Compare(a.Subject(), b.Subject()) })
 	return l.append(events...)
 }
 

@@ -57,10 +57,10 @@ func TestRepeatsAreCounted(t *testing.T) {
 
 func TestRefusalsAreBounded(t *testing.T) {
 	log, rules := setUp(t)
-	for i := range maxRefusals + 500 {
+	for i := range receipt.Refused.Limit() + 500 {
 		log.Check(rules, grant.Read, fmt.Sprint("probe", i), false)
 	}
-	if n, latest := len(lines(t, log)), log.Refusals()[0]; n != maxRefusals+1 || latest.Repeats != 499 {
+	if n, latest := len(lines(t, log)), log.Refusals()[0]; n != receipt.Refused.Limit()+1 || latest.Repeats != 499 {
 		t.Errorf("the log has %d events, and ends with %+v", n, latest)
 	}
 }

@@ -4,9 +4,9 @@ import (
 	"context"
 	"net/url"
 	"strconv"
-	"time"
 
 	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/receipt"
 )
 
 // MintRequest asks for a grant.
@@ -74,12 +74,7 @@ type Grant struct {
 }
 
 // Revocation says how a grant came to be revoked.
-type Revocation struct {
-	// Grant is the id that was named: the grant's own, or an ancestor's.
-	Grant string    `json:"grant"`
-	By    string    `json:"by"`
-	Time  time.Time `json:"time"`
-}
+type Revocation = receipt.Revocation
 
 // GrantFilter narrows a list of grants.
 type GrantFilter struct {

@@ -9,7 +9,6 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/receipt"
 )
 
@@ -20,28 +19,29 @@ func NewID() string {
 	return hex.EncodeToString(id[:])
 }
 
-// RunKind says through what a run uses its grant.
-type RunKind string
-
-// The kinds of run.
-const (
-	KindSandbox RunKind = "sandbox"
-	KindMount   RunKind = "mount"
-	KindAPI     RunKind = "api"
+// A run's record is the same on the wire as in its receipt.
+type (
+	// Run is the ledger's record of a run.
+	Run = receipt.Run
+	// RunInfo is what a node says about a run that it starts.
+	RunInfo = receipt.RunInfo
+	// RunKind says through what a run uses its grant.
+	RunKind = receipt.RunKind
+	// RunState is where a run stands.
+	RunState = receipt.RunState
 )
 
-// RunInfo is what a node says about a run that it starts.
-type RunInfo struct {
-	Kind      RunKind  `json:"kind"`
-	Node      string   `json:"node,omitempty"`
-	Image     string   `json:"image,omitempty"`
-	Command   []string `json:"command,omitempty"`
-	Container string   `json:"container,omitempty"`
-	Pod       string   `json:"pod,omitempty"`
-	// View is the id of another run. This run then sees the workspace as that one does, held changes included, as far
-	// as its own grant allows.
-	View string `json:"view,omitempty"`
-}
+// The kinds and states of a run.
+const (
+	KindSandbox = receipt.KindSandbox
+	KindMount   = receipt.KindMount
+	KindAPI     = receipt.KindAPI
+
+	StateRunning  = receipt.StateRunning
+	StateFinished = receipt.StateFinished
+	StateLost     = receipt.StateLost
+	StateRefused  = receipt.StateRefused
+)
 
 // StartRequest presents a grant.
 type StartRequest struct {
@@ -62,37 +62,32 @@ type Started struct {
 	Seq int64 `json:"seq"`
 }
 
-// RunState is where a run stands.
-type RunState string
-
-// The states of a run.
-const (
-	StateRunning  RunState = "running"
-	StateFinished RunState = "finished"
-	// StateLost means that the run's node has gone silent. The node may still come back and finish it.
-	StateLost RunState = "lost"
-)
-
-// Run is the ledger's record of a run.
-type Run struct {
-	ID        string          `json:"id"`
-	Grant     string          `json:"grant"`
-	Workspace grant.Workspace `json:"workspace"`
-	User      string          `json:"user"`
-	Agent     string          `json:"agent"`
-	RunInfo
-	State   RunState      `json:"state"`
-	Started time.Time     `json:"started"`
-	Ended   time.Time     `json:"ended,omitzero"`
-	Exit    *receipt.Exit `json:"exit,omitempty"`
-	// Holding, if set, is why every further cut of the run is held.
-	Holding string `json:"holding,omitempty"`
+// RunFilter narrows a list of runs to those that match each field that is set.
+type RunFilter struct {
+	// Path is a file, or a directory with a file below it, that the run changed in the bucket.
+	Path string
+	// Grant is the id, or the start of it, of the run's grant or of one of its ancestors.
+	Grant                string
+	Agent, User          string
+	Node, Pod, Container string
+	// State also lists refused starts, if it is StateRefused.
+	State RunState
+	// Since and Until bound the time at which the run started.
+	Since, Until time.Time
+	Limit        int
 }
 
-// RunFilter narrows a list of runs.
-type RunFilter struct {
-	Container string
-	Limit     int
+// Texts returns the filter's fields of text, by their names in a query.
+func (f *RunFilter) Texts() map[string]*string {
+	return map[string]*string{
+		"path": &f.Path, "grant": &f.Grant, "agent": &f.Agent, "user": &f.User,
+		"node": &f.Node, "pod": &f.Pod, "container": &f.Container, "state": (*string)(&f.State),
+	}
+}
+
+// Times returns the filter's times, by their names in a query.
+func (f *RunFilter) Times() map[string]*time.Time {
+	return map[string]*time.Time{"since": &f.Since, "until": &f.Until}
 }
 
 // StartRun verifies a grant and records a run under it.
@@ -100,9 +95,31 @@ func (c *Client) StartRun(ctx context.Context, req StartRequest) (Started, error
 	return call[Started](ctx, c, "/v1/runs", req)
 }
 
+// RefusedStart is a start that a node refused before it presented the grant.
+type RefusedStart struct {
+	StartRequest
+	Reason string `json:"reason"`
+}
+
+// RefuseStart records a start that the node refused. The token may be absent or invalid.
+func (c *Client) RefuseStart(ctx context.Context, req StartRequest, reason error) error {
+	_, err := call[struct{}](ctx, c, "/v1/runs/refused", RefusedStart{req, reason.Error()})
+	return err
+}
+
 // Runs lists the runs that the caller may see, newest first.
 func (c *Client) Runs(ctx context.Context, f RunFilter) ([]Run, error) {
-	query := url.Values{"container": {f.Container}, "limit": {strconv.Itoa(f.Limit)}}
+	query := url.Values{"limit": {strconv.Itoa(f.Limit)}}
+	for name, text := range f.Texts() {
+		if *text != "" {
+			query.Set(name, *text)
+		}
+	}
+	for name, moment := range f.Times() {
+		if !moment.IsZero() {
+			query.Set(name, moment.Format(time.RFC3339Nano))
+		}
+	}
 	return get[[]Run](ctx, c, "/v1/runs?"+query.Encode())
 }
 
@@ -118,4 +135,9 @@ func (c *Client) Events(ctx context.Context, run string, each func(receipt.Event
 		return err
 	}
 	return readLines(resp, each)
+}
+
+// Receipt returns the newest receipt of the run that ref names. It is not verified.
+func (c *Client) Receipt(ctx context.Context, ref string) (*receipt.Receipt, error) {
+	return get[*receipt.Receipt](ctx, c, "/v1/runs/"+url.PathEscape(ref)+"/receipt")
 }

@@ -1,7 +1,10 @@
-// Package receipt describes what happened in a run. It does no I/O.
+// Package receipt describes what happened in a run, signs that description, and verifies it. It does no I/O.
 package receipt
 
 import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
 	"time"
 
 	"github.com/grantfs/grantfs/grantd/grant"
@@ -10,10 +13,11 @@ import (
 // Kind says what an event records.
 type Kind string
 
-// The kinds of event.
+// The kinds of event that concern a file, which Path names.
 const (
-	Read      Kind = "read"      // a version of a file was opened
-	Refused   Kind = "refused"   // the grant did not allow an action
+	Read      Kind = "read"      // a program opened a version of a file
+	Served    Kind = "served"    // grantd handed out a version, which a node may only have been fetching ahead
+	Refused   Kind = "refused"   // an action was not allowed; if it was not on a file, Target names its object
 	Staged    Kind = "staged"    // a change waits on the node for the next cut
 	Published Kind = "published" // a file or link reached the bucket
 	Deleted   Kind = "deleted"   // a deletion reached the bucket
@@ -21,7 +25,24 @@ const (
 	Held      Kind = "held"      // a change waits in the bucket for apply or discard
 	Applied   Kind = "applied"   // someone published a held change
 	Discarded Kind = "discarded" // someone dropped a held change
+	Resumed   Kind = "resumed"   // a run that continues this one took a held change over
 	Skipped   Kind = "skipped"   // something was left out, or did not persist
+	Replayed  Kind = "replayed"  // a replay would have written or deleted a file; it is stored nowhere
+)
+
+// The kinds of event that concern what Target names.
+const (
+	Connected Kind = "connected" // the gateway let a connection through to HOST:PORT
+	Secret    Kind = "secret"    // a secret was used; Reason says how
+	Model     Kind = "model"     // a model was called
+	Fetched   Kind = "fetched"   // a repository was cloned or fetched
+	Pushed    Kind = "pushed"    // a repository was pushed to
+	Created   Kind = "created"   // a repository was created
+	Exec      Kind = "exec"      // a container, or a further process in it, was started
+	Exited    Kind = "exited"    // a container's workload ended
+	Delegated Kind = "delegated" // the run made a child grant
+	Amended   Kind = "amended"   // the run's grant was widened or extended; SHA256 is the new token's
+	Stopped   Kind = "stopped"   // grantfs stopped the run; Target is a Stop
 )
 
 // Witness says who saw an event happen.
@@ -41,6 +62,7 @@ type Event struct {
 	Kind    Kind         `json:"kind"`
 	Action  grant.Action `json:"action,omitempty"`
 	Path    string       `json:"path,omitempty"`
+	Target  string       `json:"target,omitempty"`
 	Version string       `json:"version,omitempty"`
 	// Base is the version that a change replaced or was conditional on.
 	Base   string `json:"base,omitempty"`
@@ -52,4 +74,62 @@ type Event struct {
 	Hint string `json:"hint,omitempty"`
 	// Repeats counts further occurrences that have no event of their own.
 	Repeats int64 `json:"repeats,omitempty"`
+
+	Call    *Call    `json:"call,omitempty"`
+	Push    *Push    `json:"push,omitempty"`
+	Process *Process `json:"process,omitempty"`
 }
+
+// Call is the detail of a Model event.
+type Call struct {
+	Provider string `json:"provider,omitempty"`
+	Payer    string `json:"payer,omitempty"`
+	// Status is the upstream's HTTP status, or 0 if it gave none.
+	Status       int   `json:"status,omitempty"`
+	InputTokens  int64 `json:"input_tokens,omitempty"`
+	OutputTokens int64 `json:"output_tokens,omitempty"`
+	// Cost is what was charged, in millionths of a dollar.
+	Cost int64 `json:"cost_microdollars"`
+	// Estimated means that no usage arrived, so that Cost is what had been reserved.
+	Estimated bool `json:"estimated,omitempty"`
+	// Request and Response are the SHA-256 of the two bodies.
+	Request  string `json:"request_sha256,omitempty"`
+	Response string `json:"response_sha256,omitempty"`
+}
+
+// Push is the detail of a Pushed event.
+type Push struct {
+	Refs []Ref `json:"refs"`
+	// Commits are the ids of the commits that were sent.
+	Commits []string `json:"commits,omitempty"`
+}
+
+// Ref is one reference that a push asked to move.
+type Ref struct {
+	Name string `json:"name"`
+	Old  string `json:"old"`
+	New  string `json:"new"`
+	// Rejected is why the upstream did not move it.
+	Rejected string `json:"rejected,omitempty"`
+}
+
+// Process is the detail of an Exec or Exited event. Image is set only for a container's first process.
+type Process struct {
+	Image       string   `json:"image,omitempty"`
+	ImageDigest string   `json:"image_digest,omitempty"`
+	Command     []string `json:"command,omitempty"`
+	Status      int      `json:"status,omitempty"`
+}
+
+// Subject returns the file or other thing that the event is about. It is empty if the event stands for many, past the
+// bound of a log.
+func (e Event) Subject() string { return cmp.Or(e.Path, e.Target) }
+
+// TokenDigest returns the name by which a log refers to a token without revealing it.
+func TokenDigest(token string) string {
+	sum := sha256.Sum256([]byte(token))
+	return hex.EncodeToString(sum[:])
+}
+
+// Capture is the Action of a write by a run's capture, which grant.Rules.CheckCapture decides.
+const Capture grant.Action = "capture"

@@ -14,6 +14,9 @@ const (
 	Revoked Stop = "revoked"
 	Expired Stop = "expired"
 	Crashed Stop = "crashed"
+	// OutOfMemory and OutOfDisk mean that the run was killed at a limit.
+	OutOfMemory Stop = "out-of-memory"
+	OutOfDisk   Stop = "out-of-disk"
 )
 
 // Exit keeps the three facts from which a run's status follows.

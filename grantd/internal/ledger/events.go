@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -12,12 +13,22 @@ import (
 // batchSize is how many events, or paths of a notice, share a row.
 const batchSize = 1000
 
-// Append adds events to a run's log as grantd's own, and sets their Witness, Seq and Time.
+// Append adds events to a run's log as grantd's own, with the present time unless they have one. Repeats, and events
+// past the limit of their kind, are counted instead.
 func (l *Ledger) Append(ctx context.Context, run string, events []receipt.Event) error {
 	return l.write(ctx, l.db, func(ctx context.Context, t *txn) error { return t.append(ctx, run, events) })
 }
 
 func (t *txn) append(ctx context.Context, run string, events []receipt.Event) error {
+	events, err := t.condense(ctx, run, events)
+	if err != nil {
+		return err
+	}
+	return t.number(ctx, run, events)
+}
+
+// number puts events at the end of grantd's part of a log.
+func (t *txn) number(ctx context.Context, run string, events []receipt.Event) error {
 	seq, err := t.lastEvent(ctx, run, receipt.Grantd)
 	if err != nil {
 		return err
@@ -25,7 +36,7 @@ func (t *txn) append(ctx context.Context, run string, events []receipt.Event) er
 	now := time.Now().UTC()
 	for i := range events {
 		seq++
-		events[i].Witness, events[i].Seq, events[i].Time = receipt.Grantd, seq, now
+		events[i].Witness, events[i].Seq, events[i].Time = receipt.Grantd, seq, cmp.Or(events[i].Time.UTC(), now)
 	}
 	return t.store(ctx, run, events)
 }
@@ -43,6 +54,9 @@ func (l *Ledger) Report(ctx context.Context, run string, events []receipt.Event)
 				seq, e.Witness = e.Seq, receipt.Node
 				fresh = append(fresh, e)
 			}
+		}
+		if len(fresh) == 0 {
+			return nil
 		}
 		return t.store(ctx, run, fresh)
 	})
@@ -63,7 +77,10 @@ func (t *txn) store(ctx context.Context, run string, events []receipt.Event) err
 			return err
 		}
 	}
-	return nil
+	if err := t.name(ctx, run, events); err != nil {
+		return err
+	}
+	return t.outdate(ctx, run)
 }
 
 // Events passes a run's log to each. Each witness's events come in its own order, and the two are merged by time.

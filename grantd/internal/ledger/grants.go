@@ -8,6 +8,7 @@ import (
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/receipt"
 )
 
 // Grant is the record of a grant.
@@ -65,7 +66,7 @@ func (l *Ledger) AddGrant(ctx context.Context, c *grant.Claims, token string, no
 				return err
 			}
 		}
-		return nil
+		return t.revise(ctx, c, token, receipt.Revision{})
 	})
 }
 
@@ -120,6 +121,8 @@ func (l *Ledger) Revoke(ctx context.Context, id, by string, now time.Time) error
 type Amendment struct {
 	Claims   *grant.Claims
 	Old, New string
+	// By is who decided on it, and Reason why it was asked for.
+	By, Reason string
 }
 
 // Amend puts a new token in force, or returns ErrCondition if the old one no longer is.
@@ -131,6 +134,9 @@ func (t *txn) amend(ctx context.Context, a *Amendment) error {
 	err := t.change(ctx, `UPDATE grants SET token = $3, expires = $4 WHERE id = $1 AND token = $2`,
 		a.Claims.ID, a.Old, a.New, a.Claims.Expiry().UnixNano())
 	if err != nil {
+		return err
+	}
+	if err := t.amended(ctx, a); err != nil {
 		return err
 	}
 	return t.notify(ctx, Notice{Kind: api.NoticeGrant, subject: a.Claims.ID})

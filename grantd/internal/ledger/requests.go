@@ -70,7 +70,11 @@ func (l *Ledger) Decide(ctx context.Context, id string, v Verdict, now time.Time
 			return err
 		}
 		if v.Amendment != nil {
-			return t.amend(ctx, v.Amendment)
+			a := *v.Amendment
+			if err := t.QueryRowContext(ctx, `SELECT decided_by, reason FROM requests WHERE id = $1`, id).Scan(&a.By, &a.Reason); err != nil {
+				return err
+			}
+			return t.amend(ctx, &a)
 		}
 		return t.notify(ctx, Notice{Kind: noticeDecided})
 	})

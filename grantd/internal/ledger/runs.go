@@ -3,6 +3,8 @@ package ledger
 import (
 	"context"
 	"database/sql"
+	"errors"
+	"slices"
 	"time"
 
 	"github.com/grantfs/grantfs/grantd/api"
@@ -22,13 +24,13 @@ type Run struct {
 }
 
 const selectRuns = `SELECT ` + grantColumns + `, r.id, r.grant_id, r.workspace, g.user_name, g.agent, r.info, r.state,
-	r.started, r.ended, r.exit_facts, r.holding, r.caller, r.first_notice
+	r.started, r.ended, r.exit_facts, r.holding, r.caller, r.first_notice, r.parent
 	FROM runs r JOIN grants g ON g.id = r.grant_id` + joinRevocation
 
 func scanRun(rows *sql.Rows, r *Run) error {
 	return r.Authority.scan(rows, &r.ID, &r.Grant, scanFunc[[]byte](r.Workspace.UnmarshalText), &r.User, &r.Agent,
 		intoJSON(&r.RunInfo), &r.State, intoTime(&r.Started), intoTime(&r.Ended), intoJSON(&r.Exit), &r.Holding,
-		&r.Caller, &r.FirstNotice)
+		&r.Caller, &r.FirstNotice, &r.Parent)
 }
 
 // NewRun describes a run that is about to start.
@@ -43,18 +45,57 @@ type NewRun struct {
 
 // StartRun records a run, unless there is one with that id already, or an implicit one that it would duplicate.
 func (l *Ledger) StartRun(ctx context.Context, r NewRun, now time.Time) error {
-	return l.exec(ctx, l.durable, `INSERT INTO runs
-		(id, grant_id, caller, workspace, container, info, implicit, notable, viewing, state, started, seen, first_notice)
-		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, 'running', $10, $10, (SELECT seq FROM last_notice))
-		ON CONFLICT DO NOTHING`,
-		r.ID, r.Claims.ID, r.Caller, r.Claims.Workspace.String(), r.Info.Container, asJSON{r.Info}, r.Implicit,
-		r.Info.Kind != api.KindAPI, r.Info.View != "", now.UnixNano())
+	return l.write(ctx, l.durable, func(ctx context.Context, t *txn) error {
+		var parent string
+		info := r.Info
+		err := t.QueryRowContext(ctx, `INSERT INTO runs (id, grant_id, caller, workspace, node, pod, parent, follows, info,
+			implicit, notable, viewing, state, started, seen, first_notice)
+			VALUES ($1, $2, $3, $4, $5, $6, (SELECT delegator FROM grants WHERE id = $2), $7, $8,
+			$9, $10, $11, 'running', $12, $12, (SELECT seq FROM last_notice))
+			ON CONFLICT DO NOTHING RETURNING parent`,
+			r.ID, r.Claims.ID, r.Caller, r.Claims.Workspace.String(), info.Node, info.Pod, info.Follows.Run, asJSON{info},
+			r.Implicit, info.Kind != api.KindAPI, info.View != "" || info.Follows.As == receipt.Replay, now.UnixNano()).Scan(&parent)
+		if err != nil {
+			return orZero(err)
+		}
+		if err := t.name(ctx, r.ID, []receipt.Event{{Kind: receipt.Exec, Target: info.Container}}); err != nil {
+			return err
+		}
+		// Their receipts name this run.
+		return errors.Join(t.outdate(ctx, parent), t.outdate(ctx, info.Follows.Run))
+	})
+}
+
+// Retried returns the earlier run of which a sandbox that is about to start is a retry, or "". That is the
+// latest with the same image and command, if it failed, under the same grant or one that the same run made for the agent.
+func (l *Ledger) Retried(ctx context.Context, c *grant.Claims, info api.RunInfo) (string, error) {
+	const recent = 32
+	runs, err := all(ctx, l.db, scanRun, selectRuns+`WHERE r.id IN (
+		SELECT id FROM (SELECT id FROM runs WHERE grant_id = $1 ORDER BY started DESC LIMIT $3) AS own UNION
+		SELECT id FROM runs WHERE parent = (SELECT NULLIF(delegator, '') FROM grants WHERE id = $1))
+		AND g.agent = $2 ORDER BY r.started DESC LIMIT $3`, c.ID, c.Agent, recent)
+	if err != nil {
+		return "", err
+	}
+	i := slices.IndexFunc(runs, func(r Run) bool {
+		return r.Kind == api.KindSandbox && r.Image == info.Image && slices.Equal(r.Command, info.Command)
+	})
+	if i < 0 || runs[i].State == api.StateRunning || runs[i].Exit != nil && runs[i].Exit.Status() == 0 {
+		return "", nil
+	}
+	return runs[i].ID, nil
 }
 
 // FinishRun ends a run. The first exit stands, because it is the one that the run's client may have seen.
 func (l *Ledger) FinishRun(ctx context.Context, id string, exit receipt.Exit, now time.Time) error {
-	return l.exec(ctx, l.durable, `UPDATE runs SET state = 'finished', ended = $2, exit_facts = $3
-		WHERE id = $1 AND state <> 'finished'`, id, now.UnixNano(), asJSON{exit})
+	return l.write(ctx, l.durable, func(ctx context.Context, t *txn) error {
+		err := t.exec(ctx, `UPDATE runs SET state = 'finished', ended = $2, exit_facts = $3, `+sealDue+`
+			WHERE id = $1 AND state <> 'finished'`, id, now.UnixNano(), asJSON{exit})
+		if err != nil {
+			return err
+		}
+		return t.tally(ctx, id)
+	})
 }
 
 // Run returns the run with that id.
@@ -80,15 +121,6 @@ func (l *Ledger) FindRuns(ctx context.Context, v Viewer, prefix string) ([]Run, 
 func (l *Ledger) LastRun(ctx context.Context, v Viewer) (*Run, error) {
 	return first(all(ctx, l.db, scanRun,
 		selectVisibleRuns+`AND r.notable AND NOT r.viewing ORDER BY r.started DESC LIMIT 1`, v.Name, v.All))
-}
-
-// Runs returns the runs that v may see, newest first.
-func (l *Ledger) Runs(ctx context.Context, v Viewer, f api.RunFilter) ([]Run, error) {
-	query, args := selectVisibleRuns, []any{v.Name, v.All, f.Limit}
-	if f.Container != "" {
-		query, args = query+`AND r.container = $4 `, append(args, f.Container)
-	}
-	return all(ctx, l.db, scanRun, query+`ORDER BY r.started DESC LIMIT $3`, args...)
 }
 
 // Running returns, by grant id, how many runs are running.
@@ -125,13 +157,13 @@ func (l *Ledger) Seen(ctx context.Context, runs []string, now time.Time) error {
 
 // MarkLost marks the runs that have not been seen since a moment.
 func (l *Ledger) MarkLost(ctx context.Context, since time.Time) error {
-	return l.exec(ctx, l.db, `UPDATE runs SET state = 'lost' WHERE state = 'running' AND NOT implicit AND seen < $1`,
+	return l.exec(ctx, l.db, `UPDATE runs SET state = 'lost', `+sealDue+` WHERE state = 'running' AND NOT implicit AND seen < $1`,
 		since.UnixNano())
 }
 
 // FinishImplicit ends the implicit runs whose grants have ended.
 func (l *Ledger) FinishImplicit(ctx context.Context, now time.Time) error {
-	return l.exec(ctx, l.db, `UPDATE runs SET state = 'finished', ended = $1, exit_facts = $2
+	return l.exec(ctx, l.db, `UPDATE runs SET state = 'finished', ended = $1, exit_facts = $2, `+sealDue+`
 		WHERE implicit AND state = 'running' AND EXISTS (
 			SELECT 1 FROM lineage l JOIN grants a ON a.id = l.ancestor_id
 			WHERE l.grant_id = runs.grant_id AND (a.revoked IS NOT NULL OR a.expires <= $1))`,

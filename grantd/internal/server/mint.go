@@ -27,7 +27,17 @@ func (s *Server) delegate(c *call, req api.DelegateRequest) (api.Minted, error) 
 }
 
 func (s *Server) delegateAsRun(c *call, r *run) error {
-	return exchange(c, maxRequest, func(d api.Delegation) (api.Minted, error) { return s.issueChild(c, r.claims, d) })
+	return exchange(c, maxRequest, func(d api.Delegation) (api.Minted, error) {
+		minted, err := s.issueChild(c, r.claims, d)
+		if err != nil {
+			return api.Minted{}, err
+		}
+		child, err := grant.Parse(minted.Token)
+		if err != nil {
+			return api.Minted{}, err
+		}
+		return minted, s.Ledger.Delegation(c.ctx, r.record.ID, child)
+	})
 }
 
 func (s *Server) issueChild(c *call, parent *grant.Claims, d api.Delegation) (api.Minted, error) {
@@ -102,6 +112,7 @@ func (s *Server) extend(c *call, req api.ExtendRequest) (api.Minted, error) {
 		if err != nil {
 			return api.Minted{}, err
 		}
+		a.By = c.caller.Name
 		if err := s.Ledger.Amend(c.ctx, a); !errors.Is(err, ledger.ErrCondition) {
 			s.Log.Info("extending a grant", "grant", a.Claims.ID, "until", a.Claims.Expiry(), "by", c.caller.Name)
 			return api.Minted{Token: a.New, Notes: notes}, err

@@ -14,6 +14,12 @@ func (s *Server) startRun(c *call, req api.StartRequest) (api.Started, error) {
 	r, err := s.start(c, req)
 	if err != nil {
 		s.Log.Warn("refused to start a run", "caller", c.caller.Name, "error", err)
+		// A call that failed for want of grantd is repeated, and is no refusal.
+		if code := api.CodeOf(err); code != "" && code != api.CodeUnavailable && checkID("run", req.ID) == nil {
+			if err := s.recordRefusal(c, req, err.Error()); err != nil {
+				s.Log.Error("cannot record a refused start", "run", req.ID, "error", err)
+			}
+		}
 		return api.Started{}, err
 	}
 	s.Gate.Prepare(r.gate)
@@ -41,6 +47,9 @@ func (s *Server) start(c *call, req api.StartRequest) (*run, error) {
 		}
 		req.View = viewed.ID
 	}
+	if err := s.linkRetry(c, g, &req.RunInfo); err != nil {
+		return nil, err
+	}
 	err = s.Ledger.StartRun(c.ctx, ledger.NewRun{ID: req.ID, Caller: c.caller.Name, Claims: g.claims, Info: req.RunInfo}, time.Now())
 	if err != nil {
 		return nil, err
@@ -54,6 +63,18 @@ func (s *Server) start(c *call, req api.StartRequest) (*run, error) {
 		return nil, failf(api.CodeConflict, "another run has the id %s", req.ID)
 	}
 	return s.runOf(c.ctx, record)
+}
+
+// linkRetry makes a sandbox that follows no other run follow the one that it tries again, if there is one.
+func (s *Server) linkRetry(c *call, g *standing, info *api.RunInfo) error {
+	if info.Kind != api.KindSandbox || info.Follows.Run != "" {
+		return nil
+	}
+	failed, err := s.Ledger.Retried(c.ctx, g.claims, *info)
+	if failed != "" {
+		info.Follows = receipt.Link{Run: failed, As: receipt.Retry}
+	}
+	return err
 }
 
 // findRun returns the run, among those that the caller may see, that an id, the start of one or "last" names.
@@ -77,19 +98,35 @@ func (s *Server) showRun(c *call) error {
 }
 
 func (s *Server) listRuns(c *call) error {
-	limit, err := c.limit()
+	filter, err := c.runFilter()
 	if err != nil {
 		return err
 	}
-	records, err := s.Ledger.Runs(c.ctx, c.viewer(), api.RunFilter{Container: c.r.URL.Query().Get("container"), Limit: limit})
+	runs, err := s.Ledger.Runs(c.ctx, c.viewer(), filter)
 	if err != nil {
 		return err
-	}
-	runs := make([]api.Run, len(records))
-	for i, r := range records {
-		runs[i] = r.Run
 	}
 	return c.reply(runs)
+}
+
+func (c *call) runFilter() (f api.RunFilter, err error) {
+	query := c.r.URL.Query()
+	for name, text := range f.Texts() {
+		*text = query.Get(name)
+	}
+	for name, moment := range f.Times() {
+		if text := query.Get(name); text != "" && (moment.UnmarshalText([]byte(text)) != nil || !time.Unix(0, moment.UnixNano()).Equal(*moment)) {
+			return f, failf(api.CodeInvalid, "%s must be a time of this age, such as 2030-01-31T09:00:00Z, not %.40q", name, text)
+		}
+	}
+	if !slices.Contains([]api.RunState{"", api.StateRunning, api.StateFinished, api.StateLost, api.StateRefused}, f.State) {
+		return f, failf(api.CodeInvalid, "a run's state is running, finished, lost or refused, not %.40q", f.State)
+	}
+	if f.Grant != "" && !refPattern.MatchString(f.Grant) {
+		return f, failf(api.CodeInvalid, "%.40q is not a grant's id, or the start of one", f.Grant)
+	}
+	f.Limit, err = c.limit()
+	return f, err
 }
 
 func (s *Server) events(c *call) error {
@@ -102,6 +139,11 @@ func (s *Server) events(c *call) error {
 
 func (s *Server) report(c *call, r *run) error {
 	return exchange(c, maxBatch, func(events []receipt.Event) (struct{}, error) {
+		for _, e := range events {
+			if !receipt.Node.CanWitness(e.Kind) {
+				return struct{}{}, failf(api.CodeInvalid, "a node cannot report an event of the kind %.40q", e.Kind)
+			}
+		}
 		return struct{}{}, s.Ledger.Report(c.ctx, r.record.ID, events)
 	})
 }

@@ -32,6 +32,9 @@ func (s *Server) Upkeep(ctx context.Context) {
 			return errors.Join(s.Gate.Expire(ctx, now), s.Ledger.Prune(ctx, now.Add(-noticeLifetime)))
 		})
 	})
+	wg.Go(func() {
+		s.every(ctx, sealEvery, "seal receipts", func(now time.Time) error { return s.sealDue(ctx, now) })
+	})
 	wg.Wait()
 }
 

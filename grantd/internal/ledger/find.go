@@ -1,0 +1,104 @@
+package ledger
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/receipt"
+)
+
+// nameKinds gives, for each kind of event by whose subject a run can be found, what that subject is.
+var nameKinds = map[receipt.Kind]string{
+	receipt.Published: "path", receipt.Deleted: "path", receipt.Captured: "path", receipt.Applied: "path",
+	receipt.Exec: "container",
+}
+
+// name lets a run be found by the paths that its events changed, and the containers that they started.
+func (t *txn) name(ctx context.Context, run string, events []receipt.Event) error {
+	names := func(e receipt.Event) bool { return nameKinds[e.Kind] != "" && e.Subject() != "" }
+	if !slices.ContainsFunc(events, names) {
+		return nil
+	}
+	insert, err := t.PrepareContext(ctx, `INSERT INTO run_names (kind, name, run_id) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING`)
+	if err != nil {
+		return err
+	}
+	defer insert.Close()
+	for _, e := range events {
+		if names(e) && err == nil {
+			_, err = insert.ExecContext(ctx, nameKinds[e.Kind], e.Subject(), run)
+		}
+	}
+	return err
+}
+
+// conditions is the end of a query about runs r and their grants g, whose first arguments are a Viewer's.
+type conditions struct {
+	text strings.Builder
+	args []any
+}
+
+// and adds a condition on a value, which it calls $?, unless the value is the zero of its type.
+func and[T comparable](c *conditions, condition string, value T) {
+	var zero T
+	if value != zero {
+		c.args = append(c.args, value)
+		fmt.Fprintf(&c.text, " AND %s ", strings.ReplaceAll(condition, "$?", fmt.Sprint("$", len(c.args))))
+	}
+}
+
+// Runs returns the runs, or else the refused starts, that v may see and f matches, newest first.
+func (l *Ledger) Runs(ctx context.Context, v Viewer, f api.RunFilter) ([]api.Run, error) {
+	c := &conditions{args: []any{v.Name, v.All, f.Limit}}
+	and(c, `g.agent = $?`, f.Agent)
+	and(c, `g.user_name = $?`, f.User)
+	and(c, `r.grant_id IN (SELECT grant_id FROM lineage WHERE ancestor_id >= $? AND ancestor_id < $? || 'g')`, f.Grant)
+	and(c, `r.node = $?`, f.Node)
+	and(c, `r.pod = $?`, f.Pod)
+	// In the order of bytes, "0" is what follows "/".
+	and(c, `r.id IN (SELECT run_id FROM run_names WHERE kind = 'path' AND name = $? UNION ALL
+		SELECT run_id FROM run_names WHERE kind = 'path' AND name > $? || '/' AND name < $? || '0')`, f.Path)
+	if !f.Since.IsZero() {
+		and(c, `r.started >= $?`, f.Since.UnixNano())
+	}
+	if !f.Until.IsZero() {
+		and(c, `r.started < $?`, f.Until.UnixNano())
+	}
+	const order = `ORDER BY r.started DESC LIMIT $3`
+	if f.State == api.StateRefused {
+		and(c, `r.container = $?`, f.Container)
+		return all(ctx, l.db, scanJSON[api.Run], `SELECT r.run FROM refused_starts r LEFT JOIN grants g ON g.id = r.grant_id
+			WHERE (r.caller = $1 OR `+concernsViewer+`) `+c.text.String()+order, c.args...)
+	}
+	and(c, `r.id IN (SELECT run_id FROM run_names WHERE kind = 'container' AND name = $?)`, f.Container)
+	and(c, `r.state = $?`, f.State)
+	return all(ctx, l.db, func(rows *sql.Rows, run *api.Run) error {
+		var r Run
+		err := scanRun(rows, &r)
+		*run = r.Run
+		return err
+	}, selectVisibleRuns+c.text.String()+order, c.args...)
+}
+
+// MaxRefused is how many of one caller's refused starts are kept, so that a client in a loop cannot fill the disk.
+const MaxRefused = 10_000
+
+// Refuse records a start that was refused. The first reason that a caller's run was given stands.
+func (l *Ledger) Refuse(ctx context.Context, caller string, r api.Run) error {
+	return l.write(ctx, l.db, func(ctx context.Context, t *txn) error {
+		err := t.exec(ctx, `INSERT INTO refused_starts (caller, id, started, grant_id, node, pod, container, run)
+			VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT DO NOTHING`,
+			caller, r.ID, r.Started.UnixNano(), r.Grant, r.Node, r.Pod, r.Container, asJSON{r})
+		if err != nil {
+			return err
+		}
+		return t.exec(ctx, `DELETE FROM refused_starts WHERE caller = $1 AND started <= (
+			SELECT started FROM refused_starts WHERE caller = $1 ORDER BY started DESC LIMIT 1 OFFSET $2)`, caller, MaxRefused)
+	})
+}
+
+func scanText(rows *sql.Rows, text *string) error { return rows.Scan(text) }

@@ -1,0 +1,97 @@
+package ledger
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"time"
+
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/receipt"
+)
+
+// sealDue is the assignment that makes a run need a newer receipt.
+const sealDue = `stale = TRUE, seal_at = 0`
+
+// outdate notes that there is more to say of a run, if it has ended.
+func (t *txn) outdate(ctx context.Context, run string) error {
+	if run == "" {
+		return nil
+	}
+	return t.exec(ctx, `UPDATE runs SET `+sealDue+` WHERE id = $1 AND state <> 'running' AND NOT stale`, run)
+}
+
+// Unsealed returns up to limit of the runs that are due for a receipt.
+func (l *Ledger) Unsealed(ctx context.Context, now time.Time, limit int) ([]Run, error) {
+	return all(ctx, l.db, scanRun, selectRuns+`WHERE r.seal_at <= $1 AND r.state <> 'running' ORDER BY r.seal_at LIMIT $2`,
+		now.UnixNano(), limit)
+}
+
+// Edition returns the number of a run's receipt in the bucket, or 0 if the bucket has none that is up to date.
+func (l *Ledger) Edition(ctx context.Context, run string) (edition int, err error) {
+	err = l.db.QueryRowContext(ctx, `SELECT edition FROM runs WHERE id = $1 AND seal_at IS NULL`, run).Scan(&edition)
+	return edition, orZero(err)
+}
+
+// Draft returns all that is known of a run that has ended, as a receipt to seal, or ErrCondition if it is running.
+// Whatever is recorded meanwhile makes a further edition due, so several drafts may be under way at once.
+func (l *Ledger) Draft(ctx context.Context, id string) (*receipt.Receipt, error) {
+	r := &receipt.Receipt{Events: []receipt.Entry{}}
+	// An edition's number must outlive a power cut, since the bucket's object will.
+	err := l.write(ctx, l.durable, func(ctx context.Context, t *txn) error {
+		if err := t.change(ctx, `UPDATE runs SET stale = stale WHERE id = $1 AND state <> 'running'`, id); err != nil {
+			return err
+		}
+		if err := errors.Join(t.abandonCalls(ctx, id), t.tally(ctx, id)); err != nil {
+			return err
+		}
+		return t.QueryRowContext(ctx, `UPDATE runs SET edition = edition + CASE WHEN stale THEN 1 ELSE 0 END, stale = FALSE
+			WHERE id = $1 RETURNING edition`, id).Scan(&r.Edition)
+	})
+	if err != nil {
+		return nil, err
+	}
+	// The log is read first, so that the rest is no older than its last event.
+	err = l.Events(ctx, id, func(e receipt.Event) error {
+		r.Events = append(r.Events, receipt.Entry{Event: e})
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	run, err := l.Run(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	if run.State == api.StateRunning {
+		return nil, ErrCondition
+	}
+	r.Sealed, r.Run, r.Revoked = time.Now().UTC(), run.Run, run.Authority.Revoked
+	if r.Grants, err = l.chain(ctx, run.Grant); err != nil {
+		return nil, err
+	}
+	r.Later, err = l.later(ctx, id)
+	return r, err
+}
+
+// later returns the runs that are children of a run, or follow it.
+func (l *Ledger) later(ctx context.Context, id string) ([]receipt.Link, error) {
+	return all(ctx, l.db, func(rows *sql.Rows, link *receipt.Link) error {
+		var info api.RunInfo
+		err := rows.Scan(&link.Run, intoJSON(&info))
+		if link.As = receipt.Child; info.Follows.Run == id {
+			link.As = info.Follows.As
+		}
+		return err
+	}, `SELECT id, info FROM runs WHERE parent = $1 OR follows = $1 ORDER BY started`, id)
+}
+
+// Sealed records that the bucket has an edition of a run's receipt.
+func (l *Ledger) Sealed(ctx context.Context, run string, edition int) error {
+	return l.exec(ctx, l.db, `UPDATE runs SET seal_at = NULL WHERE id = $1 AND edition = $2 AND NOT stale`, run, edition)
+}
+
+// Postpone puts off the next attempt to seal a run.
+func (l *Ledger) Postpone(ctx context.Context, run string, until time.Time) error {
+	return l.exec(ctx, l.db, `UPDATE runs SET seal_at = $2 WHERE id = $1 AND seal_at IS NOT NULL`, run, until.UnixNano())
+}

@@ -1,0 +1,52 @@
+package receipt
+
+import (
+	"math"
+	"strconv"
+	"strings"
+)
+
+// Limit returns how many events of the kind one witness lists in a log. Further ones are Folded. Changes, and what
+// costs money or moves authority, have no limit.
+func (k Kind) Limit() int {
+	switch k {
+	case Read, Served, Staged, Skipped:
+		return 250_000
+	case Refused, Connected, Secret, Fetched, Exec, Exited:
+		return 10_000
+	default:
+		return math.MaxInt
+	}
+}
+
+// Folded returns what stands for the event past the limit of its kind. It names nothing, so all such are repeats.
+func (e Event) Folded() Event {
+	return Event{Kind: e.Kind, Action: e.Action, Reason: "past the log's limit, so only counted", Repeats: e.Repeats}
+}
+
+// Key is the same for two events if one only repeats the other.
+func (e Event) Key() string {
+	parts := []string{string(e.Kind), string(e.Action), e.Path, e.Target, e.Version, e.Reason}
+	if e.Process != nil {
+		parts = append(append(parts, e.Process.Image, strconv.Itoa(e.Process.Status)), e.Process.Command...)
+	}
+	return strings.Join(parts, "\x00")
+}
+
+// CanWitness reports whether w is in a position to see events of a kind. A node's word never shows that something
+// reached the bucket or an upstream.
+func (w Witness) CanWitness(k Kind) bool {
+	switch k {
+	case Read, Staged, Skipped, Connected, Exec, Exited, Stopped:
+		return w == Node
+	case Served, Published, Deleted, Captured, Held, Applied, Discarded, Resumed, Replayed,
+		Secret, Model, Fetched, Pushed, Created, Delegated:
+		return w == Grantd
+	case Refused, Amended:
+		return w == Node || w == Grantd
+	}
+	return false
+}
+
+// IsFolded reports whether the event only counts others, which therefore cannot be judged.
+func (e Event) IsFolded() bool { return e.Subject() == "" && e.Kind.Limit() < math.MaxInt }

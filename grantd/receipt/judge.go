@@ -1,0 +1,224 @@
+package receipt
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/grantfs/grantfs/grantd/grant"
+)
+
+// lateBy is how long after the end of a grant an action may bear its time: a node that is cut off goes on for half a
+// minute, and its clock may be a minute out.
+const lateBy = 2 * time.Minute
+
+// PublishGrace is how long after its grant has run out a run may still publish.
+const PublishGrace = 10 * time.Minute
+
+// FoundDone is the Reason of a change that bears the time at which grantd found it done, not that of doing it.
+const FoundDone = "done by an earlier attempt at the cut"
+
+// fileVersion is one version of one file.
+type fileVersion struct{ path, version string }
+
+// judge goes through a log as the gate and the node once did.
+type judge struct {
+	*Receipt
+	grant Grant
+	rules []*grant.Rules // by revision, compiled when first needed
+	// revisions gives the index of each revision by its token's digest.
+	revisions map[string]int
+	// adopted is the newest revision that each witness is known to have had, whatever its clock says.
+	adopted map[Witness]int
+	seq     map[Witness]int64
+	// wrote gives the number of the first event that made each version the run's own.
+	wrote map[fileVersion]int
+	// done has the Key of each action so far that needs the grant to be in force.
+	done  map[string]bool
+	spent grant.Money
+}
+
+func (r *Receipt) judge() error {
+	g := r.Grants[len(r.Grants)-1]
+	first := g.at(r.Run.Started)
+	j := &judge{
+		Receipt: r, grant: g, rules: make([]*grant.Rules, len(g.Revisions)), revisions: map[string]int{},
+		adopted: map[Witness]int{Grantd: first, Node: first}, seq: map[Witness]int64{}, wrote: map[fileVersion]int{},
+		done: map[string]bool{},
+	}
+	for i, revision := range g.Revisions {
+		j.revisions[revision.Token] = i
+	}
+	for _, e := range r.Events {
+		v := fileVersion{e.Path, e.Version}
+		if stored := e.Kind == Published || e.Kind == Captured || e.Kind == Held; stored && j.wrote[v] == 0 {
+			j.wrote[v] = e.N
+		}
+	}
+	for _, e := range r.Events {
+		if err := j.follow(e.Event); err != nil {
+			return fmt.Errorf("%w: at event %d, %w", ErrLog, e.N, err)
+		}
+		if err := j.decide(e); err != nil {
+			return fmt.Errorf("%w: event %d, %s %q: %w", ErrOutside, e.N, e.Kind, e.Subject(), err)
+		}
+	}
+	return nil
+}
+
+// follow checks that an event continues its witness's log.
+func (j *judge) follow(e Event) error {
+	if !e.Witness.CanWitness(e.Kind) {
+		return fmt.Errorf("%.20q cannot have witnessed %.20q", e.Witness, e.Kind)
+	}
+	if j.seq[e.Witness]++; e.Seq != j.seq[e.Witness] {
+		return fmt.Errorf("the %s's number is %d where %d is due", e.Witness, e.Seq, j.seq[e.Witness])
+	}
+	if e.Kind == Amended {
+		i, known := j.revisions[e.SHA256]
+		if !known {
+			return errors.New("the amendment is not among the grant's revisions")
+		}
+		j.adopted[e.Witness] = max(j.adopted[e.Witness], i)
+	}
+	return nil
+}
+
+// decide returns why the grant then in force did not allow what the event records.
+func (j *judge) decide(e Entry) (err error) {
+	i := max(j.adopted[e.Witness], j.grant.at(e.Time))
+	claims := &j.grant.Revisions[i].Claims
+	if j.rules[i] == nil {
+		if j.rules[i], err = claims.Rules(); err != nil {
+			return err
+		}
+	}
+	if e.IsFolded() {
+		return nil
+	}
+	if err := j.checkInForce(e.Event, claims); err != nil {
+		return err
+	}
+	return j.decideUnder(e, claims, j.rules[i])
+}
+
+func (j *judge) decideUnder(e Entry, claims *grant.Claims, rules *grant.Rules) error {
+	switch e.Kind {
+	case Read, Served:
+		return refusal(rules.Check(grant.Read, e.Path, j.owns(e, e.Version)))
+	case Staged:
+		if j.inCapture(e.Path) {
+			return nil // its fate is judged, and may be to be held
+		}
+		return refusal(rules.Check(grant.Write, e.Path, false))
+	case Published, Deleted, Captured:
+		if claims.Mode != grant.Direct {
+			return errors.New("only a grant in direct mode publishes")
+		}
+		if e.Kind != Captured && rules.Scratch(e.Path) {
+			return errors.New("it is a scratch path")
+		}
+		return j.decideChange(e, claims, rules)
+	case Held, Replayed:
+		if e.Action == "" && claims.Capture && j.inCapture(e.Path) {
+			return nil // a captured file that had nowhere to go
+		}
+		return j.decideChange(e, claims, rules)
+	case Model:
+		return errors.Join(refusal(rules.Check(grant.CallModel, e.Target, false)), j.spend(e.Call, claims.Budget))
+	default:
+		if action, reaches := actions[e.Kind]; reaches {
+			return refusal(rules.Check(action, e.Target, false))
+		}
+		return nil
+	}
+}
+
+// actions gives the action behind each kind of event that needs no more than one check of its target.
+var actions = map[Kind]grant.Action{
+	Connected: grant.Connect, Secret: grant.UseSecret, Fetched: grant.Fetch, Pushed: grant.Push, Created: grant.CreateRepo,
+}
+
+func (j *judge) decideChange(e Entry, claims *grant.Claims, rules *grant.Rules) error {
+	if e.Kind == Captured || e.Action == Capture {
+		owner := j.Run.ID
+		if j.Run.Kind == KindAPI { // it applies another run's held capture
+			owner, _, _ = strings.Cut(strings.TrimPrefix(e.Path, claims.Outputs+"/"+grant.CaptureDir+"/"), "/")
+		}
+		return refusal(rules.CheckCapture(owner, e.Path))
+	}
+	action := grant.Write
+	if e.Action == grant.Symlink {
+		action = grant.Symlink
+	}
+	d := rules.Check(action, e.Path, false)
+	if d.Allowed && (e.Base != "" || e.Kind == Deleted) {
+		d = rules.Check(grant.Change, e.Path, j.owns(e, e.Base))
+	}
+	return refusal(d)
+}
+
+// inCapture reports whether a path is in this run's capture, whichever output area that has.
+func (j *judge) inCapture(path string) bool {
+	_, rest, found := strings.Cut("/"+path, "/"+grant.CaptureDir+"/")
+	return found && (rest == ".gitignore" || strings.Contains("/"+rest, "/"+j.Run.ID+"/"))
+}
+
+// owns reports whether the run had written that version of the event's file. A node's events are placed among grantd's
+// by its own clock, so their order proves nothing.
+func (j *judge) owns(e Entry, version string) bool {
+	n := j.wrote[fileVersion{e.Path, version}]
+	return version != "" && n > 0 && (n < e.N || e.Witness == Node)
+}
+
+// checkInForce refuses an action that came after the end of the grant.
+func (j *judge) checkInForce(e Event, claims *grant.Claims) error {
+	expiry := claims.Expiry()
+	switch e.Kind {
+	case Published, Deleted, Captured:
+		if e.Reason == FoundDone {
+			return nil
+		}
+		expiry = expiry.Add(PublishGrace)
+	case Read, Served, Connected, Secret, Fetched:
+		// Repeats are counted at the end. What a node sends to be held may rest on stored versions, which are served.
+		if key := e.Key(); !j.done[key] && (e.Kind != Served || j.Run.Kind == KindAPI) {
+			j.done[key] = true
+			break
+		}
+		return nil
+	case Model:
+		if e.Call != nil && e.Call.Estimated {
+			return nil // it may have been given up on long after it was made
+		}
+	case Pushed, Created, Delegated:
+	default:
+		return nil
+	}
+	if j.Revoked != nil && e.Time.After(j.Revoked.Time.Add(lateBy)) {
+		return errors.New("the grant had been revoked")
+	}
+	if e.Time.After(expiry.Add(lateBy)) {
+		return errors.New("the grant had expired")
+	}
+	return nil
+}
+
+func (j *judge) spend(call *Call, budget grant.Money) error {
+	if call == nil || call.Cost < 0 {
+		return errors.New("it has no cost")
+	}
+	if grant.Money(call.Cost) > budget-j.spent {
+		return fmt.Errorf("it passes the budget of %s", budget)
+	}
+	j.spent += grant.Money(call.Cost)
+	return nil
+}
+
+func refusal(d grant.Decision) error {
+	if d.Allowed {
+		return nil
+	}
+	return errors.New(d.Rule.String())
+}

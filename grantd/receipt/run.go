@@ -1,0 +1,85 @@
+package receipt
+
+import (
+	"time"
+
+	"github.com/grantfs/grantfs/grantd/grant"
+)
+
+// RunKind says through what a run uses its grant.
+type RunKind string
+
+// The kinds of run.
+const (
+	KindSandbox RunKind = "sandbox"
+	KindMount   RunKind = "mount"
+	KindAPI     RunKind = "api"
+)
+
+// RunInfo is what a node says about a run that it starts.
+type RunInfo struct {
+	Kind  RunKind `json:"kind"`
+	Node  string  `json:"node,omitempty"`
+	Image string  `json:"image,omitempty"`
+	// ImageDigest is the digest of the image's manifest or index.
+	ImageDigest string   `json:"image_digest,omitempty"`
+	Command     []string `json:"command,omitempty"`
+	Container   string   `json:"container,omitempty"`
+	Pod         string   `json:"pod,omitempty"`
+	// View is the id of another run. This run then sees the workspace as that one does, held changes included, as far
+	// as its own grant allows.
+	View string `json:"view,omitempty"`
+	// Follows names an earlier run that the caller may see. If it is absent, grantd links a retry by itself.
+	Follows Link `json:"follows,omitzero"`
+}
+
+// RunState is where a run stands.
+type RunState string
+
+// The states of a run.
+const (
+	StateRunning  RunState = "running"
+	StateFinished RunState = "finished"
+	// StateLost means that the run's node has gone silent. The node may still come back and finish it.
+	StateLost RunState = "lost"
+	// StateRefused means that the run never started. It has no log and no receipt.
+	StateRefused RunState = "refused"
+)
+
+// Run is the ledger's record of a run.
+type Run struct {
+	ID        string          `json:"id"`
+	Grant     string          `json:"grant"`
+	Workspace grant.Workspace `json:"workspace,omitzero"`
+	User      string          `json:"user"`
+	Agent     string          `json:"agent"`
+	RunInfo
+	State   RunState  `json:"state"`
+	Started time.Time `json:"started"`
+	Ended   time.Time `json:"ended,omitzero"`
+	Exit    *Exit     `json:"exit,omitempty"`
+	// Holding, if set, is why every further cut of the run is held.
+	Holding string `json:"holding,omitempty"`
+	// Parent is the run that delegated this one's grant.
+	Parent string `json:"parent,omitempty"`
+	// Refusal is why a refused run did not start.
+	Refusal string `json:"refusal,omitempty"`
+}
+
+// Relation says what one run is to another.
+type Relation string
+
+// The relations. A Child runs under a grant that the other run delegated.
+const (
+	Child  Relation = "child"
+	Retry  Relation = "retry"
+	Resume Relation = "resume"
+	Replay Relation = "replay"
+	Undo   Relation = "undo"
+)
+
+// Link names another run. As is what the later of the two is to the earlier.
+type Link struct {
+	Run string   `json:"run"`
+	As  Relation `json:"as"`
+}
