@@ -60,9 +60,9 @@ func (r *Rig) Import(image Image) string {
 	return ref
 }
 
-// Debian makes available an image with curl, git, python3-venv, npm, make, gcc, sqlite3 and rsync, and returns its reference.
-// To spare each test the unpacking of half a gigabyte, it imports a small image and mounts the prepared root file system
-// over that image's snapshot.
+// Debian makes available an image with curl, git, python3-venv, npm, make, gcc, sqlite3 and rsync, and returns its
+// reference. To spare each test the unpacking of half a gigabyte, it imports a small image and mounts the prepared root
+// file system over that image's snapshot.
 func (r *Rig) Debian() string {
 	r.t.Helper()
 	ref := r.Import(Image{Name: "debian", Files: map[string]string{"stand-in": ""}})

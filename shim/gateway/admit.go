@@ -19,7 +19,7 @@ type destination struct {
 	chained bool
 }
 
-// compiled is a grant with its rules.
+// compiled is a grant with its rules for hosts.
 type compiled struct {
 	claims *grant.Claims
 	rules  *grant.Rules
@@ -31,7 +31,8 @@ func (g *Gateway) grant() (*compiled, error) {
 	if c := g.compiled.Load(); c != nil && c.claims == claims {
 		return c, nil
 	}
-	rules, err := claims.Rules()
+	// An open network is the client's. The gateway dials from the node's, so it still takes an egress rule.
+	rules, err := (&grant.Claims{Egress: claims.Egress}).Rules()
 	if err != nil {
 		return nil, err
 	}

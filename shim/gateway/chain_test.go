@@ -1,9 +1,13 @@
 package gateway
 
 import (
+	"encoding/pem"
 	"fmt"
 	"io"
 	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
 	"testing"
 
 	"github.com/grantfs/grantfs/grantd/conf"
@@ -40,4 +44,20 @@ func TestCompanyProxy(t *testing.T) {
 	greeting, err := io.ReadAll(tunnelTo(t, "Unknown.test:443").r)
 	check(t, err)
 	same(t, "the tunnel", string(greeting), "greetings from unknown.test:443")
+}
+
+// No other test verifies a certificate, which matters because the system's authorities are read only once.
+func TestCompanyProxyOverTLS(t *testing.T) {
+	proxy := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		conn, _, _ := http.NewResponseController(w).Hijack()
+		defer conn.Close()
+		fmt.Fprint(conn, "HTTP/1.1 200 OK\r\n\r\nproxied ", req.RequestURI)
+	}))
+	defer proxy.Close()
+	authority := filepath.Join(t.TempDir(), "ca.pem")
+	check(t, os.WriteFile(authority, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: proxy.Certificate().Raw}), 0o600))
+	t.Setenv("SSL_CERT_FILE", authority)
+	start(t, conf.Node{EgressProxy: conf.Proxy(proxy.URL)}, "app.test")
+	dial(t).expect(200, "proxied http://app.test/", "GET http://app.test/")
+	dial(t).expect(200, "proxied app.test:443", "CONNECT app.test:443")
 }

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/grantfs/grantfs/grantd/conf"
+	"github.com/grantfs/grantfs/grantd/grant"
 )
 
 func TestHostsAreCheckedInOneForm(t *testing.T) {
@@ -106,4 +107,10 @@ func TestAWidenedGrantTakesEffect(t *testing.T) {
 	c.expect(403, "--egress app.test", "GET http://app.test/")
 	f.allow("app.test")
 	c.expect(200, "app.test /", "GET http://app.test/")
+}
+
+func TestAnOpenNetworkIsNotTheNodes(t *testing.T) {
+	f := start(t, conf.Node{})
+	f.claims.Store(&grant.Claims{Network: grant.OpenNetwork})
+	dial(t).expect(403, "--egress app.test", "CONNECT app.test:80")
 }

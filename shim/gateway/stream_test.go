@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"bufio"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -59,6 +60,24 @@ func TestNothingIsBuffered(t *testing.T) {
 		fmt.Fprint(c, "0\r\n\r\n")
 		_, err := io.ReadAll(c.reply)
 		check(t, err)
+	}
+}
+
+// A reply may begin, and even end, before the transport is done with the request's body.
+func TestQuickRepliesToUploadsArriveWhole(t *testing.T) {
+	start(t, grantdAt(t, func(w http.ResponseWriter, req *http.Request) {
+		body, _ := io.ReadAll(req.Body)
+		_, _ = w.Write(body)
+	}))
+	defer http.DefaultClient.CloseIdleConnections()
+	for i := range 300 {
+		sent := strings.Repeat("x", 1<<(i%19))
+		reply, err := http.Post("http://"+Address+"/models/x", "text/plain", strings.NewReader(sent))
+		check(t, err)
+		got, err := io.ReadAll(reply.Body)
+		if reply.Body.Close(); err != nil || string(got) != sent {
+			t.Fatalf("got %d of %d bytes: %s, %v", len(got), len(sent), reply.Status, err)
+		}
 	}
 }
 
@@ -123,8 +142,8 @@ func BenchmarkRequest(b *testing.B) {
 	start(b, node, opened)
 	serve(b, 80, echoRequest)
 	proxy := http.ProxyURL(&url.URL{Scheme: "http", Host: Address})
-	toGrantd := func(_, _ string) (net.Conn, error) { return net.Dial("unix", node.Grantd) }
-	tunnelled := func(_, host string) (net.Conn, error) {
+	toGrantd := func(context.Context, string, string) (net.Conn, error) { return net.Dial("unix", node.Grantd) }
+	tunnelled := func(_ context.Context, _, host string) (net.Conn, error) {
 		conn, err := net.Dial("tcp", Address)
 		if err == nil {
 			_, err = connect(conn, nil, host)
@@ -137,9 +156,9 @@ func BenchmarkRequest(b *testing.B) {
 		without, through *http.Transport
 	}{
 		{"plain", host, &http.Transport{}, &http.Transport{Proxy: proxy}},
-		{"tunnel", host, &http.Transport{}, &http.Transport{Dial: tunnelled}},
-		{"new-tunnel", host, &http.Transport{DisableKeepAlives: true}, &http.Transport{Dial: tunnelled, DisableKeepAlives: true}},
-		{"broker", "http://" + Address + "/models/x", &http.Transport{Dial: toGrantd}, &http.Transport{}},
+		{"tunnel", host, &http.Transport{}, &http.Transport{DialContext: tunnelled}},
+		{"new-tunnel", host, &http.Transport{DisableKeepAlives: true}, &http.Transport{DialContext: tunnelled, DisableKeepAlives: true}},
+		{"broker", "http://" + Address + "/models/x", &http.Transport{DialContext: toGrantd}, &http.Transport{}},
 	} {
 		b.Run(c.name, func(b *testing.B) {
 			timed := func(via *http.Transport) time.Duration {
