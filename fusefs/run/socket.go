@@ -27,7 +27,10 @@ const (
 	maxRequest     = 1 << 20
 )
 
-const maxRefusals = 20
+const (
+	maxRefusals  = 20
+	spendTimeout = 2 * time.Second
+)
 
 // serve answers the run's socket until the server is shut down. The node is usually grantd's administrator, so nothing
 // is passed through: each call is decoded, and made afresh as this run.
@@ -96,7 +99,7 @@ func fail(w http.ResponseWriter, err error) {
 	_ = json.NewEncoder(w).Encode(failure)
 }
 
-func (r *Run) whoami(context.Context, struct{}) (api.Identity, error) {
+func (r *Run) whoami(ctx context.Context, _ struct{}) (api.Identity, error) {
 	refusals := r.log.Refusals()
 	// The kernel looks a name up before it creates it. Allowing that read would not help.
 	changes := map[string]bool{}
@@ -105,7 +108,16 @@ func (r *Run) whoami(context.Context, struct{}) (api.Identity, error) {
 	}
 	refusals = slices.DeleteFunc(refusals, func(e receipt.Event) bool { return e.Action == grant.Read && changes[e.Path] })
 	refusals = refusals[:min(len(refusals), maxRefusals)]
-	return api.Identity{Run: r.ID, Claims: r.Claims(), Stop: r.stopReason(), Refusals: refusals}, nil
+	me := api.Identity{Run: r.ID, Claims: r.Claims(), Stop: r.stopReason(), Refusals: refusals}
+	if me.Claims.Budget > 0 {
+		// The rest is worth having without grantd.
+		ctx, cancel := context.WithTimeout(ctx, spendTimeout)
+		defer cancel()
+		if g, err := r.client.Grant(ctx); err == nil {
+			me.Spent = &g.Spent
+		}
+	}
+	return me, nil
 }
 
 // ask answers an approval only once the workspace shows the wider grant.

@@ -71,6 +71,8 @@ type Grant struct {
 	Revoked *Revocation   `json:"revoked,omitempty"`
 	// Running counts the runs that are using the grant.
 	Running int `json:"running"`
+	// Spent is what the grant and its descendants have spent on models, or reserved. A list of grants leaves it out.
+	Spent grant.Money `json:"spent_usd,omitempty"`
 }
 
 // Revocation says how a grant came to be revoked.
@@ -94,6 +96,11 @@ func grantPath(ref string) string { return "/v1/grants/" + url.PathEscape(ref) }
 // FindGrant returns the grant, among those that the caller may see, whose id is or starts with ref.
 func (c *Client) FindGrant(ctx context.Context, ref string) (Grant, error) {
 	return get[Grant](ctx, c, grantPath(ref))
+}
+
+// Grant returns the record of the run's grant.
+func (r *RunClient) Grant(ctx context.Context) (Grant, error) {
+	return get[Grant](ctx, r.c, r.path("grant"))
 }
 
 // StatusRequest asks what has become of a token.

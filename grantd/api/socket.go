@@ -17,6 +17,8 @@ type Identity struct {
 	Claims *grant.Claims `json:"claims"`
 	// Stop is set once the grant has been revoked or has run out.
 	Stop receipt.Stop `json:"stop,omitempty"`
+	// Spent is as in Grant. It is nil for a grant with no budget, and while grantd is away.
+	Spent *grant.Money `json:"spent_usd,omitempty"`
 	// Refusals are the latest ones, newest first.
 	Refusals []receipt.Event `json:"refusals"`
 }

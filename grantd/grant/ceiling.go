@@ -120,6 +120,10 @@ func (l *Ceiling) Admit(c *Claims, now time.Time) error {
 	if len(b.Allow) == 0 || slices.Contains(b.Deny, "**") {
 		return wider("the policy allows nothing in %s", show(c.Workspace.String()))
 	}
+	// A child of a grant that may only create is held to what that grant started. A root grant has no such ancestor.
+	if deed := (reach{sources: onExisting(c.Sources)}).excess(reach{sources: onExisting(b.Sources)}); deed != "" {
+		return wider("%s could %s, which %s cannot", b.inner, deed, b.outer)
+	}
 	return b.admit(c)
 }
 

@@ -46,6 +46,7 @@ const (
 	NoSecret       Kind = "no-secret"
 	NoModel        Kind = "no-model"
 	NoSource       Kind = "no-source"
+	NotDirect      Kind = "not-direct"
 )
 
 // reasons words each kind of rule; %s is its pattern.
@@ -75,6 +76,7 @@ var reasons = map[Kind]string{
 	NoSecret:       "the grant does not name that secret",
 	NoModel:        "the grant does not name that model",
 	NoSource:       "the grant lacks that access to the repository",
+	NotDirect:      "only a grant in direct mode changes a repository",
 }
 
 // Rule is the part of a grant that decided a check.
@@ -123,6 +125,8 @@ func (d Decision) Hint(a Action, file string) string {
 		return "--secret " + shellQuote(file)
 	case d.Rule.Kind == NoModel:
 		return "--model " + shellQuote(file)
+	case d.Rule.Kind == NotDirect:
+		return "--mode direct"
 	case d.Rule.Kind == NoSource:
 		return "--source " + shellQuote(Source{file, accessFor[a]}.String())
 	}

@@ -83,11 +83,11 @@ func covering(patterns []string, name string) (string, bool) {
 // Access is a level of access to source. Each includes those before it.
 type Access string
 
-// The levels of access.
+// The levels of access. Only grantd knows who started a repository, so Rules leaves that part of SourceCreate to it.
 const (
 	SourceRead   Access = "read"   // clone and fetch
 	SourceWrite  Access = "write"  // push
-	SourceCreate Access = "create" // start the repository, if there is none
+	SourceCreate Access = "create" // start the repository; gives nothing on one that was there before
 )
 
 func (a Access) rank() int { return slices.Index([]Access{SourceRead, SourceWrite, SourceCreate}, a) }
@@ -125,6 +125,11 @@ func SourceTexts(sources []Source) []string {
 		texts[i] = s.String()
 	}
 	return texts
+}
+
+// onExisting returns the sources that give something on a repository that their holder did not start.
+func onExisting(sources []Source) []Source {
+	return slices.DeleteFunc(slices.Clone(sources), func(s Source) bool { return s.Access == SourceCreate })
 }
 
 // giving returns the first of sources that gives all that wanted does.

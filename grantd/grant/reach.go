@@ -26,7 +26,7 @@ func (a Action) OnPath() bool { return a == Read || a == Write || a == Change ||
 
 // reach is what a grant allows beyond its workspace.
 type reach struct {
-	open            bool
+	open, direct    bool
 	egress          []Host
 	secrets, models []string
 	sources         []Source
@@ -34,7 +34,7 @@ type reach struct {
 
 func (c *Claims) reach() (reach, error) {
 	egress, err := egressRules(c.Egress)
-	return reach{c.Network == OpenNetwork, egress, c.Secrets, c.Models, c.Sources}, err
+	return reach{c.Network == OpenNetwork, c.Mode == Direct, egress, c.Secrets, c.Models, c.Sources}, err
 }
 
 func (r reach) check(a Action, target string) Decision {
@@ -53,10 +53,14 @@ func (r reach) check(a Action, target string) Decision {
 		if checkRepo(target) != nil {
 			return refuse(BadTarget, "")
 		}
-		if source, ok := giving(r.sources, Source{target, accessFor[a]}); ok {
-			return Decision{true, Rule{SourceAccess, source.String()}}
+		source, ok := giving(r.sources, Source{target, accessFor[a]})
+		if !ok {
+			return refuse(NoSource, "")
 		}
-		return refuse(NoSource, "")
+		if a != Fetch && !r.direct {
+			return refuse(NotDirect, "")
+		}
+		return Decision{true, Rule{SourceAccess, source.String()}}
 	}
 	return Decision{}
 }

@@ -70,6 +70,10 @@ func TestReach(t *testing.T) {
 			t.Errorf("%s %q: got %+v, with the hint %q", want.action, want.target, d, d.Hint(want.action, want.target))
 		}
 	}
+	review := rulesOf(t, mint(t, demo, scopeOf("mode=review source=acme/a:write")))
+	if d := review.Check(Push, "acme/a", false); d.Allowed || d.Hint(Push, "acme/a") != "--mode direct" || !review.Check(Fetch, "acme/a", false).Allowed {
+		t.Errorf("a push in review mode: %+v", d)
+	}
 	data, err := json.Marshal(c)
 	if err != nil {
 		t.Fatal(err)
@@ -91,6 +95,15 @@ func TestReachRefusesBadInput(t *testing.T) {
 		_, _, err := scopeOf(scope).Root(demo, "user", "agent", epoch)
 		wantError(t, scope, err, want)
 	}
+}
+
+func TestLimitsThatCannotBeMeant(t *testing.T) {
+	for want, s := range map[string]Scope{"at most 3650 days": {TTL: MaxTTL + 1}, "give --memory a unit": {Memory: 512}} {
+		_, _, err := s.Root(demo, "user", "agent", epoch)
+		wantError(t, "minting", err, want)
+	}
+	_, _, err := mint(t, demo, Scope{}).Widen(Scope{TTL: MaxTTL + 1}, epoch)
+	wantError(t, "extending", err, "at most 3650 days")
 }
 
 func TestMoney(t *testing.T) {
@@ -131,11 +144,12 @@ func TestChildReach(t *testing.T) {
 }
 
 func TestCeilingReach(t *testing.T) {
-	l := ceilingOf(t, scopeOf("write=s3://demo egress=*.a.test secret=ci-* model=claude-* budget=2 source=acme/*:write"))
+	l := ceilingOf(t, scopeOf("write=s3://demo egress=*.a.test secret=ci-* model=claude-* budget=2 source=acme/*:write source=new/*:create"))
 	for scope, refusal := range map[string]string{
 		"egress=x.a.test secret=ci-token model=claude-opus source=acme/a:write": "",
 		"egress=b.test": "connect to b.test:80", "network=open": "--network=open", "secret=prod": "the secret prod", "model=*": "the model *",
 		"model=claude-opus budget=3": "--budget=$3.00", "source=acme/a:create": "create the source", "source=acme2/a:read": "read the source",
+		"source=new/a:create": "", "source=new/a:write": "write the source",
 	} {
 		wantError(t, scope, l.Admit(mint(t, demo, l.Default(scopeOf(scope))), epoch), refusal)
 	}

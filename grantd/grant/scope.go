@@ -8,8 +8,16 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/grantfs/grantfs/grantd/grant/glob"
+)
+
+const (
+	day = Duration(24 * time.Hour)
+	// MaxTTL is the longest that a grant can be made to last from now.
+	MaxTTL           = 3650 * day
+	leastMemory Size = 1 << 20
 )
 
 // Scope is what someone asks a grant to allow, as they type it. A zero field means the default.
@@ -79,8 +87,11 @@ func (s Scope) explicit() (Scope, error) {
 	if err != nil {
 		return s, err
 	}
-	if s.TTL < 0 {
-		return s, errors.New("--ttl must be positive")
+	switch {
+	case s.TTL < 0 || s.TTL > MaxTTL:
+		return s, fmt.Errorf("--ttl must be positive, and at most %d days", MaxTTL/day)
+	case s.Memory > 0 && s.Memory < leastMemory:
+		return s, fmt.Errorf("no container can start in %v of memory: give --memory a unit, as in 512Mi", s.Memory)
 	}
 	if s.Outputs == "" {
 		return s, nil

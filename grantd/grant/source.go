@@ -32,26 +32,34 @@ func (s Scope) Guard(w Workspace, marks []SourceMark) (guarded Scope, notes []st
 		}
 		return list
 	}
+	// The notes are only about what s asks for. Minting reports a scope that is malformed.
+	asked, err := s.explicit()
+	if err != nil {
+		return s, nil
+	}
+	sources, writes, compare := onExisting(s.Sources), prefixPatterns(asked.Write), newComparison()
 	var hidden, readOnly []string
 	for _, m := range marks {
-		has := func(a Access) bool { _, ok := giving(s.Sources, Source{m.repo, a}); return ok }
+		has := func(a Access) bool { _, ok := giving(sources, Source{m.repo, a}); return ok }
 		switch {
 		case !has(SourceRead):
-			if patterns := w.rebase(slices.Concat(m.keys, m.history), true); len(patterns) > 0 {
-				s.Deny, hidden = rooted(s.Deny, patterns), append(hidden, m.repo)
+			patterns := w.rebase(slices.Concat(m.keys, m.history), true)
+			if s.Deny = rooted(s.Deny, patterns); compare.overlap(patterns, slices.Concat(asked.Read, writes)) {
+				hidden = append(hidden, m.repo)
 			}
 		case !has(SourceWrite):
-			if patterns := w.rebase(m.keys, true); len(patterns) > 0 {
-				s.Protect, readOnly = rooted(s.Protect, patterns), append(readOnly, m.repo)
+			patterns := w.rebase(m.keys, true)
+			if s.Protect = rooted(s.Protect, patterns); compare.overlap(patterns, writes) {
+				readOnly = append(readOnly, m.repo)
 			}
 		}
 	}
 	if len(hidden) > 0 {
-		notes = append(notes, fmt.Sprintf("the source of %s is hidden, with its git history: to see it, add --source %s",
+		notes = append(notes, fmt.Sprintf("the source of %s is hidden, with its git history: seeing it takes a grant with --source %s",
 			enumerate(hidden), Source{hidden[0], SourceRead}))
 	}
-	if len(readOnly) > 0 && len(s.Write) > 0 {
-		notes = append(notes, fmt.Sprintf("the source of %s is read-only: to change it, add --source %s",
+	if len(readOnly) > 0 {
+		notes = append(notes, fmt.Sprintf("the source of %s is read-only: changing it takes a grant with --source %s",
 			enumerate(readOnly), Source{readOnly[0], SourceWrite}))
 	}
 	return s, notes

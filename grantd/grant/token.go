@@ -73,16 +73,7 @@ func (s *Signer) Sign(c *Claims) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	key := jose.SigningKey{Algorithm: jose.EdDSA, Key: jose.JSONWebKey{Key: s.key, KeyID: s.id}}
-	signer, err := jose.NewSigner(key, new(jose.SignerOptions).WithType(TokenType))
-	if err != nil {
-		return "", err
-	}
-	signed, err := signer.Sign(payload)
-	if err != nil {
-		return "", err
-	}
-	token, err := signed.CompactSerialize()
+	token, err := s.SignAs(TokenType, payload)
 	if len(token) > MaxTokenSize {
 		return "", fmt.Errorf("the token would take %d bytes, and the limit is %d: use fewer or shorter patterns", len(token), MaxTokenSize)
 	}

@@ -56,24 +56,20 @@ func (c *Caller) Mint(req api.MintRequest, now time.Time) (*grant.Claims, []stri
 		if err = ceiling.Admit(claims, now); err == nil {
 			return claims, append(notes, imposed...), nil
 		}
-		// An output area that nobody typed is dropped rather than refused, if no other ceiling has room for it.
-		if !req.Fit && req.Scope.Outputs == "" && claims.Outputs != "" {
-			note := fmt.Sprintf("the grant has no output area, because the policy does not let you write %s: name another with --outputs", claims.Outputs)
-			claims.Outputs = ""
-			if err = ceiling.Admit(claims, now); err == nil {
-				if fitted == nil {
-					fitted, fittedNotes = claims, slices.Concat(notes, imposed, []string{note})
-				}
-				continue
-			}
-		}
-		refusal.add(err)
-		// Of several ways to narrow the scope, take the first that can write, or else the first.
+		var narrowed []string
 		if req.Fit {
-			claims, narrowed, err := ceiling.Fit(asked, now)
-			if err == nil && (fitted == nil || len(fitted.Write) == 0 && len(claims.Write) > 0) {
-				fitted, fittedNotes = claims, slices.Concat(notes, narrowed)
-			}
+			claims, narrowed, err = ceiling.Fit(asked, now)
+		} else if req.Scope.Outputs == "" {
+			// An output area that nobody typed is dropped rather than refused, if no other ceiling has room for it.
+			narrowed = append(imposed, fmt.Sprintf("the grant has no output area, because the policy does not let you write %s: name another with --outputs", claims.Outputs))
+			claims.Outputs = ""
+			err = ceiling.Admit(claims, now)
+		}
+		if err != nil {
+			refusal.add(err)
+		} else if fitted == nil || len(fitted.Write) == 0 && len(claims.Write) > 0 {
+			// Of several ways to narrow the scope, take the first that can write, or else the first.
+			fitted, fittedNotes = claims, slices.Concat(notes, narrowed)
 		}
 	}
 	if fitted == nil {
@@ -87,6 +83,10 @@ func (c *Caller) root(req api.MintRequest, scope grant.Scope, now time.Time) (*g
 	claims, notes, err := scope.Root(req.Workspace, c.Name, cmp.Or(req.Agent, c.Name), now)
 	if err != nil {
 		return nil, nil, &api.Error{Code: api.CodeInvalid, Message: err.Error()}
+	}
+	// Whoever asks for a fit may show no notes, and the workspace would then seem empty.
+	if req.Fit && len(guarded) > 0 && slices.Contains(claims.Deny, "**") {
+		return nil, nil, &api.Error{Code: api.CodeDenied, Message: guarded[0]}
 	}
 	return claims, append(guarded, notes...), nil
 }

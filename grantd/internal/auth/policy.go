@@ -142,9 +142,9 @@ func (p *Policy) Caller(id Identity) *Caller {
 	return c
 }
 
-// Judge applies the rules for scope requests to the grant that a request would make. The first rule that refuses it or
-// has room for it decides. If none does, approved is false and refusal is empty.
-func (p *Policy) Judge(wider *grant.Claims, now time.Time) (approved bool, refusal string) {
+// Judge applies the rules for scope requests to the grant that a request would make of old. The first rule that refuses
+// it or has room for it decides. If none does, approved is false and refusal is empty.
+func (p *Policy) Judge(old, wider *grant.Claims, now time.Time) (approved bool, refusal string) {
 	for _, v := range p.requests {
 		if !matchAny(v.Users, wider.User) || !matchAny(v.Agents, wider.Agent) {
 			continue
@@ -152,7 +152,8 @@ func (p *Policy) Judge(wider *grant.Claims, now time.Time) (approved bool, refus
 		if v.ceiling == nil {
 			return false, v.Refuse
 		}
-		if v.ceiling.Admit(wider, now) == nil {
+		// A rule that says nothing of time would otherwise give any amount of it, with nobody looking.
+		if (v.Approve.TTL != 0 || wider.Expires == old.Expires) && v.ceiling.Admit(wider, now) == nil {
 			return true, ""
 		}
 	}

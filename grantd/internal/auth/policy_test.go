@@ -102,6 +102,10 @@ func TestCeilingsMatchWholeKeysAndDoNotAddUp(t *testing.T) {
 			t.Errorf("reading in %q: %v", prefix, err)
 		}
 	}
+	long := grant.Scope{Read: []string{"x"}, TTL: 24 * grant.DefaultTTL}
+	if _, err := mint(load(t, "access: {names: x, mint: {read: s3://data/docs, ttl: 1h}}").Caller(Identity{Name: "x"}), "", long, true); err == nil || strings.Contains(err.Error(), "would last") {
+		t.Errorf("a fit is refused for what it could have narrowed: %v", err)
+	}
 	if _, err := mint(c, "", grant.Scope{Read: []string{"docs"}, Write: []string{"team"}, Outputs: "team"}, false); api.CodeOf(err) != api.CodeDenied {
 		t.Errorf("taking from two ceilings at once: %v", err)
 	}

@@ -57,9 +57,18 @@ access:
 			}
 		}
 	}
+	builder, err := mint(p.Caller(Identity{Name: "root", Owner: true}), "", greedy(grant.SourceCreate), false)
+	check(t, err)
+	child, _, err := p.Delegate(builder, api.Delegation{Agent: "planner", Scope: greedy(grant.SourceWrite)}, time.Now())
+	if check(t, err); accessTo(t, builder, file)+accessTo(t, child, file) != "" {
+		t.Error("the right to create reaches source that exists")
+	}
 	guest := p.Caller(Identity{Name: "guest"})
 	if _, err := mint(guest, "", greedy(grant.SourceRead), false); api.CodeOf(err) != api.CodeDenied {
 		t.Errorf("a guest who names the source gets %v", err)
+	}
+	if _, err := mint(guest, "agents/planner", readAll, true); err == nil || !strings.Contains(err.Error(), "--source acme/planner:read") {
+		t.Errorf("fitting a grant to a workspace that is all source: %v", err)
 	}
 	for _, c := range [][3]string{
 		{"", "agents/planner2/a", "rw"}, {"", "docs/.git/HEAD", "rw"}, {"", ".git/HEAD", ""}, {"", "agents/.git/HEAD", ""}, {".git", ".git/HEAD", ""},

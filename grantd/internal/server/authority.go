@@ -64,7 +64,7 @@ func (g *standing) ended(now time.Time) error {
 	id := g.claims.ShortID()
 	switch {
 	case g.Revoked != nil && g.Revoked.Grant != g.claims.ID:
-		return hinted(failf(api.CodeRevoked, "grant %s was revoked by %s, with its ancestor %s", id, g.Revoked.By, g.Revoked.Grant),
+		return hinted(failf(api.CodeRevoked, "grant %s was revoked by %s, with its ancestor %.8s", id, g.Revoked.By, g.Revoked.Grant),
 			"mint a new one")
 	case g.Revoked != nil:
 		return hinted(failf(api.CodeRevoked, "grant %s was revoked by %s", id, g.Revoked.By), "mint a new one")

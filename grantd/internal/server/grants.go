@@ -47,8 +47,13 @@ func (s *Server) replyGrant(c *call, g *standing) error {
 	if err != nil {
 		return err
 	}
+	if records[0].Spent, err = s.Ledger.Spent(c.ctx, g.claims.ID); err != nil {
+		return err
+	}
 	return c.reply(records[0])
 }
+
+func (s *Server) showRunsGrant(c *call, r *run) error { return s.replyGrant(c, r.standing) }
 
 func (s *Server) listGrants(c *call) error {
 	all, flagErr := c.flag("all")

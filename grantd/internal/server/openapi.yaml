@@ -198,6 +198,11 @@ paths:
       responses:
         "200": {description: Notices, content: {application/x-ndjson: {schema: {$ref: "#/components/schemas/NoticeLine"}}}}
         default: *error
+  /v1/runs/{run}/grant:
+    parameters: *run
+    get:
+      summary: The record of the run's grant, with what it has spent.
+      responses: *grant
   /v1/runs/{run}/token:
     parameters: *run
     get:
@@ -504,9 +509,10 @@ components:
           type: object
           properties: {grant: *string, by: *string, time: &time {type: string, format: date-time}}
         running: *integer
+        spent_usd: {type: string, description: Dollars that the grant and its descendants have spent or reserved. Absent in a list.}
     AskRequest:
       type: object
-      required: [id, scope, reason]
+      required: [id, scope]
       properties:
         id: &id {type: string, pattern: "^[0-9a-f]{20}$", description: Chosen at random by the client.}
         scope: *scope

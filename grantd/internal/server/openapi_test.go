@@ -212,6 +212,7 @@ func TestTrafficFitsTheDescription(t *testing.T) {
 	run := must(w.start(c, token, "planner"))(t)
 	must(c.Extend(w.ctx, id, grant.Duration(2*time.Hour)))(t)
 	must(run.Token(w.ctx))(t)
+	must(run.Grant(w.ctx))(t)
 	must(run.Delegate(w.ctx, api.Delegation{Agent: "builder"}))(t)
 	for _, decide := range []func(context.Context, string, string) (api.ScopeRequest, error){c.Deny, c.Approve} {
 		request, outcome := w.pending(run, reading("docs"))

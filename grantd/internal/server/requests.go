@@ -42,8 +42,8 @@ func checkAsk(claims *grant.Claims, ask api.AskRequest) error {
 		return hinted(failf(api.CodeDenied, "grant %s may not ask for more", claims.ShortID()), "mint it with --may-ask")
 	case ask.Scope.IsZero():
 		return failf(api.CodeInvalid, "the request asks for nothing")
-	case ask.Reason == "" || len(ask.Reason) > maxReason:
-		return failf(api.CodeInvalid, "a request needs a reason, of at most %d bytes", maxReason)
+	case len(ask.Reason) > maxReason:
+		return failf(api.CodeInvalid, "a reason can have at most %d bytes", maxReason)
 	case ask.Wait < 0 || time.Duration(ask.Wait) > api.MaxWait:
 		return failf(api.CodeInvalid, "a request can wait for at most %s", grant.Duration(api.MaxWait))
 	}
@@ -78,7 +78,13 @@ func (s *Server) judge(ctx context.Context, q *api.ScopeRequest) (*ledger.Verdic
 	if err != nil {
 		return nil, err
 	}
-	switch approved, refusal := s.Policy.Judge(a.Claims, time.Now()); {
+	old, err := grant.Parse(a.Old)
+	if err != nil {
+		return nil, err
+	}
+	switch approved, refusal := s.Policy.Judge(old, a.Claims, time.Now()); {
+	case grant.Within(a.Claims, old) == nil:
+		return &ledger.Verdict{By: byPolicy, Answer: "the grant already allows that", Amendment: a}, nil
 	case approved:
 		return &ledger.Verdict{By: byPolicy, Amendment: a}, nil
 	case refusal != "":
@@ -148,9 +154,15 @@ func (s *Server) approve(c *call, d api.Decision) (*api.ScopeRequest, error) {
 		if err != nil {
 			return nil, err
 		}
-		// A node could have made the request up. Only the machine's owner is both a node and someone to ask.
-		if c.caller.Name == q.Agent || c.caller.Name == asker.Caller && !c.caller.Owner {
-			return nil, hinted(failf(api.CodeDenied, "%s cannot approve its own request", c.caller.Name), "ask another approver")
+		// A node could have made the request up. Only the machine's owner is both a node and someone to ask, and no sandbox
+		// can call as the owner, whatever its agent is named.
+		own := c.caller.Name == q.Agent || c.caller.Name == asker.Caller
+		if c.caller.Owner {
+			own = c.caller.Name == q.Agent && asker.Kind != api.KindSandbox
+		}
+		if own {
+			return nil, hinted(failf(api.CodeDenied, "%s cannot approve its own request", c.caller.Name),
+				"ask another approver, or next time give the agent a name of its own with --agent")
 		}
 		a, _, err := s.widen(c.ctx, q.Grant, q.Scope)
 		if err != nil {

@@ -3,6 +3,7 @@ package server_test
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -109,6 +110,14 @@ func TestPolicyDecidesRequests(t *testing.T) {
 	wg.Wait()
 	want(t, "the number of allow patterns", len(w.claims(must(run.Token(w.ctx))(t)).Allow), 9)
 	want(t, "the answer", must(run.Ask(w.ctx, askFor(reading("docs"))))(t).Answer, "mint a new grant instead")
+	want(t, "time, under a rule with no ttl", must(run.Ask(w.ctx, askFor(grant.Scope{TTL: 2 * grant.DefaultTTL})))(t).State, api.RequestDenied)
+}
+
+func TestTheOwnerAnswersASandboxInItsOwnName(t *testing.T) {
+	w := newWorld(t)
+	token := w.mint(w.Client, "", asking)
+	id, _ := w.pending(must(w.start(w.Client, token, ""))(t), reading("docs"))
+	must(w.Client.Approve(w.ctx, id, ""))(t)
 }
 
 func TestRequestsThatGetNowhere(t *testing.T) {
@@ -118,7 +127,9 @@ func TestRequestsThatGetNowhere(t *testing.T) {
 	wantError(t, errOf(w.Run(w.Mint(reading("src"))).Ask(w.ctx, askFor(reading("docs")))), api.CodeDenied, "--may-ask")
 	wantError(t, errOf(run.Ask(w.ctx, askFor(grant.Scope{}))), api.CodeInvalid, "asks for nothing")
 	wantError(t, errOf(run.Ask(w.ctx, askFor(reading("../x")))), api.CodeInvalid, "..")
-	wantError(t, errOf(run.Ask(w.ctx, api.AskRequest{ID: api.NewID(), Scope: reading("docs")})), api.CodeInvalid, "needs a reason")
+	wantError(t, errOf(run.Ask(w.ctx, api.AskRequest{ID: api.NewID(), Scope: reading("docs"), Reason: strings.Repeat("a", 5000)})), api.CodeInvalid, "at most 4096")
+	had := must(w.Run(w.Mint(asking)).Ask(w.ctx, api.AskRequest{ID: api.NewID(), Scope: reading("src/a")}))(t)
+	want(t, "the answer to a request for nothing new", had.Answer, "the grant already allows that")
 
 	brief := askFor(reading("docs"))
 	brief.Wait = grant.Duration(50 * time.Millisecond)

@@ -115,6 +115,7 @@ func (s *Server) routes() map[string]handler {
 		"POST /v1/runs/{run}/held":     s.asRun(s.inForce(s.onHeld(s.Gate.Held))),
 		"POST /v1/runs/{run}/apply":    s.asRun(s.inForce(s.onHeld(s.Gate.Apply))),
 		"POST /v1/runs/{run}/discard":  s.asRun(s.inForce(s.onHeld(s.Gate.Discard))),
+		"GET /v1/runs/{run}/grant":     s.asRun(s.inForce(s.showRunsGrant)),
 		"GET /v1/runs/{run}/token":     s.asRun(s.inForce(token)),
 		"POST /v1/runs/{run}/delegate": s.asRun(s.inForce(s.delegateAsRun)),
 		"POST /v1/runs/{run}/ask":      s.asRun(s.inForce(s.ask)),

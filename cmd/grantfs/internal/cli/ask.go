@@ -16,7 +16,7 @@ import (
 
 func askCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "ask [--read GLOB] [--write PREFIX] [--egress HOST] [--ttl TIME] --reason TEXT",
+		Use:     "ask [--read GLOB] [--write PREFIX] [--egress HOST] [--ttl TIME] [--reason TEXT]",
 		GroupID: groupSandbox,
 		Short:   "Ask for more scope, and wait for the answer",
 		Long: `Ask for --read, --write, a host (--egress) or more time (--ttl). The grant must have been
@@ -34,7 +34,6 @@ Status 0 means that the wider grant is in force, with no restart. No answer is a
 	cmd.Flags().StringArrayVar(&req.Scope.Egress, "egress", nil, "ask to connect to `HOST[:PORT]` (repeatable)")
 	cmd.Flags().Func("ttl", "ask to last for this `TIME` from the approval", textFlag(&req.Scope.TTL))
 	cmd.Flags().StringVar(&req.Reason, "reason", "", "tell whoever decides why, in `TEXT`")
-	_ = cmd.MarkFlagRequired("reason") // fails only for an unknown flag
 	cmd.Flags().Func("wait", "give up after this `TIME` (default 5m)", textFlag(&req.Wait))
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		if req.Scope.IsZero() {

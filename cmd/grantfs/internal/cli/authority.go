@@ -53,6 +53,8 @@ func readToken(cmd *cobra.Command, arg string) (string, error) {
 // authority is the flags --grant TOKEN | --workspace URL, and --agent.
 type authority struct {
 	grant, workspace, agent string
+	// noteFit is for a command whose result would mislead if the policy narrowed its grant in silence.
+	noteFit bool
 }
 
 // authorityFlags gives cmd the flags that say under which grant it works.
@@ -124,7 +126,7 @@ func (au *authority) mint(ctx context.Context, cmd *cobra.Command, client *api.C
 	}
 	minted, err := client.Mint(ctx, api.MintRequest{Workspace: workspace, Agent: au.agent, Scope: scope, Fit: fit})
 	// What was fitted is not what anyone typed, so how it differs is no news.
-	if !fit {
+	if !fit || au.noteFit {
 		for _, note := range minted.Notes {
 			notef(cmd, "note: %s", note)
 		}

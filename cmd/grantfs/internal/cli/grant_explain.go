@@ -67,7 +67,7 @@ the same of a host, a secret, a model or a repository.`,
 		} else if len(e.Actions) == 0 {
 			return misuse("give a PATH, or one of --egress, --secret, --model and --source")
 		}
-		claims, err := claimsArg(a, cmd, args)
+		claims, _, err := claimsArg(a, cmd, args)
 		if err != nil {
 			return err
 		}

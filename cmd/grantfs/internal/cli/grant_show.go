@@ -16,42 +16,44 @@ func grantShowCommand(a *app) *cobra.Command {
 		Use:   "show [TOKEN_OR_ID]",
 		Short: "Print what a grant says",
 		Long: `Print a grant's claims. A token is read as it is, with no grantd and no check of its
-signature: "grant verify" does that. An id gives the claims that are now in force.`,
+signature: "grant verify" does that. An id gives the claims that are now in force, and
+what the grant has spent.`,
 		Args: positional("[TOKEN_OR_ID]"),
 	}
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		claims, err := claimsArg(a, cmd, args)
+		claims, spent, err := claimsArg(a, cmd, args)
 		if err != nil {
 			return err
 		}
 		if *asJSON {
 			return printJSON(cmd, claims)
 		}
-		return printClaims(cmd, claims)
+		return printClaims(cmd, claims, spent)
 	}
 	return cmd
 }
 
-// claimsArg returns the unverified claims of a token, or asks grantd for those of an id.
-func claimsArg(a *app, cmd *cobra.Command, args []string) (*grant.Claims, error) {
+// claimsArg returns the unverified claims of a token, or asks grantd for those of an id and for what it has spent.
+func claimsArg(a *app, cmd *cobra.Command, args []string) (claims *grant.Claims, spent *grant.Money, err error) {
 	text, err := tokenArg(cmd, args)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if isToken(text) {
-		return grant.Parse(text)
+		claims, err = grant.Parse(text)
+		return claims, nil, err
 	}
 	client, err := a.client()
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	g, err := client.FindGrant(cmd.Context(), text)
-	return g.Claims, err
+	return g.Claims, &g.Spent, err
 }
 
-// printClaims writes a grant's claims to standard output, one a line.
-func printClaims(cmd *cobra.Command, c *grant.Claims) error {
+// printClaims writes a grant's claims to standard output, one a line, with its spend if that is known.
+func printClaims(cmd *cobra.Command, c *grant.Claims, spent *grant.Money) error {
 	rows := newTable(cmd)
 	list := func(name string, values ...string) {
 		for _, value := range values {
@@ -89,6 +91,9 @@ func printClaims(cmd *cobra.Command, c *grant.Claims) error {
 	list("secrets", c.Secrets...)
 	if list("models", c.Models...); len(c.Models) > 0 {
 		rows.row("budget", fmt.Sprintf("%v, at %d calls a minute", c.Budget, c.Rate))
+		if spent != nil {
+			rows.row("spent", spent.String())
+		}
 	}
 	list("sources", grant.SourceTexts(c.Sources)...)
 	rows.row("limits", fmt.Sprintf("memory %v, cpus %v, pids %d, disk %v", grant.Size(c.Memory), c.CPUs, c.Pids, grant.Size(c.Disk)))

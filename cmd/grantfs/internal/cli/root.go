@@ -7,14 +7,17 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"os"
 	"os/signal"
 	"runtime/debug"
+	"strings"
 	"sync"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
+	"github.com/grantfs/grantfs/fusefs/run"
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/conf"
 )
@@ -41,6 +44,10 @@ func newApp() *app {
 		node, err := a.node()
 		if err != nil {
 			return nil, err
+		}
+		if _, err := os.Stat(run.SandboxSocket); err == nil && !strings.Contains(node.Grantd, "://") {
+			return nil, withHint(errors.New("this command needs grantd, which a sandbox cannot reach"),
+				"in a sandbox, use whoami, sync, delegate, ask and secret get; `grant verify --keys` works offline")
 		}
 		return api.Dial(node)
 	})

@@ -48,7 +48,7 @@ func scopeFlags(cmd *cobra.Command) *scopeOptions {
 	f.StringArrayVar(&s.Models, "model", nil, "allow calls to the model `NAME`, which may end in * (repeatable)")
 	f.Func("budget", "spend at most `USD` on models, descendants included (default 5)", textFlag(&s.Budget))
 	f.Int64Var(&s.Rate, "rate", 0, "make at most `N` model calls a minute (default 600)")
-	f.Func("source", "give `REPO:ACCESS` to source, where ACCESS is read, write or create (repeatable)", func(text string) error {
+	f.Func("source", "give `REPO:ACCESS` to source: read, write, or create to start REPO and then use it (repeatable)", func(text string) error {
 		s.Sources = append(s.Sources, grant.Source{})
 		return textFlag(&s.Sources[len(s.Sources)-1])(text)
 	})

@@ -38,7 +38,7 @@ directory), and its latest refusals, each with the rule behind it.`,
 func printIdentity(cmd *cobra.Command, me api.Identity) error {
 	out := cmd.OutOrStdout()
 	fmt.Fprintf(out, "This is run %s%s.\n\n", report.ShortID(me.Run), either(me.Stop == "", "", ", whose grant is "+string(me.Stop)))
-	if err := printClaims(cmd, me.Claims); err != nil || len(me.Refusals) == 0 {
+	if err := printClaims(cmd, me.Claims, me.Spent); err != nil || len(me.Refusals) == 0 {
 		return err
 	}
 	fmt.Fprintln(out, "\nLatest refusals, newest first:")

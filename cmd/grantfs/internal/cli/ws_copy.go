@@ -112,6 +112,7 @@ Whatever is left out is named, and the status is then 1.`,
 		Args: positional("DIR", "[PREFIX]"),
 	}
 	job, flags := newJob(a, cmd).viewFlag(), addCopyFlags(cmd)
+	job.authority.noteFit = true
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		options, err := flags.options(args)
 		if err != nil {
