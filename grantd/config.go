@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/grantfs/grantfs/grantd/conf"
+	"github.com/grantfs/grantfs/grantd/internal/broker/models"
 )
 
 // ConfigFile is where grantd's configuration is by default.
@@ -39,6 +40,8 @@ type Config struct {
 	TLS    TLS    `yaml:"tls"`
 	// SecretsKeyFile holds the key that encrypts the secrets in the ledger. Replicas need the same one.
 	SecretsKeyFile string `yaml:"secrets_key_file"`
+	// Models are the providers that runs may call, in order of preference.
+	Models []models.Provider `yaml:"models"`
 
 	// AccessKey and SecretKey replace the standard AWS credential chain, for a program that embeds grantd.
 	AccessKey string `yaml:"-"`

@@ -2,11 +2,16 @@ package grantd
 
 import (
 	"github.com/grantfs/grantfs/grantd/internal/broker"
+	"github.com/grantfs/grantfs/grantd/internal/broker/models"
 	"github.com/grantfs/grantfs/grantd/internal/gate"
 )
 
 // services returns what sandboxes can reach through their gateways.
 func (d *Daemon) services(b *broker.Broker, g *gate.Gate) (map[string]broker.Service, error) {
-	services := map[string]broker.Service{"secrets": broker.Secrets{Broker: b}}
+	calls, err := models.New(b, g, d.config.Models)
+	if err != nil {
+		return nil, err
+	}
+	services := map[string]broker.Service{"secrets": broker.Secrets{Broker: b}, "models": calls}
 	return services, nil
 }

@@ -1,0 +1,81 @@
+package models
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/grantfs/grantfs/grantd/api"
+)
+
+// failure is an error that the client is told of in its provider's own shape.
+type failure struct {
+	status        int
+	message, hint string
+	// wait is how soon the same call may succeed, or 0 if a client should not try it again.
+	wait time.Duration
+}
+
+func failf(status int, hint, format string, args ...any) *failure {
+	return &failure{status: status, message: fmt.Sprintf(format, args...), hint: hint}
+}
+
+func (f *failure) Error() string { return f.message }
+
+// asFailure returns nil for an unforeseen error, whose text is only for grantd's log.
+func asFailure(err error) *failure {
+	if f, ok := errors.AsType[*failure](err); ok {
+		return f
+	}
+	e, ok := errors.AsType[*api.Error](err)
+	if !ok {
+		return nil
+	}
+	f := failf(e.Code.Status(), e.Hint, "%s", e.Message)
+	if e.Code == api.CodeUnavailable {
+		f.wait = time.Second
+	}
+	return f
+}
+
+// errorTypes are Anthropic's names. OpenAI's clients go by the status.
+var errorTypes = map[int]string{
+	http.StatusBadRequest: "invalid_request_error", http.StatusPaymentRequired: "billing_error",
+	http.StatusForbidden: "permission_error", http.StatusNotFound: "not_found_error",
+	http.StatusRequestEntityTooLarge: "request_too_large", http.StatusTooManyRequests: "rate_limit_error",
+}
+
+func (f *failure) write(w http.ResponseWriter, to API) error {
+	type detail struct {
+		Type    string `json:"type"`
+		Code    string `json:"code,omitempty"`
+		Message string `json:"message"`
+	}
+	var reply struct {
+		Type  string `json:"type,omitempty"`
+		Error detail `json:"error"`
+	}
+	reply.Error = detail{Type: errorTypes[f.status], Message: "grantfs: " + f.message}
+	if reply.Error.Type == "" {
+		reply.Error.Type = "api_error"
+	}
+	if f.hint != "" {
+		reply.Error.Message += "; hint: " + f.hint
+	}
+	if to == Anthropic {
+		reply.Type = "error"
+	} else {
+		reply.Error.Code = reply.Error.Type
+	}
+	w.Header().Set("X-Should-Retry", strconv.FormatBool(f.wait > 0))
+	if f.wait > 0 {
+		w.Header().Set("Retry-After", strconv.Itoa(int((f.wait+time.Second-1)/time.Second)))
+	}
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(f.status)
+	return json.MarshalWrite(w, reply, anyText)
+}

@@ -1,0 +1,220 @@
+// Package models lets a run call OpenAI's and Anthropic's APIs within its grant's models, rate and budget. It passes on
+// only calls whose cost it can bound, reserves that bound, and settles on the usage in the reply.
+package models
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+	lru "github.com/hashicorp/golang-lru/v2"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/internal/broker"
+	"github.com/grantfs/grantfs/grantd/internal/gate"
+	"github.com/grantfs/grantfs/grantd/receipt"
+)
+
+const (
+	maxRequest = 32 << 20
+	// A run's calls wait while it has room's worth of requests in memory, each of which counts as at least leastRoom.
+	room      = 2 * maxRequest
+	leastRoom = room / 256
+	// placeholder is the key that a sandbox has, since the clients do not start without one.
+	placeholder = "grantfs-adds-the-key"
+)
+
+// Service is the broker.Service for models.
+type Service struct {
+	broker    *broker.Broker
+	gate      *gate.Gate
+	providers []Provider
+	rooms     *lru.Cache[string, *semaphore.Weighted]
+}
+
+// New returns a service for the providers, which it prefers in their order, or what is wrong with one of them.
+func New(b *broker.Broker, g *gate.Gate, providers []Provider) (*Service, error) {
+	s := &Service{broker: b, gate: g, providers: slices.Clone(providers)}
+	for i := range s.providers {
+		if err := s.providers[i].check(); err != nil {
+			return nil, fmt.Errorf("cannot use the model provider %.100q: %w", providers[i].Name, err)
+		}
+	}
+	var err error
+	s.rooms, err = lru.New[string, *semaphore.Weighted](1 << 14)
+	return s, err
+}
+
+// Environment implements broker.Service.
+func (s *Service) Environment(_ context.Context, run *broker.Run, base string) ([]api.Variable, error) {
+	if len(run.Claims.Models) == 0 {
+		return nil, nil
+	}
+	return []api.Variable{
+		{Name: "OPENAI_BASE_URL", Value: base + "/" + string(OpenAI)}, {Name: "OPENAI_API_KEY", Value: placeholder},
+		{Name: "ANTHROPIC_BASE_URL", Value: base + "/" + string(Anthropic)}, {Name: "ANTHROPIC_API_KEY", Value: placeholder},
+	}, nil
+}
+
+// Serve implements broker.Service.
+func (s *Service) Serve(w http.ResponseWriter, r *http.Request, run *broker.Run) error {
+	route := r.Method + " " + r.URL.Path
+	var reply *http.Response
+	var err error
+	if e := endpoints[route]; e != nil {
+		var body []byte
+		var release func()
+		if body, release, err = s.read(r, run); err == nil {
+			defer release()
+			reply, err = s.answer(r, run, e, body)
+		}
+	} else if route == "GET /openai/models" {
+		reply, err = s.list(r.Context(), run)
+	} else {
+		err = s.refuse(r.Context(), run, "", failf(http.StatusNotFound,
+			"it serves OpenAI's chat completions, responses, embeddings and model list, and Anthropic's messages and token counts",
+			"grantd does not pass on %.200q", route))
+	}
+	if err == nil {
+		return broker.Relay(w, reply)
+	}
+	if cause := context.Cause(r.Context()); api.CodeOf(cause) != "" {
+		err = cause
+	}
+	f := asFailure(err)
+	if f == nil {
+		if r.Context().Err() == nil {
+			s.broker.Log.Error("a model call failed", "run", run.ID, "error", err)
+		}
+		f = failf(http.StatusInternalServerError, "see grantd's log", "grantd failed unexpectedly")
+	}
+	spoken, _, _ := strings.Cut(strings.TrimPrefix(r.URL.Path, "/"), "/")
+	return f.write(w, API(spoken))
+}
+
+// read returns a request's body, and the function that gives back the room that it takes.
+func (s *Service) read(r *http.Request, run *broker.Run) (body []byte, release func(), err error) {
+	free := semaphore.NewWeighted(room)
+	if earlier, ok, _ := s.rooms.PeekOrAdd(run.ID, free); ok {
+		free = earlier
+	}
+	taken := int64(maxRequest)
+	if r.ContentLength >= 0 {
+		taken = min(max(r.ContentLength, leastRoom), maxRequest)
+	}
+	if err := free.Acquire(r.Context(), taken); err != nil {
+		return nil, nil, err
+	}
+	body, err = io.ReadAll(io.LimitReader(r.Body, maxRequest+1))
+	if err != nil {
+		err = failf(http.StatusBadRequest, "", "the request was cut short: %v", err)
+	} else if len(body) > maxRequest {
+		err = failf(http.StatusRequestEntityTooLarge, "", "the request is over the limit of %v", grant.Size(maxRequest))
+	}
+	if err != nil {
+		free.Release(taken)
+		return nil, nil, err
+	}
+	used := max(int64(len(body)), leastRoom)
+	free.Release(taken - used)
+	return body, func() { free.Release(used) }, nil
+}
+
+// answer checks a call, and answers it from a provider or from the record.
+func (s *Service) answer(r *http.Request, run *broker.Run, e *endpoint, body []byte) (*http.Response, error) {
+	ctx := r.Context()
+	req, err := e.parse(body)
+	if err != nil {
+		return nil, s.refuse(ctx, run, req.model, failf(http.StatusBadRequest, "", "cannot make this call: %v", err))
+	}
+	if d := run.Rules.Check(grant.CallModel, req.model, false); !d.Allowed {
+		message, hint := run.Claims.Refusal(grant.CallModel, req.model, d)
+		return nil, s.record(ctx, run, failf(http.StatusForbidden, hint, "%s", message),
+			receipt.Event{Target: req.model, Reason: d.Rule.String(), Hint: d.Hint(grant.CallModel, req.model)})
+	}
+	if follows := run.Record.Follows; follows.As == receipt.Replay {
+		return s.replay(ctx, run, follows.Run, req)
+	}
+	return s.forward(r, run, req)
+}
+
+// refuse puts a refusal in the run's log, and returns it.
+func (s *Service) refuse(ctx context.Context, run *broker.Run, model string, f *failure) error {
+	return s.record(ctx, run, f, receipt.Event{Target: model, Reason: f.message})
+}
+
+func (s *Service) record(ctx context.Context, run *broker.Run, f *failure, e receipt.Event) error {
+	e.Kind, e.Action, e.Target = receipt.Refused, grant.CallModel, fmt.Sprintf("%.200s", e.Target)
+	if err := s.broker.Ledger.Append(ctx, run.ID, []receipt.Event{e}); err != nil {
+		return err
+	}
+	return f
+}
+
+// account is a provider, and the key of whoever pays there.
+type account struct {
+	*Provider
+	payer api.Owner
+	key   string
+}
+
+// accountAt returns nil if none of those who could pay has a key. They are the root grant's, whoever it delegates to.
+func (s *Service) accountAt(ctx context.Context, p *Provider, c *grant.Claims) (*account, error) {
+	for _, payer := range broker.Owners(c) {
+		if key, err := s.broker.Credential(ctx, payer, p.Key); api.CodeOf(err) != api.CodeNotFound {
+			return &account{p, payer, strings.TrimSpace(key)}, err
+		}
+	}
+	return nil, nil
+}
+
+// choose returns the first provider that has a price for the model, and someone to pay it.
+func (s *Service) choose(ctx context.Context, run *broker.Run, req *request) (*account, error) {
+	f := failf(http.StatusForbidden, "add it to a provider's prices in grantd's configuration",
+		"cannot call the model %s: it has no price at any provider of the %s API", req.model, req.api)
+	for i, p := range s.providers {
+		if _, priced := p.Prices[req.model]; !priced || p.API != req.api {
+			continue
+		}
+		if a, err := s.accountAt(ctx, &s.providers[i], run.Claims); a != nil || err != nil {
+			return a, err
+		}
+		f = failf(http.StatusForbidden, "set one with: grantfs secret set "+p.Key+" --internal",
+			"cannot call the model %s: neither %s, the agent %s nor the platform has a key for %s", req.model, run.Claims.User, run.Claims.RootAgent, p.Name)
+	}
+	return nil, s.refuse(ctx, run, req.model, f)
+}
+
+// list answers with the models that the run can call. The provider's own list would name those of the payer's account.
+func (s *Service) list(ctx context.Context, run *broker.Run) (*http.Response, error) {
+	type model struct {
+		ID       string `json:"id"`
+		Object   string `json:"object"`
+		Created  int64  `json:"created"`
+		Provider string `json:"owned_by"`
+	}
+	found := map[string]model{}
+	for i, p := range slices.Backward(s.providers) {
+		a, err := s.accountAt(ctx, &s.providers[i], run.Claims)
+		if err != nil {
+			return nil, err
+		}
+		for name := range p.Prices {
+			if a != nil && p.API == OpenAI && run.Rules.Check(grant.CallModel, name, false).Allowed {
+				found[name] = model{ID: name, Object: "model", Provider: p.Name}
+			}
+		}
+	}
+	body, err := json.Marshal(struct {
+		Object string  `json:"object"`
+		Data   []model `json:"data"`
+	}{"list", slices.SortedFunc(maps.Values(found), func(a, b model) int { return strings.Compare(a.ID, b.ID) })})
+	return recorded{http.StatusOK, "application/json", body}.response(), err
+}

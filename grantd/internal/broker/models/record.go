@@ -1,0 +1,95 @@
+package models
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"io"
+	"net/http"
+	"time"
+
+	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/internal/broker"
+	"github.com/grantfs/grantfs/grantd/receipt"
+)
+
+const (
+	// maxReply is the most bytes that are recorded of one reply, or held to find its usage.
+	maxReply = 32 << 20
+	// maxRecord is the most bytes of one run's replies that are recorded.
+	maxRecord = 1 << 30
+	// savePatience is how long the end of a reply waits for the store.
+	savePatience = 5 * time.Second
+	// recordHead is the first line of a record: the format's version, the status and the content type. The body follows.
+	recordHead = "grantfs-reply 1 %d %q\n"
+)
+
+// recorded is a reply as it is kept for replays.
+type recorded struct {
+	status      int
+	contentType string
+	body        []byte
+}
+
+func (r recorded) response() *http.Response {
+	return &http.Response{
+		StatusCode: r.status, Header: http.Header{"Content-Type": {r.contentType}},
+		Body: io.NopCloser(bytes.NewReader(r.body)), ContentLength: int64(len(r.body)),
+	}
+}
+
+// recordName tells apart the replies to a request that a run repeats. Different requests may come in any order.
+func recordName(request string, nth int64) string { return fmt.Sprintf("%s-%d", request, nth) }
+
+// save records a reply. If a replay will miss it, it says why.
+func (s *Service) save(ctx context.Context, run *broker.Run, request string, r recorded) (missing string) {
+	// The clients retry these by themselves, and a replay can do without the wait.
+	if r.status >= http.StatusInternalServerError || r.status == http.StatusTooManyRequests ||
+		r.status == http.StatusRequestTimeout || r.status == http.StatusConflict {
+		return ""
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), savePatience)
+	defer cancel()
+	nth, total, err := s.broker.Ledger.CountReply(ctx, run.ID, request, len(r.body))
+	if err == nil && (len(r.body) > maxReply || total > maxRecord) {
+		return fmt.Sprintf("not recorded: the limit is %v for a reply and %v for a run", grant.Size(maxReply), grant.Size(maxRecord))
+	}
+	if err == nil {
+		record := append(fmt.Appendf(nil, recordHead, r.status, r.contentType), r.body...)
+		err = s.gate.KeepReply(ctx, run.Claims.Workspace, run.ID, recordName(request, nth), record)
+	}
+	if err != nil {
+		s.broker.Log.Error("cannot record a model's reply", "run", run.ID, "error", err)
+		return "not recorded: see grantd's log"
+	}
+	return ""
+}
+
+// replay answers with what the original run got when it had made the same request as many times.
+func (s *Service) replay(ctx context.Context, run *broker.Run, original string, req *request) (*http.Response, error) {
+	nth, _, err := s.broker.Ledger.CountReply(ctx, run.ID, req.digest, 0)
+	if err != nil {
+		return nil, err
+	}
+	record, err := s.gate.Reply(ctx, run.Claims.Workspace, original, recordName(req.digest, nth))
+	if err != nil {
+		return nil, err
+	}
+	if record == nil {
+		return nil, s.refuse(ctx, run, req.model, failf(http.StatusNotFound,
+			"that run did not make it as often, or its reply was not recorded or has expired",
+			"run %s has no recorded reply to this call of %s", original, req.model))
+	}
+	var r recorded
+	rest := bytes.NewBuffer(record)
+	if _, err := fmt.Fscanf(rest, recordHead, &r.status, &r.contentType); err != nil || r.status < 200 || r.status > 599 {
+		return nil, failf(http.StatusInternalServerError, "", "run %s recorded its reply in a format that this grantd does not know", original)
+	}
+	r.body = rest.Bytes()
+	sum := sha256.Sum256(r.body)
+	e := modelEvent(req.model, &receipt.Call{Status: r.status, Request: req.digest, Response: hex.EncodeToString(sum[:])})
+	e.Reason = "answered from the record of run " + original
+	return r.response(), s.broker.Ledger.Append(ctx, run.ID, []receipt.Event{e})
+}
