@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"math/rand/v2"
+	"net/http"
 	"strings"
 	"testing"
 	"testing/iotest"
@@ -63,6 +64,13 @@ func TestMaskFindsBase64AtAnyOffset(t *testing.T) {
 				t.Errorf("after %q it is masked as %s", user, got)
 			}
 		}
+	}
+}
+
+func TestMaskDropsAHeaderNamedAfterACredential(t *testing.T) {
+	h := newMask([]string{"dummyVALUE"}).header(http.Header{"X-Dummyvalue": {"1"}, "X-Other": {"1"}})
+	if len(h) != 1 || h.Get("X-Other") != "1" {
+		t.Errorf("the header is %v", h)
 	}
 }
 

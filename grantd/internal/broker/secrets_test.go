@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"database/sql"
 	"encoding/base64"
+	"errors"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -178,6 +179,14 @@ func TestKeyAndLedgerAreEachUselessAlone(t *testing.T) {
 	}
 	if info, err := os.Stat(key); err != nil || info.Mode().Perm() != 0o600 {
 		t.Errorf("the key's file is %v (%v)", info, err)
+	}
+
+	// At an owner's limit, a secret can be replaced and none can be added.
+	stored, err := l.Secret(w.ctx, api.SecretRef{Owner: platform, Name: "a"})
+	w.check(err)
+	w.check(l.SetSecret(w.ctx, *stored, 3))
+	if stored.Name = "d"; !errors.Is(l.SetSecret(w.ctx, *stored, 3), ledger.ErrCondition) {
+		t.Error("a fourth secret passed a limit of three")
 	}
 
 	replica, err := open(key)

@@ -31,6 +31,8 @@ type Ledger struct {
 	// A transaction on db survives the death of grantd. One on durable also waits for the disk, and takes all earlier
 	// ones there with it.
 	db, durable *sql.DB
+	// hot is db for the queries that every call of a run makes.
+	hot prepared
 	// writing makes writers queue here, where SQLite would have them sleep and poll.
 	writing sync.Mutex
 	news    signal
@@ -50,6 +52,7 @@ func Open(ctx context.Context, path string) (*Ledger, error) {
 	if l.db, err = openSQLite(path, "normal"); err != nil {
 		return nil, err
 	}
+	l.hot.db = l.db
 	if l.durable, err = openSQLite(path, "full"); err != nil {
 		return nil, errors.Join(err, l.db.Close())
 	}

@@ -40,7 +40,7 @@ func (l *Ledger) RemoveSecret(ctx context.Context, ref api.SecretRef) error {
 
 // Secret returns one owner's secret.
 func (l *Ledger) Secret(ctx context.Context, ref api.SecretRef) (*Secret, error) {
-	return first(all(ctx, l.db, scanSecret, selectSecrets+`WHERE owner_kind = $1 AND owner_name = $2 AND name = $3`,
+	return first(all(ctx, &l.hot, scanSecret, selectSecrets+`WHERE owner_kind = $1 AND owner_name = $2 AND name = $3`,
 		ref.Owner.Kind, ref.Owner.Name, ref.Name))
 }
 

@@ -6,6 +6,7 @@ import (
 	"database/sql/driver"
 	"encoding/json"
 	"errors"
+	"sync"
 	"time"
 )
 
@@ -64,6 +65,24 @@ func (t *txn) change(ctx context.Context, query string, args ...any) error {
 // querier is a database or a transaction.
 type querier interface {
 	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
+}
+
+// prepared is a querier that keeps each statement for good, because parsing one costs more than a lookup by key.
+type prepared struct {
+	db         *sql.DB
+	statements sync.Map
+}
+
+func (p *prepared) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
+	prepare, _ := p.statements.LoadOrStore(query, sync.OnceValues(func() (*sql.Stmt, error) {
+		return p.db.PrepareContext(context.WithoutCancel(ctx), query)
+	}))
+	statement, err := prepare.(func() (*sql.Stmt, error))()
+	if err != nil {
+		p.statements.Delete(query)
+		return nil, err
+	}
+	return statement.QueryContext(ctx, args...)
 }
 
 // all returns the rows of a query. It never returns a nil slice with no error, so that none is [] in JSON.
