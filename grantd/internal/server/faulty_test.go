@@ -72,7 +72,7 @@ func TestNodeActsOnlyForRunsThatItStarted(t *testing.T) {
 	token := w.mint(w.Client, "builder", everything)
 	run := must(w.start(w.Remote("node-1"), token, "builder"))(t)
 	for _, route := range server.Routes() {
-		method, path, _ := strings.Cut(route, " ")
+		method, path, _ := strings.Cut(asDescribed(route), " ")
 		if strings.Contains(path, "{run}") {
 			w.raw("node-2", method, strings.Replace(path, "{run}", run.ID(), 1), strings.NewReader("{}")).want(t, http.StatusNotFound, "not_found")
 		}
@@ -95,7 +95,7 @@ func TestNodeActsOnlyForRunsThatItStarted(t *testing.T) {
 func TestEveryRouteButTheKeysNeedsACaller(t *testing.T) {
 	w := newWorld(t)
 	for _, route := range server.Routes() {
-		method, path, _ := strings.Cut(route, " ")
+		method, path, _ := strings.Cut(asDescribed(route), " ")
 		status := http.StatusUnauthorized
 		if slices.Contains([]string{"GET /v1/keys", "GET /v1/openapi.yaml"}, route) {
 			status = http.StatusOK
