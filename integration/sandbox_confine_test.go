@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/grantfs/grantfs/grantd/receipt"
 	"github.com/grantfs/grantfs/integration/rig"
 )
 
@@ -28,7 +29,7 @@ func TestSandboxHasOnlyLoopback(t *testing.T) {
 	r.Check(err)
 	script := fmt.Sprintf(`[ "$(readlink /proc/self/ns/net)" != %q ]
 		ip -o link show up | cut -d: -f2; ip route
-		httpd -p 127.0.0.1:80 -h /etc; wget -qO- http://localhost/passwd | grep -c ^root`, nodes)
+		httpd -p 127.0.0.1:80 -h /etc; wget -Y off -qO- http://localhost/passwd | grep -c ^root`, nodes)
 	for _, network := range [][]string{nil, {"--net", "host"}, {"-p", "127.0.0.1:8080:80"}} {
 		r.Nerdctl(slices.Concat([]string{"run", "--rm"}, network, rig.GrantFlags(token),
 			[]string{r.Busybox(), "sh", "-ec", script})...).Prints("lo\n1")
@@ -98,6 +99,14 @@ func TestSandboxLimits(t *testing.T) {
 	r.Nerdctl("exec", "box", "sh", "-c", sandboxLimits).Prints("67108864 50000 50")
 	box.Wait().Exits(137) // for want of memory
 	r.Holds("outputs/kept", "kept\n")
+	if summary := r.Grantfs("runs", "show", "last").OK(); sandboxRuns(r)[0].Exit.Stop != receipt.OutOfMemory ||
+		!strings.Contains(summary, "memory") {
+		t.Errorf("the summary does not say why the run ended:\n%s", summary)
+	}
+	r.Sandbox(token, r.Busybox(), "sh -c 'kill -9 $$'; true").Run().Exits(137)
+	if exit := sandboxRuns(r)[0].Exit; exit.Stop != "" {
+		t.Errorf("an ordinary kill ended with %+v", exit)
+	}
 }
 
 func TestSandboxPinsOverlayOptions(t *testing.T) {

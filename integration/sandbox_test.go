@@ -25,11 +25,11 @@ func onEachContainerd(t *testing.T, o rig.Options, test func(t *testing.T, r *ri
 	}
 }
 
-// sandboxRuns returns the runs of sandboxes, newest first.
+// sandboxRuns returns the runs of sandboxes that were not refused, newest first.
 func sandboxRuns(r *rig.Rig) []api.Run {
 	var runs []api.Run
 	r.Check(json.Unmarshal([]byte(r.Grantfs("runs", "ls", "--json").OK()), &runs))
-	return slices.DeleteFunc(runs, func(run api.Run) bool { return run.Kind != api.KindSandbox })
+	return slices.DeleteFunc(runs, func(run api.Run) bool { return run.Kind != api.KindSandbox || run.State == api.StateRefused })
 }
 
 // sandboxStart starts a named container with nerdctl, which stays attached, and waits until it prints "ready".
@@ -161,7 +161,7 @@ func testSandboxPod(t *testing.T, r *rig.Rig) {
 		"echo shared > a; echo 1 > /tmp/mine; httpd -p 127.0.0.1:8080 -h /workspace; echo ready; read _; cat b", inPod...)
 
 	r.CtrSandbox(r.Mint("--read", "**"), r.Busybox(), "true", inPod...).Run().Fails("another grant")
-	r.Sandbox(token, r.Busybox(), "wget -qO b http://localhost:8080/a; echo 2 > /tmp/mine; exit 3",
+	r.Sandbox(token, r.Busybox(), "wget -Y off -qO b http://localhost:8080/a; echo 2 > /tmp/mine; exit 3",
 		append(inPod, "--annotation", "io.kubernetes.cri.container-name=second")...).Run().Exits(3)
 	r.Holds("b", "shared\n")
 	runs := sandboxRuns(r)

@@ -21,6 +21,8 @@ const (
 	// as long as it took.
 	measureEvery = 2 * time.Second
 	idleFactor   = 50
+	// leeway lets a workload whose workspace is full still write down that it is, and makes room for mount points.
+	leeway = 1 << 20
 )
 
 // Root is the root file system of a live container, which counts against the grant's disk.
@@ -73,7 +75,7 @@ func (r *Run) watchDisk(ctx context.Context) {
 			}
 			grown, lastFree = grown+max(0, lastFree-free), free
 		}
-		if grown <= r.area.Share(outside)/2 && time.Now().Before(due) {
+		if grown <= (r.area.Share(outside)+leeway)/2 && time.Now().Before(due) {
 			return
 		}
 		began := time.Now()
@@ -85,7 +87,7 @@ func (r *Run) watchDisk(ctx context.Context) {
 		case err != nil:
 			slog.Warn("cannot measure the root file system", "run", r.ID, "error", err)
 		default:
-			if outside = measured; outside > 0 && r.area.Share(outside) < 0 {
+			if outside = measured; r.area.Share(outside) < -leeway {
 				r.stop(receipt.OutOfDisk, fmt.Sprintf("its root file system took %d bytes, which with its staged changes "+
 					"is more than the grant's %d", outside, r.Claims().Disk))
 			}

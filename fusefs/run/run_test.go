@@ -131,6 +131,9 @@ func TestSocketAnswersOnlyWhatASandboxMayCall(t *testing.T) {
 		{"GET", self + "token", "", 403},
 		{"GET", "/v1/runs/" + r.ID + "/token", "", 403},
 		{"GET", self + "watch", "", 403},
+		{"POST", self + "secrets/unnamed", "{}", 403},
+		{"POST", self + "secrets/..%2Ftoken", "{}", 400},
+		{"POST", self + "environment", "{}", 403},
 		{"POST", self + "unmount", "{}", 403},
 		{"POST", self + "finish", "{}", 403},
 		{"POST", self + "commit", "{}", 403},
@@ -147,6 +150,16 @@ func TestSocketAnswersOnlyWhatASandboxMayCall(t *testing.T) {
 		if resp.StatusCode != c.status || strings.Contains(string(reply), o.Token) {
 			t.Errorf("%s %s %.50s: status %d, want %d and no token of the run's: %s", c.method, c.path, c.body, resp.StatusCode, c.status, reply)
 		}
+	}
+}
+
+func TestPublishingCountsAsProgress(t *testing.T) {
+	r := start(t, sandboxOptions(t, grantdtest.Start(t)))
+	write(t, r.Mountpoint+"/file", "bytes")
+	began := time.Now()
+	r.Finish(receipt.Exit{})
+	if last := r.progress.last.Load(); last == nil || last.Before(began) {
+		t.Errorf("the last progress was at %v", last)
 	}
 }
 
