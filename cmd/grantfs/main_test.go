@@ -45,7 +45,7 @@ func TestTranscripts(t *testing.T) {
 			return nil
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
-			"exits": exits, "keep": keep, "s3put": s3put, "s3get": s3get, "ask": ask,
+			"exits": exits, "keep": keep, "s3put": s3put, "s3get": s3get, "ask": ask, "browse": browse,
 		},
 	})
 }

@@ -19,6 +19,9 @@ func (k Kind) Limit() int {
 	}
 }
 
+// Bounded reports whether the kind has a Limit. The repeats of such events are counted.
+func (k Kind) Bounded() bool { return k.Limit() < math.MaxInt }
+
 // Folded returns what stands for the event past the limit of its kind. It names nothing, so all such are repeats.
 func (e Event) Folded() Event {
 	return Event{Kind: e.Kind, Action: e.Action, Reason: "past the log's limit, so only counted", Repeats: e.Repeats}
@@ -40,7 +43,7 @@ func (w Witness) CanWitness(k Kind) bool {
 	case Read, Staged, Skipped, Connected, Exec, Exited, Stopped:
 		return w == Node
 	case Served, Published, Deleted, Captured, Held, Applied, Discarded, Resumed, Replayed,
-		Secret, Model, Fetched, Pushed, Created, Delegated:
+		Secret, Model, Fetched, Pushing, Pushed, Created, Delegated:
 		return w == Grantd
 	case Refused, Amended:
 		return w == Node || w == Grantd
@@ -49,4 +52,4 @@ func (w Witness) CanWitness(k Kind) bool {
 }
 
 // IsFolded reports whether the event only counts others, which therefore cannot be judged.
-func (e Event) IsFolded() bool { return e.Subject() == "" && e.Kind.Limit() < math.MaxInt }
+func (e Event) IsFolded() bool { return e.Subject() == "" && e.Kind.Bounded() }

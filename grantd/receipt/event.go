@@ -36,6 +36,7 @@ const (
 	Secret    Kind = "secret"    // a secret was used; Reason says how
 	Model     Kind = "model"     // a model was called
 	Fetched   Kind = "fetched"   // a repository was cloned or fetched
+	Pushing   Kind = "pushing"   // a push was about to reach the host; Pushed follows, if its verdict is learnt
 	Pushed    Kind = "pushed"    // a repository was pushed to
 	Created   Kind = "created"   // a repository was created
 	Exec      Kind = "exec"      // a container, or a further process in it, was started
@@ -97,7 +98,7 @@ type Call struct {
 	Response string `json:"response_sha256,omitempty"`
 }
 
-// Push is the detail of a Pushed event.
+// Push is the detail of a Pushing or Pushed event.
 type Push struct {
 	Refs []Ref `json:"refs"`
 	// Commits are the ids of the commits that were sent.

@@ -137,7 +137,8 @@ func (j *judge) decideUnder(e Entry, claims *grant.Claims, rules *grant.Rules) e
 
 // actions gives the action behind each kind of event that needs no more than one check of its target.
 var actions = map[Kind]grant.Action{
-	Connected: grant.Connect, Secret: grant.UseSecret, Fetched: grant.Fetch, Pushed: grant.Push, Created: grant.CreateRepo,
+	Connected: grant.Connect, Secret: grant.UseSecret, Fetched: grant.Fetch,
+	Pushing: grant.Push, Pushed: grant.Push, Created: grant.CreateRepo,
 }
 
 func (j *judge) decideChange(e Entry, claims *grant.Claims, rules *grant.Rules) error {
@@ -192,7 +193,7 @@ func (j *judge) checkInForce(e Event, claims *grant.Claims) error {
 		if e.Call != nil && e.Call.Estimated {
 			return nil // it may have been given up on long after it was made
 		}
-	case Pushed, Created, Delegated:
+	case Pushing, Created, Delegated:
 	default:
 		return nil
 	}

@@ -53,6 +53,19 @@ func and[T comparable](c *conditions, condition string, value T) {
 
 // Runs returns the runs, or else the refused starts, that v may see and f matches, newest first.
 func (l *Ledger) Runs(ctx context.Context, v Viewer, f api.RunFilter) ([]api.Run, error) {
+	query, args := runsQuery(v, f)
+	if f.State == api.StateRefused {
+		return all(ctx, l.db, scanJSON[api.Run], query, args...)
+	}
+	return all(ctx, l.db, func(rows *sql.Rows, run *api.Run) error {
+		var r Run
+		err := scanRun(rows, &r)
+		*run = r.Run
+		return err
+	}, query, args...)
+}
+
+func runsQuery(v Viewer, f api.RunFilter) (query string, args []any) {
 	c := &conditions{args: []any{v.Name, v.All, f.Limit}}
 	and(c, `g.agent = $?`, f.Agent)
 	and(c, `g.user_name = $?`, f.User)
@@ -71,17 +84,12 @@ func (l *Ledger) Runs(ctx context.Context, v Viewer, f api.RunFilter) ([]api.Run
 	const order = `ORDER BY r.started DESC LIMIT $3`
 	if f.State == api.StateRefused {
 		and(c, `r.container = $?`, f.Container)
-		return all(ctx, l.db, scanJSON[api.Run], `SELECT r.run FROM refused_starts r LEFT JOIN grants g ON g.id = r.grant_id
-			WHERE (r.caller = $1 OR `+concernsViewer+`) `+c.text.String()+order, c.args...)
+		return `SELECT r.run FROM refused_starts r LEFT JOIN grants g ON g.id = r.grant_id
+			WHERE (r.caller = $1 OR ` + concernsViewer + `) ` + c.text.String() + order, c.args
 	}
 	and(c, `r.id IN (SELECT run_id FROM run_names WHERE kind = 'container' AND name = $?)`, f.Container)
 	and(c, `r.state = $?`, f.State)
-	return all(ctx, l.db, func(rows *sql.Rows, run *api.Run) error {
-		var r Run
-		err := scanRun(rows, &r)
-		*run = r.Run
-		return err
-	}, selectVisibleRuns+c.text.String()+order, c.args...)
+	return selectVisibleRuns + c.text.String() + order, c.args
 }
 
 // MaxRefused is how many of one caller's refused starts are kept, so that a client in a loop cannot fill the disk.

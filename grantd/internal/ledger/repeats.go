@@ -5,7 +5,6 @@ import (
 	"crypto/sha256"
 	"database/sql"
 	"encoding/hex"
-	"math"
 
 	"github.com/grantfs/grantfs/grantd/receipt"
 )
@@ -15,7 +14,7 @@ func (t *txn) condense(ctx context.Context, run string, events []receipt.Event) 
 	news := make([]receipt.Event, 0, len(events))
 	listed := map[receipt.Kind]int{}
 	for _, e := range events {
-		if e.Kind.Limit() == math.MaxInt {
+		if !e.Kind.Bounded() {
 			news = append(news, e)
 			continue
 		}

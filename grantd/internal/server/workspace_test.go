@@ -152,7 +152,7 @@ func TestWorkspaceCallsPassTheGateAndAreOneRun(t *testing.T) {
 	wantList(t, "the recursive listing", list(true), "src/a.go", "src/lib", "src/lib/b.go")
 
 	log := w.events(id)
-	for kind, path := range map[receipt.Kind]string{receipt.Read: "src/a.go", receipt.Refused: "src/new.go", receipt.Published: "outputs/mine"} {
+	for kind, path := range map[receipt.Kind]string{receipt.Served: "src/a.go", receipt.Refused: "src/new.go", receipt.Published: "outputs/mine"} {
 		if !slices.ContainsFunc(log, func(e receipt.Event) bool { return e.Kind == kind && e.Path == path }) {
 			t.Errorf("the log lacks %s %s", kind, path)
 		}

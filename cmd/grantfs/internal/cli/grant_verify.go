@@ -65,14 +65,21 @@ extended or widened; with --keys nothing is asked, so none of those can be seen.
 	return cmd
 }
 
-func verifyOffline(token, keysFile, agent string) (*grant.Claims, error) {
-	data, err := os.ReadFile(keysFile)
+func readKeys(file string) (keys grant.KeySet, err error) {
+	data, err := os.ReadFile(file)
 	if err != nil {
-		return nil, fmt.Errorf("cannot read the keys: %w", err)
+		return keys, fmt.Errorf("cannot read the keys: %w", err)
 	}
-	var keys grant.KeySet
 	if err := json.Unmarshal(data, &keys); err != nil || len(keys.Keys) == 0 {
-		return nil, withHint(fmt.Errorf("%s is not a JWKS with a key in it", keysFile), "`grantfs keys show --json` prints one")
+		return keys, withHint(fmt.Errorf("%s is not a JWKS with a key in it", file), "`grantfs keys show --json` prints one")
+	}
+	return keys, nil
+}
+
+func verifyOffline(token, keysFile, agent string) (*grant.Claims, error) {
+	keys, err := readKeys(keysFile)
+	if err != nil {
+		return nil, err
 	}
 	return grant.Verify(token, keys, agent, time.Now())
 }

@@ -88,6 +88,7 @@ grant allows, and what it writes is checked by grantd and published as plain obj
 		runCommand,
 		wsCommand,
 		runsCommand,
+		receiptCommand,
 		grantCommand,
 		keysCommand,
 		secretCommand,

@@ -3,8 +3,10 @@ package cli
 import (
 	"bufio"
 	"cmp"
+	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
@@ -26,22 +28,41 @@ start of its id, or "last", which passes over commands that only looked or revie
 Changes are held, not published, in review mode, after a conflict with another writer,
 and when a run is stopped. They wait in the bucket until someone applies or discards them.`,
 	}
-	cmd.AddCommand(runsLsCommand(a), runsShowCommand(a), runsExplainCommand(a),
-		runsDiffCommand(a), runsApplyCommand(a), runsDiscardCommand(a))
+	cmd.AddCommand(runsLsCommand(a), runsShowCommand(a), runsExplainCommand(a), runsReportCommand(a),
+		runsDiffCommand(a), runsApplyCommand(a), runsDiscardCommand(a),
+		runsUndoCommand(a), runsReplayCommand(a), runsResumeCommand(a))
 	return cmd
 }
 
 func runsLsCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "ls",
-		Short:   "List runs, newest first",
-		Example: `  grantfs runs ls --limit 5`,
-		Args:    positional(),
+		Use:   "ls",
+		Short: "List runs, newest first",
+		Long: `List the runs that you may see and that match every flag. Starts that were refused are
+listed, with their reasons, by --state refused.
+
+A TIME is a date, a date and time, or how long ago: 2030-01-31, "2030-01-31 09:00",
+2030-01-31T09:00:00Z, 90m.`,
+		Example: `  grantfs runs ls --path src/main.go
+  grantfs runs ls --agent builder --since 24h`,
+		Args: positional(),
 	}
-	asJSON := jsonFlag(cmd)
+	asJSON, flags := jsonFlag(cmd), cmd.Flags()
 	var filter api.RunFilter
-	cmd.Flags().IntVarP(&filter.Limit, "limit", "n", 50, "list at most `N` runs")
-	cmd.Flags().StringVar(&filter.Container, "container", "", "only runs of the container with this `ID`")
+	flags.IntVarP(&filter.Limit, "limit", "n", 50, "list at most `N` runs")
+	flags.Func("path", "only runs that changed `PATH`, or a file below it", func(typed string) (err error) {
+		filter.Path, err = grant.CleanPath(typed)
+		return err
+	})
+	flags.StringVar(&filter.Agent, "agent", "", "only runs of the agent `NAME`")
+	flags.StringVar(&filter.User, "user", "", "only runs on behalf of the user `NAME`")
+	flags.StringVar(&filter.Grant, "grant", "", "only runs under the grant with this `ID`, or one delegated from it")
+	flags.StringVar(&filter.Pod, "pod", "", "only runs of the pod `NAME`")
+	flags.StringVar(&filter.Container, "container", "", "only runs of the container with this `ID`")
+	flags.StringVar(&filter.Node, "node", "", "only runs on the node `NAME`")
+	flags.StringVar((*string)(&filter.State), "state", "", "only runs in a `STATE`: running, finished, lost or refused")
+	flags.Func("since", "only runs that started at `TIME` or later", timeInto(&filter.Since))
+	flags.Func("until", "only runs that started before `TIME`", timeInto(&filter.Until))
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if filter.Limit < 1 {
 			return misuse("--limit must be at least 1")
@@ -57,14 +78,37 @@ func runsLsCommand(a *app) *cobra.Command {
 		if *asJSON {
 			return printJSONList(cmd, runs)
 		}
-		rows := newTable(cmd, "RUN", "STARTED", "KIND", "AGENT", "WORKSPACE", "STATUS", "COMMAND")
-		for _, run := range runs {
-			rows.row(report.ShortID(run.ID), humanize.Time(run.Started), string(run.Kind), run.Agent,
-				run.Workspace.String(), report.Status(run), report.Clip(report.Command(run.Command), commandWidth))
-		}
-		return rows.flush()
+		return printRuns(cmd, runs, filter.State == api.StateRefused)
 	}
 	return cmd
+}
+
+func printRuns(cmd *cobra.Command, runs []api.Run, refused bool) error {
+	rows := newTable(cmd, "RUN", "STARTED", "KIND", "AGENT", "USER", "GRANT", "WORKSPACE", "STATUS", either(refused, "REASON", "COMMAND"))
+	for _, run := range runs {
+		workspace := either(run.Grant == "", "", run.Workspace.String())
+		reason, _, _ := strings.Cut(run.Refusal, "\n")
+		rows.row(report.ShortID(run.ID), humanize.Time(run.Started), string(run.Kind), run.Agent, run.User, report.ShortID(run.Grant),
+			workspace, report.Status(run), cmp.Or(reason, report.Clip(report.Command(run.Command), commandWidth)))
+	}
+	return rows.flush()
+}
+
+// timeInto returns the parser of a flag that takes a TIME.
+func timeInto(moment *time.Time) func(string) error {
+	return func(text string) (err error) {
+		var ago grant.Duration
+		if ago.UnmarshalText([]byte(text)) == nil {
+			*moment = time.Now().Add(-time.Duration(ago))
+			return nil
+		}
+		for _, layout := range []string{time.RFC3339, time.DateTime, "2006-01-02 15:04", time.DateOnly} {
+			if *moment, err = time.ParseInLocation(layout, text, time.Local); err == nil {
+				return nil
+			}
+		}
+		return errors.New("give a date, a date and time, or how long ago, such as 2030-01-31 or 90m")
+	}
 }
 
 // commandWidth is how many characters of a command a table shows.
@@ -73,9 +117,9 @@ const commandWidth = 48
 func runsShowCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "show RUN",
-		Short: "Show what a run has read, written and been refused",
-		Long: `Show who ran what under which grant, and where each path that it touched stands. A run
-that is still going is shown as far as its node has reported.`,
+		Short: "Show a run's timeline, and what it read, wrote and was refused",
+		Long: `Show who ran what under which grant, what happened in which order, and where each path
+that it touched stands. A run that is still going is shown as far as its node has reported.`,
 		Example: `  grantfs runs show last
   grantfs runs show 7f3a --events`,
 		Args: positional("RUN"),

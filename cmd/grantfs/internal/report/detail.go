@@ -6,18 +6,26 @@ import (
 	"strings"
 	"time"
 
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/receipt"
 )
 
-// maxListed is how many paths one heading of the detail names.
-const maxListed = 25
+const (
+	// maxListed is how many paths one heading of the detail names.
+	maxListed = 25
+	// maxMoments is how many lines the detail's timeline has.
+	maxMoments = 60
+)
 
-// Detail returns a page about the run: who ran what, and a line for each path, up to a limit under each heading.
-func (s Summary) Detail() string {
-	var b strings.Builder
+// fact is a name and its value, which is safe for a terminal.
+type fact struct{ Name, Value string }
+
+// facts returns who ran what, and how that went.
+func (s Summary) facts() (facts []fact) {
 	field := func(name, value string) {
 		if value != "" {
-			fmt.Fprintf(&b, "%-10s %s\n", name, Safe(value))
+			facts = append(facts, fact{name, Safe(value)})
 		}
 	}
 	run := s.Run
@@ -32,16 +40,38 @@ func (s Summary) Detail() string {
 	field("pod", run.Pod)
 	field("container", run.Container)
 	field("image", run.Image)
+	field("digest", run.ImageDigest)
 	field("command", Command(run.Command))
 	field("view of", run.View)
+	field("child of", run.Parent)
+	field(Safe(string(run.Follows.As))+" of", run.Follows.Run)
 	field("started", run.Started.Local().Format(time.DateTime))
-	if !run.Ended.IsZero() {
-		field("took", run.Ended.Sub(run.Started).Round(time.Millisecond).String())
-	}
+	field("took", took(run))
 	field("holding", run.Holding)
+	return facts
+}
+
+func took(run api.Run) string {
+	if run.Ended.IsZero() {
+		return ""
+	}
+	return run.Ended.Sub(run.Started).Round(time.Millisecond).String()
+}
+
+// Detail returns a page about the run: who ran what, a timeline, and a line for each path, up to a limit under each
+// heading.
+func (s Summary) Detail() string {
+	var b strings.Builder
+	for _, f := range append(s.facts(), s.highlights()...) {
+		fmt.Fprintf(&b, "%-10s %s\n", f.Name, f.Value)
+	}
+	b.WriteString("\ntimeline\n")
+	for _, m := range s.timeline(maxMoments) {
+		fmt.Fprintf(&b, "  %9s  %-9s  %s\n", m.After, m.Kind, m.Text)
+	}
 	b.WriteString(s.listing())
 	if len(s.Held) > 0 {
-		fmt.Fprintf(&b, "\n%s\n", ReviewHint(run.ID))
+		fmt.Fprintf(&b, "\n%s\n", ReviewHint(s.Run.ID))
 	}
 	return b.String()
 }
@@ -63,13 +93,13 @@ func (s Summary) listing() string {
 	return b.String()
 }
 
-// Event returns one line of a run's timeline.
+// Event returns one line of a run's log.
 func Event(e receipt.Event) string {
 	return fmt.Sprintf("%s  %-6s  %-9s  %s",
 		e.Time.Local().Format("15:04:05.000"), Safe(string(e.Witness)), Safe(string(e.Kind)), describe(e))
 }
 
-// describe returns an event's path and its particulars.
+// describe returns an event's subject and its particulars.
 func describe(e receipt.Event) string {
 	text := subject(e)
 	if e.Kind == receipt.Refused {
@@ -81,13 +111,30 @@ func describe(e receipt.Event) string {
 	return Safe(text)
 }
 
-// subject is an event's path. One with no path stands for refusals that were too many to keep.
-func subject(e receipt.Event) string { return cmp.Or(e.Path, "other paths") }
+// subject is what an event is about, as people know it.
+func subject(e receipt.Event) string {
+	switch {
+	case e.Process != nil && len(e.Process.Command) > 0:
+		return Clip(Command(e.Process.Command), 2*sampleWidth)
+	case e.Kind == receipt.Delegated:
+		return "grant " + ShortID(e.Target)
+	}
+	return cmp.Or(e.Subject(), "others")
+}
 
 func particulars(e receipt.Event) string {
 	var notes []string
-	if e.Size > 0 {
+	switch {
+	case e.Size > 0:
 		notes = append(notes, Size(e.Size))
+	case e.Call != nil:
+		notes = append(notes, fmt.Sprintf("%d tokens in, %d out, %s", e.Call.InputTokens, e.Call.OutputTokens, grant.Money(e.Call.Cost)))
+	case e.Push != nil:
+		notes = append(notes, pushed(e.Push))
+	case e.Process != nil && e.Kind == receipt.Exited:
+		notes = append(notes, fmt.Sprint("status ", e.Process.Status))
+	case e.Process != nil && e.Process.Image != "":
+		notes = append(notes, "in "+e.Process.Image)
 	}
 	if why := because(e.Reason, e.Hint); why != "" {
 		notes = append(notes, why)

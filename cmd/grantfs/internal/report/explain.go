@@ -47,7 +47,7 @@ func Explain(ctx context.Context, client *api.Client, ref, target string, outsid
 	}
 	var events []receipt.Event
 	err = client.Events(ctx, run.ID, func(e receipt.Event) error {
-		if within(e.Path, target) || outside && (within(origin(run.ID, e.Path), "/"+target) || isManifest(run.ID, e)) {
+		if e.Target == "" && within(e.Path, target) || outside && (within(origin(run.ID, e.Path), "/"+target) || isManifest(run.ID, e)) {
 			events = append(events, e)
 		}
 		return nil
@@ -131,6 +131,11 @@ func verdict(run api.Run, e receipt.Event) string {
 		return "it was outside the workspace, and is kept as " + object(run, e)
 	case receipt.Refused:
 		return fmt.Sprintf("the run could not %s it: %s", verb(e.Action), because(e.Reason, e.Hint))
+	case receipt.Served:
+		if run.Kind != api.KindAPI {
+			return "grantd sent version " + e.Version + " to the node, and no program opened it"
+		}
+		fallthrough
 	case receipt.Read:
 		return withReason("the run read version "+e.Version+" and did not change it", e)
 	default:

@@ -10,15 +10,18 @@ import (
 	"github.com/grantfs/grantfs/grantd/receipt"
 )
 
-// Log folds a run's events into the present fate of each path. Its zero value is ready.
+// Log folds a run's events into the present fate of each path, and a timeline. Its zero value is ready.
 type Log struct {
 	paths map[string]*trail
+	// events has all but those that only count the repeats of an earlier one, which first finds.
+	events []*receipt.Event
+	first  map[string]*receipt.Event
 }
 
 // trail keeps the events that decide one path's fate.
 type trail struct {
-	read, staged, skipped *receipt.Event
-	// stored is the last change that reached the bucket, and held the last one that was held, applied or discarded.
+	read, served, staged, skipped *receipt.Event
+	// stored is the last change that reached the bucket, and held the last one that was held, or settled since.
 	stored, held *receipt.Event
 	// lookup is a refused read, and change any other refusal.
 	lookup, change *receipt.Event
@@ -33,7 +36,19 @@ func (l *Log) Add(e receipt.Event) error {
 
 func (l *Log) add(e receipt.Event) {
 	if l.paths == nil {
-		l.paths = map[string]*trail{}
+		l.paths, l.first = map[string]*trail{}, map[string]*receipt.Event{}
+	}
+	// The same path staged again is news, since it may have been published in between.
+	if e.Kind.Bounded() && e.Kind != receipt.Staged {
+		key := string(e.Witness) + e.Key()
+		if first := l.first[key]; first != nil {
+			first.Repeats += 1 + e.Repeats
+			return
+		}
+		l.first[key] = &e
+	}
+	if l.events = append(l.events, &e); e.Target != "" {
+		return
 	}
 	t := l.paths[e.Path]
 	if t == nil {
@@ -43,13 +58,15 @@ func (l *Log) add(e receipt.Event) {
 	switch e.Kind {
 	case receipt.Read:
 		t.read = &e
+	case receipt.Served:
+		t.served = &e
 	case receipt.Staged:
 		t.staged = &e
 	case receipt.Skipped:
 		t.skipped = &e
-	case receipt.Published, receipt.Deleted, receipt.Captured:
+	case receipt.Published, receipt.Deleted, receipt.Captured, receipt.Replayed:
 		t.stored = &e
-	case receipt.Held, receipt.Applied, receipt.Discarded:
+	case receipt.Held, receipt.Applied, receipt.Discarded, receipt.Resumed:
 		t.held = &e
 	case receipt.Refused:
 		if e.Action == grant.Read {
@@ -62,7 +79,7 @@ func (l *Log) add(e receipt.Event) {
 
 // outcomes returns the events that still describe the path, given whether the run may have staged changes.
 func (t *trail) outcomes(mayBeStaged bool) []*receipt.Event {
-	events := []*receipt.Event{t.read, t.stored, t.held, t.skipped, t.change}
+	events := []*receipt.Event{cmp.Or(t.read, t.served), t.stored, t.held, t.skipped, t.change}
 	later := func(e *receipt.Event) bool { return e != nil && !e.Time.Before(t.staged.Time) }
 	if t.staged != nil && mayBeStaged && !slices.ContainsFunc([]*receipt.Event{t.stored, t.held, t.skipped}, later) {
 		events = append(events, t.staged)
@@ -72,7 +89,7 @@ func (t *trail) outcomes(mayBeStaged bool) []*receipt.Event {
 
 func (t *trail) written() bool { return cmp.Or(t.staged, t.stored, t.held, t.change) != nil }
 
-// fates returns the deciding events by kind, each list sorted by path.
+// fates returns the deciding events by kind: those about files by path, and then the others by time.
 func (l *Log) fates(mayBeStaged bool) map[receipt.Kind][]receipt.Event {
 	// The kernel looks a name up before it creates it, so a refused lookup of a name that the run went on to write, or
 	// to write below, is no news.
@@ -90,6 +107,11 @@ func (l *Log) fates(mayBeStaged bool) map[receipt.Kind][]receipt.Event {
 			events = append(events, t.lookup)
 		}
 		for _, e := range events {
+			byKind[e.Kind] = append(byKind[e.Kind], *e)
+		}
+	}
+	for _, e := range l.events {
+		if e.Target != "" {
 			byKind[e.Kind] = append(byKind[e.Kind], *e)
 		}
 	}

@@ -13,26 +13,12 @@ import (
 
 const nothing = "/dev/null"
 
-// Conflicts reports whether the bucket has moved on from the version that a held change was made to.
-func Conflicts(c api.HeldChange) bool {
+// Effect says in a word what a change does.
+func Effect(e api.Effect) string {
 	switch {
-	case isDirectory(c):
-		return false
-	case c.Current == nil || c.Current.Type() == api.TypeDir:
-		return c.Op == api.OpPut && c.Base != ""
-	}
-	return c.Current.Version != c.Base
-}
-
-// Delete is the Effect of a change that removes something.
-const Delete = "delete"
-
-// Effect says in a word what applying a held change does to the bucket as it is now.
-func Effect(c api.HeldChange) string {
-	switch {
-	case c.Op == api.OpDelete || c.Op == api.OpRmdir:
-		return Delete
-	case c.Current == nil:
+	case e.After == nil:
+		return "delete"
+	case e.Before == nil:
 		return "create"
 	}
 	return "change"
@@ -45,28 +31,37 @@ type side struct {
 	content []byte
 }
 
-// Patch returns what applying a held change would do to a file or link, as a diff in git's format. Names in it are
-// safe for a terminal; content is exact, and so is not. It is empty if only a time would change.
+// Patch returns a change to a file or link as a diff in git's format. Names in it are safe for a terminal; content is
+// exact, and so is not. It is empty if only a time changes.
 func Patch(c transfer.Comparison) string {
-	var before, after side
-	if c.Current != nil && c.Current.Type() != api.TypeDir {
-		before = side{c.Current.Mode, c.Current.Size, c.Old}
-	}
-	switch c.Op {
-	case api.OpPut:
-		after = side{c.Mode, c.Size, c.New}
-	case api.OpMkdir, api.OpRmdir:
+	if c.IsDir() {
 		return ""
-	case api.OpDelete:
+	}
+	var before, after side
+	if c.Before != nil {
+		before = side{c.Before.Mode, c.Before.Size, c.Old}
+	}
+	if c.After != nil {
+		after = side{c.After.Mode, c.After.Size, c.New}
+	}
+	var omitted string
+	switch {
+	case c.Before != nil && c.After != nil && c.Before.Version == c.After.Version && c.After.Version != "":
+		before.content, after.content = nil, nil
+	case c.TooLarge:
+		omitted = "are too large to compare"
+	case c.Gone:
+		omitted = "are no longer both in history"
 	}
 	if before.mode != 0 && after.mode != 0 && before.mode&api.TypeMask != after.mode&api.TypeMask {
 		// A file that becomes a link is two changes to git.
-		return patch(c.Path, before, side{}, c.TooLarge) + patch(c.Path, side{}, after, c.TooLarge)
+		return patch(c.Path, before, side{}, omitted) + patch(c.Path, side{}, after, omitted)
 	}
-	return patch(c.Path, before, after, c.TooLarge)
+	return patch(c.Path, before, after, omitted)
 }
 
-func patch(path string, before, after side, tooLarge bool) string {
+// patch leaves out the content if omitted says why.
+func patch(path string, before, after side, omitted string) string {
 	a, b := quote("a/"+path), quote("b/"+path)
 	header := fmt.Sprintf("diff --git %s %s\n", a, b)
 	var body string
@@ -82,8 +77,8 @@ func patch(path string, before, after side, tooLarge bool) string {
 	}
 	sizes := fmt.Sprintf("(%s -> %s)", Size(before.size), Size(after.size))
 	switch {
-	case tooLarge:
-		body += fmt.Sprintf("Files %s and %s are too large to compare %s\n", a, b, sizes)
+	case omitted != "":
+		body += fmt.Sprintf("Files %s and %s %s %s\n", a, b, omitted, sizes)
 	case bytes.Equal(before.content, after.content):
 	case !isText(before.content) || !isText(after.content):
 		body += fmt.Sprintf("Binary files %s and %s differ %s\n", a, b, sizes)
@@ -130,27 +125,29 @@ func quote(name string) string {
 	return `"` + b.String() + `"`
 }
 
-// HeldName returns the path of a held change, with a slash after a directory.
-func HeldName(c api.HeldChange) string {
-	if isDirectory(c) {
-		return c.Path + "/"
+// Name returns the path of a change, with a slash after a directory.
+func Name(e api.Effect) string {
+	if e.IsDir() {
+		return e.Path + "/"
 	}
-	return c.Path
+	return e.Path
 }
 
-func isDirectory(c api.HeldChange) bool { return c.Op == api.OpMkdir || c.Op == api.OpRmdir }
-
 // Review returns the lines that follow a diff. They say what a diff has no way to show.
-func Review(changes []api.HeldChange) string {
+func Review(changes []transfer.Difference) string {
 	var dirs, conflicts []string
+	held := 0
 	for _, c := range changes {
-		if isDirectory(c) {
-			dirs = append(dirs, HeldName(c))
-		} else if Conflicts(c) {
+		if c.IsDir() {
+			dirs = append(dirs, Name(c.Effect))
+		} else if c.Conflict {
 			conflicts = append(conflicts, c.Path)
 		}
+		if c.Held != "" {
+			held++
+		}
 	}
-	text := Count(len(changes), "change") + " held\n"
+	text := fmt.Sprintf("%s: %d published, %d held\n", Count(len(changes), "change"), len(changes)-held, held)
 	if len(dirs) > 0 {
 		text += "  not in the diff: changes to the directories " + sample(dirs) + "\n"
 	}
@@ -159,3 +156,6 @@ func Review(changes []api.HeldChange) string {
 	}
 	return text
 }
+
+// Sample names the first few of paths.
+func Sample(paths []string) string { return sample(paths) }

@@ -27,14 +27,14 @@ func TestPatch(t *testing.T) {
 		{"file to link", "f", file, link, "", "/etc", "diff --git a/f b/f\ndeleted file mode 100644\n" +
 			"diff --git a/f b/f\nnew file mode 120000\n--- /dev/null\n+++ b/f\n@@ -0,0 +1 @@\n+/etc\n\\ No newline at end of file\n"},
 	} {
-		change := api.HeldChange{Op: api.OpDelete, Entry: api.Entry{Path: c.path, Size: int64(len(c.after)), Attr: api.Attr{Mode: c.is}}}
-		if c.is != 0 {
-			change.Op = api.OpPut
+		comparison := transfer.Comparison{Old: []byte(c.before), New: []byte(c.after)}
+		if comparison.Path = c.path; c.is != 0 {
+			comparison.After = &api.Entry{Size: int64(len(c.after)), Attr: api.Attr{Mode: c.is}}
 		}
 		if c.was != 0 {
-			change.Current = &api.Entry{Path: c.path, Size: int64(len(c.before)), Attr: api.Attr{Mode: c.was}}
+			comparison.Before = &api.Entry{Size: int64(len(c.before)), Attr: api.Attr{Mode: c.was}}
 		}
-		if got := Patch(transfer.Comparison{HeldChange: change, Old: []byte(c.before), New: []byte(c.after)}); got != c.want {
+		if got := Patch(comparison); got != c.want {
 			t.Errorf("%s: got\n%s\nwant\n%s", c.name, got, c.want)
 		}
 	}

@@ -19,8 +19,10 @@ const maxGroups = 4
 
 // Summary is where a run stands: for each path, the events that decide its fate.
 type Summary struct {
-	Run       api.Run         `json:"run"`
-	Read      []receipt.Event `json:"read,omitempty"`
+	Run  api.Run         `json:"run"`
+	Read []receipt.Event `json:"read,omitempty"`
+	// Served are the files that grantd handed to the node and no program opened: most were only fetched ahead.
+	Served    []receipt.Event `json:"served,omitempty"`
 	Staged    []receipt.Event `json:"staged,omitempty"`
 	Published []receipt.Event `json:"published,omitempty"`
 	Deleted   []receipt.Event `json:"deleted,omitempty"`
@@ -28,8 +30,13 @@ type Summary struct {
 	Held      []receipt.Event `json:"held,omitempty"`
 	Applied   []receipt.Event `json:"applied,omitempty"`
 	Discarded []receipt.Event `json:"discarded,omitempty"`
+	Resumed   []receipt.Event `json:"resumed,omitempty"`
+	Replayed  []receipt.Event `json:"replayed,omitempty"`
 	Skipped   []receipt.Event `json:"skipped,omitempty"`
 	Denied    []receipt.Event `json:"denied,omitempty"`
+	Reach
+
+	events []*receipt.Event
 }
 
 // Summarize fetches the run that ref names, and its events.
@@ -49,8 +56,13 @@ func Summarize(ctx context.Context, client *api.Client, ref string) (Summary, er
 func (l *Log) Summary(run api.Run) Summary {
 	// A run that ended well has nothing staged: what it staged and never published came and went between two cuts.
 	fates := l.fates(run.Exit == nil || run.Exit.Unpublished)
+	if run.Kind == api.KindAPI { // what it is served is what it asked for
+		fates[receipt.Read], fates[receipt.Served] = append(fates[receipt.Read], fates[receipt.Served]...), nil
+	}
 	return Summary{
-		Run: run, Read: fates[receipt.Read], Staged: fates[receipt.Staged],
+		Run: run, Reach: reachOf(fates), events: l.events,
+		Read: fates[receipt.Read], Served: fates[receipt.Served], Staged: fates[receipt.Staged],
+		Resumed: fates[receipt.Resumed], Replayed: fates[receipt.Replayed],
 		Published: fates[receipt.Published], Deleted: fates[receipt.Deleted], Captured: fates[receipt.Captured],
 		Held: fates[receipt.Held], Applied: fates[receipt.Applied], Discarded: fates[receipt.Discarded],
 		Skipped: fates[receipt.Skipped], Denied: fates[receipt.Refused],
@@ -65,9 +77,9 @@ type section struct {
 // sections are in the order in which they are shown, which is also that in which they decide a path's outcome.
 func (s Summary) sections() []section {
 	return []section{
-		{"staged", s.Staged}, {"held", s.Held}, {"applied", s.Applied}, {"discarded", s.Discarded},
-		{"published", s.Published}, {"deleted", s.Deleted}, {"captured", s.Captured},
-		{"skipped", s.Skipped}, {"denied", s.Denied}, {"read", s.Read},
+		{"staged", s.Staged}, {"held", s.Held}, {"applied", s.Applied}, {"discarded", s.Discarded}, {"resumed", s.Resumed},
+		{"published", s.Published}, {"deleted", s.Deleted}, {"captured", s.Captured}, {"replayed", s.Replayed},
+		{"skipped", s.Skipped}, {"denied", s.Denied}, {"read", s.Read}, {"served", s.Served},
 	}
 }
 
@@ -80,7 +92,7 @@ func (s Summary) String() string {
 		}
 		var lines []string
 		switch section.events[0].Kind {
-		case receipt.Read:
+		case receipt.Read, receipt.Served:
 		case receipt.Held:
 			lines = append(grouped(section.events, s.Run.ID), ReviewHint(s.Run.ID))
 		case receipt.Skipped, receipt.Refused:
@@ -95,7 +107,13 @@ func (s Summary) String() string {
 			section.heading = ""
 		}
 	}
-	return fmt.Sprintf("run %s: %s\n%s", ShortID(s.Run.ID), Status(s.Run), cmp.Or(b.String(), "  no changes\n"))
+	if b.Len() == 0 {
+		b.WriteString("  no changes\n")
+	}
+	for _, f := range s.highlights() {
+		fmt.Fprintf(&b, "  %-10s %s\n", f.Name, f.Value)
+	}
+	return fmt.Sprintf("run %s: %s\n%s", ShortID(s.Run.ID), Status(s.Run), b.String())
 }
 
 // ReviewHint says how to deal with what a run holds.
@@ -111,7 +129,7 @@ func Status(run api.Run) string {
 	}
 	text := fmt.Sprintf("exit %d", exit.Status())
 	if exit.Stop != "" {
-		text += ", " + Safe(string(exit.Stop))
+		text += ", " + Safe(strings.ReplaceAll(string(exit.Stop), "-", " "))
 	}
 	if exit.Unpublished {
 		text += ", not all published"
@@ -124,7 +142,7 @@ func total(events []receipt.Event) string {
 	paths := make([]string, len(events))
 	for i, e := range events {
 		size += e.Size
-		paths[i] = e.Path
+		paths[i] = subject(e)
 	}
 	text := Count(len(events), "file")
 	if size > 0 {
@@ -155,13 +173,19 @@ func captured(events []receipt.Event, run string) []string {
 }
 
 // cause is what the events of one line have in common.
-type cause struct{ verb, why string }
+type cause struct {
+	verb, why string
+	weight    int
+}
 
 func causeOf(e receipt.Event) cause {
 	if e.Kind != receipt.Refused {
 		return cause{why: e.Reason}
 	}
 	c := cause{verb: verb(e.Action) + " ", why: e.Reason}
+	if e.Action != grant.Read {
+		c.weight = 1
+	}
 	if e.Hint != "" {
 		c.why = "allow with " + e.Hint
 	}
@@ -170,13 +194,13 @@ func causeOf(e receipt.Event) cause {
 
 // verb names an action as the flags do.
 func verb(a grant.Action) string {
-	if a == grant.Read {
-		return "read"
+	if a == grant.Change || a == grant.Symlink || a == receipt.Capture {
+		return "write"
 	}
-	return "write"
+	return Safe(a.Verb())
 }
 
-// grouped gives one line to each of the weightiest causes: refused writes before refused reads, which are often only a
+// grouped gives one line to each of the weightiest causes: other refusals before refused reads, which are often only a
 // tool looking for its settings, and then those with the most paths.
 func grouped(events []receipt.Event, run string) []string {
 	var causes []cause
@@ -189,7 +213,7 @@ func grouped(events []receipt.Event, run string) []string {
 		paths[c] = append(paths[c], subject(e))
 	}
 	slices.SortStableFunc(causes, func(a, b cause) int {
-		return cmp.Or(cmp.Compare(b.verb, a.verb), cmp.Compare(len(paths[b]), len(paths[a])))
+		return cmp.Or(cmp.Compare(b.weight, a.weight), cmp.Compare(len(paths[b]), len(paths[a])))
 	})
 	var lines []string
 	rest := len(events)

@@ -1,0 +1,141 @@
+package report
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/receipt"
+)
+
+// Reach is what a run did beyond its files.
+type Reach struct {
+	Hosts   []receipt.Event `json:"hosts,omitempty"`
+	Secrets []receipt.Event `json:"secrets,omitempty"`
+	Spend   []Spend         `json:"spend,omitempty"`
+	Fetches []receipt.Event `json:"fetches,omitempty"`
+	// Pushes also has those whose outcome grantd never learnt.
+	Pushes []receipt.Event `json:"pushes,omitempty"`
+	Stops  []receipt.Event `json:"stops,omitempty"`
+}
+
+// Spend sums up the calls to one model.
+type Spend struct {
+	Model        string      `json:"model"`
+	Calls        int         `json:"calls"`
+	InputTokens  int64       `json:"input_tokens"`
+	OutputTokens int64       `json:"output_tokens"`
+	Cost         grant.Money `json:"cost"`
+}
+
+func reachOf(fates map[receipt.Kind][]receipt.Event) Reach {
+	r := Reach{
+		Hosts: fates[receipt.Connected], Secrets: fates[receipt.Secret], Fetches: fates[receipt.Fetched],
+		Pushes: fates[receipt.Pushed], Stops: fates[receipt.Stopped],
+	}
+	answered := map[string]int{}
+	for _, e := range r.Pushes {
+		answered[pushKey(e)]++
+	}
+	for _, e := range fates[receipt.Pushing] {
+		if answered[pushKey(e)]--; answered[pushKey(e)] < 0 {
+			e.Reason = "the host's verdict is unknown"
+			r.Pushes = append(r.Pushes, e)
+		}
+	}
+	for _, e := range fates[receipt.Model] {
+		i := slices.IndexFunc(r.Spend, func(s Spend) bool { return s.Model == e.Target })
+		if i < 0 {
+			i, r.Spend = len(r.Spend), append(r.Spend, Spend{Model: e.Target})
+		}
+		s := &r.Spend[i]
+		s.Calls++
+		s.InputTokens += e.Call.InputTokens
+		s.OutputTokens += e.Call.OutputTokens
+		s.Cost += grant.Money(e.Call.Cost)
+	}
+	return r
+}
+
+// pushKey is the same for the announcement of a push and for its outcome.
+func pushKey(e receipt.Event) string {
+	parts := []string{e.Target}
+	for _, ref := range e.Push.Refs {
+		parts = append(parts, ref.Name, ref.Old, ref.New)
+	}
+	return strings.Join(parts, " ")
+}
+
+// pushed says which references a push moved, and to where.
+func pushed(p *receipt.Push) string {
+	moves := make([]string, len(p.Refs))
+	for i, ref := range p.Refs {
+		switch name := strings.TrimPrefix(ref.Name, "refs/heads/"); {
+		case ref.Rejected != "":
+			moves[i] = name + " rejected: " + ref.Rejected
+		case strings.Trim(ref.New, "0") == "":
+			moves[i] = name + " deleted"
+		default:
+			moves[i] = name + " to " + ShortID(ref.New)
+		}
+	}
+	if len(moves) == 0 {
+		return "no references"
+	}
+	return sample(moves) + ", " + Count(len(p.Commits), "commit")
+}
+
+// spent returns the cost and the number of all model calls.
+func (r Reach) spent() (cost grant.Money, calls int) {
+	for _, s := range r.Spend {
+		cost, calls = cost+s.Cost, calls+s.Calls
+	}
+	return cost, calls
+}
+
+// stopWords says what each stop means, and the way out.
+var stopWords = map[receipt.Stop]string{
+	receipt.OutOfMemory: "it was killed for want of memory; allow more with --memory",
+	receipt.OutOfDisk:   "allow more with --disk",
+	receipt.Expired:     "its grant ran out; allow longer with --ttl, or `grantfs grant extend` in time",
+	receipt.Revoked:     "its grant, or one that it was delegated from, was revoked",
+	receipt.Crashed:     "the process that served it died, and the run was recovered from the node's disk",
+}
+
+// highlights returns a few lines on what the run reached, and on why it ended if that was not its own choice.
+func (s Summary) highlights() (facts []fact) {
+	named := func(name string, events []receipt.Event) {
+		names := make([]string, len(events))
+		for i, e := range events {
+			names[i] = subject(e)
+		}
+		if slices.Sort(names); len(names) > 0 {
+			facts = append(facts, fact{name, sample(slices.Compact(names))})
+		}
+	}
+	named("hosts", s.Hosts)
+	named("secrets", s.Secrets)
+	if cost, calls := s.spent(); calls > 0 {
+		models := make([]string, len(s.Spend))
+		for i, spend := range s.Spend {
+			models[i] = spend.Model
+		}
+		facts = append(facts, fact{"spent", fmt.Sprintf("%s on %s to %s", cost, Count(calls, "call"), sample(models))})
+	}
+	named("fetched", s.Fetches)
+	for _, e := range s.Pushes[:min(len(s.Pushes), maxGroups)] {
+		facts = append(facts, fact{"pushed", describe(e)})
+	}
+	if rest := len(s.Pushes) - maxGroups; rest > 0 {
+		facts = append(facts, fact{"pushed", "and " + Count(rest, "more time")})
+	}
+	if exit := s.Run.Exit; exit != nil && exit.Stop != "" {
+		why := stopWords[exit.Stop]
+		if n := len(s.Stops); n > 0 && s.Stops[n-1].Reason != "" {
+			why = Safe(s.Stops[n-1].Reason) + "; " + why
+		}
+		facts = append(facts, fact{"stopped", why})
+	}
+	return facts
+}

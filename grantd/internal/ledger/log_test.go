@@ -1,0 +1,74 @@
+package ledger
+
+import (
+	"database/sql"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/receipt"
+)
+
+func TestTheLogIsBoundedAndKeepsEveryChange(t *testing.T) {
+	f := open(t)
+	run := f.run(f.grant("a"), 1)
+	const room, tries = 3, 50
+	for _, kind := range []receipt.Kind{receipt.Refused, receipt.Served} {
+		check(t, f.exec(t.Context(), f.db, `INSERT INTO listed VALUES ($1, $2, $3)`, run, kind, kind.Limit()-room))
+	}
+	for i := range tries {
+		path := fmt.Sprint(i)
+		check(t, f.Append(t.Context(), run, []receipt.Event{
+			{Kind: receipt.Refused, Path: path}, {Kind: receipt.Served, Path: path},
+			{Kind: receipt.Published, Path: "same"}, {Kind: receipt.Secret, Target: "same"},
+		}))
+	}
+	check(t, f.FinishRun(t.Context(), run, receipt.Exit{}, time.Now()))
+	listed, counted := map[receipt.Kind]int{}, map[receipt.Kind]int64{}
+	check(t, f.Events(t.Context(), run, func(e receipt.Event) error {
+		listed[e.Kind]++
+		counted[e.Kind] += 1 + e.Repeats
+		return nil
+	}))
+	for kind, want := range map[receipt.Kind]int{receipt.Refused: room + 2, receipt.Served: room + 2, receipt.Published: tries, receipt.Secret: 2} {
+		if listed[kind] != want || counted[kind] != tries {
+			t.Errorf("%d %s events count %d; want %d that count %d", listed[kind], kind, counted[kind], want, tries)
+		}
+	}
+}
+
+func TestNewsDuringSealingMakesAnotherEditionDue(t *testing.T) {
+	f := open(t)
+	run := f.run(f.grant("a"), 1)
+	check(t, f.FinishRun(t.Context(), run, receipt.Exit{}, time.Now()))
+	for edition, wantStored := range []int{0, 2} {
+		r, err := f.Draft(t.Context(), run)
+		check(t, err)
+		if edition == 0 {
+			check(t, f.Append(t.Context(), run, []receipt.Event{{Kind: receipt.Applied, Path: "a"}}))
+		}
+		check(t, f.Sealed(t.Context(), run, r.Edition))
+		if stored, err := f.Edition(t.Context(), run); err != nil || r.Edition != edition+1 || stored != wantStored {
+			t.Errorf("after sealing edition %d the ledger calls %d up to date: %v", r.Edition, stored, err)
+		}
+	}
+}
+
+func TestEachFilterUsesAnIndex(t *testing.T) {
+	f := open(t)
+	for _, filter := range []api.RunFilter{
+		{Path: "x"}, {Grant: "a"}, {Agent: "x"}, {User: "x"}, {Node: "x"}, {Pod: "x"}, {Container: "x"},
+		{State: api.StateLost}, {Since: time.Now()}, {Until: time.Now()},
+	} {
+		query, args := runsQuery(Viewer{Name: "alice"}, filter)
+		plan, err := all(t.Context(), f.db, func(rows *sql.Rows, step *string) error {
+			return rows.Scan(new(int), new(int), new(int), step)
+		}, "EXPLAIN QUERY PLAN "+query, args...)
+		check(t, err)
+		if text := strings.Join(plan, "\n"); strings.Contains(text, "SCAN") {
+			t.Errorf("%+v:\n%s", filter, text)
+		}
+	}
+}
