@@ -93,11 +93,11 @@ func (w *world) mint(by *api.Client, agent string, scope grant.Scope) string {
 	return minted.Token
 }
 
-// upstream starts a server, and gives the platform a secret that is injected under /api there.
-func (w *world) upstream(name string, handle http.HandlerFunc) *httptest.Server {
+// upstream starts a server, and gives the platform the secret "up", which is injected under /api there.
+func (w *world) upstream(handle http.HandlerFunc) *httptest.Server {
 	server := httptest.NewServer(handle)
 	w.t.Cleanup(server.Close)
-	w.set(platform, name, value, api.SecretUse{As: api.Injected, Upstream: server.URL + "/api"})
+	w.set(platform, "up", value, api.SecretUse{As: api.Injected, Upstream: server.URL + "/api"})
 	return server
 }
 
@@ -115,8 +115,8 @@ func (w *world) send(run *api.RunClient, method, path string, body io.Reader, he
 	return resp
 }
 
-// want reads a reply to its end, and returns its header and body as one text.
-func (w *world) want(resp *http.Response, status int, text string) string {
+// want reads a reply to its end, and looks for text, and for the value, in all of it.
+func (w *world) want(resp *http.Response, status int, text string) {
 	w.t.Helper()
 	var all strings.Builder
 	w.check(resp.Header.Write(&all))
@@ -125,7 +125,6 @@ func (w *world) want(resp *http.Response, status int, text string) string {
 	if resp.StatusCode != status || !strings.Contains(all.String(), text) || strings.Contains(strings.ToUpper(all.String()), "VALUE") {
 		w.t.Errorf("%s: got %d %s, want %d with %q and no value", resp.Request.URL.Path, resp.StatusCode, &all, status, text)
 	}
-	return all.String()
 }
 
 // wantUses compares how often each thing in a run's log about secrets happened.

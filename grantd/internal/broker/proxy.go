@@ -178,10 +178,8 @@ func (f flusher) Write(p []byte) (int, error) {
 	return n, cmp.Or(err, f.control.Flush())
 }
 
-// Client returns a client for a service's own calls to an upstream that the operator chose. It follows no redirect.
-func (b *Broker) Client() *http.Client {
-	return &http.Client{Transport: b.trusted, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
-}
+// Transport is for a service's own calls to an upstream that the operator chose.
+func (b *Broker) Transport() http.RoundTripper { return b.trusted }
 
 // newTransport sets no limit on the wait for a reply, since a model may think for many minutes.
 func newTransport(check func(network, address string, conn syscall.RawConn) error) *http.Transport {

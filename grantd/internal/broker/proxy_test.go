@@ -39,7 +39,7 @@ func TestInjection(t *testing.T) {
 
 func testRequest(w *world) {
 	seen := make(chan string, 1)
-	server := w.upstream("up", func(out http.ResponseWriter, r *http.Request) {
+	server := w.upstream(func(out http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
 		r.Header.Del("User-Agent")
 		seen <- fmt.Sprintln(r.Method, r.Host, r.RequestURI, r.Header, string(body))
@@ -72,7 +72,7 @@ func testOtherPlaces(w *world) {
 	var strays atomic.Int64
 	other := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { strays.Add(1) }))
 	defer other.Close()
-	server := w.upstream("up", func(out http.ResponseWriter, r *http.Request) {
+	server := w.upstream(func(out http.ResponseWriter, r *http.Request) {
 		out.Header().Set("Location", r.URL.Query().Get("to"))
 		out.WriteHeader(http.StatusFound)
 	})
@@ -103,7 +103,7 @@ func testOtherPlaces(w *world) {
 func testEchoes(w *world) {
 	quoted, err := json.Marshal(value)
 	w.check(err)
-	w.upstream("up", func(out http.ResponseWriter, r *http.Request) {
+	w.upstream(func(out http.ResponseWriter, r *http.Request) {
 		h, control := out.Header(), http.NewResponseController(out)
 		switch strings.TrimPrefix(r.URL.Path, "/api/") {
 		case "plain":
@@ -144,7 +144,7 @@ func testEchoes(w *world) {
 // testStreams has each side wait for the other's last part, so that it hangs if anything buffers.
 func testStreams(w *world) {
 	ended := make(chan struct{}, 2)
-	w.upstream("up", func(out http.ResponseWriter, r *http.Request) {
+	w.upstream(func(out http.ResponseWriter, r *http.Request) {
 		defer func() { ended <- struct{}{} }()
 		control := http.NewResponseController(out)
 		_, _ = control.EnableFullDuplex(), control.Flush()
@@ -203,7 +203,7 @@ func testUnvetted(w *world) {
 // difference of the medians.
 func BenchmarkInjection(b *testing.B) {
 	w := newWorld(b)
-	server := w.upstream("up", func(out http.ResponseWriter, _ *http.Request) { fmt.Fprint(out, "{}") })
+	server := w.upstream(func(out http.ResponseWriter, _ *http.Request) { fmt.Fprint(out, "{}") })
 	run := w.Run(w.Mint(naming("up")))
 	timed := func(via http.RoundTripper) time.Duration {
 		req, err := http.NewRequestWithContext(w.ctx, http.MethodGet, server.URL+"/secrets/up/x", nil)
