@@ -85,6 +85,8 @@ if [ "${1-}" = debian ]; then
 	need gcc:gcc /usr/include/stdio.h:libc6-dev chromium:chromium debootstrap:debootstrap \
 		/usr/share/keyrings/debian-archive-keyring.gpg:debian-archive-keyring
 	make_once debian "$(sha256sum <debian-rootfs.sh)" unshare --mount ./debian-rootfs.sh
+	# Some tests build programs inside the rig, which has no network.
+	go -C ../.. mod download
 	if command -v micromamba >/dev/null; then
 		make_once gitea $gitea fetch_gitea
 	elif [ ! -d $cache/gitea ] && ! command -v gitea >/dev/null; then

@@ -15,9 +15,9 @@ import (
 
 var defaultPorts = map[string]string{"http": "80", "https": "443"}
 
-func hostPortOf(u *url.URL) string {
-	return net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), defaultPorts[u.Scheme]))
-}
+func portOf(u *url.URL) string { return cmp.Or(u.Port(), defaultPorts[u.Scheme]) }
+
+func hostPortOf(u *url.URL) string { return net.JoinHostPort(u.Hostname(), portOf(u)) }
 
 func newTransport(dial func(ctx context.Context, network, hostPort string) (net.Conn, error)) *http.Transport {
 	return &http.Transport{
@@ -34,6 +34,12 @@ func (g *Gateway) toHost(w http.ResponseWriter, req *http.Request) {
 			http.StatusBadRequest, fmt.Sprintf("the gateway does not forward %.20s for %.20s URLs", req.Method, req.URL.Scheme),
 			"open a tunnel with CONNECT",
 		}).write(w)
+		return
+	}
+	if conn := g.ownServer(req.URL); conn != nil {
+		defer conn.Close()
+		once := newTransport(func(context.Context, string, string) (net.Conn, error) { return conn, nil })
+		forward(w, req, once, func(*http.Request) {}, badGateway)
 		return
 	}
 	to, failed := g.admit(req.Context(), hostPortOf(req.URL))
@@ -67,8 +73,11 @@ func (g *Gateway) toBroker(w http.ResponseWriter, req *http.Request) {
 		}).write(w)
 		return
 	}
-	forward(w, req, g.options.Client.Broker(), func(*http.Request) {},
-		func(err error) *failure { return &failure{status: http.StatusBadGateway, message: err.Error()} })
+	forward(w, req, g.options.Client.Broker(), func(*http.Request) {}, badGateway)
+}
+
+func badGateway(err error) *failure {
+	return &failure{status: http.StatusBadGateway, message: err.Error()}
 }
 
 // forward streams a request and its reply, both at once, and passes on each part as it arrives.

@@ -9,6 +9,7 @@ import (
 	"log"
 	"net"
 	"net/http"
+	"net/netip"
 	"os"
 	"strings"
 	"sync/atomic"
@@ -72,6 +73,7 @@ type Gateway struct {
 	ctx   context.Context
 	close context.CancelFunc
 
+	netns    *os.File
 	compiled atomic.Pointer[compiled]
 	dialer   *dialer
 	// direct and chained carry plain requests, without and with the company proxy.
@@ -103,9 +105,12 @@ func New(o Options) *Gateway {
 	return g
 }
 
-// Listen serves Address in a network namespace.
+// Listen serves Address in a network namespace, which the caller keeps open while the sandbox lives.
 func (g *Gateway) Listen(netns *os.File) error {
-	listener, err := listenIn(netns)
+	g.netns = netns
+	listener, err := inside(netns, func() (*net.TCPListener, error) {
+		return net.ListenTCP("tcp4", net.TCPAddrFromAddrPort(netip.MustParseAddrPort(Address)))
+	})
 	if err != nil {
 		return fmt.Errorf("cannot open the gateway on the sandbox's loopback: %w", err)
 	}
@@ -128,7 +133,7 @@ func (g *Gateway) route(w http.ResponseWriter, req *http.Request) {
 	switch {
 	case req.Method == http.MethodConnect:
 		g.tunnel(w, req)
-	case req.URL.Host == "" || req.URL.Host == Address: // the latter from a client that ignores no_proxy
+	case req.URL.Host == "":
 		g.toBroker(w, req)
 	default:
 		g.toHost(w, req)

@@ -54,7 +54,7 @@ func TestOnlyACheckedAddressIsDialled(t *testing.T) {
 		dial(t).expect(403, hint, "GET http://"+host+"/")
 		dial(t).expect(403, hint, "CONNECT "+host)
 	}
-	for _, host := range []string{"localhost:80", "[::1]:80", "0.0.0.0:80", "[::]:80"} {
+	for _, host := range []string{"localhost:443", "[::1]:443", "0.0.0.0:80", "[::]:80"} {
 		dial(t).expect(403, "in its configuration", "CONNECT "+host)
 	}
 	same(t, "refusals of inside.test", f.events()["refused inside.test:80"], "2")

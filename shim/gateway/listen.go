@@ -5,41 +5,10 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"net/netip"
-	"os"
-	"runtime"
 	"sync"
 
 	"golang.org/x/sync/semaphore"
-	"golang.org/x/sys/unix"
 )
-
-// threadNetwork is the calling thread's network namespace. /proc/self would be the main thread's, which may be visiting
-// a sandbox.
-const threadNetwork = "/proc/thread-self/ns/net"
-
-// listenIn listens on Address in a network namespace. A socket stays in the namespace in which it was made.
-func listenIn(netns *os.File) (listener *net.TCPListener, err error) {
-	var visit sync.WaitGroup
-	visit.Go(func() {
-		runtime.LockOSThread()
-		var home *os.File
-		if home, err = os.Open(threadNetwork); err != nil {
-			return
-		}
-		defer home.Close()
-		if err = unix.Setns(int(netns.Fd()), unix.CLONE_NEWNET); err != nil {
-			return
-		}
-		listener, err = net.ListenTCP("tcp4", net.TCPAddrFromAddrPort(netip.MustParseAddrPort(Address)))
-		// A thread that cannot return stays locked, and so ends with this goroutine.
-		if unix.Setns(int(home.Fd()), unix.CLONE_NEWNET) == nil {
-			runtime.UnlockOSThread()
-		}
-	})
-	visit.Wait()
-	return listener, err
-}
 
 // boundedListener turns away connections beyond maxConnections, and closes all when ctx ends. Unlike http.Server, it
 // keeps track of those that have become tunnels.

@@ -84,11 +84,13 @@ func start(t testing.TB, node conf.Node, egress ...string) *fixture {
 	check(t, err)
 	node.EgressAddresses = []netip.Prefix{netip.MustParsePrefix(opened + "/32")}
 	f.Gateway = New(Options{Node: node, Claims: f.claims.Load, Log: log, Client: client.As("r1"), Stopped: f.stopped})
-	t.Cleanup(f.Close)
 	f.dialer.resolver = f.serveNames()
 	netns, err := os.Open(threadNetwork)
 	check(t, err)
-	defer netns.Close()
+	t.Cleanup(func() {
+		f.Close()
+		netns.Close()
+	})
 	check(t, f.Listen(netns))
 	return f
 }

@@ -35,6 +35,9 @@ func (g *Gateway) tunnel(w http.ResponseWriter, req *http.Request) {
 
 // open connects to the host that a CONNECT names.
 func (g *Gateway) open(req *http.Request) (*resumed, *failure) {
+	if conn := g.ownServer(req.URL); conn != nil {
+		return conn, nil
+	}
 	to, failed := g.admit(g.ctx, req.URL.Host)
 	if failed != nil {
 		return nil, failed

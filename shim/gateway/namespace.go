@@ -1,0 +1,67 @@
+package gateway
+
+import (
+	"errors"
+	"net"
+	"net/url"
+	"os"
+	"runtime"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+// threadNetwork is the calling thread's network namespace. /proc/self would be the main thread's, which may be visiting
+// a sandbox.
+const threadNetwork = "/proc/thread-self/ns/net"
+
+// inside makes a socket in a network namespace, where it then stays. open must not use another goroutine.
+func inside[Socket any](netns *os.File, open func() (Socket, error)) (socket Socket, err error) {
+	var visit sync.WaitGroup
+	visit.Go(func() {
+		runtime.LockOSThread()
+		var home *os.File
+		if home, err = os.Open(threadNetwork); err != nil {
+			return
+		}
+		defer home.Close()
+		if err = enter(netns); err != nil {
+			return
+		}
+		socket, err = open()
+		// A thread that cannot return stays locked, and so ends with this goroutine.
+		if enter(home) == nil {
+			runtime.UnlockOSThread()
+		}
+	})
+	visit.Wait()
+	return socket, err
+}
+
+// enter moves the calling thread. Control keeps a concurrent Close from giving the descriptor to something else.
+func enter(netns *os.File) error {
+	raw, err := netns.SyscallConn()
+	if err != nil {
+		return err
+	}
+	closed := raw.Control(func(fd uintptr) { err = unix.Setns(int(fd), unix.CLONE_NEWNET) })
+	return errors.Join(closed, err)
+}
+
+// loopback has the addresses of the hosts in no_proxy.
+var loopback = map[string][]string{"localhost": {"127.0.0.1", "::1"}, "127.0.0.1": {"127.0.0.1"}, "::1": {"::1"}}
+
+// ownServer connects to the sandbox's own server at a URL, or returns nil if it has none there. That takes no right,
+// and serves the clients that ignore no_proxy, such as BusyBox's wget.
+func (g *Gateway) ownServer(u *url.URL) *resumed {
+	for _, addr := range loopback[u.Hostname()] {
+		conn, err := inside(g.netns, func() (net.Conn, error) {
+			// Given one address, a Dialer makes its socket on the calling goroutine.
+			return (&net.Dialer{Timeout: dialTimeout}).DialContext(g.ctx, "tcp", net.JoinHostPort(addr, portOf(u)))
+		})
+		if err == nil {
+			return &resumed{stream: conn.(stream)}
+		}
+	}
+	return nil
+}
