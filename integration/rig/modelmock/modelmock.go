@@ -12,12 +12,14 @@ import (
 	"sync"
 )
 
-// What Config sets up.
+// The key and the models that Config names.
 const (
 	// Secret is the name of the internal secret that must hold a key. Any value will do.
 	Secret = "model-key"
-	// The models that have a price.
-	GPT, Embedder, Claude = "gpt-mock", "embed-mock", "claude-mock"
+
+	GPT      = "gpt-mock"
+	Embedder = "embed-mock"
+	Claude   = "claude-mock"
 )
 
 // Every answer reports the same usage, which at the prices of Config costs $0.002.

@@ -4,11 +4,8 @@ import (
 	"bufio"
 	"bytes"
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
-	"hash"
 	"io"
 	"net/http"
 	"net/http/httptrace"
@@ -55,13 +52,12 @@ type call struct {
 	unbilled bool
 	// reply is what the client has been given. Its body stops growing once it is past maxReply.
 	reply   recorded
-	sum     hash.Hash
 	settled bool
 }
 
 // forward makes a call. Closing the reply's body settles it, if reading has not.
 func (s *Service) forward(r *http.Request, run *broker.Run, req *request) (*http.Response, error) {
-	c := &call{Service: s, request: req, ctx: r.Context(), run: run, sum: sha256.New()}
+	c := &call{Service: s, request: req, ctx: r.Context(), run: run}
 	// Other betas take effect through the body. This one widens the context, and raises the price.
 	if strings.Contains(strings.ToLower(strings.Join(r.Header["Anthropic-Beta"], ",")), "context-1m") {
 		return nil, s.refuse(c.ctx, run, req.model, failf(http.StatusBadRequest, "", "cannot make this call: the beta context-1m: %v", errUnbounded))
@@ -153,8 +149,10 @@ func (c *call) whole(reply *http.Response) error {
 		return err
 	}
 	c.keep(body)
-	c.meter.whole(body)
-	c.settle(len(body) <= maxReply)
+	if len(body) <= maxReply {
+		c.meter.whole(body)
+	}
+	c.settle(true)
 	reply.Body = struct {
 		io.Reader
 		io.Closer
@@ -163,7 +161,6 @@ func (c *call) whole(reply *http.Response) error {
 }
 
 func (c *call) keep(part []byte) {
-	c.sum.Write(part)
 	if len(c.reply.body) <= maxReply {
 		c.reply.body = append(c.reply.body, part...)
 	}
@@ -194,7 +191,9 @@ func (c *call) settle(complete bool) {
 	c.settled = true
 	e := c.event()
 	if complete {
-		e.Call.Response = hex.EncodeToString(c.sum.Sum(nil))
+		if len(c.reply.body) <= maxReply {
+			e.Call.Response = c.reply.digest()
+		}
 		e.Reason = c.save(c.ctx, c.run, c.digest, c.reply)
 	}
 	if cost := grant.Money(e.Call.Cost); cost > c.bound {

@@ -36,13 +36,13 @@ func (p Price) quote(req *request) (r rates, bound grant.Money, err error) {
 		r.cacheWrite = max(r.cacheWrite, *p.LongCacheWrite)
 	}
 	// A batch of embeddings may fill the context many times over.
-	input, output := req.textTokens, int64(0)
+	input, output := req.textTokens+preamble, int64(0)
 	if req.generates() {
 		if p.Output == nil {
 			return r, 0, errors.New("its price has no output, so it can only make embeddings")
 		}
 		r.output, output = *p.Output, cmp.Or(req.limit, p.MaxOutput)*req.choices
-		if input += preamble; req.opaque || input > p.Context {
+		if req.opaque || input > p.Context {
 			input = p.Context
 		}
 	}

@@ -1,6 +1,7 @@
 package models
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
@@ -59,10 +60,7 @@ func (f *failure) write(w http.ResponseWriter, to API) error {
 		Type  string `json:"type,omitempty"`
 		Error detail `json:"error"`
 	}
-	reply.Error = detail{Type: errorTypes[f.status], Message: "grantfs: " + f.message}
-	if reply.Error.Type == "" {
-		reply.Error.Type = "api_error"
-	}
+	reply.Error = detail{Type: cmp.Or(errorTypes[f.status], "api_error"), Message: "grantfs: " + f.message}
 	if f.hint != "" {
 		reply.Error.Message += "; hint: " + f.hint
 	}

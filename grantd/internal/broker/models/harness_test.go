@@ -80,6 +80,8 @@ type agent struct {
 	world
 	*api.RunClient
 	token string
+	// beta is sent as Anthropic-Beta.
+	beta string
 }
 
 func everyModel(s grant.Scope) grant.Scope {
@@ -90,15 +92,22 @@ func everyModel(s grant.Scope) grant.Scope {
 }
 
 func (w world) agent(s grant.Scope) agent {
-	token := w.Mint(everyModel(s))
-	return agent{w, w.Run(token), token}
+	return w.sandbox(w.Mint(everyModel(s)), receipt.Link{})
+}
+
+func (w world) sandbox(token string, follows receipt.Link) agent {
+	w.t.Helper()
+	req := api.StartRequest{ID: api.NewID(), Token: token, RunInfo: api.RunInfo{Kind: api.KindSandbox, Follows: follows}}
+	_, err := w.Client.StartRun(w.t.Context(), req)
+	w.must(err)
+	return agent{world: w, RunClient: w.Client.As(req.ID), token: token}
 }
 
 func (a agent) child(name string, s grant.Scope) agent {
 	a.t.Helper()
 	minted, err := a.Delegate(a.t.Context(), api.Delegation{Agent: name, Scope: everyModel(s)})
 	a.must(err)
-	return agent{a.world, a.Run(minted.Token), minted.Token}
+	return a.sandbox(minted.Token, receipt.Link{})
 }
 
 func (a agent) open(ctx context.Context, path, body string) (*http.Response, error) {
@@ -111,6 +120,7 @@ func (a agent) open(ctx context.Context, path, body string) (*http.Response, err
 		return nil, err
 	}
 	req.Header.Set("OpenAI-Project", "someone-else's")
+	req.Header.Set("Anthropic-Beta", a.beta)
 	return a.Broker().RoundTrip(req)
 }
 

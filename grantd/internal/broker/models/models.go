@@ -3,15 +3,14 @@
 package models
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
-	"maps"
 	"net/http"
 	"slices"
 	"strings"
 
-	"github.com/go-json-experiment/json"
 	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/sync/semaphore"
 
@@ -78,7 +77,7 @@ func (s *Service) Serve(w http.ResponseWriter, r *http.Request, run *broker.Run)
 	} else if route == "GET /openai/models" {
 		reply, err = s.list(r.Context(), run)
 	} else {
-		err = s.refuse(r.Context(), run, "", failf(http.StatusNotFound,
+		err = s.refuse(r.Context(), run, route, failf(http.StatusNotFound,
 			"it serves OpenAI's chat completions, responses, embeddings and model list, and Anthropic's messages and token counts",
 			"grantd does not pass on %.200q", route))
 	}
@@ -132,7 +131,7 @@ func (s *Service) answer(r *http.Request, run *broker.Run, e *endpoint, body []b
 	ctx := r.Context()
 	req, err := e.parse(body)
 	if err != nil {
-		return nil, s.refuse(ctx, run, req.model, failf(http.StatusBadRequest, "", "cannot make this call: %v", err))
+		return nil, s.refuse(ctx, run, cmp.Or(req.model, e.path), failf(http.StatusBadRequest, "", "cannot make this call: %v", err))
 	}
 	if d := run.Rules.Check(grant.CallModel, req.model, false); !d.Allowed {
 		message, hint := run.Claims.Refusal(grant.CallModel, req.model, d)
@@ -146,8 +145,8 @@ func (s *Service) answer(r *http.Request, run *broker.Run, e *endpoint, body []b
 }
 
 // refuse puts a refusal in the run's log, and returns it.
-func (s *Service) refuse(ctx context.Context, run *broker.Run, model string, f *failure) error {
-	return s.record(ctx, run, f, receipt.Event{Target: model, Reason: f.message})
+func (s *Service) refuse(ctx context.Context, run *broker.Run, target string, f *failure) error {
+	return s.record(ctx, run, f, receipt.Event{Target: target, Reason: f.message})
 }
 
 func (s *Service) record(ctx context.Context, run *broker.Run, f *failure, e receipt.Event) error {
@@ -156,65 +155,4 @@ func (s *Service) record(ctx context.Context, run *broker.Run, f *failure, e rec
 		return err
 	}
 	return f
-}
-
-// account is a provider, and the key of whoever pays there.
-type account struct {
-	*Provider
-	payer api.Owner
-	key   string
-}
-
-// accountAt returns nil if none of those who could pay has a key. They are the root grant's, whoever it delegates to.
-func (s *Service) accountAt(ctx context.Context, p *Provider, c *grant.Claims) (*account, error) {
-	for _, payer := range broker.Owners(c) {
-		if key, err := s.broker.Credential(ctx, payer, p.Key); api.CodeOf(err) != api.CodeNotFound {
-			return &account{p, payer, strings.TrimSpace(key)}, err
-		}
-	}
-	return nil, nil
-}
-
-// choose returns the first provider that has a price for the model, and someone to pay it.
-func (s *Service) choose(ctx context.Context, run *broker.Run, req *request) (*account, error) {
-	f := failf(http.StatusForbidden, "add it to a provider's prices in grantd's configuration",
-		"cannot call the model %s: it has no price at any provider of the %s API", req.model, req.api)
-	for i, p := range s.providers {
-		if _, priced := p.Prices[req.model]; !priced || p.API != req.api {
-			continue
-		}
-		if a, err := s.accountAt(ctx, &s.providers[i], run.Claims); a != nil || err != nil {
-			return a, err
-		}
-		f = failf(http.StatusForbidden, "set one with: grantfs secret set "+p.Key+" --internal",
-			"cannot call the model %s: neither %s, the agent %s nor the platform has a key for %s", req.model, run.Claims.User, run.Claims.RootAgent, p.Name)
-	}
-	return nil, s.refuse(ctx, run, req.model, f)
-}
-
-// list answers with the models that the run can call. The provider's own list would name those of the payer's account.
-func (s *Service) list(ctx context.Context, run *broker.Run) (*http.Response, error) {
-	type model struct {
-		ID       string `json:"id"`
-		Object   string `json:"object"`
-		Created  int64  `json:"created"`
-		Provider string `json:"owned_by"`
-	}
-	found := map[string]model{}
-	for i, p := range slices.Backward(s.providers) {
-		a, err := s.accountAt(ctx, &s.providers[i], run.Claims)
-		if err != nil {
-			return nil, err
-		}
-		for name := range p.Prices {
-			if a != nil && p.API == OpenAI && run.Rules.Check(grant.CallModel, name, false).Allowed {
-				found[name] = model{ID: name, Object: "model", Provider: p.Name}
-			}
-		}
-	}
-	body, err := json.Marshal(struct {
-		Object string  `json:"object"`
-		Data   []model `json:"data"`
-	}{"list", slices.SortedFunc(maps.Values(found), func(a, b model) int { return strings.Compare(a.ID, b.ID) })})
-	return recorded{http.StatusOK, "application/json", body}.response(), err
 }

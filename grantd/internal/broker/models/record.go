@@ -40,6 +40,11 @@ func (r recorded) response() *http.Response {
 	}
 }
 
+func (r recorded) digest() string {
+	sum := sha256.Sum256(r.body)
+	return hex.EncodeToString(sum[:])
+}
+
 // recordName tells apart the replies to a request that a run repeats. Different requests may come in any order.
 func recordName(request string, nth int64) string { return fmt.Sprintf("%s-%d", request, nth) }
 
@@ -52,6 +57,7 @@ func (s *Service) save(ctx context.Context, run *broker.Run, request string, r r
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), savePatience)
 	defer cancel()
+	// One that is left out still takes its number, so that a replay never gets a later reply in its place.
 	nth, total, err := s.broker.Ledger.CountReply(ctx, run.ID, request, len(r.body))
 	if err == nil && (len(r.body) > maxReply || total > maxRecord) {
 		return fmt.Sprintf("not recorded: the limit is %v for a reply and %v for a run", grant.Size(maxReply), grant.Size(maxRecord))
@@ -88,8 +94,7 @@ func (s *Service) replay(ctx context.Context, run *broker.Run, original string, 
 		return nil, failf(http.StatusInternalServerError, "", "run %s recorded its reply in a format that this grantd does not know", original)
 	}
 	r.body = rest.Bytes()
-	sum := sha256.Sum256(r.body)
-	e := modelEvent(req.model, &receipt.Call{Status: r.status, Request: req.digest, Response: hex.EncodeToString(sum[:])})
+	e := modelEvent(req.model, &receipt.Call{Status: r.status, Request: req.digest, Response: r.digest()})
 	e.Reason = "answered from the record of run " + original
 	return r.response(), s.broker.Ledger.Append(ctx, run.ID, []receipt.Event{e})
 }

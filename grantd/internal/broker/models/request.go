@@ -99,7 +99,7 @@ func asObject(v value) (object, error) {
 		return o, errors.New("it must be a JSON object")
 	}
 	if err := json.Unmarshal(v, &o); err != nil {
-		return o, fmt.Errorf("it is malformed: %.200s", err)
+		return o, fmt.Errorf("it is malformed: %.200w", err)
 	}
 	for name, v := range o {
 		if strings.ContainsFunc(name, func(r rune) bool { return r > 'z' || 'A' <= r && r <= 'Z' }) {

@@ -98,7 +98,7 @@ func TestBound(t *testing.T) {
 		{chat, `{"model":"m","tools":[{"type":"function","function":{"parameters":{"\u0024ref":"#"}}}]}`, window, 2, 700},
 		{responses, `{"model":"m","input":"hi","prompt_cache_options":{"ttl":"12h"}}`, asText, 3, 700},
 		{responses, `{"model":"m","input":[{"type":"reasoning","id":"rs_1","summary":[]}]}`, window, 2, 700},
-		{embeddings, `{"model":"m","input":["` + long + `",[1,2]]}`, len(`{"model":"m","input":["",[1,2]]}`) + len(long), 2, 0},
+		{embeddings, `{"model":"m","input":["` + long + `",[1,2]]}`, asText, 2, 0},
 		{messages, said(`{"type":"tool_use","id":"t","input":{"URL":"https://a.example","file_id":1}}`), asText, 2, 10},
 		{messages, said(`{"type":"text","cache_control":{"type":"ephemeral","ttl":"1h"}}`), asText, 3, 10},
 		{messages, said(`{"type":"document","source":{"type":"base64","data":"AA"}}`), window, 2, 10},

@@ -36,6 +36,7 @@ func TestService(t *testing.T) {
 	w.sub("siblings share a rate", sharedRate)
 	w.sub("a family never passes a budget", sharedBudget)
 	w.sub("a replay is answered from the record", replay)
+	w.sub("the event says what went amiss", amiss)
 	w.sub("a restart forgets nothing", restart)
 	w.sub("who pays", payers)
 }
@@ -80,7 +81,9 @@ func refusals(t *testing.T, w world) {
 		}
 	}
 	a.call(chatPath, strings.Repeat(" ", 32<<20+1), 413, "over the limit")
-	if n := len(a.events(receipt.Refused)); n != 9 || len(w.up.Requests()) != before {
+	a.beta = "some-beta, context-1m-2025-08-07"
+	a.call(chatPath, hello, 400, "context-1m")
+	if n := len(a.events(receipt.Refused)); n != 10 || len(w.up.Requests()) != before {
 		t.Errorf("%d refusals are in the log, and the upstream got %v", n, w.up.Requests()[before:])
 	}
 	a.hasSpent(0)
@@ -204,10 +207,7 @@ func sharedBudget(t *testing.T, w world) {
 func (a agent) replay() agent {
 	a.t.Helper()
 	token := a.Mint(everyModel(grant.Scope{Mode: grant.Review, Budget: 1}))
-	req := api.StartRequest{ID: api.NewID(), Token: token, RunInfo: api.RunInfo{Kind: api.KindMount, Follows: receipt.Link{Run: a.ID(), As: receipt.Replay}}}
-	_, err := a.Client.StartRun(a.t.Context(), req)
-	a.must(err)
-	return agent{a.world, a.Client.As(req.ID), token}
+	return a.sandbox(token, receipt.Link{Run: a.ID(), As: receipt.Replay})
 }
 
 func replay(t *testing.T, w world) {
@@ -235,6 +235,26 @@ func replay(t *testing.T, w world) {
 	if paths := w.Paths(); len(paths) > 0 {
 		t.Errorf("the record is outside the reserved area: %v", paths)
 	}
+}
+
+func amiss(t *testing.T, w world) {
+	a := w.agent(grant.Scope{Budget: grant.Dollar})
+	for i, c := range []struct {
+		reply, reason string
+		cost          grant.Money
+	}{
+		{`{"usage":{"prompt_tokens":1}}` + strings.Repeat(" ", 33<<20), "not recorded: the limit", helloBound},
+		{`{"usage":{"prompt_tokens":100000}}`, "billed more than the $0.07115 reserved", grant.Dollar},
+	} {
+		w.up.Override(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, c.reply) })
+		if got, _ := a.call(chatPath, hello, 200); got != c.reply {
+			t.Errorf("the client got %d bytes of %d", len(got), len(c.reply))
+		}
+		if e := a.events(receipt.Model)[i]; !strings.Contains(e.Reason, c.reason) || e.Call.Cost != int64(c.cost) {
+			t.Errorf("the event has %q and %+v, want %q and %v", e.Reason, e.Call, c.reason, c.cost)
+		}
+	}
+	a.call(chatPath, hello, 402, "$0.00 left")
 }
 
 func restart(_ *testing.T, w world) {
