@@ -153,6 +153,8 @@ func TestMountWithoutRoot(t *testing.T) {
 	}
 	const mount = "grantfs mount --workspace " + rig.Workspace + " mnt; "
 	member(mount + `cat mnt/file; test -d .local/state/grantfs/runs; grantfs unmount mnt; ls mnt`).Prints("seen")
+	r.Grantfs("ws", "put", "--grant", r.Mint("--mode", "review"), "outputs/draft", "/etc/group").OK()
+	member(`grantfs mount --run ` + mountLastRun(r).ID + ` mnt; ls mnt/outputs; grantfs unmount mnt`).Prints("draft")
 
 	member(mount).OK()
 	r.Check(syscall.Kill(r.PIDs("grantfs", "mount")[0], syscall.SIGKILL))

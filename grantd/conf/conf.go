@@ -22,8 +22,11 @@ import (
 // MaxFileSize is the most bytes that a file may have.
 const MaxFileSize = 4 << 20
 
-// starred finds a glob that YAML would take for an alias.
-var starred = regexp.MustCompile(`[-:,\[] *\*`)
+var (
+	// starred finds a glob that YAML would take for an alias.
+	starred = regexp.MustCompile(`[-:,\[] *\*`)
+	tabbed  = regexp.MustCompile(`(?m)^ *\t`)
+)
 
 type (
 	// Size is a number of bytes, such as 512Mi or 512MB.
@@ -71,6 +74,8 @@ func decode[T any](data []byte, value *T) error {
 				return err
 			}
 			return root.Decode(value)
+		case err != nil && tabbed.Match(data):
+			return fmt.Errorf("%w\n  hint: indent with spaces, not tabs", err)
 		case err != nil && starred.Match(data):
 			return fmt.Errorf("%w\n  hint: put a value that starts with * in quotes", err)
 		case err != nil:

@@ -16,7 +16,7 @@ var (
 	// webPorts is what an egress rule with no port opens.
 	webPorts = []uint16{80, 443}
 
-	hostName = regexp.MustCompile(`^[A-Za-z0-9_-]{1,63}(\.[A-Za-z0-9_-]{1,63})*$`)
+	hostName = regexp.MustCompile(`^[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)*$`)
 	// numericName finds names such as 127.1 and 0x7f000001, which some resolvers take for addresses.
 	numericName = regexp.MustCompile(`(^|\.)([0-9]+|0x[0-9a-f]*)$`)
 )

@@ -8,10 +8,17 @@ import (
 	"strings"
 )
 
+// Lengths are checked apart from the expressions, whose counted repeats would take every process milliseconds to compile.
+const (
+	maxSecretName = 128
+	maxModelName  = 200
+	maxRepoName   = 255
+)
+
 var (
-	secretName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_.-]{0,127}$`)
-	modelName  = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.:/@+-]{0,199}$`)
-	repoName   = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}(/\.?[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}){0,7}$`)
+	secretName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_.-]*$`)
+	modelName  = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.:/@+-]*$`)
+	repoName   = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]*(/\.?[A-Za-z0-9_][A-Za-z0-9_.-]*)*$`)
 
 	// reservedVariable matches what grantfs sets in a sandbox, and what decides which code a program loads.
 	reservedVariable = regexp.MustCompile(`(?i)^(PATH|HOME|GIT_CONFIG|(GRANTFS|GRANTD|LD|OPENAI|ANTHROPIC|GIT_CONFIG)_.*|.*_PROXY)$`)
@@ -25,7 +32,7 @@ func ReservedVariable(name string) bool {
 // CheckSecretName says why name cannot be a secret's: it is malformed, or a ReservedVariable.
 func CheckSecretName(name string) error {
 	switch {
-	case !secretName.MatchString(name):
+	case len(name) > maxSecretName || !secretName.MatchString(name):
 		// The text is left out, because the likely mistake is to give NAME=VALUE.
 		return errors.New("a secret's name is a letter and then up to 127 letters, digits, dots, dashes and underscores")
 	case ReservedVariable(name):
@@ -35,7 +42,7 @@ func CheckSecretName(name string) error {
 }
 
 func checkModelName(name string) error {
-	if !modelName.MatchString(name) {
+	if len(name) > maxModelName || !modelName.MatchString(name) {
 		return fmt.Errorf("%.100q is not a model's name, such as gpt-4o, or the start of several followed by *", name)
 	}
 	return nil
@@ -48,7 +55,7 @@ func ParseRepo(typed string) (string, error) {
 }
 
 func checkRepo(repo string) error {
-	if !repoName.MatchString(repo) || strings.Contains(repo+"/", gitDir+"/") {
+	if len(repo) > maxRepoName || !repoName.MatchString(repo) || strings.Contains(repo+"/", gitDir+"/") {
 		return fmt.Errorf("%.100q is not a repository's name, such as acme/planner: leave out the scheme and host", repo)
 	}
 	return nil

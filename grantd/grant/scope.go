@@ -23,9 +23,9 @@ const (
 // Scope is what someone asks a grant to allow, as they type it. A zero field means the default.
 type Scope struct {
 	Read    []string `json:"read,omitempty" yaml:"read"`
-	Deny    []string `json:"deny,omitempty" yaml:"deny"`
+	Deny    []string `json:"deny,omitempty" yaml:"deny" conf:"nonzero"`
 	Write   []string `json:"write,omitempty" yaml:"write"`
-	Protect []string `json:"protect,omitempty" yaml:"protect"`
+	Protect []string `json:"protect,omitempty" yaml:"protect" conf:"nonzero"`
 	Scratch []string `json:"scratch,omitempty" yaml:"scratch"`
 	Outputs string   `json:"outputs,omitempty" yaml:"outputs" conf:"nonzero"`
 	Mode    Mode     `json:"mode,omitempty" yaml:"mode" conf:"nonzero"`

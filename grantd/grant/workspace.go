@@ -24,7 +24,7 @@ const (
 )
 
 // bucketName is as lax as the oldest S3 buckets need.
-var bucketName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,254}$`)
+var bucketName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]*$`)
 
 // Workspace is the part of a bucket that a grant's paths are relative to. As text it is s3://BUCKET[/PREFIX].
 type Workspace struct {
@@ -37,7 +37,7 @@ type Workspace struct {
 func ParseWorkspace(url string) (Workspace, error) {
 	rest, ok := strings.CutPrefix(url, scheme)
 	bucket, prefix, _ := strings.Cut(strings.TrimRight(rest, "/"), "/")
-	if !ok || !bucketName.MatchString(bucket) {
+	if !ok || len(bucket) > maxSegment || !bucketName.MatchString(bucket) {
 		return Workspace{}, fmt.Errorf("workspace %.100q is not of the form s3://BUCKET[/PREFIX]", url)
 	}
 	if prefix != "" {

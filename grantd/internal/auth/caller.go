@@ -61,7 +61,8 @@ func (c *Caller) Mint(req api.MintRequest, now time.Time) (*grant.Claims, []stri
 			claims, narrowed, err = ceiling.Fit(asked, now)
 		} else if req.Scope.Outputs == "" {
 			// An output area that nobody typed is dropped rather than refused, if no other ceiling has room for it.
-			narrowed = append(imposed, fmt.Sprintf("the grant has no output area, because the policy does not let you write %s: name another with --outputs", claims.Outputs))
+			narrowed = slices.Concat(imposed, []string{"the grant has no output area, because the policy does not let you write " +
+				claims.Outputs + ": name another with --outputs"})
 			claims.Outputs = ""
 			err = ceiling.Admit(claims, now)
 		}

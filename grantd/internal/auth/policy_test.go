@@ -157,6 +157,7 @@ func TestMistakesInAPolicyAreNamed(t *testing.T) {
 		"access:\n  - names: a\n    mint: {budget: 0}\n":                  "line 3: budget cannot be empty or zero",
 		"access: [{names: a, mint: {ttl: 0s}}]":                           "ttl cannot be empty or zero",
 		"access: [{names: a, mint: {mode: ''}}]":                          "mode cannot be empty or zero",
+		"access:\n\t- names: a\n":                                         "not tabs",
 		"version: 2":                                                      "only version 1",
 	} {
 		_, err := Load(write(t, policy))

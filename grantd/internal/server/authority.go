@@ -98,8 +98,11 @@ func (s *Server) present(c *call, token, agent string) (*standing, error) {
 		return nil, hinted(failf(api.CodeDenied, "%v: its audience is %s, not %.200q", grant.ErrAudience, audience, agent),
 			"name the agent that the grant was minted for, or mint one for this agent")
 	case !c.caller.Represents(audience) && (agent == "" || !c.caller.VouchesFor(audience)):
-		return nil, hinted(failf(api.CodeDenied, "%v: its audience is %s, and you are %s", grant.ErrAudience, audience, c.caller.Name),
-			"call as that agent, or from a node that the policy lets vouch for it; for a grant of your own, mint one with --agent "+c.caller.Name)
+		hint := "call as that agent, or get a grant with --agent " + c.caller.Name
+		if agent != "" {
+			hint += ", or start the run on a node that the policy lets vouch for " + audience
+		}
+		return nil, hinted(failf(api.CodeDenied, "%v: its audience is %s, and you are %s", grant.ErrAudience, audience, c.caller.Name), hint)
 	}
 	return g, g.ended(time.Now())
 }

@@ -101,6 +101,10 @@ func (o *scopeOptions) scope() (grant.Scope, error) {
 	if err != nil {
 		return grant.Scope{}, fmt.Errorf("cannot read the scope: %w", err)
 	}
+	if file.IsZero() {
+		// Most likely a failed export, and with it went the deny patterns that the flags count on.
+		return grant.Scope{}, fmt.Errorf("%s sets nothing: put the scope in it, or leave out --file", o.file)
+	}
 	if o.flags.Changed("may-ask") {
 		file.MayAsk = typed.MayAsk
 	}
