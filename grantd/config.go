@@ -12,6 +12,7 @@ import (
 
 	"github.com/grantfs/grantfs/grantd/conf"
 	"github.com/grantfs/grantfs/grantd/internal/broker/models"
+	"github.com/grantfs/grantfs/grantd/internal/broker/source"
 )
 
 // ConfigFile is where grantd's configuration is by default.
@@ -42,6 +43,8 @@ type Config struct {
 	SecretsKeyFile string `yaml:"secrets_key_file"`
 	// Models are the providers that runs may call, in order of preference.
 	Models []models.Provider `yaml:"models"`
+	// Source lists the git hosts that runs may reach.
+	Source []source.Host `yaml:"source"`
 
 	// AccessKey and SecretKey replace the standard AWS credential chain, for a program that embeds grantd.
 	AccessKey string `yaml:"-"`

@@ -3,6 +3,7 @@ package grantd
 import (
 	"github.com/grantfs/grantfs/grantd/internal/broker"
 	"github.com/grantfs/grantfs/grantd/internal/broker/models"
+	"github.com/grantfs/grantfs/grantd/internal/broker/source"
 	"github.com/grantfs/grantfs/grantd/internal/gate"
 )
 
@@ -12,6 +13,10 @@ func (d *Daemon) services(b *broker.Broker, g *gate.Gate) (map[string]broker.Ser
 	if err != nil {
 		return nil, err
 	}
-	services := map[string]broker.Service{"secrets": broker.Secrets{Broker: b}, "models": calls}
+	repos, err := source.New(b, d.config.Source)
+	if err != nil {
+		return nil, err
+	}
+	services := map[string]broker.Service{"secrets": broker.Secrets{Broker: b}, "models": calls, "source": repos}
 	return services, nil
 }

@@ -1,0 +1,215 @@
+package source
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"net/url"
+	"regexp"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/bradleyfalzon/ghinstallation/v2"
+	"github.com/google/go-github/v88/github"
+
+	"github.com/grantfs/grantfs/grantd/api"
+)
+
+const (
+	// linger is how long an unused token waits for the next request of a git command, before it is revoked.
+	linger = 2 * time.Second
+	// reusable is how long a token, which lasts an hour, is given to new requests.
+	reusable = 30 * time.Minute
+	// apiTimeout bounds a call to a host's API.
+	apiTimeout = 30 * time.Second
+)
+
+// app is the identity of a GitHub App. Each of its tokens is for one grant, one repository and one permission.
+type app struct {
+	*host
+	api *url.URL
+
+	mu     sync.Mutex
+	leases map[leaseKey]*lease
+}
+
+type leaseKey struct {
+	grantID, repo string
+	service       service
+}
+
+type lease struct {
+	token  string
+	minted time.Time
+	users  int
+}
+
+func newApp(h *host) *app {
+	a := &app{host: h, api: h.base.JoinPath("api/v3"), leases: map[leaseKey]*lease{}}
+	// Only a server that a company runs itself has its API at the same host.
+	if h.base.Host == "github.com" || strings.HasSuffix(h.base.Host, ".ghe.com") {
+		a.api = &url.URL{Scheme: "https", Host: "api." + h.base.Host, Path: "/"}
+	}
+	return a
+}
+
+func (a *app) login(ctx context.Context, grantID, repo string, s service) (credentials, func(), error) {
+	key := leaseKey{grantID, repo, s}
+	l := a.reuse(key)
+	if l == nil {
+		_, name, ok := split(repo)
+		if !ok {
+			return credentials{}, nil, errAbsent
+		}
+		contents := "read"
+		if s == receivePack {
+			contents = "write"
+		}
+		token, err := a.mint(ctx, "repos/"+repo, &github.InstallationTokenOptions{
+			Repositories: []string{name}, Permissions: &github.InstallationPermissions{Contents: &contents},
+		})
+		if err != nil {
+			return credentials{}, nil, err
+		}
+		l = &lease{token: token, minted: time.Now(), users: 1}
+		a.mu.Lock()
+		a.leases[key] = l
+		a.mu.Unlock()
+	}
+	return credentials{"x-access-token", l.token}, func() { time.AfterFunc(linger, func() { a.leave(key, l) }) }, nil
+}
+
+func (a *app) reuse(key leaseKey) *lease {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	l := a.leases[key]
+	if l == nil || time.Since(l.minted) > reusable {
+		return nil
+	}
+	l.users++
+	return l
+}
+
+// leave ends one use of a lease, and with the last its token.
+func (a *app) leave(key leaseKey, l *lease) {
+	a.mu.Lock()
+	l.users--
+	last := l.users == 0
+	if last && a.leases[key] == l {
+		delete(a.leases, key)
+	}
+	a.mu.Unlock()
+	if last {
+		a.revoke(l.token)
+	}
+}
+
+// create uses the one token that cannot name its repository, which does not exist yet. It serves a single call.
+func (a *app) create(ctx context.Context, org, name string) error {
+	token, err := a.mint(ctx, "orgs/"+org, &github.InstallationTokenOptions{
+		Permissions: &github.InstallationPermissions{Administration: new("write")},
+	})
+	if errors.Is(err, errAbsent) {
+		return failf(api.CodeDenied, "install the app there", "cannot create %s/%s: GitHub App %d is not installed in an organisation %[1]s", org, name, a.App)
+	}
+	if err != nil {
+		return err
+	}
+	defer a.revoke(token)
+	return a.createAt(ctx, a.api, org, name, "Bearer "+token, token)
+}
+
+// mint returns a new token of the installation that covers subject, which is repos/OWNER/NAME or orgs/NAME.
+func (a *app) mint(ctx context.Context, subject string, scope *github.InstallationTokenOptions) (string, error) {
+	key, err := a.secret(ctx)
+	if err != nil {
+		return "", err
+	}
+	signer, err := ghinstallation.NewAppsTransport(a.broker.Transport(), a.App, []byte(key))
+	if err != nil {
+		return "", failf(api.CodeUnavailable, "set it to the .pem file that GitHub gave", "the secret %s is not a GitHub App's private key", a.Secret)
+	}
+	signer.BaseURL = a.api.String()
+	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
+	defer cancel()
+	id, err := a.installation(ctx, signer, subject)
+	if err != nil {
+		return "", err
+	}
+	installation := ghinstallation.NewFromAppsTransport(signer, id)
+	installation.InstallationTokenOptions = scope
+	token, err := installation.Token(ctx)
+	if failure, ok := errors.AsType[*ghinstallation.HTTPError](err); ok && failure.Response != nil {
+		defer failure.Response.Body.Close()
+		return "", a.apiRefused(failure.Response, subject)
+	}
+	if err != nil {
+		return "", a.apiAway(err)
+	}
+	return token, nil
+}
+
+func (a *app) installation(ctx context.Context, signer http.RoundTripper, subject string) (int64, error) {
+	r, err := http.NewRequestWithContext(ctx, http.MethodGet, a.api.JoinPath(subject, "installation").String(), nil)
+	if err != nil {
+		return 0, err
+	}
+	resp, err := signer.RoundTrip(r)
+	if err != nil {
+		return 0, a.apiAway(err)
+	}
+	defer resp.Body.Close()
+	if resp.StatusCode == http.StatusNotFound {
+		return 0, errAbsent
+	}
+	if resp.StatusCode != http.StatusOK {
+		return 0, a.apiRefused(resp, subject)
+	}
+	var found struct{ ID int64 }
+	if err := json.NewDecoder(resp.Body).Decode(&found); err != nil {
+		return 0, a.apiAway(err)
+	}
+	return found.ID, nil
+}
+
+// apiRefused leaves out what the API said, which does not pass the broker's mask and could repeat the app's credential.
+func (a *app) apiRefused(resp *http.Response, subject string) error {
+	if resp.StatusCode == http.StatusUnprocessableEntity {
+		return failf(api.CodeDenied, "give the app write access to contents, and to administration if it is to create repositories",
+			"cannot get a token for %s: GitHub App %d lacks the permission", subject, a.App)
+	}
+	said := io.NopCloser(strings.NewReader(http.StatusText(resp.StatusCode)))
+	return a.refused(&http.Response{StatusCode: resp.StatusCode, Body: said}, "get a token for "+subject)
+}
+
+// jwt matches the app's credential, which an error about a malformed reply could quote.
+var jwt = regexp.MustCompile(`eyJ[\w.-]+`)
+
+func (a *app) apiAway(err error) error {
+	return failf(api.CodeUnavailable, "", "the call to %s failed: %.300s", a.api.Host, jwt.ReplaceAllString(err.Error(), "***"))
+}
+
+// revoke ends a token. If that fails the token, which only this process knew, runs out by itself.
+func (a *app) revoke(token string) {
+	ctx, cancel := context.WithTimeout(context.Background(), apiTimeout)
+	defer cancel()
+	r := &http.Request{Method: http.MethodDelete}
+	resp, err := a.send(r.WithContext(ctx), a.api.JoinPath("installation/token"), "Bearer "+token, token)
+	if err == nil {
+		defer resp.Body.Close()
+		if resp.StatusCode == http.StatusNoContent {
+			return
+		}
+		err = a.refused(resp, "revoke a token")
+	}
+	a.broker.Log.Warn("an installation token was not revoked", "error", err)
+}
+
+// split returns the parts of a name of the form OWNER/NAME.
+func split(repo string) (owner, name string, ok bool) {
+	owner, name, ok = strings.Cut(repo, "/")
+	return owner, name, ok && !strings.Contains(name, "/")
+}

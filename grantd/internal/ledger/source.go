@@ -1,0 +1,49 @@
+package ledger
+
+import (
+	"context"
+
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/receipt"
+)
+
+// AppendPush adds an event to a run's log so that it survives a power cut. It returns ErrCondition if the run has
+// finished, since its receipt would then lack the event.
+func (l *Ledger) AppendPush(ctx context.Context, run string, e receipt.Event) error {
+	return l.write(ctx, l.durable, func(ctx context.Context, t *txn) error { return t.appendUnfinished(ctx, run, e) })
+}
+
+// AddRepo records that a run created the repository at an address, with the event that says so, as AppendPush would.
+func (l *Ledger) AddRepo(ctx context.Context, run, address string, e receipt.Event) error {
+	return l.write(ctx, l.durable, func(ctx context.Context, t *txn) error {
+		err := t.exec(ctx, `INSERT INTO created_repos (address, grant_id) SELECT $1, grant_id FROM runs WHERE id = $2
+			ON CONFLICT DO NOTHING`, address, run)
+		if err != nil {
+			return err
+		}
+		return t.appendUnfinished(ctx, run, e)
+	})
+}
+
+func (t *txn) appendUnfinished(ctx context.Context, run string, e receipt.Event) error {
+	// An update, so that the row stays locked against the run's finishing.
+	if err := t.change(ctx, `UPDATE runs SET state = state WHERE id = $1 AND state <> $2`, run, api.StateFinished); err != nil {
+		return err
+	}
+	return t.append(ctx, run, []receipt.Event{e})
+}
+
+const countRepos = `SELECT COUNT(*) FROM created_repos r JOIN lineage l ON l.grant_id = r.grant_id WHERE l.ancestor_id = $1`
+
+// CountRepos returns how many repositories a grant and its descendants have created.
+func (l *Ledger) CountRepos(ctx context.Context, grantID string) (n int, err error) {
+	err = l.db.QueryRowContext(ctx, countRepos, grantID).Scan(&n)
+	return n, err
+}
+
+// CreatedRepo reports whether a grant or a descendant created the repository at an address.
+func (l *Ledger) CreatedRepo(ctx context.Context, grantID, address string) (bool, error) {
+	var n int
+	err := l.db.QueryRowContext(ctx, countRepos+` AND r.address = $2`, grantID, address).Scan(&n)
+	return n > 0, err
+}
