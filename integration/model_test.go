@@ -218,7 +218,7 @@ func (m *modelRun) remount(kill bool) {
 
 func TestMountBehavesLikeADirectory(t *testing.T) {
 	r := rig.New(t, rig.Options{Node: "publish_every: 50ms\nrefresh_every: 300ms", Timeout: time.Duration(*modelSeeds) * 2 * time.Minute})
-	for seed := *modelFirst; seed < *modelFirst+*modelSeeds; seed++ {
+	for seed := *modelFirst; seed < *modelFirst+*modelSeeds && !t.Failed(); seed++ {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			m := &modelRun{T: t, rig: r.For(t), keys: fmt.Sprintf("seed%d/", seed)}
 			m.token = m.rig.Mint("--workspace", rig.Workspace+"/"+m.keys, "--write", "/")

@@ -83,10 +83,7 @@ func (a *Area) Punch(in *Inode, off, length int64) error {
 	a.mu.Lock()
 	defer a.unlock()
 	defer a.tidy(in)
-	end := min(in.Size, off+length)
-	if off >= end {
-		return nil
-	}
+	off, end := min(in.Size, off), min(in.Size, off+length)
 	if err := a.admitRange(in, off, end); err != nil {
 		return err
 	}
