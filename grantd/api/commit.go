@@ -82,6 +82,8 @@ const (
 	Held      Outcome = "held"
 	// Lost means that the change rests on stored bytes that no longer exist. What remains of it is held.
 	Lost Outcome = "lost"
+	// Replayed means that the run is a replay: the change's digest is in its log, and the change itself nowhere.
+	Replayed Outcome = "replayed"
 )
 
 // Result is the fate of one change.

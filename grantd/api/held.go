@@ -23,6 +23,8 @@ type HeldChange struct {
 	// Current is what the bucket has at the path now, if anything.
 	Current *Entry `json:"current,omitempty"`
 	Reason  string `json:"reason"`
+	// Capture marks a part of the run's captured root file system.
+	Capture bool `json:"capture,omitempty"`
 }
 
 // Held lists held changes whose paths this run may read.

@@ -54,7 +54,7 @@ func (g *Gate) check(ctx context.Context, run *Run, accesses []access) ([]*api.E
 			event.Kind, event.Reason, event.Hint = receipt.Refused, d.Rule.String(), d.Hint(a.Action, a.Path)
 			refused = append(refused, event)
 		case a.Action == grant.Read && a.Version != "" && !fresh[id] && !g.reads.Contains(id):
-			fresh[id], event.Kind = true, receipt.Read
+			fresh[id], event.Kind = true, receipt.Served
 			read = append(read, event)
 		}
 	}
@@ -89,28 +89,35 @@ func (g *Gate) decide(ctx context.Context, eyes []*eye, a access) (judge *Run, d
 			break
 		}
 	}
-	if !d.Allowed && judge != eyes[0].Run && a.Version != "" {
-		// A reviewer compares both sides of a held change, even where the run that holds it could read neither.
-		if held, err := g.holds(ctx, eyes[1], a.Path); held || err != nil {
-			return eyes[0].Run, grant.Decision{Allowed: held}, err
+	if !d.Allowed && judge != eyes[0].Run && a.Version != "" && !eyes[0].Replay {
+		// A reviewer compares both sides of a change, even where the run that made it could read neither.
+		if changed, err := g.changed(ctx, eyes[1], a.Path); changed || err != nil {
+			return eyes[0].Run, grant.Decision{Allowed: changed}, err
 		}
 	}
 	return judge, d, nil
 }
 
-// holds reports whether the eye's run holds a change at path. It loads those changes once.
-func (g *Gate) holds(ctx context.Context, e *eye, path string) (bool, error) {
-	if e.heldPaths == nil {
-		changes, err := g.heldEntries(ctx, e.Run)
+// changed reports whether the eye's run holds or has published a change at path. It loads those changes once.
+func (g *Gate) changed(ctx context.Context, e *eye, path string) (bool, error) {
+	if e.changedPaths == nil {
+		state, err := g.loadHeld(ctx, e.Claims.Workspace, e.ID)
 		if err != nil {
 			return false, err
 		}
-		e.heldPaths = make(map[string]bool, len(changes))
-		for _, c := range changes {
-			e.heldPaths[c.Path] = true
+		effects, err := g.ledger.Effects(ctx, e.ID)
+		if err != nil {
+			return false, err
+		}
+		e.changedPaths = map[string]bool{}
+		for _, held := range state.entries {
+			e.changedPaths[held.Path] = true
+		}
+		for _, published := range effects {
+			e.changedPaths[published.Path] = true
 		}
 	}
-	return e.heldPaths[path], nil
+	return e.changedPaths[path], nil
 }
 
 // refusal words a decision. A refused read looks like that of an absent file, whether or not the file exists.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -135,7 +136,11 @@ func TestRequestsPastTheLimitsAreRefused(t *testing.T) {
 func TestAFloodOfRefusalsIsCounted(t *testing.T) {
 	b := newBench(t)
 	run := b.start(grant.Scope{})
-	b.read(run, slices.Repeat([]api.Entry{{Path: "f", Version: "v"}}, 1000)...)
+	files := make([]api.Entry, 1000)
+	for i := range files {
+		files[i] = api.Entry{Path: strconv.Itoa(i), Version: "v"}
+	}
+	b.read(run, files...)
 	if events := b.events(run, receipt.Refused); len(events) != 100 || events[99].Repeats != 900 {
 		t.Errorf("%d events, ending with %+v", len(events), events[len(events)-1])
 	}

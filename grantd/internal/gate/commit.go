@@ -14,11 +14,10 @@ import (
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/internal/storage"
 	"github.com/grantfs/grantfs/grantd/internal/storage/index"
+	"github.com/grantfs/grantfs/grantd/receipt"
 )
 
 const (
-	// expiryGrace is how long after its grant has run out a run may still publish.
-	expiryGrace = 10 * time.Minute
 	// standingEvery is how often a cut that is under way asks whether its grant was revoked.
 	standingEvery = 200 * time.Millisecond
 )
@@ -50,12 +49,16 @@ type commit struct {
 	sender *inflow
 	// strict makes a conflict an error. applying also makes it one if the run may no longer publish.
 	strict, applying bool
+	// hint is the way out of such a conflict.
+	hint string
 	// resent means that an earlier attempt is known to have got somewhere.
 	resent   bool
 	standing Standing
 
 	transfer *transfer
 	batch    *index.Cut
+	// snapshot opens the index the first time that it is called.
+	snapshot func() (*index.Snapshot, error)
 	// accounted means that batch has all that any attempt published. If not, the index's intent has to stay.
 	accounted atomic.Bool
 
@@ -78,6 +81,12 @@ type step struct {
 
 	// found is what the bucket holds at key; it has no ETag if that is nothing.
 	found storage.Object
+	// existed marks a directory that the bucket has, by a marker or by what is below it.
+	existed bool
+	// before describes what the step replaces or removes, if anything.
+	before *index.Record
+	// restores is the object whose header an undo brings back.
+	restores storage.Object
 	// expect is the version that the write is conditional on: Base, or an unseen object that predates the run.
 	expect string
 	// wrote means that this run wrote found.
@@ -89,6 +98,8 @@ type step struct {
 	// origin is what the index knows of the stored version that is the whole content.
 	origin index.Record
 
+	// at is when this attempt published the step, if it did.
+	at time.Time
 	// reason is why this step is held, if it has one of its own.
 	reason string
 	lost   bool
@@ -147,6 +158,9 @@ func (g *Gate) Commit(ctx context.Context, run *Run, cut *api.Cut, body io.Reade
 
 // carryOut takes an authorised cut as far as it can, and records how far that was. The caller has locked the run.
 func (c *commit) carryOut(ctx context.Context) error {
+	if c.run.Replay {
+		return c.rehearse(ctx)
+	}
 	if _, err := c.askStanding(ctx); err != nil {
 		return err
 	}
@@ -216,7 +230,7 @@ func (c *commit) askStanding(ctx context.Context) (Standing, error) {
 	switch {
 	case standing.Revoked:
 		reason, code = reasonRevoked, api.CodeRevoked
-	case time.Since(c.run.Claims.Expiry()) > expiryGrace:
+	case time.Since(c.run.Claims.Expiry()) > receipt.PublishGrace:
 		reason, code = reasonExpired, api.CodeExpired
 	case c.run.Claims.Mode != grant.Direct:
 		reason = reasonReview
@@ -224,7 +238,7 @@ func (c *commit) askStanding(ctx context.Context) (Standing, error) {
 		reason = standing.Holding
 	}
 	if c.applying && reason != "" {
-		return standing, &api.Error{Code: code, Message: "cannot apply held changes: " + reason}
+		return standing, &api.Error{Code: code, Message: "cannot publish: " + reason}
 	}
 	c.hold(reason)
 	return standing, nil
@@ -259,13 +273,13 @@ func (c *commit) hold(reason string) string {
 	return c.holding
 }
 
+// insist makes the cut one that is published or fails, and is never held.
+func (c *commit) insist(hint string) { c.strict, c.applying, c.hint = true, true, hint }
+
 // conflict deals with a step whose condition has failed.
 func (c *commit) conflict(s *step, reason string) error {
 	if c.strict && c.held() == "" {
-		hint := "look at what is there now, and base the change on that"
-		if c.applying {
-			hint = "use --force to apply over a newer version, or discard the change"
-		}
+		hint := cmp.Or(c.hint, "look at what is there now, and base the change on that")
 		return &api.Error{Code: api.CodeConflict, Message: fmt.Sprintf("cannot %s %q: %s", s.verb(), s.Path, reason), Hint: hint}
 	}
 	if c.hold(reasonFollows) == reasonFollows {

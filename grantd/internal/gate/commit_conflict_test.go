@@ -116,11 +116,13 @@ func TestOutsideWriterWinsMidway(t *testing.T) {
 		"append": {s3proxy.Get, func(base, _ string) edit {
 			return putOf("raced", base, stored("raced", base, 0, 4), inline(1)).sending("!")
 		}, "base!"},
-		"chmod": {s3proxy.Copy, func(base, _ string) edit { return putOf("raced", base, stored("raced", base, 0, 4)) }, "base"},
+		"chmod": {s3proxy.Put, func(base, _ string) edit { return putOf("raced", base, stored("raced", base, 0, 4)) }, "base"},
 	} {
 		b.ws.Prefix = name
-		base, source, doomed := b.put("raced", "base"), b.put("source", medium), b.put("doomed", "doomed")
 		run := b.start(everything)
+		// A file whose digest is known is copied by the store.
+		source := b.commit(run, api.Published, writeOf("source", "", medium))[0].Version
+		base, doomed := b.put("raced", "base"), b.put("doomed", "doomed")
 		b.S3.Proxy.Inject(s3proxy.Before(func() { b.put("raced", "theirs") }), s3proxy.Is(race.op), s3proxy.Key("raced"), s3proxy.First(1))
 		p := parcelOf(writeOf("new", "", "new"), race.edit(base, source), deleteOf("doomed", doomed))
 		var results []api.Result

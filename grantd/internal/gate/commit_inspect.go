@@ -55,7 +55,7 @@ func (c *commit) lookUp(ctx context.Context) (map[string]storage.Object, error) 
 		if !s.isDir() && !replaces(s) {
 			keys = append(keys, s.key)
 		}
-		if s.Op == api.OpRmdir || s.Op == api.OpPut && s.Base == "" {
+		if s.isDir() || s.Op == api.OpPut && s.Base == "" {
 			keys = append(keys, s.key+"/")
 		}
 		if s.creates() {
@@ -81,10 +81,12 @@ func (c *commit) lookUp(ctx context.Context) (map[string]storage.Object, error) 
 		return nil, err
 	}
 	for _, s := range c.steps {
-		switch marker := found[s.key+"/"]; {
-		case s.Op == api.OpRmdir && marker.Key == s.key+"/":
-			s.found = marker
-		case !s.isDir() && !replaces(s):
+		switch first, below := found[s.key+"/"]; {
+		case s.isDir():
+			if s.existed = below; first.Key == s.key+"/" {
+				s.found = first
+			}
+		case !replaces(s):
 			s.found = found[s.key]
 		}
 	}

@@ -3,6 +3,7 @@ package gate
 import (
 	"cmp"
 	"context"
+	"time"
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
@@ -53,6 +54,7 @@ func (c *commit) indexIfCurrent(s *step) {
 
 // published notes that a step has reached the workspace.
 func (c *commit) published(s *step, w written) {
+	s.at = time.Now()
 	s.result = api.Result{Outcome: api.Published, Version: w.version, SHA256: cmp.Or(w.sha256, s.origin.SHA256)}
 	c.tellIndex(s, w.data)
 }
@@ -87,7 +89,7 @@ func (c *commit) finishIndex(ctx context.Context) error {
 
 // record tells the ledger what this attempt has done.
 func (c *commit) record(ctx context.Context, finished bool) error {
-	r := &CutRecord{Cut: c.cut, Progress: Progress{Results: c.results(), Finished: finished}}
+	r := &CutRecord{Cut: c.cut, Holder: c.holder, Progress: Progress{Results: c.results(), Finished: finished}}
 	if c.held() != reasonReview {
 		r.Holding = c.held()
 	}
@@ -103,11 +105,11 @@ func (c *commit) record(ctx context.Context, finished bool) error {
 			}
 			r.Writes = append(r.Writes, w)
 		}
-		if s.withdraws() {
-			continue
-		}
-		if s.result.Outcome == api.Published {
+		if s.result.Outcome == api.Published && !s.withdraws() {
 			r.Changed = append(r.Changed, s.Path)
+			if e := s.effect(); e.Before != nil || e.After != nil {
+				r.Effects = append(r.Effects, e)
+			}
 		}
 		if !s.isDir() {
 			r.Events = append(r.Events, s.event())
@@ -125,13 +127,24 @@ func (s *step) event() receipt.Event {
 	switch {
 	case s.Op == api.OpDelete:
 		e.Kind, e.Action = receipt.Deleted, grant.Change
+	case s.stray: // the grant allows no action there
+		e.Action = ""
 	case s.capture != "":
-		e.Kind = receipt.Captured
+		e.Kind, e.Action = receipt.Captured, receipt.Capture
 	case s.Target != "":
 		e.Action = grant.Symlink
 	}
-	if s.result.Outcome != api.Published {
+	switch {
+	case s.result.Outcome == api.Replayed:
+		e.Kind = receipt.Replayed
+	case s.withdraws():
+		e.Kind, e.Reason = receipt.Discarded, "the run deleted it again"
+	case s.result.Outcome != api.Published:
 		e.Kind = receipt.Held
+	case s.at.IsZero():
+		e.Reason = receipt.FoundDone
+	default:
+		e.Time = s.at // a long cut is recorded well after its first changes
 	}
 	return e
 }

@@ -3,42 +3,34 @@ package gate
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/internal/storage"
 )
 
 // locate turns each open put's pieces into content. live has what is at the paths that the cut does not change.
 func (c *commit) locate(ctx context.Context, live map[string]storage.Object) error {
 	puts := c.stepsWhere(func(s *step) bool { return s.Op == api.OpPut && s.open() })
-	places := map[api.Source]*storage.Object{}
-	elsewhere := map[string]api.Source{}
-	var keys []string
+	var sources []api.Source
 	for _, s := range puts {
 		for _, src := range s.sources() {
-			o, owner := live[c.ws.Key(src.Path)], c.files[src.Path]
-			if owner != nil {
-				o = owner.found
-			}
-			if o.ETag != src.Version {
-				key := keptKey(c.ws, c.holder, src)
-				elsewhere[key], keys = src, append(keys, key)
-				continue
-			}
-			if places[src] == nil {
-				places[src] = &o
-			}
-			if owner != nil && owner != s {
+			sources = append(sources, src)
+			if owner := c.files[src.Path]; owner != nil && owner != s && owner.found.ETag == src.Version {
 				owner.lent = true
 			}
 		}
 	}
-	kept, err := c.g.survey(ctx, c.ws.Bucket, keys)
+	places, err := c.g.place(ctx, c.ws, c.holder, sources, func(path string) storage.Object {
+		if owner := c.files[path]; owner != nil {
+			return owner.found
+		}
+		return live[c.ws.Key(path)]
+	})
 	if err != nil {
 		return err
-	}
-	for key, o := range kept {
-		places[elsewhere[key]] = &storage.Object{Key: key, Size: o.Size}
 	}
 	for _, s := range puts {
 		if err := s.assemble(places); err != nil {
@@ -51,6 +43,26 @@ func (c *commit) locate(ctx context.Context, live map[string]storage.Object) err
 		}
 	}
 	return nil
+}
+
+// place returns the object that has each of versions: the live one at its path, or else one that is kept.
+func (g *Gate) place(ctx context.Context, ws grant.Workspace, holder string, versions []api.Source,
+	live func(path string) storage.Object,
+) (map[api.Source]*storage.Object, error) {
+	places := map[api.Source]*storage.Object{}
+	elsewhere := map[string]api.Source{}
+	for _, src := range versions {
+		if o := live(src.Path); o.ETag == src.Version {
+			places[src] = &o
+		} else {
+			elsewhere[keptKey(ws, holder, src)] = src
+		}
+	}
+	kept, err := g.survey(ctx, ws.Bucket, slices.Collect(maps.Keys(elsewhere)))
+	for key, o := range kept {
+		places[elsewhere[key]] = &storage.Object{Key: key, Size: o.Size}
+	}
+	return places, err
 }
 
 // assemble sets the step's content. What is gone becomes zeros, or at the end of the file nothing.
@@ -94,7 +106,7 @@ func (c *commit) describeOrigins(ctx context.Context) error {
 	if len(steps) == 0 {
 		return nil
 	}
-	snapshot, err := c.g.index.Open(ctx, c.ws)
+	snapshot, err := c.snapshot()
 	if err != nil {
 		return err
 	}

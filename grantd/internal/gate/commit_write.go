@@ -3,8 +3,6 @@ package gate
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"io"
 	"maps"
@@ -13,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -25,10 +24,13 @@ import (
 
 // write takes the cut through its phases. Each is complete before the next begins. From the moment that the cut is
 // held, the same phases store the remaining content in the held area instead.
-func (c *commit) write(ctx context.Context) error {
+func (c *commit) write(ctx context.Context) (err error) {
 	if err := c.prepare(ctx); err != nil {
 		return err
 	}
+	var dirs errgroup.Group
+	dirs.Go(func() error { return c.describeDirs(ctx) })
+	defer func() { err = cmp.Or(err, dirs.Wait()) }()
 	creations, replacements := c.order()
 	for _, phase := range []struct {
 		work  func()
@@ -56,9 +58,13 @@ func (c *commit) write(ctx context.Context) error {
 
 // prepare does all that must precede the first write to the workspace, as much of it at once as it can.
 func (c *commit) prepare(ctx context.Context) error {
+	c.snapshot = sync.OnceValues(func() (*index.Snapshot, error) { return c.g.index.Open(ctx, c.ws) })
 	first, inner := errgroup.WithContext(ctx)
 	if c.held() == "" {
 		first.Go(func() error { return c.beginIndex(inner) })
+		if slices.ContainsFunc(c.steps, func(s *step) bool { return s.Op != api.OpPut }) {
+			go func() { _, _ = c.snapshot() }() // whoever needs the index gets the error
+		}
 	}
 	first.Go(func() error {
 		inspected, err := c.keepAhead(inner)
@@ -75,6 +81,7 @@ func (c *commit) prepare(ctx context.Context) error {
 
 	second, inner := errgroup.WithContext(ctx)
 	second.Go(func() error { return c.describeOrigins(inner) })
+	second.Go(func() error { return cmp.Or(c.describeReplaced(inner), c.describeLost(inner)) })
 	second.Go(func() error { return c.keepHistory(inner) })
 	if err := second.Wait(); err != nil {
 		return err
@@ -119,32 +126,24 @@ func (c *commit) storeAll(steps []*step) {
 	}
 }
 
-// skip passes over the bytes of a step that an earlier attempt finished. They give the digest that it did not record.
-func (c *commit) skip(s *step) error {
-	if s.Op != api.OpPut || s.recorded || s.Hold != "" || len(s.sources()) > 0 {
+// skip passes over the bytes of a step that an earlier attempt finished. They give the digest that it did not record,
+// unless some were stored: then a small object is read back.
+func (c *commit) skip(s *step) (err error) {
+	if s.Op != api.OpPut || s.recorded || s.Hold != "" {
 		return c.sender.pass(io.Discard, s.inlineSize())
 	}
-	digest := sha256.New()
-	digest.Write([]byte(s.Target))
-	for _, p := range s.Content {
-		from := c.sender
-		if p.Zero {
-			from = &inflow{r: io.LimitReader(zeros{}, p.Size), left: p.Size}
-		}
-		if err := from.pass(digest, p.Size); err != nil {
-			return err
-		}
+	if len(s.sources()) == 0 {
+		err = s.assemble(nil)
+	} else if err = c.sender.pass(io.Discard, s.inlineSize()); s.found.Size <= partSize && s.found.ETag == s.result.Version {
+		s.content = content{{size: s.found.Size, from: &s.found}}
+	} else {
+		return err
 	}
-	s.result.SHA256 = hex.EncodeToString(digest.Sum(nil))
-	c.indexIfCurrent(s)
-	return nil
-}
-
-type zeros struct{}
-
-func (zeros) Read(p []byte) (int, error) {
-	clear(p)
-	return len(p), nil
+	if err == nil {
+		s.result.SHA256, err = c.transfer.digest(s.content)
+		c.indexIfCurrent(s)
+	}
+	return err
 }
 
 // target returns the part of a step's write that publishing and holding share.
@@ -153,6 +152,7 @@ func (s *step) target(key string) *target {
 	if s.SHA256 != s.origin.SHA256 {
 		o.sha256 = s.SHA256
 	}
+	o.hash = s.origin.SHA256 == "" && s.content.size() <= partSize
 	return o
 }
 
@@ -183,12 +183,15 @@ func (c *commit) publish(s *step) {
 // header returns the header of a step's object. An unseen object passes nothing on to the one that replaces it.
 func (c *commit) header(s *step) storage.Header {
 	var h storage.Header
-	if from := s.content.whole(); from != nil && from.Key == s.key { // only the attributes change
+	switch from := s.content.whole(); {
+	case s.restores.Key != "":
+		h = s.restores.Header()
+	case from != nil && from.Key == s.key: // only the attributes change
 		h = s.found.Header()
-		maps.DeleteFunc(h.Metadata, func(name, _ string) bool { return name == "ctime" || strings.HasPrefix(name, "grantfs-") })
-	} else if s.Base != "" {
+	case s.Base != "":
 		h.ContentType = s.found.ContentType
 	}
+	maps.DeleteFunc(h.Metadata, func(name, _ string) bool { return name == "ctime" || strings.HasPrefix(name, "grantfs-") })
 	if h.Metadata == nil {
 		h.Metadata = map[string]string{}
 	}
@@ -196,8 +199,8 @@ func (c *commit) header(s *step) storage.Header {
 	maps.Copy(h.Metadata, index.Metadata(s.Attr))
 	h.Metadata[metaWriteID] = s.id
 	h.Metadata[metaWritten] = strconv.FormatInt(time.Now().UnixNano(), 10)
-	if id := s.found.Metadata[metaWriteID]; id != "" {
-		h.Metadata[metaFollows] = id + " " + s.found.ETag
+	if s.found.ETag != "" {
+		h.Metadata[metaFollows] = cmp.Or(s.found.Metadata[metaWriteID], "-") + " " + s.found.ETag
 	}
 	return h
 }

@@ -8,6 +8,7 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/internal/storage"
 	"github.com/grantfs/grantfs/grantd/internal/storage/index"
@@ -33,6 +34,8 @@ type Gate struct {
 	// readRoom bounds the bytes that all reads together hold in memory.
 	readRoom *semaphore.Weighted
 	writes   *writeState
+	// rewinds has, by a replay's id, what takes the workspace back for it.
+	rewinds *lru.Cache[string, []api.HeldChange]
 }
 
 // New returns a gate, which must be closed.
@@ -41,8 +44,9 @@ func New(store *storage.Store, ledger Ledger, opts Options) *Gate {
 		opts.History = 7 * 24 * time.Hour
 	}
 	reads, _ := lru.New[readID, struct{}](rememberedReads) // fails only for a size below 1
+	rewinds, _ := lru.New[string, []api.HeldChange](rememberedRewinds)
 	return &Gate{
-		store: store, index: index.New(store), ledger: ledger, opts: opts,
+		store: store, index: index.New(store), ledger: ledger, opts: opts, rewinds: rewinds,
 		reads: reads, readRoom: semaphore.NewWeighted(gateReadBytes), writes: newWriteState(),
 	}
 }
@@ -62,6 +66,10 @@ type Run struct {
 	// View, if set, is the run through whose eyes this one reads: it sees that run's held changes, and only what both
 	// grants show.
 	View *Run
+	// Replay means that the run sees the workspace as View did in its time, and that its cuts change nothing.
+	Replay bool
+	// Resumed means that the run sees the changes that it took over and still holds.
+	Resumed bool
 	// Strict makes a cut whose condition fails end in api.CodeConflict, instead of being held.
 	Strict bool
 }

@@ -75,19 +75,13 @@ type heldEntry struct {
 	Reason      string   `json:"reason"`
 }
 
-// heldSlot is the place of a change. A path has one for a file and one for a directory.
-type heldSlot struct {
-	Path string `json:"path"`
-	Dir  bool   `json:"dir,omitempty"`
-}
-
-func (e *heldEntry) slot() heldSlot {
-	return heldSlot{e.Path, e.Op == api.OpMkdir || e.Op == api.OpRmdir}
+func (e *heldEntry) slot() slot {
+	return slot{e.Path, e.Op == api.OpMkdir || e.Op == api.OpRmdir}
 }
 
 // settlement says that a slot's change was applied or discarded. Expect is what a later change of the run replaces.
 type settlement struct {
-	heldSlot
+	slot
 	Expect string `json:"expect,omitempty"`
 }
 
@@ -188,13 +182,13 @@ func compareHeld(a, b *heldEntry) int {
 // fold plays a log forwards. Playing a cut twice, as after a crash, gives the same as once.
 type fold struct {
 	holders []holderID
-	latest  map[heldSlot]*heldEntry
+	latest  map[slot]*heldEntry
 	// settled has, for each slot that was applied or discarded, the bases on which a later change builds.
-	settled map[heldSlot]heldEntry
+	settled map[slot]heldEntry
 }
 
 func newFold() *fold {
-	return &fold{latest: map[heldSlot]*heldEntry{}, settled: map[heldSlot]heldEntry{}}
+	return &fold{latest: map[slot]*heldEntry{}, settled: map[slot]heldEntry{}}
 }
 
 func (f *fold) add(segment *heldSegment) {
@@ -205,15 +199,15 @@ func (f *fold) add(segment *heldSegment) {
 		f.holders = append(f.holders, *h)
 	}
 	for _, s := range segment.Settled {
-		if e := f.latest[s.heldSlot]; e != nil {
-			f.settled[s.heldSlot] = heldEntry{Base: e.Base, Expect: s.Expect}
-			delete(f.latest, s.heldSlot)
+		if e := f.latest[s.slot]; e != nil {
+			f.settled[s.slot] = heldEntry{Base: e.Base, Expect: s.Expect}
+			delete(f.latest, s.slot)
 		}
 	}
 	for _, e := range segment.Changes {
-		slot := e.slot()
-		settled, wasSettled := f.settled[slot]
-		if first := f.latest[slot]; first != nil {
+		at := e.slot()
+		settled, wasSettled := f.settled[at]
+		if first := f.latest[at]; first != nil {
 			e.Base, e.Expect = first.Base, first.Expect
 			if e.Reason == reasonFollows && !first.Lost {
 				e.Reason = first.Reason
@@ -221,8 +215,8 @@ func (f *fold) add(segment *heldSegment) {
 		} else if isHeld(e.Base) || wasSettled && e.Base == settled.Base && e.Base != settled.Expect {
 			e.Base, e.Expect = settled.Expect, settled.Expect
 		}
-		if f.latest[slot] = e; e.Op == api.OpDelete && e.Base == "" { // the file came and went
-			delete(f.latest, slot)
+		if f.latest[at] = e; e.Op == api.OpDelete && e.Base == "" { // the file came and went
+			delete(f.latest, at)
 		}
 	}
 }

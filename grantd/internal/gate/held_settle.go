@@ -17,9 +17,11 @@ type review struct {
 	g   *Gate
 	run *Run
 	api.HeldRequest
-	// verb is "apply" or "discard".
-	verb    string
-	entries []*heldEntry
+	// verb names the decision in messages.
+	verb string
+	// resuming makes publish an ordinary cut of run, which may be held again.
+	resuming bool
+	entries  []*heldEntry
 	// shown is entries as clients see them, before the decision.
 	shown []api.HeldChange
 }
@@ -28,13 +30,13 @@ type review struct {
 // be repeated, from any run.
 func (g *Gate) Apply(ctx context.Context, run *Run, req api.HeldRequest) ([]api.HeldChange, error) {
 	r := &review{g: g, run: run, HeldRequest: req, verb: "apply"}
-	return r.decide(ctx, receipt.Applied, r.publish)
+	return r.decide(ctx, receipt.Applied, r.chooseAsReviewer, r.publish)
 }
 
 // Discard drops held changes.
 func (g *Gate) Discard(ctx context.Context, run *Run, req api.HeldRequest) ([]api.HeldChange, error) {
 	r := &review{g: g, run: run, HeldRequest: req, verb: "discard"}
-	return r.decide(ctx, receipt.Discarded, func(context.Context) (settled []settlement, _ error) {
+	return r.decide(ctx, receipt.Discarded, r.chooseAsReviewer, func(context.Context) (settled []settlement, _ error) {
 		for _, e := range r.entries {
 			settled = append(settled, settlement{e.slot(), e.Base})
 		}
@@ -43,8 +45,10 @@ func (g *Gate) Discard(ctx context.Context, run *Run, req api.HeldRequest) ([]ap
 }
 
 // decide selects the changes, checks the caller's authority over each, and strikes from the log those that act settles.
-func (r *review) decide(ctx context.Context, kind receipt.Kind, act func(context.Context) ([]settlement, error)) ([]api.HeldChange, error) {
-	if err := checkHeldRequest(r.run, r.HeldRequest); err != nil {
+func (r *review) decide(ctx context.Context, kind receipt.Kind, choose func(*heldState) error,
+	act func(context.Context) ([]settlement, error),
+) ([]api.HeldChange, error) {
+	if err := checkSelection(r.run, api.Selection{Run: r.Run, Paths: r.Paths}); err != nil {
 		return nil, err
 	}
 	g, ws := r.g, r.run.Claims.Workspace
@@ -57,10 +61,7 @@ func (r *review) decide(ctx context.Context, kind receipt.Kind, act func(context
 	if err != nil {
 		return nil, err
 	}
-	if err := r.checkCaller(state.holders); err != nil {
-		return nil, err
-	}
-	if err := r.choose(state); err != nil {
+	if err := choose(state); err != nil {
 		return nil, err
 	}
 	if err := r.authorize(ctx); err != nil {
@@ -85,12 +86,17 @@ func (r *review) refuse(cause, hint string) error {
 	return &api.Error{Code: api.CodeDenied, Message: fmt.Sprintf("cannot %s the held changes of run %s: %s", r.verb, r.Run, cause), Hint: hint}
 }
 
-// checkCaller keeps an agent from being its own reviewer, under any name or through a grant that it handed on. A person
+func (r *review) refuseUncovered() error {
+	return r.refuse("the caller's grant does not cover all of them",
+		"use a grant that reads and writes more (the output area takes a --read of its own), or apply or discard by path")
+}
+
+// chooseAsReviewer keeps an agent from being its own reviewer, under any name or through a grant that it handed on. A person
 // whose own mount was held is not an agent in this sense.
-func (r *review) checkCaller(holders []holderID) error {
+func (r *review) chooseAsReviewer(state *heldState) error {
 	const hint = "have someone else do it, under a grant of their own"
 	c := r.run.Claims
-	for _, h := range holders {
+	for _, h := range state.holders {
 		if c.ID == h.Grant || slices.Contains(c.Chain, h.Grant) {
 			return r.refuse("the caller's grant is that run's, or was delegated from it", hint)
 		}
@@ -101,18 +107,18 @@ func (r *review) checkCaller(holders []holderID) error {
 	if c.Mode != grant.Direct {
 		return r.refuse(fmt.Sprintf("grant %s is not in direct mode", c.ShortID()), "mint with --mode direct")
 	}
-	return nil
+	return r.choose(state)
 }
 
 // choose sets the entries. Asking for all means all, so that a caller who sees only some does not publish half a change
 // unawares.
 func (r *review) choose(state *heldState) error {
-	named, unmatched := state.named(r.run, r.Paths)
+	asked, unmatched := named(r.run, state.entries, r.Paths)
 	if len(unmatched) > 0 {
 		return &api.Error{Code: api.CodeNotFound, Message: fmt.Sprintf("run %s has no held change at %q", r.Run, unmatched[0])}
 	}
 	chosen := map[*heldEntry]bool{}
-	for _, e := range named {
+	for _, e := range asked {
 		chosen[e] = true
 	}
 	// A directory's attributes go with the last held change below it.
@@ -124,7 +130,7 @@ func (r *review) choose(state *heldState) error {
 		above := hasChosen
 		if !chosen[e] {
 			if above = hasOther; len(r.Paths) == 0 {
-				return r.refuse("the caller's grant does not cover all of them", "name the paths, or use a grant that reads and writes more")
+				return r.refuseUncovered()
 			}
 		}
 		for dir := range dirsAbove(e.Path) {
@@ -161,10 +167,11 @@ func (r *review) authorize(ctx context.Context) error {
 
 // asChange returns the change that publishes the entry.
 func (e *heldEntry) asChange() api.Change {
-	c := api.Change{Op: e.Op, Path: e.Path, Base: e.Expect, Attr: e.Attr, Target: e.Target, Empty: e.Empty, ContentType: e.ContentType}
-	if e.Op == api.OpPut && e.Target == "" {
-		c.Content = []api.Piece{{Size: e.Size, From: &api.Source{Path: e.Path, Version: e.Version}}}
+	if e.Op != api.OpPut {
+		return api.Change{Op: e.Op, Path: e.Path, Base: e.Expect, Attr: e.Attr, Empty: e.Empty}
 	}
+	c := putFrom(e.change().Entry, e.Expect)
+	c.ContentType = e.ContentType
 	return c
 }
 
@@ -193,10 +200,14 @@ func (r *review) publish(ctx context.Context) ([]settlement, error) {
 	if err != nil {
 		return nil, err
 	}
-	c.holder, c.strict, c.applying = r.Run, true, true
+	mark := resumedMark
+	if c.holder = r.Run; !r.resuming {
+		mark = ".applied"
+		c.insist("use --force to apply over a newer version, or discard the change")
+	}
 	for i, e := range r.entries {
 		s := c.steps[i]
-		if s.id, s.origin.SHA256 = e.ID+".applied", e.SHA256; r.asCapture(e) {
+		if s.id, s.origin.SHA256 = strings.TrimSuffix(e.ID, resumedMark)+mark, e.SHA256; r.asCapture(e) {
 			s.capture = e.Capture
 		}
 	}

@@ -13,6 +13,8 @@ import (
 type Ledger interface {
 	// Append adds events to a run's log as grantd's own, and sets their Witness, Seq and Time.
 	Append(ctx context.Context, run string, events []receipt.Event) error
+	// Events passes a run's log to each.
+	Events(ctx context.Context, run string, each func(receipt.Event) error) error
 
 	// Record stores all that a cut has done, in one transaction.
 	Record(ctx context.Context, run string, r *CutRecord) error
@@ -24,6 +26,10 @@ type Ledger interface {
 	Owned(ctx context.Context, run string) ([]api.Source, error)
 	// Wrote reports, for each path and version, whether it is among a run's writes.
 	Wrote(ctx context.Context, run string, versions []api.Source) ([]bool, error)
+	// Effects returns, oldest first, those of a run's own cuts and of the cuts that applied what it held.
+	Effects(ctx context.Context, run string) ([]Effect, error)
+	// EffectsSince returns, oldest first, those of all runs in a workspace from that moment on.
+	EffectsSince(ctx context.Context, w grant.Workspace, since time.Time) ([]Effect, error)
 
 	// SaveUpload adds an upload, or replaces the one with the same Token.
 	SaveUpload(ctx context.Context, u Upload) error
@@ -45,6 +51,9 @@ type CutRecord struct {
 	Holding string
 	// Writes are added to the run's writes, which are a set of paths and versions.
 	Writes []Write
+	// Effects count as the run's, and as Holder's, whose held changes the cut applies.
+	Effects []Effect
+	Holder  string
 	// Events are appended to the run's log.
 	Events []receipt.Event
 	// Changed are paths in the run's workspace that other runs are to be told of, as far as their grants show them.

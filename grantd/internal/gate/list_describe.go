@@ -15,18 +15,22 @@ import (
 
 // describer turns keys that are to be shown into entries.
 type describer struct {
-	snapshot func() (*index.Snapshot, error)
-	overlay  overlay
-	// unknownDir stands in for attributes that the bucket does not have. Its time is the run's start, so that a tool
-	// never takes the directory for unchanged since an earlier run.
+	snapshot   func() (*index.Snapshot, error)
+	overlay    overlay
 	unknownDir api.Attr
+}
+
+// unknownDir stands in for attributes that the bucket does not have. Its time is the run's start, so that a tool never
+// takes the directory for unchanged since an earlier run.
+func unknownDir(run *Run) api.Attr {
+	return api.Attr{Mode: api.TypeDir | 0o755, Mtime: run.Started.UnixNano()}
 }
 
 // describer starts to load the index at once, so that its round trips overlap those of the listing.
 func (g *Gate) describer(ctx context.Context, run *Run, s *sight) describer {
 	open := sync.OnceValues(func() (*index.Snapshot, error) { return g.index.Open(ctx, s.ws) })
 	go func() { _, _ = open() }() // whoever needs the index gets the error
-	return describer{open, s.held, api.Attr{Mode: api.TypeDir | 0o755, Mtime: run.Started.UnixNano()}}
+	return describer{open, s.held, unknownDir(run)}
 }
 
 // entries returns the entries of files and of dirs, each in their order.

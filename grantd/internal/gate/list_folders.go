@@ -56,7 +56,8 @@ func (s *sorter) addPage(page storage.Page) {
 func (s *sorter) add(o storage.Object) {
 	rest, below := strings.CutPrefix(o.Key, s.prefix(s.top.dir))
 	root := len(s.ws.Key(""))
-	for f := s.top; below && rest != ""; {
+	f := s.top
+	for below && rest != "" {
 		name, tail, isDir := strings.Cut(rest, "/")
 		start := len(o.Key) - len(rest)
 		path := o.Key[root : start+len(name)]
@@ -76,10 +77,13 @@ func (s *sorter) add(o storage.Object) {
 		}
 		f, rest = next, tail
 	}
+	if below && s.held.keepsMarker(f.dir, o) && s.granted(f.dir) == grant.Visible {
+		f.show()
+	}
 }
 
 func (s *sorter) addFile(f *folder, path string, o storage.Object) {
-	if s.readable(path, o.ETag) && !s.held.hidesFile(path) {
+	if s.readable(path, o.ETag) && !s.held.hidesFile(path) && !s.held.tooNew(o) {
 		f.files = append(f.files, o)
 		f.show()
 	}

@@ -112,7 +112,8 @@ func TestStoreThatEnforcesEveryCondition(t *testing.T) {
 			b.put(path, "theirs")
 		}
 	})
-	one, two, base := b.put("one", "1"), b.put("two", "2"), b.put("raced-delete", "base")
+	known := b.commit(b.start(everything), api.Published, writeOf("one", "", "1"), writeOf("two", "", "2"))
+	one, two, base := known[0].Version, known[1].Version, b.put("raced-delete", "base")
 	b.probed()
 	moved := b.commit(b.start(everything), api.Published,
 		putOf("uno", "", stored("one", one, 0, 1)), putOf("dos", "", stored("two", two, 0, 1)), deleteOf("one", one), deleteOf("two", two))

@@ -156,7 +156,7 @@ func TestALargeFileIsReadInRangesAndLoggedOnce(t *testing.T) {
 			t.Errorf("ranges of %d bytes do not add up to the file", size)
 		}
 	}
-	if events := b.events(run, receipt.Read); len(events) != 1 || events[0].Path != "large" || events[0].Version != version {
+	if events := b.events(run, receipt.Served); len(events) != 1 || events[0].Path != "large" || events[0].Version != version {
 		t.Errorf("events: %+v", events)
 	}
 }

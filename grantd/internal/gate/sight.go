@@ -15,8 +15,8 @@ type eye struct {
 	*Run
 	ownFiles map[string][]string // the versions of each path; nil until open
 	ownDirs  map[string]bool
-	// heldPaths is nil until a check needs it.
-	heldPaths map[string]bool
+	// changedPaths is nil until a check needs it.
+	changedPaths map[string]bool
 }
 
 // eyesOf returns the run's own eye, and then that of the run that it views.
@@ -90,13 +90,13 @@ func (g *Gate) sightOf(ctx context.Context, run *Run, filters ...*eye) (*sight, 
 		}
 	}
 	s.eyes = append(s.eyes, filters...)
-	if run.View == nil {
-		return s, nil
-	}
-	changes, err := g.heldEntries(ctx, run.View)
+	changes, err := g.overlaid(ctx, run)
 	s.held = newOverlay(slices.DeleteFunc(changes, func(c api.HeldChange) bool {
 		return c.Op == api.OpPut && !s.readable(c.Path, c.Version) || c.Op == api.OpMkdir && s.granted(c.Path) != grant.Visible
 	}))
+	if run.Replay {
+		s.held.horizon = run.View.Started
+	}
 	return s, err
 }
 

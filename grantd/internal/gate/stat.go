@@ -86,7 +86,7 @@ func (s *scout) findFile(ctx context.Context, p string) (*storage.Object, error)
 		return nil, nil
 	}
 	o, err := s.store.Head(ctx, s.ws.Bucket, s.ws.Key(p))
-	if errors.Is(err, storage.ErrNotFound) || err == nil && s.oddity(p, path.Base(p), o, false) != "" {
+	if errors.Is(err, storage.ErrNotFound) || err == nil && (s.oddity(p, path.Base(p), o, false) != "" || s.held.tooNew(o)) {
 		return nil, nil
 	}
 	return &o, err

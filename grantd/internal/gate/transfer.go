@@ -48,6 +48,8 @@ type target struct {
 	expect string
 	// sha256, if set, is checked before the object appears, and path is what to call the object if that fails.
 	sha256, path string
+	// hash has all the bytes pass through grantd, for their digest, even if the store could copy them.
+	hash bool
 	// proceed, if set, may call off a multipart upload at the last moment.
 	proceed func() error
 	// done is called once, and may fail the transfer. Its error is errOutrun, errMoved, or one that callers may see.
@@ -105,7 +107,7 @@ func (t *transfer) check(err error) {
 // write takes o's inline bytes from the sender and starts to store it. It does nothing once the transfer has failed.
 func (t *transfer) write(o *target) {
 	from, size := o.content.whole(), o.content.size()
-	mayCopy := o.sha256 == "" && !slices.ContainsFunc(o.content, func(s span) bool { return s.from != nil && !t.enforced.CanCopy(*s.from) })
+	mayCopy := o.sha256 == "" && !o.hash && !slices.ContainsFunc(o.content, func(s span) bool { return s.from != nil && !t.enforced.CanCopy(*s.from) })
 	copies := mayCopy && from != nil
 	switch {
 	case t.alive.Err() != nil:

@@ -28,6 +28,9 @@ func (l *Ledger) Record(ctx context.Context, run string, r *gate.CutRecord) erro
 		if err := t.addWrites(ctx, run, r.Writes); err != nil {
 			return err
 		}
+		if err := t.addEffects(ctx, run, w, r); err != nil {
+			return err
+		}
 		for paths := range slices.Chunk(r.Changed, batchSize) {
 			changed := Notice{Kind: api.NoticeChanged, Prefix: w.Key(""), Paths: paths, subject: w.Bucket, run: run}
 			if err := t.notify(ctx, changed); err != nil {

@@ -8,6 +8,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/internal/gate"
 	"github.com/grantfs/grantfs/grantd/internal/ledger"
+	"github.com/grantfs/grantfs/grantd/receipt"
 )
 
 // recheckEvery is how soon a call that is under way notices that its grant has ended.
@@ -24,18 +25,16 @@ type runHandler func(*call, *run) error
 
 func (s *Server) runOf(ctx context.Context, record *ledger.Run) (*run, error) {
 	r, err := s.bareRun(record)
-	if err != nil || record.View == "" {
-		return r, err
-	}
-	if record, err = s.Ledger.Run(ctx, record.View); err != nil {
-		return nil, err
-	}
-	viewed, err := s.bareRun(record)
 	if err != nil {
 		return nil, err
 	}
-	r.gate.View = viewed.gate
-	return r, nil
+	r.gate.Replay, r.gate.Resumed = record.Follows.As == receipt.Replay, record.Follows.As == receipt.Resume
+	if r.gate.Replay {
+		r.gate.View, err = s.gateRun(ctx, record.Follows.Run)
+	} else if record.View != "" {
+		r.gate.View, err = s.gateRun(ctx, record.View)
+	}
+	return r, err
 }
 
 func (s *Server) bareRun(record *ledger.Run) (*run, error) {

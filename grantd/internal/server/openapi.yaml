@@ -166,7 +166,7 @@ paths:
         "200": {description: Events, content: {application/x-ndjson: {schema: {$ref: "#/components/schemas/EventLine"}}}}
         default: *error
     post:
-      summary: Add the node's events. Those whose numbers grantd has already passed are ignored.
+      summary: Add the node's events. Those that grantd has are ignored, and a gap in their numbers is a conflict.
       requestBody:
         content: {application/json: {schema: {type: array, nullable: true, items: {$ref: "#/components/schemas/Event"}}}}
       responses: &done
@@ -297,6 +297,34 @@ paths:
       summary: Drop another run's held changes.
       requestBody: *selection
       responses: *held
+  /v1/runs/{run}/published:
+    parameters: *run
+    post:
+      summary: List what another run has published, as far as this run may read it.
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Selection"}}}}
+      responses:
+        "200":
+          description: Effects
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Effect"}}}}
+        default: *error
+  /v1/runs/{run}/undo:
+    parameters: *run
+    post:
+      summary: Take back what another run has published, as a cut of this one.
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/UndoRequest"}}}}
+      responses:
+        "200":
+          description: Each effect, and what was done about it
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Undone"}}}}
+        default: *error
+  /v1/runs/{run}/compare:
+    parameters: *run
+    post:
+      summary: Set a replay beside its original.
+      requestBody: {required: true, content: {application/json: {schema: {type: object, required: [replay], properties: {replay: {type: string}}}}}}
+      responses:
+        "200": {description: The comparison, content: {application/json: {schema: {$ref: "#/components/schemas/Comparison"}}}}
+        default: *error
   /v1/runs/{run}/environment:
     parameters: *run
     post:
@@ -795,7 +823,7 @@ components:
           items:
             type: object
             properties: &result
-              outcome: {type: string, enum: [published, held, lost]}
+              outcome: {type: string, enum: [published, held, lost, replayed]}
               version: *string
               sha256: *string
               reason: *string
@@ -812,6 +840,42 @@ components:
         base: *string
         current: {$ref: "#/components/schemas/Entry"}
         reason: *string
+        capture: *boolean
+    Selection:
+      type: object
+      required: [run]
+      properties: {run: *string, paths: *strings}
+    UndoRequest:
+      type: object
+      required: [run]
+      properties: {run: *string, paths: *strings, partial: *boolean}
+    Effect:
+      type: object
+      required: [path]
+      properties: &effect
+        path: *string
+        before: {$ref: "#/components/schemas/Entry"}
+        after: {$ref: "#/components/schemas/Entry"}
+        sha256: *string
+        capture: *boolean
+    Undone:
+      type: object
+      required: [path, outcome]
+      properties:
+        <<: *effect
+        outcome: {type: string, enum: [restored, removed, already, changed, gone, waiting]}
+    Comparison:
+      type: object
+      required: [outputs, gone, unrecorded]
+      properties:
+        outputs:
+          type: array
+          items:
+            type: object
+            properties: {path: *string, verdict: {type: string, enum: [matches, differs, missing, extra, unknown]}}
+        gone: *strings
+        unrecorded: *strings
+        hidden: *integer
     Written:
       type: object
       required: [path, outcome]

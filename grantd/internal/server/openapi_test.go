@@ -249,6 +249,13 @@ func TestTrafficFitsTheDescription(t *testing.T) {
 	must(operator.Held(w.ctx, api.HeldRequest{Run: review.ID()}))(t)
 	must(operator.Apply(w.ctx, api.HeldRequest{Run: review.ID(), Paths: []string{"src/c"}}))(t)
 	must(operator.Discard(w.ctx, api.HeldRequest{Run: review.ID()}))(t)
+	must(operator.Published(w.ctx, api.Selection{Run: review.ID()}))(t)
+	must(operator.Undo(w.ctx, api.UndoRequest{Selection: api.Selection{Run: review.ID()}}))(t)
+	replay := api.StartRequest{ID: api.NewID(), Token: w.mint(c, "", everything), RunInfo: api.RunInfo{
+		Kind: api.KindSandbox, Follows: receipt.Link{Run: review.ID(), As: receipt.Replay},
+	}}
+	must(c.StartRun(w.ctx, replay))(t)
+	must(operator.Compare(w.ctx, replay.ID))(t)
 
 	check(t, run.Report(w.ctx, []receipt.Event{{Seq: 1, Kind: receipt.Staged, Path: "src/a"}}))
 	check(t, c.Events(w.ctx, run.ID(), ignore))

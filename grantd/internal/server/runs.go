@@ -22,6 +22,9 @@ func (s *Server) startRun(c *call, req api.StartRequest) (api.Started, error) {
 		}
 		return api.Started{}, err
 	}
+	if err := s.takeOver(c.ctx, r); err != nil {
+		return api.Started{}, err
+	}
 	s.Gate.Prepare(r.gate)
 	return api.Started{Token: r.Token, Store: s.Store, Seq: r.record.FirstNotice}, nil
 }
@@ -37,15 +40,8 @@ func (s *Server) start(c *call, req api.StartRequest) (*run, error) {
 	if err != nil {
 		return nil, err
 	}
-	if req.View != "" {
-		viewed, err := s.findRun(c, req.View)
-		if err != nil {
-			return nil, err
-		}
-		if viewed.Workspace != g.claims.Workspace {
-			return nil, failf(api.CodeInvalid, "run %s is in %s, and the grant is for %s", viewed.ID, viewed.Workspace, g.claims.Workspace)
-		}
-		req.View = viewed.ID
+	if err := s.checkLinks(c, g, &req.RunInfo); err != nil {
+		return nil, err
 	}
 	if err := s.linkRetry(c, g, &req.RunInfo); err != nil {
 		return nil, err
@@ -144,7 +140,11 @@ func (s *Server) report(c *call, r *run) error {
 				return struct{}{}, failf(api.CodeInvalid, "a node cannot report an event of the kind %.40q", e.Kind)
 			}
 		}
-		return struct{}{}, s.Ledger.Report(c.ctx, r.record.ID, events)
+		err := s.Ledger.Report(c.ctx, r.record.ID, events)
+		if errors.Is(err, ledger.ErrCondition) {
+			err = hinted(failf(api.CodeConflict, "the events would leave a gap in the log of run %s", r.record.ID), "send them again from the first")
+		}
+		return struct{}{}, err
 	})
 }
 

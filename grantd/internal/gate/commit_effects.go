@@ -1,0 +1,102 @@
+package gate
+
+import (
+	"cmp"
+	"context"
+	"strings"
+
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/internal/storage"
+	"github.com/grantfs/grantfs/grantd/internal/storage/index"
+)
+
+// describeReplaced sets before for the files that the cut replaces or deletes. The HEAD of a replacement has told most
+// of it, so the index is asked only for the rest.
+func (c *commit) describeReplaced(ctx context.Context) error {
+	var steps []*step
+	var objects []storage.Object
+	for _, s := range c.stepsWhere(func(s *step) bool { return !s.isDir() && s.bound() && s.found.ETag != "" }) {
+		s.before = recordOf(s.Path, s.found.ETag, s.found)
+		if s.Op == api.OpDelete || s.before.Type() == api.TypeSymlink || s.found.Size > partSize {
+			steps, objects = append(steps, s), append(objects, s.found)
+		}
+	}
+	if len(steps) == 0 || c.held() != "" {
+		return nil
+	}
+	snapshot, err := c.snapshot()
+	if err != nil {
+		return err
+	}
+	records, err := snapshot.Describe(ctx, objects)
+	for i := range records {
+		steps[i].before = &records[i]
+	}
+	return err
+}
+
+// recordOf describes a version from o, which is the object or its copy, as a listing would.
+func recordOf(path, version string, o storage.Object) *index.Record {
+	if o.Metadata[metaWriteID] == "" {
+		o.Metadata = nil
+	}
+	return &index.Record{Path: path, Version: version, Size: o.Size, Attr: index.AttrOf(o)}
+}
+
+// describeLost sets before for the files that an attempt changed and did not live to record. Only history knows of them.
+func (c *commit) describeLost(ctx context.Context) error {
+	steps := c.stepsWhere(func(s *step) bool {
+		return c.resent && !s.isDir() && !s.recorded && (!s.open() || s.bound() && s.found.ETag == "")
+	})
+	return inParallel(ctx, steps, func(ctx context.Context, s *step) error {
+		version := s.Base
+		if s.found.Metadata[metaWriteID] == s.id {
+			_, follows, _ := strings.Cut(s.found.Metadata[metaFollows], " ")
+			version = cmp.Or(version, follows)
+		}
+		if version == "" {
+			return nil
+		}
+		kept, err := c.g.store.Head(ctx, c.ws.Bucket, historyKey(c.ws, s.Path, version))
+		if s.before = recordOf(s.Path, version, kept); err != nil || s.before.Type() != api.TypeSymlink {
+			return ignore(err, storage.ErrNotFound)
+		}
+		target, err := c.g.store.ReadAll(ctx, c.ws.Bucket, kept.Key)
+		s.before.Target = string(target)
+		return err
+	})
+}
+
+// describeDirs sets before for the directories that were there. Their records stay as they are until the cut ends, so
+// this need not hold up its writes.
+func (c *commit) describeDirs(ctx context.Context) error {
+	steps := c.stepsWhere(func(s *step) bool { return s.isDir() && s.existed })
+	if len(steps) == 0 || c.batch == nil {
+		return nil
+	}
+	paths := make([]string, len(steps))
+	for i, s := range steps {
+		paths[i] = s.Path
+	}
+	snapshot, err := c.snapshot()
+	if err != nil {
+		return err
+	}
+	records, err := snapshot.Dirs(ctx, paths)
+	for _, s := range steps {
+		s.before = &index.Record{Path: s.Path, Version: s.found.ETag, Attr: cmp.Or(records[s.Path].Attr, unknownDir(c.run))}
+	}
+	return err
+}
+
+// effect returns what a published step found and left.
+func (s *step) effect() Effect {
+	e := Effect{Effect: api.Effect{Path: s.Path, SHA256: s.result.SHA256, Capture: s.capture != ""}}
+	if s.before != nil {
+		e.Before, e.BeforeSHA256 = new(s.before.Entry()), s.before.SHA256
+	}
+	if !s.isRemoval() {
+		e.After = &api.Entry{Path: s.Path, Version: s.result.Version, Size: s.Size(), Attr: s.Attr, Target: s.Target}
+	}
+	return e
+}

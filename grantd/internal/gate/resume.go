@@ -1,0 +1,54 @@
+package gate
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/receipt"
+)
+
+// resumedMark ends the write ids of the changes that a run took over.
+const resumedMark = ".resumed"
+
+// AdmitResume refuses a run, which has yet to start, that could not take over what old holds.
+func (g *Gate) AdmitResume(ctx context.Context, run, old *Run) error {
+	state, err := g.loadHeld(ctx, run.Claims.Workspace, old.ID)
+	if err != nil {
+		return err
+	}
+	r := g.takeover(run, old)
+	if err := r.chooseWorkspace(state); err != nil || len(r.entries) == 0 {
+		return err
+	}
+	switch c := run.Claims; {
+	case slices.ContainsFunc(r.entries, func(e *heldEntry) bool { return !r.mayWrite(e) }):
+		return r.refuseUncovered()
+	case c.Mode != grant.Direct:
+	case old.Claims.Mode == grant.Review:
+		return r.refuse("they are held for review, and a grant in direct mode would publish them", "resume in review mode, or apply them first")
+	case c.User == old.Claims.Agent && c.User != old.Claims.User:
+		return r.refuse(fmt.Sprintf("%q made them", c.User), "have someone else mint the grant")
+	}
+	return nil
+}
+
+// Resume makes what old holds in the workspace the first cut of run, which publishes it or holds it as any other. It can
+// be repeated.
+func (g *Gate) Resume(ctx context.Context, run, old *Run) error {
+	r := g.takeover(run, old)
+	_, err := r.decide(ctx, receipt.Resumed, r.chooseWorkspace, r.publish)
+	return err
+}
+
+func (g *Gate) takeover(run, old *Run) *review {
+	return &review{g: g, run: run, HeldRequest: api.HeldRequest{Run: old.ID}, verb: "take over", resuming: true}
+}
+
+// chooseWorkspace leaves with the holder what it captured, and what rests on lost bytes.
+func (r *review) chooseWorkspace(state *heldState) error {
+	stays := func(e *heldEntry) bool { return e.Capture != "" || e.Lost }
+	return r.choose(&heldState{entries: slices.DeleteFunc(slices.Clone(state.entries), stays)})
+}

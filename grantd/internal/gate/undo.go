@@ -1,0 +1,238 @@
+package gate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/internal/storage"
+	"github.com/grantfs/grantfs/grantd/internal/storage/index"
+)
+
+// reversal is the undoing of one effect.
+type reversal struct {
+	*Effect
+	// now is what the workspace has in the effect's slot.
+	now *index.Record
+	// kept is the object that has the bytes to restore.
+	kept    storage.Object
+	outcome api.UndoOutcome
+}
+
+// Undo takes back what the run that req names has published, apart from its capture, as one cut of run. Unless
+// req.Partial is set it changes nothing if any path has been changed since, or its earlier version is gone: a
+// repository that lost one run's objects and kept a later run's references would be ruined. It can be repeated.
+func (g *Gate) Undo(ctx context.Context, run *Run, req api.UndoRequest) ([]api.Undone, error) {
+	if err := checkSelection(run, req.Selection); err != nil {
+		return nil, err
+	}
+	unlock, err := g.writes.runs.lock(ctx, lockSet{req.Run: true, run.ID: true})
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	reversals, err := g.chooseReversals(ctx, run, req.Selection)
+	if err != nil {
+		return nil, err
+	}
+	if err := g.planReversals(ctx, run.Claims.Workspace, reversals); err != nil {
+		return nil, err
+	}
+	blocked := !req.Partial && slices.ContainsFunc(reversals, func(r *reversal) bool {
+		return !r.incidental() && (r.outcome == api.UndoChanged || r.outcome == api.UndoGone)
+	})
+	var due []*reversal
+	var undone []api.Undone
+	for _, r := range reversals {
+		if r.outcome == api.UndoRestored || r.outcome == api.UndoRemoved {
+			if due = append(due, r); blocked {
+				r.outcome = api.UndoWaiting
+			}
+		}
+		if !r.incidental() {
+			undone = append(undone, api.Undone{Effect: r.Effect.Effect, Outcome: r.outcome})
+		}
+	}
+	if blocked || len(due) == 0 {
+		return undone, nil
+	}
+	return undone, g.reverse(ctx, run, due)
+}
+
+// chooseReversals checks the caller's authority over each selected effect. Asking for all means all.
+func (g *Gate) chooseReversals(ctx context.Context, run *Run, req api.Selection) ([]*reversal, error) {
+	refuse := func(cause, hint string) error {
+		return &api.Error{Code: api.CodeDenied, Message: fmt.Sprintf("cannot undo run %s: %s", req.Run, cause), Hint: hint}
+	}
+	if run.Claims.Mode != grant.Direct {
+		return nil, refuse(fmt.Sprintf("grant %s is not in direct mode", run.Claims.ShortID()), "mint with --mode direct")
+	}
+	effects, err := g.effectsOf(ctx, req.Run)
+	if err != nil {
+		return nil, err
+	}
+	effects = slices.DeleteFunc(effects, func(e *Effect) bool { return e.Capture })
+	if len(req.Paths) == 0 && slices.ContainsFunc(effects, func(e *Effect) bool { return !e.incidental() && !e.slot().readableBy(run) }) {
+		return nil, refuse("the caller's grant does not cover all its changes", "name the paths, or use a grant that reads and writes more")
+	}
+	effects, unmatched := named(run, effects, req.Paths)
+	if len(unmatched) > 0 {
+		return nil, &api.Error{Code: api.CodeNotFound, Message: fmt.Sprintf("run %s has published no change at %q", req.Run, unmatched[0])}
+	}
+	var reversals []*reversal
+	var accesses []access
+	for _, e := range effects {
+		if !e.incidental() || run.Rules.Check(grant.Write, e.Path, false).Allowed && !run.Rules.Scratch(e.Path) {
+			reversals, accesses = append(reversals, &reversal{Effect: e}), append(accesses, access{Action: grant.Write, Path: e.Path})
+		}
+	}
+	return reversals, g.allow(ctx, run, accesses)
+}
+
+// planReversals sets each reversal's outcome by what the workspace and history have now.
+func (g *Gate) planReversals(ctx context.Context, ws grant.Workspace, reversals []*reversal) error {
+	slots := make([]slot, len(reversals))
+	for i, r := range reversals {
+		slots[i] = r.slot()
+	}
+	now, err := g.describeSlots(ctx, ws, slots)
+	if err != nil {
+		return err
+	}
+	return inParallel(ctx, reversals, func(ctx context.Context, r *reversal) (err error) {
+		r.now = now[r.slot()]
+		if r.outcome = r.judge(); r.outcome != api.UndoRestored || r.IsDir() {
+			return nil
+		}
+		key := historyKey(ws, r.Path, r.Before.Version)
+		if r.now != nil && r.now.Version == r.Before.Version {
+			key = ws.Key(r.Path)
+		}
+		if r.kept, err = g.store.Head(ctx, ws.Bucket, key); errors.Is(err, storage.ErrNotFound) && r.Before.Target == "" {
+			r.outcome = api.UndoGone
+		}
+		return ignore(err, storage.ErrNotFound)
+	})
+}
+
+// describeSlots returns what the workspace has in slots. A directory without a record has no attributes.
+func (g *Gate) describeSlots(ctx context.Context, ws grant.Workspace, slots []slot) (map[slot]*index.Record, error) {
+	keys := make([]string, len(slots))
+	for i, s := range slots {
+		if keys[i] = ws.Key(s.Path); s.Dir {
+			keys[i] += "/"
+		}
+	}
+	found, err := g.survey(ctx, ws.Bucket, keys)
+	if err != nil || len(found) == 0 {
+		return nil, err
+	}
+	var files []storage.Object
+	var dirs []string
+	for i, s := range slots {
+		if o, ok := found[keys[i]]; ok && s.Dir {
+			dirs = append(dirs, s.Path)
+		} else if ok {
+			files = append(files, o)
+		}
+	}
+	snapshot, err := g.index.Open(ctx, ws)
+	if err != nil {
+		return nil, err
+	}
+	records, err := snapshot.Describe(ctx, files)
+	if err != nil {
+		return nil, err
+	}
+	described := map[slot]*index.Record{}
+	for _, r := range records {
+		described[slot{Path: r.Path}] = &r
+	}
+	dirRecords, err := snapshot.Dirs(ctx, dirs)
+	for _, dir := range dirs {
+		described[slot{dir, true}] = new(dirRecords[dir])
+	}
+	return described, err
+}
+
+func (r *reversal) judge() api.UndoOutcome {
+	switch {
+	case r.isNow(r.Before, r.BeforeSHA256):
+		return api.UndoAlready
+	case !r.isNow(r.After, r.SHA256) && !r.keptMode():
+		return api.UndoChanged
+	case r.Before == nil:
+		return api.UndoRemoved
+	}
+	return api.UndoRestored
+}
+
+// isNow reports whether the workspace has that side of the effect. A later chmod or touch is a change too. The digest
+// knows a file that the undo of a later run has put back under a new version.
+func (r *reversal) isNow(side *api.Entry, sha256 string) bool {
+	if side == nil || r.now == nil {
+		return side == nil && r.now == nil
+	}
+	sameBytes := r.IsDir() || r.now.Version == side.Version || sha256 != "" && r.now.SHA256 == sha256
+	return sameBytes && r.now.Mode == side.Mode && r.now.Mtime == side.Mtime
+}
+
+// keptMode reports whether all that has happened to a directory since is that entries came or went, so that its mode can
+// be put back. One that the run made stays as it is once another run has used it.
+func (r *reversal) keptMode() bool {
+	return r.IsDir() && r.now != nil && (r.now.Mode == 0 || r.Before != nil && r.After != nil && r.now.Mode == r.After.Mode)
+}
+
+// change returns the change that carries the reversal out.
+func (r *reversal) change() api.Change {
+	c := api.Change{Op: api.OpDelete, Path: r.Path}
+	if r.now != nil {
+		c.Base = r.now.Version
+	}
+	switch before := r.Before; {
+	case before == nil && r.IsDir():
+		c.Op = api.OpRmdir
+	case before == nil:
+	case r.IsDir():
+		c.Op, c.Attr, c.Empty = api.OpMkdir, before.Attr, before.Version != ""
+		if r.now != nil && r.now.Mode != 0 && !r.isNow(r.After, "") {
+			c.Attr.Mtime, c.Attr.Ctime = r.now.Mtime, r.now.Ctime
+		}
+	default:
+		c = putFrom(*before, c.Base)
+	}
+	return c
+}
+
+// putFrom returns the change that puts a stored version, whole, over base.
+func putFrom(e api.Entry, base string) api.Change {
+	c := api.Change{Op: api.OpPut, Path: e.Path, Base: base, Attr: e.Attr, Target: e.Target}
+	if e.Target == "" {
+		c.Content = []api.Piece{{Size: e.Size, From: &api.Source{Path: e.Path, Version: e.Version}}}
+	}
+	return c
+}
+
+// reverse commits the reversals. The caller has locked the run.
+func (g *Gate) reverse(ctx context.Context, run *Run, reversals []*reversal) error {
+	cut := &api.Cut{ID: api.NewID()}
+	for _, r := range reversals {
+		cut.Changes = append(cut.Changes, r.change())
+	}
+	c, err := g.newCommit(run, cut, strings.NewReader(""))
+	if err != nil {
+		return err
+	}
+	c.insist("repeat the undo to see what has changed, or name the other paths")
+	for i, r := range reversals {
+		c.steps[i].restores, c.steps[i].origin.SHA256 = r.kept, r.BeforeSHA256
+	}
+	if err := c.authorize(ctx, false); err != nil {
+		return err
+	}
+	return c.carryOut(ctx)
+}

@@ -1,0 +1,152 @@
+package server
+
+import (
+	"context"
+
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/internal/gate"
+	"github.com/grantfs/grantfs/grantd/internal/ledger"
+	"github.com/grantfs/grantfs/grantd/receipt"
+)
+
+// checkLinks refuses a run that may not view or follow the earlier runs that info names, and gives those their full ids.
+func (s *Server) checkLinks(c *call, g *standing, info *api.RunInfo) error {
+	if info.View != "" {
+		viewed, err := s.earlierRun(c, info.View, g.claims)
+		if err != nil {
+			return err
+		}
+		info.View = viewed.ID
+	}
+	link := &info.Follows
+	if *link == (receipt.Link{}) {
+		return nil
+	}
+	old, err := s.followedRun(c, link.Run, g.claims)
+	if err != nil && link.As == receipt.Retry {
+		*link = receipt.Link{}
+		return nil
+	} else if err != nil {
+		return err
+	}
+	switch link.Run = old.ID; {
+	case link.As == receipt.Retry || link.As == receipt.Undo:
+		return nil
+	case link.As != receipt.Replay && link.As != receipt.Resume:
+		return failf(api.CodeInvalid, "a run follows another as its retry, resume, replay or undo, not as %.40q", link.As)
+	case info.View != "":
+		return failf(api.CodeInvalid, "a run cannot both view another and %s one", link.As)
+	}
+	if err := api.CanFollow(&old.Run, link.As); err != nil {
+		return err
+	}
+	next := &gate.Run{Claims: g.claims, Rules: g.rules}
+	if link.As == receipt.Resume {
+		stopped, err := s.bareRun(old)
+		if err != nil {
+			return err
+		}
+		return s.Gate.AdmitResume(c.ctx, next, stopped.gate)
+	}
+	if claims := g.claims; claims.Network != "" || len(claims.Egress)+len(claims.Secrets)+len(claims.Sources) > 0 {
+		return hinted(failf(api.CodeDenied, "cannot replay run %s under grant %s, which reaches hosts, secrets or repositories", old.ID, claims.ShortID()),
+			"delegate a grant that names only paths and models")
+	}
+	return s.Gate.AdmitReplay(c.ctx, next, old.ID)
+}
+
+// followedRun is earlierRun, but a node may also follow another node's run under a grant for the same user and agent.
+func (s *Server) followedRun(c *call, ref string, claims *grant.Claims) (*ledger.Run, error) {
+	old, err := s.Ledger.Run(c.ctx, ref)
+	if err == nil && old.User == claims.User && old.Agent == claims.Agent && old.Workspace == claims.Workspace {
+		return old, nil
+	}
+	return s.earlierRun(c, ref, claims)
+}
+
+// earlierRun returns a run in the workspace of claims that the caller may see.
+func (s *Server) earlierRun(c *call, ref string, claims *grant.Claims) (*ledger.Run, error) {
+	old, err := s.findRun(c, ref)
+	if err == nil && old.Workspace != claims.Workspace {
+		err = failf(api.CodeInvalid, "run %s is in %s, and the grant is for %s", old.ID, old.Workspace, claims.Workspace)
+	}
+	return old, err
+}
+
+// gateRun returns an earlier run as the gate sees it.
+func (s *Server) gateRun(ctx context.Context, id string) (*gate.Run, error) {
+	record, err := s.Ledger.Run(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	r, err := s.bareRun(record)
+	if err != nil {
+		return nil, err
+	}
+	return r.gate, nil
+}
+
+// takeOver gives a run that resumes another the changes which that one holds.
+func (s *Server) takeOver(ctx context.Context, r *run) error {
+	if !r.gate.Resumed {
+		return nil
+	}
+	old, err := s.gateRun(ctx, r.record.Follows.Run)
+	if err != nil {
+		return err
+	}
+	return s.Gate.Resume(ctx, r.gate, old)
+}
+
+// notReplaying refuses a replay the calls that would have an effect beyond its own log.
+func notReplaying(next runHandler) runHandler {
+	return func(c *call, r *run) error {
+		if r.gate.Replay {
+			return failf(api.CodeDenied, "run %s is a replay, which changes nothing", r.record.ID)
+		}
+		return next(c, r)
+	}
+}
+
+func (s *Server) published(c *call, r *run) error {
+	return exchange(c, maxBatch, func(req api.Selection) ([]api.Effect, error) {
+		old, err := s.earlierRun(c, req.Run, r.claims)
+		if err != nil {
+			return nil, err
+		}
+		req.Run = old.ID
+		return orEmpty(s.Gate.Published(c.ctx, r.gate, req))
+	})
+}
+
+func (s *Server) undo(c *call, r *run) error {
+	return exchange(c, maxBatch, func(req api.UndoRequest) ([]api.Undone, error) {
+		old, err := s.earlierRun(c, req.Run, r.claims)
+		if err == nil {
+			err = api.CanFollow(&old.Run, receipt.Undo)
+		}
+		if err != nil {
+			return nil, err
+		}
+		req.Run = old.ID
+		return orEmpty(s.Gate.Undo(c.ctx, r.gate, req))
+	})
+}
+
+func (s *Server) compare(c *call, r *run) error {
+	return exchange(c, maxRequest, func(req api.CompareRequest) (*api.Comparison, error) {
+		record, err := s.earlierRun(c, req.Replay, r.claims)
+		if err != nil {
+			return nil, err
+		}
+		if record.Follows.As != receipt.Replay {
+			return nil, failf(api.CodeInvalid, "run %s is not a replay", record.ID)
+		}
+		replay, err := s.runOf(c.ctx, record)
+		if err != nil {
+			return nil, err
+		}
+		return s.Gate.Compare(c.ctx, r.gate, replay.gate)
+	})
+}
