@@ -48,7 +48,7 @@ func TestSecondOfTwoWritersIsHeldUntilSomeoneDecides(t *testing.T) {
 	if _, found := r.Lookup("src/junk.txt"); found {
 		t.Error("a discarded change was published")
 	}
-	r.Grantfs("runs", "diff", "last").Exits(0, "holds no changes")
+	r.Grantfs("runs", "diff", "last").Exits(0, "2 published, 0 held")
 }
 
 func TestReviewModeHoldsASandboxsChangesForSomeoneElse(t *testing.T) {

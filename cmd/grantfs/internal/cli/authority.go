@@ -55,6 +55,8 @@ type authority struct {
 	grant, workspace, agent string
 	// noteFit is for a command whose result would mislead if the policy narrowed its grant in silence.
 	noteFit bool
+	// implied means that the command chose the fields itself, whatever its flags say.
+	implied bool
 }
 
 // authorityFlags gives cmd the flags that say under which grant it works.
@@ -79,6 +81,7 @@ type presented struct {
 // check refuses flags that name no grant, or two.
 func (au *authority) check(cmd *cobra.Command) error {
 	switch given := cmd.Flags().Changed; {
+	case au.implied:
 	case given("grant") && given("workspace"):
 		return misuse("give --grant or --workspace, not both: a grant names its own workspace")
 	// An unset shell variable must not lead to some other grant in the environment.

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"os"
 	"strings"
@@ -22,6 +23,8 @@ type runFlags struct {
 	scope                 *scopeOptions
 	env                   []string
 	interactive, terminal bool
+	// used is the sandbox's grant, once it is being launched.
+	used presented
 }
 
 func runCommand(a *app) *cobra.Command {
@@ -43,12 +46,9 @@ CONTAINERD_ADDRESS and CONTAINERD_NAMESPACE say which containerd to use.`,
   grantfs run --grant @token -it debian -- bash`,
 		Args: positional("IMAGE", "[COMMAND...]"),
 	}
-	f := runFlags{authority: authorityFlags(cmd), scope: scopeFlags(cmd)}
-	flags := cmd.Flags()
-	flags.SetInterspersed(false)
-	flags.BoolVarP(&f.interactive, "interactive", "i", false, "pass standard input to the command")
-	flags.BoolVarP(&f.terminal, "tty", "t", false, "give the command a terminal")
-	flags.StringArrayVarP(&f.env, "env", "e", nil, "set `NAME=VALUE` in the sandbox, or pass on NAME from here (repeatable)")
+	f := sandboxFlags(cmd).withTerminal(cmd)
+	f.scope = scopeFlags(cmd)
+	cmd.Flags().SetInterspersed(false)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		box, err := f.sandbox(args[1:])
 		if err := cmp.Or(f.check(cmd), err); err != nil {
@@ -58,16 +58,35 @@ CONTAINERD_ADDRESS and CONTAINERD_NAMESPACE say which containerd to use.`,
 		if err != nil {
 			return err
 		}
-		status, err := f.launch(cmd, a, args[0], box, scope, fit)
-		if err != nil {
-			return withStatus(err, statusNotStarted)
-		}
-		if err := summarizeContainer(cmd, a, box.ID); err != nil {
-			notef(cmd, "no summary: %v", err)
-		}
-		return exitStatus(status)
+		return f.runToEnd(cmd, a, args[0], box, scope, fit)
 	}
 	return cmd
+}
+
+// sandboxFlags gives cmd the flags that every command has which starts a sandbox.
+func sandboxFlags(cmd *cobra.Command) *runFlags {
+	f := &runFlags{authority: authorityFlags(cmd)}
+	cmd.Flags().StringArrayVarP(&f.env, "env", "e", nil, "set `NAME=VALUE` in the sandbox, or pass on NAME from here (repeatable)")
+	return f
+}
+
+// withTerminal adds -i and -t.
+func (f *runFlags) withTerminal(cmd *cobra.Command) *runFlags {
+	cmd.Flags().BoolVarP(&f.interactive, "interactive", "i", false, "pass standard input to the command")
+	cmd.Flags().BoolVarP(&f.terminal, "tty", "t", false, "give the command a terminal")
+	return f
+}
+
+// runToEnd launches a sandbox, prints its summary, and ends with its status.
+func (f *runFlags) runToEnd(cmd *cobra.Command, a *app, image string, box launch.Sandbox, scope grant.Scope, fit bool) error {
+	status, err := f.launch(cmd, a, image, box, scope, fit)
+	if err != nil {
+		return withStatus(err, statusNotStarted)
+	}
+	if err := summarizeContainer(cmd, a, box.ID); err != nil {
+		notef(cmd, "no summary: %v", err)
+	}
+	return exitStatus(status)
 }
 
 // sandbox describes what the command line asks for, apart from the grant.
@@ -132,7 +151,7 @@ func (f *runFlags) launch(cmd *cobra.Command, a *app, name string, box launch.Sa
 	}
 	defer containerd.Close()
 	// The pull comes first, so that it does not use up the time of a grant that is minted here.
-	image, err := containerd.Image(cmd.Context(), name)
+	image, err := containerd.Image(cmd.Context(), name, box.Digest)
 	if err != nil {
 		return 0, err
 	}
@@ -140,10 +159,10 @@ func (f *runFlags) launch(cmd *cobra.Command, a *app, name string, box launch.Sa
 	if err != nil {
 		return 0, err
 	}
-	if f.workspace != "" && len(p.claims.Allow) == 0 {
+	if f.workspace != "" && len(p.claims.Allow) == 0 && box.Follows.Run == "" {
 		notef(cmd, "note: the grant reads nothing; add --read '**' for the whole workspace")
 	}
-	box.Token, box.Agent = p.token, cmp.Or(p.agent, p.claims.Agent)
+	f.used, box.Token, box.Agent = p, p.token, cmp.Or(p.agent, p.claims.Agent)
 	return containerd.Run(cmd.Context(), image, box)
 }
 
@@ -153,12 +172,20 @@ func summarizeContainer(cmd *cobra.Command, a *app, container string) error {
 	if err != nil {
 		return err
 	}
-	runs, err := client.Runs(cmd.Context(), api.RunFilter{Container: container, Limit: 1})
+	run, err := runOfContainer(cmd.Context(), client, container)
 	if err != nil {
 		return err
 	}
-	if len(runs) == 0 {
-		return errors.New("grantd shows you no run of container " + container)
+	return printSummary(cmd.Context(), cmd, client, run.ID)
+}
+
+func runOfContainer(ctx context.Context, client *api.Client, container string) (api.Run, error) {
+	runs, err := client.Runs(ctx, api.RunFilter{Container: container, Limit: 1})
+	if err != nil {
+		return api.Run{}, err
 	}
-	return printSummary(cmd.Context(), cmd, client, runs[0].ID)
+	if len(runs) == 0 {
+		return api.Run{}, errors.New("grantd shows you no run of container " + container)
+	}
+	return runs[0], nil
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -18,6 +19,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/grant/glob"
+	"github.com/grantfs/grantfs/grantd/receipt"
 )
 
 const (
@@ -77,6 +79,8 @@ type job struct {
 	view string
 	// viewed is that run, once the job has started.
 	viewed api.Run
+	// undoes means that the job takes that run's changes back, and sees the workspace as it is.
+	undoes bool
 }
 
 // newJob gives cmd the flags of a job.
@@ -117,9 +121,11 @@ func (j *job) do(scope grant.Scope, work func(context.Context, *transfer.Session
 	}
 	node, _ := os.Hostname() // only for the record
 	command := append(strings.Fields(j.cmd.CommandPath()), j.cmd.Flags().Args()...)
-	session, err := transfer.Open(ctx, client, api.StartRequest{
-		Token: p.token, Agent: p.agent, RunInfo: api.RunInfo{Node: node, Command: command, View: j.viewed.ID},
-	}, transfer.Limits{})
+	info := api.RunInfo{Node: node, Command: command, View: j.viewed.ID}
+	if j.undoes {
+		info.View, info.Follows = "", receipt.Link{Run: j.viewed.ID, As: receipt.Undo}
+	}
+	session, err := transfer.Open(ctx, client, api.StartRequest{Token: p.token, Agent: p.agent, RunInfo: info}, transfer.Limits{})
 	if err != nil {
 		return withStatus(err, transfer.Exit(err).Status())
 	}
@@ -138,6 +144,31 @@ func (j *job) do(scope grant.Scope, work func(context.Context, *transfer.Session
 		notef(j.cmd, "note: cannot record the end of run %s: %v", report.ShortID(session.ID()), err)
 	}
 	return nil
+}
+
+// onRun is do for the arguments RUN [PATH...]. work gets no paths for the whole workspace.
+func (j *job) onRun(args []string, scope func(...string) grant.Scope, work func(context.Context, *transfer.Session, []string) error) error {
+	j.view = args[0]
+	paths, err := workspacePaths(args[1:])
+	if err != nil {
+		return err
+	}
+	if slices.Contains(paths, "") {
+		paths = nil
+	}
+	return j.do(scope(paths...), func(ctx context.Context, s *transfer.Session) error { return work(ctx, s, paths) })
+}
+
+// nothing says that the arguments RUN [PATH...] selected no change. lack is as in "holds no changes".
+func (j *job) nothing(lack string, args []string) string {
+	text := fmt.Sprintf("run %s %s", report.ShortID(j.viewed.ID), lack)
+	if len(args) > 1 {
+		text += " there"
+	}
+	if j.authority.workspace == "" {
+		text += " that the grant shows"
+	}
+	return text
 }
 
 // findView looks up the viewed run, whose workspace is the default.

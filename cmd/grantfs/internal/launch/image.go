@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -18,15 +19,19 @@ import (
 // hostsDir is where containerd's clients look for a registry's mirrors and certificates.
 const hostsDir = "/etc/containerd/certs.d"
 
-// Image returns the named image, ready to run. It pulls one that the node lacks.
-func (c *Client) Image(ctx context.Context, name string) (containerd.Image, error) {
+// Image returns the named image, ready to run. It pulls one that the node lacks. With a digest it returns that very
+// image, whatever the name has come to stand for.
+func (c *Client) Image(ctx context.Context, name, digest string) (containerd.Image, error) {
 	ctx = namespaces.WithNamespace(ctx, c.containerd.DefaultNamespace())
 	ref, err := reference.ParseDockerRef(name)
+	if err == nil && digest != "" {
+		ref, err = reference.ParseDockerRef(ref.Name() + "@" + digest)
+	}
 	if err != nil {
 		return nil, spec.WithHint(fmt.Errorf("%q is not the name of an image: %w", name, err),
 			"write it as [REGISTRY/]NAME[:TAG], before the command")
 	}
-	image, err := c.containerd.GetImage(ctx, ref.String())
+	image, err := c.find(ctx, ref.String(), digest)
 	if errdefs.IsNotFound(err) {
 		return c.pull(ctx, ref.String())
 	}
@@ -41,6 +46,17 @@ func (c *Client) Image(ctx context.Context, name string) (containerd.Image, erro
 		return nil, fmt.Errorf("cannot unpack image %s: %w", ref, err)
 	}
 	return image, nil
+}
+
+func (c *Client) find(ctx context.Context, ref, digest string) (containerd.Image, error) {
+	if digest == "" {
+		return c.containerd.GetImage(ctx, ref)
+	}
+	images, err := c.containerd.ListImages(ctx, "target.digest=="+digest)
+	if len(images) == 0 {
+		return nil, cmp.Or[error](err, errdefs.ErrNotFound)
+	}
+	return images[0], nil
 }
 
 func (c *Client) pull(ctx context.Context, ref string) (containerd.Image, error) {

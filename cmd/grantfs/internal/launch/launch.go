@@ -20,10 +20,13 @@ import (
 	"github.com/containerd/errdefs"
 
 	"github.com/grantfs/grantfs/grantd/conf"
+	"github.com/grantfs/grantfs/grantd/receipt"
 	"github.com/grantfs/grantfs/shim/spec"
 )
 
 const snapshotter = "overlayfs"
+
+var linkAnnotations = map[receipt.Relation]string{receipt.Replay: spec.ReplaysAnnotation, receipt.Resume: spec.ResumesAnnotation}
 
 // Sandbox describes what to run.
 type Sandbox struct {
@@ -34,6 +37,13 @@ type Sandbox struct {
 	Token, Agent string
 	// Command, if it is not empty, replaces the image's. Env holds NAME=VALUE.
 	Command, Env []string
+
+	// Follows names the run that this one replays or resumes, and Digest that run's image. Args, if set, replaces the
+	// image's entry point as well as its command.
+	Follows receipt.Link
+	Digest  string
+	Args    []string
+	Prepare Prepare
 
 	// Stdin is nil for a sandbox without input. With Terminal, Stdout gets all output.
 	Stdin          *os.File
@@ -86,6 +96,11 @@ func (c *Client) Run(ctx context.Context, image containerd.Image, box Sandbox) (
 			c.notef("cannot remove container %s: %v", box.ID, err)
 		}
 	}()
+	if box.Prepare != nil {
+		if err := c.prepare(ctx, box); err != nil {
+			return 0, err
+		}
+	}
 	return c.runTask(ctx, container, box, signals)
 }
 
@@ -100,16 +115,24 @@ func (c *Client) create(ctx context.Context, image containerd.Image, box Sandbox
 		return nil, err
 	}
 	defer func() { _ = release(ctx) }() // it expires by itself
+	annotations := map[string]string{
+		spec.GrantAnnotation: box.Token, spec.AgentAnnotation: box.Agent,
+		spec.ImageAnnotation: image.Name(), spec.DigestAnnotation: image.Target().Digest.String(),
+	}
+	if name, ok := linkAnnotations[box.Follows.As]; ok {
+		annotations[name] = box.Follows.Run
+	}
 	// The shim adds the rest: limits, the default seccomp profile, /workspace.
 	options := []oci.SpecOpts{
 		oci.WithDefaultUnixDevices,
 		oci.WithImageConfigArgs(image, box.Command),
 		oci.WithHostname("sandbox"),
-		oci.WithAnnotations(map[string]string{
-			spec.GrantAnnotation: box.Token, spec.AgentAnnotation: box.Agent, spec.ImageAnnotation: image.Name(),
-		}),
-		withOrdinaryProcess,
+		oci.WithAnnotations(annotations),
 	}
+	if len(box.Args) > 0 {
+		options = append(options, oci.WithProcessArgs(box.Args...))
+	}
+	options = append(options, withOrdinaryProcess)
 	if box.Terminal {
 		options = append(options, oci.WithTTY)
 		if width, height, ok := terminalSize(box); ok {

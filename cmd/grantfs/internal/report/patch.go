@@ -149,13 +149,10 @@ func Review(changes []transfer.Difference) string {
 	}
 	text := fmt.Sprintf("%s: %d published, %d held\n", Count(len(changes), "change"), len(changes)-held, held)
 	if len(dirs) > 0 {
-		text += "  not in the diff: changes to the directories " + sample(dirs) + "\n"
+		text += "  not in the diff: changes to the directories " + Sample(dirs) + "\n"
 	}
 	if len(conflicts) > 0 {
-		text += "  changed by someone else since, so apply takes --force: " + sample(conflicts) + "\n"
+		text += "  changed by someone else since, so apply takes --force: " + Sample(conflicts) + "\n"
 	}
 	return text
 }
-
-// Sample names the first few of paths.
-func Sample(paths []string) string { return sample(paths) }

@@ -1,0 +1,109 @@
+package cli
+
+import (
+	"context"
+	"io"
+	"maps"
+	"path"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/grantfs/grantfs/cmd/grantfs/internal/launch"
+	"github.com/grantfs/grantfs/cmd/grantfs/internal/report"
+	"github.com/grantfs/grantfs/cmd/grantfs/internal/transfer"
+	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/receipt"
+)
+
+func runsResumeCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "resume RUN [--grant TOKEN | SCOPE] [-it] [-e NAME=VALUE] [-- COMMAND...]",
+		Short: "Continue a stopped sandbox under a fresh grant",
+		Long: `Start a new run from RUN's image with its captured root file system put back, each part
+checked against its receipt, so that the packages which it installed are there. The
+command is RUN's unless another is given.
+
+The new run takes over the changes that RUN holds in the workspace, and publishes or holds
+them as it would its own. With no --grant, one is minted in your name with RUN's scope,
+the right to read RUN's outputs, and what SCOPE adds. The exit status is as for run.`,
+		Example: `  grantfs runs resume last
+  grantfs runs resume 7f3a --ttl 4h -it -- bash`,
+		Args: positional("RUN", "[COMMAND...]"),
+	}
+	f := sandboxFlags(cmd).withTerminal(cmd)
+	f.scope = scopeFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		box, err := f.sandbox(args[1:])
+		if err != nil {
+			return err
+		}
+		s, err := f.sequelTo(cmd, a, args[0], receipt.Resume, &box)
+		if err != nil {
+			return withStatus(err, statusNotStarted)
+		}
+		scope := s.resumedScope()
+		if f.scope.given() {
+			typed, _, err := f.mintScope()
+			if err != nil {
+				return err
+			}
+			scope = typed.Over(scope)
+		}
+		if i := slices.IndexFunc(s.receipt.Events, func(e receipt.Entry) bool { return e.Kind == receipt.Resumed }); i >= 0 {
+			notef(cmd, "note: its held changes were already taken over %s", report.Safe(s.receipt.Events[i].Reason))
+		}
+		box.Prepare = s.restore
+		return f.runToEnd(cmd, a, s.receipt.Run.Image, box, scope, !f.scope.given())
+	}
+	return cmd
+}
+
+// resumedScope is the earlier run's, and also reads what that run saw only as its own.
+func (s *sequel) resumedScope() grant.Scope {
+	scope := scopeOf(s.claims)
+	rules, err := s.claims.Rules()
+	if err != nil {
+		return scope // minting says what is wrong with it
+	}
+	own := map[string]bool{}
+	for _, e := range s.receipt.Events {
+		wrote := (e.Kind == receipt.Published || e.Kind == receipt.Held) && e.Action.OnPath()
+		if wrote && !rules.Check(grant.Read, e.Path, false).Allowed {
+			own[e.Path] = true
+		}
+	}
+	paths := slices.Sorted(maps.Keys(own))
+	if len(paths) > maxScopePaths {
+		paths = []string{s.claims.Outputs}
+	}
+	if len(paths) > 0 {
+		scope.Read = append(scope.Read, reading(paths...).Read...)
+	}
+	return scope
+}
+
+// restore is a launch.Prepare.
+func (s *sequel) restore(apply func(mediaType string, write func(io.Writer) error) error) error {
+	if !s.claims.Capture {
+		notef(s.cmd, "note: run %s had capture off, so the root file system is the image's", report.ShortID(s.receipt.Run.ID))
+		return nil
+	}
+	dir := path.Join(s.claims.Outputs, grant.CaptureDir, s.receipt.Run.ID)
+	return s.look(dir, func(ctx context.Context, session *transfer.Session) error {
+		capture, err := session.OpenCapture(ctx, s.receipt, dir)
+		if capture == nil || err != nil {
+			return err
+		}
+		if kind := capture.Packages(); kind != "" {
+			if err := apply(kind, func(w io.Writer) error { return capture.WritePackages(ctx, w) }); err != nil {
+				return err
+			}
+		}
+		err = apply(launch.PlainLayer, func(w io.Writer) error { return capture.WriteRest(ctx, w) })
+		if len(capture.Missing) > 0 {
+			notef(s.cmd, "note: not restored, because the capture lacks them: %s", report.Sample(capture.Missing))
+		}
+		return err
+	})
+}

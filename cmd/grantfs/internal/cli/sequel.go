@@ -1,0 +1,112 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/grantfs/grantfs/cmd/grantfs/internal/launch"
+	"github.com/grantfs/grantfs/cmd/grantfs/internal/report"
+	"github.com/grantfs/grantfs/cmd/grantfs/internal/transfer"
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/receipt"
+)
+
+// sequel is a sandbox that replays or resumes an earlier one.
+type sequel struct {
+	*runFlags
+	app    *app
+	cmd    *cobra.Command
+	client *api.Client
+	// receipt is the earlier run's, verified, and claims are its grant as that ended up.
+	receipt *receipt.Receipt
+	claims  *grant.Claims
+}
+
+// sequelTo finds the run that ref names, and makes box a sandbox with its image and, by default, its command. With no
+// --grant, the new grant is for that run's workspace and agent.
+func (f *runFlags) sequelTo(cmd *cobra.Command, a *app, ref string, as receipt.Relation, box *launch.Sandbox) (*sequel, error) {
+	client, err := a.client()
+	if err != nil {
+		return nil, err
+	}
+	run, err := client.FindRun(cmd.Context(), ref)
+	if err != nil {
+		return nil, err
+	}
+	if err := api.CanFollow(&run, as); err != nil {
+		return nil, err
+	}
+	s := &sequel{runFlags: f, app: a, cmd: cmd, client: client}
+	if err := s.loadReceipt(cmd.Context(), run.ID); err != nil {
+		return nil, fmt.Errorf("cannot %s run %s: %w", as, report.ShortID(run.ID), err)
+	}
+	old := s.receipt.Run
+	if old.Pod != "" || old.ImageDigest == "" {
+		return nil, fmt.Errorf("cannot %s run %s: it was a pod, or its receipt lacks the image's digest", as, report.ShortID(old.ID))
+	}
+	box.Follows, box.Digest = receipt.Link{Run: old.ID, As: as}, old.ImageDigest
+	if len(box.Command) == 0 {
+		box.Args = old.Command
+	}
+	if f.check(cmd) != nil && !cmd.Flags().Changed("grant") && !cmd.Flags().Changed("workspace") {
+		f.workspace = old.Workspace.String()
+	}
+	if f.noteFit = true; f.workspace != "" && f.agent == "" {
+		f.agent = old.Agent
+	}
+	return s, nil
+}
+
+func (s *sequel) loadReceipt(ctx context.Context, run string) error {
+	keys, err := s.client.Keys(ctx)
+	if err != nil {
+		return err
+	}
+	if s.receipt, err = s.client.Receipt(ctx, run); err != nil {
+		return err
+	}
+	if err := s.receipt.Verify(keys); err != nil && !errors.Is(err, receipt.ErrWithheld) {
+		return err
+	}
+	if s.receipt.Run.ID != run {
+		return errors.New("the receipt in its place is another run's")
+	}
+	revisions := s.receipt.Grants[len(s.receipt.Grants)-1].Revisions
+	s.claims = &revisions[len(revisions)-1].Claims
+	return nil
+}
+
+// look calls work in a session that views the earlier run and reads dir. A sandbox's grant seldom reads the output area,
+// where captures and most outputs are, so unless it does, one is minted in the caller's name.
+func (s *sequel) look(dir string, work func(context.Context, *transfer.Session) error) error {
+	old := s.receipt.Run
+	au := &authority{workspace: old.Workspace.String(), implied: true}
+	if rules, err := s.used.claims.Rules(); err == nil && s.workspace == "" && rules.Check(grant.Read, dir, false).Allowed {
+		au = &authority{grant: s.used.token, agent: s.used.agent, implied: true}
+	}
+	return (&job{app: s.app, cmd: s.cmd, authority: au, view: old.ID}).do(reading(dir), work)
+}
+
+// scopeOf returns the scope that mints the same grant again, apart from its time.
+func scopeOf(c *grant.Claims) grant.Scope {
+	rooted := func(list []string) (paths []string) {
+		for _, item := range list {
+			paths = append(paths, "./"+item)
+		}
+		return paths
+	}
+	scope := grant.Scope{
+		Read: rooted(c.Allow), Deny: rooted(c.Deny), Write: rooted(c.Write), Protect: rooted(c.Protect), Scratch: rooted(c.Scratch),
+		Mode: c.Mode, Memory: grant.Size(c.Memory), CPUs: c.CPUs, Pids: c.Pids, Disk: grant.Size(c.Disk), Capture: &c.Capture,
+		MayAsk: c.MayAsk, Egress: c.Egress, Network: c.Network, Secrets: c.Secrets, Models: c.Models, Budget: c.Budget, Rate: c.Rate,
+		Sources: c.Sources,
+	}
+	if c.Outputs != "" {
+		scope.Outputs = "./" + c.Outputs
+	}
+	return scope
+}

@@ -1,0 +1,116 @@
+package transfer
+
+import (
+	"context"
+	"slices"
+
+	"github.com/grantfs/grantfs/grantd/api"
+)
+
+// MaxCompared is the size of the largest file whose content Compare fetches.
+const MaxCompared = 2 << 20
+
+// filesPerCall bounds the memory for whole files that are fetched together, at MaxCompared for each.
+const filesPerCall = 64
+
+// Difference is a change that a run has published or holds. Before a held one is what the bucket has now.
+type Difference struct {
+	api.Effect
+	// Held, if set, is why the change is held. Conflict says that applying it takes force.
+	Held     string `json:"held,omitempty"`
+	Conflict bool   `json:"conflict,omitempty"`
+}
+
+// DifferenceOf returns what applying a held change would do.
+func DifferenceOf(c api.HeldChange) Difference {
+	d := Difference{Effect: api.Effect{Path: c.Path, Before: c.Current, SHA256: c.SHA256, Capture: c.Capture}, Held: c.Reason}
+	switch c.Op {
+	case api.OpRmdir:
+		d.Before = &api.Entry{Path: c.Path, Attr: api.Attr{Mode: api.TypeDir}}
+	case api.OpPut, api.OpMkdir:
+		d.After = &c.Entry
+	case api.OpDelete:
+	}
+	d.Conflict = c.Current == nil && c.Op == api.OpPut && c.Base != "" || c.Current != nil && c.Current.Version != c.Base
+	return d
+}
+
+// Differences returns what another run has published at or below paths, and then what it holds there, as far as the
+// session's grant reads. No path means all.
+func (s *Session) Differences(ctx context.Context, run string, paths []string) ([]Difference, error) {
+	return Call(ctx, s, func(ctx context.Context, client *api.RunClient) (all []Difference, _ error) {
+		published, err := client.Published(ctx, api.Selection{Run: run, Paths: paths})
+		if err != nil {
+			return nil, err
+		}
+		for _, e := range published {
+			all = append(all, Difference{Effect: e})
+		}
+		held, err := client.Held(ctx, api.HeldRequest{Run: run, Paths: paths})
+		for _, c := range held {
+			all = append(all, DifferenceOf(c))
+		}
+		return all, err
+	})
+}
+
+// Comparison is a difference with the content on both sides of it. A link's content is its target.
+type Comparison struct {
+	Difference
+	Old, New []byte
+	// TooLarge is set, and the content left out, if either side is larger than MaxCompared. Gone is set if history no
+	// longer has a side.
+	TooLarge, Gone bool
+}
+
+// Compare passes each of differences, in order, to each. The session's run must have the run that made them as its View.
+func (s *Session) Compare(ctx context.Context, differences []Difference, each func(Comparison) error) error {
+	tooLarge := func(e *api.Entry) bool { return e != nil && e.Size > MaxCompared }
+	for part := range slices.Chunk(differences, filesPerCall/2) {
+		sides := make([]*api.Entry, 2*len(part))
+		for i, d := range part {
+			if !tooLarge(d.Before) && !tooLarge(d.After) {
+				sides[2*i], sides[2*i+1] = d.Before, d.After
+			}
+		}
+		contents, gone, err := s.readWhole(ctx, sides)
+		if err != nil {
+			return err
+		}
+		for i, d := range part {
+			c := Comparison{
+				Difference: d, Old: contents[2*i], New: contents[2*i+1],
+				TooLarge: tooLarge(d.Before) || tooLarge(d.After), Gone: gone[2*i] || gone[2*i+1],
+			}
+			if err := each(c); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// readWhole returns, from one call, the content of each small file or link, and whether its version is gone. It passes
+// over nil.
+func (s *Session) readWhole(ctx context.Context, files []*api.Entry) (contents [][]byte, gone []bool, err error) {
+	contents, gone = make([][]byte, len(files)), make([]bool, len(files))
+	var batch []api.Range
+	var indexes []int
+	for i, e := range files {
+		switch {
+		case e == nil || isDir(*e):
+		case e.Type() == api.TypeSymlink:
+			contents[i] = []byte(e.Target)
+		case e.Size > 0:
+			batch = append(batch, api.Range{Source: api.Source{Path: e.Path, Version: e.Version}, Size: e.Size})
+			indexes = append(indexes, i)
+		}
+	}
+	err = s.Read(ctx, batch, func(i int, data []byte, failure error) error {
+		if contents[indexes[i]] = slices.Clone(data); api.CodeOf(failure) == api.CodeStale {
+			gone[indexes[i]], failure = true, nil
+		}
+		return failure
+	})
+	return contents, gone, err
+}
