@@ -1,4 +1,5 @@
-// Command demo runs one sandboxed job on this repository's source, in a rig, and checks what it shows.
+// Command demo runs one sandboxed job on this repository's source, and then the story of several agents. It runs in a
+// rig, and checks what it shows.
 package main
 
 import (
@@ -6,9 +7,8 @@ import (
 	"os"
 	"strings"
 
-	"golang.org/x/term"
-
 	"github.com/grantfs/grantfs/integration/rig"
+	"github.com/grantfs/grantfs/integration/story"
 )
 
 const (
@@ -33,35 +33,22 @@ func main() {
 
 func demo(t rig.T) {
 	heading("Starting a private containerd and grantd, and building an image.")
-	r := rig.New(t, rig.Options{Builtin: true})
-	env := []string{"IMAGE=" + r.Busybox()}
-	run := func(line string) rig.Result {
-		cmd := r.Script(rig.Source(), line)
-		cmd.Env = env
-		return cmd.Run().Exits(0)
-	}
-	show := func(line string) rig.Result {
-		fmt.Println("$", line)
-		res := run(line)
-		fmt.Print(res.Stdout, res.Stderr)
-		return res
-	}
+	r := story.NewStage(t, os.Stdout)
+	r.Set("IMAGE", r.Busybox())
 
 	heading("1. Put this repository in a workspace, with a key that no agent should see.")
-	show("grantfs ws import --workspace s3://demo . src --exclude .git --exclude bin")
-	show("echo 'a private key' | grantfs ws put --workspace s3://demo src/deploy.pem")
+	r.Show("grantfs ws import --workspace s3://demo . src --exclude .git --exclude bin")
+	r.Show("echo 'a private key' | grantfs ws put --workspace s3://demo src/deploy.pem")
 
 	heading("2. Mint a grant. The agent gets this, and no storage key.")
-	const mint = "grantfs grant mint --workspace s3://demo --agent builder --read 'src/**' --deny '*.pem' --write build/"
-	fmt.Printf("$ TOKEN=$(%s)\n", mint)
-	env = append(env, "TOKEN="+run(mint).OK())
-	show("grantfs grant show $TOKEN")
+	r.Keep("TOKEN", "grantfs grant mint --workspace s3://demo --agent builder --read 'src/**' --deny '*.pem' --write build/")
+	r.Show("grantfs grant show $TOKEN")
 
 	heading("3. Run a container under the grant.")
-	show(fmt.Sprintf(sandbox, job)).Exits(0, "deploy.pem': No such file", "go.mod: Permission denied")
+	r.Show(fmt.Sprintf(sandbox, job)).Exits(0, "deploy.pem': No such file", "go.mod: Permission denied")
 
 	heading("4. See what was allowed, denied and captured.")
-	show("grantfs runs show last")
+	r.Show("grantfs runs show last")
 
 	heading("5. Look in the bucket with a plain S3 client.")
 	captured := false
@@ -73,11 +60,8 @@ func demo(t rig.T) {
 		t.Errorf("the bucket lacks some of the job's results")
 	}
 	r.Holds("src/go.mod", r.ReadFile(rig.Source()+"/go.mod"))
+
+	r.Tell(6)
 }
 
-func heading(text string) {
-	if term.IsTerminal(int(os.Stdout.Fd())) {
-		text = "\x1b[1m" + text + "\x1b[0m"
-	}
-	fmt.Printf("\n%s\n", text)
-}
+func heading(text string) { story.Heading(os.Stdout, text) }
