@@ -208,6 +208,15 @@ func (l *Log) Refusals() []receipt.Event {
 func (l *Log) Ship(ctx context.Context, client *api.RunClient) error {
 	l.shipping.Lock()
 	defer l.shipping.Unlock()
+	err := l.ship(ctx, client)
+	if api.CodeOf(err) == api.CodeConflict { // grantd has lost some that it had
+		l.shipped = 0
+		return l.ship(ctx, client)
+	}
+	return err
+}
+
+func (l *Log) ship(ctx context.Context, client *api.RunClient) error {
 	l.mu.Lock()
 	end := l.size
 	l.mu.Unlock()

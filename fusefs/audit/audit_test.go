@@ -88,3 +88,17 @@ func TestOnceFailsIfTheEventCannotBeWritten(t *testing.T) {
 		}
 	}
 }
+
+func BenchmarkFirstRead(b *testing.B) {
+	log, err := Open(filepath.Join(b.TempDir(), "events"))
+	if err != nil {
+		b.Fatal(err)
+	}
+	defer log.Close()
+	for i := 0; b.Loop(); i++ {
+		log.listed[receipt.Read] = 0 // stay below the limit, past which reads are only counted
+		if err := log.Once(receipt.Event{Kind: receipt.Read, Path: fmt.Sprint("src/package/file", i), Version: "0123456789abcdef0123456789abcdef"}); err != nil {
+			b.Fatal(err)
+		}
+	}
+}

@@ -117,6 +117,9 @@ func (r *Receipt) checkRevision(i, j int, chain []string) error {
 	g := r.Grants[i]
 	revision := g.Revisions[j]
 	c := &revision.Claims
+	if c.Version != grant.Version {
+		return fmt.Errorf("its format is version %d, and this grantfs reads version %d", c.Version, grant.Version)
+	}
 	if c.ID != g.ID || !slices.Equal(c.Chain, chain) || c.User != r.Run.User {
 		return errors.New("its id, its ancestors or its user do not fit the chain")
 	}

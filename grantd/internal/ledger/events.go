@@ -41,7 +41,8 @@ func (t *txn) number(ctx context.Context, run string, events []receipt.Event) er
 	return t.store(ctx, run, events)
 }
 
-// Report adds a node's events to a run's log, leaving out those whose numbers do not follow on from what it has.
+// Report adds a node's events to a run's log, leaving out those that it has. It returns ErrCondition if they would leave
+// a gap, as after a power cut that took the ledger's last transactions.
 func (l *Ledger) Report(ctx context.Context, run string, events []receipt.Event) error {
 	return l.write(ctx, l.db, func(ctx context.Context, t *txn) error {
 		seq, err := t.lastEvent(ctx, run, receipt.Node)
@@ -50,6 +51,9 @@ func (l *Ledger) Report(ctx context.Context, run string, events []receipt.Event)
 		}
 		var fresh []receipt.Event
 		for _, e := range events {
+			if e.Seq > seq+1 {
+				return ErrCondition
+			}
 			if e.Seq > seq {
 				seq, e.Witness = e.Seq, receipt.Node
 				fresh = append(fresh, e)

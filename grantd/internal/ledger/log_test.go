@@ -72,3 +72,22 @@ func TestEachFilterUsesAnIndex(t *testing.T) {
 		}
 	}
 }
+
+// BenchmarkAppend reports what one event costs, alone and in the batches in which a tree's files come.
+func BenchmarkAppend(b *testing.B) {
+	for _, kind := range []receipt.Kind{receipt.Served, receipt.Published} {
+		for _, size := range []int{1, 200} {
+			b.Run(fmt.Sprint(kind, "-", size), func(b *testing.B) {
+				f := open(b)
+				run, events := f.run(f.grant("a"), 1), make([]receipt.Event, size)
+				for n := 0; b.Loop(); n++ {
+					for i := range events {
+						events[i] = receipt.Event{Kind: kind, Path: fmt.Sprint("src/package", n, "/file", i), Version: strings.Repeat("0", 32)}
+					}
+					check(b, f.Append(b.Context(), run, events))
+				}
+				b.ReportMetric(float64(b.Elapsed().Microseconds())/float64(b.N*size), "µs/event")
+			})
+		}
+	}
+}

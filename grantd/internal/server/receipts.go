@@ -105,8 +105,8 @@ func (s *Server) newestReceipt(ctx context.Context, run *ledger.Run) (*receipt.R
 	switch {
 	case errors.Is(err, storage.ErrNotFound):
 		return s.seal(ctx, run.ID)
-	case err == nil && r.Run.ID != run.ID:
-		err = fmt.Errorf("%w: it is of another run", receipt.ErrMalformed)
+	case err == nil && (r.Run.ID != run.ID || r.Edition != edition):
+		err = fmt.Errorf("%w: it is of another run or edition", receipt.ErrMalformed)
 	}
 	if errors.Is(err, receipt.ErrMalformed) {
 		return nil, hinted(failf(api.CodeConflict, "the bucket's receipt of run %s is damaged: %v", run.ID, err),

@@ -60,6 +60,7 @@ func TestAReceiptTellsTheWholeStory(t *testing.T) {
 	must(w.commit(builder, "outputs/a"))(t)
 	check(t, builder.Report(w.ctx, []receipt.Event{{Seq: 1, Time: time.Now(), Kind: receipt.Read, Path: "public/schema", Version: "v"}}))
 	wantError(t, builder.Report(w.ctx, []receipt.Event{{Seq: 2, Kind: receipt.Published, Path: "x"}}), api.CodeInvalid, "cannot report")
+	wantError(t, builder.Report(w.ctx, []receipt.Event{{Seq: 3, Kind: receipt.Staged, Path: "x"}}), api.CodeConflict, "a gap")
 	wantError(t, errOf(w.Client.Receipt(w.ctx, builder.ID())), api.CodeConflict, "still running")
 	check(t, builder.Finish(w.ctx, receipt.Exit{Workload: 1}))
 

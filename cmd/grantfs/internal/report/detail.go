@@ -115,7 +115,7 @@ func describe(e receipt.Event) string {
 func subject(e receipt.Event) string {
 	switch {
 	case e.Process != nil && len(e.Process.Command) > 0:
-		return Clip(Command(e.Process.Command), 2*sampleWidth)
+		return Clip(Command(e.Process.Command), sampleWidth)
 	case e.Kind == receipt.Delegated:
 		return "grant " + ShortID(e.Target)
 	}

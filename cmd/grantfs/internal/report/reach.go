@@ -83,7 +83,7 @@ func pushed(p *receipt.Push) string {
 	if len(moves) == 0 {
 		return "no references"
 	}
-	return sample(moves) + ", " + Count(len(p.Commits), "commit")
+	return Sample(moves) + ", " + Count(len(p.Commits), "commit")
 }
 
 // spent returns the cost and the number of all model calls.
@@ -111,7 +111,7 @@ func (s Summary) highlights() (facts []fact) {
 			names[i] = subject(e)
 		}
 		if slices.Sort(names); len(names) > 0 {
-			facts = append(facts, fact{name, sample(slices.Compact(names))})
+			facts = append(facts, fact{name, Sample(slices.Compact(names))})
 		}
 	}
 	named("hosts", s.Hosts)
@@ -121,7 +121,7 @@ func (s Summary) highlights() (facts []fact) {
 		for i, spend := range s.Spend {
 			models[i] = spend.Model
 		}
-		facts = append(facts, fact{"spent", fmt.Sprintf("%s on %s to %s", cost, Count(calls, "call"), sample(models))})
+		facts = append(facts, fact{"spent", fmt.Sprintf("%s on %s to %s", cost, Count(calls, "call"), Sample(models))})
 	}
 	named("fetched", s.Fetches)
 	for _, e := range s.Pushes[:min(len(s.Pushes), maxGroups)] {

@@ -148,7 +148,7 @@ func total(events []receipt.Event) string {
 	if size > 0 {
 		text += ", " + Size(size)
 	}
-	return text + ": " + sample(paths)
+	return text + ": " + Sample(paths)
 }
 
 // captured names files as they were known in the sandbox, and then says where they went.
@@ -218,7 +218,7 @@ func grouped(events []receipt.Event, run string) []string {
 	var lines []string
 	rest := len(events)
 	for _, c := range causes[:min(len(causes), maxGroups)] {
-		line := c.verb + sample(paths[c])
+		line := c.verb + Sample(paths[c])
 		if c.why != "" {
 			line += " (" + Safe(c.why) + ")"
 		}

@@ -133,7 +133,7 @@ func byAge(a, b api.Grant) int {
 func allows(c *grant.Claims) (facts []fact) {
 	add := func(name string, values ...string) {
 		if len(values) > 0 {
-			facts = append(facts, fact{name, sample(values)})
+			facts = append(facts, fact{name, Sample(values)})
 		}
 	}
 	if c.Mode != grant.Direct {

@@ -26,8 +26,8 @@ func Count(n int, noun string) string {
 	return humanize.Comma(int64(n)) + " " + english.PluralWord(n, noun, "")
 }
 
-// sample names the first few of paths, which is not empty, and counts the rest.
-func sample(paths []string) string {
+// Sample names the first few of paths, which is not empty, and counts the rest.
+func Sample(paths []string) string {
 	n, width := 1, len(paths[0])
 	for n < len(paths) && width+len(paths[n]) <= sampleWidth {
 		width += len(paths[n]) + len(", ")
