@@ -29,7 +29,7 @@ func TestSandboxHasOnlyLoopback(t *testing.T) {
 	r.Check(err)
 	script := fmt.Sprintf(`[ "$(readlink /proc/self/ns/net)" != %q ]
 		ip -o link show up | cut -d: -f2; ip route
-		httpd -p 127.0.0.1:80 -h /etc; wget -Y off -qO- http://localhost/passwd | grep -c ^root`, nodes)
+		httpd -p 127.0.0.1:80 -h /etc; wget -qO- http://localhost/passwd | grep -c ^root`, nodes)
 	for _, network := range [][]string{nil, {"--net", "host"}, {"-p", "127.0.0.1:8080:80"}} {
 		r.Nerdctl(slices.Concat([]string{"run", "--rm"}, network, rig.GrantFlags(token),
 			[]string{r.Busybox(), "sh", "-ec", script})...).Prints("lo\n1")

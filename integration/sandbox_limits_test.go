@@ -63,6 +63,12 @@ func TestSandboxHostPaths(t *testing.T) {
 	r.SetNode("host_paths: [" + shared + "]")
 	r.Sandbox(token, r.Busybox(), "cat /data/below/file", "-v", shared+":/data:ro").Run().Prints("from the node")
 	r.Sandbox(token, r.Busybox(), "true", "-v", shared+"/below:/data").Run().Fails("host_paths")
+
+	// These are the annotations and the layout of a kubelet's pod.
+	volume := r.TempDir() + "/pods/u1/volumes/kubernetes.io~empty-dir/work"
+	r.WriteFile(volume+"/file", "from the pod")
+	r.Sandbox(token, r.Busybox(), "cat /work/file", "-v", volume+":/work", "--annotation", "io.kubernetes.cri.sandbox-uid=u1").
+		Run().Prints("from the pod")
 }
 
 func TestNextRunTakesOverFromAKilledRecovery(t *testing.T) {

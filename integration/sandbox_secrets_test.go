@@ -37,8 +37,8 @@ func TestSandboxKeepsSecretsOffTheNode(t *testing.T) {
 	r.Nerdctl("exec", "-e", "FIRST=mine", "box", "sh", "-c", "echo $FIRST $GRANTFS_MINE $https_proxy; cat /usr/lib/a /tmp/b").
 		Prints(inEnv + " http://127.0.0.1:61080\n" + inEnv + "\n" + onDemand)
 	// Apart from the container's own files, nothing on the node has a value.
-	r.Sh("/", `! timeout 60 grep -rlsF -D skip -e `+inEnv+` -e `+onDemand+` --exclude-dir rootfs --exclude-dir workspace \
-		--exclude-dir io.containerd.snapshotter.v1.overlayfs /run/containerd /var/lib | grep .`).OK()
+	r.Sh("/", `{ timeout 60 grep -rlsF -D skip -e `+inEnv+` -e `+onDemand+` --exclude-dir rootfs --exclude-dir workspace \
+		/run/containerd /var/lib || true; } | sed 's|.*overlayfs/grantfs/[^/]*||' | sort`).Prints("/tmp/b\n/usr/lib/a")
 	box.Wait().Exits(1)
 	wantClean(r)
 

@@ -161,8 +161,9 @@ func testSandboxPod(t *testing.T, r *rig.Rig) {
 		"echo shared > a; echo 1 > /tmp/mine; httpd -p 127.0.0.1:8080 -h /workspace; echo ready; read _; cat b", inPod...)
 
 	r.CtrSandbox(r.Mint("--read", "**"), r.Busybox(), "true", inPod...).Run().Fails("another grant")
-	r.Sandbox(token, r.Busybox(), "wget -Y off -qO b http://localhost:8080/a; echo 2 > /tmp/mine; exit 3",
-		append(inPod, "--annotation", "io.kubernetes.cri.container-name=second")...).Run().Exits(3)
+	r.Sandbox(token, r.Busybox(),
+		"wget -qO b http://localhost:8080/a; echo 2 > /tmp/mine; wget -q http://closed.invalid || exit 3",
+		append(inPod, "--annotation", "io.kubernetes.cri.container-name=second")...).Run().Exits(3, "403") // from the pod's gateway
 	r.Holds("b", "shared\n")
 	runs := sandboxRuns(r)
 	if len(runs) != 1 || runs[0].State != api.StateRunning || len(r.Shims()) != 1 {

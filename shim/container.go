@@ -24,6 +24,8 @@ type container struct {
 	limits   spec.Limits
 	// devices are the network interfaces that the container was created with.
 	devices []string
+	// env holds the grant's variables, secrets among them.
+	env []string
 	// process describes the first process for the run's log.
 	process receipt.Process
 	// unfit, if set, is why a container that runc has created must not start.

@@ -15,26 +15,19 @@ import (
 	"github.com/grantfs/grantfs/shim/spec"
 )
 
-// setEnvironment gives a process the variables of the grant now in force. The result may hold secrets.
-func (p *pod) setEnvironment(ctx context.Context, process *specs.Process) error {
-	granted, err := p.run.Environment(ctx, "http://"+gateway.Address)
-	if err == nil {
-		spec.SetEnvironment(process, slices.Concat(gateway.Environment(p.first), granted), p.open())
-	}
-	return err
-}
-
-// lendSpec lets runc read a spec, with the run's environment, for as long as create takes. Until then the bundle has
+// lendSpec lets runc read a spec, with the grant's variables, for as long as create takes. Until then the bundle has
 // only a link to the shim's memory, and afterwards the spec as it was given.
 func (c *container) lendSpec(ctx context.Context, s specs.Spec, create func() error) error {
 	lasting, err := json.Marshal(s)
 	if err != nil {
 		return err
 	}
-	s.Process = new(*s.Process)
-	if err := c.pod.setEnvironment(ctx, s.Process); err != nil {
+	granted, err := c.pod.run.Environment(ctx, "http://"+gateway.Address)
+	if err != nil {
 		return refusal(err)
 	}
+	c.env, s.Process = slices.Concat(gateway.Environment(c.pod.run.Claims()), granted), new(*s.Process)
+	spec.SetEnvironment(s.Process, c.env, c.pod.open())
 	fd, err := unix.MemfdCreate(specFile, unix.MFD_CLOEXEC)
 	if err != nil {
 		return err

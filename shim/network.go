@@ -11,8 +11,8 @@ import (
 	"github.com/grantfs/grantfs/shim/spec"
 )
 
-// open reports whether the pod keeps its client's network. That is settled when its run starts.
-func (p *pod) open() bool { return p.first.Network == grant.OpenNetwork }
+// open reports whether the pod keeps its client's network.
+func (p *pod) open() bool { return p.run.Claims().Network == grant.OpenNetwork }
 
 // connect readies the network of a container that has been created and not started. The first one's becomes the pod's.
 func (p *pod) connect(c *container) (err error) {

@@ -12,7 +12,6 @@ import (
 	"github.com/containerd/log"
 
 	"github.com/grantfs/grantfs/fusefs/run"
-	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/receipt"
 	"github.com/grantfs/grantfs/shim/gateway"
 	"github.com/grantfs/grantfs/shim/spec"
@@ -25,8 +24,6 @@ var errCutOff = spec.WithHint(errors.New("the run is frozen because it cannot re
 type pod struct {
 	run     *run.Run
 	options run.Options
-	// first is the grant as it was when the run started.
-	first   *grant.Claims
 	gateway *gateway.Gateway
 	// over is closed when the last container has left.
 	over chan struct{}
@@ -55,7 +52,6 @@ func startPod(ctx context.Context, options run.Options, c *container) (*pod, err
 	if p.run, err = run.Start(ctx, options); err != nil {
 		return nil, err
 	}
-	p.first = p.run.Claims()
 	p.gateway = gateway.New(gateway.Options{
 		Node: options.Node, Claims: p.run.Claims, Log: p.run.Log(), Client: p.run.Client(), Stopped: p.run.Stopped(),
 	})

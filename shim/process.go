@@ -58,12 +58,10 @@ func (s *service) Exec(ctx context.Context, r *taskapi.ExecProcessRequest) (*emp
 		c.logRefusal(err)
 		return nil, refusal(err)
 	}
-	if err = c.runnable(); err == nil {
-		err = c.pod.setEnvironment(ctx, &process)
-	}
-	if err != nil {
+	if err := c.runnable(); err != nil {
 		return nil, refusal(err)
 	}
+	spec.SetEnvironment(&process, c.env, c.pod.open())
 	spec.ConfineProcess(&process, c.workdir)
 	if r.Spec.Value, err = json.Marshal(process); err != nil {
 		return nil, err

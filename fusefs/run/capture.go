@@ -103,7 +103,7 @@ type captureJob struct {
 
 func (j *captureJob) open() (err error) {
 	if j.area == nil {
-		j.area, err = staging.Open(j.dir, staging.Options{Quota: j.record.disk() + captureSlack, Capture: true})
+		j.area, err = staging.Open(j.dir, staging.Options{Quota: j.record.Claims.Disk + captureSlack, Capture: true})
 	}
 	return err
 }
@@ -127,7 +127,7 @@ func (j *captureJob) target(name string) string {
 func (j *captureJob) stage() error {
 	overlay := j.Overlay
 	overlay.Upper = j.upper(j.record.ID)
-	filter := overlaycapture.Filter{Hold: j.denied, Output: j.judge, Secrets: j.record.knownSecrets(), MaxBytes: j.record.disk()}
+	filter := overlaycapture.Filter{Hold: j.denied, Output: j.judge, Secrets: j.record.knownSecrets(), MaxBytes: j.record.Claims.Disk}
 	if err := j.bequeath(filter.Secrets); err != nil {
 		return err
 	}

@@ -69,8 +69,6 @@ type note struct {
 	Ending  *ending       `json:"ending,omitempty"`
 	// Secrets are further values that the run's containers may hold.
 	Secrets []overlaycapture.Secret `json:"secrets,omitempty"`
-	// Disk is that of an amended grant.
-	Disk int64 `json:"disk,omitempty"`
 }
 
 // record is a header and the notes after it, as lines of JSON. It is only appended to, so that a crash can at worst
@@ -79,11 +77,10 @@ type record struct {
 	header
 	path string
 
-	mu         sync.Mutex
-	captures   []captureState
-	ending     *ending
-	secrets    []overlaycapture.Secret
-	widestDisk int64
+	mu       sync.Mutex
+	captures []captureState
+	ending   *ending
+	secrets  []overlaycapture.Secret
 }
 
 func createRecord(d *dir, h header) (*record, error) {
@@ -123,7 +120,7 @@ func readRecord(dir string) (*record, error) {
 }
 
 func (r *record) apply(n note) {
-	r.secrets, r.widestDisk = append(r.secrets, n.Secrets...), max(r.widestDisk, n.Disk)
+	r.secrets = append(r.secrets, n.Secrets...)
 	if n.Ending != nil {
 		r.ending = n.Ending
 	}
@@ -167,13 +164,6 @@ func (r *record) addContainer(c Container) (captureState, error) {
 	}
 	added := captureState{Container: c, Number: len(r.captures), Step: captureWaiting}
 	return added, r.appendLocked(note{Capture: &added})
-}
-
-// disk returns the most that the run has been allowed to use.
-func (r *record) disk() int64 {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return max(r.Claims.Disk, r.widestDisk)
 }
 
 // unfinished returns the captures that are not done.

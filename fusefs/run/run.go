@@ -34,10 +34,9 @@ type Run struct {
 
 	claims atomic.Pointer[grant.Claims]
 	// renewing guards token, which is the digest of the one that claims came from.
-	renewing    sync.Mutex
-	token       string
-	environment environment
-	roots       roots
+	renewing sync.Mutex
+	token    string
+	roots    roots
 	// heard is nudged by each heartbeat.
 	heard chan struct{}
 

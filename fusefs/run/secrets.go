@@ -8,30 +8,17 @@ import (
 	"io/fs"
 	"os"
 	"slices"
-	"sync"
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/overlaycapture"
 )
 
-// environment is grantd's last answer, and the grant for which it was given.
-type environment struct {
-	mu     sync.Mutex
-	claims *grant.Claims
-	env    []string
-}
-
 // Environment returns, as NAME=VALUE, the variables that grantd gives the run's processes. Some are secrets, which the
-// caller must neither log nor store. grantd is asked once for each version of the grant, and not at all for a grant
-// that has no use for it.
+// caller must neither log nor store. No widening changes them, and a grant that has no use for them costs no request.
 func (r *Run) Environment(ctx context.Context, gateway string) ([]string, error) {
-	e := &r.environment
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	claims := r.Claims()
-	if claims == e.claims || len(claims.Secrets)+len(claims.Models)+len(claims.Sources) == 0 {
-		return e.env, nil
+	if claims := r.Claims(); len(claims.Secrets)+len(claims.Models)+len(claims.Sources) == 0 {
+		return nil, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, startPatience)
 	defer cancel()
@@ -48,7 +35,6 @@ func (r *Run) Environment(ctx context.Context, gateway string) ([]string, error)
 		}
 		env = append(env, v.Name+"="+v.Value)
 	}
-	e.claims, e.env = claims, env
 	return env, nil
 }
 

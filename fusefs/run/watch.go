@@ -2,7 +2,6 @@ package run
 
 import (
 	"context"
-	"errors"
 	"math/rand/v2"
 	"time"
 
@@ -74,8 +73,7 @@ func (r *Run) renew(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(r.log.Append(receipt.Event{Kind: receipt.Amended, SHA256: digest}),
-		r.record.append(note{Disk: claims.Disk})); err != nil {
+	if err := r.log.Append(receipt.Event{Kind: receipt.Amended, SHA256: digest}); err != nil {
 		return err
 	}
 	r.token = digest
