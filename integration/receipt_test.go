@@ -60,7 +60,7 @@ func TestReceiptsOfRealRunsVerify(t *testing.T) {
 		wantEvents(t, got, "read in/a", "!read in/b", "refused in/key.pem", "refused in/new", "published deep/er/link",
 			"published deep/er/part", "deleted deep/er/gone", "deleted outputs/doomed", "published outputs/e/mine",
 			"skipped deep/er/pipe", "!published deep/er/x.tmp")
-		if shown := r.Grantfs("runs", "show", "last").OK(); !strings.Contains(shown, "in/a  (10 B; 2 more times)") {
+		if shown := r.Grantfs("runs", "show", "last").OK(); !strings.Contains(shown, "in/a  (10 B; 3 times)") {
 			t.Errorf("the repeats are not counted:\n%s", shown)
 		}
 	})

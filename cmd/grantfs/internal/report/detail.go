@@ -115,6 +115,9 @@ func describe(e receipt.Event) string {
 func subject(e receipt.Event) string {
 	switch {
 	case e.Process != nil && len(e.Process.Command) > 0:
+		if e.Kind == receipt.Exited {
+			return Command(e.Process.Command[:1])
+		}
 		return Clip(Command(e.Process.Command), sampleWidth)
 	case e.Kind == receipt.Delegated:
 		return "grant " + ShortID(e.Target)
@@ -140,7 +143,7 @@ func particulars(e receipt.Event) string {
 		notes = append(notes, why)
 	}
 	if e.Repeats > 0 {
-		notes = append(notes, Count(int(e.Repeats), "more time"))
+		notes = append(notes, Count(int(1+e.Repeats), "time"))
 	}
 	return strings.Join(notes, "; ")
 }

@@ -108,16 +108,16 @@ func listOf(name string, events []receipt.Event) list {
 // view is what the template shows.
 type view struct {
 	*Page
-	ID, Status, Tone, Command string
-	Facts                     []fact
-	Tree                      []branch
-	Timeline                  []moment
-	Files                     []list
-	Refusals, Reach           list
-	Cost, Budget              grant.Money
-	Calls                     int
-	Diffs                     []diff
-	LeftOut                   int
+	ID, Status, Tone string
+	Facts            []fact
+	Tree             []branch
+	Timeline         []moment
+	Files            []list
+	Refusals, Reach  list
+	Cost, Budget     grant.Money
+	Calls            int
+	Diffs            []diff
+	LeftOut          int
 }
 
 // Write writes the page, which loads nothing and runs nothing.
@@ -134,7 +134,7 @@ func (p *Page) Write(w io.Writer, now time.Time) error {
 	s := p.Summary
 	v := view{
 		Page: p, ID: ShortID(s.Run.ID), Status: Status(s.Run), Tone: tone(s.Run),
-		Command: Clip(Command(s.Run.Command), 3*sampleWidth), Tree: p.Family.tree(s.Run.ID, now),
+		Tree:     p.Family.tree(s.Run.ID, now),
 		Facts:    slices.DeleteFunc(s.facts(), func(f fact) bool { return slices.Contains(inHeading, f.Name) }),
 		Timeline: s.timeline(maxPageMoments), Diffs: p.diffs, LeftOut: p.leftOut,
 		Refusals: listOf("", s.Denied), Reach: listOf("", slices.Concat(s.Pushes, s.Fetches, s.Secrets, s.Hosts)),
