@@ -1,19 +1,34 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
+	"time"
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/receipt"
 )
 
-// AppendPush adds an event to a run's log so that it survives a power cut. It returns ErrCondition if the run has
-// finished, since its receipt would then lack the event.
-func (l *Ledger) AppendPush(ctx context.Context, run string, e receipt.Event) error {
+// BeginPush adds an event to a run's log so that it survives a power cut. It returns ErrCondition if the run has
+// finished, since its receipt would then lack the event, or if its grant is no longer in force.
+func (l *Ledger) BeginPush(ctx context.Context, run string, e receipt.Event, now time.Time) error {
+	return l.write(ctx, l.durable, func(ctx context.Context, t *txn) error {
+		var inForce bool
+		err := t.QueryRowContext(ctx, `SELECT x.id IS NULL AND g.expires > $2 FROM runs r JOIN grants g ON g.id = r.grant_id`+
+			joinRevocation+`WHERE r.id = $1`, run, now.UnixNano()).Scan(&inForce)
+		if err != nil || !inForce {
+			return cmp.Or(err, ErrCondition)
+		}
+		return t.appendUnfinished(ctx, run, e)
+	})
+}
+
+// EndPush is BeginPush for the host's verdict, which counts even if the grant has ended meanwhile.
+func (l *Ledger) EndPush(ctx context.Context, run string, e receipt.Event) error {
 	return l.write(ctx, l.durable, func(ctx context.Context, t *txn) error { return t.appendUnfinished(ctx, run, e) })
 }
 
-// AddRepo records that a run created the repository at an address, with the event that says so, as AppendPush would.
+// AddRepo records that a run created the repository at an address, with the event that says so, as EndPush would.
 func (l *Ledger) AddRepo(ctx context.Context, run, address string, e receipt.Event) error {
 	return l.write(ctx, l.durable, func(ctx context.Context, t *txn) error {
 		err := t.exec(ctx, `INSERT INTO created_repos (address, grant_id) SELECT $1, grant_id FROM runs WHERE id = $2

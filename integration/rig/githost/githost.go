@@ -5,6 +5,7 @@ package githost
 import (
 	"encoding/json"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/cgi"
 	"net/http/httptest"
@@ -72,7 +73,7 @@ func (r Repos) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	}
 	req.TransferEncoding = nil // package cgi refuses chunks, though git needs no length
 	(&cgi.Handler{
-		Path: git, Args: []string{"http-backend"},
+		Path: git, Args: []string{"http-backend"}, Stderr: io.Discard,
 		Env: []string{"GIT_PROJECT_ROOT=" + string(r), "GIT_HTTP_EXPORT_ALL=1", "REMOTE_USER=" + User},
 	}).ServeHTTP(w, req)
 }

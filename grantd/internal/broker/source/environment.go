@@ -21,7 +21,7 @@ func (s *Service) Environment(_ context.Context, run *broker.Run, base string) (
 			return nil, errNoHost(source.Repo)
 		}
 	}
-	if len(run.Claims.Sources) == 0 && !run.Claims.MayAsk {
+	if len(run.Claims.Sources) == 0 {
 		return nil, nil
 	}
 	var variables []api.Variable
@@ -36,9 +36,6 @@ func (s *Service) Environment(_ context.Context, run *broker.Run, base string) (
 			}
 		}
 	}
-	if len(variables) == 0 {
-		return nil, nil
-	}
 	return append(variables, api.Variable{Name: "GIT_CONFIG_COUNT", Value: strconv.Itoa(len(variables) / 2)}), nil
 }
 
@@ -48,7 +45,7 @@ func (h *host) roots() []string {
 }
 
 // diverted returns the patterns of the host's repositories for which git should come to grantd. That is all of them, so
-// that a refusal says what to ask for and an approval works at once, unless the run can reach the host by itself.
+// that a refusal names the flag that is missing, unless the run can reach the host by itself.
 func (h *host) diverted(run *broker.Run) []string {
 	port := cmp.Or(h.base.Port(), map[string]string{"http": "80", "https": "443"}[h.base.Scheme])
 	if !run.Rules.Check(grant.Connect, net.JoinHostPort(h.base.Hostname(), port), false).Allowed {

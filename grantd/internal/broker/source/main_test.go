@@ -120,7 +120,7 @@ func (w *world) under(t *testing.T, token string) *sandbox {
 }
 
 // helpers are for scripts: start makes a repository and enters it, and commit adds a commit.
-const helpers = `start() { git init -q -b main "$@" new; cd new; commit first; }; commit() { echo "$1" >> log; git add .; git commit -qm "$1"; }; `
+const helpers = `start() { git init -q -b main "$@" new; cd new; commit "$PWD"; }; commit() { echo "$1" >> log; git add .; git commit -qm "$1"; }; `
 
 func (s *sandbox) try(script string) (string, error) {
 	s.t.Helper()

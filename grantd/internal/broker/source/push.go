@@ -12,6 +12,7 @@ import (
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/internal/ledger"
 	"github.com/grantfs/grantfs/grantd/receipt"
 )
 
@@ -186,10 +187,11 @@ func (c *call) send(to io.Writer, cmds commands, push *receipt.Push, recorded *a
 			return c.unrecordable(err)
 		}
 	}
-	if err := c.r.Context().Err(); err != nil {
-		return err
-	}
-	if err := c.recordPush(receipt.Pushing, push); err != nil {
+	// The ledger decides, because the request's context hears of a revocation only a moment later.
+	switch err := c.broker.Ledger.BeginPush(c.r.Context(), c.run.ID, c.pushEvent(receipt.Pushing, push), time.Now()); {
+	case errors.Is(err, ledger.ErrCondition):
+		return failf(api.CodeDenied, "", "cannot push to %s: the run or its grant has ended", c.repo)
+	case err != nil:
 		c.broker.Log.Error("a push was stopped because it could not be recorded", "run", c.run.ID, "repo", c.repo, "error", err)
 		return failf(api.CodeUnavailable, "", "cannot push to %s: the push could not be added to the run's log", c.repo)
 	}
@@ -198,8 +200,8 @@ func (c *call) send(to io.Writer, cmds commands, push *receipt.Push, recorded *a
 	return err
 }
 
-func (c *call) recordPush(kind receipt.Kind, push *receipt.Push) error {
-	return c.broker.Ledger.AppendPush(c.r.Context(), c.run.ID, receipt.Event{Kind: kind, Action: grant.Push, Target: c.repo, Push: push})
+func (c *call) pushEvent(kind receipt.Kind, push *receipt.Push) receipt.Event {
+	return receipt.Event{Kind: kind, Action: grant.Push, Target: c.repo, Push: push}
 }
 
 // settle records what came of a push, given the host's reply or the failure to get one, and returns the reply for git.
@@ -218,7 +220,8 @@ func (c *call) settle(cmds commands, commits []string, sent bool, reply []byte, 
 			refs[i].Rejected = "the host did not take the request"
 		}
 	}
-	if err := c.recordPush(receipt.Pushed, &receipt.Push{Refs: refs, Commits: commits}); err != nil {
+	pushed := c.pushEvent(receipt.Pushed, &receipt.Push{Refs: refs, Commits: commits})
+	if err := c.broker.Ledger.EndPush(c.r.Context(), c.run.ID, pushed); err != nil {
 		c.broker.Log.Warn("the verdict on a push was not recorded", "run", c.run.ID, "repo", c.repo, "error", err)
 	}
 	return reply, nil

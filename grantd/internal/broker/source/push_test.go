@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/grantfs/grantfs/grantd/receipt"
@@ -165,6 +166,29 @@ func TestPush(t *testing.T) {
 		check(t, err)
 		equal(t, "the refs", after, before)
 		equal(t, "recorded", s.events(receipt.Pushing), nil)
+	})
+
+	t.Run("limits", func(t *testing.T) {
+		s := w.sandbox(t, writer)
+		var many strings.Builder
+		many.WriteString(strings.TrimSuffix(deletion(start, "refs/heads/main"), "0000"))
+		for i := range 10_000 {
+			many.WriteString(strings.TrimSuffix(command(fmt.Sprint(start, " ", zero, " refs/tags/v", i)), "0000"))
+		}
+		contains(t, s.post(repo, many.String()+"0000"), "push fewer at a time")
+
+		arrived, proceed := make(chan struct{}), make(chan struct{})
+		w.tapPosts(t, func(http.ResponseWriter, *http.Request) { arrived <- struct{}{}; <-proceed })
+		var pushes sync.WaitGroup
+		for range 4 {
+			pushes.Go(func() { s.post(repo, deletion(start, "refs/heads/none")) })
+			<-arrived
+		}
+		contains(t, s.post(repo, deletion(start, "refs/heads/none")), "4 pushes in progress")
+		close(proceed)
+		pushes.Wait()
+		w.override.Store(nil)
+		s.sh("start; git push $HOST/acme/app main:afterwards")
 	})
 
 	t.Run("a host that refuses the request", func(t *testing.T) {

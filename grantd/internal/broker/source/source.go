@@ -74,30 +74,18 @@ type call struct {
 func (s *Service) Serve(w http.ResponseWriter, r *http.Request, run *broker.Run) error {
 	c := &call{Service: s, w: w, r: r, run: run}
 	err := c.serve()
-	if broken, ok := errors.AsType[brokenReply](err); ok {
-		return broken
-	}
 	if errors.Is(err, errAbsent) {
-		err = failf(api.CodeNotFound, "", "%s has no repository %s, or hides it from grantd", c.host.base.Host, c.repo)
+		return failf(api.CodeNotFound, "", "%s has no repository %s, or hides it from grantd", c.host.base.Host, c.repo)
 	}
-	failure, ok := errors.AsType[*api.Error](err)
-	if !ok {
-		return err
-	}
-	// git shows a failure's body only if it is plain text.
+	return err
+}
+
+// Explain implements broker.Explainer: git shows a failure's body only if it is plain text.
+func (s *Service) Explain(w http.ResponseWriter, _ *http.Request, failure *api.Error) {
 	http.Error(w, "grantfs: "+failure.Error(), failure.Code.Status())
-	return nil
 }
 
-// brokenReply is an error after the reply has begun.
-type brokenReply struct{ error }
-
-func (c *call) relay(resp *http.Response) error {
-	if err := broker.Relay(c.w, resp); err != nil {
-		return brokenReply{err}
-	}
-	return nil
-}
+func (c *call) relay(resp *http.Response) error { return broker.Relay(c.w, resp) }
 
 func (c *call) serve() error {
 	if err := c.route(); err != nil {
@@ -151,22 +139,17 @@ func (c *call) route() error {
 
 // check records and returns the grant's refusal of an action, if it has one.
 func (c *call) check(action grant.Action) error {
-	d := c.run.Rules.Check(action, c.repo, false)
-	if d.Allowed {
-		return nil
-	}
-	message, hint := c.run.Claims.Refusal(action, c.repo, d)
-	return c.refuse(action, d.Rule.String(), d.Hint(action, c.repo), failf(api.CodeDenied, hint, "%s", message))
+	return c.broker.Check(c.r.Context(), c.run, action, c.repo)
 }
 
 // refuse returns a refusal once the run's log has its cause, and the flags that would have allowed the action.
 func (c *call) refuse(action grant.Action, cause, flags string, refusal error) error {
-	return errors.Join(refusal, c.record(receipt.Event{Kind: receipt.Refused, Action: action, Reason: cause, Hint: flags}))
+	return c.broker.Refuse(c.r.Context(), c.run, receipt.Event{Action: action, Target: c.repo, Reason: cause, Hint: flags}, refusal)
 }
 
 func (c *call) record(e receipt.Event) error {
 	e.Target = c.repo
-	return c.broker.Ledger.Append(c.r.Context(), c.run.ID, []receipt.Event{e})
+	return c.broker.Record(c.r.Context(), c.run, e)
 }
 
 // request returns a request for the host with only the named headers of the sandbox's. Any other could have a
