@@ -45,7 +45,7 @@ func TestPassPack(t *testing.T) {
 			t.Errorf("passed %d of %d bytes, and kept %x", passed.Len(), len(pack), checksum)
 		}
 	}
-	for n := range len(pack) {
+	for n := range pack {
 		if _, _, err := passPack(io.Discard, bytes.NewReader(pack[:n]), crypto.SHA1); err == nil {
 			t.Fatalf("the first %d of %d bytes passed for a pack", n, len(pack))
 		}

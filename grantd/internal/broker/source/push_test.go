@@ -32,7 +32,7 @@ func (s *sandbox) post(repo, body string, headers ...string) string {
 
 // prepared returns the body of a push of a new branch, whose pack is larger than any buffer on its way.
 func (s *sandbox) prepared(branch string) string {
-	id := s.sh("start; head -c 1000000 /dev/urandom > big; commit big; echo HEAD | git pack-objects -q --revs --stdout > ../pack; git rev-parse HEAD")
+	id := s.sh("start; head -c 1000000 /dev/urandom > big; commit big; echo HEAD | git pack-objects -q --revs --delta-base-offset --stdout > ../pack; git rev-parse HEAD")
 	pack, err := os.ReadFile(filepath.Join(s.dir, "pack"))
 	check(s.t, err)
 	return command(zero+" "+id+" refs/heads/"+branch+"\x00 report-status side-band-64k") + string(pack)

@@ -137,7 +137,6 @@ func (c *call) route() error {
 		"%.10s %.200q is not part of git's smart HTTP protocol", c.r.Method, path)
 }
 
-// check records and returns the grant's refusal of an action, if it has one.
 func (c *call) check(action grant.Action) error {
 	return c.broker.Check(c.r.Context(), c.run, action, c.repo)
 }
@@ -145,11 +144,6 @@ func (c *call) check(action grant.Action) error {
 // refuse returns a refusal once the run's log has its cause, and the flags that would have allowed the action.
 func (c *call) refuse(action grant.Action, cause, flags string, refusal error) error {
 	return c.broker.Refuse(c.r.Context(), c.run, receipt.Event{Action: action, Target: c.repo, Reason: cause, Hint: flags}, refusal)
-}
-
-func (c *call) record(e receipt.Event) error {
-	e.Target = c.repo
-	return c.broker.Record(c.r.Context(), c.run, e)
 }
 
 // request returns a request for the host with only the named headers of the sandbox's. Any other could have a
@@ -183,7 +177,7 @@ func (c *call) fetch() error {
 	if err != nil {
 		return err
 	}
-	if err := c.record(receipt.Event{Kind: receipt.Fetched, Action: grant.Fetch}); err != nil {
+	if err := c.broker.Record(c.r.Context(), c.run, receipt.Event{Kind: receipt.Fetched, Action: grant.Fetch, Target: c.repo}); err != nil {
 		return errors.Join(err, resp.Body.Close())
 	}
 	return c.relay(resp)

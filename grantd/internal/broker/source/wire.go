@@ -63,8 +63,8 @@ func unknownCapability(c string) bool {
 var emptyAdvertisement = packet("# service="+string(receivePack)+"\n") + flush +
 	packet(strings.Repeat("0", 40)+" capabilities^{}\x00report-status side-band-64k ofs-delta atomic quiet\n") + flush
 
-// narrow returns a host's advertisement for a push with only the known capabilities. It adds no-thin, without which
-// git may send a commit as a change to an object that only the host has.
+// narrow returns a host's advertisement for a push with only the known capabilities. It adds no-thin and ofs-delta,
+// without which git may send a commit as a change to an object that grantd cannot find.
 func narrow(advertisement io.Reader) (io.Reader, error) {
 	_, err := readPacket(advertisement)
 	if _, end := readPacket(advertisement); err != nil || !errors.Is(end, errFlush) {
@@ -75,8 +75,9 @@ func narrow(advertisement io.Reader) (io.Reader, error) {
 	if err != nil || !found {
 		return nil, cmp.Or(err, fmt.Errorf("it says %.300q", first))
 	}
-	kept := append(slices.DeleteFunc(strings.Fields(offered), unknownCapability), "no-thin")
-	head := packet("# service="+string(receivePack)+"\n") + flush + packet(ref+"\x00"+strings.Join(kept, " ")+"\n")
+	kept := append(slices.DeleteFunc(strings.Fields(offered), unknownCapability), "no-thin", "ofs-delta")
+	slices.Sort(kept)
+	head := packet("# service="+string(receivePack)+"\n") + flush + packet(ref+"\x00"+strings.Join(slices.Compact(kept), " ")+"\n")
 	return io.MultiReader(strings.NewReader(head), advertisement), nil
 }
 
