@@ -137,6 +137,7 @@ func (a *Area) spoolBytes(in *Inode, p []byte, off int64, records func(extent) [
 	err = pwriteAll(s.fd, p, off)
 	a.mu.Lock()
 	s.users--
+	s.size = max(s.size, off+int64(len(p)))
 	if err == nil {
 		err = a.commit(records(extent{off, int64(len(p)), s.id}))
 	}

@@ -244,6 +244,9 @@ func (a *Area) rebase(p part, version string) {
 			in.put(extent{e.Off, e.Len, fromOrigin})
 		}
 	}
+	for _, s := range in.spools {
+		s.spent = s.spent || s.frozen
+	}
 	if in.Size == size && slices.Equal(now, p.extents) {
 		in.extents, in.stored = nil, 0
 	}

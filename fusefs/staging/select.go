@@ -41,9 +41,9 @@ func (a *Area) choose(kind Kind) cutRecord {
 	take := maps.Clone(a.changed)
 	for p := range unready {
 		delete(take, p)
-		// Whether a directory needs a marker depends on what becomes of its entries.
-		if parent := take[path.Dir(p)]; parent != nil && !parent.removesFile() {
-			delete(take, parent.Path)
+		// Whether a directory needs a marker depends on what becomes of all below it.
+		for dir := path.Dir(p); dir != "."; dir = path.Dir(dir) {
+			delete(take, dir)
 		}
 	}
 	return cutRecord{ID: api.NewID(), Paths: slices.Sorted(maps.Keys(take))}

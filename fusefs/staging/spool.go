@@ -17,8 +17,10 @@ type spool struct {
 	id     uint64
 	fd     int   // kept while the inode is open
 	bytes  int64 // in the inode's extents
+	size   int64 // how far it has been written since the area was opened
 	users  int   // reads and writes under way
 	frozen bool
+	spent  bool // it was published and may have become a cache entry; only reads under way keep it
 	synced bool // its name is durable
 }
 
@@ -37,7 +39,7 @@ func (in *Inode) spool(id uint64) *spool {
 
 // writable returns the spool that takes in's next write, in use.
 func (a *Area) writable(in *Inode) (*spool, error) {
-	if n := len(in.spools); n > 0 && !in.spools[n-1].frozen {
+	if n := len(in.spools); n > 0 && !in.spools[n-1].frozen && !in.spools[n-1].spent {
 		return in.spools[n-1], a.use(in.spools[n-1], 0)
 	}
 	a.lastID++
@@ -62,13 +64,17 @@ func (a *Area) use(s *spool, flags int) error {
 	return nil
 }
 
-// tidy closes and removes the spools that in no longer needs.
+// tidy closes, shortens and removes the spools that in no longer needs.
 func (a *Area) tidy(in *Inode) {
 	in.spools = slices.DeleteFunc(in.spools, func(s *spool) bool {
 		if s.users > 0 {
 			return false
 		}
 		dead := s.bytes == 0 && !s.frozen
+		if s.size > in.Size && !dead && !s.frozen { // the quota has stopped counting the rest
+			s.size = in.Size
+			_ = unix.Truncate(a.spoolPath(s.id), s.size) // only space is at stake
+		}
 		if fd := s.fd; fd != closed && (dead || in.opens == 0) {
 			s.fd = closed
 			a.trash = append(a.trash, func() { _ = unix.Close(fd) })
