@@ -129,7 +129,7 @@ func (s *Stage) setScene() map[string]string {
 	}
 	s.Set("GIT", s.git.URL)
 	files := map[string]string{"var/lib/dpkg/status": "", "var/lib/dpkg/info/.keep": ""}
-	for _, path := range strings.Fields(s.Sh(dir, findGit).OK()) {
+	for path := range strings.FieldsSeq(s.Sh(dir, findGit).OK()) {
 		files[path[1:]] = s.ReadFile(path)
 	}
 	s.Set("IMAGE", s.Import(rig.Image{Name: "agent", Files: files}))

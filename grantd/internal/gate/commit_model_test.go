@@ -10,6 +10,7 @@ import (
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/internal/gate"
 	"github.com/grantfs/grantfs/integration/rig/s3proxy"
 )
 
@@ -73,14 +74,16 @@ func (m *model) play(b *bench, scope grant.Scope, want api.Outcome, cuts int, ea
 	return run.ID
 }
 
-func TestRandomCutsMatchAModelWhetherPublishedOrApplied(t *testing.T) {
+func TestRandomCutsMatchAModelWhetherPublishedAppliedOrUndone(t *testing.T) {
 	b := newBench(t)
 	b.probed()
 	b.S3.Proxy.Inject(s3proxy.LostReply, mutation, s3proxy.Every(11))
 	for seed := range uint64(6) {
 		b.ws.Prefix = fmt.Sprint("seed", seed)
 		m := &model{rand.New(rand.NewPCG(seed, 0)), map[string]string{}, map[string]string{}}
-		m.play(b, everything, api.Published, 8, func() { b.expectPlain(m.files) })
+		m.play(b, everything, api.Published, 3, func() { b.expectPlain(m.files) })
+		begun := maps.Clone(m.files)
+		second := m.play(b, everything, api.Published, 5, func() { b.expectPlain(m.files) })
 		published := maps.Clone(m.files)
 		holder := m.play(b, reviewed, api.Held, 6, func() {})
 		b.expectPlain(published)
@@ -88,5 +91,9 @@ func TestRandomCutsMatchAModelWhetherPublishedOrApplied(t *testing.T) {
 		must(b.Apply(b.ctx, admin, api.HeldRequest{Run: holder}))
 		b.finish(admin)
 		b.expectPlain(m.files)
+		b.undo(&gate.Run{ID: holder}, false)
+		b.expectPlain(published)
+		b.undo(&gate.Run{ID: second}, false)
+		b.expectPlain(begun)
 	}
 }

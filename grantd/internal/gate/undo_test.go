@@ -188,7 +188,9 @@ func TestAReplayIsComparedWithAnOriginalThatHasNoDigest(t *testing.T) {
 	b := newBench(t)
 	huge := noise(1, 9*mib)
 	h := b.put("huge", huge)
-	appended := func(text string) edit { return putOf("huge", h, stored("huge", h, 0, len(huge)), inline(1)).sending(text) }
+	appended := func(text string) edit {
+		return putOf("huge", h, stored("huge", h, 0, len(huge)), inline(1)).sending(text)
+	}
 	original := b.start(everything)
 	b.commit(original, api.Published, appended("!"))
 	verdict := func(text string) api.Verdict {

@@ -16,6 +16,7 @@ const maxTries = 8
 // attempt makes one request, which f must be able to repeat from its start, reply body included. Transient failures
 // are tried again for a few seconds and then end as api.CodeUnavailable. verb completes "cannot … in bucket B".
 func attempt[T any](ctx context.Context, s *Store, verb, bucket string, f func(context.Context) (T, error)) (T, error) {
+	growStack(0)
 	var zero T
 	if err := s.slots.Acquire(ctx, 1); err != nil {
 		return zero, err
@@ -45,6 +46,15 @@ func attempt[T any](ctx context.Context, s *Store, verb, bucket string, f func(c
 		return zero, ctx.Err()
 	}
 	return zero, classify(err, verb, bucket)
+}
+
+// growStack gives a new goroutine, in one cheap step, the stack that the SDK's fifty layers need. Growing it on the way
+// down, with every frame to adjust each time, took a tenth of grantd's CPU in a cold read.
+//
+//go:noinline
+func growStack(i int) byte {
+	var frame [40 << 10]byte
+	return frame[i]
 }
 
 func (s *Store) createBucket(ctx context.Context, bucket string) error {

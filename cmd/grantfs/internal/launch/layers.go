@@ -8,6 +8,7 @@ import (
 	"io"
 
 	"github.com/containerd/containerd/v2/core/content"
+	"github.com/containerd/containerd/v2/core/leases"
 	"github.com/containerd/errdefs"
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
@@ -62,6 +63,12 @@ func (c *Client) ingest(ctx context.Context, ref string, write func(io.Writer) e
 		return ocispec.Descriptor{}, err
 	}
 	blob := ocispec.Descriptor{Digest: sum.Digest(), Size: status.Offset}
+	// Commit does not lease a blob that is there already, as after an earlier attempt, and the collector would take it.
+	lease, _ := leases.FromContext(ctx)
+	err = c.containerd.LeasesService().AddResource(ctx, leases.Lease{ID: lease}, leases.Resource{ID: blob.Digest.String(), Type: "content"})
+	if err != nil {
+		return blob, err
+	}
 	if err := w.Commit(ctx, blob.Size, blob.Digest); err != nil && !errdefs.IsAlreadyExists(err) {
 		return blob, err
 	}
