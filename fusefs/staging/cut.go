@@ -2,11 +2,13 @@ package staging
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"io"
 	"os"
 	"path"
 	"slices"
+	"time"
 
 	"github.com/grantfs/grantfs/fusefs/cache"
 	"github.com/grantfs/grantfs/grantd/api"
@@ -15,8 +17,9 @@ import (
 // Cut is a frozen set of changes. It stays pending, across crashes, until it is settled.
 type Cut struct {
 	api.Cut
-	area  *Area
-	parts []part // one for each change
+	area    *Area
+	parts   []part // one for each change
+	settled chan struct{}
 }
 
 // part is the staged side of a change.
@@ -72,7 +75,7 @@ func (a *Area) beginCut(r cutRecord) {
 	}
 	slices.Reverse(parts)
 	slices.SortStableFunc(parts, func(p, q part) int { return rank(p.change) - rank(q.change) })
-	a.pending = &Cut{Cut: api.Cut{ID: r.ID, Capture: a.opts.Capture}, area: a, parts: parts}
+	a.pending = &Cut{Cut: api.Cut{ID: r.ID, Capture: a.opts.Capture}, area: a, parts: parts, settled: make(chan struct{})}
 	for _, part := range parts {
 		a.pending.Changes = append(a.pending.Changes, part.change)
 	}
@@ -177,6 +180,7 @@ func (c *Cut) Settle(results []api.Result) error {
 
 func (a *Area) settleCut(results []api.Result) {
 	parts := a.pending.parts
+	close(a.pending.settled)
 	a.pending = nil
 	a.epoch++
 	rebased := map[*Inode]bool{}
@@ -256,4 +260,20 @@ func (a *Area) rebase(p part, version string) {
 	if p.slot.Dirty {
 		a.rest(in)
 	}
+}
+
+// Rebased reports whether in has stopped resting on origin. It first waits for a pending cut that publishes in.
+func (a *Area) Rebased(ctx context.Context, in *Inode, origin cache.Object) bool {
+	a.mu.Lock()
+	defer a.unlock()
+	if cut := a.pending; cut != nil && in.origin == origin && slices.ContainsFunc(cut.parts, func(p part) bool { return p.inode == in }) {
+		a.unlock()
+		select {
+		case <-cut.settled:
+		case <-ctx.Done():
+		case <-time.After(cache.Patience):
+		}
+		a.mu.Lock()
+	}
+	return in.origin != origin
 }

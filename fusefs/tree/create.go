@@ -152,7 +152,7 @@ func (t *Tree) bind(dir *node, name string, n *node, open bool) error {
 	if err != nil {
 		return err
 	}
-	t.attach(dir, name, n)
+	t.attach(dir, name, n, nil)
 	return nil
 }
 

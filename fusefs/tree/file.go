@@ -7,6 +7,7 @@ import (
 
 	"github.com/grantfs/grantfs/fusefs/cache"
 	"github.com/grantfs/grantfs/fusefs/staging"
+	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/receipt"
 )
 
@@ -105,12 +106,19 @@ func (t *Tree) Read(c Caller, id ID, p []byte, off int64) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	return t.area.Read(n.inode, p, off, func(o cache.Object, p []byte, off int64) error {
-		if o.Size > cache.BlockSize {
-			t.opts.Cache.ReadAhead(t.ctx, &n.cursor, o, off, int64(len(p)))
+	for {
+		var origin cache.Object
+		count, err := t.area.Read(n.inode, p, off, func(o cache.Object, p []byte, off int64) error {
+			if origin = o; o.Size > cache.BlockSize {
+				t.opts.Cache.ReadAhead(t.ctx, &n.cursor, o, off, int64(len(p)))
+			}
+			return t.opts.Cache.ReadAt(t.ctx, o, p, off)
+		})
+		// The run's own cut may be what took the version away.
+		if code := api.CodeOf(err); code != api.CodeStale && code != api.CodeNotFound || !t.area.Rebased(t.ctx, n.inode, origin) {
+			return count, err
 		}
-		return t.opts.Cache.ReadAt(t.ctx, o, p, off)
-	})
+	}
 }
 
 // Write writes to a file that is open for writing.

@@ -137,7 +137,7 @@ func (t *Tree) coming(path string) (named *listCall, likely bool) {
 
 // appendUnlisted adds the subdirectories of n that a walk has yet to enter. It leaves out the way to except.
 func (t *Tree) appendUnlisted(dirs []string, n, except *node) []string {
-	for _, e := range n.dir.order {
+	for _, e := range slices.Backward(n.dir.order) {
 		if len(dirs) >= maxFrontier {
 			break
 		}

@@ -2,6 +2,7 @@ package tree
 
 import (
 	"cmp"
+	"slices"
 	"syscall"
 	"time"
 
@@ -15,6 +16,7 @@ const (
 
 	dotCookie    = 1
 	dotDotCookie = 2
+	endCookie    = 1 << 52
 )
 
 // Attr is what stat reports. It holds until the Observer hears otherwise.
@@ -140,7 +142,8 @@ func (t *Tree) ReadDir(c Caller, id ID, cookie uint64, add func(d Dirent, hold f
 	}
 	var n *node
 	hold := func() Entry { return t.entryOf(c, dir, n) }
-	for _, e := range dir.dir.after(cookie) {
+	at, _ := dir.dir.find(cookie)
+	for _, e := range slices.Backward(dir.dir.order[:at]) {
 		if n = e.node; n != nil && !add(dirent(e.name, n, e.cookie), hold) {
 			break
 		}

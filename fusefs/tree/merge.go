@@ -2,6 +2,7 @@ package tree
 
 import (
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/grantfs/grantfs/grantd/api"
@@ -18,7 +19,7 @@ func (t *Tree) merge(dir *node, l listing) {
 	if len(d.byName) > 0 {
 		listed = make(map[string]bool, len(l.Entries))
 	}
-	for _, e := range l.Entries {
+	for _, e := range slices.Backward(l.Entries) { // the last to be attached is read first
 		name := path.Base(e.Path)
 		if listed != nil {
 			listed[name] = true
@@ -51,7 +52,8 @@ func (t *Tree) merge(dir *node, l listing) {
 
 // mergeEntry reports whether the name now leads to another node.
 func (t *Tree) mergeEntry(dir *node, name string, e api.Entry, l listing) bool {
-	if old := dir.dir.byName[name]; old != nil {
+	old := dir.dir.byName[name]
+	if old != nil {
 		n := old.node
 		if n.dir != nil {
 			n.dir.local = false
@@ -70,7 +72,7 @@ func (t *Tree) mergeEntry(dir *node, name string, e api.Entry, l listing) bool {
 	} else if _, settled := t.area.Version(e.Path, nil, l.epoch); !settled {
 		return false
 	}
-	t.attach(dir, name, t.storedNode(e))
+	t.attach(dir, name, t.storedNode(e), old)
 	return true
 }
 
@@ -108,13 +110,17 @@ func (t *Tree) vanish(e *entry, l listing, replaced bool) bool {
 }
 
 // plantWriteRoots shows the places where the grant allows writing as directories, unless the bucket has files there.
-func (t *Tree) plantWriteRoots() {
+// It leaves out those that were shown before, because the run may have removed them since.
+func (t *Tree) plantWriteRoots(shown []string) {
 	for _, root := range t.rules.WriteRoots() {
+		if slices.Contains(shown, root) {
+			continue
+		}
 		dir := t.root
 		for name := range strings.SplitSeq(root, "/") {
 			if dir.child(name) == nil {
 				sub := t.impliedDir(join(dir.dir.path, name))
-				t.attach(dir, name, sub)
+				t.attach(dir, name, sub, nil)
 				t.changed(dir, name)
 				t.changed(dir, "")
 			}

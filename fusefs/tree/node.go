@@ -44,7 +44,7 @@ type entry struct {
 	parent *node
 	name   string
 	node   *node // nil once removed
-	// cookie orders a directory's entries by age, so that a reader's position survives changes.
+	// cookie is the name's place in its directory. New names come first, so a reader that makes some still reaches the end.
 	cookie uint64
 	stored bool // it will be in the bucket
 }
@@ -52,8 +52,8 @@ type entry struct {
 type directory struct {
 	path    string
 	byName  map[string]*entry
-	order   []*entry
-	cookies uint64
+	order   []*entry // oldest first, which is by falling cookie
+	cookies uint64   // the lowest so far
 	subdirs uint32
 	stored  int // entries that will be in the bucket
 
@@ -92,17 +92,16 @@ func (n *node) parent() *node {
 	return n.names[0].parent
 }
 
-// after returns the entries, removed ones included, that follow a cookie.
-func (d *directory) after(cookie uint64) []*entry {
-	i, _ := slices.BinarySearchFunc(d.order, cookie+1, func(e *entry, c uint64) int { return cmp.Compare(e.cookie, c) })
-	return d.order[i:]
+// find returns where a cookie belongs in order, and whether it is there. A reader goes on backward from that place.
+func (d *directory) find(cookie uint64) (int, bool) {
+	return slices.BinarySearchFunc(d.order, cookie, func(e *entry, c uint64) int { return cmp.Compare(c, e.cookie) })
 }
 
 func (t *Tree) newNode(in *staging.Inode, kind uint32) *node {
 	t.lastID++
 	n := &node{id: t.lastID, inode: in, kind: kind, uid: t.opts.UID, gid: t.opts.GID}
 	if kind == api.TypeDir {
-		n.dir = &directory{byName: map[string]*entry{}, cookies: dotDotCookie}
+		n.dir = &directory{byName: map[string]*entry{}, cookies: endCookie}
 	}
 	return n
 }
@@ -151,11 +150,22 @@ func (t *Tree) stores(kind uint32, path string) bool {
 	return (kind == api.TypeFile || kind == api.TypeSymlink || kind == api.TypeDir) && !t.rules.Scratch(path)
 }
 
-func (t *Tree) attach(dir *node, name string, n *node) {
+// attach adds a name. If it replaces the detached entry old it takes that one's place, so a reader meets it just once.
+func (t *Tree) attach(dir *node, name string, n *node, old *entry) {
 	d := dir.dir
-	d.cookies++
-	e := &entry{parent: dir, name: name, node: n, cookie: d.cookies}
-	d.byName[name], d.order, n.names = e, append(d.order, e), append(n.names, e)
+	e := &entry{parent: dir, name: name, node: n}
+	if old != nil {
+		e.cookie = old.cookie
+	} else {
+		d.cookies--
+		e.cookie = d.cookies
+	}
+	if i, found := d.find(e.cookie); found {
+		d.order[i] = e
+	} else {
+		d.order = slices.Insert(d.order, i, e)
+	}
+	d.byName[name], n.names = e, append(n.names, e)
 	if n.dir != nil {
 		d.subdirs++
 	}

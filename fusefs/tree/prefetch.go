@@ -1,6 +1,8 @@
 package tree
 
 import (
+	"slices"
+
 	"github.com/grantfs/grantfs/fusefs/cache"
 	"github.com/grantfs/grantfs/grantd/api"
 )
@@ -102,10 +104,10 @@ func (w *walk) directory(dir *node, cookie uint64) bool {
 		w.unlisted = append(w.unlisted, d.path)
 		return false
 	}
-	later := d.after(cookie)
+	at, _ := d.find(cookie)
 	whole := true
-	for _, entries := range [][]*entry{later, d.order[:len(d.order)-len(later)]} {
-		for _, e := range entries {
+	for _, entries := range [][]*entry{d.order[:at], d.order[at:]} {
+		for _, e := range slices.Backward(entries) {
 			if w.done() {
 				return false
 			}

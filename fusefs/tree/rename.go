@@ -53,11 +53,11 @@ func (t *Tree) Rename(c Caller, fromID ID, fromName string, toID ID, toName stri
 	if exchange {
 		other := target.node
 		t.detach(target)
-		t.attach(fromDir, fromName, other)
+		t.attach(fromDir, fromName, other, source)
 	} else if target != nil {
 		t.remove(target)
 	}
-	t.attach(toDir, toName, n)
+	t.attach(toDir, toName, n, target)
 	for _, m := range moves {
 		if m.entry.node != nil {
 			t.place(m.entry)

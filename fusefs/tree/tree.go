@@ -69,7 +69,7 @@ func New(opts Options) (*Tree, error) {
 	t.ctx, t.cancel = context.WithCancel(context.Background())
 	t.root = t.impliedDir("")
 	t.hold(t.root)
-	t.plantWriteRoots()
+	t.plantWriteRoots(nil)
 	return t, nil
 }
 
@@ -81,8 +81,9 @@ func (t *Tree) SetGrant(ctx context.Context, claims *grant.Claims) error {
 	}
 	t.area.SetQuota(claims.Disk)
 	t.mu.Lock()
+	shown := t.rules.WriteRoots()
 	t.claims, t.rules = claims, rules
-	t.plantWriteRoots()
+	t.plantWriteRoots(shown)
 	t.mu.Unlock()
 	return t.RefreshAll(ctx)
 }
