@@ -30,9 +30,9 @@ var (
 type Ledger struct {
 	// A transaction on db survives the death of grantd. One on durable also waits for the disk, and takes all earlier
 	// ones there with it.
-	db, durable *sql.DB
+	db, durable *prepared
 	// hot is db for the queries that every call of a run makes.
-	hot prepared
+	hot keeping
 	// writing makes writers queue here, where SQLite would have them sleep and poll.
 	writing sync.Mutex
 	news    signal
@@ -62,7 +62,7 @@ func Open(ctx context.Context, path string) (*Ledger, error) {
 	return l, nil
 }
 
-func openSQLite(path, synchronous string) (*sql.DB, error) {
+func openSQLite(path, synchronous string) (*prepared, error) {
 	options := url.Values{
 		"_txlock": {"immediate"},
 		"_pragma": {"busy_timeout(10000)", "journal_mode(wal)", "foreign_keys(on)", "synchronous(" + synchronous + ")"},
@@ -74,7 +74,7 @@ func openSQLite(path, synchronous string) (*sql.DB, error) {
 	const connections = 8
 	db.SetMaxOpenConns(connections)
 	db.SetMaxIdleConns(connections)
-	return db, nil
+	return &prepared{DB: db}, nil
 }
 
 func (l *Ledger) migrate(ctx context.Context) error {
@@ -82,7 +82,7 @@ func (l *Ledger) migrate(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	provider, err := goose.NewProvider(goose.DialectSQLite3, l.durable, files)
+	provider, err := goose.NewProvider(goose.DialectSQLite3, l.durable.DB, files)
 	if err != nil {
 		return err
 	}

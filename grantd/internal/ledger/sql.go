@@ -13,11 +13,30 @@ import (
 // txn is a write transaction.
 type txn struct {
 	*sql.Tx
+	db      *prepared
 	noticed bool
 }
 
+// QueryRowContext is that of sql.Tx, with the statement kept.
+func (t *txn) QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row {
+	statement, err := t.db.statement(ctx, query)
+	if err != nil {
+		return t.Tx.QueryRowContext(ctx, query, args...) // nothing else can make a Row that holds the error
+	}
+	return t.StmtContext(ctx, statement).QueryRowContext(ctx, args...)
+}
+
+// ExecContext is that of sql.Tx, with the statement kept.
+func (t *txn) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
+	statement, err := t.db.statement(ctx, query)
+	if err != nil {
+		return nil, err
+	}
+	return t.StmtContext(ctx, statement).ExecContext(ctx, args...)
+}
+
 // write runs f in a transaction on db. Watches hear of its notices once it has committed.
-func (l *Ledger) write(ctx context.Context, db *sql.DB, f func(context.Context, *txn) error) error {
+func (l *Ledger) write(ctx context.Context, db *prepared, f func(context.Context, *txn) error) error {
 	// A caller that hangs up does not undo what has already happened in the bucket.
 	ctx = context.WithoutCancel(ctx)
 	l.writing.Lock()
@@ -26,7 +45,7 @@ func (l *Ledger) write(ctx context.Context, db *sql.DB, f func(context.Context, 
 	if err != nil {
 		return err
 	}
-	t := &txn{Tx: tx}
+	t := &txn{Tx: tx, db: db}
 	if err := f(ctx, t); err != nil {
 		return errors.Join(err, tx.Rollback())
 	}
@@ -40,7 +59,7 @@ func (l *Ledger) write(ctx context.Context, db *sql.DB, f func(context.Context, 
 }
 
 // exec runs one statement as a transaction of its own.
-func (l *Ledger) exec(ctx context.Context, db *sql.DB, query string, args ...any) error {
+func (l *Ledger) exec(ctx context.Context, db *prepared, query string, args ...any) error {
 	return l.write(ctx, db, func(ctx context.Context, t *txn) error { return t.exec(ctx, query, args...) })
 }
 
@@ -67,19 +86,29 @@ type querier interface {
 	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
 }
 
-// prepared is a querier that keeps each statement for good, because parsing one costs more than a lookup by key.
+// prepared is a database that can keep a statement for good, because parsing one costs more than a lookup by key.
 type prepared struct {
-	db         *sql.DB
+	*sql.DB
 	statements sync.Map
 }
 
-func (p *prepared) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
+func (p *prepared) statement(ctx context.Context, query string) (*sql.Stmt, error) {
 	prepare, _ := p.statements.LoadOrStore(query, sync.OnceValues(func() (*sql.Stmt, error) {
-		return p.db.PrepareContext(context.WithoutCancel(ctx), query)
+		return p.PrepareContext(context.WithoutCancel(ctx), query)
 	}))
 	statement, err := prepare.(func() (*sql.Stmt, error))()
 	if err != nil {
 		p.statements.Delete(query)
+	}
+	return statement, err
+}
+
+// keeping is a querier that keeps each statement. It is for queries of a fixed text that every call of a run makes.
+type keeping struct{ db *prepared }
+
+func (k keeping) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
+	statement, err := k.db.statement(ctx, query)
+	if err != nil {
 		return nil, err
 	}
 	return statement.QueryContext(ctx, args...)
