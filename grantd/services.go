@@ -1,6 +1,8 @@
 package grantd
 
 import (
+	"context"
+
 	"github.com/grantfs/grantfs/grantd/internal/broker"
 	"github.com/grantfs/grantfs/grantd/internal/broker/models"
 	"github.com/grantfs/grantfs/grantd/internal/broker/source"
@@ -13,6 +15,7 @@ func (d *Daemon) services(b *broker.Broker, g *gate.Gate) (map[string]broker.Ser
 	if err != nil {
 		return nil, err
 	}
+	d.onClose(func() error { return calls.Flush(context.Background()) })
 	repos, err := source.New(b, d.config.Source)
 	if err != nil {
 		return nil, err

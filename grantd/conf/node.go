@@ -43,18 +43,20 @@ type Node struct {
 	EgressAddresses []netip.Prefix `json:"egress_addresses,omitempty" yaml:"egress_addresses"`
 	// EgressProxy is a company proxy through which a grant's hosts are reached.
 	EgressProxy Proxy `json:"egress_proxy,omitempty" yaml:"egress_proxy"`
+	// EgressProxyCredentialFile holds its USER:PASSWORD. A Node is copied to many places, so it holds no credential itself.
+	EgressProxyCredentialFile string `json:"egress_proxy_credential_file,omitempty" yaml:"egress_proxy_credential_file"`
 	// EgressNoProxy lists the hosts that are reached without it, as in NO_PROXY.
 	EgressNoProxy []string `json:"egress_no_proxy,omitempty" yaml:"egress_no_proxy"`
 }
 
-// Proxy is the URL of an HTTP proxy, which may hold a password.
+// Proxy is the URL of an HTTP proxy.
 type Proxy string
 
-// UnmarshalText implements encoding.TextUnmarshaler. Its error does not repeat the text.
+// UnmarshalText implements encoding.TextUnmarshaler. Its error does not repeat the text, which may hold a password.
 func (p *Proxy) UnmarshalText(text []byte) error {
 	u, err := url.Parse(string(text))
-	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" || u.RequestURI() != "/" || u.Fragment != "" {
-		return errors.New("write http://[USER:PASSWORD@]HOST:PORT or the same with https, and percent-encode the password")
+	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" || u.User != nil || u.RequestURI() != "/" || u.Fragment != "" {
+		return errors.New("write http://HOST:PORT or the same with https, and put USER:PASSWORD in the file that egress_proxy_credential_file names")
 	}
 	*p = Proxy(text)
 	return nil
@@ -76,7 +78,7 @@ func LoadNode(path string) (Node, error) {
 	n.PublishDeadline = cmp.Or(n.PublishDeadline, 10*time.Minute)
 	n.RefreshEvery = cmp.Or(n.RefreshEvery, 30*time.Second)
 	n.FreezeAfter = cmp.Or(n.FreezeAfter, 30*time.Second)
-	err = anchor(filepath.Dir(cmp.Or(path, NodeFile)), &n.Grantd, &n.CAFile, &n.CredentialFile, &n.StateDir)
+	err = anchor(filepath.Dir(cmp.Or(path, NodeFile)), &n.Grantd, &n.CAFile, &n.CredentialFile, &n.StateDir, &n.EgressProxyCredentialFile)
 	if address := os.Getenv("GRANTD_ADDR"); address != "" && err == nil {
 		n.Grantd = address
 		err = anchor(".", &n.Grantd)

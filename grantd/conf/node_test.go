@@ -9,14 +9,15 @@ import (
 )
 
 func TestNodeEgress(t *testing.T) {
-	const text = "egress_addresses: [10.1.0.0/16, 'fd12::/64']\negress_proxy: http://me:pw@proxy:3128\negress_no_proxy: .corp.test\n"
+	const text = "egress_addresses: [10.1.0.0/16, 'fd12::/64']\negress_proxy: http://proxy:3128\negress_no_proxy: .corp.test\n"
 	node, err := conf.Decode[conf.Node]("node.yaml", []byte(text))
 	got := fmt.Sprintln(node.EgressAddresses, node.EgressProxy, node.EgressNoProxy)
-	if err != nil || got != "[10.1.0.0/16 fd12::/64] http://me:pw@proxy:3128 [.corp.test]\n" {
+	if err != nil || got != "[10.1.0.0/16 fd12::/64] http://proxy:3128 [.corp.test]\n" {
 		t.Errorf("got %s, %v", got, err)
 	}
 	for _, bad := range []string{
 		"egress_addresses: [10.1.0.1]", "egress_addresses: [corp.test]", "egress_proxy: proxy:3128", "egress_proxy: ''",
+		"egress_proxy: http://me:hunter2@proxy:3128",
 		"egress_proxy: socks5://me:hunter2@proxy", "egress_proxy: http://me:hunter2%@proxy", "egress_proxy: http://me:1/hunter2@proxy",
 	} {
 		key, _, _ := strings.Cut(bad, ":")

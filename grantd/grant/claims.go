@@ -71,8 +71,8 @@ type Claims struct {
 	Workspace Workspace `json:"workspace"`
 	// Chain holds the ids of the grant's ancestors, root first.
 	Chain []string `json:"chain,omitempty"`
-	// RootAgent is the agent of the root grant. With User it fixes whose secrets a run gets and who pays for its models,
-	// so that delegating to another agent gains nothing.
+	// RootAgent is the agent of the root grant, or empty if User has no right to that agent's secrets. With User it fixes
+	// whose secrets a run gets and who pays for its models, so that delegating to another agent gains nothing.
 	RootAgent string `json:"root_agent,omitempty"`
 
 	Mode    Mode     `json:"mode,omitempty"`

@@ -6,22 +6,30 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"os"
 	"path/filepath"
+	"sync/atomic"
 	"testing"
 
 	"github.com/grantfs/grantfs/grantd/conf"
 )
 
 func TestCompanyProxy(t *testing.T) {
-	f := start(t, conf.Node{EgressProxy: "http://me:p%40ss@" + shut + ":3128", EgressNoProxy: []string{"other.test"}}, "*.test", shut)
+	file := filepath.Join(t.TempDir(), "login")
+	check(t, os.WriteFile(file, []byte("me:p@ss\n"), 0o600))
+	f := start(t, conf.Node{EgressProxy: "http://" + shut + ":3128", EgressProxyCredentialFile: file, EgressNoProxy: []string{"other.test"}}, "*.test", shut)
 	const credential = "Basic bWU6cEBzcw=="
 	serve(t, 80, echoRequest)
+	var tunnelled atomic.Bool
 	dialled := serve(t, 3128, func(w http.ResponseWriter, req *http.Request) {
 		switch {
 		case req.Header.Get("Proxy-Authorization") != credential || req.Host == "banned.test:443":
 			w.WriteHeader(http.StatusProxyAuthRequired)
+		case req.URL.Path == "/broken":
+			http.Error(w, "<"+url.QueryEscape(credential)+">", http.StatusBadGateway)
 		case req.Method == http.MethodConnect:
+			tunnelled.Store(req.Host == "secure.test:443")
 			conn, _, _ := http.NewResponseController(w).Hijack()
 			defer conn.Close()
 			fmt.Fprint(conn, "HTTP/1.1 200 OK\r\n\r\ngreetings from ", req.Host)
@@ -44,6 +52,16 @@ func TestCompanyProxy(t *testing.T) {
 	greeting, err := io.ReadAll(tunnelTo(t, "Unknown.test:443").r)
 	check(t, err)
 	same(t, "the tunnel", string(greeting), "greetings from unknown.test:443")
+
+	dial(t).expect(502, "<Basic+****************>", "GET http://app.test/broken")
+	dial(t).expect(502, "", "GET https://secure.test/") // the greeting is not TLS
+	if !tunnelled.Load() {
+		t.Error("the proxy got no login for an https URL")
+	}
+
+	check(t, os.WriteFile(file, []byte("only-a-password"), 0o600))
+	dial(t).expect(502, "it must be one line, USER:PASSWORD", "CONNECT app.test:443")
+	dial(t).expect(502, "it must be one line, USER:PASSWORD", "GET http://app.test/")
 }
 
 // No other test verifies a certificate, which matters because the system's authorities are read only once.

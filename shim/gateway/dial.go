@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"context"
 	"crypto/tls"
-	"encoding/base64"
 	"fmt"
 	"io"
 	"net"
@@ -35,8 +34,9 @@ type dialer struct {
 	// pending bounds the dials under way, which http.Transport lets outlive their requests.
 	pending *semaphore.Weighted
 	// proxy is the company proxy, and chains tells whether a host is reached through it.
-	proxy  *url.URL
-	chains func(hostPort string) bool
+	proxy          *url.URL
+	chains         func(hostPort string) bool
+	credentialFile string
 }
 
 func newDialer(node conf.Node) *dialer {
@@ -44,6 +44,7 @@ func newDialer(node conf.Node) *dialer {
 	choose := (&httpproxy.Config{HTTPProxy: proxy.String(), NoProxy: strings.Join(node.EgressNoProxy, ",")}).ProxyFunc()
 	return &dialer{
 		open: node.EgressAddresses, resolver: net.DefaultResolver, pending: semaphore.NewWeighted(maxConnections), proxy: proxy,
+		credentialFile: node.EgressProxyCredentialFile,
 		chains: func(hostPort string) bool {
 			chosen, _ := choose(&url.URL{Scheme: "http", Host: hostPort}) // fails only under CGI
 			return chosen != nil
@@ -106,6 +107,10 @@ func (d *dialer) tunnel(ctx context.Context, to destination) (*resumed, error) {
 		}
 		return &resumed{stream: conn.(stream)}, nil
 	}
+	login, err := d.login()
+	if err != nil {
+		return nil, err
+	}
 	conn, err := d.toProxy(ctx, "tcp", hostPort)
 	if err != nil {
 		return nil, err
@@ -114,24 +119,21 @@ func (d *dialer) tunnel(ctx context.Context, to destination) (*resumed, error) {
 		conn = tls.Client(conn, &tls.Config{ServerName: d.proxy.Hostname(), MinVersion: tls.VersionTLS12})
 	}
 	stop := context.AfterFunc(ctx, func() { conn.Close() })
-	early, err := connect(conn, d.proxy.User, hostPort)
+	early, err := connect(conn, login, hostPort)
 	if !stop() {
 		err = ctx.Err()
 	}
 	if err != nil {
 		conn.Close()
-		return nil, fmt.Errorf("the node's egress_proxy: %w", err)
+		return nil, fmt.Errorf("the node's egress_proxy: %w", login.conceal(err))
 	}
 	return &resumed{conn.(stream), early}, nil
 }
 
 // connect asks a proxy for a tunnel, and returns what it has read of the tunnel's first bytes.
-func connect(conn net.Conn, user *url.Userinfo, hostPort string) (early []byte, err error) {
+func connect(conn net.Conn, login login, hostPort string) (early []byte, err error) {
 	req := &http.Request{Method: http.MethodConnect, URL: &url.URL{Opaque: hostPort}, Host: hostPort, Header: http.Header{}}
-	if user != nil {
-		password, _ := user.Password()
-		req.Header.Set("Proxy-Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(user.Username()+":"+password)))
-	}
+	login.addTo(req.Header)
 	if err := req.Write(conn); err != nil {
 		return nil, err
 	}

@@ -47,7 +47,7 @@ func (g *Gateway) toHost(w http.ResponseWriter, req *http.Request) {
 		failed.write(w)
 		return
 	}
-	transport := g.direct
+	var transport http.RoundTripper = g.direct
 	if to.chained {
 		transport = g.chained
 	}

@@ -77,16 +77,16 @@ type Gateway struct {
 	compiled atomic.Pointer[compiled]
 	dialer   *dialer
 	// direct and chained carry plain requests, without and with the company proxy.
-	direct, chained *http.Transport
-	server          *http.Server
+	direct  *http.Transport
+	chained chain
+	server  *http.Server
 }
 
 // New returns a gateway that does not listen yet. The caller must Close it.
 func New(o Options) *Gateway {
 	g := &Gateway{options: o, dialer: newDialer(o.Node)}
 	g.ctx, g.close = context.WithCancel(context.Background())
-	g.direct, g.chained = newTransport(g.dialer.direct), newTransport(g.dialer.toProxy)
-	g.chained.Proxy = http.ProxyURL(g.dialer.proxy)
+	g.direct, g.chained = newTransport(g.dialer.direct), newChain(g.dialer)
 	g.server = &http.Server{
 		Handler:           http.HandlerFunc(g.route),
 		BaseContext:       func(net.Listener) context.Context { return g.ctx },

@@ -146,7 +146,7 @@ func BenchmarkRequest(b *testing.B) {
 	tunnelled := func(_ context.Context, _, host string) (net.Conn, error) {
 		conn, err := net.Dial("tcp", Address)
 		if err == nil {
-			_, err = connect(conn, nil, host)
+			_, err = connect(conn, "", host)
 		}
 		return conn, err
 	}

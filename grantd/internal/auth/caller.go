@@ -22,10 +22,11 @@ type Identity struct {
 // Caller is an identity with what the policy gives it.
 type Caller struct {
 	Identity
-	roles    []Role
-	vouches  []Name
-	ceilings []*grant.Ceiling
-	sources  []grant.SourceMark
+	roles     []Role
+	vouches   []Name
+	secretsOf []Name
+	ceilings  []*grant.Ceiling
+	sources   []grant.SourceMark
 }
 
 // Is reports whether the caller has a role. An administrator has them all.
@@ -38,6 +39,15 @@ func (c *Caller) Represents(name string) bool { return c.Name == name || c.Is(Ad
 
 // VouchesFor reports whether the caller is a node that may start runs for an agent.
 func (c *Caller) VouchesFor(agent string) bool { return matchAny(c.vouches, agent) }
+
+// usesSecretsOf reports whether the caller's grants may draw on an agent's own secrets. Anyone who can mint may name
+// any agent, and choose the code that runs under that name, so the name alone must bring nothing.
+func (c *Caller) usesSecretsOf(agent string) bool {
+	return c.Represents(agent) || matchAny(c.secretsOf, agent)
+}
+
+// drawsOnOwners reports whether it matters to a grant whose secrets and keys it has.
+func drawsOnOwners(claims *grant.Claims) bool { return len(claims.Secrets)+len(claims.Models) > 0 }
 
 // Mint returns the claims of a new root grant in the caller's name, within one of the caller's ceilings.
 func (c *Caller) Mint(req api.MintRequest, now time.Time) (*grant.Claims, []string, error) {
@@ -89,6 +99,11 @@ func (c *Caller) root(req api.MintRequest, scope grant.Scope, now time.Time) (*g
 	if req.Fit && len(guarded) > 0 && slices.Contains(claims.Deny, "**") {
 		return nil, nil, &api.Error{Code: api.CodeDenied, Message: guarded[0]}
 	}
+	if !c.usesSecretsOf(claims.Agent) {
+		if claims.RootAgent = ""; drawsOnOwners(claims) {
+			notes = append(notes, fmt.Sprintf("the grant uses none of the agent %s's own secrets or keys: that takes secrets_of in the policy", claims.Agent))
+		}
+	}
 	return claims, append(guarded, notes...), nil
 }
 
@@ -98,6 +113,11 @@ func (c *Caller) Admit(claims *grant.Claims, now time.Time) error {
 		return nil
 	}
 	refusal := c.refusal()
+	if agent := claims.RootAgent; agent != "" && drawsOnOwners(claims) && !c.usesSecretsOf(agent) {
+		refusal.add(fmt.Errorf("the grant could use the secrets and keys of the agent %s", agent))
+		refusal.Hint = "have an administrator add " + agent + " to your `secrets_of` in grantd's policy"
+		return refusal.Error
+	}
 	for _, ceiling := range c.ceilings {
 		err := ceiling.Admit(claims, now)
 		if err == nil {

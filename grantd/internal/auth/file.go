@@ -49,6 +49,8 @@ type accessEntry struct {
 	Roles      []Role       `yaml:"roles"`
 	VouchesFor []Name       `yaml:"vouches_for"`
 	Mint       *grant.Scope `yaml:"mint"`
+	// SecretsOf names the agents whose own secrets, and keys for models, the caller's grants may use.
+	SecretsOf []Name `yaml:"secrets_of"`
 }
 
 type requestRule struct {

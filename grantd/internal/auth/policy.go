@@ -83,8 +83,8 @@ func (p *Policy) addAccess(e accessEntry) (err error) {
 	switch node := slices.Contains(e.Roles, Node); {
 	case len(e.Names)+len(e.Groups) == 0:
 		return errors.New("it applies to nobody: give names or groups")
-	case len(e.Roles) == 0 && e.Mint == nil:
-		return errors.New("it gives nothing: add roles or mint")
+	case len(e.Roles)+len(e.SecretsOf) == 0 && e.Mint == nil:
+		return errors.New("it gives nothing: add roles, mint or secrets_of")
 	case node && len(e.VouchesFor) == 0:
 		return errors.New(`the role node needs vouches_for, the agents that it may run ("*" for all)`)
 	case !node && len(e.VouchesFor) > 0:
@@ -135,6 +135,7 @@ func (p *Policy) Caller(id Identity) *Caller {
 			continue
 		}
 		c.roles, c.vouches = append(c.roles, a.Roles...), append(c.vouches, a.VouchesFor...)
+		c.secretsOf = append(c.secretsOf, a.SecretsOf...)
 		if a.ceiling != nil {
 			c.ceilings = append(c.ceilings, a.ceiling)
 		}

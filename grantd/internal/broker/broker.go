@@ -28,12 +28,18 @@ type Run struct {
 // Service is something that a sandbox reaches under one base URL of its gateway.
 type Service interface {
 	// Serve answers a request, whose URL is what follows the base URL and has no "." or ".." segment in any spelling.
-	// The request's context ends when the grant does. An error is sent as the API's are, or, if the reply has begun,
-	// breaks the connection, so that the client cannot take a part for the whole.
+	// The request's context ends when the grant does. An error is sent as the API's are, or through Explainer.
+	// If the reply has begun, it breaks the connection, so that the client cannot take a part for the whole.
 	Serve(w http.ResponseWriter, r *http.Request, run *Run) error
 	// Environment returns the variables by which the run's programs find the service, given its base URL, which has no
 	// slash at the end.
 	Environment(ctx context.Context, run *Run, base string) ([]api.Variable, error)
+}
+
+// Explainer is a Service whose clients show only errors of their own protocol.
+type Explainer interface {
+	// Explain answers a request that failed in Serve or before it, as under a grant that has ended.
+	Explain(w http.ResponseWriter, r *http.Request, failure *api.Error)
 }
 
 // Broker is what services share. It keeps nothing about a run in memory.

@@ -42,6 +42,7 @@ func newWorld(t testing.TB) *world {
 	policy := `
 access:
   - {names: [alice, bob], mint: {read: "s3://test", write: "s3://test/outputs", secrets: [db, mine], egress: "127.0.0.1:9"}}
+  - {names: alice, secrets_of: planner}
   - {names: auditor, roles: auditor}
 api_keys:
 `

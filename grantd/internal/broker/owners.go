@@ -8,5 +8,17 @@ import (
 // Owners returns whose secrets a grant uses, in order of preference. They are those of the root grant, so that
 // delegating to another agent brings none of that agent's secrets, and none of its money.
 func Owners(c *grant.Claims) []api.Owner {
-	return []api.Owner{{Kind: api.OwnerUser, Name: c.User}, {Kind: api.OwnerAgent, Name: c.RootAgent}, {Kind: api.OwnerPlatform}}
+	owners := []api.Owner{{Kind: api.OwnerUser, Name: c.User}}
+	if c.RootAgent != "" {
+		owners = append(owners, api.Owner{Kind: api.OwnerAgent, Name: c.RootAgent})
+	}
+	return append(owners, api.Owner{Kind: api.OwnerPlatform})
+}
+
+// NoOwner is the subject of a sentence about what none of a grant's Owners has.
+func NoOwner(c *grant.Claims) string {
+	if c.RootAgent == "" {
+		return "neither the user " + c.User + " nor the platform"
+	}
+	return "neither the user " + c.User + ", the agent " + c.RootAgent + " nor the platform"
 }

@@ -17,6 +17,7 @@ import (
 
 	"github.com/grantfs/grantfs/grantd/address"
 	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/mask"
 )
 
 // Upstream is where a request goes, and with what credential.
@@ -102,7 +103,7 @@ func (b *Broker) Send(r *http.Request, up Upstream) (*http.Response, error) {
 	if up.publicOnly {
 		transport = b.public
 	}
-	m := newMask(up.Conceal)
+	m := mask.New(up.Conceal)
 	resp, err := transport.RoundTrip(out)
 	if err != nil {
 		return nil, upstreamFailure(up.URL.Host, m, err)
@@ -113,17 +114,24 @@ func (b *Broker) Send(r *http.Request, up Upstream) (*http.Response, error) {
 	}
 	// A session's cookie is as good as the credential that began it.
 	return &http.Response{
-		StatusCode: resp.StatusCode, Header: m.header(endToEnd(resp.Header, "Set-Cookie")), ContentLength: resp.ContentLength,
-		Body: &maskedBody{Closer: resp.Body, from: plain, mask: m, host: up.URL.Host},
+		StatusCode: resp.StatusCode, Header: m.Header(endToEnd(resp.Header, "Set-Cookie")), ContentLength: resp.ContentLength,
+		Body: struct {
+			io.Reader
+			io.Closer
+		}{m.Body(plain, func(cause string) error { return unavailable(up.URL.Host, cause) }), resp.Body},
 	}, nil
 }
 
 // upstreamFailure words an error, which may quote a malformed reply.
-func upstreamFailure(host string, m mask, err error) error {
+func upstreamFailure(host string, m mask.Mask, err error) error {
 	if closed, ok := errors.AsType[*address.ClosedError](err); ok {
 		return failf(api.CodeDenied, "only a secret that an administrator set can have such an upstream", "cannot call %s: it is at %s", host, closed.Kind)
 	}
-	return failf(api.CodeUnavailable, "", "the call to %s failed: %.300s", host, m.text(err.Error()))
+	return unavailable(host, m.Text(err.Error()))
+}
+
+func unavailable(host, cause string) error {
+	return failf(api.CodeUnavailable, "", "the call to %s failed: %.300s", host, cause)
 }
 
 // decompress returns a reply's body in a form that can be searched, and makes its header say so.

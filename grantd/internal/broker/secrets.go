@@ -25,7 +25,7 @@ func (b Secrets) Get(ctx context.Context, run *Run, name string) ([]byte, error)
 	}
 	if s.As == api.Injected {
 		const cause = "its owner keeps it out of sandboxes"
-		return nil, b.refuse(ctx, run, receipt.Event{Action: grant.UseSecret, Target: name, Reason: cause},
+		return nil, b.Refuse(ctx, run, receipt.Event{Action: grant.UseSecret, Target: name, Reason: cause},
 			failf(api.CodeDenied, fmt.Sprintf("send requests for %s to $%s, and grantd adds it", s.Upstream, s.Variable),
 				"cannot read the secret %s: %s", name, cause))
 	}
@@ -81,7 +81,7 @@ func (b Secrets) Serve(w http.ResponseWriter, r *http.Request, run *Run) error {
 	}
 	// Otherwise whoever may name a secret could reach any host, whatever the policy says of egress.
 	if !s.Vetted {
-		if err := b.check(ctx, run, grant.Connect, host.String()); err != nil {
+		if err := b.Check(ctx, run, grant.Connect, host.String()); err != nil {
 			return err
 		}
 	}
@@ -123,18 +123,17 @@ func (b Secrets) find(ctx context.Context, run *Run, name string) (*ledger.Secre
 	if err := grant.CheckSecretName(name); err != nil {
 		return nil, failf(api.CodeInvalid, "", "%v", err)
 	}
-	if err := b.check(ctx, run, grant.UseSecret, name); err != nil {
+	if err := b.Check(ctx, run, grant.UseSecret, name); err != nil {
 		return nil, err
 	}
-	owners := Owners(run.Claims)
-	for _, owner := range owners {
+	for _, owner := range Owners(run.Claims) {
 		s, err := b.Ledger.Secret(ctx, api.SecretRef{Owner: owner, Name: name})
 		if !errors.Is(err, ledger.ErrNotFound) && (err != nil || s.As != api.Internal) {
 			return s, err
 		}
 	}
 	return nil, failf(api.CodeNotFound, "set it with: grantfs secret set "+name,
-		"grant %s names the secret %s, and neither %s, %s nor the platform has one for runs", run.Claims.ShortID(), name, owners[0], owners[1])
+		"grant %s names the secret %s, and %s has one for runs", run.Claims.ShortID(), name, NoOwner(run.Claims))
 }
 
 // use returns a secret's value once the run's log says so.
@@ -143,27 +142,7 @@ func (b Secrets) use(ctx context.Context, run *Run, s *ledger.Secret, how string
 	if err != nil {
 		return nil, err
 	}
-	return value, b.record(ctx, run, receipt.Event{
+	return value, b.Record(ctx, run, receipt.Event{
 		Kind: receipt.Secret, Action: grant.UseSecret, Target: s.Name, Reason: fmt.Sprintf("%s, from %s", how, s.Owner),
 	})
-}
-
-// check records and returns the grant's refusal of an action, if it has one.
-func (b Secrets) check(ctx context.Context, run *Run, action grant.Action, target string) error {
-	d := run.Rules.Check(action, target, false)
-	if d.Allowed {
-		return nil
-	}
-	message, hint := run.Claims.Refusal(action, target, d)
-	return b.refuse(ctx, run, receipt.Event{Action: action, Target: target, Reason: d.Rule.String(), Hint: d.Hint(action, target)},
-		failf(api.CodeDenied, hint, "%s", message))
-}
-
-func (b Secrets) refuse(ctx context.Context, run *Run, e receipt.Event, refusal error) error {
-	e.Kind = receipt.Refused
-	return errors.Join(refusal, b.record(ctx, run, e))
-}
-
-func (b Secrets) record(ctx context.Context, run *Run, e receipt.Event) error {
-	return b.Ledger.Append(ctx, run.ID, []receipt.Event{e})
 }

@@ -44,7 +44,7 @@ func TestOwners(t *testing.T) {
 	child := w.Run(minted.Token)
 	w.set(agent("builder"), "db", "of the builder", plain)
 	w.check(w.trySet(bob, api.Owner{}, "db", "of the user bob", plain))
-	w.wantError(errOf(child.Secret(w.ctx, "db")), api.CodeNotFound, "neither user alice, agent planner nor the platform")
+	w.wantError(errOf(child.Secret(w.ctx, "db")), api.CodeNotFound, "neither the user alice, the agent planner nor the platform")
 	w.wantError(errOf(child.Environment(w.ctx, gateway)), api.CodeNotFound, "grantfs secret set db")
 
 	// Each owner's secret comes before those already set, and what the child's own agent has never counts.
@@ -57,7 +57,10 @@ func TestOwners(t *testing.T) {
 		w.wantSecret(child, "db", "of "+step.owner.String())
 	}
 
-	for by, want := range map[*api.Client]int{alice: 1, planner: 1, w.Remote("auditor"): 5} {
+	w.check(errOf(bob.RemoveSecret(w.ctx, api.SecretRef{Name: "db"})))
+	w.wantSecret(w.Run(w.mint(bob, "planner", naming("db"))), "db", "of platform") // bob has no right to the agent's
+
+	for by, want := range map[*api.Client]int{alice: 1, planner: 1, w.Remote("auditor"): 4} {
 		if list, err := by.Secrets(w.ctx); err != nil || len(list) != want {
 			t.Errorf("got %v (%v), want %d secrets", list, err, want)
 		}

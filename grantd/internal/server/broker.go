@@ -49,6 +49,23 @@ func (s *Server) environment(c *call, r *run) error {
 	})
 }
 
+// forService returns a brokered request as its service sees it.
+func (c *call) forService() *http.Request {
+	req := c.r.WithContext(c.ctx)
+	req.URL = broker.Below(c.r.URL, strings.Count("/v1/runs/ID/broker/SERVICE", "/"))
+	return req
+}
+
+// explained has the service that a call names word any failure of it.
+func (s *Server) explained(next handler) handler {
+	return func(c *call) error {
+		if service, ok := s.Services[c.r.PathValue("service")].(broker.Explainer); ok {
+			c.fail = func(failure *api.Error) { service.Explain(c.w, c.forService(), failure) }
+		}
+		return next(c)
+	}
+}
+
 // forward passes a request from a sandbox to the service that it names.
 func (s *Server) forward(c *call, r *run) error {
 	name := c.r.PathValue("service")
@@ -56,8 +73,8 @@ func (s *Server) forward(c *call, r *run) error {
 	if !ok {
 		return failf(api.CodeNotFound, "grantd has no service %.40q", name)
 	}
-	req := c.r.WithContext(c.ctx)
-	if req.URL = broker.Below(c.r.URL, strings.Count("/v1/runs/ID/broker/SERVICE", "/")); broker.Climbs(req.URL) {
+	req := c.forService()
+	if broker.Climbs(req.URL) {
 		return failf(api.CodeInvalid, `the path %.200q has a "." or ".." segment`, req.URL.Path)
 	}
 	// An upstream may answer while the request's body is still on its way.

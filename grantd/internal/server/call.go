@@ -46,6 +46,8 @@ type call struct {
 	caller  *auth.Caller
 	// begun is set once the reply's status can no longer change.
 	begun bool
+	// fail, if it is set, answers a failure in place of the API's JSON.
+	fail func(*api.Error)
 }
 
 func (s *Server) serve(w http.ResponseWriter, r *http.Request, handle handler) {
@@ -59,7 +61,11 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, handle handler) {
 	if failure.Code == api.CodeInternal {
 		s.Log.Error("a call failed", "method", r.Method, "path", r.URL.Path, "error", err)
 	}
-	if !c.begun {
+	switch {
+	case c.begun:
+	case c.fail != nil:
+		c.fail(failure)
+	default:
 		_ = c.replyWith(status, failure) // nobody is left to tell
 	}
 }

@@ -122,7 +122,7 @@ func (s *Server) routes() map[string]handler {
 
 		"POST /v1/runs/{run}/environment":           s.asRun(s.inForce(unfinished(s.environment))),
 		"POST /v1/runs/{run}/secrets/{name}":        s.asRun(s.inForce(unfinished(s.secret))),
-		"/v1/runs/{run}/broker/{service}/{path...}": s.asRun(s.inForce(unfinished(s.forward))),
+		"/v1/runs/{run}/broker/{service}/{path...}": s.explained(s.asRun(s.inForce(unfinished(s.forward)))),
 
 		"POST /v1/runs/{run}/published": s.asRun(s.inForce(s.published)),
 		"POST /v1/runs/{run}/undo":      s.asRun(s.inForce(notReplaying(s.undo))),

@@ -67,7 +67,7 @@ func printClaims(cmd *cobra.Command, c *grant.Claims, spent *grant.Money) error 
 	}
 	rows.row("user", c.User)
 	rows.row("agent", c.Agent)
-	if len(c.Chain) > 0 {
+	if len(c.Chain) > 0 && c.RootAgent != "" {
 		rows.row("root agent", c.RootAgent)
 	}
 	rows.row("workspace", c.Workspace.String())

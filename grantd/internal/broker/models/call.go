@@ -90,7 +90,8 @@ func (c *call) reserve() (err error) {
 		f := failf(http.StatusPaymentRequired, "send less, set a lower limit on output tokens, or mint with a larger --budget",
 			"cannot call the model %s: the call could cost %v, and %v", c.model, c.bound, over)
 		// The reason has no amounts, so that repeats are counted.
-		return c.record(c.ctx, c.run, f, receipt.Event{Target: c.model, Reason: "the call could pass the budget of grant " + over.Grant.ShortID()})
+		reason := "the call could pass the budget of grant " + over.Grant.ShortID()
+		return c.broker.Refuse(c.ctx, c.run, receipt.Event{Action: grant.CallModel, Target: c.model, Reason: reason}, f)
 	}
 	if over, ok := errors.AsType[*ledger.OverRate](err); ok {
 		f := failf(http.StatusTooManyRequests, "wait, or mint with a higher --rate", "cannot call the model %s: %v", c.model, over)

@@ -2,15 +2,13 @@ package models
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"net/http"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json"
-
-	"github.com/grantfs/grantfs/grantd/api"
 )
 
 // failure is an error that the client is told of in its provider's own shape.
@@ -27,22 +25,6 @@ func failf(status int, hint, format string, args ...any) *failure {
 
 func (f *failure) Error() string { return f.message }
 
-// asFailure returns nil for an unforeseen error, whose text is only for grantd's log.
-func asFailure(err error) *failure {
-	if f, ok := errors.AsType[*failure](err); ok {
-		return f
-	}
-	e, ok := errors.AsType[*api.Error](err)
-	if !ok {
-		return nil
-	}
-	f := failf(e.Code.Status(), e.Hint, "%s", e.Message)
-	if e.Code == api.CodeUnavailable {
-		f.wait = time.Second
-	}
-	return f
-}
-
 // errorTypes are Anthropic's names. OpenAI's clients go by the status.
 var errorTypes = map[int]string{
 	http.StatusBadRequest: "invalid_request_error", http.StatusPaymentRequired: "billing_error",
@@ -50,7 +32,7 @@ var errorTypes = map[int]string{
 	http.StatusRequestEntityTooLarge: "request_too_large", http.StatusTooManyRequests: "rate_limit_error",
 }
 
-func (f *failure) write(w http.ResponseWriter, to API) error {
+func (f *failure) write(w http.ResponseWriter, r *http.Request) {
 	type detail struct {
 		Type    string `json:"type"`
 		Code    string `json:"code,omitempty"`
@@ -64,7 +46,7 @@ func (f *failure) write(w http.ResponseWriter, to API) error {
 	if f.hint != "" {
 		reply.Error.Message += "; hint: " + f.hint
 	}
-	if to == Anthropic {
+	if strings.HasPrefix(r.URL.Path, "/"+string(Anthropic)) {
 		reply.Type = "error"
 	} else {
 		reply.Error.Code = reply.Error.Type
@@ -75,5 +57,5 @@ func (f *failure) write(w http.ResponseWriter, to API) error {
 	}
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(f.status)
-	return json.MarshalWrite(w, reply, anyText)
+	_ = json.MarshalWrite(w, reply, anyText) // fails only if the client has gone
 }

@@ -5,11 +5,12 @@ package models
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"slices"
-	"strings"
+	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/sync/semaphore"
@@ -36,11 +37,12 @@ type Service struct {
 	gate      *gate.Gate
 	providers []Provider
 	rooms     *lru.Cache[string, *semaphore.Weighted]
+	saving    *semaphore.Weighted
 }
 
 // New returns a service for the providers, which it prefers in their order, or what is wrong with one of them.
 func New(b *broker.Broker, g *gate.Gate, providers []Provider) (*Service, error) {
-	s := &Service{broker: b, gate: g, providers: slices.Clone(providers)}
+	s := &Service{broker: b, gate: g, providers: slices.Clone(providers), saving: semaphore.NewWeighted(maxSaving)}
 	for i := range s.providers {
 		if err := s.providers[i].check(); err != nil {
 			return nil, fmt.Errorf("cannot use the model provider %.100q: %w", providers[i].Name, err)
@@ -84,18 +86,20 @@ func (s *Service) Serve(w http.ResponseWriter, r *http.Request, run *broker.Run)
 	if err == nil {
 		return broker.Relay(w, reply)
 	}
-	if cause := context.Cause(r.Context()); api.CodeOf(cause) != "" {
-		err = cause
+	if f, ok := errors.AsType[*failure](err); ok {
+		f.write(w, r)
+		return nil
 	}
-	f := asFailure(err)
-	if f == nil {
-		if r.Context().Err() == nil {
-			s.broker.Log.Error("a model call failed", "run", run.ID, "error", err)
-		}
-		f = failf(http.StatusInternalServerError, "see grantd's log", "grantd failed unexpectedly")
+	return err
+}
+
+// Explain implements broker.Explainer.
+func (s *Service) Explain(w http.ResponseWriter, r *http.Request, e *api.Error) {
+	f := failf(e.Code.Status(), e.Hint, "%s", e.Message)
+	if e.Code == api.CodeUnavailable {
+		f.wait = time.Second
 	}
-	spoken, _, _ := strings.Cut(strings.TrimPrefix(r.URL.Path, "/"), "/")
-	return f.write(w, API(spoken))
+	f.write(w, r)
 }
 
 // read returns a request's body, and the function that gives back the room that it takes.
@@ -133,10 +137,8 @@ func (s *Service) answer(r *http.Request, run *broker.Run, e *endpoint, body []b
 	if err != nil {
 		return nil, s.refuse(ctx, run, cmp.Or(req.model, e.path), failf(http.StatusBadRequest, "", "cannot make this call: %v", err))
 	}
-	if d := run.Rules.Check(grant.CallModel, req.model, false); !d.Allowed {
-		message, hint := run.Claims.Refusal(grant.CallModel, req.model, d)
-		return nil, s.record(ctx, run, failf(http.StatusForbidden, hint, "%s", message),
-			receipt.Event{Target: req.model, Reason: d.Rule.String(), Hint: d.Hint(grant.CallModel, req.model)})
+	if err := s.broker.Check(ctx, run, grant.CallModel, req.model); err != nil {
+		return nil, err
 	}
 	if follows := run.Record.Follows; follows.As == receipt.Replay {
 		return s.replay(ctx, run, follows.Run, req)
@@ -146,13 +148,5 @@ func (s *Service) answer(r *http.Request, run *broker.Run, e *endpoint, body []b
 
 // refuse puts a refusal in the run's log, and returns it.
 func (s *Service) refuse(ctx context.Context, run *broker.Run, target string, f *failure) error {
-	return s.record(ctx, run, f, receipt.Event{Target: target, Reason: f.message})
-}
-
-func (s *Service) record(ctx context.Context, run *broker.Run, f *failure, e receipt.Event) error {
-	e.Kind, e.Action, e.Target = receipt.Refused, grant.CallModel, fmt.Sprintf("%.200s", e.Target)
-	if err := s.broker.Ledger.Append(ctx, run.ID, []receipt.Event{e}); err != nil {
-		return err
-	}
-	return f
+	return s.broker.Refuse(ctx, run, receipt.Event{Action: grant.CallModel, Target: target, Reason: f.message}, f)
 }

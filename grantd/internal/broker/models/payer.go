@@ -43,7 +43,7 @@ func (s *Service) choose(ctx context.Context, run *broker.Run, req *request) (*a
 			return a, err
 		}
 		f = failf(http.StatusForbidden, "set one with: grantfs secret set "+p.Key+" --internal",
-			"cannot call the model %s: neither %s, the agent %s nor the platform has a key for %s", req.model, run.Claims.User, run.Claims.RootAgent, p.Name)
+			"cannot call the model %s: %s has a key for %s", req.model, broker.NoOwner(run.Claims), p.Name)
 	}
 	return nil, s.refuse(ctx, run, req.model, f)
 }

@@ -20,7 +20,10 @@ const (
 	maxReply = 32 << 20
 	// maxRecord is the most bytes of one run's replies that are recorded.
 	maxRecord = 1 << 30
-	// savePatience is how long the end of a reply waits for the store.
+	// Calls wait while maxSaving bytes are on their way to the store. A record counts as at least leastSaving.
+	maxSaving   = 8 * maxReply
+	leastSaving = maxSaving / 1024
+	// savePatience is how long the store has to take a record.
 	savePatience = 5 * time.Second
 	// recordHead is the first line of a record: the format's version, the status and the content type. The body follows.
 	recordHead = "grantfs-reply 1 %d %q\n"
@@ -48,29 +51,55 @@ func (r recorded) digest() string {
 // recordName tells apart the replies to a request that a run repeats. Different requests may come in any order.
 func recordName(request string, nth int64) string { return fmt.Sprintf("%s-%d", request, nth) }
 
-// save records a reply. If a replay will miss it, it says why.
+// save numbers a reply and sends it to the store, for which the client does not wait. If it leaves one out, it says why.
 func (s *Service) save(ctx context.Context, run *broker.Run, request string, r recorded) (missing string) {
 	// The clients retry these by themselves, and a replay can do without the wait.
 	if r.status >= http.StatusInternalServerError || r.status == http.StatusTooManyRequests ||
 		r.status == http.StatusRequestTimeout || r.status == http.StatusConflict {
 		return ""
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), savePatience)
-	defer cancel()
+	ctx = context.WithoutCancel(ctx)
 	// One that is left out still takes its number, so that a replay never gets a later reply in its place.
 	nth, total, err := s.broker.Ledger.CountReply(ctx, run.ID, request, len(r.body))
-	if err == nil && (len(r.body) > maxReply || total > maxRecord) {
-		return fmt.Sprintf("not recorded: the limit is %v for a reply and %v for a run", grant.Size(maxReply), grant.Size(maxRecord))
-	}
-	if err == nil {
-		record := append(fmt.Appendf(nil, recordHead, r.status, r.contentType), r.body...)
-		err = s.gate.KeepReply(ctx, run.Claims.Workspace, run.ID, recordName(request, nth), record)
-	}
 	if err != nil {
 		s.broker.Log.Error("cannot record a model's reply", "run", run.ID, "error", err)
 		return "not recorded: see grantd's log"
 	}
+	if len(r.body) > maxReply || total > maxRecord {
+		return fmt.Sprintf("not recorded: the limit is %v for a reply and %v for a run", grant.Size(maxReply), grant.Size(maxRecord))
+	}
+	record := append(fmt.Appendf(nil, recordHead, r.status, r.contentType), r.body...)
+	size := max(int64(len(record)), leastSaving)
+	_ = s.saving.Acquire(ctx, size) // fails only if ctx ends
+	go func() {
+		defer s.saving.Release(size)
+		ctx, cancel := context.WithTimeout(ctx, savePatience)
+		defer cancel()
+		if err := s.gate.KeepReply(ctx, run.Claims.Workspace, run.ID, recordName(request, nth), record); err != nil {
+			s.broker.Log.Error("cannot record a model's reply", "run", run.ID, "error", err)
+		}
+	}()
 	return ""
+}
+
+// Flush waits for the replies that are on their way to the store.
+func (s *Service) Flush(ctx context.Context) error {
+	if err := s.saving.Acquire(ctx, maxSaving); err != nil {
+		return err
+	}
+	s.saving.Release(maxSaving)
+	return nil
+}
+
+// load returns a record, or nil if there is none.
+func (s *Service) load(ctx context.Context, ws grant.Workspace, run, name string) ([]byte, error) {
+	if record, err := s.gate.Reply(ctx, ws, run, name); record != nil || err != nil {
+		return record, err
+	}
+	if err := s.Flush(ctx); err != nil {
+		return nil, err
+	}
+	return s.gate.Reply(ctx, ws, run, name)
 }
 
 // replay answers with what the original run got when it had made the same request as many times.
@@ -79,7 +108,7 @@ func (s *Service) replay(ctx context.Context, run *broker.Run, original string, 
 	if err != nil {
 		return nil, err
 	}
-	record, err := s.gate.Reply(ctx, run.Claims.Workspace, original, recordName(req.digest, nth))
+	record, err := s.load(ctx, run.Claims.Workspace, original, recordName(req.digest, nth))
 	if err != nil {
 		return nil, err
 	}
@@ -96,5 +125,5 @@ func (s *Service) replay(ctx context.Context, run *broker.Run, original string, 
 	r.body = rest.Bytes()
 	e := modelEvent(req.model, &receipt.Call{Status: r.status, Request: req.digest, Response: r.digest()})
 	e.Reason = "answered from the record of run " + original
-	return r.response(), s.broker.Ledger.Append(ctx, run.ID, []receipt.Event{e})
+	return r.response(), s.broker.Record(ctx, run, e)
 }

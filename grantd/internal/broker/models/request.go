@@ -16,8 +16,9 @@ import (
 	"golang.org/x/text/unicode/norm"
 )
 
-// Unlike encoding/json, this decoder refuses a repeated key at any depth. Members are kept as they came, because the
-// order of a schema's properties decides the order of a model's output.
+// This json is the Go team's mirror of encoding/json/v2, which is standard from Go 1.27. Unlike encoding/json, it refuses
+// a repeated key at any depth. Members are kept as they came, because the order of a schema's properties decides the
+// order of a model's output.
 type (
 	value  = jsontext.Value
 	object map[string]value

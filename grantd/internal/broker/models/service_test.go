@@ -1,6 +1,7 @@
 package models_test
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -20,6 +21,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/receipt"
 	"github.com/grantfs/grantfs/integration/rig/modelmock"
+	"github.com/grantfs/grantfs/integration/rig/s3proxy"
 )
 
 func TestService(t *testing.T) {
@@ -36,6 +38,8 @@ func TestService(t *testing.T) {
 	w.sub("siblings share a rate", sharedRate)
 	w.sub("a family never passes a budget", sharedBudget)
 	w.sub("a replay is answered from the record", replay)
+	w.sub("a reply does not wait for its record", slowStore)
+	w.sub("an ended grant is refused in the provider's shape", ended)
 	w.sub("the event says what went amiss", amiss)
 	w.sub("a restart forgets nothing", restart)
 	w.sub("who pays", payers)
@@ -237,6 +241,27 @@ func replay(t *testing.T, w world) {
 	}
 }
 
+func slowStore(t *testing.T, w world) {
+	a := w.agent(grant.Scope{})
+	stall := w.Proxy.Inject(s3proxy.Stall, s3proxy.Is(s3proxy.Put), s3proxy.Key("/replies/"))
+	answer, _ := a.call(chatPath, hello, 200)
+	w.must(a.Finish(t.Context(), receipt.Exit{}))
+	again := a.replay()
+	// The replay asks for the record before the store has it, or else just after.
+	time.AfterFunc(50*time.Millisecond, stall.Remove)
+	again.call(chatPath, hello, 200, answer)
+}
+
+func ended(t *testing.T, w world) {
+	a := w.agent(grant.Scope{})
+	claims, err := grant.Parse(a.token)
+	w.must(err)
+	_, err = w.Client.Revoke(t.Context(), claims.ID)
+	w.must(err)
+	a.call(chatPath, hello, 403, `{"error":{"type":"permission_error"`, "was revoked")
+	a.call(messagesPath, `{"model":"claude-mock"}`, 403, `{"type":"error","error":{"type":"permission_error"`, "was revoked")
+}
+
 func amiss(t *testing.T, w world) {
 	a := w.agent(grant.Scope{Budget: grant.Dollar})
 	for i, c := range []struct {
@@ -299,14 +324,30 @@ func TestRecordExpiresWithHistory(t *testing.T) {
 	if e := a.events(receipt.Model)[0]; e.Reason != "" {
 		t.Fatal(e.Reason)
 	}
-	w.until("the record has gone", func() bool { _, ok := w.Get(record); return !ok })
+	w.until("the record has come and gone", func() bool {
+		_, ok := w.Get(record)
+		return !ok && w.Proxy.Count(s3proxy.Is(s3proxy.Delete, s3proxy.DeleteMany)) > 0
+	})
 	w.must(a.Finish(t.Context(), receipt.Exit{}))
 	a.replay().call(chatPath, hello, 404, "has expired")
 }
 
+// BenchmarkCall reports the median of what grantd adds to a call. The pause stands for a model's time to think, in
+// which the last reply is stored.
 func BenchmarkCall(b *testing.B) {
 	a := start(b).agent(grant.Scope{Budget: 1000 * grant.Dollar, Rate: 1_000_000})
+	var added []time.Duration
 	for b.Loop() {
+		time.Sleep(5 * time.Millisecond)
+		began := time.Now()
+		resp, err := a.up.Client().Post(a.up.URL+"/v1/chat/completions", "application/json", strings.NewReader(hello))
+		a.must(err)
+		_, err = io.Copy(io.Discard, resp.Body)
+		a.must(errors.Join(err, resp.Body.Close()))
+		direct := time.Since(began)
 		a.call(chatPath, hello, 200)
+		added = append(added, time.Since(began)-2*direct)
 	}
+	slices.Sort(added)
+	b.ReportMetric(float64(added[len(added)/2]), "added-ns/op")
 }

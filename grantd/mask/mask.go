@@ -1,4 +1,5 @@
-package broker
+// Package mask keeps credentials out of the replies of servers that echo them.
+package mask
 
 import (
 	"bytes"
@@ -14,11 +15,12 @@ import (
 	"strings"
 )
 
-// A mask holds the spellings of credentials. It overwrites them with as many asterisks, so that lengths in headers and
+// A Mask holds the spellings of credentials. It overwrites them with as many asterisks, so that lengths in headers and
 // in a protocol's own framing stay true.
-type mask [][]byte
+type Mask [][]byte
 
-func newMask(credentials []string) (m mask) {
+// New returns the mask for some credentials, given bare.
+func New(credentials []string) (m Mask) {
 	var forms []string
 	for _, c := range credentials {
 		forms = append(forms, spellings(c)...)
@@ -55,7 +57,7 @@ func spellings(c string) []string {
 
 // apply overwrites in out, which is as long as in, what in has of credentials. Reading one and writing the other finds
 // those that overlap.
-func (m mask) apply(out, in []byte) {
+func (m Mask) apply(out, in []byte) {
 	for _, form := range m {
 		masked := 0
 		for at := 0; ; at++ {
@@ -72,7 +74,7 @@ func (m mask) apply(out, in []byte) {
 }
 
 // undecided returns how many bytes at the end of in may yet turn out to start a credential.
-func (m mask) undecided(in []byte) (n int) {
+func (m Mask) undecided(in []byte) (n int) {
 	for _, form := range m {
 		for size := min(len(form)-1, len(in)); size > n; size-- {
 			if tail := in[len(in)-size:]; tail[0] == form[0] && bytes.HasPrefix(form, tail) {
@@ -83,21 +85,22 @@ func (m mask) undecided(in []byte) (n int) {
 	return n
 }
 
-func (m mask) text(s string) string {
+// Text returns s masked.
+func (m Mask) Text(s string) string {
 	out := []byte(s)
 	m.apply(out, []byte(s))
 	return string(out)
 }
 
-// header masks the values of h, and drops a header whose name, which has lost its case, holds a credential.
-func (m mask) header(h http.Header) http.Header {
+// Header masks the values of h, and drops a header whose name, which has lost its case, holds a credential.
+func (m Mask) Header(h http.Header) http.Header {
 	folded := make([]string, len(m))
 	for i, form := range m {
 		folded[i] = strings.ToLower(string(form))
 	}
 	for name, values := range h {
 		for i, value := range values {
-			values[i] = m.text(value)
+			values[i] = m.Text(value)
 		}
 		lower := strings.ToLower(name)
 		if slices.ContainsFunc(folded, func(form string) bool { return strings.Contains(lower, form) }) {
@@ -107,12 +110,16 @@ func (m mask) header(h http.Header) http.Header {
 	return h
 }
 
-// maskedBody masks a stream. It holds back only the last bytes of a part, and only if a credential starts with them.
+// Body masks a stream. It holds back only the last bytes of a part, and only if a credential starts with them. An error
+// may quote a malformed reply, so it is replaced by what broken makes of its masked text.
+func (m Mask) Body(from io.Reader, broken func(text string) error) io.Reader {
+	return &maskedBody{from: from, mask: m, broken: broken}
+}
+
 type maskedBody struct {
-	io.Closer
-	from io.Reader
-	mask mask
-	host string
+	from   io.Reader
+	mask   Mask
+	broken func(string) error
 	// raw is what has been read and not yet passed on, and masked the same with credentials overwritten.
 	raw, masked []byte
 	// ready is how much of that can be passed on.
@@ -129,7 +136,7 @@ func (b *maskedBody) Read(p []byte) (int, error) {
 		if errors.Is(err, io.EOF) {
 			b.ready, b.err = len(b.raw), io.EOF
 		} else if err != nil {
-			b.err = upstreamFailure(b.host, b.mask, err)
+			b.err = b.broken(b.mask.Text(err.Error()))
 		}
 	}
 	n := copy(p, b.masked[:b.ready])

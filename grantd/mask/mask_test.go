@@ -1,4 +1,4 @@
-package broker
+package mask
 
 import (
 	"encoding/base64"
@@ -45,7 +45,7 @@ func TestMaskIsTheSameHoweverAStreamIsCut(t *testing.T) {
 				}
 			}
 		}
-		var body io.Reader = &maskedBody{from: parts(cut...), mask: newMask(credentials)}
+		var body io.Reader = &maskedBody{from: parts(cut...), mask: New(credentials)}
 		if random.IntN(2) == 0 {
 			body = iotest.OneByteReader(body)
 		}
@@ -59,7 +59,7 @@ func TestMaskFindsBase64AtAnyOffset(t *testing.T) {
 	const credential = "dummy>>>???value"
 	for _, user := range []string{"", "a:", "abc:"} {
 		for _, encoding := range []*base64.Encoding{base64.StdEncoding, base64.URLEncoding} {
-			got := newMask([]string{credential}).text(encoding.EncodeToString([]byte(user + credential + "\n")))
+			got := New([]string{credential}).Text(encoding.EncodeToString([]byte(user + credential + "\n")))
 			if least := len(credential)*8/6 - 1; strings.Count(got, "*") < least {
 				t.Errorf("after %q it is masked as %s", user, got)
 			}
@@ -68,7 +68,7 @@ func TestMaskFindsBase64AtAnyOffset(t *testing.T) {
 }
 
 func TestMaskDropsAHeaderNamedAfterACredential(t *testing.T) {
-	h := newMask([]string{"dummyVALUE"}).header(http.Header{"X-Dummyvalue": {"1"}, "X-Other": {"1"}})
+	h := New([]string{"dummyVALUE"}).Header(http.Header{"X-Dummyvalue": {"1"}, "X-Other": {"1"}})
 	if len(h) != 1 || h.Get("X-Other") != "1" {
 		t.Errorf("the header is %v", h)
 	}
@@ -76,7 +76,7 @@ func TestMaskDropsAHeaderNamedAfterACredential(t *testing.T) {
 
 func TestBrokenStreamKeepsTheStartOfACredential(t *testing.T) {
 	from := io.MultiReader(parts("key: dummy-val"), iotest.ErrReader(errors.New("bad chunk dummy-value")))
-	got, err := io.ReadAll(&maskedBody{from: from, mask: newMask([]string{"dummy-value"})})
+	got, err := io.ReadAll(New([]string{"dummy-value"}).Body(from, errors.New))
 	if string(got) != "key: " || err == nil || strings.Contains(err.Error(), "dummy") {
 		t.Errorf("got %q and %v", got, err)
 	}
@@ -86,7 +86,7 @@ func BenchmarkMask(b *testing.B) {
 	text := strings.Repeat(`{"id":"chatcmpl-1","choices":[{"delta":{"content":"some words"}}]}`+"\n", 16<<10)
 	b.SetBytes(int64(len(text)))
 	for b.Loop() {
-		body := &maskedBody{from: strings.NewReader(text), mask: newMask([]string{"sk-dummy-0123456789abcdefghijklmnopqrstuvwxyz"})}
+		body := &maskedBody{from: strings.NewReader(text), mask: New([]string{"sk-dummy-0123456789abcdefghijklmnopqrstuvwxyz"})}
 		if _, err := io.Copy(io.Discard, body); err != nil {
 			b.Fatal(err)
 		}
