@@ -161,3 +161,16 @@ func TestDiskStaysWithinItsLimit(t *testing.T) {
 		t.Errorf("%d bytes are in use: %v", used, err)
 	}
 }
+
+func TestReadOutlivesThePrefetchThatItWaitedFor(t *testing.T) {
+	c, _ := setUp(t, 1<<30)
+	o := Object{"small", "v1", 10}
+	b := blockOf(o, c.name(o), 0)
+	prefetch, _ := c.claim(b)
+	prefetch.err = &api.Error{Code: api.CodeUnavailable}
+	var reader sync.WaitGroup
+	reader.Go(func() { read(t, c, o, 0, o.Size) })
+	prefetch.done <- struct{}{} // returns once the reader is waiting
+	c.finish(b, nil)
+	reader.Wait()
+}

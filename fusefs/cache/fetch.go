@@ -28,6 +28,11 @@ type fetch struct {
 }
 
 func (c *Cache) readBlock(ctx context.Context, b block, p []byte, off int64) error {
+	if c.disk.read(b.name, p, off) {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, Patience)
+	defer cancel()
 	for !c.disk.read(b.name, p, off) {
 		if data, ok := c.spilled.Get(b.name); ok {
 			copy(p, data[off:])
@@ -38,8 +43,10 @@ func (c *Cache) readBlock(ctx context.Context, b block, p []byte, off int64) err
 			c.fetch(ctx, []block{b}, func(data []byte) { copy(p, data[off:]) })
 			return f.err
 		}
-		if <-f.done; f.err != nil {
-			return f.err
+		select {
+		case <-f.done: // if it failed, that may be because it began long ago or had a whole batch to bring
+		case <-ctx.Done():
+			return context.Cause(ctx)
 		}
 	}
 	return nil

@@ -49,8 +49,16 @@ func (a *Area) Cut(kind Kind) (*Cut, error) {
 	if len(chosen.Paths) == 0 {
 		return nil, nil
 	}
-	err := a.commit([]record{{Cut: &chosen}})
+	err := a.commitDurably(record{Cut: &chosen}) // or a power cut would turn what it published into conflicts
 	return a.pending, err
+}
+
+// commitDurably commits r so that it survives a power cut, if anything in the area has been promised to.
+func (a *Area) commitDurably(r record) error {
+	if err := a.commit([]record{r}); err != nil || !a.journal.durable {
+		return err
+	}
+	return a.journal.file.Sync()
 }
 
 func (a *Area) beginCut(r cutRecord) {
@@ -172,10 +180,7 @@ func (c *Cut) Settle(results []api.Result) error {
 	a.mu.Lock()
 	defer a.unlock()
 	defer a.compact()
-	if err := a.commit([]record{{Settle: brief}}); err != nil || !a.journal.durable {
-		return err
-	}
-	return a.journal.file.Sync() // before unlock removes spools that an fsync vouched for
+	return a.commitDurably(record{Settle: brief}) // before unlock removes spools that an fsync vouched for
 }
 
 func (a *Area) settleCut(results []api.Result) {

@@ -124,14 +124,18 @@ func (a *Area) track(path string, in *Inode) *slot {
 	return s
 }
 
-// Opened makes the version that the run has opened the one on which its writes to the path are conditional.
+// Opened makes the version that the run has opened the one on which its writes to the path, and to the inode's
+// other tracked paths, are conditional.
 func (a *Area) Opened(path string, in *Inode) {
 	a.mu.Lock()
 	defer a.unlock()
 	if s := a.slots[path]; s != nil && s.inode == nil {
 		a.track(path, in).Base = in.origin.Version
-	} else if s != nil && !s.Dirty && !s.sending && !s.diverged {
-		s.Base = s.stored
+	}
+	for _, s := range in.slots {
+		if !s.Dirty && !s.sending && !s.diverged {
+			s.Base = s.stored
+		}
 	}
 }
 

@@ -190,11 +190,12 @@ func (t *Tree) prepareChange(n *node) error {
 	if n.id == RootID && !t.writable(n) {
 		return t.refusal()
 	}
-	for _, e := range n.names {
-		if err := t.allow(grant.Change, e.path()); err != nil {
+	if len(n.names) == 1 { // a file has several only through Link, which has dealt with each
+		path := n.names[0].path()
+		if err := t.allow(grant.Change, path); err != nil {
 			return err
 		}
-		t.area.Track(e.path(), n.inode)
+		t.area.Track(path, n.inode)
 	}
 	return nil
 }

@@ -74,8 +74,8 @@ func (t *Tree) noteRead(n *node) error {
 			return err
 		}
 	}
-	for _, e := range n.names {
-		t.area.Opened(e.path(), n.inode)
+	if len(n.names) > 0 {
+		t.area.Opened(n.names[0].path(), n.inode)
 	}
 	return nil
 }
