@@ -20,17 +20,17 @@ func TestFilesInterleavings(t *testing.T) {
 	t.Run("reading a file while its cut is under way", func(t *testing.T) { readDuringCut(t, r.For(t)) })
 	t.Run("extending a grant after deleting its write prefix", func(t *testing.T) {
 		r := r.For(t)
-		r.Put("notes.txt", "old\n")
-		token := r.Mint("--write", "notes.txt", "--read", "signal")
+		r.Put("NOTES", "old\n")
+		token := r.Mint("--write", "NOTES", "--read", "signal")
 		m := r.Mount("--grant", token)
-		m.Sh("ls; rm notes.txt").OK()
+		m.Sh("ls; rm NOTES").OK()
 		r.Grantfs("grant", "extend", token, "--ttl", "2h").OK()
 		// Notices are handled in order, so the run has the new grant once it sees this.
 		r.Grantfs("ws", "put", "--grant", mintFull(r), "signal", "/etc/passwd").OK()
 		r.Eventually("the signal", func() bool { return strings.Contains(m.Sh("ls").OK(), "signal") })
-		m.Sh("echo new > notes.txt").OK()
+		m.Sh("echo new > NOTES").OK()
 		m.Unmount().OK()
-		r.Holds("notes.txt", "new\n")
+		r.Holds("NOTES", "new\n")
 	})
 }
 

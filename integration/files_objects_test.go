@@ -202,3 +202,13 @@ func TestFilesDeleteContainerWhoseMountFailed(t *testing.T) {
 	r.Ctr("containers", "ls", "--quiet").Prints("")
 	r.Eventually("the shim and its mounts to go", func() bool { return len(r.Leftovers()) == 0 })
 }
+
+func TestFilesWritePrefixThatNamesANewFile(t *testing.T) {
+	r := rig.New(t, rig.Options{})
+	m := r.Mount("--grant", r.Mint("--write", "docs/notes.txt", "--write", "v1.2", "--write", ".cache", "--outputs", "out.d"))
+	m.Sh("find . -mindepth 1 -type d | LC_ALL=C sort | xargs").Prints("./.cache ./docs ./out.d")
+	m.Sh("echo new > docs/notes.txt; mkdir v1.2; echo below > v1.2/file").OK()
+	m.Unmount().OK()
+	r.Holds("docs/notes.txt", "new\n")
+	r.Holds("v1.2/file", "below\n")
+}

@@ -116,8 +116,11 @@ func (t *Tree) plantWriteRoots(shown []string) {
 		if slices.Contains(shown, root) {
 			continue
 		}
-		dir := t.root
-		for name := range strings.SplitSeq(root, "/") {
+		dir, names := t.root, strings.Split(root, "/")
+		if last := len(names) - 1; root != t.claims.Outputs && strings.Contains(names[last][1:], ".") {
+			names = names[:last] // it is probably meant for a file
+		}
+		for _, name := range names {
 			if dir.child(name) == nil {
 				sub := t.impliedDir(join(dir.dir.path, name))
 				t.attach(dir, name, sub, nil)
