@@ -132,6 +132,16 @@ func TestSourceOnGitea(t *testing.T) {
 		}
 	})
 
+	t.Run("a clone is not published with the capture", func(t *testing.T) {
+		r := r.For(t)
+		r.Sandbox(r.Mint("--source", "acme/planner:read"), r.Debian(),
+			"git clone -q --template= "+giteaURL+"/acme/planner.git /tmp/planner; echo kept > /tmp/note").Run().OK()
+		published := strings.Join(r.Keys("outputs/"), "\n")
+		if !strings.Contains(published, "fs/tmp/note") || strings.Contains(published, "planner") {
+			t.Errorf("the capture published:\n%s", published)
+		}
+	})
+
 	t.Run("read and create", func(t *testing.T) {
 		r := r.For(t)
 		before := tip("acme/planner")

@@ -18,6 +18,8 @@ import (
 type Filter struct {
 	// Hold returns why the content at a path, relative to the overlay's root, must not be published, or "".
 	Hold func(path string) (reason string)
+	// HoldClones, if set, is why the files of git repositories must not be published.
+	HoldClones string
 	// Output judges the name of an output. It returns why that output must be held, or an error if it cannot be stored.
 	Output func(name string) (hold string, err error)
 	// Secrets are values that no output may hold.

@@ -250,6 +250,17 @@ func TestSecretsStayOut(t *testing.T) {
 	}
 }
 
+func TestClonesCanBeHeld(t *testing.T) {
+	s := newSandbox(t, `mkdir -p tmp/{clone/{.git,src},bare.git} app/.git`)
+	s.run(`touch tmp/{clone/{.git/HEAD,src/a},bare.git/HEAD,note.git} app/note; ln tmp/clone/src/a tmp/alias`)
+	const lines = `added file fs app/note,added file held tmp/alias,added file held tmp/bare.git/HEAD,` +
+		`added file held tmp/clone/.git/HEAD,added file held tmp/clone/src/a,added file fs tmp/note.git`
+	f := testFilter
+	s.want(s.capture(f), strings.Split(strings.ReplaceAll(lines, "held", "fs"), ",")...)
+	f.HoldClones = "it is source"
+	s.want(s.capture(f), strings.Split(lines, ",")...)
+}
+
 func TestEverythingIsHeldWithNowhereToGo(t *testing.T) {
 	s := newSandbox(t)
 	s.run(`echo 1 > note; mkdir .cache`)

@@ -2,6 +2,7 @@ package overlaycapture
 
 import (
 	"fmt"
+	"path"
 	"strings"
 )
 
@@ -22,8 +23,9 @@ type placer struct {
 func place(changes []*change, f Filter) {
 	// A file with several names is treated as the most restricted of them.
 	restricted := map[uint64]*change{}
+	inClone := clones(changes)
 	for _, c := range changes {
-		c.restrict(f)
+		c.restrict(f, inClone)
 		if c.inode != 0 && (c.Reason == credentialReason || c.Place == Held && restricted[c.inode] == nil) {
 			restricted[c.inode] = c
 		}
@@ -37,12 +39,35 @@ func place(changes []*change, f Filter) {
 	}
 }
 
+// clones returns a test for lying in a git repository that has changed: beside a .git, or in a bare NAME.git.
+func clones(changes []*change) func(*change) bool {
+	// The nil key is the root directory.
+	tops := map[*change]bool{}
+	for _, c := range changes {
+		for ; c != nil && c.Change != Deleted; c = c.parent {
+			if path.Base(c.Path) == ".git" {
+				tops[c.parent] = true
+			} else if c.Type == Dir && strings.HasSuffix(c.Path, ".git") {
+				tops[c] = true
+			}
+		}
+	}
+	return func(c *change) bool {
+		for c != nil && !tops[c] {
+			c = c.parent
+		}
+		return tops[c]
+	}
+}
+
 // restrict marks a change whose content must not be published.
-func (c *change) restrict(f Filter) {
+func (c *change) restrict(f Filter, inClone func(*change) bool) {
 	switch {
 	case c.Place == Skipped || c.Change == Deleted || c.Type == Dir:
 	case credentials.has(c.Path):
 		c.skip(credentialReason)
+	case f.HoldClones != "" && inClone(c):
+		c.Place, c.Reason = Held, f.HoldClones
 	default:
 		if reason := f.Hold(c.Path); reason != "" {
 			c.Place, c.Reason = Held, reason

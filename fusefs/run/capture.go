@@ -128,6 +128,10 @@ func (j *captureJob) stage() error {
 	overlay := j.Overlay
 	overlay.Upper = j.upper(j.record.ID)
 	filter := overlaycapture.Filter{Hold: j.denied, Output: j.judge, Secrets: j.record.knownSecrets(), MaxBytes: j.record.Claims.Disk}
+	// Whoever reads the output area may have no right to the source.
+	if len(j.record.Claims.Sources) > 0 {
+		filter.HoldClones = "it is in a git repository, and the grant has source access"
+	}
 	if err := j.bequeath(filter.Secrets); err != nil {
 		return err
 	}
