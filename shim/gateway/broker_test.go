@@ -23,7 +23,7 @@ func grantdAt(t testing.TB, handler http.HandlerFunc) conf.Node {
 func TestOnlyTheBrokerIsForwarded(t *testing.T) {
 	start(t, grantdAt(t, echoRequest))
 	c := dial(t)
-	for _, path := range []string{"/models/openai/v1/models", "/source/a/b.git/info/refs?service=git-upload-pack", "/secrets/X/a%2Fb"} {
+	for _, path := range []string{"/models/openai/v1/models", "/source/a/b.git/info/refs?service=git-upload-pack", "/secrets/X/https%3A%2F%2Fa"} {
 		c.expect(200, "grantd /v1/runs/r1/broker"+path, "POST "+path, "Authorization: Bearer placeholder")
 		c.expect(200, "grantd /v1/runs/r1/broker"+path, "POST http://"+Address+path)
 	}

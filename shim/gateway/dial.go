@@ -79,7 +79,7 @@ func rooted(host string) string {
 
 // toProxy connects to the company proxy, whose address is the operator's choice.
 func (d *dialer) toProxy(ctx context.Context, _, _ string) (net.Conn, error) {
-	return d.dial(ctx, hostPortOf(d.proxy), nil)
+	return d.dial(ctx, address.HostPort(d.proxy), nil)
 }
 
 // screen checks a host that the company proxy will resolve and dial, as far as the node can resolve it too.

@@ -1,23 +1,17 @@
 package gateway
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"net"
 	"net/http"
 	"net/http/httputil"
-	"net/url"
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/grantfs/grantfs/grantd/address"
 )
-
-var defaultPorts = map[string]string{"http": "80", "https": "443"}
-
-func portOf(u *url.URL) string { return cmp.Or(u.Port(), defaultPorts[u.Scheme]) }
-
-func hostPortOf(u *url.URL) string { return net.JoinHostPort(u.Hostname(), portOf(u)) }
 
 func newTransport(dial func(ctx context.Context, network, hostPort string) (net.Conn, error)) *http.Transport {
 	return &http.Transport{
@@ -29,7 +23,7 @@ func newTransport(dial func(ctx context.Context, network, hostPort string) (net.
 // toHost answers a plain proxy request. A redirect goes back to the client, whose next request is checked afresh.
 func (g *Gateway) toHost(w http.ResponseWriter, req *http.Request) {
 	// TRACE echoes a request's headers, among which would be the company proxy's password.
-	if defaultPorts[req.URL.Scheme] == "" || req.Method == http.MethodTrace {
+	if address.DefaultPort(req.URL.Scheme) == "" || req.Method == http.MethodTrace {
 		(&failure{
 			http.StatusBadRequest, fmt.Sprintf("the gateway does not forward %.20s for %.20s URLs", req.Method, req.URL.Scheme),
 			"open a tunnel with CONNECT",
@@ -42,7 +36,7 @@ func (g *Gateway) toHost(w http.ResponseWriter, req *http.Request) {
 		forward(w, req, once, func(*http.Request) {}, badGateway)
 		return
 	}
-	to, failed := g.admit(req.Context(), hostPortOf(req.URL))
+	to, failed := g.admit(req.Context(), address.HostPort(req.URL))
 	if failed != nil {
 		failed.write(w)
 		return
@@ -54,7 +48,7 @@ func (g *Gateway) toHost(w http.ResponseWriter, req *http.Request) {
 	forward(w, req, transport, func(out *http.Request) {
 		// The host is dialled and named as it was checked, whatever the client's own Host header said.
 		out.URL.Host = to.host.String()
-		out.Host = strings.TrimSuffix(out.URL.Host, ":"+defaultPorts[out.URL.Scheme])
+		out.Host = strings.TrimSuffix(out.URL.Host, ":"+address.DefaultPort(out.URL.Scheme))
 	}, func(err error) *failure { return g.unreached(to, err) })
 }
 
@@ -66,7 +60,8 @@ func (g *Gateway) toBroker(w http.ResponseWriter, req *http.Request) {
 	below := func(service string) bool { return strings.HasPrefix(req.URL.EscapedPath()+"/", service) }
 	dots := func(segment string) bool { return segment == "." || segment == ".." }
 	path := req.URL.Path
-	if !slices.ContainsFunc(services, below) || strings.Contains(path, "//") || slices.ContainsFunc(strings.Split(path, "/"), dots) {
+	if !slices.ContainsFunc(services, below) || strings.Contains(req.URL.EscapedPath(), "//") ||
+		slices.ContainsFunc(strings.Split(path, "/"), dots) {
 		(&failure{
 			http.StatusNotFound, fmt.Sprintf("the gateway serves nothing at %.100q", path),
 			"use it as an HTTP proxy, or use a base URL from the environment",

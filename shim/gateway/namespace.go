@@ -9,6 +9,8 @@ import (
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/grantfs/grantfs/grantd/address"
 )
 
 // threadNetwork is the calling thread's network namespace. /proc/self would be the main thread's, which may be visiting
@@ -57,7 +59,7 @@ func (g *Gateway) ownServer(u *url.URL) *resumed {
 	for _, addr := range loopback[u.Hostname()] {
 		conn, err := inside(g.netns, func() (net.Conn, error) {
 			// Given one address, a Dialer makes its socket on the calling goroutine.
-			return (&net.Dialer{Timeout: dialTimeout}).DialContext(g.ctx, "tcp", net.JoinHostPort(addr, portOf(u)))
+			return (&net.Dialer{Timeout: dialTimeout}).DialContext(g.ctx, "tcp", net.JoinHostPort(addr, address.Port(u)))
 		})
 		if err == nil {
 			return &resumed{stream: conn.(stream)}

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/url"
 	"regexp"
 	"slices"
@@ -17,6 +16,7 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
+	"github.com/grantfs/grantfs/grantd/address"
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/internal/auth"
@@ -135,8 +135,8 @@ func checkUse(use api.SecretUse) error {
 func parseUpstream(text string) (*url.URL, grant.Host, error) {
 	u, err := url.Parse(text)
 	if err == nil && len(text) <= maxLine && u.User == nil && !strings.ContainsAny(text, "?#") && !Climbs(u) {
-		port, known := map[string]string{"http": "80", "https": "443"}[u.Scheme]
-		if host, err := grant.ParseHost(net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), port))); err == nil && known {
+		port := address.DefaultPort(u.Scheme)
+		if host, err := grant.ParseHost(address.HostPort(u)); err == nil && port != "" {
 			u.Host = strings.TrimSuffix(host.String(), ":"+port)
 			return u, host, nil
 		}

@@ -324,10 +324,11 @@ func TestRecordExpiresWithHistory(t *testing.T) {
 	if e := a.events(receipt.Model)[0]; e.Reason != "" {
 		t.Fatal(e.Reason)
 	}
-	w.until("the record has come and gone", func() bool {
-		_, ok := w.Get(record)
-		return !ok && w.Proxy.Count(s3proxy.Is(s3proxy.Delete, s3proxy.DeleteMany)) > 0
-	})
+	w.Restart() // which waits for the record to be stored
+	w.until("the record has gone", func() bool { _, ok := w.Get(record); return !ok })
+	if w.Proxy.Count(s3proxy.Is(s3proxy.Put), s3proxy.Key(record)) != 1 {
+		t.Fatal("the record was never stored")
+	}
 	w.must(a.Finish(t.Context(), receipt.Exit{}))
 	a.replay().call(chatPath, hello, 404, "has expired")
 }

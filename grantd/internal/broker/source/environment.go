@@ -1,13 +1,12 @@
 package source
 
 import (
-	"cmp"
 	"context"
-	"net"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/grantfs/grantfs/grantd/address"
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/internal/broker"
@@ -47,8 +46,7 @@ func (h *host) roots() []string {
 // diverted returns the patterns of the host's repositories for which git should come to grantd. That is all of them, so
 // that a refusal names the flag that is missing, unless the run can reach the host by itself.
 func (h *host) diverted(run *broker.Run) []string {
-	port := cmp.Or(h.base.Port(), map[string]string{"http": "80", "https": "443"}[h.base.Scheme])
-	if !run.Rules.Check(grant.Connect, net.JoinHostPort(h.base.Hostname(), port), false).Allowed {
+	if !run.Rules.Check(grant.Connect, address.HostPort(h.base), false).Allowed {
 		return h.Repos
 	}
 	var granted []string
