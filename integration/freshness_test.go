@@ -93,3 +93,31 @@ func TestOpenFileKeepsItsVersion(t *testing.T) {
 		}
 	}
 }
+
+func TestOverwritingAFileThatAppearedUnreadIsHeld(t *testing.T) {
+	r := rig.New(t, rig.Options{})
+	for name, c := range map[string]struct {
+		script, want string
+		status       int
+	}{
+		"truncate":           {"echo mine > f", "theirs\n", 75},
+		"rename over":        {"echo mine > g; mv g f", "theirs\n", 75},
+		"remove and rewrite": {"rm f; echo mine > f", "theirs\n", 75},
+		"in a new directory": {"echo mine > new/f", "theirs\n", 75},
+		"read first":         {"cat f; echo mine > f", "mine\n", 0},
+		"append":             {"echo mine >> f", "theirs\nmine\n", 0},
+		"chmod":              {"chmod 600 f; rm new/f", "theirs\n", 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r, prefix := r.For(t), t.Name()+"/"
+			m := r.Mount("--grant", mintFull(r, "--workspace", rig.Workspace+"/"+prefix))
+			m.Sh("test ! -e f").OK()
+			r.Put(prefix+"f", "theirs\n")
+			r.Put(prefix+"new/f", "theirs\n")
+			m.Sync().OK()
+			m.Sh(c.script).OK()
+			m.Unmount().Exits(c.status)
+			r.Holds(prefix+"f", c.want)
+		})
+	}
+}

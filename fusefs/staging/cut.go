@@ -118,7 +118,7 @@ func (s *slot) appendParts(parts []part, hold string) []part {
 		}
 		extents := in.all()
 		parts = append(parts, part{slot: s, inode: in, extents: extents, synced: in.Synced, change: api.Change{
-			Op: api.OpPut, Path: s.Path, Base: s.Base, Attr: in.Attr, Target: in.Target,
+			Op: api.OpPut, Path: s.Path, Base: s.putBase(), Attr: in.Attr, Target: in.Target,
 			Content: pieces(extents, in.Size, in.origin), Hold: cmp.Or(hold, in.suspect),
 		}})
 	}

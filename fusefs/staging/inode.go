@@ -62,6 +62,8 @@ type Inode struct {
 	// logged is the generation of the journal that describes the inode.
 	logged         uint64
 	opens, writers int
+	// unread marks a stored file that has appeared where the run saw nothing, and that the run has not opened.
+	unread bool
 	// suspect, if set, is why the content cannot be trusted.
 	suspect string
 }

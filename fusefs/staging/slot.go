@@ -11,6 +11,8 @@ type slotState struct {
 	Path string `json:"path"`
 	// Base is the version on which a write to the path is conditional.
 	Base string `json:"base,omitempty"`
+	// Unread is set if Base appeared where the run saw nothing. Until the run opens it, overwriting it is a conflict.
+	Unread bool `json:"unread,omitempty"`
 	// WasDir is set if the bucket may know the path as a directory.
 	WasDir bool `json:"was_dir,omitempty"`
 	// HeldPut is set if a file is held for the path, which a deletion must withdraw.
@@ -116,7 +118,7 @@ func (a *Area) track(path string, in *Inode) *slot {
 	}
 	state := a.stateOf(path)
 	if state.Base == "" {
-		state.Base = in.origin.Version
+		state.Base, state.Unread = in.origin.Version, in.unread
 	}
 	state.WasDir = state.WasDir || in.Type() == api.TypeDir
 	s := a.setSlot(state, in)
@@ -124,17 +126,33 @@ func (a *Area) track(path string, in *Inode) *slot {
 	return s
 }
 
+// Appeared notes that in has turned up at a path where the run had seen nothing.
+func (a *Area) Appeared(in *Inode) {
+	a.mu.Lock()
+	defer a.unlock()
+	in.unread = true
+}
+
+// putBase returns the version on which storing the slot's file is conditional.
+func (s *slot) putBase() string {
+	if in := s.inode; s.Unread && (in.extents != nil || in.origin.Path != s.Path) {
+		return ""
+	}
+	return s.Base
+}
+
 // Opened makes the version that the run has opened the one on which its writes to the path, and to the inode's
 // other tracked paths, are conditional.
 func (a *Area) Opened(path string, in *Inode) {
 	a.mu.Lock()
 	defer a.unlock()
+	in.unread = false
 	if s := a.slots[path]; s != nil && s.inode == nil {
 		a.track(path, in).Base = in.origin.Version
 	}
 	for _, s := range in.slots {
 		if !s.Dirty && !s.sending && !s.diverged {
-			s.Base = s.stored
+			s.Base, s.Unread = s.stored, false
 		}
 	}
 }

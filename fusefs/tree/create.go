@@ -72,7 +72,7 @@ func (t *Tree) make(c Caller, dir *node, name string, spec Spec, open bool) (*no
 	}
 	n := t.fresh(c, dir, spec)
 	if n.dir != nil {
-		n.dir.listed, n.dir.local = dir.dir.listed, true
+		n.dir.listed, n.dir.seenUnder, n.dir.local = dir.dir.listed, dir.dir.seenUnder, true
 	}
 	if err := t.bind(dir, name, n, open); err != nil {
 		t.unused(n)

@@ -10,6 +10,7 @@ import (
 	"github.com/grantfs/grantfs/fusefs/cache"
 	"github.com/grantfs/grantfs/fusefs/staging"
 	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/grant"
 )
 
 const (
@@ -31,6 +32,7 @@ type listing struct {
 	api.Listing
 	began time.Time
 	epoch staging.Epoch
+	rules *grant.Rules
 }
 
 // listCall is a request to grantd, made in the background.
@@ -165,6 +167,7 @@ func (t *Tree) scan(dirs []string) *listCall {
 func (t *Tree) list(req api.ListRequest) *listCall {
 	call := &listCall{ListRequest: req, began: time.Now()}
 	t.lister.calls[call] = true
+	rules := t.rules
 	go func() {
 		// Only the pauses between attempts count against patience: a huge listing takes as long as it takes.
 		patience, cancel := context.WithTimeout(t.ctx, cache.Patience)
@@ -175,7 +178,7 @@ func (t *Tree) list(req api.ListRequest) *listCall {
 				t.mu.Lock()
 				defer t.mu.Unlock()
 				if began.After(t.lister.ready[l.Dir].began) {
-					t.lister.ready[l.Dir] = listing{l, began, epoch}
+					t.lister.ready[l.Dir] = listing{l, began, epoch, rules}
 				}
 				t.announce()
 				return nil

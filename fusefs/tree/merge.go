@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/receipt"
 )
 
@@ -33,6 +34,7 @@ func (t *Tree) merge(dir *node, l listing) {
 			changes = append(changes, name)
 		}
 	}
+	d.seenUnder = l.rules
 	for _, odd := range l.Odd {
 		_ = t.opts.Log.Once(receipt.Event{Kind: receipt.Skipped, Path: odd.Key, Reason: odd.Reason}) // only a notice
 	}
@@ -72,7 +74,13 @@ func (t *Tree) mergeEntry(dir *node, name string, e api.Entry, l listing) bool {
 	} else if _, settled := t.area.Version(e.Path, nil, l.epoch); !settled {
 		return false
 	}
-	t.attach(dir, name, t.storedNode(e), old)
+	n := t.storedNode(e)
+	if before := dir.dir.seenUnder; n.dir != nil {
+		n.dir.seenUnder = before
+	} else if before != nil && before.Check(grant.Read, e.Path, false).Allowed { // and not just hidden until now
+		t.area.Appeared(n.inode)
+	}
+	t.attach(dir, name, n, old)
 	return true
 }
 
@@ -95,7 +103,7 @@ func (t *Tree) vanish(e *entry, l listing, replaced bool) bool {
 			return false
 		}
 		n.dir.local = true
-		t.merge(n, listing{began: l.began, epoch: l.epoch})
+		t.merge(n, listing{began: l.began, epoch: l.epoch, rules: l.rules})
 		if len(n.dir.byName) > 0 || n.dir.planted && !replaced {
 			return false
 		}

@@ -10,6 +10,7 @@ import (
 	"github.com/grantfs/grantfs/fusefs/cache"
 	"github.com/grantfs/grantfs/fusefs/staging"
 	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/grant"
 )
 
 // ID names a node for as long as the client holds it. Ids are never reused; a new version of a file is a new node.
@@ -58,6 +59,8 @@ type directory struct {
 	stored  int // entries that will be in the bucket
 
 	listed time.Time // when the listing that it reflects began; zero if there has been none
+	// seenUnder is the grant under which the run last saw what is in it, or that it did not exist; nil if it never has.
+	seenUnder *grant.Rules
 	// local is set if the parent's listing lacked it, which is as good as an empty listing of its own.
 	local    bool
 	planted  bool // it leads to a write root, and so exists whatever the bucket has
