@@ -52,12 +52,17 @@ func (g *Gate) Compare(ctx context.Context, run, replay *Run) (*api.Comparison, 
 			c.Hidden++
 			continue
 		}
+		if is[path].Reason == reasonLost { // a rename or an append uses bytes that the run never opened
+			c.Gone = append(c.Gone, path)
+		}
 		verdict, err := g.verdict(ctx, replay.View, was[path], is[path])
 		if err != nil {
 			return nil, err
 		}
 		c.Outputs = append(c.Outputs, api.ComparedOutput{Path: path, Verdict: verdict})
 	}
+	slices.Sort(c.Gone)
+	c.Gone = slices.Compact(c.Gone)
 	return c, nil
 }
 

@@ -23,6 +23,8 @@ type reversal struct {
 	outcome api.UndoOutcome
 }
 
+func (r *reversal) due() bool { return r.outcome == api.UndoRestored || r.outcome == api.UndoRemoved }
+
 // Undo takes back what the run that req names has published, apart from its capture, as one cut of run. Unless
 // req.Partial is set it changes nothing if any path has been changed since, or its earlier version is gone: a
 // repository that lost one run's objects and kept a later run's references would be ruined. It can be repeated.
@@ -42,13 +44,16 @@ func (g *Gate) Undo(ctx context.Context, run *Run, req api.UndoRequest) ([]api.U
 	if err := g.planReversals(ctx, run.Claims.Workspace, reversals); err != nil {
 		return nil, err
 	}
+	if err := g.findObstructed(ctx, run, reversals); err != nil {
+		return nil, err
+	}
 	blocked := !req.Partial && slices.ContainsFunc(reversals, func(r *reversal) bool {
 		return !r.incidental() && (r.outcome == api.UndoChanged || r.outcome == api.UndoGone)
 	})
 	var due []*reversal
 	var undone []api.Undone
 	for _, r := range reversals {
-		if r.outcome == api.UndoRestored || r.outcome == api.UndoRemoved {
+		if r.due() {
 			if due = append(due, r); blocked {
 				r.outcome = api.UndoWaiting
 			}
@@ -117,6 +122,30 @@ func (g *Gate) planReversals(ctx context.Context, ws grant.Workspace, reversals 
 		}
 		return ignore(err, storage.ErrNotFound)
 	})
+}
+
+// findObstructed takes for changed what cannot come back because a later file stands where it needs a directory, or the
+// reverse. It asks a commit that is never carried out.
+func (g *Gate) findObstructed(ctx context.Context, run *Run, reversals []*reversal) error {
+	due := slices.DeleteFunc(slices.Clone(reversals), func(r *reversal) bool { return !r.due() })
+	c, err := g.commitOf(run, due)
+	if err != nil || !slices.ContainsFunc(due, func(r *reversal) bool { return r.now == nil }) {
+		return err
+	}
+	c.strict = false
+	for i, s := range c.steps {
+		s.Empty = s.Op == api.OpMkdir && due[i].now == nil // so that it counts as a creation
+	}
+	found, err := c.lookUp(ctx)
+	if err == nil {
+		err = c.judgeShape(ctx, found)
+	}
+	for i, s := range c.steps {
+		if s.reason != "" {
+			due[i].outcome = api.UndoChanged
+		}
+	}
+	return err
 }
 
 // describeSlots returns what the workspace has in slots. A directory without a record has no attributes.
@@ -217,13 +246,17 @@ func putFrom(e api.Entry, base string) api.Change {
 	return c
 }
 
-// reverse commits the reversals. The caller has locked the run.
-func (g *Gate) reverse(ctx context.Context, run *Run, reversals []*reversal) error {
+func (g *Gate) commitOf(run *Run, reversals []*reversal) (*commit, error) {
 	cut := &api.Cut{ID: api.NewID()}
 	for _, r := range reversals {
 		cut.Changes = append(cut.Changes, r.change())
 	}
-	c, err := g.newCommit(run, cut, strings.NewReader(""))
+	return g.newCommit(run, cut, strings.NewReader(""))
+}
+
+// reverse commits the reversals. The caller has locked the run.
+func (g *Gate) reverse(ctx context.Context, run *Run, reversals []*reversal) error {
+	c, err := g.commitOf(run, reversals)
 	if err != nil {
 		return err
 	}

@@ -112,6 +112,33 @@ func TestUndoLeavesLaterChangesAndNamesWhatIsGone(t *testing.T) {
 	b.expectPlain(plain)
 }
 
+func TestUndoLeavesALaterFileOrDirectoryThatIsInTheWay(t *testing.T) {
+	b := newBench(t)
+	run := b.start(everything)
+	b.commit(run, api.Published, deleteOf("file", b.put("file", "old")), deleteOf("dir/f", b.put("dir/f", "old")), rmdirOf("dir"),
+		deleteOf("free", b.put("free", "old")))
+	later := map[string]string{"file/f": "later", "dir": "later"}
+	b.seed(later)
+	_, got := b.undo(run, true)
+	expectEqual(t, "the outcomes", got, map[string]api.UndoOutcome{
+		"file": api.UndoChanged, "dir": api.UndoChanged, "dir/f": api.UndoChanged, "free": api.UndoRestored,
+	})
+	later["free"] = "old"
+	b.expectPlain(later)
+}
+
+func TestAReplayNamesAnInputThatIsGoneThoughItWasNeverOpened(t *testing.T) {
+	b := newBench(t)
+	v := b.put("log", "old")
+	appended := putOf("log", v, stored("log", v, 0, 3), inline(1)).sending("!")
+	original, replay := b.start(everything), b.start(everything)
+	b.commit(original, api.Published, appended)
+	check(b.Expire(b.ctx, time.Now().Add(30*24*time.Hour)))
+	replay.View, replay.Replay = original, true
+	b.commit(replay, api.Replayed, appended)
+	expectEqual(t, "the inputs that are gone", must(b.Compare(b.ctx, b.start(everything), replay)).Gone, []string{"log"})
+}
+
 func TestUndoAndItsListingTakeAuthorityOverEachPath(t *testing.T) {
 	b := newBench(t)
 	unseen := b.put("outputs/report", "unseen")
