@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/receipt"
 )
 
@@ -88,6 +89,34 @@ type Undone struct {
 // Undo takes back another run's published changes as one cut of this run.
 func (r *RunClient) Undo(ctx context.Context, req UndoRequest) ([]Undone, error) {
 	return call[[]Undone](ctx, r.c, r.path("undo"), req)
+}
+
+// Rehearsal says where a replay seems to write: where its original could. Nothing is stored, so that takes no authority.
+type Rehearsal struct {
+	Mode    grant.Mode `json:"mode"`
+	Write   []string   `json:"write,omitempty"`
+	Outputs string     `json:"outputs,omitempty"`
+	Protect []string   `json:"protect,omitempty"`
+	Scratch []string   `json:"scratch,omitempty"`
+}
+
+// RehearsalOf returns the rehearsal for the replays of a run under original.
+func RehearsalOf(original *grant.Claims) *Rehearsal {
+	if !original.Mode.Writes() {
+		return &Rehearsal{Mode: grant.ReadOnly}
+	}
+	return &Rehearsal{grant.Review, original.Write, original.Outputs, original.Protect, original.Scratch}
+}
+
+// Over returns the claims that a replay under c runs by: it reads what c reads, and reaches nothing. A nil r returns c.
+func (r *Rehearsal) Over(c *grant.Claims) *grant.Claims {
+	if r == nil {
+		return c
+	}
+	out := *c
+	out.Mode, out.Write, out.Outputs, out.Protect, out.Scratch = r.Mode, r.Write, r.Outputs, r.Protect, r.Scratch
+	out.Capture, out.MayAsk, out.Egress, out.Network, out.Secrets, out.Sources = false, false, nil, "", nil, nil
+	return &out
 }
 
 // Verdict says how a replay's output compares with the original's.

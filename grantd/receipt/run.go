@@ -1,6 +1,7 @@
 package receipt
 
 import (
+	"slices"
 	"time"
 
 	"github.com/grantfs/grantfs/grantd/grant"
@@ -24,6 +25,7 @@ type RunInfo struct {
 	// ImageDigest is the digest of the image's manifest or index.
 	ImageDigest string   `json:"image_digest,omitempty"`
 	Command     []string `json:"command,omitempty"`
+	Setting     *Setting `json:"setting,omitempty"`
 	Container   string   `json:"container,omitempty"`
 	Pod         string   `json:"pod,omitempty"`
 	// View is the id of another run. This run then sees the workspace as that one does, held changes included, as far
@@ -31,6 +33,29 @@ type RunInfo struct {
 	View string `json:"view,omitempty"`
 	// Follows names an earlier run that the caller may see. If it is absent, grantd links a retry by itself.
 	Follows Link `json:"follows,omitzero"`
+}
+
+// Setting is how a client asked for a sandbox's command to be started.
+type Setting struct {
+	Directory string   `json:"directory"`
+	UID       uint32   `json:"uid"`
+	GID       uint32   `json:"gid"`
+	Groups    []uint32 `json:"groups,omitempty"`
+	// Variables has only names, in order, since a value may be a secret.
+	Variables []string `json:"variables,omitempty"`
+}
+
+// Lacking returns the variables of s that later does not set, apart from those that a client sets by itself.
+func (s *Setting) Lacking(later *Setting) (names []string) {
+	if s == nil || later == nil {
+		return nil
+	}
+	for _, name := range s.Variables {
+		if _, set := slices.BinarySearch(later.Variables, name); !set && name != "HOSTNAME" && name != "TERM" {
+			names = append(names, name)
+		}
+	}
+	return names
 }
 
 // RunState is where a run stands.

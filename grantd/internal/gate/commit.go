@@ -44,6 +44,8 @@ type commit struct {
 	steps []*step
 	// holder is the run whose held content the cut may take bytes from.
 	holder string
+	// authors made the changes that the cut takes over. If those are held again, they still may not apply them.
+	authors []holderID
 	// files has the puts and deletions by path.
 	files  map[string]*step
 	sender *inflow

@@ -66,12 +66,13 @@ func (c *commit) logHeld(ctx context.Context) error {
 		return nil
 	}
 	claims := c.run.Claims
-	segment := heldSegment{Holder: &holderID{Agent: claims.Agent, User: claims.User, Grant: claims.ID}}
+	segment := heldSegment{Holders: append([]holderID{{Agent: claims.Agent, User: claims.User, Grant: claims.ID}}, c.authors...)}
 	for _, s := range steps {
 		e := &heldEntry{
 			Op: s.Op, Path: s.Path, ID: s.id, Base: s.Base, Expect: s.expect, Reason: cmp.Or(s.reason, s.Hold, c.held()),
 			Version: s.stowed.version, Size: s.content.size(), SHA256: s.stowed.sha256, Attr: s.Attr, Target: s.Target,
 			Empty: s.Empty, ContentType: s.ContentType, Capture: s.capture, Lost: s.lost,
+			Unready: s.Hold != "" && s.Hold != reasonOnHeld,
 		}
 		if s.lost {
 			e.Reason = reasonLost

@@ -42,7 +42,7 @@ func heldLogDir(ws grant.Workspace, holder string) string { return ws.Key(heldDi
 // heldSegment is one object of the log.
 type heldSegment struct {
 	Format  int          `json:"format"`
-	Holder  *holderID    `json:"holder,omitempty"`
+	Holders []holderID   `json:"holders,omitempty"`
 	Changes []*heldEntry `json:"changes,omitempty"`
 	Settled []settlement `json:"settled,omitempty"`
 	// Closed voids all earlier segments, which can then be deleted in any order.
@@ -54,6 +54,16 @@ type holderID struct {
 	Agent string `json:"agent"`
 	User  string `json:"user"`
 	Grant string `json:"grant"`
+}
+
+// gave reports whether c is the holder's grant, or was delegated from it.
+func (h holderID) gave(c *grant.Claims) bool {
+	return c.ID == h.Grant || slices.Contains(c.Chain, h.Grant)
+}
+
+// isAgent reports whether the holder's agent has one of names. A person whose own mount was held is no agent in this sense.
+func (h holderID) isAgent(names ...string) bool {
+	return h.Agent != h.User && slices.Contains(names, h.Agent)
 }
 
 // heldEntry is a held change. Base is the version that the run saw, and Expect the one that applying it replaces.
@@ -73,6 +83,8 @@ type heldEntry struct {
 	Capture     string   `json:"capture,omitempty"`
 	Lost        bool     `json:"lost,omitempty"`
 	Reason      string   `json:"reason"`
+	// Unready means that the node asked for the hold, as it does for a file that may be half written.
+	Unready bool `json:"unready,omitempty"`
 }
 
 func (e *heldEntry) slot() slot {
@@ -195,8 +207,10 @@ func (f *fold) add(segment *heldSegment) {
 	if segment.Closed {
 		*f = *newFold()
 	}
-	if h := segment.Holder; h != nil && !slices.Contains(f.holders, *h) {
-		f.holders = append(f.holders, *h)
+	for _, h := range segment.Holders {
+		if !slices.Contains(f.holders, h) {
+			f.holders = append(f.holders, h)
+		}
 	}
 	for _, s := range segment.Settled {
 		if e := f.latest[s.slot]; e != nil {
@@ -208,7 +222,7 @@ func (f *fold) add(segment *heldSegment) {
 		at := e.slot()
 		settled, wasSettled := f.settled[at]
 		if first := f.latest[at]; first != nil {
-			e.Base, e.Expect = first.Base, first.Expect
+			e.Base, e.Expect, e.Unready = first.Base, first.Expect, e.Unready || first.Unready
 			if e.Reason == reasonFollows && !first.Lost {
 				e.Reason = first.Reason
 			}

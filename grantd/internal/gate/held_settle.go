@@ -3,7 +3,6 @@ package gate
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/grantfs/grantfs/fusefs/fault"
@@ -21,6 +20,7 @@ type review struct {
 	verb string
 	// resuming makes publish an ordinary cut of run, which may be held again.
 	resuming bool
+	holders  []holderID
 	entries  []*heldEntry
 	// shown is entries as clients see them, before the decision.
 	shown []api.HeldChange
@@ -61,14 +61,20 @@ func (r *review) decide(ctx context.Context, kind receipt.Kind, choose func(*hel
 	if err != nil {
 		return nil, err
 	}
-	if err := choose(state); err != nil {
+	r.holders = state.holders
+	if err := choose(state); api.CodeOf(err) == api.CodeNotFound || err == nil && len(r.entries) == 0 {
+		if done, failure := r.recall(ctx, kind); len(done) > 0 || failure != nil {
+			return done, failure
+		}
+		return nil, err
+	} else if err != nil {
 		return nil, err
 	}
 	if err := r.authorize(ctx); err != nil {
 		return nil, err
 	}
-	if r.shown, err = g.describeHeld(ctx, ws, r.entries); err != nil || len(r.entries) == 0 {
-		return r.shown, err
+	if r.shown, err = g.describeHeld(ctx, ws, r.entries); err != nil {
+		return nil, err
 	}
 	settled, err := act(ctx)
 	if err != nil {
@@ -91,16 +97,15 @@ func (r *review) refuseUncovered() error {
 		"use a grant that reads and writes more (the output area takes a --read of its own), or apply or discard by path")
 }
 
-// chooseAsReviewer keeps an agent from being its own reviewer, under any name or through a grant that it handed on. A person
-// whose own mount was held is not an agent in this sense.
+// chooseAsReviewer keeps an agent from being its own reviewer, under any name or through a grant that it handed on.
 func (r *review) chooseAsReviewer(state *heldState) error {
 	const hint = "have someone else do it, under a grant of their own"
 	c := r.run.Claims
 	for _, h := range state.holders {
-		if c.ID == h.Grant || slices.Contains(c.Chain, h.Grant) {
+		if h.gave(c) {
 			return r.refuse("the caller's grant is that run's, or was delegated from it", hint)
 		}
-		if h.Agent != h.User && (c.Agent == h.Agent || c.User == h.Agent) {
+		if h.isAgent(c.Agent, c.User) {
 			return r.refuse(fmt.Sprintf("%q made them", h.Agent), hint)
 		}
 	}
@@ -186,6 +191,9 @@ func (r *review) publish(ctx context.Context) ([]settlement, error) {
 	cut := &api.Cut{ID: api.NewID()}
 	for _, e := range r.entries {
 		change := e.asChange()
+		if r.resuming && e.Unready { // only a person can say that it is whole
+			change.Hold = e.Reason
+		}
 		if r.Force {
 			change.Base = current[e.Path]
 		} else if e.Lost {
@@ -201,7 +209,7 @@ func (r *review) publish(ctx context.Context) ([]settlement, error) {
 		return nil, err
 	}
 	mark := resumedMark
-	if c.holder = r.Run; !r.resuming {
+	if c.holder, c.authors = r.Run, r.holders; !r.resuming {
 		mark = ".applied"
 		c.insist("use --force to apply over a newer version, or discard the change")
 	}
@@ -239,7 +247,7 @@ func (r *review) conclude(ctx context.Context, kind receipt.Kind) error {
 		if !e.slot().Dir {
 			events = append(events, receipt.Event{
 				Kind: kind, Path: e.Path, Version: e.Version, SHA256: e.SHA256, Size: e.Size,
-				Reason: fmt.Sprintf("by %s in run %s", r.run.Claims.User, r.run.ID),
+				Reason: r.signature(),
 			})
 		}
 	}
@@ -247,4 +255,31 @@ func (r *review) conclude(ctx context.Context, kind receipt.Kind) error {
 		return nil
 	}
 	return g.ledger.Append(ctx, r.Run, events)
+}
+
+func (r *review) signature() string {
+	return fmt.Sprintf("by %s in run %s", r.run.Claims.User, r.run.ID)
+}
+
+// recall returns the files that this very run has already settled so, for a request whose first reply was lost.
+func (r *review) recall(ctx context.Context, kind receipt.Kind) (done []api.HeldChange, _ error) {
+	var entries []*heldEntry
+	signature := r.signature()
+	err := r.g.ledger.Events(ctx, r.Run, func(e receipt.Event) error {
+		if e.Kind == kind && e.Reason == signature {
+			entry := &heldEntry{Op: api.OpPut, Path: e.Path, Version: e.Version, Size: e.Size, SHA256: e.SHA256}
+			if entries = append(entries, entry); e.Version == "" {
+				entry.Op = api.OpDelete
+			}
+		}
+		return nil
+	})
+	entries, unmatched := named(r.run, entries, r.Paths)
+	if err != nil || len(unmatched) > 0 {
+		return nil, err
+	}
+	for _, e := range entries {
+		done = append(done, e.change())
+	}
+	return done, nil
 }

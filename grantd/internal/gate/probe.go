@@ -14,7 +14,7 @@ const probeDir = grant.Reserved + "/probe/"
 
 // Prepare starts what the first cut would otherwise wait for, if run may write at all. It returns at once.
 func (g *Gate) Prepare(run *Run) {
-	if mode := run.Claims.Mode; mode == grant.Direct || mode == grant.Review {
+	if run.Claims.Mode.Writes() && !run.Replay {
 		g.writes.background.Go(func() {
 			_, _ = g.conditions(g.writes.lifetime, run.Claims.Workspace) // the first cut tries again, and reports
 		})

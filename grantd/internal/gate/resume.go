@@ -13,8 +13,9 @@ import (
 // resumedMark ends the write ids of the changes that a run took over.
 const resumedMark = ".resumed"
 
-// AdmitResume refuses a run, which has yet to start, that could not take over what old holds.
-func (g *Gate) AdmitResume(ctx context.Context, run, old *Run) error {
+// AdmitResume refuses a run, which has yet to start, that could not take over what old holds, or by which an agent would
+// publish its own held changes. caller is who starts it.
+func (g *Gate) AdmitResume(ctx context.Context, run, old *Run, caller string) error {
 	state, err := g.loadHeld(ctx, run.Claims.Workspace, old.ID)
 	if err != nil {
 		return err
@@ -29,8 +30,21 @@ func (g *Gate) AdmitResume(ctx context.Context, run, old *Run) error {
 	case c.Mode != grant.Direct:
 	case old.Claims.Mode == grant.Review:
 		return r.refuse("they are held for review, and a grant in direct mode would publish them", "resume in review mode, or apply them first")
-	case c.User == old.Claims.Agent && c.User != old.Claims.User:
-		return r.refuse(fmt.Sprintf("%q made them", c.User), "have someone else mint the grant")
+	default:
+		return r.refuseAuthors(state.holders, caller)
+	}
+	return nil
+}
+
+// refuseAuthors lets the same agent go on only if someone else has given it a fresh grant, and starts it.
+func (r *review) refuseAuthors(holders []holderID, caller string) error {
+	for _, h := range holders {
+		if h.gave(r.run.Claims) {
+			return r.refuse("the grant is that run's, or was delegated from it", "resume under a fresh grant")
+		}
+		if h.isAgent(r.run.Claims.User, caller) {
+			return r.refuse(fmt.Sprintf("%q made them", h.Agent), "have someone else resume the run, or resume in review mode")
+		}
 	}
 	return nil
 }

@@ -19,6 +19,8 @@ type run struct {
 	*standing
 	record *ledger.Run
 	gate   *gate.Run
+	// rehearsal is set for a replay, whose claims and rules already have it applied.
+	rehearsal *api.Rehearsal
 }
 
 type runHandler func(*call, *run) error
@@ -30,7 +32,7 @@ func (s *Server) runOf(ctx context.Context, record *ledger.Run) (*run, error) {
 	}
 	r.gate.Replay, r.gate.Resumed = record.Follows.As == receipt.Replay, record.Follows.As == receipt.Resume
 	if r.gate.Replay {
-		r.gate.View, err = s.gateRun(ctx, record.Follows.Run)
+		err = s.rehearse(ctx, r)
 	} else if record.View != "" {
 		r.gate.View, err = s.gateRun(ctx, record.View)
 	}

@@ -47,11 +47,7 @@ func (s *Server) checkLinks(c *call, g *standing, info *api.RunInfo) error {
 		if err != nil {
 			return err
 		}
-		return s.Gate.AdmitResume(c.ctx, next, stopped.gate)
-	}
-	if claims := g.claims; claims.Network != "" || len(claims.Egress)+len(claims.Secrets)+len(claims.Sources) > 0 {
-		return hinted(failf(api.CodeDenied, "cannot replay run %s under grant %s, which reaches hosts, secrets or repositories", old.ID, claims.ShortID()),
-			"delegate a grant that names only paths and models")
+		return s.Gate.AdmitResume(c.ctx, next, stopped.gate, c.caller.Name)
 	}
 	return s.Gate.AdmitReplay(c.ctx, next, old.ID)
 }
@@ -85,6 +81,25 @@ func (s *Server) gateRun(ctx context.Context, id string) (*gate.Run, error) {
 		return nil, err
 	}
 	return r.gate, nil
+}
+
+// rehearse makes r a replay of the run that it follows.
+func (s *Server) rehearse(ctx context.Context, r *run) (err error) {
+	if r.gate.View, err = s.gateRun(ctx, r.record.Follows.Run); err != nil {
+		return err
+	}
+	r.rehearsal = api.RehearsalOf(r.gate.View.Claims)
+	key := r.Token + " " + r.record.Follows.Run
+	a, ok := s.compiled.Get(key)
+	if !ok {
+		a = &authority{claims: r.rehearsal.Over(r.claims)}
+		if a.rules, err = a.claims.Rules(); err != nil {
+			return err
+		}
+		s.compiled.Add(key, a)
+	}
+	r.authority, r.gate.Claims, r.gate.Rules = a, a.claims, a.rules
+	return nil
 }
 
 // takeOver gives a run that resumes another the changes which that one holds.

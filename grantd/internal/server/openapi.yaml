@@ -624,6 +624,10 @@ components:
           image: *string
           image_digest: *string
           command: *strings
+          setting:
+            type: object
+            description: How the command was started. Variables are given by name only.
+            properties: {directory: *string, uid: *integer, gid: *integer, groups: {type: array, items: *integer}, variables: *strings}
           container: *string
           pod: *string
           view: {type: string, description: Another run; this one sees the workspace as that one does.}
@@ -637,7 +641,14 @@ components:
     Started:
       type: object
       required: [token, store, seq]
-      properties: {token: *string, store: *string, seq: *integer}
+      properties:
+        token: *string
+        store: *string
+        seq: *integer
+        rehearsal:
+          type: object
+          description: Where a replay seems to write, in place of what its token says.
+          properties: {mode: *string, write: *strings, outputs: *string, protect: *strings, scratch: *strings}
     Run:
       type: object
       required: [id, grant, state]

@@ -26,7 +26,7 @@ func (s *Server) startRun(c *call, req api.StartRequest) (api.Started, error) {
 		return api.Started{}, err
 	}
 	s.Gate.Prepare(r.gate)
-	return api.Started{Token: r.Token, Store: s.Store, Seq: r.record.FirstNotice}, nil
+	return api.Started{Token: r.Token, Store: s.Store, Seq: r.record.FirstNotice, Rehearsal: r.rehearsal}, nil
 }
 
 func (s *Server) start(c *call, req api.StartRequest) (*run, error) {
