@@ -94,7 +94,28 @@ func TestUndoReplayAndResume(t *testing.T) {
 		r.Holds(dir+"src/a", "later\n")
 		mint := func(scope ...string) string { return r.Mint(append(scope, "--workspace", rig.Workspace+"/"+dir)...) }
 		r.Grantfs("runs", "replay", original.ID, "--grant", mint("--write", "src", "--deny", "b")).Exits(125, "without its inputs", "src/b")
-		r.Grantfs("runs", "replay", original.ID, "--grant", mint("--write", "src", "--egress", "example.test")).Exits(125, "reaches hosts")
+	})
+
+	t.Run("replay starts as the run did, and takes only the right to read", func(t *testing.T) {
+		r, dir, _ := in(t)
+		r.Put(dir+"src/in", "in\n")
+		mint := func(scope ...string) string { return r.Mint(append(scope, "--workspace", rig.Workspace+"/"+dir)...) }
+		r.Sh("/", "echo not-a-real-secret | grantfs secret set REPLAYED").OK()
+		r.Sandbox(mint("--write", "src", "--protect", "src/kept"), r.Busybox(),
+			`cat in > out; pwd >> out; id >> out; ! touch kept; echo "$COLOUR$REPLAYED$HTTPS_PROXY" > ../outputs/env`,
+			"--workdir", "/workspace/src", "--user", "1000:50", "-e", "COLOUR=red").Run().OK()
+		original := lastRun(r)
+		reader := mint("--read", "**", "--mode", "read-only")
+		got := r.Grantfs("runs", "replay", original.ID, "--grant", reader).Exits(1, "COLOUR").Stdout
+		expect := "differs outputs/env matches src/out never recorded the variable COLOUR"
+		if got = strings.Join(strings.Fields(got), " "); got != expect {
+			t.Errorf("the replay reports %q, want %q", got, expect)
+		}
+		for _, token := range []string{reader, mint("--write", "/", "--secret", "REPLAYED", "--network", "open")} {
+			r.Grantfs("runs", "replay", original.ID, "--grant", token, "-e", "COLOUR=red").OK()
+		}
+		r.Sh("/", "for run in $(grantfs runs ls --json | grep -o '\"id\": \"[0-9a-f]*' | cut -d'\"' -f4 | head -4); "+
+			"do grantfs receipt get $run | grantfs receipt verify -; done").OK()
 	})
 
 	const install = `mkdir -p /usr/lib/python3/site-packages /opt/tool; echo package > /usr/lib/python3/site-packages/p.py

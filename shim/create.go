@@ -113,7 +113,7 @@ func (p plan) options(id string) run.Options {
 		Node: p.node, ID: api.NewID(), Token: p.request.Token, Agent: p.request.Audience,
 		Info: api.RunInfo{
 			Kind: api.KindSandbox, Image: p.request.Image, ImageDigest: p.request.ImageDigest, Command: p.spec.Process.Args,
-			Container: id, Pod: p.request.Pod, Follows: p.request.Follows,
+			Setting: spec.SettingOf(p.spec.Process), Container: id, Pod: p.request.Pod, Follows: p.request.Follows,
 		},
 	}
 	o.UID, o.GID = spec.Owner(p.spec)

@@ -33,6 +33,8 @@ type Run struct {
 	server *http.Server
 
 	claims atomic.Pointer[grant.Claims]
+	// rehearsal is set for a replay, and goes over the claims of each token.
+	rehearsal *api.Rehearsal
 	// renewing guards token, which is the digest of the one that claims came from.
 	renewing sync.Mutex
 	token    string

@@ -124,6 +124,7 @@ func (r *Run) open(o Options, client *api.RunClient, started api.Started, undo *
 	if err != nil {
 		return err
 	}
+	r.rehearsal, claims = started.Rehearsal, started.Rehearsal.Over(claims)
 	r.claims.Store(claims)
 	r.token = receipt.TokenDigest(started.Token)
 	node := o.Node

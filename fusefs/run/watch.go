@@ -77,7 +77,7 @@ func (r *Run) renew(ctx context.Context) error {
 		return err
 	}
 	r.token = digest
-	r.claims.Store(claims)
+	r.claims.Store(r.rehearsal.Over(claims))
 	nudge(r.view.outdated)
 	return nil
 }

@@ -104,6 +104,15 @@ func (j *judge) decide(e Entry) (err error) {
 }
 
 func (j *judge) decideUnder(e Entry, claims *grant.Claims, rules *grant.Rules) error {
+	if j.Run.Follows.As == Replay {
+		switch e.Kind {
+		case Staged, Replayed:
+			return nil // it is stored nowhere, and takes no authority
+		case Published, Deleted, Captured, Held, Connected, Secret, Fetched, Pushing, Pushed, Created, Delegated:
+			return errors.New("a replay has no effects")
+		default:
+		}
+	}
 	switch e.Kind {
 	case Read, Served:
 		return refusal(rules.Check(grant.Read, e.Path, j.owns(e, e.Version)))
@@ -182,7 +191,7 @@ func (j *judge) checkInForce(e Event, claims *grant.Claims) error {
 			return nil
 		}
 		expiry = expiry.Add(PublishGrace)
-	case Read, Served, Connected, Secret, Fetched:
+	case Read, Served, Connected, Secret, Fetched, Exec:
 		// Repeats are counted at the end. What a node sends to be held may rest on stored versions, which are served.
 		if key := e.Key(); !j.done[key] && (e.Kind != Served || j.Run.Kind == KindAPI) {
 			j.done[key] = true

@@ -222,6 +222,7 @@ func TestWellSignedReceipts(t *testing.T) {
 	docs := Event{Kind: Read, Path: "docs/a", Version: "v1"}
 	half := Event{Kind: Model, Target: "small", Call: &Call{Cost: int64(grant.Dollar / 2)}}
 	secret, lateSecret := Event{Kind: Secret, Target: "db"}, Event{Kind: Secret, Target: "db", Time: widen}
+	replay := func(r *Receipt) { r.Run.Follows = Link{Run: "old", As: Replay} }
 	revoke := func(r *Receipt) { r.Revoked = &Revocation{Grant: "aa", Time: start} }
 	claims := func(change func(*grant.Claims)) func(*Receipt) {
 		return func(r *Receipt) {
@@ -248,6 +249,10 @@ func TestWellSignedReceipts(t *testing.T) {
 		{"past the budget", nil, []Event{half, half, half}, ErrOutside},
 		{"counted only", nil, []Event{docs.Folded()}, nil},
 		{"after revocation", revoke, []Event{lateSecret}, ErrOutside},
+		{"an exec after revocation", revoke, []Event{{Kind: Exec, Target: "c", Time: widen}}, ErrOutside},
+		{"a replay's write", replay, []Event{{Kind: Replayed, Action: grant.Write, Path: "docs/a"}}, nil},
+		{"a replay's read", replay, []Event{docs}, ErrOutside},
+		{"a replay with an effect", replay, []Event{own}, ErrOutside},
 		{"a count after revocation", revoke, []Event{secret, lateSecret}, nil},
 		{"published after revocation", revoke, []Event{{Kind: Published, Path: "src/a", Time: widen}}, ErrOutside},
 		{"published in review mode", claims(func(c *grant.Claims) { c.Mode = grant.Review }), []Event{own}, ErrOutside},

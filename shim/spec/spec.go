@@ -5,6 +5,8 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 
@@ -96,6 +98,17 @@ func ReadRequest(s *specs.Spec, id string) (Request, error) {
 		r.Name = cmp.Or(a[nameAnnotation], id)
 	}
 	return r, nil
+}
+
+// SettingOf returns what a run's record keeps of how p starts.
+func SettingOf(p *specs.Process) *receipt.Setting {
+	var names []string
+	for _, variable := range p.Env {
+		name, _, _ := strings.Cut(variable, "=")
+		names = append(names, name)
+	}
+	slices.Sort(names)
+	return &receipt.Setting{Directory: p.Cwd, UID: p.User.UID, GID: p.User.GID, Groups: p.User.AdditionalGids, Variables: slices.Compact(names)}
 }
 
 // Owner returns the user and group of the container's process, as the node numbers them.

@@ -37,7 +37,7 @@ are answered from the record. The replay publishes, holds and pushes nothing, an
 network and no secrets. It needs the authority to read every file that RUN opened.
 
 The report says which outputs match, and names the inputs that are gone or were never
-recorded. Variables and standard input are not in a receipt: give the variables again.
+recorded. A receipt has no standard input, and only the names of variables: give -e again.
 The command's own output goes to standard error. The exit status is 0 if every output and
 the command's status match, 1 if not, and 125 if the sandbox did not start.`,
 		Example: `  grantfs runs replay last`,
@@ -74,14 +74,12 @@ the command's status match, 1 if not, and 125 if the sandbox did not start.`,
 	return cmd
 }
 
-// replayScope keeps a grant's paths, limits and models, and drops all that could have an effect.
+// replayScope keeps what a grant reads, its limits and its models.
 func replayScope(c *grant.Claims) grant.Scope {
 	scope := scopeOf(c)
 	scope.Capture, scope.MayAsk = new(false), false
 	scope.Egress, scope.Network, scope.Secrets, scope.Sources = nil, "", nil, nil
-	if scope.Mode == grant.Direct {
-		scope.Mode = grant.Review
-	}
+	scope.Mode, scope.Write, scope.Outputs, scope.Protect, scope.Scratch = grant.ReadOnly, nil, "", nil, nil
 	return scope
 }
 
@@ -102,6 +100,9 @@ func (s *sequel) judgeReplay(ctx context.Context, container string, status int) 
 		if input := unrecorded(e.Event); input != "" {
 			r.Unavailable = append(r.Unavailable, input)
 		}
+	}
+	for _, name := range old.Setting.Lacking(replay.Setting) {
+		r.Unavailable = append(r.Unavailable, "the variable "+name)
 	}
 	err = s.client.Events(ctx, replay.ID, func(e receipt.Event) error {
 		if e.Kind == receipt.Refused && e.Action == grant.CallModel {
@@ -133,6 +134,10 @@ func unrecorded(e receipt.Event) string {
 		return "the secret " + e.Target
 	case e.Kind == receipt.Fetched:
 		return "a fetch from " + e.Target
+	case e.Kind == receipt.Exec && e.Process != nil && e.Process.Image == "" && e.Process.ImageDigest == "":
+		return fmt.Sprintf("what the exec of %q did", e.Process.Command)
+	case e.Kind == receipt.Delegated:
+		return "what was done under the delegated grant " + report.ShortID(e.Target)
 	case e.Kind == receipt.Read && e.Path == "":
 		return "the reads past the bound of the log"
 	}
@@ -162,7 +167,7 @@ func printReplayed(cmd *cobra.Command, r *replayed) error {
 	if err := rows.flush(); err != nil {
 		return err
 	}
-	text := fmt.Sprintf("replay %s of run %s: %d of %s match; exit %d, and %d then", report.ShortID(r.Run), report.ShortID(r.Original),
+	text := fmt.Sprintf("replay %s of run %s: %d of %s matched; exit %d, and %d then", report.ShortID(r.Run), report.ShortID(r.Original),
 		r.matching(), report.Count(len(r.Outputs), "output"), r.Status, r.OriginalStatus)
 	if r.Hidden > 0 {
 		text += fmt.Sprintf("; %d more not compared, because you may not read them", r.Hidden)

@@ -75,6 +75,7 @@ func (s *sequel) resumedScope() grant.Scope {
 	}
 	paths := slices.Sorted(maps.Keys(own))
 	if len(paths) > maxScopePaths {
+		notef(s.cmd, "note: it wrote more outputs than a grant can name, so a new grant reads all of %s", report.Safe(s.claims.Outputs))
 		paths = []string{s.claims.Outputs}
 	}
 	if len(paths) > 0 {

@@ -48,7 +48,7 @@ func (f *runFlags) sequelTo(cmd *cobra.Command, a *app, ref string, as receipt.R
 	if old.Pod != "" || old.ImageDigest == "" {
 		return nil, fmt.Errorf("cannot %s run %s: it was a pod, or its receipt lacks the image's digest", as, report.ShortID(old.ID))
 	}
-	box.Follows, box.Digest = receipt.Link{Run: old.ID, As: as}, old.ImageDigest
+	box.Follows, box.Digest, box.Setting = receipt.Link{Run: old.ID, As: as}, old.ImageDigest, old.Setting
 	if len(box.Command) == 0 {
 		box.Args = old.Command
 	}

@@ -39,10 +39,11 @@ type Sandbox struct {
 	Command, Env []string
 
 	// Follows names the run that this one replays or resumes, and Digest that run's image. Args, if set, replaces the
-	// image's entry point as well as its command.
+	// image's entry point as well as its command, and Setting its working directory and user.
 	Follows receipt.Link
 	Digest  string
 	Args    []string
+	Setting *receipt.Setting
 	Prepare Prepare
 
 	// Stdin is nil for a sandbox without input. With Terminal, Stdout gets all output.
@@ -144,7 +145,22 @@ func (c *Client) create(ctx context.Context, image containerd.Image, box Sandbox
 		containerd.WithSnapshotter(snapshotter),
 		containerd.WithNewSnapshot(box.ID, image),
 		containerd.WithRuntime(spec.Runtime, &runtimeoptions.Options{TypeUrl: spec.NodeOptions, ConfigBody: node}),
-		containerd.WithNewSpec(append(options, oci.WithEnv(box.Env))...))
+		containerd.WithNewSpec(append(options, oci.WithEnv(box.Env), c.withSetting(box.Setting))...))
+}
+
+// withSetting starts the process as an earlier run's was, if there is one, and names the variables that it lacks.
+func (c *Client) withSetting(then *receipt.Setting) oci.SpecOpts {
+	return func(_ context.Context, _ oci.Client, _ *containers.Container, s *oci.Spec) error {
+		if then == nil {
+			return nil
+		}
+		p := s.Process
+		p.Cwd, p.User.UID, p.User.GID, p.User.AdditionalGids = then.Directory, then.UID, then.GID, then.Groups
+		if names := then.Lacking(spec.SettingOf(p)); len(names) > 0 {
+			c.notef("note: the earlier run also had the variables %q; a receipt has no values, so give them with -e", names)
+		}
+		return nil
+	}
 }
 
 // withOrdinaryProcess undoes two of containerd's defaults: a limit of 1,024 open files, and a tmpfs on /run, which
