@@ -226,7 +226,7 @@ func grouped(events []receipt.Event, run string) []string {
 		rest -= len(paths[c])
 	}
 	if rest > 0 {
-		lines = append(lines, fmt.Sprintf("and %s: see `grantfs runs show %s`", Count(rest, "other path"), ShortID(run)))
+		lines = append(lines, fmt.Sprintf("and %s: see `grantfs runs show %s`", Count(rest, "other"), ShortID(run)))
 	}
 	return lines
 }
