@@ -118,6 +118,19 @@ func TestUndoReplayAndResume(t *testing.T) {
 			"do grantfs receipt get $run | grantfs receipt verify -; done").OK()
 	})
 
+	t.Run("a container that is started again after a success", func(t *testing.T) {
+		r, dir, _ := in(t)
+		token := r.Mint("--workspace", rig.Workspace+"/"+dir)
+		r.Nerdctl(slices.Concat([]string{"run", "--name", "twice", "--net", "none"}, rig.GrantFlags(token),
+			[]string{r.Busybox(), "sh", "-c", "echo x >> /count; cp /count outputs"})...).OK()
+		first := lastRun(r)
+		r.Nerdctl("start", "--attach", "twice").OK()
+		if again := lastRun(r); again.Follows.Run != first.ID {
+			t.Errorf("the second run follows %+v, want %s", again.Follows, first.ID)
+		}
+		says(t, r.Grantfs("runs", "replay", "last").Exits(1).Stdout, "differs", "the root file system that run "+first.ID[:8])
+	})
+
 	const install = `mkdir -p /usr/lib/python3/site-packages /opt/tool; echo package > /usr/lib/python3/site-packages/p.py
 		echo 'echo tool' > /opt/tool/run; chmod 755 /opt/tool/run; chown 1000 /opt/tool; ln -s /opt/tool/run /bin/tool
 		echo cert > /opt/ca.pem; rm /bin/yes; echo secret > /root/.netrc; echo one >> src/log; echo out > outputs/out; `

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/grantfs/grantfs/grantd/grant"
-	. "github.com/grantfs/grantfs/grantd/receipt" //nolint:staticcheck // the tables name little else
+	. "github.com/grantfs/grantfs/grantd/receipt" // the tables name little else
 )
 
 const runID = "7f3a9c21000000000000"

@@ -66,9 +66,17 @@ func (l *Ledger) StartRun(ctx context.Context, r NewRun, now time.Time) error {
 	})
 }
 
-// Retried returns the earlier run of which a sandbox that is about to start is a retry, or "". That is the
-// latest with the same image and command, if it failed, under the same grant or one that the same run made for the agent.
+// Retried returns the earlier run of which a sandbox that is about to start is a retry, or "". That is the container's own
+// last run, however it ended. Otherwise it is the latest with the same image and command, if that failed, under the same
+// grant or one that the same run made for the agent.
 func (l *Ledger) Retried(ctx context.Context, c *grant.Claims, info api.RunInfo) (string, error) {
+	same, err := all(ctx, l.db, scanRun, selectRuns+`WHERE r.id IN (SELECT run_id FROM run_names WHERE kind = 'container' AND name = $1)
+		AND r.grant_id = $2 AND r.node = $3 ORDER BY r.started DESC LIMIT 1`, info.Container, c.ID, info.Node)
+	if err != nil {
+		return "", err
+	} else if len(same) > 0 {
+		return same[0].ID, nil
+	}
 	const recent = 32
 	runs, err := all(ctx, l.db, scanRun, selectRuns+`WHERE r.id IN (
 		SELECT id FROM (SELECT id FROM runs WHERE grant_id = $1 ORDER BY started DESC LIMIT $3) AS own UNION
@@ -78,7 +86,7 @@ func (l *Ledger) Retried(ctx context.Context, c *grant.Claims, info api.RunInfo)
 		return "", err
 	}
 	i := slices.IndexFunc(runs, func(r Run) bool {
-		return r.Kind == api.KindSandbox && r.Image == info.Image && slices.Equal(r.Command, info.Command)
+		return r.Kind == api.KindSandbox && r.Follows.As != receipt.Replay && r.Image == info.Image && slices.Equal(r.Command, info.Command)
 	})
 	if i < 0 || runs[i].State == api.StateRunning || runs[i].Exit != nil && runs[i].Exit.Status() == 0 {
 		return "", nil
@@ -100,7 +108,7 @@ func (l *Ledger) FinishRun(ctx context.Context, id string, exit receipt.Exit, no
 
 // Run returns the run with that id.
 func (l *Ledger) Run(ctx context.Context, id string) (*Run, error) {
-	return first(all(ctx, l.db, scanRun, selectRuns+`WHERE r.id = $1`, id))
+	return first(all(ctx, &l.hot, scanRun, selectRuns+`WHERE r.id = $1`, id))
 }
 
 // ImplicitRun returns the open implicit run of a caller with a grant.

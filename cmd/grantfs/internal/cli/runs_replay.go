@@ -101,6 +101,12 @@ func (s *sequel) judgeReplay(ctx context.Context, container string, status int) 
 			r.Unavailable = append(r.Unavailable, input)
 		}
 	}
+	if old.Follows.As == receipt.Retry {
+		// A container that is started again keeps its files. The caller need not be able to see that run.
+		if before, err := s.client.FindRun(ctx, old.Follows.Run); err == nil && before.Container == old.Container {
+			r.Unavailable = append(r.Unavailable, "the root file system that run "+report.ShortID(before.ID)+" left")
+		}
+	}
 	for _, name := range old.Setting.Lacking(replay.Setting) {
 		r.Unavailable = append(r.Unavailable, "the variable "+name)
 	}
