@@ -138,7 +138,8 @@ func (d *Daemon) lockState() error {
 	if err != nil {
 		return err
 	}
-	d.onClose(lock.Close)
+	// Closing alone would leave the lock with a child that has been forked and has yet to exec.
+	d.onClose(func() error { return errors.Join(unix.Flock(int(lock.Fd()), unix.LOCK_UN), lock.Close()) })
 	err = unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB)
 	if errors.Is(err, unix.EWOULDBLOCK) {
 		return fmt.Errorf("another grantd is using %s\n  hint: stop it, or give this one its own --state-dir and --socket", d.config.StateDir)
