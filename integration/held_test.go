@@ -101,5 +101,7 @@ func TestExplainAccountsForEachPathOfASandbox(t *testing.T) {
 	}
 	says(t, r.Grantfs("runs", "diff", "last").OK(), "/fs/tmp/made.pem", "+pem")
 	narrow := r.Mint("--read", "**", "--deny", "*.pem", "--agent", "reviewer")
-	r.Grantfs("runs", "diff", "last", "--grant", narrow).Prints("")
+	if diff := r.Grantfs("runs", "diff", "last", "--grant", narrow).OK(); strings.Contains(diff, "pem") || !strings.Contains(diff, "+package main") {
+		t.Errorf("a reviewer who may not read *.pem gets this diff:\n%s", diff)
+	}
 }

@@ -4,7 +4,9 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"net"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -89,6 +91,7 @@ func (r *Rig) checkLeftovers() {
 }
 
 func (r *Rig) tearDown() {
+	const bridge = "nerdctl0"
 	if r.t.Failed() {
 		r.showLogs()
 	}
@@ -99,6 +102,10 @@ func (r *Rig) tearDown() {
 		r.Proxy.Close()
 	}
 	poll(patience, func() bool { return removeCgroups() == nil }) // a dying process holds its cgroup for a moment
+	// Rigs share one network namespace, and the next one's nerdctl would refuse a subnet that is taken.
+	if _, err := net.InterfaceByName(bridge); err == nil {
+		r.Check(exec.Command("ip", "link", "delete", bridge).Run())
+	}
 }
 
 // sweep kills the processes and detaches the mounts that have appeared, and reports whether there were none.

@@ -165,14 +165,27 @@ func TestListFailsRatherThanLeaveSomethingOut(t *testing.T) {
 	b := newBench(t)
 	run := b.start(everything)
 	b.publish(run, map[string]string{"a/f": "1", "b/f": "2"})
-	for name, match := range map[string]s3proxy.Match{"a page": s3proxy.Nth(3), "the index": s3proxy.Is(s3proxy.Get)} {
+	without := func(match s3proxy.Match) (files int, err error) {
 		b.restart()
-		rule := b.S3.Proxy.Inject(s3proxy.Status(403, "AccessDenied"), match)
-		err := b.List(b.ctx, run, api.ListRequest{Dirs: []string{""}, Ahead: api.Everything}, func(api.Listing) error { return nil })
-		if api.CodeOf(err) != api.CodeInternal {
-			t.Errorf("without %s: %v", name, err)
+		defer b.S3.Proxy.Inject(s3proxy.Status(403, "AccessDenied"), match).Remove()
+		err = b.List(b.ctx, run, api.ListRequest{Dirs: []string{""}, Ahead: api.Everything}, func(l api.Listing) error {
+			if l.Dir != "" {
+				files += len(l.Entries)
+			}
+			return nil
+		})
+		return files, err
+	}
+	for _, op := range []s3proxy.Op{s3proxy.List, s3proxy.Get} {
+		if _, err := without(s3proxy.Is(op)); api.CodeOf(err) != api.CodeInternal {
+			t.Errorf("without %s: %v", op, err)
 		}
-		rule.Remove()
+	}
+	// A listing can do without a request that it made only in case.
+	for n := 1; n <= 5; n++ {
+		if files, err := without(s3proxy.Nth(n)); api.CodeOf(err) != api.CodeInternal && (err != nil || files != 2) {
+			t.Errorf("without request %d: %d files, %v", n, files, err)
+		}
 	}
 }
 
