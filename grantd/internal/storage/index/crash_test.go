@@ -73,14 +73,14 @@ func TestCutsAtOnceShareObjectsAndOneThatDiesKeepsTheIntent(t *testing.T) {
 		all.Wait()
 	}
 	open, records := make([]*Cut, cuts), make([]Record, cuts)
-	together(func() int { return gathered(ix.intents) }, func(i int) {
+	together(func() int { return ix.intents.Gathered(ws) }, func(i int) {
 		records[i] = file(fmt.Sprint("f", i), "v", int64(i))
 		open[i] = must(ix.Begin(t.Context(), ws, fmt.Sprint("cut", i), []string{records[i].Path}))
 	})
 	sharer := slices.IndexFunc(open, func(c *Cut) bool { return c.intent.open.Load() > 1 })
 	shared := open[sharer].intent.key
 	open[sharer] = must(ix.Begin(t.Context(), ws, fmt.Sprint("cut", sharer), nil)) // its first attempt never finishes
-	together(func() int { return gathered(ix.segments) }, func(i int) {
+	together(func() int { return ix.segments.Gathered(ws) }, func(i int) {
 		open[i].Add(records[i], nil)
 		check(open[i].Finish(t.Context()))
 	})
@@ -94,13 +94,4 @@ func TestCutsAtOnceShareObjectsAndOneThatDiesKeepsTheIntent(t *testing.T) {
 		t.Errorf("the intents are %v, want %s", intents, shared)
 	}
 	expect(t, must(newIndex(t, srv).Open(t.Context(), ws)), records...)
-}
-
-func gathered[In, Out any](p *pool[In, Out]) int {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.waiting[ws] == nil {
-		return 0
-	}
-	return len(p.waiting[ws].members)
 }

@@ -43,7 +43,7 @@ func (ix *Index) Begin(ctx context.Context, ws grant.Workspace, id string, paths
 		records[i] = record{Key: fileKey(p), Stamp: c.stamp, State: pending}
 	}
 	var err error
-	c.intent, err = ix.intents.do(ctx, ws, intention{id, records})
+	c.intent, err = ix.intents.Do(ctx, ws, intention{id, records})
 	return c, err
 }
 
@@ -130,7 +130,7 @@ func (c *Cut) Finish(ctx context.Context) error {
 	}
 	var err error
 	if len(c.records) > 0 {
-		_, err = c.ix.segments.do(ctx, c.ws, c.records)
+		_, err = c.ix.segments.Do(ctx, c.ws, c.records)
 	}
 	_ = c.uploads.Wait() // uploads report no errors; see sendPack
 	switch {

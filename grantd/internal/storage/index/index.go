@@ -12,6 +12,7 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/internal/pool"
 	"github.com/grantfs/grantfs/grantd/internal/storage"
 )
 
@@ -24,7 +25,7 @@ const (
 	cacheBytes       = 32 << 20 // for tables, and again for blocks
 	recentWorkspaces = 256
 
-	// Of one workspace's requests of a kind; see pool.
+	// Of one workspace's requests of a kind; further callers share the next.
 	listingsAtOnce = 4
 	writesAtOnce   = 2
 )
@@ -36,9 +37,9 @@ type Index struct {
 	blocks *cache[blockID, []record]
 	recent *lru.Cache[grant.Workspace, *view]
 
-	listings *pool[struct{}, *view]
-	intents  *pool[intention, *intent]
-	segments *pool[[]record, struct{}]
+	listings *pool.Pool[grant.Workspace, struct{}, *view]
+	intents  *pool.Pool[grant.Workspace, intention, *intent]
+	segments *pool.Pool[grant.Workspace, []record, struct{}]
 
 	// grace is how long a segment outlives its successor's arrival. A listing is not atomic, but one that takes less
 	// than this sees at least one of the two.
@@ -67,11 +68,11 @@ func New(store *storage.Store) *Index {
 		compacting: map[grant.Workspace]bool{},
 	}
 	ix.background, ix.stop = context.WithCancel(context.Background())
-	ix.listings = newPool(ix.background, listingsAtOnce, func(ctx context.Context, ws grant.Workspace, _ []struct{}) (*view, error) {
+	ix.listings = pool.New(ix.background, listingsAtOnce, func(ctx context.Context, ws grant.Workspace, _ []struct{}) (*view, error) {
 		return ix.list(ctx, ws)
 	})
-	ix.intents = newPool(ix.background, writesAtOnce, ix.putIntent)
-	ix.segments = newPool(ix.background, writesAtOnce, func(ctx context.Context, ws grant.Workspace, cuts [][]record) (struct{}, error) {
+	ix.intents = pool.New(ix.background, writesAtOnce, ix.putIntent)
+	ix.segments = pool.New(ix.background, writesAtOnce, func(ctx context.Context, ws grant.Workspace, cuts [][]record) (struct{}, error) {
 		return struct{}{}, ix.putSegment(ctx, ws, encodeSegment(slices.Concat(cuts...)))
 	})
 	return ix

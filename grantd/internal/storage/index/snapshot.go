@@ -37,7 +37,7 @@ func (s *Snapshot) since(ctx context.Context, t time.Time) (*view, error) {
 	if v := s.view.Load(); v != nil && !v.asked.Before(t) {
 		return v, nil
 	}
-	v, err := s.ix.listings.do(ctx, s.ws, struct{}{})
+	v, err := s.ix.listings.Do(ctx, s.ws, struct{}{})
 	if err != nil {
 		return nil, err
 	}
