@@ -59,7 +59,7 @@ func (g *Gate) check(ctx context.Context, run *Run, accesses []access) ([]*api.E
 		}
 	}
 	if events := slices.Concat(read, refused); len(events) > 0 {
-		if err := g.ledger.Append(ctx, run.ID, events); err != nil {
+		if _, err := g.logging.Do(ctx, run.ID, events); err != nil {
 			return nil, err
 		}
 	}

@@ -50,6 +50,8 @@ type commit struct {
 	strict, applying bool
 	// hint is the way out of such a conflict.
 	hint string
+	// prompt lets the cut end before the index has its records. Its intent sends readers to the objects meanwhile.
+	prompt bool
 	// resent means that an earlier attempt is known to have got somewhere.
 	resent   bool
 	standing Standing
@@ -77,8 +79,7 @@ func (g *Gate) Commit(ctx context.Context, run *Run, cut *api.Cut, body io.Reade
 	if err := c.authorize(ctx, cut.Capture); err != nil {
 		return nil, err
 	}
-	// A strict cut is never sent again and makes no later one hold, so those that publish need not take turns.
-	ctx, unlock, err := g.writes.runs.lock(ctx, lockSet{run.ID: !run.Strict || run.Claims.Mode != grant.Direct})
+	ctx, unlock, err := g.writes.runs.lock(ctx, lockSet{run.ID: true})
 	if err != nil {
 		return nil, err
 	}

@@ -38,7 +38,7 @@ func (g *Gate) newCommit(run *Run, cut *api.Cut, body io.Reader) (*commit, error
 		return nil, &api.Error{Code: api.CodeInvalid, Message: fmt.Sprintf("the cut's id %.70q is not 1 to 64 letters, digits, - and _", cut.ID)}
 	}
 	c := &commit{
-		g: g, run: run, ws: run.Claims.Workspace, cut: cut.ID, holder: run.ID, strict: run.Strict,
+		g: g, run: run, ws: run.Claims.Workspace, cut: cut.ID, holder: run.ID,
 		files: map[string]*step{}, sender: &inflow{r: body},
 	}
 	dirs := map[string]*step{}

@@ -45,8 +45,7 @@ func TestOneFailedConditionHoldsTheCutAndTheRun(t *testing.T) {
 	b.expectPlain(before)
 
 	strict := b.start(everything)
-	strict.Strict = true
-	_, err := b.send(strict, parcelOf(writeOf("new", "", "new"), writeOf("changed", seen, "mine")))
+	_, err := b.write(strict, writeOf("changed", seen, "mine"))
 	b.expectCode(err, api.CodeConflict)
 	b.expectPlain(before)
 	b.expectHeld(strict, nil)
@@ -208,14 +207,14 @@ func TestRevocationHoldsTheRestOfACut(t *testing.T) {
 func TestStrictCutsOfOneRunGoSideBySide(t *testing.T) {
 	b := newBench(t)
 	run := b.start(everything)
-	run.Strict = true
+	large := noise(1, mib)
 	body, sender := io.Pipe()
 	var slow sync.WaitGroup
-	slow.Go(func() { must(b.Commit(b.ctx, run, &parcelOf(writeOf("slow", "", "12")).Cut, body)) })
-	must(io.WriteString(sender, "1"))
-	b.commit(run, api.Published, writeOf("quick", "", "quick"))
+	slow.Go(func() { must(b.Write(b.ctx, run, writeOf("slow", "", large+"2").Change, body)) })
+	must(io.WriteString(sender, large))
+	must(b.write(run, writeOf("quick", "", "quick")))
 	must(io.WriteString(sender, "2"))
 	check(sender.Close())
 	slow.Wait()
-	b.expectPlain(map[string]string{"slow": "12", "quick": "quick"})
+	b.expectPlain(map[string]string{"slow": large + "2", "quick": "quick"})
 }

@@ -92,6 +92,10 @@ func (b *bench) send(run *gate.Run, p *parcel) ([]api.Result, error) {
 	return result.Results, nil
 }
 
+func (b *bench) write(run *gate.Run, e edit) (api.Result, error) {
+	return b.Write(b.ctx, run, e.Change, strings.NewReader(e.data))
+}
+
 // commit sends a cut, all of whose changes must have that outcome.
 func (b *bench) commit(run *gate.Run, want api.Outcome, edits ...edit) []api.Result {
 	b.t.Helper()

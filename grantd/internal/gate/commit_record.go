@@ -86,6 +86,9 @@ func (c *commit) finishIndex(ctx context.Context, failed bool) error {
 		return nil
 	case failed && !c.strict:
 		return c.batch.Interrupt(ctx)
+	case c.prompt:
+		c.g.writes.background.Go(func() { logLeftover(c.batch.Finish(context.WithoutCancel(ctx))) })
+		return nil
 	}
 	return c.batch.Finish(ctx)
 }

@@ -7,6 +7,7 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/grantfs/grantfs/grantd/internal/pool"
 	"github.com/grantfs/grantfs/grantd/internal/storage"
 )
 
@@ -21,8 +22,9 @@ type writeState struct {
 	// and no key has the name of a run.
 	runs, keys lockTable
 	memory     *semaphore.Weighted
-	// lendRoom bounds the bytes that cuts keep of the versions that they have bundled.
+	// lendRoom bounds the bytes that cuts keep of the versions that they have bundled, and those that wait to share a cut.
 	lendRoom *semaphore.Weighted
+	sharing  *pool.Pool[writer, *sharer, struct{}]
 	// uploading has the tokens of the uploads that are under way here. The ledger knows which are on other replicas.
 	uploading sync.Map
 	// heldLogs has states by their log's latest key and length, for runs that view another and ask with every listing.

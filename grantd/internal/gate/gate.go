@@ -3,6 +3,8 @@
 package gate
 
 import (
+	"context"
+	"slices"
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -10,8 +12,10 @@ import (
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/internal/pool"
 	"github.com/grantfs/grantfs/grantd/internal/storage"
 	"github.com/grantfs/grantfs/grantd/internal/storage/index"
+	"github.com/grantfs/grantfs/grantd/receipt"
 )
 
 // Options tune a gate.
@@ -30,7 +34,9 @@ type Gate struct {
 	ledger Ledger
 	opts   Options
 
-	reads *lru.Cache[readID, struct{}]
+	// logging lets a run's concurrent calls share a transaction of the ledger.
+	logging *pool.Pool[string, []receipt.Event, struct{}]
+	reads   *lru.Cache[readID, struct{}]
 	// readRoom bounds the bytes that all reads together hold in memory.
 	readRoom *semaphore.Weighted
 	writes   *writeState
@@ -45,10 +51,15 @@ func New(store *storage.Store, ledger Ledger, opts Options) *Gate {
 	}
 	reads, _ := lru.New[readID, struct{}](rememberedReads) // fails only for a size below 1
 	rewinds, _ := lru.New[string, []api.HeldChange](rememberedRewinds)
-	return &Gate{
+	g := &Gate{
 		store: store, index: index.New(store), ledger: ledger, opts: opts, rewinds: rewinds,
 		reads: reads, readRoom: semaphore.NewWeighted(gateReadBytes), writes: newWriteState(ledger),
 	}
+	g.writes.sharing = pool.New(g.writes.lifetime, 1, g.startShared)
+	g.logging = pool.New(g.writes.lifetime, 1, func(ctx context.Context, run string, calls [][]receipt.Event) (struct{}, error) {
+		return struct{}{}, ledger.Append(ctx, run, slices.Concat(calls...))
+	})
+	return g
 }
 
 // Close stops the gate's background work.
@@ -70,6 +81,7 @@ type Run struct {
 	Replay bool
 	// Resumed means that the run sees the changes that it took over and still holds.
 	Resumed bool
-	// Strict makes a cut whose condition fails end in api.CodeConflict, instead of being held.
-	Strict bool
 }
+
+// SeesBucket reports whether the run sees the workspace as it is, with no held or undone change laid over it.
+func (r *Run) SeesBucket() bool { return r.View == nil && !r.Resumed }

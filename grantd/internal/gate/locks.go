@@ -59,6 +59,13 @@ func (t *lockTable) lock(ctx context.Context, names lockSet) (held context.Conte
 	return held, func() { release(); leave() }, nil
 }
 
+// contested reports whether a caller would now have to wait for names, as far as this process knows.
+func (t *lockTable) contested(names lockSet) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.ContainsFunc(t.turns, func(other *turn) bool { return names.excludes(other.names) })
+}
+
 func (t *lockTable) queue(ctx context.Context, names lockSet) (unlock func(), err error) {
 	mine := &turn{names, make(chan struct{})}
 	t.mu.Lock()

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"mime"
@@ -30,9 +31,13 @@ func (s *Server) upload(c *call, r *run, path string) (*api.Written, error) {
 	if err := s.checkWritable(c, r, path); err != nil {
 		return nil, err
 	}
-	old, err := s.lookUp(c, r, path)
-	if err != nil {
-		return nil, err
+	// The cut's own check finds what is in a new file's way, unless the cut is held.
+	unlooked := c.ifMatch() == "" && r.gate.SeesBucket() && r.claims.Mode == grant.Direct && r.record.Holding == ""
+	var old *api.Entry
+	if !unlooked {
+		if old, err = s.lookUp(c, r, path); err != nil {
+			return nil, err
+		}
 	}
 	change := api.Change{
 		Op: api.OpPut, Path: path, ContentType: mediaType,
@@ -52,7 +57,15 @@ func (s *Server) upload(c *call, r *run, path string) (*api.Written, error) {
 	if size > 0 {
 		change.Content = []api.Piece{{Size: size}}
 	}
-	return s.change(c, r, change, body)
+	written, err := s.change(c, r, change, body)
+	if unlooked && api.CodeOf(err) == api.CodeConflict { // say what it is, if the grant shows it
+		old, cause := s.lookUp(c, r, path)
+		if cause == nil {
+			_, cause = c.base(path, old)
+		}
+		err = cmp.Or(cause, err)
+	}
+	return written, err
 }
 
 // checkWritable refuses a write before its bytes are taken in. The gate checks it again.
@@ -149,17 +162,16 @@ func (s *Server) deleteFile(c *call, r *run) error {
 	return c.replyWritten(written)
 }
 
-// change commits a cut of one change. Its caller is there to hear of a conflict, so that is refused, not held.
+// change commits one change.
 func (s *Server) change(c *call, r *run, change api.Change, body io.Reader) (*api.Written, error) {
-	r.gate.Strict = true
-	result, err := s.Gate.Commit(c.ctx, r.gate, &api.Cut{ID: api.NewID(), Changes: []api.Change{change}}, body)
+	result, err := s.Gate.Write(c.ctx, r.gate, change, body)
 	if api.CodeOf(err) == api.CodeConflict {
 		return nil, &statusError{http.StatusPreconditionFailed, err}
 	}
 	if err != nil {
 		return nil, err
 	}
-	return &api.Written{Path: change.Path, Size: change.Size(), Result: result.Results[0]}, nil
+	return &api.Written{Path: change.Path, Size: change.Size(), Result: result}, nil
 }
 
 func (c *call) replyWritten(w *api.Written) error {
