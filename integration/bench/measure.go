@@ -50,6 +50,7 @@ func measure(t *limited, w row, p peer) sample {
 		startClock()
 	}
 
+	touchMemory(r, w)
 	stopProfile := s.profile()
 	inTime := t.watch(s, w.limit())
 	before, began := s.usage(), time.Now()
