@@ -1,10 +1,13 @@
 package integration
 
 import (
+	"bytes"
 	"fmt"
+	"net/http/httptest"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/grantfs/grantfs/integration/rig"
 	"github.com/grantfs/grantfs/integration/rig/s3proxy"
@@ -89,4 +92,36 @@ func TestListingATreeTakesFewRequests(t *testing.T) {
 	within("a sync", 30)
 	m.Sh("grep -r tree tree | wc -l").Prints(fmt.Sprint(3 * tops * subs))
 	within("a warm scan", 0)
+}
+
+func TestListingAheadKeepsToThePace(t *testing.T) {
+	const dirs, tops, files = 300, 40, 500
+	r := rig.New(t, rig.Options{Node: "refresh_every: 1s"})
+	r.Put("small/d1/f", "")
+	r.Sh(rig.BucketDir, fmt.Sprintf(`for i in {2..%d}; do cp -al small/d1 small/d$i; done
+		mkdir -p big/t1; for i in {1..%d}; do ln small/d1/f big/t1/f$i; done
+		for i in {2..%d}; do cp -al big/t1 big/t$i; done`, dirs, files, tops)).OK()
+	var objects atomic.Int64
+	r.Proxy.Inject(func(e s3proxy.Exchange) {
+		reply := httptest.NewRecorder()
+		e.Store.ServeHTTP(reply, e.Request)
+		objects.Add(int64(bytes.Count(reply.Body.Bytes(), []byte("<Key>"))))
+		_, _ = reply.Body.WriteTo(e.Writer) // grantd may have left
+	}, s3proxy.Is(s3proxy.List))
+	m := r.Mount("--grant", r.Mint("--read", "**", "--mode", "read-only"))
+	within := func(what string, maxPages int, maxObjects int64) {
+		t.Helper()
+		if pages, n := r.Proxy.Count(s3proxy.Is(s3proxy.List)), objects.Swap(0); pages > maxPages || n > maxObjects {
+			t.Errorf("%s listed %d objects in %d pages; the limits are %d and %d", what, n, pages, maxObjects, maxPages)
+		}
+		r.Proxy.Forget()
+	}
+
+	m.Sh("find small -name d1 -exec sleep 1.1 ';' -o -type f -print | wc -l").Prints(fmt.Sprint(dirs))
+	within("a walk that outlasts its first listings", dirs/2, tops*files)
+	m.Sh("sleep 1.1; ls big | wc -l; sleep 1.1").Prints(fmt.Sprint(tops))
+	within("one directory after a rest", tops, tops*files*3/4)
+	r.Proxy.SetDelay(100 * time.Millisecond)
+	m.Sh("find big -name f1 -exec sleep 0.05 ';' -print | wc -l").Prints(fmt.Sprint(tops))
+	within("a slow walk of a slow store", 8*tops, 4*tops*files)
 }

@@ -1,6 +1,7 @@
 package tree
 
 import (
+	"iter"
 	"math/bits"
 	"path"
 	"slices"
@@ -12,7 +13,7 @@ import (
 
 const (
 	// Listing ahead is earned. The way to a run's first file lists firstAhead objects ahead, which is enough to look into
-	// one or two subdirectories, and later lookups minAhead. A walk of the tree gets four times as many with each call.
+	// one or two subdirectories, and later lookups minAhead. A walk of the tree gets what its pace has earned.
 	onePage    = 1 // the least for which a Likely directory is tried
 	firstAhead = 100
 	minAhead   = 1000
@@ -37,14 +38,19 @@ func (t *Tree) callFor(dir *node, name string) *listCall {
 	if call, likely := t.coming(dir.dir); call != nil || likely {
 		return call
 	}
-	return t.scan(api.ListRequest{Dirs: []string{dir.dir.path}})
+	req := api.ListRequest{Dirs: []string{dir.dir.path}}
+	if !t.awaited(dir.dir) { // or what is below it is on its way
+		req.Ahead = t.earned()
+	}
+	return t.list(req, dir)
 }
 
 // sweepFrom starts on a directory and on those that a walk will reach after it, if the run has read its parent. That
 // brings their subtrees a round trip sooner than listing it by name would.
 func (t *Tree) sweepFrom(dir *node) {
-	if parent := dir.parent(); parent != nil && parent.dir.expiring && t.unlisted(dir) {
-		t.scan(api.ListRequest{Near: t.frontier(dir, []string{dir.dir.path}, true)})
+	if nextInWalk(dir) && t.unlisted(dir) {
+		ahead := t.earned()
+		t.list(api.ListRequest{Near: t.upcoming(dir, ahead), Ahead: ahead}, nil)
 	}
 }
 
@@ -56,13 +62,13 @@ func (t *Tree) listToLookUp(dir *node) *listCall {
 	}
 	req := api.ListRequest{Likely: []string{dir.dir.path}, Ahead: minAhead}
 	switch {
-	case likely:
-		req.Ahead = onePage // what is below it is on its way
+	case likely || t.awaited(dir.dir) || t.walkIsBelow(dir):
+		req.Ahead = onePage // what is below it is on its way, or the walk's to ask for
 	case t.beginning():
 		req.Ahead = firstAhead
 	default:
-		if t.lister.misses++; powerOfFour(t.lister.misses) {
-			req.Near, req.Ahead = t.frontier(dir, nil, false), min(maxAhead, t.lister.misses*minAhead)
+		if misses := t.noteMiss(); powerOfFour(misses) {
+			req.Near, req.Ahead = t.neighbours(dir), min(t.earned(), misses*minAhead)
 		}
 	}
 	return t.list(req, dir)
@@ -70,57 +76,99 @@ func (t *Tree) listToLookUp(dir *node) *listCall {
 
 func powerOfFour(n int) bool { return n&(n-1) == 0 && bits.TrailingZeros(uint(n))%2 == 0 }
 
-// coming returns the call under way that names a directory, or else whether one is likely to bring it along.
+// coming returns the call under way that names a directory, or else whether one is likely to bring it along soon.
 func (t *Tree) coming(d *directory) (named *listCall, likely bool) {
-	covers := func(dir string) bool { return dir == "" || dir == d.path || strings.HasPrefix(d.path, dir+"/") }
 	for call := range t.lister.calls {
 		if slices.Contains(call.Dirs, d.path) || !d.large && slices.Contains(call.Likely, d.path) {
 			return call, true
 		}
-		switch {
-		case likely || d.large || time.Since(call.began) >= coverFor:
-		case call.Ahead == firstAhead:
-			likely = d.path == join(call.Likely[0], path.Base(d.path))
-		case call.Ahead >= minAhead:
-			likely = slices.ContainsFunc(call.Dirs, covers) || slices.ContainsFunc(call.Likely, covers) || slices.ContainsFunc(call.Near, covers)
-		}
+		likely = likely || time.Since(call.began) < coverFor && call.mayBring(d)
 	}
 	return nil, likely
 }
 
-// frontier appends the unlisted directories beside dir and beside those above it. A walk needs only those whose parents
-// it has read.
-func (t *Tree) frontier(dir *node, dirs []string, walk bool) []string {
-	for n := dir.parent(); n != nil && (!walk || n.dir.expiring); dir, n = n, n.parent() {
-		dirs = t.appendUnlisted(dirs, n, dir)
+// awaited reports whether a call under way may bring a directory along, however late.
+func (t *Tree) awaited(d *directory) bool {
+	for call := range t.lister.calls {
+		if call.mayBring(d) {
+			return true
+		}
+	}
+	return false
+}
+
+func (call *listCall) mayBring(d *directory) bool {
+	covers := func(dir string) bool {
+		rest, below := strings.CutPrefix(d.path, dir)
+		return below && (dir == "" || rest == "" || rest[0] == '/')
+	}
+	switch {
+	case d.large:
+	case call.Ahead == firstAhead:
+		return d.path == join(call.Likely[0], path.Base(d.path))
+	case call.Ahead >= minAhead:
+		return slices.ContainsFunc(call.Dirs, covers) || slices.ContainsFunc(call.Likely, covers) || slices.ContainsFunc(call.Near, covers)
+	}
+	return false
+}
+
+// neighbours returns the unlisted directories beside dir and beside those above it.
+func (t *Tree) neighbours(dir *node) (dirs []string) {
+	for ; dir.parent() != nil; dir = dir.parent() {
+		for sub := range siblings(dir) {
+			if len(dirs) >= maxFrontier {
+				return dirs
+			}
+			if t.unlisted(sub) {
+				dirs = append(dirs, sub.dir.path)
+			}
+		}
 	}
 	return dirs
 }
 
-// appendUnlisted adds the subdirectories of n that a walk has yet to enter. It leaves out the way to except.
-func (t *Tree) appendUnlisted(dirs []string, n, except *node) []string {
-	for _, e := range slices.Backward(n.dir.order) {
-		if len(dirs) >= maxFrontier {
-			break
-		}
-		if sub := e.node; sub != nil && sub != except && sub.dir != nil && t.unlisted(sub) {
-			dirs = append(dirs, sub.dir.path)
+// upcoming returns dir, and the unlisted directories that a walk will enter within about that many objects. It takes each
+// subtree to be as large as those beside it have been.
+func (t *Tree) upcoming(dir *node, ahead int) []string {
+	dirs := []string{dir.dir.path}
+	for n := dir.parent(); n != nil && n.dir.inWalk(); dir, n = n, n.parent() {
+		size := 1 + (t.lister.pace.read-n.dir.readAt)/max(1, n.dir.entered)
+		for sub := range siblings(dir) {
+			if passed(sub) {
+				continue
+			}
+			if ahead -= size; ahead < 0 || len(dirs) >= maxFrontier {
+				return dirs
+			}
+			if t.unlisted(sub) {
+				dirs = append(dirs, sub.dir.path)
+			}
 		}
 	}
 	return dirs
+}
+
+// siblings yields the directories that are read after dir in its parent, and then those before it.
+func siblings(dir *node) iter.Seq[*node] {
+	return func(yield func(*node) bool) {
+		parent := dir.parent().dir
+		at, _ := parent.find(dir.names[0].cookie)
+		for _, entries := range [][]*entry{parent.order[:at], parent.order[at+1:]} {
+			for _, e := range slices.Backward(entries) {
+				if e.node != nil && e.node.dir != nil && !yield(e.node) {
+					return
+				}
+			}
+		}
+	}
 }
 
 // unlisted reports whether a directory needs a listing that is neither here nor on its way.
 func (t *Tree) unlisted(dir *node) bool {
-	if _, ready := t.lister.ready[dir.dir.path]; ready || dir.dir.local || dir.dir.large || t.trustedFor(dir) > 0 {
+	ready := time.Since(t.lister.ready[dir.dir.path].began) < t.opts.RefreshEvery
+	if ready || dir.dir.local || dir.dir.large || t.trustedFor(dir) > 0 {
 		return false
 	}
-	_, likely := t.coming(dir.dir)
-	return !likely
-}
-
-func (t *Tree) scan(req api.ListRequest) *listCall {
-	t.lister.scans++
-	req.Ahead = min(maxAhead, minAhead<<(2*min(t.lister.scans, 8)))
-	return t.list(req, nil)
+	named, _ := t.coming(dir.dir)
+	return named == nil && !t.awaited(dir.dir)
 }

@@ -43,11 +43,10 @@ type listCall struct {
 
 type lister struct {
 	// ready holds listings until their directories are needed, so that the rest never become nodes.
-	ready  map[string]listing
-	calls  map[*listCall]bool
-	scans  int // calls made for walks of the tree
-	misses int // calls made for lookups, other than on the way to the first file
-	eager  int // calls made by statEagerly
+	ready map[string]listing
+	calls map[*listCall]bool
+	pace  pace
+	eager int // calls made by statEagerly
 }
 
 // trustedFor returns how much longer a directory's listing holds.

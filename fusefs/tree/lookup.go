@@ -128,12 +128,11 @@ func (t *Tree) ReadDir(c Caller, id ID, cookie uint64, add func(d Dirent, hold f
 		if !t.permits(c, dir, mayRead) {
 			return syscall.EACCES
 		}
-		if err := t.load(c, dir, ""); err != nil {
+		if err := t.visit(c, dir); err != nil {
 			return err
 		}
 	}
 	t.expireLater(dir)
-	dir.dir.reader = c.PID
 	dirent := func(name string, n *node, cookie uint64) Dirent {
 		return Dirent{name, n.kind, t.area.Stat(n.inode).Ino, cookie}
 	}

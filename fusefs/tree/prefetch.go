@@ -106,7 +106,7 @@ func (t *Tree) resumePrefetch() {
 	p.spent, p.streak.spent = p.spent+credit-w.credit, p.streak.spent+credit-w.credit
 	if len(w.unlisted) > 0 && len(t.lister.calls) == 0 {
 		// The first is named, so that each call settles at least one.
-		t.scan(api.ListRequest{Likely: w.unlisted[:1], Near: w.unlisted[1:]})
+		t.list(api.ListRequest{Likely: w.unlisted[:1], Near: w.unlisted[1:], Ahead: t.earned()}, nil)
 	}
 	if len(w.objects) == 0 {
 		p.exhausted = true

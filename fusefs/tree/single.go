@@ -30,8 +30,7 @@ type usage struct {
 	// large is set once a lookup has found it too large to list, and until it is listed all the same.
 	large  bool
 	misses int // the lookups that have needed a request since then
-	// reader is the thread that read it last.
-	reader uint32
+	visit
 	// slack is how much longer than usual its listing is trusted, because another would take long.
 	slack time.Duration
 }

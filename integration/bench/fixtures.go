@@ -58,17 +58,14 @@ func exists(path string) bool {
 	return err == nil
 }
 
-// bucketDir is where the store keeps the bucket, with a file for each object.
-const bucketDir = "/var/lib/store/" + rig.Bucket
-
 // upload puts a fixture in the bucket. rclone does so once, and later rigs get a copy of the files that the store made.
 func upload(r *rig.Rig, name string) {
 	kept := fixtures() + "/" + name + ".objects"
 	if exists(kept) {
-		r.Command("cp", "-a", kept, bucketDir+"/"+name).Run().OK()
+		r.Command("cp", "-a", kept, rig.BucketDir+"/"+name).Run().OK()
 		return
 	}
-	cmd := shell(r, "/", "rclone copy $FIXTURES/"+name+" $REMOTE/"+name+"; cp -a "+bucketDir+"/"+name+" "+kept)
+	cmd := shell(r, "/", "rclone copy $FIXTURES/"+name+" $REMOTE/"+name+"; cp -a "+rig.BucketDir+"/"+name+" "+kept)
 	cmd.Env = append(cmd.Env, rcloneEnv(r, rig.StoreURL)...)
 	cmd.Run().OK()
 }
@@ -79,15 +76,15 @@ var grown = map[string]string{}
 // grow makes the bucket what a script makes of a fixture's objects. It does so once, and later rigs get the same bucket.
 func grow(r *rig.Rig, fixture, script string) {
 	if dir, ok := grown[script]; ok {
-		r.Bind(dir, bucketDir)
+		r.Bind(dir, rig.BucketDir)
 		return
 	}
 	upload(r, fixture)
 	dir, err := os.MkdirTemp(fixtures(), "bucket")
 	r.Check(err)
-	r.Command("cp", "-aT", bucketDir, dir).Run().OK()
-	r.Bind(dir, bucketDir)
-	cmd := shell(r, bucketDir, script)
+	r.Command("cp", "-aT", rig.BucketDir, dir).Run().OK()
+	r.Bind(dir, rig.BucketDir)
+	cmd := shell(r, rig.BucketDir, script)
 	cmd.Env = append(cmd.Env, r.StoreEnv()...)
 	cmd.Run().OK()
 	grown[script] = dir

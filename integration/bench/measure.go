@@ -141,7 +141,7 @@ func finish(s *session) string {
 		return s.command(s.dir, s.row.exported).Run().OK()
 	case s.peer.keeps == objects:
 		const snapshot = "/var/lib/snapshot"
-		r.Sh(bucketDir, "mkdir "+snapshot+"; ls -A | sed '/^.grantfs$/d; /^.sgwtmp$/d' | xargs -r cp -alt "+snapshot).OK()
+		r.Sh(rig.BucketDir, "mkdir "+snapshot+"; ls -A | sed '/^.grantfs$/d; /^.sgwtmp$/d' | xargs -r cp -alt "+snapshot).OK()
 		s.close()
 		return s.command(snapshot, s.row.stored).Run().OK()
 	default: // only the peer can read what it has stored

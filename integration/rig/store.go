@@ -15,6 +15,9 @@ import (
 	"github.com/grantfs/grantfs/integration/rig/s3proxy"
 )
 
+// BucketDir is where Store keeps the bucket, with a file for each object.
+const BucketDir = storeDir + "/" + Bucket
+
 // The address and keys of Store.
 const (
 	StoreURL  = "http://" + storeAddress
@@ -24,6 +27,7 @@ const (
 
 const (
 	storeAddress = "127.0.0.1:9900"
+	storeDir     = "/var/lib/store"
 	region       = "us-east-1"
 )
 
@@ -42,7 +46,7 @@ func (r *Rig) startServers(o Options) {
 	}
 	r.connect(StoreURL, AccessKey, SecretKey)
 	r.Store = &Daemon{
-		r: r, Args: []string{"grantfs-store", "/var/lib/store", storeAddress}, Env: r.storeEnv,
+		r: r, Args: []string{"grantfs-store", storeDir, storeAddress}, Env: r.storeEnv,
 		network: "tcp", address: storeAddress,
 	}
 	r.Store.Start()
