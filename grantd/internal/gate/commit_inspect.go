@@ -50,13 +50,15 @@ func (c *commit) inspect(ctx context.Context) error {
 // lookUp sets each step's found and wrote, and returns what is at the other keys that matter.
 func (c *commit) lookUp(ctx context.Context) (map[string]storage.Object, error) {
 	replaces := func(s *step) bool { return s.Op == api.OpPut && s.Base != "" }
-	var keys []string
+	var keys, vacant []string
 	for _, s := range c.steps {
-		if !s.isDir() && !replaces(s) {
-			keys = append(keys, s.key)
-		}
-		if s.isDir() || s.Op == api.OpPut && s.Base == "" {
+		switch {
+		case s.isDir():
 			keys = append(keys, s.key+"/")
+		case s.Op == api.OpDelete:
+			keys = append(keys, s.key)
+		case !replaces(s):
+			vacant = append(vacant, s.key)
 		}
 		if s.creates() {
 			for dir := range s.needsAsDirs() {
@@ -74,7 +76,7 @@ func (c *commit) lookUp(ctx context.Context) (map[string]storage.Object, error) 
 	group, inner := errgroup.WithContext(ctx)
 	group.Go(func() error { return inParallel(inner, c.stepsWhere(replaces), c.head) })
 	group.Go(func() (err error) {
-		found, err = c.g.survey(inner, c.ws.Bucket, keys)
+		found, err = c.g.survey(inner, c.ws.Bucket, keys, vacant...)
 		return err
 	})
 	if err := group.Wait(); err != nil {

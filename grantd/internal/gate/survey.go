@@ -18,24 +18,31 @@ const (
 	surveyFanOut = 16
 	// firstKeys is how many keys are listed to find the first. A page of one could not be cut short of a garbled key.
 	firstKeys = 8
+	// levelKeys is how many of a directory's names are worth listing to settle one of them.
+	levelKeys = 64
 )
 
 // survey returns what the bucket holds at each of keys. For a key that ends in a slash it returns the first object at
 // or below it. Keys that lie close together cost one request for each thousand, and scattered ones a request each.
-func (g *Gate) survey(ctx context.Context, bucket string, keys []string) (map[string]storage.Object, error) {
+// Each of vacant is surveyed both with and without a slash, and is expected to have nothing either way.
+func (g *Gate) survey(ctx context.Context, bucket string, keys []string, vacant ...string) (map[string]storage.Object, error) {
 	s := surveyor{store: g.store, bucket: bucket, found: map[string]storage.Object{}}
+	siblings := map[string][]string{}
+	for _, key := range vacant {
+		siblings[parentOf(key)] = append(siblings[parentOf(key)], key)
+	}
+	if len(siblings) > surveyFanOut { // plain pages cover many directories at once
+		keys, siblings = slices.Concat(keys, bothWays(vacant)), nil
+	}
+	for _, group := range siblings {
+		s.open = append(s.open, func(ctx context.Context) error { return s.listLevel(ctx, group) })
+	}
 	keys = slices.Compact(slices.Sorted(slices.Values(keys)))
 	s.plan(keys, len(keys))
 	for len(s.open) > 0 {
 		round := s.open
 		s.open = nil
-		err := inParallel(ctx, round, func(ctx context.Context, keys []string) error {
-			if len(keys) == 1 {
-				return s.ask(ctx, keys[0])
-			}
-			return s.list(ctx, keys)
-		})
-		if err != nil {
+		if err := inParallel(ctx, round, func(ctx context.Context, q question) error { return q(ctx) }); err != nil {
 			return nil, err
 		}
 	}
@@ -48,7 +55,18 @@ type surveyor struct {
 
 	mu    sync.Mutex
 	found map[string]storage.Object
-	open  [][]string
+	open  []question
+}
+
+// question is one request. What it leaves unsettled, it plans for the next round.
+type question func(context.Context) error
+
+func bothWays(keys []string) []string {
+	both := make([]string, 0, 2*len(keys))
+	for _, key := range keys {
+		both = append(both, key, key+"/")
+	}
+	return both
 }
 
 // plan queues sorted keys for the next round, in groups of that size.
@@ -56,10 +74,12 @@ func (s *surveyor) plan(keys []string, size int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for group := range slices.Chunk(keys, max(size, 1)) {
-		if len(group) < worthListing {
-			s.open = slices.AppendSeq(s.open, slices.Chunk(group, 1))
-		} else {
-			s.open = append(s.open, group)
+		if len(group) >= worthListing {
+			s.open = append(s.open, func(ctx context.Context) error { return s.list(ctx, group) })
+			continue
+		}
+		for _, key := range group {
+			s.open = append(s.open, func(ctx context.Context) error { return s.ask(ctx, key) })
 		}
 	}
 }
@@ -92,16 +112,43 @@ func (s *surveyor) ask(ctx context.Context, key string) error {
 	return ignore(err, errEnough)
 }
 
-// list settles those of the sorted keys that one page reaches, and plans for the rest by how many that was.
-func (s *surveyor) list(ctx context.Context, keys []string) error {
-	first, last := keys[0], keys[len(keys)-1]
-	query := storage.Query{Prefix: first, Limit: 8 * len(keys)}
+// covering returns the narrowest query that has all from first to last.
+func covering(first, last string) storage.Query {
+	query := storage.Query{Prefix: first}
 	for !strings.HasPrefix(last, query.Prefix) {
 		query.Prefix = withoutLastRune(query.Prefix)
 	}
 	if after := withoutLastRune(first); len(after) > len(query.Prefix) {
 		query.After = after
 	}
+	return query
+}
+
+// listLevel settles, both ways, those keys of one directory that a page of its names shows to be vacant.
+func (s *surveyor) listLevel(ctx context.Context, keys []string) error {
+	query := covering(slices.Min(keys), slices.Max(keys))
+	query.Delimited, query.Limit = true, levelKeys*len(keys)
+	page, err := s.store.List(ctx, s.bucket, query)
+	if err != nil {
+		return err
+	}
+	listed := map[string]bool{}
+	for _, o := range page.Objects {
+		listed[storage.InXML(o.Key)] = true
+	}
+	for _, prefix := range page.Prefixes {
+		listed[storage.InXML(prefix)] = true
+	}
+	open := slices.DeleteFunc(bothWays(keys), func(key string) bool { return page.Next == nil && !listed[storage.InXML(key)] })
+	slices.Sort(open)
+	s.plan(open, len(open))
+	return nil
+}
+
+// list settles those of the sorted keys that one page reaches, and plans for the rest by how many that was.
+func (s *surveyor) list(ctx context.Context, keys []string) error {
+	query := covering(keys[0], keys[len(keys)-1])
+	query.Limit = 8 * len(keys)
 	page, err := s.store.List(ctx, s.bucket, query)
 	if err != nil {
 		return err

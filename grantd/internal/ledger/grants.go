@@ -72,7 +72,7 @@ func (l *Ledger) AddGrant(ctx context.Context, c *grant.Claims, token string, no
 
 // Grant returns the grant with that id.
 func (l *Ledger) Grant(ctx context.Context, id string) (*Grant, error) {
-	return first(all(ctx, l.db, scanGrant, selectGrants+`WHERE g.id = $1`, id))
+	return first(all(ctx, l.hot, scanGrant, selectGrants+`WHERE g.id = $1`, id))
 }
 
 // FindGrants returns up to two grants that v may see and whose ids start with prefix.

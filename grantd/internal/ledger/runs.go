@@ -117,7 +117,7 @@ func (l *Ledger) Run(ctx context.Context, id string) (*Run, error) {
 
 // ImplicitRun returns the open implicit run of a caller with a grant.
 func (l *Ledger) ImplicitRun(ctx context.Context, grantID, caller string) (*Run, error) {
-	return first(all(ctx, l.db, scanRun,
+	return first(all(ctx, l.hot, scanRun,
 		selectRuns+`WHERE r.grant_id = $1 AND r.caller = $2 AND r.implicit AND r.state = 'running'`, grantID, caller))
 }
 

@@ -74,7 +74,7 @@ func (s *Server) getArtifact(c *call, r *run) error {
 	if err != nil {
 		return err
 	}
-	return s.download(c, r, entry, http.Header{
+	return s.download(c, r, entry, nil, http.Header{
 		"Content-Type": {artifact.MediaType},
 		"Repr-Digest":  {"sha-256=:" + base64.StdEncoding.EncodeToString(digest) + ":"},
 	})

@@ -10,6 +10,8 @@ import (
 	"github.com/grantfs/grantfs/grantd/internal/ledger"
 )
 
+const rememberedTokens = 1024
+
 // authority is a token made ready for use. It is shared, and never changed.
 type authority struct {
 	claims *grant.Claims
@@ -82,11 +84,16 @@ func (s *Server) authenticate(ctx context.Context, token string) (*standing, err
 	if err != nil {
 		return nil, err
 	}
-	claims, err := grant.Authenticate(token, ring.public)
-	if err != nil {
-		return nil, hinted(failf(api.CodeDenied, "%v", err), "use a token from this grantd, as `grantfs grant mint` prints it")
+	id, ok := ring.signed.Get(token)
+	if !ok {
+		claims, err := grant.Authenticate(token, ring.public)
+		if err != nil {
+			return nil, hinted(failf(api.CodeDenied, "%v", err), "use a token from this grantd, as `grantfs grant mint` prints it")
+		}
+		id = claims.ID
+		ring.signed.Add(token, id)
 	}
-	return s.standing(ctx, claims.ID)
+	return s.standing(ctx, id)
 }
 
 // present returns the live grant for a token, if the caller is its audience or may vouch for it. If agent is not empty,

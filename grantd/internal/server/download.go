@@ -12,16 +12,24 @@ import (
 	"github.com/grantfs/grantfs/grantd/api"
 )
 
-func (s *Server) getFile(c *call, r *run) error {
-	entry, err := s.existing(c, r, c.r.PathValue("path"))
+func (s *Server) getFile(c *call, r *run) (err error) {
+	var entry *api.Entry
+	var head []byte
+	if c.r.Method == http.MethodGet && c.ifMatch() == "" && c.r.Header.Get("Range") == "" {
+		entry, head, err = s.Gate.Peek(c.ctx, r.gate, c.r.PathValue("path"))
+	}
+	if entry == nil && err == nil {
+		entry, err = s.existing(c, r, c.r.PathValue("path"))
+	}
 	if err != nil {
 		return err
 	}
-	return s.download(c, r, entry, http.Header{"Content-Type": {"application/octet-stream"}})
+	return s.download(c, r, entry, head, http.Header{"Content-Type": {"application/octet-stream"}})
 }
 
-// download replies with one version of a file, or the range of it that the request asks for.
-func (s *Server) download(c *call, r *run, entry *api.Entry, header http.Header) error {
+// download replies with one version of a file, or the range of it that the request asks for. head is the first of
+// those bytes, if they have been read.
+func (s *Server) download(c *call, r *run, entry *api.Entry, head []byte, header http.Header) error {
 	if want := c.ifMatch(); want != "" && want != api.AnyVersion && want != entry.Version {
 		return &statusError{http.StatusPreconditionFailed, failf(api.CodeConflict, "%q is no longer at that version", entry.Path)}
 	}
@@ -50,6 +58,13 @@ func (s *Server) download(c *call, r *run, entry *api.Entry, header http.Header)
 	}
 	if c.r.Method == http.MethodHead {
 		return write(nil)
+	}
+	if len(head) > 0 {
+		if offset += int64(len(head)); offset == end {
+			return write(head)
+		} else if err := write(head); err != nil {
+			return err
+		}
 	}
 	for {
 		part := api.Range{

@@ -5,6 +5,8 @@ import (
 	"crypto/ed25519"
 	"errors"
 
+	lru "github.com/hashicorp/golang-lru/v2"
+
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/internal/auth"
@@ -14,6 +16,8 @@ type keyring struct {
 	signer *grant.Signer
 	public grant.KeySet
 	count  int
+	// signed has the grant's id for each token whose signature has been checked against public.
+	signed *lru.Cache[string, string]
 }
 
 // keyring returns the keys as the ledger has them now, since another replica may have rotated them.
@@ -37,6 +41,7 @@ func (s *Server) keyring(ctx context.Context) (*keyring, error) {
 		public[i] = k.Public
 	}
 	ring := &keyring{signer: grant.NewSigner(keys[0].Private), public: grant.NewKeySet(public...), count: len(keys)}
+	ring.signed, _ = lru.New[string, string](rememberedTokens) // fails only for a size below 1
 	s.keys.Store(ring)
 	return ring, nil
 }

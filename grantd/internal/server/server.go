@@ -58,7 +58,7 @@ type Server struct {
 
 // New returns a server, and gives it a signing key if the ledger has none.
 func New(ctx context.Context, opts Options) (*Server, error) {
-	compiled, err := lru.New[string, *authority](1024)
+	compiled, err := lru.New[string, *authority](rememberedTokens)
 	if err != nil {
 		return nil, err
 	}

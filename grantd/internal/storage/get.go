@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"strconv"
 	"strings"
 )
 
@@ -46,6 +47,31 @@ func (s *Store) Fetch(ctx context.Context, bucket string, o Object, buf []byte) 
 		}
 		return describe(o.Key, reply), nil
 	})
+}
+
+// Peek describes the object at key, and returns up to limit of its first bytes. An empty one fails with ErrRange.
+func (s *Store) Peek(ctx context.Context, bucket, key string, limit int64) (o Object, head []byte, err error) {
+	r := &request{verb: "read an object", method: http.MethodGet, bucket: bucket, key: key}
+	r.set("Range", fmt.Sprint("bytes=0-", limit-1))
+	head, err = attempt(ctx, s, r, func(reply *http.Response) ([]byte, error) {
+		o = describe(key, reply)
+		// A store may answer a range that covers the object with the plain object.
+		if _, total, ranged := strings.Cut(reply.Header.Get("Content-Range"), "/"); ranged {
+			o.Size, _ = strconv.ParseInt(total, 10, 64) // what is no number is no size
+		}
+		if o.Size <= 0 {
+			return nil, ErrRange
+		}
+		buf := make([]byte, min(o.Size, limit))
+		if _, err := io.ReadFull(reply.Body, buf); err != nil {
+			return nil, errCutShort
+		}
+		return buf, nil
+	})
+	if statusOf(err) == http.StatusRequestedRangeNotSatisfiable {
+		err = ErrRange
+	}
+	return o, head, err
 }
 
 // Get fills buf with the bytes at offset of one version, or fails with ErrChanged, ErrNotFound or ErrRange. An etag of
