@@ -7,7 +7,6 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/sync/semaphore"
 
-	"github.com/grantfs/grantfs/grantd/internal/pool"
 	"github.com/grantfs/grantfs/grantd/internal/storage"
 )
 
@@ -24,7 +23,7 @@ type writeState struct {
 	memory     *semaphore.Weighted
 	// lendRoom bounds the bytes that cuts keep of the versions that they have bundled, and those that wait to share a cut.
 	lendRoom *semaphore.Weighted
-	sharing  *pool.Pool[writer, *sharer, struct{}]
+	sharing  sharing
 	// uploading has the tokens of the uploads that are under way here. The ledger knows which are on other replicas.
 	uploading sync.Map
 	// heldLogs has states by their log's latest key and length, for runs that view another and ask with every listing.
@@ -44,6 +43,7 @@ type writeState struct {
 func newWriteState(ledger Ledger) *writeState {
 	w := &writeState{memory: semaphore.NewWeighted(writeMemory), lendRoom: semaphore.NewWeighted(lentBytes), probing: semaphore.NewWeighted(1)}
 	w.runs.ledger, w.keys.ledger = ledger, ledger
+	w.sharing.gathering, w.sharing.cuts = map[writer]*party{}, map[writer]int{}
 	w.heldLogs, _ = lru.New[string, *heldState](rememberedHeldLogs) // fails only for a size below 1
 	w.pinned, _ = lru.New[string, struct{}](rememberedPins)
 	w.lifetime, w.stop = context.WithCancel(context.Background())

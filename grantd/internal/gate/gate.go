@@ -55,7 +55,6 @@ func New(store *storage.Store, ledger Ledger, opts Options) *Gate {
 		store: store, index: index.New(store), ledger: ledger, opts: opts, rewinds: rewinds,
 		reads: reads, readRoom: semaphore.NewWeighted(gateReadBytes), writes: newWriteState(ledger),
 	}
-	g.writes.sharing = pool.New(g.writes.lifetime, 1, g.startShared)
 	g.logging = pool.New(g.writes.lifetime, 1, func(ctx context.Context, run string, calls [][]receipt.Event) (struct{}, error) {
 		return struct{}{}, ledger.Append(ctx, run, slices.Concat(calls...))
 	})

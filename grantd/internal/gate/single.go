@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"io"
+	"sync"
 	"time"
 
 	"github.com/grantfs/grantfs/grantd/api"
@@ -13,8 +14,10 @@ import (
 const (
 	// maxShared is the size of the largest file that waits in memory to share a cut.
 	maxShared = 512 << 10
-	// shareFor is how long after the start of one shared cut a run's further changes gather for the next.
-	shareFor = 10 * time.Millisecond
+	// maxSharers keeps a burst in several cuts, so that some write while others wait for their checks.
+	maxSharers = 16
+	// gatherFor is how long a cut waits for more changes, if its run has another under way.
+	gatherFor = 3 * time.Millisecond
 )
 
 // writer is a run under one revision of its grant.
@@ -23,13 +26,26 @@ type writer struct {
 	claims *grant.Claims
 }
 
+// sharing gathers changes into cuts.
+type sharing struct {
+	mu        sync.Mutex
+	gathering map[writer]*party
+	// cuts counts those that are gathering or under way.
+	cuts map[writer]int
+}
+
+// party is the changes of one cut.
+type party struct {
+	sharers    []*sharer
+	full, done chan struct{}
+}
+
 // sharer is a change that shares a cut with others.
 type sharer struct {
 	run    *Run
 	change api.Change
 	data   []byte
 
-	done chan struct{}
 	// With neither an outcome nor an error, the change was left undone and may have been in another's way.
 	result api.Result
 	err    error
@@ -49,13 +65,11 @@ func (g *Gate) Write(ctx context.Context, run *Run, change api.Change, body io.R
 	// A change that has to wait for its keys must not make others wait with it.
 	if size := c.sender.left; size <= maxShared && !g.writes.keys.contested(c.locks()) && g.writes.lendRoom.TryAcquire(size) {
 		defer g.writes.lendRoom.Release(size)
-		s := &sharer{run: run, change: change, data: make([]byte, size), done: make(chan struct{})}
+		s := &sharer{run: run, change: change, data: make([]byte, size)}
 		if err := c.sender.read(s.data); err != nil {
 			return api.Result{}, err
 		}
-		// The cut is others' too, so it goes on if this caller leaves.
-		_, _ = g.writes.sharing.Do(context.WithoutCancel(ctx), writer{run.ID, run.Claims}, s) // only s tells how it went
-		if <-s.done; s.err != nil || s.result.Outcome != "" {
+		if g.writes.sharing.join(s, g.commitShared); s.err != nil || s.result.Outcome != "" {
 			return s.result, s.err
 		}
 		c.sender = &inflow{r: bytes.NewReader(s.data), left: size}
@@ -83,22 +97,44 @@ func (c *commit) carryOutStrictly(ctx context.Context) error {
 	return c.carryOut(ctx)
 }
 
-// startShared starts a cut of changes that are authorised, and returns when the run's next one may start.
-func (g *Gate) startShared(_ context.Context, _ writer, sharers []*sharer) (struct{}, error) {
-	go func() {
-		g.commitShared(g.writes.lifetime, sharers)
-		for _, s := range sharers {
-			close(s.done)
+// join returns once the cut that has s is over. The first to join a cut commits it, at once unless the run is busy.
+func (sh *sharing) join(s *sharer, commit func([]*sharer)) {
+	w := writer{s.run.ID, s.run.Claims}
+	sh.mu.Lock()
+	if p := sh.gathering[w]; p != nil {
+		if p.sharers = append(p.sharers, s); len(p.sharers) == maxSharers {
+			delete(sh.gathering, w)
+			close(p.full)
 		}
-	}()
-	select {
-	case <-sharers[0].done:
-	case <-time.After(shareFor):
+		sh.mu.Unlock()
+		<-p.done
+		return
 	}
-	return struct{}{}, nil
+	p := &party{sharers: []*sharer{s}, full: make(chan struct{}), done: make(chan struct{})}
+	defer close(p.done)
+	if sh.cuts[w]++; sh.cuts[w] > 1 {
+		sh.gathering[w] = p
+		sh.mu.Unlock()
+		select {
+		case <-p.full:
+		case <-time.After(gatherFor):
+		}
+		if sh.mu.Lock(); sh.gathering[w] == p {
+			delete(sh.gathering, w)
+		}
+	}
+	sh.mu.Unlock()
+
+	commit(p.sharers)
+	sh.mu.Lock()
+	defer sh.mu.Unlock()
+	if sh.cuts[w]--; sh.cuts[w] == 0 {
+		delete(sh.cuts, w)
+	}
 }
 
-func (g *Gate) commitShared(ctx context.Context, sharers []*sharer) {
+// commitShared commits changes that are authorised. The cut is no one caller's, so it goes on if they leave.
+func (g *Gate) commitShared(sharers []*sharer) {
 	changes, bodies := make([]api.Change, len(sharers)), make([]io.Reader, len(sharers))
 	for i, s := range sharers {
 		changes[i], bodies[i] = s.change, bytes.NewReader(s.data)
@@ -107,12 +143,12 @@ func (g *Gate) commitShared(ctx context.Context, sharers []*sharer) {
 	if err != nil { // they contradict each other
 		return
 	}
-	err = c.carryOutStrictly(ctx)
+	err = c.carryOutStrictly(g.writes.lifetime)
 	// One change's conflict stops the others. They can go again, unless one may have landed without a reply.
-	if api.CodeOf(err) == api.CodeConflict && len(sharers) > 1 && c.accounted.Load() {
-		err = nil
-	} else if api.CodeOf(err) == api.CodeConflict && len(sharers) > 1 {
-		err = errMoved
+	if api.CodeOf(err) == api.CodeConflict && len(sharers) > 1 {
+		if err = nil; !c.accounted.Load() {
+			err = errMoved
+		}
 	}
 	for i, s := range sharers {
 		s.result, s.err = c.steps[i].result, err
