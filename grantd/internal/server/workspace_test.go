@@ -19,6 +19,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/receipt"
+	"github.com/grantfs/grantfs/integration/rig/s3proxy"
 )
 
 // curl returns a function that calls the workspace API as builder, under a new grant.
@@ -105,6 +106,32 @@ func TestOneOfManyWritersWinsAndTheRestMayTryAgain(t *testing.T) {
 	wg.Wait()
 	want(t, "the number of winners", wins.Load(), 1)
 	want(t, "a later write", must(ws.Put(w.ctx, "a", text("end", api.AnyVersion)))(t).Outcome, api.Published)
+}
+
+func TestRequestsOfAWriteAndARead(t *testing.T) {
+	w := newWorld(t)
+	curl := w.curl(everything)
+	curl("PUT", "files/first", "").want(t, http.StatusOK, "")
+	expect := func(what string, ops ...s3proxy.Op) {
+		t.Helper()
+		var got []s3proxy.Op
+		for _, r := range w.Proxy.Requests(s3proxy.Key("dir")) {
+			got = append(got, r.Op)
+		}
+		wantList(t, what, got, ops...)
+		w.Proxy.Forget()
+	}
+	version := curl("PUT", "files/dir/a", "one").want(t, http.StatusOK, "").Header.Get("Etag")
+	expect("a write", s3proxy.Head, s3proxy.Put) // and a listing, which has no key
+	got := curl("GET", "files/dir/a", "").want(t, http.StatusOK, "one").Header
+	expect("a read", s3proxy.Get)
+	want(t, "the version", got.Get("Etag"), version)
+	want(t, "the time", got.Get("Last-Modified"), curl("HEAD", "files/dir/a", "").Header.Get("Last-Modified"))
+	curl("GET", "files/dir", "").want(t, http.StatusBadRequest, "is a directory")
+
+	w.Proxy.Forget()
+	w.curl(reading("first"))("GET", "files/dir/a", "").want(t, http.StatusNotFound, "")
+	expect("a hidden read")
 }
 
 func TestRanges(t *testing.T) {

@@ -1,0 +1,94 @@
+package gate_test
+
+import (
+	"fmt"
+	"maps"
+	"sync"
+	"testing"
+
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/internal/gate"
+	"github.com/grantfs/grantfs/grantd/receipt"
+	"github.com/grantfs/grantfs/integration/rig/s3proxy"
+)
+
+// share has the edits share one cut, and returns the code of each one's failure.
+func (b *bench) share(run *gate.Run, edits ...edit) []api.Code {
+	codes := make([]api.Code, len(edits))
+	var writes sync.WaitGroup
+	b.Together(run, len(edits), func(i int) {
+		writes.Go(func() {
+			result, err := b.write(run, edits[i])
+			if codes[i] = api.CodeOf(err); err == nil && result.Outcome == "" || err != nil && codes[i] == "" {
+				b.t.Errorf("writing %s gave %+v, %v", edits[i].Path, result, err)
+			}
+		})
+	})
+	writes.Wait()
+	return codes
+}
+
+func TestChangesThatShareACut(t *testing.T) {
+	b := newBench(t)
+	b.probed()
+	files := map[string]string{}
+	expect := func(t *testing.T, got []api.Code, added map[string]string, want ...api.Code) {
+		t.Helper()
+		if fmt.Sprintf("%q", got) != fmt.Sprintf("%q", want) {
+			t.Errorf("the failures are %q, want %q", got, want)
+		}
+		maps.Copy(files, added)
+		b.expectPlain(files)
+	}
+
+	t.Run("cost little more than a request each", func(t *testing.T) {
+		var edits []edit
+		for i := range 15 {
+			path := fmt.Sprint("a/b/", i)
+			edits, files[path] = append(edits, writeOf(path, "", path)), path
+		}
+		run := b.start(everything)
+		expect(t, b.share(run, edits...), nil, make([]api.Code, len(edits))...)
+		// One listing, and a HEAD for each directory above. The index's own requests go on in the background.
+		ours := s3proxy.Not(s3proxy.Key(grant.Reserved))
+		puts, heads := b.S3.Proxy.Count(s3proxy.Is(s3proxy.Put), ours), b.S3.Proxy.Count(s3proxy.Is(s3proxy.Head), ours)
+		if intents := b.S3.Proxy.Count(s3proxy.Is(s3proxy.Put), s3proxy.Key(".intent")); puts != len(edits) || heads != 2 || intents != 1 {
+			t.Errorf("the requests were %v", b.S3.Proxy.Requests())
+		}
+		if n := len(b.events(run, receipt.Published)); n != len(edits) {
+			t.Errorf("the log has %d of %d files", n, len(edits))
+		}
+	})
+	t.Run("fail each by itself", func(t *testing.T) {
+		run := b.start(everything)
+		codes := b.share(run, writeOf("new", "", "new"), writeOf("a/b/1", "", "taken"), writeOf("a/b", "", "a directory"),
+			writeOf("a/b/2/c", "", "below a file"), writeOf("a/b/3", "stale", "x"), writeOf("a/b/4", b.object("a/b/4").ETag, "4"))
+		expect(t, codes, map[string]string{"new": "new", "a/b/4": "4"}, "", api.CodeConflict, api.CodeConflict, api.CodeConflict, api.CodeConflict, "")
+		codes = b.share(run, writeOf("c", "", "c"), writeOf("a/b/1", "", "taken"), writeOf("a/b/3", "stale", "x"))
+		expect(t, codes, map[string]string{"c": "c"}, "", api.CodeConflict, api.CodeConflict)
+		b.expectHeld(run, nil)
+	})
+	t.Run("have one winner for a path", func(t *testing.T) {
+		codes := b.share(b.start(everything), writeOf("twice", "", "same"), writeOf("twice", "", "same"))
+		expect(t, []api.Code{min(codes[0], codes[1]), max(codes[0], codes[1])}, map[string]string{"twice": "same"}, "", api.CodeConflict)
+	})
+	t.Run("outlive one that loses a race", func(t *testing.T) {
+		b.S3.Proxy.Inject(s3proxy.Before(func() { b.put("raced", "theirs") }), s3proxy.Is(s3proxy.Put), s3proxy.Key("raced"), s3proxy.Nth(1))
+		run := b.start(everything)
+		codes := b.share(run, writeOf("d", "", "d"), writeOf("raced", "", "mine"), writeOf("c", b.object("c").ETag, "later"))
+		expect(t, codes, map[string]string{"d": "d", "raced": "theirs", "c": "later"}, "", api.CodeConflict, "")
+		if n := len(b.events(run, receipt.Published)); n != 2 {
+			t.Errorf("the log has %d files, want 2", n)
+		}
+	})
+	t.Run("show their attributes before the index has them", func(t *testing.T) {
+		stall := b.S3.Proxy.Inject(s3proxy.Stall, s3proxy.Is(s3proxy.Put), s3proxy.Key(".segment"))
+		defer stall.Remove()
+		run := b.start(everything)
+		must(b.write(run, writeOf("prompt", "", "x")))
+		if got := b.tree(run, api.Everything)["prompt"].Attr; got != fileAttr {
+			t.Errorf("the attributes are %+v, want %+v", got, fileAttr)
+		}
+	})
+}
