@@ -80,6 +80,7 @@ func Mount(dir string, t *tree.Tree, o Options) (*Mounted, error) {
 		return nil, errors.Join(fmt.Errorf("cannot mount %s: %w", dir, err), s.device.file.Close(), Detach(dir))
 	}
 	t.Observe(s.device)
+	paceCollector()
 	go s.read()
 	widenReadAhead(dir)
 	return &Mounted{dir: dir, device: s.device, done: s.done}, nil

@@ -17,7 +17,7 @@ var layers = [][]string{
 	{"grantd/grant", "grantd/address", "grantd/mask", "grantd/version", "grantd/fault"},
 	{"grantd/receipt", "grantd/conf"},
 	{"grantd/api"},
-	{"fusefs/tree", "fusefs/staging", "fusefs/cache", "fusefs/audit"},
+	{"fusefs/tree", "fusefs/staging", "fusefs/cache", "fusefs/audit", "fusefs/frames"},
 	{"fusefs", "fusefs/publish", "overlaycapture"},
 	{"fusefs/run"},
 	{"shim", "cmd/grantfs", "cmd/containerd-shim-grantfs-v1"},

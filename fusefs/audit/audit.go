@@ -14,6 +14,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/grantfs/grantfs/fusefs/frames"
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/receipt"
@@ -41,19 +42,19 @@ func Open(name string) (*Log, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &Log{file: logFile{File: file}, listed: map[receipt.Kind]int{}, repeats: map[string]*receipt.Event{}, refusals: map[string]*receipt.Event{}}
+	l := &Log{file: logFile{File: frames.File{File: file}}, listed: map[receipt.Kind]int{}, repeats: map[string]*receipt.Event{}, refusals: map[string]*receipt.Event{}}
 	var at cursor
 	for r := bufio.NewReader(file); ; {
 		event, err := at.next(r)
-		if errors.Is(err, errEnd) {
+		if errors.Is(err, frames.ErrEnd) {
 			break
 		} else if err != nil {
 			return nil, errors.Join(fmt.Errorf("%s: %w", name, err), file.Close())
 		}
 		l.listed[event.Kind]++
 	}
-	l.file.size = at.offset
-	if err := errors.Join(file.Truncate(at.offset), l.file.advance(0)); err != nil {
+	l.file.Size = at.offset
+	if err := errors.Join(file.Truncate(at.offset), l.file.Reserve(0)); err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
 	return l, nil
@@ -191,7 +192,7 @@ func (l *Log) Ship(ctx context.Context, client *api.RunClient) error {
 
 func (l *Log) ship(ctx context.Context, client *api.RunClient) error {
 	l.mu.Lock()
-	end := l.file.size
+	end := l.file.Size
 	l.mu.Unlock()
 
 	r := bufio.NewReader(io.NewSectionReader(&l.file, l.shipped.offset, end-l.shipped.offset))
@@ -201,7 +202,7 @@ func (l *Log) ship(ctx context.Context, client *api.RunClient) error {
 		for next.offset < end && len(batch) < shipBatch {
 			event, err := next.next(r)
 			if err != nil {
-				return err
+				return fmt.Errorf("%s: %w", l.file.Name(), err)
 			}
 			batch = append(batch, event)
 		}
@@ -217,6 +218,5 @@ func (l *Log) ship(ctx context.Context, client *api.RunClient) error {
 func (l *Log) Close() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.file.unmap()
 	return l.file.Close()
 }

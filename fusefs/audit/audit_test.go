@@ -3,7 +3,6 @@ package audit
 import (
 	"bufio"
 	"fmt"
-	"hash/crc32"
 	"io"
 	"os"
 	"path/filepath"
@@ -74,7 +73,8 @@ func TestRefusalsAreBounded(t *testing.T) {
 func TestNumberingGoesOnAfterATornEvent(t *testing.T) {
 	log, _ := setUp(t)
 	check(t, log.Append(receipt.Event{Kind: receipt.Read, Path: "a", Version: "first"}))
-	_, err := log.file.WriteAt(log.file.frame[:len(log.file.frame)-2], log.file.size)
+	check(t, log.Append(receipt.Event{Kind: receipt.Read, Path: "torn", Version: "second"}))
+	_, err := log.file.WriteAt([]byte{0, 0}, log.file.Size-2)
 	check(t, err)
 	again, err := Open(log.file.Name())
 	check(t, err)
@@ -91,13 +91,13 @@ func TestEventsReadBackAcrossWindows(t *testing.T) {
 	for i := range 3000 {
 		e := receipt.Event{Kind: receipt.Read, Path: strings.Repeat("é\n", i%500) + fmt.Sprint(i), Version: `"v"`, Size: int64(i)}
 		if i%1000 == 1 {
-			e = receipt.Event{Kind: receipt.Exec, Process: &receipt.Process{Command: []string{strings.Repeat("x", 2*reserveSize)}}}
+			e = receipt.Event{Kind: receipt.Exec, Process: &receipt.Process{Command: []string{strings.Repeat("x", 2<<20)}}}
 		}
 		check(t, log.Append(e))
 		want = append(want, e)
 	}
 	var at cursor
-	r := bufio.NewReader(io.NewSectionReader(&log.file, 0, log.file.size))
+	r := bufio.NewReader(io.NewSectionReader(&log.file, 0, log.file.Size))
 	for i, e := range want {
 		got, err := at.next(r)
 		check(t, err)
@@ -109,7 +109,7 @@ func TestEventsReadBackAcrossWindows(t *testing.T) {
 
 func TestUnknownFormatIsRefused(t *testing.T) {
 	log, _ := setUp(t)
-	check(t, log.file.write(append(order.AppendUint32(order.AppendUint32(nil, 1), crc32.Checksum([]byte{9}, castagnoli)), 9)))
+	check(t, log.file.Append([]byte{9}))
 	if _, err := Open(log.file.Name()); err == nil || !strings.Contains(err.Error(), "format 9") {
 		t.Errorf("got %v", err)
 	}

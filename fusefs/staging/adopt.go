@@ -11,8 +11,34 @@ type adoption struct {
 	spool   *spool
 }
 
-// adopt moves published files into the cache. Whatever fails is fetched when it is needed.
+// adopt has published files moved into the cache, in the background: nobody should wait for that but their readers.
+// Whatever fails is fetched when it is needed.
 func (a *Area) adopt(adoptions []adoption) {
+	if len(adoptions) == 0 {
+		return
+	}
+	done := make(chan struct{})
+	for _, f := range adoptions {
+		f.inode.adopted = done
+	}
+	a.adopting.Go(func() {
+		defer close(done)
+		a.moveToCache(adoptions)
+	})
+}
+
+// awaitAdoption returns once the cache has what it will get of in. It unlocks the area meanwhile.
+func (a *Area) awaitAdoption(in *Inode) {
+	for done := in.adopted; done != nil; done = in.adopted {
+		a.unlock()
+		<-done
+		if a.mu.Lock(); in.adopted == done {
+			in.adopted = nil
+		}
+	}
+}
+
+func (a *Area) moveToCache(adoptions []adoption) {
 	var small []adoption
 	buffer := make([]byte, headSize)
 	for _, f := range adoptions {

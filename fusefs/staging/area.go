@@ -59,6 +59,7 @@ type Area struct {
 	// firstSync makes the directories above the area durable.
 	firstSync sync.Mutex
 	durable   bool
+	adopting  sync.WaitGroup
 
 	mu      sync.Mutex
 	journal journal
@@ -96,6 +97,7 @@ func Open(dir string, opts Options) (*Area, error) {
 
 // Close closes the area's files. The directory stays, for the caller to remove once nothing is Dirty.
 func (a *Area) Close() error {
+	a.adopting.Wait()
 	a.mu.Lock()
 	defer a.unlock()
 	for _, r := range a.racks {
@@ -169,7 +171,7 @@ func (a *Area) Space() (total, free int64, err error) {
 
 // admit refuses to stage more bytes than the quota or the disk allows.
 func (a *Area) admit(more int64) error {
-	if more > 0 && more > a.left() || a.journal.size > max(a.opts.Quota, minJournalLimit) {
+	if more > 0 && more > a.left() || a.journal.size() > max(a.opts.Quota, minJournalLimit) {
 		return unix.EDQUOT
 	}
 	return a.journal.reserve()

@@ -37,12 +37,12 @@ func (f *fixture) open(dir string, opts Options) {
 
 func (f *fixture) crash() { f.open(f.dir, f.opts) }
 
-// powerCut keeps that much of the journal, and part of a line.
+// powerCut keeps that much of the journal, and part of a frame.
 func (f *fixture) powerCut(kept int64) {
 	boot, err := cache.BootID()
 	check(f, err)
 	f.editJournal(func(text string) string {
-		return strings.Replace(text[:kept], boot, "an earlier boot", 1) + "[{\"ino\x00\x00"
+		return strings.Replace(text[:kept], boot, "an earlier boot", 1) + "\x09\x00\x00\x00torn\x01\x00"
 	})
 	f.crash()
 }
@@ -130,7 +130,7 @@ func TestPowerCutPublishesOnlyWhatWasSynced(t *testing.T) {
 	f.stored("unsynced", "good")
 	lost := f.save("unsynced", "never reached the disk")
 	check(t, lost.spools[0].rack.file.Truncate(headOffset(lost.spools[0].id)))
-	f.powerCut(f.journal.size)
+	f.powerCut(f.journal.size())
 	f.publishes(Stopped, map[string]string{"synced": "safe", "large": large, "unsynced": "good"}, "removed", "unsynced")
 }
 
@@ -161,15 +161,15 @@ func TestPowerCutBringsBackASyncedFileWhole(t *testing.T) {
 	})
 }
 
-func TestFsyncPromisesNothingAfterTheJournalLostALine(t *testing.T) {
+func TestFsyncPromisesNothingAfterTheJournalLostAWrite(t *testing.T) {
 	f := newFixture(t, 1<<20)
-	first, good := f.save("first", "1"), f.journal.file
+	first, good := f.save("first", "1"), f.journal.file.File
 	broken, err := os.Open(os.DevNull) // which cannot be synced
 	check(t, err)
 	defer broken.Close()
-	f.journal.file = broken
+	f.journal.file.File = broken
 	lost := f.syncJournal()
-	f.journal.file = good
+	f.journal.file.File = good
 	if later := f.Sync(first); lost == nil || later == nil {
 		t.Errorf("the fsyncs gave %v and %v", lost, later)
 	}
@@ -230,8 +230,8 @@ func TestRefreshDoesNotAdvanceTheBaseButOpeningDoes(t *testing.T) {
 func TestUnknownFormatIsRefused(t *testing.T) {
 	f := newFixture(t, 1<<20)
 	f.save("a", "a")
-	f.editJournal(func(text string) string { return strings.Replace(text, `"format":1`, `"format":2`, 1) })
-	if _, err := Open(f.dir, f.opts); err == nil || !strings.Contains(err.Error(), "format 2") {
+	f.editJournal(func(text string) string { return strings.Replace(text, `"format":2`, `"format":3`, 1) })
+	if _, err := Open(f.dir, f.opts); err == nil || !strings.Contains(err.Error(), "format 3") {
 		t.Errorf("got %v", err)
 	}
 }

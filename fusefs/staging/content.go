@@ -149,6 +149,7 @@ func (a *Area) spoolBytes(in *Inode, p []byte, off int64, records func(extent) [
 // bucket, and the cache gets the whole new version.
 func (a *Area) localize(in *Inode) error {
 	a.mu.Lock()
+	a.awaitAdoption(in)
 	origin, wanted := in.origin, in.extents == nil && in.Size > 0 && in.Size < a.left()/2
 	a.unlock()
 	if !wanted || a.opts.Cache == nil {
@@ -170,6 +171,7 @@ func (a *Area) Read(in *Inode, p []byte, off int64, stored func(o cache.Object, 
 	var parts []part
 	var err error
 	a.mu.Lock()
+	a.awaitAdoption(in)
 	origin, end := in.origin, max(off, min(in.Size, off+int64(len(p))))
 	for e := range in.within(off, end) {
 		var s *spool

@@ -23,7 +23,8 @@ type Cut struct {
 
 // part is the staged side of a change.
 type part struct {
-	change  api.Change
+	change  *api.Change // in the cut
+	op      api.Op
 	slot    *slot
 	inode   *Inode // nil but for a put
 	extents []extent
@@ -67,7 +68,7 @@ func (a *Area) beginCut(r cutRecord) {
 		s := a.slots[p]
 		if s.Dirty || parents[p] {
 			before := len(parts)
-			parts = s.appendParts(parts, cmp.Or(s.Hold, r.Holds[p]))
+			parts = s.appendParts(parts)
 			s.sending = len(parts) > before
 			parents[path.Dir(p)] = parents[path.Dir(p)] || s.sending && s.Dirty
 		}
@@ -81,48 +82,59 @@ func (a *Area) beginCut(r cutRecord) {
 		return
 	}
 	slices.Reverse(parts)
-	slices.SortStableFunc(parts, func(p, q part) int { return rank(p.change) - rank(q.change) })
+	slices.SortStableFunc(parts, func(p, q part) int { return p.rank() - q.rank() })
 	a.pending = &Cut{Cut: api.Cut{ID: r.ID, Capture: a.opts.Capture}, area: a, parts: parts, settled: make(chan struct{})}
 	a.pending.Changes = make([]api.Change, len(parts))
-	for i, part := range parts {
-		a.pending.Changes[i] = part.change
+	for i := range parts {
+		p := &parts[i]
+		p.change = &a.pending.Changes[i]
+		*p.change = p.describe(cmp.Or(p.slot.Hold, r.Holds[p.slot.Path]))
 	}
 }
 
 // rank puts new objects first, replacements next and removals last.
-func rank(c api.Change) int {
+func (p part) rank() int {
 	switch {
-	case c.Op == api.OpDelete || c.Op == api.OpRmdir:
+	case p.op == api.OpDelete || p.op == api.OpRmdir:
 		return 2
-	case c.Base != "":
+	case p.op == api.OpPut && p.slot.putBase() != "":
 		return 1
 	}
 	return 0
 }
 
-func (s *slot) appendParts(parts []part, hold string) []part {
+func (s *slot) appendParts(parts []part) []part {
 	if s.removesFile() {
-		parts = append(parts, part{slot: s, change: api.Change{Op: api.OpDelete, Path: s.Path, Base: s.Base, Hold: hold}})
+		parts = append(parts, part{slot: s, op: api.OpDelete})
 	}
 	if s.removesDir() {
-		parts = append(parts, part{slot: s, change: api.Change{Op: api.OpRmdir, Path: s.Path, Hold: hold}})
+		parts = append(parts, part{slot: s, op: api.OpRmdir})
 	}
-	in := s.inode
-	switch {
+	switch in := s.inode; {
 	case s.isDir():
-		change := api.Change{Op: api.OpMkdir, Path: s.Path, Attr: in.Attr, Empty: in.Empty, Hold: hold}
-		parts = append(parts, part{slot: s, change: change})
+		parts = append(parts, part{slot: s, op: api.OpMkdir})
 	case s.isFile():
 		for _, spool := range in.spools {
 			spool.frozen = true
 		}
-		extents := in.all()
-		parts = append(parts, part{slot: s, inode: in, extents: extents, synced: in.Synced, change: api.Change{
-			Op: api.OpPut, Path: s.Path, Base: s.putBase(), Attr: in.Attr, Target: in.Target,
-			Content: pieces(extents, in.Size, in.origin), Hold: cmp.Or(hold, in.suspect),
-		}})
+		parts = append(parts, part{slot: s, op: api.OpPut, inode: in, extents: in.all(), synced: in.Synced})
 	}
 	return parts
+}
+
+func (p part) describe(hold string) api.Change {
+	s, in := p.slot, p.slot.inode
+	c := api.Change{Op: p.op, Path: s.Path, Hold: hold}
+	switch p.op {
+	case api.OpDelete:
+		c.Base = s.Base
+	case api.OpMkdir:
+		c.Attr, c.Empty = in.Attr, in.Empty
+	case api.OpPut:
+		c.Base, c.Attr, c.Target, c.Hold = s.putBase(), in.Attr, in.Target, cmp.Or(hold, in.suspect)
+		c.Content = pieces(p.extents, in.Size, in.origin)
+	}
+	return c
 }
 
 func pieces(extents []extent, size int64, origin cache.Object) []api.Piece {
@@ -167,15 +179,11 @@ func (c *Cut) Settle(results []api.Result) error {
 	if len(results) != len(c.parts) {
 		return fmt.Errorf("grantd answered a cut of %d changes with %d results", len(c.parts), len(results))
 	}
-	brief := make([]api.Result, len(results))
-	for i, r := range results {
-		brief[i] = api.Result{Outcome: r.Outcome, Version: r.Version}
-	}
 	a := c.area
 	a.mu.Lock()
 	defer a.unlock()
 	defer a.compact()
-	return a.commitDurably(record{Settle: brief})
+	return a.commitDurably(record{Settle: results})
 }
 
 func (a *Area) settleCut(results []api.Result) {
@@ -202,9 +210,7 @@ func (a *Area) settleCut(results []api.Result) {
 			}
 		}
 	}
-	if len(adoptions) > 0 {
-		a.trash = append(a.trash, func() { a.adopt(adoptions) })
-	}
+	a.adopt(adoptions)
 	for _, part := range parts {
 		if part.inode != nil {
 			for _, s := range part.inode.spools {

@@ -2,11 +2,8 @@ package staging
 
 import (
 	"iter"
-	"math"
 	"slices"
 	"sync"
-
-	"github.com/google/btree"
 
 	"github.com/grantfs/grantfs/fusefs/cache"
 	"github.com/grantfs/grantfs/grantd/api"
@@ -15,35 +12,14 @@ import (
 // meta is an inode without its content.
 type meta struct {
 	api.Attr
-	Size   int64  `json:"size,omitempty"`
-	Target string `json:"target,omitempty"`
+	Size   int64
+	Target string
 	// Empty marks a directory in which nothing will be stored.
-	Empty bool `json:"empty,omitempty"`
+	Empty bool
 	// Unclosed is set from a write until the last writer closes the file.
-	Unclosed bool `json:"unclosed,omitempty"`
+	Unclosed bool
 	// Synced is set from an fsync until the next write.
-	Synced bool `json:"synced,omitempty"`
-}
-
-// Where an extent's bytes are, if not in the spool with that id.
-const (
-	fromOrigin = 0
-	hole       = math.MaxUint64 // only in records: gaps between extents read as zeros
-)
-
-// extent is a stretch of a file. Its bytes lie at the same offset in its spool or in the inode's origin.
-type extent struct {
-	Off   int64  `json:"off"`
-	Len   int64  `json:"len"`
-	Spool uint64 `json:"spool,omitempty"`
-}
-
-func (e extent) end() int64 { return e.Off + e.Len }
-
-var extentNodes = btree.NewFreeListG[extent](btree.DefaultFreeListSize)
-
-func newExtents() *btree.BTreeG[extent] {
-	return btree.NewWithFreeListG(16, func(a, b extent) bool { return a.Off < b.Off }, extentNodes)
+	Synced bool
 }
 
 // Inode is a file, link, directory or special file, stored or staged. Area.mu guards its fields.
@@ -55,10 +31,12 @@ type Inode struct {
 	// origin is the stored version on which the content rests, if any.
 	origin cache.Object
 	// extents is nil while the content is exactly the origin.
-	extents *btree.BTreeG[extent]
+	extents *extentSet
 	stored  int64 // bytes in extents that come from the origin
 	spools  []*spool
 	slots   []*slot
+	// adopted, if set, is closed once the origin has been moved into the cache.
+	adopted chan struct{}
 	// logged is the generation of the journal that describes the inode.
 	logged         uint64
 	opens, writers int
@@ -140,9 +118,7 @@ func (in *Inode) within(off, end int64) iter.Seq[extent] {
 			clip(extent{0, in.Size, fromOrigin})
 			return
 		}
-		first := extent{Off: off}
-		in.extents.DescendLessOrEqual(first, func(e extent) bool { first = e; return false })
-		in.extents.AscendRange(first, extent{Off: end}, clip)
+		in.extents.around(off, end, clip)
 	}
 }
 
@@ -153,7 +129,7 @@ func (in *Inode) diverge() {
 	if in.extents != nil {
 		return
 	}
-	in.extents = newExtents()
+	in.extents = new(extentSet)
 	if in.Size > 0 {
 		in.insert(extent{0, in.Size, fromOrigin})
 	}
@@ -170,16 +146,16 @@ func (in *Inode) setMeta(m meta) {
 // put replaces whatever lies under e, and merges e with neighbours from the same place.
 func (in *Inode) put(e extent) {
 	in.diverge()
-	var touching []extent
-	in.extents.DescendLessOrEqual(extent{Off: e.end()}, func(old extent) bool {
-		if old.end() >= e.Off {
+	touching := make([]extent, 0, 2)
+	in.extents.around(e.Off, e.end(), func(old extent) bool {
+		if old.end() >= e.Off && old.Off <= e.end() {
 			touching = append(touching, old)
 		}
-		return old.Off >= e.Off
+		return true
 	})
 	merged := e
 	for _, old := range touching {
-		in.extents.Delete(old)
+		in.extents.remove(old)
 		in.tally(old.Spool, -old.Len)
 		if old.Spool == e.Spool {
 			from := min(merged.Off, old.Off)
@@ -196,7 +172,7 @@ func (in *Inode) put(e extent) {
 
 func (in *Inode) insert(e extent) {
 	if e.Len > 0 {
-		in.extents.ReplaceOrInsert(e)
+		in.extents.add(e)
 		in.tally(e.Spool, e.Len)
 	}
 }

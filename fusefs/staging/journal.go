@@ -4,26 +4,30 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
+	"iter"
 	"os"
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/grantfs/grantfs/fusefs/frames"
 )
 
 const (
-	formatVersion = 1
+	formatVersion = 2
 
 	journalName = "journal"
 	reserveName = "reserve"
 	// reserveSize is disk space set aside so that files can still be deleted and published once the disk is full.
 	reserveSize = 4 << 20
 	padding     = 64 << 10
+	maxScratch  = 64 << 10
 	// compactAfter is how much a journal may grow before it is rewritten.
 	compactAfter    = 1 << 20
 	minJournalLimit = 256 << 20
 )
 
-// header is the journal's first line. Every other line is one transaction: an array of records.
+// header is the journal's first line. Frames follow it, each with the records of one transaction.
 type header struct {
 	Format int    `json:"format"`
 	Boot   string `json:"boot"`
@@ -33,46 +37,48 @@ type header struct {
 // journal is created on first use, so that a run that writes nothing does no I/O for it.
 type journal struct {
 	dir        string
-	file       *os.File
-	size       int64
+	file       *frames.File
+	scratch    codec
 	padded     int64  // how far zeros have been written ahead
 	synced     int64  // the size at the last fsync
 	compacted  int64  // the size after the last rewrite
 	generation uint64 // counts rewrites; see Inode.logged
 	reserved   bool
 	durable    bool // someone has called fsync, so rewrites must survive a power cut too
-	// failed stays until a rewrite: the kernel reports a lost line only once, and replay would stop there.
+	// failed stays until a rewrite: the kernel reports a lost write only once, and replay would stop there.
 	failed error
 }
 
-func (j *journal) append(records []record) error {
-	line, err := json.Marshal(records)
-	if err != nil {
-		return err
+func (j *journal) size() int64 {
+	if j.file == nil {
+		return 0
 	}
-	line = append(line, '\n')
-	if err = j.write(line); errors.Is(err, unix.ENOSPC) && j.reserved {
+	return j.file.Size
+}
+
+// begin returns an empty transaction, which is good until the next.
+func (j *journal) begin() *codec {
+	if j.scratch.bytes = j.scratch.bytes[:0]; cap(j.scratch.bytes) > maxScratch {
+		j.scratch.bytes = nil
+	}
+	return &j.scratch
+}
+
+func (j *journal) append(transaction []byte) error {
+	err := j.file.Append(transaction)
+	if errors.Is(err, unix.ENOSPC) && j.reserved {
 		j.reserved = false
 		if err = os.Remove(filepath.Join(j.dir, reserveName)); err == nil {
-			err = j.write(line)
+			err = j.file.Append(transaction)
 		}
 	}
 	return err
 }
 
-// write leaves no line behind if it fails: a part of one lacks its newline, and the next line overwrites it.
-func (j *journal) write(line []byte) error {
-	if _, err := j.file.WriteAt(line, j.size); err != nil {
-		return err
-	}
-	j.size += int64(len(line))
-	return nil
-}
-
 // pad keeps zeros ahead of the journal's end. An fsync of bytes that replace others need not wait for the file system to
-// record a new size and new blocks.
+// record new blocks.
 func (j *journal) pad() {
-	if from := max(j.size, j.padded); from < j.size+padding/2 {
+	if from := max(j.size(), j.padded); from < j.size()+padding/2 {
 		n, _ := j.file.WriteAt(make([]byte, padding), from) // only speed is at stake
 		j.padded = from + int64(n)
 	}
@@ -103,13 +109,14 @@ func (j *journal) reserve() error {
 }
 
 // rewrite replaces the journal, or leaves it as it was.
-func (j *journal) rewrite(h header, records []record) error {
+func (j *journal) rewrite(h header, transactions iter.Seq[[]byte]) error {
 	next := filepath.Join(j.dir, journalName+".next")
-	file, err := os.OpenFile(next, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	opened, err := os.OpenFile(next, os.O_RDWR|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
 		return err
 	}
-	size, err := writeSnapshot(file, h, records)
+	file := &frames.File{File: opened}
+	err = writeSnapshot(file, h, transactions)
 	if err == nil && j.durable {
 		err = file.Sync()
 	}
@@ -120,7 +127,7 @@ func (j *journal) rewrite(h header, records []record) error {
 		return errors.Join(err, file.Close(), os.Remove(next))
 	}
 	_ = j.close() // its contents no longer matter
-	j.file, j.size, j.padded, j.synced, j.compacted = file, size, 0, 0, size
+	j.file, j.padded, j.synced, j.compacted = file, 0, 0, file.Size
 	j.generation, j.failed = j.generation+1, nil
 	if j.durable {
 		return SyncPath(j.dir)
@@ -128,23 +135,28 @@ func (j *journal) rewrite(h header, records []record) error {
 	return nil
 }
 
-func writeSnapshot(file *os.File, h header, records []record) (int64, error) {
-	enc := json.NewEncoder(file)
-	if err := errors.Join(enc.Encode(h), enc.Encode(records)); err != nil {
-		return 0, err
-	}
-	info, err := file.Stat()
+func writeSnapshot(file *frames.File, h header, transactions iter.Seq[[]byte]) error {
+	line, err := json.Marshal(h)
 	if err != nil {
-		return 0, err
+		return err
 	}
-	return info.Size(), nil
+	if _, err := file.Write(append(line, '\n')); err != nil {
+		return err
+	}
+	file.Size = int64(len(line)) + 1
+	for transaction := range transactions {
+		if err := file.Append(transaction); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (j *journal) start(h header) error {
 	if j.file != nil {
 		return nil
 	}
-	return j.rewrite(h, nil)
+	return j.rewrite(h, func(func([]byte) bool) {})
 }
 
 func (j *journal) makeDurable(h header) error {

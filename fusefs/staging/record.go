@@ -1,23 +1,21 @@
 package staging
 
 import (
-	"slices"
-
 	"github.com/grantfs/grantfs/fusefs/cache"
 	"github.com/grantfs/grantfs/grantd/api"
 )
 
 // record is one step of a transaction. Live and in replay, apply is what carries it out.
 type record struct {
-	Inode uint64 `json:"inode,omitempty"`
+	Inode uint64
 	// Origin begins a full description of the inode, which its Meta and Extent records complete.
-	Origin *cache.Object `json:"origin,omitempty"`
-	Meta   *meta         `json:"meta,omitempty"`
-	Extent *extent       `json:"extent,omitempty"`
+	Origin *cache.Object
+	Meta   *meta
+	Extent *extent
 	// Slot binds a path to the inode, or to nothing.
-	Slot   *slotState   `json:"slot,omitempty"`
-	Cut    *cutRecord   `json:"cut,omitempty"`
-	Settle []api.Result `json:"settle,omitempty"`
+	Slot   *slotState
+	Cut    *cutRecord
+	Settle []api.Result
 
 	in *Inode
 }
@@ -28,11 +26,12 @@ func (a *Area) commit(records []record) error {
 	if err := a.journal.start(a.header()); err != nil {
 		return err
 	}
-	var log []record
+	log := a.journal.begin()
 	var described []*Inode
 	for _, r := range records {
 		if r.Slot != nil && !r.Slot.Local && r.in != nil && r.in.logged != a.journal.generation {
-			log, described = r.in.describe(log), append(described, r.in)
+			r.in.describe(log)
+			described = append(described, r.in)
 			r.in.logged = a.journal.generation
 		}
 	}
@@ -43,10 +42,10 @@ func (a *Area) commit(records []record) error {
 		if r.in != nil {
 			r.Inode = r.in.id
 		}
-		log = append(log, r)
+		log.record(&r)
 	}
-	if len(log) > 0 {
-		if err := a.journal.append(log); err != nil {
+	if len(log.bytes) > 0 {
+		if err := a.journal.append(log.bytes); err != nil {
 			for _, in := range described {
 				in.logged = 0
 			}
@@ -80,13 +79,12 @@ func (a *Area) apply(r record) {
 	}
 }
 
-// describe appends the records that rebuild in.
-func (in *Inode) describe(records []record) []record {
-	records = append(records, record{Inode: in.id, Origin: new(in.origin), Meta: new(in.meta)})
+// describe writes the records that rebuild in.
+func (in *Inode) describe(log *codec) {
+	log.record(&record{Inode: in.id, Origin: &in.origin, Meta: &in.meta})
 	for e := range in.within(0, in.Size) {
-		records = append(records, record{Inode: in.id, Extent: &e})
+		log.record(&record{Inode: in.id, Extent: &e})
 	}
-	return records
 }
 
 func (a *Area) header() header {
@@ -96,25 +94,28 @@ func (a *Area) header() header {
 
 // compact rewrites a journal that has doubled as just the state that the next cut needs.
 func (a *Area) compact() {
-	if a.pending == nil && a.journal.size > 2*a.journal.compacted+compactAfter {
+	if a.pending == nil && a.journal.size() > 2*a.journal.compacted+compactAfter {
 		_ = a.snapshot() // the old journal stays good
 	}
 }
 
 func (a *Area) snapshot() error {
-	var records []record
 	described := map[*Inode]bool{}
-	for _, s := range a.changed {
-		r := record{Slot: new(s.slotState)}
-		if in := s.inode; in != nil {
-			if r.Inode = in.id; !described[in] {
-				records, described[in] = in.describe(records), true
+	before := a.journal.generation
+	err := a.journal.rewrite(a.header(), func(yield func([]byte) bool) {
+		for _, s := range a.changed {
+			log, r := a.journal.begin(), record{Slot: &s.slotState}
+			if in := s.inode; in != nil {
+				if r.Inode = in.id; !described[in] {
+					in.describe(log)
+					described[in] = true
+				}
+			}
+			if log.record(&r); !yield(log.bytes) {
+				return
 			}
 		}
-		records = append(records, r)
-	}
-	before := a.journal.generation
-	err := a.journal.rewrite(a.header(), slices.Clip(records))
+	})
 	if a.journal.generation != before {
 		for in := range described {
 			in.logged = a.journal.generation

@@ -15,9 +15,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/grantfs/grantfs/fusefs/cache"
+	"github.com/grantfs/grantfs/fusefs/frames"
 )
 
-// replay restores the state that the journal describes, up to its first damaged line.
+// replay restores the state that the journal describes, up to its first damaged frame.
 func (a *Area) replay() error {
 	boot, err := cache.BootID()
 	if err != nil {
@@ -32,29 +33,34 @@ func (a *Area) replay() error {
 	}
 	r := bufio.NewReader(file)
 	var h header
-	size, whole, err := readLine(r, &h)
-	if err != nil || !whole { // only a power cut before any fsync leaves no header
+	line, err := r.ReadBytes('\n')
+	if err != nil && !errors.Is(err, io.EOF) {
 		return errors.Join(err, file.Close())
+	} else if err != nil || json.Unmarshal(line, &h) != nil { // only a power cut before any fsync leaves no header
+		return file.Close()
 	}
 	if h.Format != formatVersion {
 		return errors.Join(fmt.Errorf("%s has format %d, and this grantfs reads format %d", name, h.Format, formatVersion), file.Close())
 	}
-	a.journal.file, a.journal.size, a.totals = file, size, h.Totals
+	a.journal.file, a.totals = &frames.File{File: file, Size: int64(len(line))}, h.Totals
 	a.journal.durable = true
 
 	inodes := map[uint64]*Inode{}
 	for {
-		var records []record
-		size, whole, err := readLine(r, &records)
-		if err != nil {
-			return err
-		} else if !whole {
+		transaction, err := frames.Read(r)
+		if errors.Is(err, frames.ErrEnd) {
 			break
+		} else if err != nil {
+			return err
+		}
+		records, err := decode(transaction)
+		if err != nil {
+			return fmt.Errorf("%s: %w", name, err)
 		}
 		for _, rec := range records {
 			a.restore(rec, inodes)
 		}
-		a.journal.size += size
+		a.journal.file.Size += int64(frames.HeadSize + len(transaction))
 	}
 	a.trash = nil // a spool that a settled cut freed is gone, or goes with the directory
 	if h.Boot != boot {
@@ -62,20 +68,12 @@ func (a *Area) replay() error {
 			return err
 		}
 	}
-	return errors.Join(file.Truncate(a.journal.size), a.skipUsedIDs())
-}
-
-func readLine[T any](r *bufio.Reader, into *T) (size int64, whole bool, err error) {
-	line, err := r.ReadBytes('\n')
-	if errors.Is(err, io.EOF) {
-		return 0, false, nil
-	}
-	return int64(len(line)), err == nil && json.Unmarshal(line, into) == nil, err
+	return errors.Join(file.Truncate(a.journal.size()), a.skipUsedIDs())
 }
 
 func (a *Area) restore(r record, inodes map[uint64]*Inode) {
 	if r.Origin != nil {
-		inodes[r.Inode] = &Inode{id: r.Inode, origin: *r.Origin, extents: newExtents(), logged: a.journal.generation}
+		inodes[r.Inode] = &Inode{id: r.Inode, origin: *r.Origin, extents: new(extentSet), logged: a.journal.generation}
 		a.lastID = max(a.lastID, r.Inode)
 	}
 	if e := r.Extent; e != nil && e.Spool != hole {

@@ -28,9 +28,9 @@ const (
 
 // cutRecord names the paths that a cut takes. Their state at that point of the journal is its content.
 type cutRecord struct {
-	ID    string            `json:"id"`
-	Paths []string          `json:"paths"`
-	Holds map[string]string `json:"holds,omitempty"`
+	ID    string
+	Paths []string
+	Holds map[string]string
 }
 
 func (a *Area) choose(kind Kind) cutRecord {

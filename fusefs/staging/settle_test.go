@@ -21,6 +21,7 @@ func TestWriteAfterAPublishLeavesTheCachedVersionAlone(t *testing.T) {
 	reading := in.spools[0]
 	check(t, f.use(reading, 0)) // a read that is under way while the cut settles
 	f.publishes(Whole, map[string]string{"db": "first"})
+	f.adopting.Wait()
 	published := f.Stat(in).Origin
 
 	check(t, f.Write(in, []byte("later"), 0))
@@ -97,8 +98,13 @@ func TestPublishedFilesOfAnySizeMoveIntoTheCache(t *testing.T) {
 	}
 	f.publishes(Whole, want)
 	for name, in := range inodes {
-		if data, _ := shared.Peek(f.Stat(in).Origin); string(data) != want[name] {
-			t.Errorf("the cache has %d other bytes for the file of %s", len(data), name)
+		data := make([]byte, len(want[name]))
+		_, err := f.Read(in, data, 0, func(o cache.Object, p []byte, off int64) error {
+			shared.TryRead(o, p, off)
+			return nil
+		})
+		if check(t, err); string(data) != want[name] {
+			t.Errorf("the cache has other bytes for the file of %s", name)
 		}
 	}
 	if used := f.onDisk(); used > 0 {

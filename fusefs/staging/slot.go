@@ -8,22 +8,22 @@ import (
 
 // slotState is what the journal keeps of a slot.
 type slotState struct {
-	Path string `json:"path"`
+	Path string
 	// Base is the version on which a write to the path is conditional.
-	Base string `json:"base,omitempty"`
+	Base string
 	// Unread is set if Base appeared where the run saw nothing. Until the run opens it, overwriting it is a conflict.
-	Unread bool `json:"unread,omitempty"`
+	Unread bool
 	// WasDir is set if the bucket may know the path as a directory.
-	WasDir bool `json:"was_dir,omitempty"`
+	WasDir bool
 	// HeldPut is set if a file is held for the path, which a deletion must withdraw.
-	HeldPut bool `json:"held_put,omitempty"`
+	HeldPut bool
 	// Dirty is set if the path has changed since the last cut took it.
-	Dirty bool `json:"dirty,omitempty"`
+	Dirty bool
 	// Touched marks a directory whose entries have changed. It goes into a cut only along with one of them.
-	Touched bool   `json:"touched,omitempty"`
-	Hold    string `json:"hold,omitempty"`
-	// Local marks a scratch path.
-	Local bool `json:"-"`
+	Touched bool
+	Hold    string
+	// Local marks a scratch path, which the journal leaves out.
+	Local bool
 }
 
 // slot is a path that the run has changed or is about to, or that has changed in the bucket since the run saw it.

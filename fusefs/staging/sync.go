@@ -99,13 +99,13 @@ func (a *Area) syncJournal() error {
 	defer a.unlock()
 	defer a.takeRetired()()
 	j := &a.journal
-	file, size := j.file, j.size
+	file, size := j.file, j.size()
 	if size == j.synced {
 		return nil
 	}
 	j.pad()
 	a.unlock()
-	err := syncData(file)
+	err := syncData(file.File)
 	a.mu.Lock()
 	if j.file != file { // a compaction has synced its successor
 		return nil
@@ -117,8 +117,8 @@ func (a *Area) syncJournal() error {
 // syncLocked is syncJournal for a caller that cannot unlock the area.
 func (a *Area) syncLocked() error {
 	defer a.takeRetired()()
-	err := syncData(a.journal.file)
-	a.journal.flushed(a.journal.size, err)
+	err := syncData(a.journal.file.File)
+	a.journal.flushed(a.journal.size(), err)
 	return err // an earlier failure must not keep cuts from saving what there is
 }
 

@@ -30,7 +30,7 @@ func (a *Area) tidy(in *Inode) {
 // retire frees a spool that nothing needs, unless a power cut could still undo what made it so. Otherwise a file that
 // was fsynced and then replaced would come back with neither its old bytes nor its new ones.
 func (a *Area) retire(s *spool) {
-	if !s.promised || a.journal.synced == a.journal.size {
+	if !s.promised || a.journal.synced == a.journal.size() {
 		a.free(s)
 		return
 	}

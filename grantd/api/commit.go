@@ -2,6 +2,7 @@ package api
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -123,7 +124,7 @@ func (r *RunClient) Commit(ctx context.Context, cut *Cut, body func(change int, 
 
 func writeCut(w io.Writer, cut *Cut, body func(int, io.Writer) error) error {
 	buf := bufio.NewWriterSize(w, 256<<10)
-	if err := json.NewEncoder(buf).Encode(cut); err != nil {
+	if err := writeChanges(buf, cut); err != nil {
 		return err
 	}
 	for i := range cut.Changes {
@@ -135,6 +136,27 @@ func writeCut(w io.Writer, cut *Cut, body func(int, io.Writer) error) error {
 		}
 	}
 	return buf.Flush()
+}
+
+// writeChanges writes the cut's line a change at a time, as that of a large cut takes megabytes.
+func writeChanges(w *bufio.Writer, cut *Cut) error {
+	head := *cut
+	head.Changes = []Change{}
+	text, err := json.Marshal(head)
+	const end = "]}" // Changes is the last field
+	text = bytes.TrimSuffix(text, []byte(end))
+	for i := 0; err == nil && i < len(cut.Changes); i++ {
+		if _, err = w.Write(text); err == nil && i > 0 {
+			err = w.WriteByte(',')
+		}
+		if err == nil {
+			text, err = json.Marshal(&cut.Changes[i])
+		}
+	}
+	if err == nil {
+		_, err = w.Write(append(text, end+"\n"...))
+	}
+	return err
 }
 
 var errReplied = errors.New("grantd has replied")

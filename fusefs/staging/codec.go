@@ -1,0 +1,135 @@
+package staging
+
+import (
+	"encoding/binary"
+	"errors"
+
+	"github.com/grantfs/grantfs/grantd/api"
+)
+
+// codec turns records into bytes or, if reading is set, bytes into records. One function lays out each type for both.
+type codec struct {
+	bytes   []byte
+	reading bool
+	short   bool // a read ran past the end
+}
+
+func decode(transaction []byte) ([]record, error) {
+	var records []record
+	for c := (codec{bytes: transaction, reading: true}); len(c.bytes) > 0; {
+		var r record
+		if c.record(&r); c.short {
+			return nil, errors.New("a transaction ends within a record")
+		}
+		records = append(records, r)
+	}
+	return records, nil
+}
+
+func (c *codec) record(r *record) {
+	number(c, &r.Inode)
+	if optional(c, &r.Origin) {
+		c.texts(&r.Origin.Path, &r.Origin.Version)
+		number(c, &r.Origin.Size)
+	}
+	if optional(c, &r.Meta) {
+		m := r.Meta
+		number(c, &m.Mode)
+		number(c, &m.Ino)
+		number(c, &m.Mtime)
+		number(c, &m.Ctime)
+		number(c, &m.Size)
+		c.texts(&m.Target)
+		c.flags(&m.Empty, &m.Unclosed, &m.Synced)
+	}
+	if optional(c, &r.Extent) {
+		number(c, &r.Extent.Off)
+		number(c, &r.Extent.Len)
+		number(c, &r.Extent.Spool)
+	}
+	if optional(c, &r.Slot) {
+		s := r.Slot
+		c.texts(&s.Path, &s.Base, &s.Hold)
+		c.flags(&s.Unread, &s.WasDir, &s.HeldPut, &s.Dirty, &s.Touched)
+	}
+	if optional(c, &r.Cut) {
+		c.cut(r.Cut)
+	}
+	for i := range list(c, &r.Settle) {
+		c.result(&r.Settle[i])
+	}
+}
+
+func (c *codec) cut(r *cutRecord) {
+	c.texts(&r.ID)
+	if c.reading {
+		r.Holds = map[string]string{}
+	}
+	for i := range list(c, &r.Paths) {
+		hold := r.Holds[r.Paths[i]]
+		if c.texts(&r.Paths[i], &hold); c.reading && hold != "" {
+			r.Holds[r.Paths[i]] = hold
+		}
+	}
+}
+
+func (c *codec) result(r *api.Result) { c.texts((*string)(&r.Outcome), &r.Version) }
+
+func number[T int | int64 | uint32 | uint64](c *codec, v *T) {
+	if !c.reading {
+		c.bytes = binary.AppendUvarint(c.bytes, uint64(*v))
+		return
+	}
+	value, n := binary.Uvarint(c.bytes)
+	*v, c.bytes, c.short = T(value), c.bytes[max(n, 0):], c.short || n <= 0
+}
+
+// length is the number of things that follow, each of a byte at least.
+func (c *codec) length(n int) int {
+	if number(c, &n); c.reading && (n < 0 || n > len(c.bytes)) {
+		n, c.short = 0, true
+	}
+	return n
+}
+
+func (c *codec) texts(texts ...*string) {
+	for _, s := range texts {
+		if n := c.length(len(*s)); c.reading {
+			*s, c.bytes = string(c.bytes[:n]), c.bytes[n:]
+		} else {
+			c.bytes = append(c.bytes, *s...)
+		}
+	}
+}
+
+func (c *codec) flags(flags ...*bool) {
+	var bits uint64
+	for i, set := range flags {
+		if *set {
+			bits |= 1 << i
+		}
+	}
+	if number(c, &bits); c.reading {
+		for i, set := range flags {
+			*set = bits&(1<<i) != 0
+		}
+	}
+}
+
+// optional reports whether there is a value, for the caller to lay out.
+func optional[T any](c *codec, v **T) bool {
+	present := *v != nil
+	if c.flags(&present); c.reading && present {
+		*v = new(T)
+	}
+	return present
+}
+
+// list returns how many elements there are, for the caller to lay out.
+func list[T any](c *codec, v *[]T) int {
+	n := c.length(len(*v))
+	if c.reading && n > 0 {
+		*v = make([]T, n)
+	}
+	return n
+}
