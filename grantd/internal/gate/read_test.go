@@ -83,6 +83,18 @@ func TestAnotherToolsTreeIsReadWithManyRequestsInFlight(t *testing.T) {
 	}
 }
 
+func TestACutDoesNotWaitForItsPacks(t *testing.T) {
+	b := newBench(t)
+	stalled := b.S3.Proxy.Inject(s3proxy.Stall, s3proxy.Is(s3proxy.Put), s3proxy.Key("/packs/"))
+	run, tree := b.start(everything), sourceTree(40)
+	b.publish(run, tree)
+	b.readTree(run, tree)
+	stalled.Remove()
+	if b.restart(); len(b.reserved("packs")) != 1 {
+		t.Errorf("the gate closed with the packs %v, want one", b.reserved("packs"))
+	}
+}
+
 func TestPacksAreOnlyAShortcut(t *testing.T) {
 	b := newBench(t)
 	run, tree := b.start(everything), sourceTree(40)

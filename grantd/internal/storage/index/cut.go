@@ -21,6 +21,8 @@ type Cut struct {
 	ix     *Index
 	ws     grant.Workspace
 	intent *intent // nil if the cut needs none
+	// finished is closed when Finish returns.
+	finished chan struct{}
 
 	mu      sync.Mutex
 	stamp   int64 // the latest one given out
@@ -33,7 +35,7 @@ type Cut struct {
 // Begin records that the files and links at paths may change. It must return before the first of them is written.
 // A cut that is sent again under the same id takes over its earlier intent, unless it shared that with others.
 func (ix *Index) Begin(ctx context.Context, ws grant.Workspace, id string, paths []string) (*Cut, error) {
-	c := &Cut{ix: ix, ws: ws, stamp: time.Now().UnixNano()}
+	c := &Cut{ix: ix, ws: ws, finished: make(chan struct{}), stamp: time.Now().UnixNano()}
 	c.uploads.SetLimit(packUploads)
 	if len(paths) == 0 {
 		return c, nil
@@ -123,8 +125,9 @@ func (c *Cut) Interrupt(ctx context.Context) error {
 	return c.Finish(ctx)
 }
 
-// Finish writes the cut's segment and its last pack. The intent is dropped, and the index compacted, in the background.
+// Finish writes the cut's segment. Its last packs are written, the intent dropped and the index compacted in the background.
 func (c *Cut) Finish(ctx context.Context) error {
+	defer close(c.finished)
 	if c.packs > 0 && len(c.pack.members) > 0 || len(c.pack.members) >= minPacked {
 		c.sendPack()
 	}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/internal/pool"
@@ -41,6 +42,9 @@ type Index struct {
 	intents  *pool.Pool[grant.Workspace, intention, *intent]
 	segments *pool.Pool[grant.Workspace, []record, struct{}]
 
+	// packRoom is taken by the packs that wait for their cut, until they are written.
+	packRoom *semaphore.Weighted
+
 	// grace is how long a segment outlives its successor's arrival. A listing is not atomic, but one that takes less
 	// than this sees at least one of the two.
 	grace time.Duration
@@ -63,6 +67,7 @@ func New(store *storage.Store) *Index {
 		tables:     newCache[segmentID, *table](cacheBytes),
 		blocks:     newCache[blockID, []record](cacheBytes),
 		recent:     recent,
+		packRoom:   semaphore.NewWeighted(delayedPacked),
 		grace:      2 * time.Second,
 		abandoned:  time.Hour,
 		compacting: map[grant.Workspace]bool{},
@@ -78,8 +83,13 @@ func New(store *storage.Store) *Index {
 	return ix
 }
 
-// Close stops the tidying that follows cuts. A later cut takes up what is left.
+// Close gives packs a moment to be written, and stops the tidying that follows cuts. A later cut takes up what is left.
 func (ix *Index) Close() {
+	ctx, cancel := context.WithTimeout(ix.background, packLinger)
+	defer cancel()
+	if ix.packRoom.Acquire(ctx, delayedPacked) == nil {
+		ix.packRoom.Release(delayedPacked)
+	}
 	ix.mu.Lock()
 	ix.stop()
 	ix.mu.Unlock()

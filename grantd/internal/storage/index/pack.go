@@ -23,6 +23,12 @@ const (
 
 	minPacked   = 8 // a cut with fewer small files writes no pack
 	packUploads = 4
+
+	// Nobody waits for a pack, so it lets its cut go first, for a while and as far as there is room.
+	packDelay     = 2 * time.Second
+	delayedPacked = 32 << 20
+	// packLinger is how long such packs can hold up the index's closing.
+	packLinger = 5 * time.Second
 )
 
 // Location is a place in a pack, which is the bytes of small files, one after another.
@@ -66,12 +72,24 @@ func (c *Cut) sendPack() {
 		c.records[m.record].Pack = Location{name, int64(len(data))}
 		data = append(data, m.content...)
 	}
-	c.uploads.Go(func() error {
-		if err := c.ix.put(c.ix.background, c.ws, Location{Name: name}.Key(c.ws), data); err != nil {
-			slog.Warn("cannot write a pack", "workspace", c.ws, "error", err)
+	ix, ws, finished := c.ix, c.ws, c.finished
+	upload := func() {
+		if err := ix.put(ix.background, ws, Location{Name: name}.Key(ws), data); err != nil {
+			slog.Warn("cannot write a pack", "workspace", ws, "error", err)
 		}
-		return nil
-	})
+	}
+	if !ix.packRoom.TryAcquire(int64(len(data))) {
+		c.uploads.Go(func() error { upload(); return nil })
+		return
+	}
+	go func() {
+		defer ix.packRoom.Release(int64(len(data)))
+		select {
+		case <-finished:
+		case <-time.After(packDelay):
+		}
+		upload()
+	}()
 }
 
 // Expire deletes the packs that were written before that time. Their files are then read from the objects.
