@@ -12,7 +12,7 @@ import (
 // again then costs many times as much, so a peer that ran just after another would otherwise seem faster than the first.
 func touchMemory(r *rig.Rig, w row) {
 	size := largeSize / 2
-	if strings.Contains(w.name, "-large") {
+	if strings.Contains(w.name, "-large") || strings.HasSuffix(w.name, "-10x") {
 		size = 8 * largeSize
 	}
 	pages, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
