@@ -87,8 +87,8 @@ func TestHistoryOfAFileTooLargeForOneCopy(t *testing.T) {
 func TestExpireClearsAwayWhatCrashesLeave(t *testing.T) {
 	b := newBench(t)
 	begin := func(key string) storage.Upload {
-		u, _, err := b.S3.Direct.StartUpload(b.ctx, b.ws.Bucket, key, storage.Header{})
-		check(err)
+		u := storage.Upload{Bucket: b.ws.Bucket, Key: key}
+		must(b.S3.Direct.StartUpload(b.ctx, &u, storage.Header{}))
 		return u
 	}
 	known, unknown, foreign := begin("known"), begin("unknown"), begin("unknown-to-grantd")

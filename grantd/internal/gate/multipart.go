@@ -18,7 +18,7 @@ type assembly struct {
 	target *target
 	upload *trackedUpload
 	start  func() error
-	etags  []string
+	stored []storage.Part
 	parts  sync.WaitGroup
 	// sound ends when a part fails.
 	sound context.Context
@@ -31,13 +31,14 @@ type assembly struct {
 
 func (t *transfer) multipart(o *target, mayCopy bool) error {
 	parts := o.content.split(mayCopy)
-	a := &assembly{transfer: t, target: o, etags: make([]string, len(parts)), hashed: make(chan struct{})}
+	a := &assembly{transfer: t, target: o, stored: make([]storage.Part, len(parts)), hashed: make(chan struct{})}
 	close(a.hashed)
 	a.sound, a.spoil = context.WithCancelCause(t.alive)
 	if !slices.ContainsFunc(parts, func(p part) bool { return p.copied }) {
 		a.digest = sha256.New()
 	}
 	a.upload = t.g.trackUpload(t.bucket, o.key)
+	a.upload.Summed = t.enforced.Sums && a.digest != nil
 	a.start = sync.OnceValue(func() error { return a.upload.start(t.requests, o.header) })
 
 	for i, p := range parts {
@@ -67,7 +68,7 @@ func (a *assembly) send(i int, p part) error {
 		}
 		a.parts.Go(func() {
 			defer release()
-			a.store(i, func(u storage.Upload) (string, error) {
+			a.store(i, func(u storage.Upload) (storage.Part, error) {
 				return store.CopyPart(a.requests, u, i, *s.from, s.offset, s.size)
 			})
 		})
@@ -90,19 +91,19 @@ func (a *assembly) send(i int, p part) error {
 				a.digest.Write(b.data)
 			}
 		}()
-		a.store(i, func(u storage.Upload) (string, error) { return store.PutPart(a.requests, u, i, b.data) })
+		a.store(i, func(u storage.Upload) (storage.Part, error) { return store.PutPart(a.requests, u, i, b.data) })
 		<-hashed
 	})
 	return nil
 }
 
-func (a *assembly) store(i int, request func(storage.Upload) (etag string, err error)) {
+func (a *assembly) store(i int, request func(storage.Upload) (storage.Part, error)) {
 	if a.sound.Err() != nil {
 		return
 	}
 	err := a.start()
 	if err == nil {
-		a.etags[i], err = request(a.upload.Upload)
+		a.stored[i], err = request(a.upload.Upload)
 	}
 	if err != nil {
 		a.spoil(err)
@@ -125,7 +126,7 @@ func (a *assembly) end() {
 		err = o.proceed()
 	}
 	if err == nil {
-		w.version, err = a.g.store.Complete(a.requests, a.upload.Upload, a.etags, o.content.size(), o.condition(a.enforced.Write))
+		w.version, err = a.g.store.Complete(a.requests, a.upload.Upload, a.stored, o.content.size(), o.condition(a.enforced.Write))
 	}
 	a.upload.end(a.requests, err == nil)
 	a.finish(o, w, err)

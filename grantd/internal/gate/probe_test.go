@@ -1,6 +1,8 @@
 package gate_test
 
 import (
+	"bytes"
+	"io"
 	"maps"
 	"net/http"
 	"strings"
@@ -62,7 +64,7 @@ func TestFailedProbeIsRepeatedAndLeavesNoUpload(t *testing.T) {
 func TestProbeOfTheBuiltInStore(t *testing.T) {
 	b := newBench(t)
 	got := must(b.S3.Store.Probe(b.ctx, b.ws.Bucket, "probe/"))
-	if want := (storage.Conditions{Write: true, CopySource: true, Delete: true, DeleteMany: true}); got != want {
+	if want := (storage.Conditions{Write: true, CopySource: true, Delete: true, DeleteMany: true, Sums: true}); got != want {
 		t.Errorf("the store enforces %+v, want %+v", got, want)
 	}
 }
@@ -122,4 +124,36 @@ func TestStoreThatIgnoresConditionsInABatch(t *testing.T) {
 	if got := b.plain()["raced"]; got != "theirs" {
 		t.Errorf("the later write became %q", got)
 	}
+}
+
+func TestPartThatIsDamagedOnItsWayIsNotPublished(t *testing.T) {
+	b := newBench(t)
+	b.probed()
+	b.S3.Proxy.Inject(func(e s3proxy.Exchange) {
+		part := must(io.ReadAll(e.Request.Body))
+		part[len(part)/2]++
+		e.Request.Body = io.NopCloser(bytes.NewReader(part))
+		e.Forward()
+	}, s3proxy.Is(s3proxy.Part), s3proxy.Nth(1))
+	text := strings.Repeat("large ", 2<<20)
+	run, p := b.start(everything), parcelOf(writeOf("large", "", text))
+	_, err := b.send(run, p)
+	b.expectCode(err, api.CodeUnavailable)
+	b.expectOutcomes(must(b.send(run, p)), api.Published)
+	b.expectPlain(map[string]string{"large": text})
+}
+
+func TestStoreThatRefusesChecksums(t *testing.T) {
+	b := newBench(t)
+	b.S3.Proxy.Inject(func(e s3proxy.Exchange) {
+		if e.Request.Header.Get("X-Amz-Checksum-Algorithm")+e.Request.Header.Get("X-Amz-Checksum-Crc32") == "" {
+			e.Forward()
+		} else {
+			s3proxy.Status(http.StatusNotImplemented, "NotImplemented")(e)
+		}
+	})
+	text := strings.Repeat("large ", 2<<20)
+	b.commit(b.start(everything), api.Published, writeOf("large", "", text))
+	b.expectPlain(map[string]string{"large": text})
+	b.expectNoUploads()
 }

@@ -37,11 +37,10 @@ func (u *trackedUpload) start(ctx context.Context, h storage.Header) error {
 	if err := u.announce(ctx); err != nil {
 		return err
 	}
-	started, strays, err := u.g.store.StartUpload(ctx, u.Bucket, u.Key, h)
+	strays, err := u.g.store.StartUpload(ctx, &u.Upload, h)
 	if err != nil {
 		return err
 	}
-	u.ID = started.ID
 	fault.Point("commit-upload-started")
 	if strays { // the record keeps no id, so that all are looked for
 		return nil

@@ -83,6 +83,12 @@ func elsewhere(err error) bool {
 	return status == http.StatusMovedPermanently || status == http.StatusTemporaryRedirect || errorCode(err) == "AuthorizationHeaderMalformed"
 }
 
+// damaged reports whether the store found that a request's bytes do not have their checksum.
+func damaged(err error) bool {
+	code := errorCode(err)
+	return code == "BadDigest" || code == "XAmzContentChecksumMismatch" // which is MinIO's word
+}
+
 // errorCode returns the S3 error code in err, or "".
 func errorCode(err error) string {
 	if r, ok := errors.AsType[*refusal](err); ok {
@@ -121,6 +127,8 @@ func classify(err error, verb, bucket string) error {
 		return &classified{ErrClash, err}
 	case transient(err):
 		e.Code, e.Hint = api.CodeUnavailable, "check that grantd can reach the store"
+	case damaged(err):
+		e.Code, e.Hint = api.CodeUnavailable, "if this recurs, check the network between grantd and the store"
 	case errorCode(err) == "NoSuchBucket":
 		e.Code, e.Message = api.CodeInvalid, fmt.Sprintf("the store has no bucket %s", bucket)
 		e.Hint = "create the bucket, or correct the workspace's URL"

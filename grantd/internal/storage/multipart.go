@@ -2,9 +2,12 @@ package storage
 
 import (
 	"context"
+	"encoding/base64"
+	"encoding/binary"
 	"encoding/xml"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -20,26 +23,37 @@ const (
 // Upload is a multipart upload.
 type Upload struct {
 	Bucket, Key, ID string
+	// Summed has the store check each part against a CRC-32. No part of such an upload may be copied.
+	Summed bool
 	// Started is known only from Uploads.
 	Started time.Time
 }
 
-// StartUpload begins an upload. If strays is set, with or without an error, the store may have begun others at the same
-// key whose ids never arrived.
-func (s *Store) StartUpload(ctx context.Context, bucket, key string, h Header) (u Upload, strays bool, err error) {
-	r := &request{verb: "begin an upload", method: http.MethodPost, bucket: bucket, key: key, query: url.Values{"uploads": {""}}}
+// Part is a part that the store has.
+type Part struct {
+	ETag          string
+	ChecksumCRC32 string `xml:",omitempty"`
+}
+
+// StartUpload begins u and sets its ID. If strays is set, with or without an error, the store may have begun others at
+// the same key whose ids never arrived.
+func (s *Store) StartUpload(ctx context.Context, u *Upload, h Header) (strays bool, err error) {
+	r := &request{verb: "begin an upload", method: http.MethodPost, bucket: u.Bucket, key: u.Key, query: url.Values{"uploads": {""}}}
 	h.addTo(r)
 	s.encrypt(r)
-	u, err = attempt(ctx, s, r, func(reply *http.Response) (Upload, error) {
+	if u.Summed {
+		r.set("X-Amz-Checksum-Algorithm", "CRC32")
+	}
+	u.ID, err = attempt(ctx, s, r, func(reply *http.Response) (string, error) {
 		out, err := decode[struct {
 			ID string `xml:"UploadId"`
 		}](reply)
 		if err == nil && out.ID == "" {
 			err = errCutShort
 		}
-		return Upload{Bucket: bucket, Key: key, ID: out.ID}, err
+		return out.ID, err
 	})
-	return u, err != nil || r.tries > 1, err
+	return err != nil || r.tries > 1, err
 }
 
 func (u Upload) request(verb, method string) *request {
@@ -52,37 +66,48 @@ func (u Upload) partRequest(verb string, index int) *request {
 	return r
 }
 
-// PutPart sends the part at index, counting from 0, and returns its ETag.
-func (s *Store) PutPart(ctx context.Context, u Upload, index int, data []byte) (string, error) {
-	r := u.partRequest("upload a part", index)
-	r.body = data
-	return attempt(ctx, s, r, versionInHeader)
+// PutPart sends the part at index, counting from 0.
+func (s *Store) PutPart(ctx context.Context, u Upload, index int, data []byte) (Part, error) {
+	return s.putPart(ctx, u, index, data, crc32.ChecksumIEEE(data))
 }
 
-// CopyPart has the store fill the part at index with size bytes at offset of the version from, and returns its ETag.
-func (s *Store) CopyPart(ctx context.Context, u Upload, index int, from Object, offset, size int64) (string, error) {
+func (s *Store) putPart(ctx context.Context, u Upload, index int, data []byte, sum uint32) (p Part, err error) {
+	if u.Summed {
+		p.ChecksumCRC32 = base64.StdEncoding.EncodeToString(binary.BigEndian.AppendUint32(nil, sum))
+	}
+	r := u.partRequest("upload a part", index)
+	r.body = data
+	r.set("X-Amz-Checksum-Crc32", p.ChecksumCRC32)
+	p.ETag, err = attempt(ctx, s, r, versionInHeader)
+	return p, err
+}
+
+// CopyPart has the store fill the part at index with size bytes at offset of the version from.
+func (s *Store) CopyPart(ctx context.Context, u Upload, index int, from Object, offset, size int64) (Part, error) {
 	r := u.partRequest("copy a part", index)
 	r.copyFrom(from)
 	if r.moves = size; size < from.Size { // S3 takes no range of a small object, even one that covers it
 		r.set("X-Amz-Copy-Source-Range", fmt.Sprintf("bytes=%d-%d", offset, offset+size-1))
 	}
-	return attempt(ctx, s, r, versionInBody)
+	etag, err := attempt(ctx, s, r, versionInBody)
+	return Part{ETag: etag}, err
 }
 
-// Complete joins the parts with these ETags, which have size bytes in all, and returns the object's version.
-func (s *Store) Complete(ctx context.Context, u Upload, etags []string, size int64, c Condition) (string, error) {
-	type part struct {
-		ETag       string
+// Complete joins the parts, which have size bytes in all, and returns the object's version.
+func (s *Store) Complete(ctx context.Context, u Upload, parts []Part, size int64, c Condition) (string, error) {
+	type numbered struct {
+		Part
 		PartNumber int
 	}
-	parts := make([]part, len(etags))
-	for i, etag := range etags {
-		parts[i] = part{quote(etag), i + 1}
+	list := make([]numbered, len(parts))
+	for i, p := range parts {
+		p.ETag = quote(p.ETag)
+		list[i] = numbered{p, i + 1}
 	}
 	body, err := xml.Marshal(struct {
 		XMLName xml.Name `xml:"http://s3.amazonaws.com/doc/2006-03-01/ CompleteMultipartUpload"`
-		Part    []part
-	}{Part: parts})
+		Part    []numbered
+	}{Part: list})
 	if err != nil {
 		return "", err
 	}

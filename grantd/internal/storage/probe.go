@@ -19,6 +19,8 @@ type Conditions struct {
 	// CopySource covers the version that Copy and CopyPart read; CopyTarget covers the key that Copy writes.
 	CopySource, CopyTarget bool
 	Delete, DeleteMany     bool
+	// Sums covers the parts of an upload that is Summed.
+	Sums bool
 }
 
 // CanCopy reports whether the store can be trusted to copy just the version o. Some take part of a key that looks like a
@@ -36,7 +38,7 @@ type trial struct {
 // Probe finds out which conditions the store enforces. It writes and removes keys that start with prefix. If it fails it
 // may leave objects and uploads there.
 func (s *Store) Probe(ctx context.Context, bucket, prefix string) (Conditions, error) {
-	found := Conditions{Write: true, CopySource: true, CopyTarget: true, Delete: true, DeleteMany: true}
+	found := Conditions{Write: true, CopySource: true, CopyTarget: true, Delete: true, DeleteMany: true, Sums: true}
 	source := Object{Key: prefix + "source"}
 	trials := s.trials(ctx, bucket, source, &found)
 	objects := []Object{source}
@@ -59,7 +61,7 @@ func (s *Store) Probe(ctx context.Context, bucket, prefix string) (Conditions, e
 	requests.Wait()
 	for i, err := range outcomes {
 		switch {
-		case errors.Is(err, ErrChanged):
+		case errors.Is(err, ErrChanged), damaged(err):
 		case err == nil, statusOf(err) == http.StatusNotImplemented, statusOf(err) == http.StatusBadRequest:
 			*trials[i].enforced = false
 		default:
@@ -76,9 +78,11 @@ const (
 
 func (s *Store) trials(ctx context.Context, bucket string, source Object, found *Conditions) []trial {
 	stale := Object{Key: source.Key, ETag: wrongETag}
+	plain, summed := Upload{Bucket: bucket}, Upload{Bucket: bucket, Summed: true}
 	trials := []trial{
 		{&found.CopySource, func(key string) error { return errOf(s.Copy(ctx, bucket, key, stale, nil, Condition{})) }},
-		{&found.CopySource, s.inUpload(ctx, bucket, func(u Upload) error { return errOf(s.CopyPart(ctx, u, 0, stale, 0, 0)) })},
+		{&found.CopySource, s.inUpload(ctx, plain, func(u Upload) error { return errOf(s.CopyPart(ctx, u, 0, stale, 0, 0)) })},
+		{&found.Sums, s.inUpload(ctx, summed, func(u Upload) error { return errOf(s.putPart(ctx, u, 0, []byte(probeText), 0)) })},
 		{&found.Delete, func(key string) error { return s.Delete(ctx, bucket, Object{Key: key, ETag: wrongETag}) }},
 		{&found.DeleteMany, func(key string) error {
 			changed, err := s.DeleteMany(ctx, bucket, []Object{{Key: key, ETag: wrongETag}})
@@ -92,22 +96,22 @@ func (s *Store) trials(ctx context.Context, bucket string, source Object, found 
 		trials = append(trials,
 			trial{&found.Write, func(key string) error { return errOf(s.Put(ctx, bucket, key, []byte(probeText), Header{}, c)) }},
 			trial{&found.CopyTarget, func(key string) error { return errOf(s.Copy(ctx, bucket, key, source, nil, c)) }},
-			trial{&found.Write, s.inUpload(ctx, bucket, func(u Upload) error {
-				etag, err := s.PutPart(ctx, u, 0, []byte(probeText))
+			trial{&found.Write, s.inUpload(ctx, plain, func(u Upload) error {
+				part, err := s.PutPart(ctx, u, 0, []byte(probeText))
 				if err != nil {
 					return err
 				}
-				return errOf(s.Complete(ctx, u, []string{etag}, 0, c))
+				return errOf(s.Complete(ctx, u, []Part{part}, 0, c))
 			})})
 	}
 	return trials
 }
 
-// inUpload returns a function that calls f with a new upload, and then aborts it.
-func (s *Store) inUpload(ctx context.Context, bucket string, f func(Upload) error) func(key string) error {
+// inUpload returns a function that calls f with a new upload like u, and then aborts it.
+func (s *Store) inUpload(ctx context.Context, u Upload, f func(Upload) error) func(key string) error {
 	return func(key string) error {
-		u, _, err := s.StartUpload(ctx, bucket, key, Header{})
-		if err != nil {
+		u.Key = key
+		if _, err := s.StartUpload(ctx, &u, Header{}); err != nil {
 			return err
 		}
 		outcome := f(u)
