@@ -7,6 +7,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -117,6 +118,38 @@ func (t *transfer) putBundle(ctx context.Context, ws grant.Workspace, members []
 		return err
 	})
 	return both.Wait()
+}
+
+// readBundles fetches at one go what the cut takes from each bundle, as far as there is room to keep it.
+func (c *commit) readBundles(ctx context.Context) error {
+	members := map[string][]*span{}
+	for _, s := range c.steps {
+		for i, sp := range s.content {
+			if sp.from != nil && strings.HasPrefix(sp.from.Key, c.ws.Key(bundleDir)) {
+				members[sp.from.Key] = append(members[sp.from.Key], &s.content[i])
+			}
+		}
+	}
+	return inParallel(ctx, slices.Collect(maps.Values(members)), func(ctx context.Context, spans []*span) error {
+		start, end := spans[0].offset, int64(0)
+		for _, sp := range spans {
+			start, end = min(start, sp.offset), max(end, sp.offset+sp.size)
+		}
+		if end-start > int64(len(spans))*maxBundled || !c.transfer.retain(end-start) {
+			return nil
+		}
+		data := make([]byte, end-start)
+		if err := c.g.store.Get(ctx, c.ws.Bucket, spans[0].from.Key, "", start, data); storage.Gone(err) {
+			return errMoved
+		} else if err != nil {
+			return err
+		}
+		text := string(data)
+		for _, sp := range spans {
+			*sp = span{text: text, offset: sp.offset - start, size: sp.size}
+		}
+		return nil
+	})
 }
 
 // retain reports whether there is room to keep size bytes in memory until the transfer is closed.

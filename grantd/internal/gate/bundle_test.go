@@ -79,10 +79,50 @@ func TestManySmallVersionsShareBundles(t *testing.T) {
 	_, err := b.send(reader, parcelOf(putOf("spill", "", api.Piece{Size: 2000, From: &first})))
 	b.expectCode(err, api.CodeInvalid)
 
+	b.S3.Proxy.Forget()
 	b.undo(run, false)
+	expectEqual(t, "the undo's reads of bundles", b.S3.Proxy.Count(s3proxy.Is(s3proxy.Get), s3proxy.Key("/bundles/")), 2)
+	if heads := b.S3.Proxy.Requests(s3proxy.Is(s3proxy.Head), s3proxy.Key("/d/")); len(heads) > 0 {
+		t.Errorf("the undo asked for %v", heads)
+	}
 	b.expectPlain(plain)
 	expectEqual(t, "after the undo", b.snapshot(), before)
 	expectEqual(t, "the content type", b.object(old[3].Path).ContentType, "text/x-kept")
+}
+
+func TestUndoRestoresTheTypeThatTheSameBytesHadThen(t *testing.T) {
+	b := newBench(t)
+	// write gives files a type, and always the same bytes.
+	write := func(files int, base, kind string) (*gate.Run, string) {
+		var edits []edit
+		for i := range files {
+			edits = append(edits, writeOf(fmt.Sprint(i), base, "same").with(func(c *api.Change) { c.ContentType, c.Attr = kind, api.Attr{} }))
+		}
+		run := b.start(everything)
+		return run, b.commit(run, api.Published, edits...)[0].Version
+	}
+	remove := func(files int, base string) *gate.Run {
+		var edits []edit
+		for i := range files {
+			edits = append(edits, deleteOf(fmt.Sprint(i), base))
+		}
+		run := b.start(everything)
+		b.commit(run, api.Published, edits...)
+		return run
+	}
+	const bundled, listed = 64, 20 // a cut copies what it finds by listing without a look at its header
+	_, version := write(bundled, "", "text/x-first")
+	removal := remove(bundled, version)
+	rewrite, _ := write(listed, "", "text/x-second")
+	retyping, _ := write(listed, version, "text/x-third")
+	for _, undone := range []struct {
+		run  *gate.Run
+		want string
+	}{{remove(listed, version), "text/x-third"}, {retyping, "text/x-second"}, {rewrite, ""}, {removal, "text/x-first"}} {
+		b.undo(undone.run, false)
+		o, _ := b.S3.Direct.Head(b.ctx, b.ws.Bucket, b.ws.Key("0")) // an absent object has no type
+		expectEqual(t, "the content type", o.ContentType, undone.want)
+	}
 }
 
 func TestABundleThatIsGoneIsMissedLikeAnyHistory(t *testing.T) {

@@ -17,7 +17,7 @@ func (c *commit) describeReplaced(ctx context.Context) error {
 	var objects []storage.Object
 	for _, s := range c.stepsWhere(func(s *step) bool { return !s.isDir() && s.bound() && s.found.ETag != "" }) {
 		s.before = recordOf(s.Path, s.found.ETag, s.found)
-		if s.Op == api.OpDelete || s.before.Type() == api.TypeSymlink || s.found.Size > partSize {
+		if s.Op == api.OpDelete || s.found.Metadata == nil || s.before.Type() == api.TypeSymlink || s.found.Size > partSize {
 			steps, objects = append(steps, s), append(objects, s.found)
 		}
 	}
@@ -102,6 +102,7 @@ func (s *step) effect() Effect {
 	e := Effect{Effect: api.Effect{Path: s.Path, SHA256: s.result.SHA256, Capture: s.capture != ""}}
 	if s.before != nil {
 		e.Before, e.BeforeSHA256 = new(s.before.Entry()), s.before.SHA256
+		e.BeforeType = cmp.Or(s.found.ContentType, s.keptType)
 	}
 	if !s.isRemoval() {
 		e.After = &api.Entry{Path: s.Path, Version: s.result.Version, Size: s.Size(), Attr: s.Attr, Target: s.Target}

@@ -79,7 +79,14 @@ func (c *commit) keepHistory(ctx context.Context) error {
 		if versions[i].gone {
 			return errMoved
 		}
-		s.kept = &versions[i].kept
+		s.kept, s.keptType = &versions[i].kept, versions[i].live.ContentType
 	}
-	return nil
+	// A bundle is looked in first, and may have the same bytes with the header that they had earlier.
+	var copied []string
+	for _, s := range c.steps {
+		if s.kept != nil && s.kept.from != nil && s.kept.from.Key == historyKey(c.ws, s.Path, s.found.ETag) {
+			copied = append(copied, versionName(s.Path, s.found.ETag))
+		}
+	}
+	return c.g.ledger.Unbundle(ctx, c.ws, copied)
 }

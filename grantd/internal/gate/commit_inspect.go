@@ -49,16 +49,17 @@ func (c *commit) inspect(ctx context.Context) error {
 
 // lookUp sets each step's found and wrote, and returns what is at the other keys that matter.
 func (c *commit) lookUp(ctx context.Context) (map[string]storage.Object, error) {
-	replaces := func(s *step) bool { return s.Op == api.OpPut && s.Base != "" }
+	// A replacement needs a HEAD for the Content-Type, unless it brings its own header back.
+	inherits := func(s *step) bool { return s.Op == api.OpPut && s.Base != "" && s.restores.Key == "" }
 	var keys, vacant []string
 	for _, s := range c.steps {
 		switch {
 		case s.isDir():
 			keys = append(keys, s.key+"/")
-		case s.Op == api.OpDelete:
-			keys = append(keys, s.key)
-		case !replaces(s):
+		case s.creates():
 			vacant = append(vacant, s.key)
+		case !inherits(s):
+			keys = append(keys, s.key)
 		}
 		if s.creates() {
 			for dir := range s.needsAsDirs() {
@@ -71,10 +72,9 @@ func (c *commit) lookUp(ctx context.Context) (map[string]storage.Object, error) 
 			}
 		}
 	}
-	// A replacement needs a HEAD in any case, for the Content-Type.
 	var found map[string]storage.Object
 	group, inner := errgroup.WithContext(ctx)
-	group.Go(func() error { return inParallel(inner, c.stepsWhere(replaces), c.head) })
+	group.Go(func() error { return inParallel(inner, c.stepsWhere(inherits), c.head) })
 	group.Go(func() (err error) {
 		found, err = c.g.survey(inner, c.ws.Bucket, keys, vacant...)
 		return err
@@ -88,13 +88,11 @@ func (c *commit) lookUp(ctx context.Context) (map[string]storage.Object, error) 
 			if s.existed = below; first.Key == s.key+"/" {
 				s.found = first
 			}
-		case !replaces(s):
+		case !inherits(s):
 			s.found = found[s.key]
 		}
 	}
-	listed := func(s *step) bool {
-		return s.Op == api.OpPut && !replaces(s) && s.found.ETag != "" && s.found.Metadata == nil
-	}
+	listed := func(s *step) bool { return !s.isDir() && s.creates() && s.found.ETag != "" && s.found.Metadata == nil }
 	if err := inParallel(ctx, c.stepsWhere(listed), c.head); err != nil {
 		return nil, err
 	}

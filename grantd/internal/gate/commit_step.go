@@ -33,8 +33,9 @@ type step struct {
 	wrote bool
 	// early marks a removal that makes way for a creation; lent, a version that another step takes bytes from.
 	early, lent bool
-	// kept is found's bytes in history, once they are there.
-	kept *span
+	// kept is found's bytes in history, once they are there. keptType is its Content-Type, if keeping it told that.
+	kept     *span
+	keptType string
 	// origin is what the index knows of the stored version that is the whole content.
 	origin index.Record
 

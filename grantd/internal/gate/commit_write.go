@@ -88,6 +88,9 @@ func (c *commit) prepare(ctx context.Context) error {
 	}
 	fault.Point("commit-history-kept")
 	c.readFromHistory()
+	if err := c.readBundles(ctx); err != nil {
+		return err
+	}
 	return c.indexEarlier(ctx)
 }
 

@@ -14,6 +14,8 @@ import (
 type Effect struct {
 	api.Effect
 	BeforeSHA256 string `json:"before_sha256,omitempty"`
+	// BeforeType is the Content-Type of Before, if the cut saw it. History has only the latest for the same bytes.
+	BeforeType string `json:"before_type,omitempty"`
 }
 
 func (e *Effect) slot() slot { return slot{e.Path, e.IsDir()} }
@@ -44,7 +46,7 @@ func (g *Gate) effectsOf(ctx context.Context, run string) ([]*Effect, error) {
 	for _, e := range all {
 		at := e.slot()
 		if first := net[at]; first != nil && (at.Dir || versionOf(first.After) == versionOf(e.Before)) {
-			e.Before, e.BeforeSHA256 = first.Before, first.BeforeSHA256
+			e.Before, e.BeforeSHA256, e.BeforeType = first.Before, first.BeforeSHA256, first.BeforeType
 		}
 		if net[at] = &e; e.Before == nil && e.After == nil { // it came and went
 			delete(net, at)

@@ -47,6 +47,8 @@ type Ledger interface {
 	SaveBundled(ctx context.Context, w grant.Workspace, places []Bundled) error
 	// Bundled returns, oldest first, what SaveBundled has recorded under those names.
 	Bundled(ctx context.Context, w grant.Workspace, names []string) ([]Bundled, error)
+	// Unbundle forgets what was recorded under those names.
+	Unbundle(ctx context.Context, w grant.Workspace, names []string) error
 	// DropBundled forgets what was recorded before that time.
 	DropBundled(ctx context.Context, w grant.Workspace, before time.Time) error
 

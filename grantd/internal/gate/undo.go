@@ -1,6 +1,7 @@
 package gate
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -258,7 +259,16 @@ func (g *Gate) commitOf(run *Run, reversals []*reversal) (*commit, error) {
 	for _, r := range reversals {
 		cut.Changes = append(cut.Changes, r.change())
 	}
-	return g.newCommit(run, cut, strings.NewReader(""))
+	c, err := g.newCommit(run, cut, strings.NewReader(""))
+	if err != nil {
+		return nil, err
+	}
+	for i, r := range reversals {
+		s := c.steps[i]
+		s.restores, s.origin.SHA256 = r.kept, r.BeforeSHA256
+		s.restores.ContentType = cmp.Or(r.BeforeType, r.kept.ContentType)
+	}
+	return c, nil
 }
 
 // reverse commits the reversals. The caller has locked the run.
@@ -268,9 +278,6 @@ func (g *Gate) reverse(ctx context.Context, run *Run, reversals []*reversal) err
 		return err
 	}
 	c.insist("repeat the undo to see what has changed, or name the other paths")
-	for i, r := range reversals {
-		c.steps[i].restores, c.steps[i].origin.SHA256 = r.kept, r.BeforeSHA256
-	}
 	if err := c.authorize(ctx, false); err != nil {
 		return err
 	}

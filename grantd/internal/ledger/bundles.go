@@ -37,6 +37,19 @@ func (l *Ledger) Bundled(ctx context.Context, w grant.Workspace, names []string)
 		WHERE workspace = $1 AND name IN (SELECT value ->> 0 FROM `+l.db.batch("$2")+`) ORDER BY created`, w.String(), singles(names))
 }
 
+// Unbundle forgets what was recorded under those names.
+func (l *Ledger) Unbundle(ctx context.Context, w grant.Workspace, names []string) error {
+	if len(names) == 0 {
+		return nil
+	}
+	// There is hardly ever anything, and looking takes no transaction.
+	if places, err := l.Bundled(ctx, w, names); err != nil || len(places) == 0 {
+		return err
+	}
+	return l.exec(ctx, l.durable, `DELETE FROM bundled WHERE workspace = $1 AND name IN (SELECT value ->> 0 FROM `+l.db.batch("$2")+`)`,
+		w.String(), singles(names))
+}
+
 // DropBundled forgets what was recorded before that time.
 func (l *Ledger) DropBundled(ctx context.Context, w grant.Workspace, before time.Time) error {
 	return l.exec(ctx, l.db, `DELETE FROM bundled WHERE workspace = $1 AND created < $2`, w.String(), before.UnixNano())
