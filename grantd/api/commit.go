@@ -111,7 +111,7 @@ func (r *RunClient) Commit(ctx context.Context, cut *Cut, body func(change int, 
 		pw.CloseWithError(err)
 	}()
 	var result CutResult
-	resp, err := r.c.send(ctx, http.MethodPost, r.path("commit"), pr)
+	resp, err := r.c.send(ctx, http.MethodPost, r.path("commit"), chunks{pr})
 	if err == nil {
 		err = decodeReply(resp, &result)
 	}
@@ -122,8 +122,17 @@ func (r *RunClient) Commit(ctx context.Context, cut *Cut, body func(change int, 
 	return &result, err
 }
 
+const chunkSize = 256 << 10
+
+// chunks is a request's body that leaves in fewer system calls than it would in net/http's 32 KiB.
+type chunks struct{ *io.PipeReader }
+
+func (c chunks) WriteTo(w io.Writer) (int64, error) {
+	return io.CopyBuffer(w, c.PipeReader, make([]byte, chunkSize))
+}
+
 func writeCut(w io.Writer, cut *Cut, body func(int, io.Writer) error) error {
-	buf := bufio.NewWriterSize(w, 256<<10)
+	buf := bufio.NewWriterSize(w, chunkSize)
 	if err := writeChanges(buf, cut); err != nil {
 		return err
 	}
