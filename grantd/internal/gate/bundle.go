@@ -4,13 +4,14 @@ import (
 	"archive/tar"
 	"bytes"
 	"context"
-	"errors"
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
@@ -41,44 +42,49 @@ type Bundled struct {
 
 func bundleKey(ws grant.Workspace, id string) string { return ws.Key(bundleDir + id + ".tar") }
 
-// bundle keeps versions in as few bundles as will hold them.
+// bundle starts to keep versions in as few bundles as will hold them. The reads run on from one bundle into the next.
 func (t *transfer) bundle(ctx context.Context, ws grant.Workspace, versions []*keepsake) error {
-	var writes errgroup.Group
-	var err error
-	for len(versions) > 0 && err == nil {
+	slots := semaphore.NewWeighted(storage.InFlight)
+	for len(versions) > 0 {
 		n, size := 0, int64(0)
 		for ; n < len(versions) && size+versions[n].live.Size <= bundleSize; n++ {
 			size += versions[n].live.Size + tarOverhead
 		}
 		members := versions[:n]
 		versions = versions[n:]
-		var release func()
-		if release, err = t.reserve(2 * size); err != nil {
-			break
+		release, err := t.reserve(2 * size)
+		if err != nil {
+			return err
 		}
-		if err = t.fetchWhole(ctx, members); err != nil {
-			release()
-			break
+		var reads sync.WaitGroup
+		for _, k := range members {
+			if slots.Acquire(t.alive, 1) != nil {
+				break
+			}
+			reads.Go(func() {
+				defer slots.Release(1)
+				t.check(t.fetchWhole(ctx, k))
+			})
 		}
-		writes.Go(func() error { // while the next one's members are read
+		t.jobs.Go(func() {
 			defer release()
-			return t.putBundle(ctx, ws, members, size)
+			if reads.Wait(); t.alive.Err() == nil {
+				t.check(t.putBundle(ctx, ws, members, size))
+			}
 		})
 	}
-	return errors.Join(err, writes.Wait())
+	return nil
 }
 
-func (t *transfer) fetchWhole(ctx context.Context, versions []*keepsake) error {
-	return inParallel(ctx, versions, func(ctx context.Context, k *keepsake) error {
-		k.data = make([]byte, k.live.Size)
-		described, err := t.g.store.Fetch(ctx, t.bucket, k.live, k.data)
-		if k.gone = storage.Gone(err); k.gone {
-			return nil
-		}
-		described.Size = k.live.Size
-		k.live = described
-		return err
-	})
+func (t *transfer) fetchWhole(ctx context.Context, k *keepsake) error {
+	k.data = make([]byte, k.live.Size)
+	described, err := t.g.store.Fetch(ctx, t.bucket, k.live, k.data)
+	if k.gone = storage.Gone(err); k.gone {
+		return nil
+	}
+	described.Size = k.live.Size
+	k.live = described
+	return err
 }
 
 func (t *transfer) putBundle(ctx context.Context, ws grant.Workspace, members []*keepsake, size int64) error {

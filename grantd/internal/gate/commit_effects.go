@@ -16,8 +16,11 @@ func (c *commit) describeReplaced(ctx context.Context) error {
 	var steps []*step
 	var objects []storage.Object
 	for _, s := range c.stepsWhere(func(s *step) bool { return !s.isDir() && s.bound() && s.found.ETag != "" }) {
+		if s.before = s.known; s.known != nil { // judge has seen to it that this is the version that was found
+			continue
+		}
 		s.before = recordOf(s.Path, s.found.ETag, s.found)
-		if s.Op == api.OpDelete || s.found.Metadata == nil || s.before.Type() == api.TypeSymlink || s.found.Size > partSize {
+		if s.Op == api.OpDelete || s.before.Type() == api.TypeSymlink || s.found.Size > partSize {
 			steps, objects = append(steps, s), append(objects, s.found)
 		}
 	}

@@ -27,6 +27,8 @@ type step struct {
 	before *index.Record
 	// restores is the object whose header an undo brings back.
 	restores storage.Object
+	// known is what an undo has just found at key.
+	known *index.Record
 	// expect is the version that the write is conditional on: Base, or an unseen object that predates the run.
 	expect string
 	// wrote means that this run wrote found.

@@ -265,7 +265,7 @@ func (g *Gate) commitOf(run *Run, reversals []*reversal) (*commit, error) {
 	}
 	for i, r := range reversals {
 		s := c.steps[i]
-		s.restores, s.origin.SHA256 = r.kept, r.BeforeSHA256
+		s.restores, s.known, s.origin.SHA256 = r.kept, r.now, r.BeforeSHA256
 		s.restores.ContentType = cmp.Or(r.BeforeType, r.kept.ContentType)
 	}
 	return c, nil
