@@ -37,11 +37,12 @@ func (g *Gate) conditions(ctx context.Context, ws grant.Workspace) (storage.Cond
 		return storage.Conditions{}, err
 	}
 	defer unlock()
-	defer uploads.end(ctx, false)
-	if err := uploads.announce(ctx); err != nil {
-		return storage.Conditions{}, err
+	var enforced storage.Conditions
+	strays := false
+	if err = uploads.announce(ctx); err == nil {
+		enforced, strays, err = g.store.Probe(ctx, ws.Bucket, uploads.Key)
 	}
-	enforced, err := g.store.Probe(ctx, ws.Bucket, uploads.Key)
+	uploads.endAs(ctx, !strays)
 	if err == nil {
 		g.writes.enforced = &enforced
 	} else if storage.Gone(err) {

@@ -63,7 +63,8 @@ func TestFailedProbeIsRepeatedAndLeavesNoUpload(t *testing.T) {
 
 func TestProbeOfTheBuiltInStore(t *testing.T) {
 	b := newBench(t)
-	got := must(b.S3.Store.Probe(b.ctx, b.ws.Bucket, "probe/"))
+	got, _, err := b.S3.Store.Probe(b.ctx, b.ws.Bucket, "probe/")
+	check(err)
 	if want := (storage.Conditions{Write: true, CopySource: true, Delete: true, DeleteMany: true, Sums: true}); got != want {
 		t.Errorf("the store enforces %+v, want %+v", got, want)
 	}

@@ -51,11 +51,15 @@ func (u *trackedUpload) start(ctx context.Context, h storage.Header) error {
 
 // end leaves nothing of the upload. What it cannot clear away now stays in the ledger for sweepUploads.
 func (u *trackedUpload) end(ctx context.Context, completed bool) {
-	if u.record == nil {
-		return
+	if u.record != nil {
+		u.endAs(ctx, completed && u.record.ID != "")
 	}
+}
+
+// endAs is end for an upload that was announced. cleared means that the store is known to have nothing left of it.
+func (u *trackedUpload) endAs(ctx context.Context, cleared bool) {
 	defer u.g.writes.uploading.Delete(u.token)
-	if completed && u.record.ID != "" {
+	if cleared {
 		logLeftover(u.g.ledger.DropUpload(ctx, u.token))
 	} else {
 		logLeftover(u.g.clearUpload(ctx, *u.record))

@@ -1,10 +1,10 @@
 package storage
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -32,13 +32,15 @@ func (c Conditions) CanCopy(o Object) bool {
 // trial is a request whose condition is false, on an object that no other trial touches.
 type trial struct {
 	enforced *bool
-	request  func(key string) error
+	// upload, if set, is begun at the object's key before the request.
+	upload  *Upload
+	request func(key string, u *Upload) error
 }
 
 // Probe finds out which conditions the store enforces. It writes and removes keys that start with prefix. If it fails it
-// may leave objects and uploads there.
-func (s *Store) Probe(ctx context.Context, bucket, prefix string) (Conditions, error) {
-	found := Conditions{Write: true, CopySource: true, CopyTarget: true, Delete: true, DeleteMany: true, Sums: true}
+// may leave objects and uploads there, and if it reports strays, uploads.
+func (s *Store) Probe(ctx context.Context, bucket, prefix string) (found Conditions, strays bool, err error) {
+	found = Conditions{Write: true, CopySource: true, CopyTarget: true, Delete: true, DeleteMany: true, Sums: true}
 	source := Object{Key: prefix + "source"}
 	trials := s.trials(ctx, bucket, source, &found)
 	objects := []Object{source}
@@ -49,14 +51,25 @@ func (s *Store) Probe(ctx context.Context, bucket, prefix string) (Conditions, e
 	for _, o := range objects {
 		setup.Go(func() error { return errOf(s.Put(ctx, bucket, o.Key, []byte(probeText), Header{}, Condition{})) })
 	}
+	outcomes, strayed := make([]error, len(trials)), make([]bool, len(trials))
+	for i, t := range trials {
+		if t.upload != nil {
+			t.upload.Key = objects[i+1].Key
+			setup.Go(func() error {
+				strayed[i], outcomes[i] = s.StartUpload(ctx, t.upload, Header{})
+				return nil
+			})
+		}
+	}
 	if err := setup.Wait(); err != nil {
-		return Conditions{}, err
+		return Conditions{}, true, err
 	}
 
-	outcomes := make([]error, len(trials))
 	var requests sync.WaitGroup
 	for i, t := range trials {
-		requests.Go(func() { outcomes[i] = t.request(objects[i+1].Key) })
+		if outcomes[i] == nil {
+			requests.Go(func() { outcomes[i] = t.request(objects[i+1].Key, t.upload) })
+		}
 	}
 	requests.Wait()
 	for i, err := range outcomes {
@@ -65,10 +78,19 @@ func (s *Store) Probe(ctx context.Context, bucket, prefix string) (Conditions, e
 		case err == nil, statusOf(err) == http.StatusNotImplemented, statusOf(err) == http.StatusBadRequest:
 			*trials[i].enforced = false
 		default:
-			return Conditions{}, err
+			return Conditions{}, true, err
 		}
 	}
-	return found, errOf(s.DeleteMany(ctx, bucket, objects))
+
+	var tidy errgroup.Group
+	tidy.Go(func() error { return errOf(s.DeleteMany(ctx, bucket, objects)) })
+	for _, t := range trials {
+		if t.upload != nil && t.upload.ID != "" {
+			tidy.Go(func() error { return s.Abort(ctx, *t.upload) })
+		}
+	}
+	err = tidy.Wait()
+	return found, err != nil || slices.Contains(strayed, true), err
 }
 
 const (
@@ -78,13 +100,14 @@ const (
 
 func (s *Store) trials(ctx context.Context, bucket string, source Object, found *Conditions) []trial {
 	stale := Object{Key: source.Key, ETag: wrongETag}
-	plain, summed := Upload{Bucket: bucket}, Upload{Bucket: bucket, Summed: true}
 	trials := []trial{
-		{&found.CopySource, func(key string) error { return errOf(s.Copy(ctx, bucket, key, stale, nil, Condition{})) }},
-		{&found.CopySource, s.inUpload(ctx, plain, func(u Upload) error { return errOf(s.CopyPart(ctx, u, 0, stale, 0, 0)) })},
-		{&found.Sums, s.inUpload(ctx, summed, func(u Upload) error { return errOf(s.putPart(ctx, u, 0, []byte(probeText), 0)) })},
-		{&found.Delete, func(key string) error { return s.Delete(ctx, bucket, Object{Key: key, ETag: wrongETag}) }},
-		{&found.DeleteMany, func(key string) error {
+		{&found.CopySource, nil, func(key string, _ *Upload) error { return errOf(s.Copy(ctx, bucket, key, stale, nil, Condition{})) }},
+		{&found.CopySource, &Upload{Bucket: bucket}, func(_ string, u *Upload) error { return errOf(s.CopyPart(ctx, *u, 0, stale, 0, 0)) }},
+		{&found.Sums, &Upload{Bucket: bucket, Summed: true}, func(_ string, u *Upload) error {
+			return errOf(s.putPart(ctx, *u, 0, []byte(probeText), 0))
+		}},
+		{&found.Delete, nil, func(key string, _ *Upload) error { return s.Delete(ctx, bucket, Object{Key: key, ETag: wrongETag}) }},
+		{&found.DeleteMany, nil, func(key string, _ *Upload) error {
 			changed, err := s.DeleteMany(ctx, bucket, []Object{{Key: key, ETag: wrongETag}})
 			if len(changed) > 0 {
 				return ErrChanged
@@ -94,27 +117,17 @@ func (s *Store) trials(ctx context.Context, bucket string, source Object, found 
 	}
 	for _, c := range []Condition{{Absent: true}, {ETag: wrongETag}} {
 		trials = append(trials,
-			trial{&found.Write, func(key string) error { return errOf(s.Put(ctx, bucket, key, []byte(probeText), Header{}, c)) }},
-			trial{&found.CopyTarget, func(key string) error { return errOf(s.Copy(ctx, bucket, key, source, nil, c)) }},
-			trial{&found.Write, s.inUpload(ctx, plain, func(u Upload) error {
-				part, err := s.PutPart(ctx, u, 0, []byte(probeText))
+			trial{&found.Write, nil, func(key string, _ *Upload) error {
+				return errOf(s.Put(ctx, bucket, key, []byte(probeText), Header{}, c))
+			}},
+			trial{&found.CopyTarget, nil, func(key string, _ *Upload) error { return errOf(s.Copy(ctx, bucket, key, source, nil, c)) }},
+			trial{&found.Write, &Upload{Bucket: bucket}, func(_ string, u *Upload) error {
+				part, err := s.PutPart(ctx, *u, 0, []byte(probeText))
 				if err != nil {
 					return err
 				}
-				return errOf(s.Complete(ctx, u, []Part{part}, 0, c))
-			})})
+				return errOf(s.Complete(ctx, *u, []Part{part}, 0, c))
+			}})
 	}
 	return trials
-}
-
-// inUpload returns a function that calls f with a new upload like u, and then aborts it.
-func (s *Store) inUpload(ctx context.Context, u Upload, f func(Upload) error) func(key string) error {
-	return func(key string) error {
-		u.Key = key
-		if _, err := s.StartUpload(ctx, &u, Header{}); err != nil {
-			return err
-		}
-		outcome := f(u)
-		return cmp.Or(s.Abort(ctx, u), outcome)
-	}
 }
