@@ -33,16 +33,21 @@ const (
 	relieveAfter = time.Millisecond
 	// bulk is the size from which copying a request's bytes takes longer than finding another reader.
 	bulk = 128 << 10
+	// aloneAfter is how many requests in a row make a thread count as the mount's only user.
+	aloneAfter = 8
 )
 
 // server answers the kernel. One goroutine, the reader, takes requests and answers them itself, because most take less
-// time than waking another thread would. It is relieved by a new one before a request that is known to be slow, in the
-// middle of one that turns out so, and before every request for as long as an earlier one is unanswered.
+// time than waking another thread would. It is relieved by a new one before a slow request that might keep others
+// waiting, in the middle of one that turns out slow, and before every request for as long as an earlier one is unanswered.
 type server struct {
 	device   *device
 	log      *slog.Logger
 	protocol *fuse.ProtocolServer
 	inbox    *buffer // has room for any request, and belongs to the reader
+	// caller is the thread that has made the last streak requests. Both belong to the reader.
+	caller uint32
+	streak int
 	// answering keeps the device open for those who have yet to reply.
 	answering sync.RWMutex
 	// done is closed when the mount is gone and every request has been dealt with.
@@ -116,11 +121,14 @@ func (s *server) answer(request []byte) bool {
 	}
 	s.answering.RLock()
 	defer s.answering.RUnlock()
+	slow := op == opFsync || op == opFsyncDir || len(request)+payload >= bulk
+	// Only read-ahead and write-back bring several requests of one thread at once.
+	alone := s.alone(header.Pid) && op != opRead && !isWriteBack(request)
 	turn := s.turn.Add(1)
 	switch {
 	case op == opForget || op == opBatchForget: // nobody waits for these, so nothing else would bound their number
 		s.watch(turn)
-	case op == opFsync || op == opFsyncDir || len(request)+payload >= bulk || s.aside.Load() > 0:
+	case slow && !alone || s.aside.Load() > 0:
 		s.relieve(turn)
 	default:
 		s.watch(turn)
@@ -145,6 +153,15 @@ func (s *server) answer(request []byte) bool {
 		s.log.Error("cannot answer the kernel", "opcode", op, "error", errno)
 	}
 	return reader
+}
+
+// alone notes who has made a request, and reports whether nobody else has lately.
+func (s *server) alone(pid uint32) bool {
+	if pid != 0 && pid != s.caller { // 0 is the kernel's own
+		s.caller, s.streak = pid, 0
+	}
+	s.streak = min(s.streak+1, aloneAfter)
+	return s.streak == aloneAfter
 }
 
 // wanted returns how many bytes of data the request that begins with h asks for. The library needs room for them even
