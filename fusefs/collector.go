@@ -7,11 +7,11 @@ import (
 	"sync"
 )
 
-// Garbage may reach minGarbage, or garbagePercent of the live heap if that is more. Go's default would let the heap
-// double, though most of it is the tree, which stays.
+// Go lets the heap double between collections, though most of a large one is the tree, which stays. So it may do that
+// only up to roomyHeap, and beyond that grows by tightPercent.
 const (
-	minGarbage     = 6 << 20
-	garbagePercent = 20
+	roomyHeap    = 24 << 20
+	tightPercent = 20
 )
 
 // paceCollector applies to the whole process, from its first call on.
@@ -21,7 +21,7 @@ var paceCollector = sync.OnceFunc(pace)
 func pace() {
 	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
 	metrics.Read(live)
-	const minHeap = 4 << 20 // the runtime scales its own minimum by the percentage too
-	debug.SetGCPercent(int(max(garbagePercent, 100*minGarbage/max(live[0].Value.Uint64(), minHeap))))
+	percent := 100*roomyHeap/max(int64(live[0].Value.Uint64()), 1) - 100
+	debug.SetGCPercent(int(max(tightPercent, min(percent, 100))))
 	runtime.AddCleanup(new(*byte), func(struct{}) { pace() }, struct{}{})
 }

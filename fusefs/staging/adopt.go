@@ -39,7 +39,7 @@ func (a *Area) awaitAdoption(in *Inode) {
 }
 
 func (a *Area) moveToCache(adoptions []adoption) {
-	var small []adoption
+	small := adoptions[:0]
 	buffer := make([]byte, headSize)
 	for _, f := range adoptions {
 		if f.version.Size <= headSize {

@@ -67,7 +67,8 @@ type Area struct {
 	// Spools from firstSpool on were made by this process.
 	firstSpool, nextSpool uint64
 	racks                 map[uint64]*rack
-	litter                int64 // about as much as the racks have
+	litter                int64  // about as much as the racks have
+	lingering             *Inode // see linger
 	// retired spools are freed after the journal's next fsync.
 	retired      []*spool
 	retiredBytes int64
@@ -100,6 +101,7 @@ func (a *Area) Close() error {
 	a.adopting.Wait()
 	a.mu.Lock()
 	defer a.unlock()
+	a.linger(nil)
 	for _, r := range a.racks {
 		_ = r.file.Close() // fsync has reported whatever was promised
 	}

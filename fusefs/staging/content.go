@@ -29,6 +29,7 @@ func (a *Area) Release(in *Inode, write bool) error {
 	in.opens--
 	if write {
 		in.writers--
+		a.linger(in)
 	}
 	if in.writers > 0 || !in.Unclosed {
 		return nil

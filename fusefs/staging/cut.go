@@ -192,7 +192,7 @@ func (a *Area) settleCut(results []api.Result) {
 	a.pending = nil
 	a.epoch++
 	rebased := map[*Inode]bool{}
-	var adoptions []adoption
+	adoptions := make([]adoption, 0, len(parts))
 	for i, part := range parts {
 		published := results[i].Outcome == api.Published
 		a.totals.add(results[i].Outcome)

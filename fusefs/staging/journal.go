@@ -58,13 +58,14 @@ func (j *journal) size() int64 {
 
 // begin returns an empty transaction, which is good until the next.
 func (j *journal) begin() *codec {
-	if j.scratch.bytes = j.scratch.bytes[:0]; cap(j.scratch.bytes) > maxScratch {
-		j.scratch.bytes = nil
-	}
+	j.scratch.bytes = j.scratch.bytes[:0]
 	return &j.scratch
 }
 
 func (j *journal) append(transaction []byte) error {
+	if len(transaction) > maxScratch {
+		j.scratch.bytes = nil
+	}
 	err := j.file.Append(transaction)
 	if errors.Is(err, unix.ENOSPC) && j.reserved {
 		j.reserved = false

@@ -137,3 +137,16 @@ func TestDirectoryAboveAnOpenFileGetsItsMarkerIfLeftEmpty(t *testing.T) {
 		t.Errorf("got cut %+v, want a marker for build", cut)
 	}
 }
+
+func TestOnlyTheFileWrittenLastKeepsADescriptor(t *testing.T) {
+	f, text := newFixture(t, 1<<20), strings.Repeat("x", headSize+1)
+	first := f.save("first", text)
+	last := f.save("last", text)
+	if first.spools[0].tail != nil || last.spools[0].tail == nil {
+		t.Errorf("the spools have descriptors %v and %v", first.spools[0].tail, last.spools[0].tail)
+	}
+	f.publishes(Whole, map[string]string{"first": text, "last": text})
+	if used := f.onDisk(); used > 0 {
+		t.Errorf("%d bytes are still staged", used)
+	}
+}

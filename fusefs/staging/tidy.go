@@ -16,7 +16,7 @@ func (a *Area) tidy(in *Inode) {
 		if s.size > in.Size && !dead && !s.frozen { // the quota has stopped counting the rest
 			a.shorten(s, in.Size)
 		}
-		if tail := s.tail; tail != nil && (dead || in.opens == 0) {
+		if tail := s.tail; tail != nil && (dead || in.opens == 0 && in != a.lingering) {
 			s.tail = nil
 			a.trash = append(a.trash, func() { _ = tail.Close() })
 		}
@@ -25,6 +25,14 @@ func (a *Area) tidy(in *Inode) {
 		}
 		return dead
 	})
+}
+
+// linger keeps in's spool open until another file takes its place. A log is often opened anew for each line.
+func (a *Area) linger(in *Inode) {
+	last := a.lingering
+	if a.lingering = in; last != nil {
+		a.tidy(last)
+	}
 }
 
 // retire frees a spool that nothing needs, unless a power cut could still undo what made it so. Otherwise a file that

@@ -3,9 +3,11 @@ package api
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"slices"
@@ -110,10 +112,10 @@ func (r *RunClient) Commit(ctx context.Context, cut *Cut, body func(change int, 
 		sent <- err
 		pw.CloseWithError(err)
 	}()
-	var result CutResult
+	result := CutResult{Results: make([]Result, 0, len(cut.Changes))}
 	resp, err := r.c.send(ctx, http.MethodPost, r.path("commit"), chunks{pr})
 	if err == nil {
-		err = decodeReply(resp, &result)
+		err = cutShort(result.read(resp.Body))
 	}
 	pr.CloseWithError(errReplied)
 	if local := <-sent; err != nil && local != nil && !isPipeError(local) {
@@ -165,6 +167,28 @@ func writeChanges(w *bufio.Writer, cut *Cut) error {
 	if err == nil {
 		_, err = w.Write(append(text, end+"\n"...))
 	}
+	return err
+}
+
+// read takes the results one at a time, for the same reason.
+func (c *CutResult) read(body io.ReadCloser) error {
+	defer body.Close()
+	dec := json.NewDecoder(body)
+	for _, want := range []json.Token{json.Delim('{'), "results", json.Delim('[')} {
+		if got, err := dec.Token(); got != want {
+			return cmp.Or(err, fmt.Errorf("it has %v in place of %v", got, want))
+		}
+	}
+	for i := 0; dec.More(); i++ {
+		c.Results = append(c.Results, Result{})
+		if err := dec.Decode(&c.Results[i]); err != nil {
+			return err
+		}
+	}
+	if _, err := dec.Token(); err != nil {
+		return err
+	}
+	_, err := io.Copy(io.Discard, body) // so that the connection is used again
 	return err
 }
 
