@@ -114,6 +114,9 @@ func (d *Daemon) serve(s *server.Server, listeners []net.Listener) {
 		ConnState: func(conn net.Conn, state http.ConnState) {
 			if unused.Delete(conn); state == http.StateNew {
 				unused.Store(conn, nil)
+				if socket, ok := conn.(*net.UnixConn); ok {
+					_ = socket.SetWriteBuffer(512 << 10) // unlike TCP's it does not grow, and a large read would wait at every 200 KiB
+				}
 			}
 		},
 		ErrorLog:          slog.NewLogLogger(d.log.Handler(), slog.LevelWarn),

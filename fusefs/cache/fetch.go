@@ -14,9 +14,9 @@ const (
 	// Patience is how long a request waits for a store that is away.
 	Patience = 2 * time.Minute
 
-	prefetchBatch = 256  // files in one call
-	prefetchFiles = 1536 // in all calls together
-	maxReadAhead  = 10   // blocks
+	prefetchBatch = 256            // files in one call
+	prefetchFiles = 1536           // in all calls together
+	maxReadAhead  = maxBuffers - 3 // blocks; the rest hold what is being read
 	maxSpilled    = 10
 	// minBatchWeight bounds the calls for few but larger files, each of which has a buffer.
 	minBatchWeight = prefetchBatch / 2
@@ -34,7 +34,10 @@ func (c *Cache) readBlock(ctx context.Context, b block, p []byte, off int64) err
 			return context.DeadlineExceeded
 		}
 		f, mine := c.claim(b)
-		if mine {
+		if mine && c.kept(b, p, off) { // a fetch has ended meanwhile
+			c.finish(b, nil)
+			return nil
+		} else if mine {
 			go c.fetch(ctx, []block{b})
 		}
 		select {
@@ -145,10 +148,11 @@ func (c *Cache) download(ctx context.Context, blocks []block, buf []byte, keep f
 // fetchAhead downloads those blocks that are neither here nor on their way.
 func (c *Cache) fetchAhead(ctx context.Context, blocks []block) {
 	blocks = slices.DeleteFunc(blocks, func(b block) bool {
-		if c.has(b) {
+		_, mine := c.claim(b)
+		if mine && c.has(b) {
+			c.finish(b, nil)
 			return true
 		}
-		_, mine := c.claim(b)
 		return !mine
 	})
 	if len(blocks) > 0 {

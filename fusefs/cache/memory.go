@@ -2,9 +2,11 @@ package cache
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/sys/unix"
 )
 
@@ -21,20 +23,25 @@ type buffer struct {
 	mu    sync.RWMutex
 	data  []byte
 	name  string // of the block in it, or ""
-	taken bool
+	taken bool   // changes only under the memory's lock too
 	idle  *time.Timer
 }
 
 // memory is a ring of buffers. Each stays readable until its turn comes again.
 type memory struct {
 	buffers [maxBuffers]buffer
-	free    chan *buffer
+	free    *semaphore.Weighted
+
+	mu sync.Mutex
+	// ring has the buffers in the order in which they were last taken. Their blocks are read in that order, whichever
+	// arrived first.
+	ring []*buffer
 }
 
 func newMemory() *memory {
-	m := &memory{free: make(chan *buffer, maxBuffers)}
+	m := &memory{free: semaphore.NewWeighted(maxBuffers)}
 	for i := range m.buffers {
-		m.free <- &m.buffers[i]
+		m.ring = append(m.ring, &m.buffers[i])
 	}
 	return m
 }
@@ -58,25 +65,27 @@ func (b *buffer) read(name string, p []byte, off int64) bool {
 	return b.name == name
 }
 
-// take waits for the buffer that has been free longest. The caller fills it, shows it and gives it back.
+// take waits for a free buffer. The caller fills it, shows it and gives it back.
 func (m *memory) take(ctx context.Context) (*buffer, error) {
-	var b *buffer
-	select {
-	case b = <-m.free:
-	case <-ctx.Done():
+	if m.free.Acquire(ctx, 1) != nil {
 		return nil, context.Cause(ctx)
 	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	i := slices.IndexFunc(m.ring, func(b *buffer) bool { return !b.taken })
+	b := m.ring[i]
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.data == nil {
 		var err error
 		if b.data, err = unix.Mmap(-1, 0, BlockSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON); err != nil {
-			m.free <- b
+			m.free.Release(1)
 			return nil, err
 		}
+		_ = unix.Madvise(b.data, unix.MADV_HUGEPAGE) // only quicker to fill and to write out
 		b.idle = time.AfterFunc(bufferIdle, b.release)
 	}
-	b.name, b.taken = "", true
+	b.name, b.taken, m.ring = "", true, append(slices.Delete(m.ring, i, i+1), b)
 	return b, nil
 }
 
@@ -87,11 +96,13 @@ func (b *buffer) show(name string) {
 }
 
 func (m *memory) giveBack(b *buffer) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.taken = false
 	b.idle.Reset(bufferIdle)
-	m.free <- b
+	m.free.Release(1)
 }
 
 func (b *buffer) release() {
