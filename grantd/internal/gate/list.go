@@ -166,6 +166,8 @@ func (l *lister) listLevel(dir string, why reason) error {
 			return err
 		})
 	}
+	var warming sync.WaitGroup
+	warming.Go(func() { l.warm(l.ctx, dir) })
 	whole := true
 	f, err := l.level(l.ctx, dir, func(f *folder, page storage.Page) error {
 		if left := l.spend(len(page.Objects) + len(page.Prefixes)); left <= 0 && why != asked && page.Next != nil {
@@ -183,6 +185,7 @@ func (l *lister) listLevel(dir string, why reason) error {
 	})
 	switch err = cmp.Or(err, beside.Wait()); {
 	case err == nil && whole:
+		warming.Wait()
 		return l.deliver(l.ctx, []*folder{f})
 	case err == nil && why == likely:
 		return l.send(api.Listing{Dir: dir, Entries: []api.Entry{}, Large: true})

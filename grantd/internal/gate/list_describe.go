@@ -33,6 +33,13 @@ func (g *Gate) describer(ctx context.Context, run *Run, s *sight) describer {
 	return describer{open, s.held, unknownDir(run)}
 }
 
+// warm loads what the index has on dir while the store lists it. Whoever needs a part that is missing gets the error.
+func (d describer) warm(ctx context.Context, dir string) {
+	if snapshot, err := d.snapshot(); err == nil {
+		snapshot.WarmDir(ctx, dir)
+	}
+}
+
 // entries returns the entries of files and of dirs, each in their order.
 func (d describer) entries(ctx context.Context, files []storage.Object, dirs []string) (fileEntries, dirEntries []api.Entry, err error) {
 	if len(files)+len(dirs) == 0 {

@@ -9,6 +9,9 @@ import (
 	"github.com/grantfs/grantfs/grantd/internal/storage"
 )
 
+// fewNames is how many are asked for without a look at their directory, which would cost a round trip more if it is large.
+const fewNames = 8
+
 // narrowing is all that a grant could show of a directory: the entries at paths, and those that start with a prefix.
 // No two of them overlap.
 type narrowing struct{ paths, prefixes []string }
@@ -57,14 +60,20 @@ func (e *eye) narrow(dir string) *narrowing {
 	return &n
 }
 
-// level lists one directory, and calls each after every page. Of a directory that fills more than a page it asks only
-// for what a narrow grant could show.
+// level lists one directory, and calls each after every page. It asks only for what a narrow grant could show, if that is
+// a few names or the directory fills more than a page.
 func (s *scout) level(ctx context.Context, dir string, each func(*folder, storage.Page) error) (*folder, error) {
 	var n *narrowing
+	for i := 0; n == nil && i < len(s.eyes); i++ {
+		n = s.eyes[i].narrow(dir)
+	}
 	sorted, first := s.sorter(dir), true
+	if n != nil && len(n.paths)+len(n.prefixes) <= fewNames && s.held.horizon.IsZero() { // or its marker matters
+		return sorted.top, s.narrowLevel(ctx, sorted, n, each)
+	}
 	err := s.fetch(ctx, storage.Query{Prefix: s.prefix(dir), Delimited: true}, func(page storage.Page) error {
-		for i := 0; first && page.Next != nil && n == nil && i < len(s.eyes); i++ {
-			n = s.eyes[i].narrow(dir)
+		if first && page.Next == nil {
+			n = nil
 		}
 		if first = false; n != nil {
 			// A marker is no entry, but it may be what shows the directory.

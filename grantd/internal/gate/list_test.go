@@ -143,16 +143,16 @@ func TestListingCosts(t *testing.T) {
 		dirs              int // at least
 		requests, scanned int // at most
 	}{
-		{"a narrow grant", slices.Concat(big, spread("src", 10, 10)), grant.Scope{Read: []string{"src"}}, api.Everything, 12, 4, 120},
-		{"a grant deep in a large tree", big, grant.Scope{Read: []string{"vendor/d7/**"}}, api.Everything, 3, 6, 510},
+		{"a narrow grant", slices.Concat(big, spread("src", 10, 10)), grant.Scope{Read: []string{"src"}}, api.Everything, 12, 6, 115},
+		{"a grant deep in a large tree", big, grant.Scope{Read: []string{"vendor/d7/**"}}, api.Everything, 3, 8, 305},
 		{"a denied subtree", slices.Concat(big, spread("src", 10, 10)), grant.Scope{Read: []string{"**"}, Deny: []string{"/vendor", "/outputs"}}, api.Everything, 12, 4, 120},
 		{"one directory of a large workspace", big, everything, 0, 1, 2, 3},
 		{"a little ahead in a large workspace", big, everything, 1000, 100, 10, 5000},
 		{"many small directories", spread("m", 5000, 1), everything, api.Everything, 5002, 25, 12_000},
 		{"many packages", spread("m", 500, 30), everything, api.Everything, 502, 40, 20_000},
 		{"nothing readable in many packages", spread("m", 500, 30), grant.Scope{Read: []string{"**/*.go"}}, 0, 1, 120, 20_000},
-		{"a file in a huge directory", spread("m", 1, 20_000), grant.Scope{Read: []string{"m/d0/f7.txt"}}, api.Everything, 3, 15, 2020},
-		{"a prefix in a huge directory", spread("m", 1, 20_000), grant.Scope{Read: []string{"m/d0/f99*"}}, api.Everything, 3, 10, 2250},
+		{"a file in a huge directory", spread("m", 1, 20_000), grant.Scope{Read: []string{"m/d0/f7.txt"}}, api.Everything, 3, 7, 0},
+		{"a prefix in a huge directory", spread("m", 1, 20_000), grant.Scope{Read: []string{"m/d0/f99*"}}, api.Everything, 3, 4, 250},
 		{"one huge directory", spread("m", 1, 20_000), everything, api.Everything, 3, 25, 21_100},
 	} {
 		list := b.pretend(1000, c.keys...)

@@ -69,7 +69,7 @@ func TestSearch(t *testing.T) {
 func TestSearchListsOnlyWhereItsGlobCanMatch(t *testing.T) {
 	b := newBench(t)
 	list := b.pretend(1000, slices.Concat(spread("vendor", 50, 100), spread("src", 3, 3))...)
-	if got := b.search(b.start(everything), api.SearchRequest{Glob: "src/**/f1.txt"}); len(got) != 3 || list.scanned("vendor") != 1 {
+	if got := b.search(b.start(everything), api.SearchRequest{Glob: "src/**/f1.txt"}); len(got) != 3 || list.scanned("vendor") > 0 {
 		t.Errorf("found %q, and scanned %d keys of vendor", got, list.scanned("vendor"))
 	}
 }

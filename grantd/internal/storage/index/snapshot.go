@@ -3,6 +3,7 @@ package index
 import (
 	"context"
 	"slices"
+	"sort"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -17,6 +18,9 @@ import (
 
 // maxReloads bounds how often one lookup starts again because compaction took a segment from under it.
 const maxReloads = 5
+
+// maxWarmed is about how many blocks the records for one page of a listing take.
+const maxWarmed = 8
 
 // Snapshot is a workspace's index, no older than the call that opened it. It is safe for concurrent use.
 type Snapshot struct {
@@ -155,6 +159,26 @@ func (ix *Index) Warm(ctx context.Context, ws grant.Workspace, paths []string) {
 		slices.Sort(keys)
 		_, _ = ix.lookup(ctx, v, slices.Compact(keys)) // whoever needs a block gets the error
 	}
+}
+
+// WarmDir loads the blocks for a directory's entries, unless there are too many of them for one page of a listing.
+func (s *Snapshot) WarmDir(ctx context.Context, dir string) {
+	v, first := s.view.Load(), fileKey(strings.TrimPrefix(dir+"/", "/"))
+	keys := []string{first}
+	for _, seg := range v.segments {
+		t, _ := s.ix.tables.get(seg.segmentID)
+		if t == nil {
+			continue
+		}
+		at := sort.Search(len(t.blocks), func(i int) bool { return t.blocks[i].First > first })
+		for ; at < len(t.blocks) && strings.HasPrefix(t.blocks[at].First, first); at++ {
+			if keys = append(keys, t.blocks[at].First); len(keys) > maxWarmed {
+				return
+			}
+		}
+	}
+	slices.Sort(keys)
+	_, _ = s.ix.lookup(ctx, v, slices.Compact(keys)) // whoever needs a block gets the error
 }
 
 // Packed returns, for each of sources, the record of that version if it names a pack, or else a zero Record. A version
