@@ -49,15 +49,23 @@ type toolReply struct {
 
 func startMCP(t *testing.T, command ...string) *mcpAgent {
 	t.Helper()
+	a, err := tryMCP(t, command...)
+	if err != nil {
+		t.Fatalf("cannot connect: %v", err)
+	}
+	return a
+}
+
+func tryMCP(t *testing.T, command ...string) (*mcpAgent, error) {
 	cmd := exec.Command(command[0], command[1:]...)
 	cmd.Stderr = t.Output()
 	transport := &mcp.CommandTransport{Command: cmd, TerminateDuration: time.Minute}
 	session, err := mcp.NewClient(&mcp.Implementation{Name: "test", Version: "1"}, nil).Connect(t.Context(), transport, nil)
 	if err != nil {
-		t.Fatalf("cannot connect: %v", err)
+		return nil, err
 	}
 	t.Cleanup(func() { _ = session.Close() }) // a test that cares for the status closes it first
-	return &mcpAgent{session, t, cmd}
+	return &mcpAgent{session, t, cmd}, nil
 }
 
 func serveGrant(t *testing.T, token string, flags ...string) *mcpAgent {

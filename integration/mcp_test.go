@@ -7,6 +7,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/grantfs/grantfs/integration/rig"
 	"github.com/grantfs/grantfs/integration/rig/s3proxy"
@@ -85,13 +86,23 @@ func mcpEndings(t *testing.T, r *rig.Rig) {
 	sandboxNoTrace(r)
 
 	// The SDK's client would cancel its calls first, which one that dies does not.
-	server := r.Command("grantfs", "mcp", "--grant", token, "--image", r.Busybox()).Start()
-	server.Send(`{"jsonrpc":"2.0","id":1,"method":"initialize","params":{"protocolVersion":"2025-06-18","capabilities":{},"clientInfo":{"name":"raw","version":"1"}}}
+	busy := func(name string) *rig.Process {
+		server := r.Command("grantfs", "mcp", "--grant", token, "--image", r.Busybox()).Start()
+		server.Send(`{"jsonrpc":"2.0","id":1,"method":"initialize","params":{"protocolVersion":"2025-06-18","capabilities":{},"clientInfo":{"name":"raw","version":"1"}}}
 {"jsonrpc":"2.0","method":"notifications/initialized"}
-{"jsonrpc":"2.0","id":2,"method":"tools/call","params":{"name":"run","arguments":{"command":"` + forever("orphan")["command"].(string) + `"}}}
+{"jsonrpc":"2.0","id":2,"method":"tools/call","params":{"name":"run","arguments":{"command":"` + forever(name)["command"].(string) + `"}}}
 `)
-	awaitKey(r, "outputs/orphan")
-	server.Wait().OK()
+		awaitKey(r, "outputs/"+name)
+		return server
+	}
+	busy("orphan").Wait().OK()
+	sandboxNoTrace(r)
+
+	killed := busy("killed")
+	killed.Signal(syscall.SIGKILL)
+	killed.Wait()
+	r.Eventually("the sandbox to be removed", func() bool { return r.Ctr("containers", "ls", "-q").OK() == "" })
+	wantText(t, fmt.Sprint(r.Keys("outputs/rootfs/")), "/fs/killed")
 }
 
 func mcpCrowd(t *testing.T, r *rig.Rig) {
@@ -140,7 +151,15 @@ func mcpAsking(t *testing.T, r *rig.Rig) {
 }
 
 func mcpRevocation(t *testing.T, r *rig.Rig) {
-	brief := serveGrant(t, r.Mint("--agent", "brief", "--ttl", "8s"))
+	// On a busy machine a short grant can run out before its server has started.
+	var brief *mcpAgent
+	for ttl := 2 * time.Second; brief == nil; ttl *= 2 {
+		var err error
+		brief, err = tryMCP(t, "grantfs", "mcp", "--grant", r.Mint("--agent", "brief", "--ttl", ttl.String()))
+		if err != nil && ttl > 30*time.Second {
+			t.Fatalf("cannot connect: %v", err)
+		}
+	}
 	token := r.Mint("--read", "src", "--read", "docs")
 	a := serveGrant(t, token, "--image", r.Busybox())
 	a.refused("delegate", toolArgs{"agent": "helper", "write": []string{"src"}}, "parent")
@@ -167,7 +186,10 @@ func mcpRevocation(t *testing.T, r *rig.Rig) {
 	r.Grantfs("mcp", "--grant", token).Exits(77, "revoked")
 
 	// A session whose grant runs out finishes its run unprompted, and goes on saying why.
-	r.Eventually("the run to end", func() bool { return strings.Contains(r.Grantfs("runs", "ls", "--agent", "brief").OK(), "expired") })
+	r.Eventually("the run to end", func() bool {
+		runs := r.Grantfs("runs", "ls", "--agent", "brief", "--limit", "1").OK()
+		return strings.Contains(runs, "expired")
+	})
 	brief.refused("list", nil, "expired")
 }
 

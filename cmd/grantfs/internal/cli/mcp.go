@@ -34,7 +34,12 @@ Inside a sandbox, give no flags: the tools are then whoami, sync, delegate and a
 	}
 	given := cmd.Flags().String("grant", "", "work under this `TOKEN`: the text or @FILE (default $"+grantVariable+")")
 	images := cmd.Flags().StringArray("image", nil, "let the agent run commands in `IMAGE`; the first is the default (repeatable)")
+	kept := cmd.Flags().String(mcp.KeepFlag, "", "")
+	cmd.Flags().Lookup(mcp.KeepFlag).Hidden = true
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if *kept != "" {
+			return mcp.Keep(cmd.Context(), *kept)
+		}
 		// However the client goes away, its sandboxes are ended and the run is finished. Clients send several signals in a
 		// row, so a later one must not cut that short.
 		ctx, stop := signal.NotifyContext(cmd.Context(), launch.Ending...)

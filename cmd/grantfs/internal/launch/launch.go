@@ -16,6 +16,7 @@ import (
 	containerd "github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/core/containers"
 	"github.com/containerd/containerd/v2/defaults"
+	"github.com/containerd/containerd/v2/pkg/cio"
 	"github.com/containerd/containerd/v2/pkg/namespaces"
 	"github.com/containerd/containerd/v2/pkg/oci"
 	"github.com/containerd/errdefs"
@@ -115,6 +116,24 @@ func (c *Client) Run(ctx context.Context, image containerd.Image, box Sandbox) (
 		}
 	}
 	return c.runTask(ctx, container, streams, signals)
+}
+
+// Remove kills and removes a sandbox whose Run has died. What it wrote is still published.
+func (c *Client) Remove(ctx context.Context, id string) error {
+	return c.persist(ctx, func() error {
+		container, err := c.containerd.LoadContainer(ctx, id)
+		if err != nil {
+			return err
+		}
+		task, err := container.Task(ctx, cio.Load)
+		if err == nil {
+			_, err = task.Delete(ctx, containerd.WithProcessKill)
+		}
+		if err != nil && !errdefs.IsNotFound(err) {
+			return err
+		}
+		return container.Delete(ctx, containerd.WithSnapshotCleanup)
+	})
 }
 
 func (c *Client) create(ctx context.Context, image containerd.Image, box Sandbox) (containerd.Container, error) {

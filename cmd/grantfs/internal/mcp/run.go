@@ -86,6 +86,11 @@ func (b *Sandboxes) run(ctx context.Context, in runInput) (ran, error) {
 	box := b.Template
 	box.ID, box.Args, box.Background = launch.NewID(), []string{"sh", "-c", in.Command}, true
 	box.Stdout, box.Stderr = &stdout, &stderr
+	dismiss, err := startKeeper(box.ID)
+	if err != nil {
+		return ran{}, err
+	}
+	defer dismiss()
 	limited, cancel := context.WithTimeout(ctx, time.Duration(cmp.Or(in.Timeout, defaultTimeout)))
 	defer cancel()
 	status, err := b.Containerd.Run(limited, image, box)
