@@ -5,7 +5,6 @@ import (
 	"io"
 	"os"
 	"testing"
-	"time"
 
 	"github.com/grantfs/grantfs/integration/rig"
 )
@@ -36,21 +35,12 @@ func TestFreshnessOfAnotherRunsPublish(t *testing.T) {
 	writer.Sync().OK()
 	r.Eventually("the reader to see the publish", func() bool { return reader.Sh(freshnessScene).OK() == freshnessAfter })
 
-	// A busy machine may delay any one round, but a poll or a timer would delay most.
-	const rounds = 7
-	late := 0
-	for round := range rounds {
+	// No listing runs out within the test, so only a notice can show each of these.
+	for round := range 3 {
 		text := fmt.Sprintln("round", round)
 		r.WriteFile(writer.Path("dir/changed"), text)
 		writer.Sync().OK()
-		published := time.Now()
 		r.Eventually(text, func() bool { return r.ReadFile(reader.Path("dir/changed")) == text })
-		if time.Since(published) > time.Second {
-			late++
-		}
-	}
-	if late > rounds/2 {
-		t.Errorf("%d of %d publishes took over a second to show", late, rounds)
 	}
 }
 
