@@ -13,6 +13,7 @@ import (
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/integration/rig"
+	"github.com/grantfs/grantfs/integration/rig/s3proxy"
 )
 
 // onEachContainerd runs a test on the pinned containerd and on the distribution's.
@@ -135,6 +136,22 @@ func TestSandboxNeedsAGoodGrant(t *testing.T) {
 			Fails("cannot reach grantd at /run/grantfs/absent.sock", "hint:")
 		sandboxNoTrace(r)
 	})
+}
+
+func TestNoRunStartsInAMissingBucket(t *testing.T) {
+	r := rig.New(t, rig.Options{})
+	started := func(workspace string) rig.Result {
+		return r.Grantfs("run", "--workspace", workspace, r.Busybox(), "--", "echo", "started")
+	}
+	if res := started("s3://missing").Exits(125, "the store has no bucket missing", "hint: create the bucket"); res.Stdout != "" {
+		t.Errorf("got %v", res)
+	}
+	r.Grantfs("mount", "--workspace", "s3://missing", r.TempDir()).Exits(1, "the store has no bucket missing")
+	sandboxNoTrace(r)
+
+	outage := r.Proxy.Inject(s3proxy.SlowDown)
+	started(rig.Workspace).Prints("started")
+	outage.Remove()
 }
 
 func TestSandboxPosingAsAPauseContainerGetsNothing(t *testing.T) {

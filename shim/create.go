@@ -77,7 +77,7 @@ func (s *service) Create(ctx context.Context, r *taskapi.CreateTaskRequest) (cre
 	}
 	c.setFirst(int(created.GetPid()))
 	// runc's service has the container now, so it is left to Start to refuse it.
-	c.unfit = errors.Join(err, c.pod.connect(c))
+	c.unfit = errors.Join(err, c.pod.connect(c), c.pod.run.Reached())
 	c.pod.run.WatchRoot(c.id, run.Root{Upper: p.overlay.Upper, Unlinked: c.unlinked})
 	c.pod.enforce() // the run may have stopped or frozen meanwhile
 	return created, nil

@@ -25,6 +25,9 @@ type Run struct {
 	ID string
 	// Mountpoint and Socket are paths on the node, for binding into a sandbox.
 	Mountpoint, Socket string
+	// Reached returns why the store will not serve the workspace, if so. The answer is sought while the run starts, and
+	// whoever starts a sandbox waits for it before the workload may begin.
+	Reached func() error
 
 	*state
 	cache  *cache.Cache

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/grantfs/grantfs/fusefs"
@@ -23,6 +24,7 @@ import (
 
 const (
 	startPatience = 30 * time.Second
+	reachPatience = 2 * time.Second
 	// statusNotStarted is the workload's status in a run that was verified and could not be mounted.
 	statusNotStarted = 125
 )
@@ -91,6 +93,7 @@ func Start(ctx context.Context, o Options) (*Run, error) {
 		ID: o.ID, heard: make(chan struct{}, 1), unmounted: make(chan struct{}, 1),
 		stopped: make(chan struct{}), finished: make(chan struct{}), roots: roots{byID: map[string]Root{}},
 	}
+	r.Reached = reach(client.As(o.ID))
 	r.guarding.init()
 	r.working.init()
 	var undo []func() error
@@ -114,8 +117,26 @@ func Start(ctx context.Context, o Options) (*Run, error) {
 	r.working.start(func(context.Context) { r.record.adoptOrphans() })
 	if o.Info.Kind == api.KindSandbox {
 		r.guarding.start(r.watchDisk)
+	} else if err := r.Reached(); err != nil {
+		r.Finish(receipt.Exit{Workload: statusNotStarted})
+		return nil, err
 	}
 	return r, nil
+}
+
+// reach asks in the background whether the workspace is there. Only a refusal counts: a run outlasts a store or a grantd
+// that is away.
+func reach(client *api.RunClient) (wait func() error) {
+	wait = sync.OnceValue(func() error {
+		ctx, cancel := context.WithTimeout(context.Background(), reachPatience)
+		defer cancel()
+		if err := client.Reach(ctx); api.CodeOf(err) == api.CodeDenied {
+			return err
+		}
+		return nil
+	})
+	go func() { _ = wait() }() // the next caller gets the answer
+	return wait
 }
 
 // open makes the parts of a run, and adds to undo what removes each.

@@ -52,6 +52,12 @@ func (r *RunClient) ReadInto(ctx context.Context, ranges []Range, buf []byte, ea
 	return readFrames(resp, ranges, buf, each)
 }
 
+// Reach fails with CodeDenied if the store has no such bucket, or bars grantd from the run's workspace.
+func (r *RunClient) Reach(ctx context.Context) error {
+	_, err := call[struct{}](ctx, r.c, r.path("reach"), struct{}{})
+	return err
+}
+
 // Pin keeps versions in history, so that they outlast a write by someone else.
 func (r *RunClient) Pin(ctx context.Context, sources []Source) error {
 	_, err := call[struct{}](ctx, r.c, r.path("pin"), PinRequest{Sources: sources})

@@ -40,6 +40,8 @@ type Gate struct {
 	// readRoom bounds the bytes that all reads together hold in memory.
 	readRoom *semaphore.Weighted
 	writes   *writeState
+	// reached has the workspaces to which the store has let grantd through.
+	reached *lru.Cache[grant.Workspace, struct{}]
 	// rewinds has, by a replay's id, what takes the workspace back for it.
 	rewinds *lru.Cache[string, []api.HeldChange]
 }
@@ -51,8 +53,9 @@ func New(store *storage.Store, ledger Ledger, opts Options) *Gate {
 	}
 	reads, _ := lru.New[readID, struct{}](rememberedReads) // fails only for a size below 1
 	rewinds, _ := lru.New[string, []api.HeldChange](rememberedRewinds)
+	reached, _ := lru.New[grant.Workspace, struct{}](rememberedWorkspaces)
 	g := &Gate{
-		store: store, index: index.New(store), ledger: ledger, opts: opts, rewinds: rewinds,
+		store: store, index: index.New(store), ledger: ledger, opts: opts, rewinds: rewinds, reached: reached,
 		reads: reads, readRoom: semaphore.NewWeighted(gateReadBytes), writes: newWriteState(ledger),
 	}
 	g.logging = pool.New(g.writes.lifetime, 1, func(ctx context.Context, run string, calls [][]receipt.Event) (struct{}, error) {

@@ -9,6 +9,8 @@ import (
 	"github.com/grantfs/grantfs/grantd/internal/storage"
 )
 
+const rememberedWorkspaces = 1024
+
 // probeDir is where a probe keeps its objects, for the moment that it takes.
 const probeDir = grant.Reserved + "/probe/"
 
@@ -19,6 +21,21 @@ func (g *Gate) Prepare(run *Run) {
 			_, _ = g.conditions(g.writes.lifetime, run.Claims.Workspace) // the first cut tries again, and reports
 		})
 	}
+}
+
+// Reach fails if the store bars grantd from a workspace, as it does if there is no such bucket. A store that is only away
+// is no failure. Once the workspace has been reached it makes no request, until a receipt is turned away.
+func (g *Gate) Reach(ctx context.Context, ws grant.Workspace) error {
+	if g.reached.Contains(ws) {
+		return nil
+	}
+	_, err := g.store.List(ctx, ws.Bucket, storage.Query{Prefix: ws.Key(probeDir), Limit: 1})
+	if err == nil {
+		g.reached.Add(ws, struct{}{})
+	} else if storage.Barred(err) {
+		return err
+	}
+	return nil
 }
 
 // conditions returns the conditions that the store enforces. The first call that succeeds finds out, in ws.

@@ -23,6 +23,9 @@ func (g *Gate) PutReceipt(ctx context.Context, r *receipt.Receipt) error {
 	ws := r.Run.Workspace
 	header := storage.Header{ContentType: "application/json"}
 	_, err = g.store.Put(ctx, ws.Bucket, receiptKey(ws, r.Run.ID, r.Edition), text, header, storage.Condition{})
+	if storage.Barred(err) {
+		g.reached.Remove(ws)
+	}
 	return err
 }
 

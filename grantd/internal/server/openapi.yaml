@@ -265,6 +265,11 @@ paths:
             numbers, a byte that is 1 if the payload is an Error, and the payload.
           content: {application/octet-stream: {}}
         default: *error
+  /v1/runs/{run}/reach:
+    parameters: *run
+    post:
+      summary: Be denied if the store has no such bucket, or bars grantd from the workspace.
+      responses: *done
   /v1/runs/{run}/pin:
     parameters: *run
     post:

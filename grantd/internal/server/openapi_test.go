@@ -226,6 +226,7 @@ func TestTrafficFitsTheDescription(t *testing.T) {
 	check(t, run.List(w.ctx, api.ListRequest{Dirs: []string{"", "none"}}, ignore))
 	check(t, run.Search(w.ctx, api.SearchRequest{Pattern: "a"}, ignore))
 	check(t, run.Read(w.ctx, []api.Range{{Source: source, Size: 1}}, func(_ int, _ []byte, failure error) error { return failure }))
+	check(t, run.Reach(w.ctx))
 	check(t, run.Pin(w.ctx, []api.Source{source}))
 	must(run.Stat(w.ctx, "src/a", "src"))(t)
 	must(run.Stat(w.ctx, "none"))(t)

@@ -161,4 +161,12 @@ func (s *Server) finish(c *call, r *run) error {
 	})
 }
 
+// reach refuses as denied whatever the store's reason, so that a node can tell that from trouble of grantd's own.
+func (s *Server) reach(c *call, r *run) error {
+	if barred, ok := errors.AsType[*api.Error](s.Gate.Reach(c.ctx, r.claims.Workspace)); ok {
+		return hinted(failf(api.CodeDenied, "cannot use %s: %s", r.claims.Workspace, barred.Message), barred.Hint)
+	}
+	return c.reply(struct{}{})
+}
+
 func token(c *call, r *run) error { return c.reply(api.Minted{Token: r.Token}) }

@@ -114,6 +114,7 @@ func (s *Server) routes() map[string]handler {
 		"POST /v1/runs/{run}/search":   s.asRun(s.inForce(streamed(s.Gate.Search))),
 		"POST /v1/runs/{run}/stat":     s.asRun(s.inForce(s.stat)),
 		"POST /v1/runs/{run}/read":     s.asRun(s.inForce(s.read)),
+		"POST /v1/runs/{run}/reach":    s.asRun(s.inForce(s.reach)),
 		"POST /v1/runs/{run}/pin":      s.asRun(s.inForce(s.pin)),
 		"POST /v1/runs/{run}/held":     s.asRun(s.inForce(s.onHeld(s.Gate.Held))),
 		"POST /v1/runs/{run}/apply":    s.asRun(s.inForce(notReplaying(s.onHeld(s.Gate.Apply)))),
