@@ -185,8 +185,7 @@ func (l *lister) listLevel(dir string, why reason) error {
 	})
 	switch err = cmp.Or(err, beside.Wait()); {
 	case err == nil && whole:
-		warming.Wait()
-		return l.deliver(l.ctx, []*folder{f})
+		return l.deliver(l.ctx, []*folder{f}, warming.Wait)
 	case err == nil && why == likely:
 		return l.send(api.Listing{Dir: dir, Entries: []api.Entry{}, Large: true})
 	}
@@ -218,7 +217,7 @@ func (l *lister) swept(ctx context.Context, keys int, whole, partial []*folder) 
 		unfinished[i] = f.dir
 	}
 	l.expand(unfinished, ahead)
-	return l.deliver(ctx, whole)
+	return l.deliver(ctx, whole, func() {})
 }
 
 func (l *lister) unswept(_ context.Context, dirs []string) error {
@@ -238,8 +237,8 @@ func (l *lister) descend(dirs []string) {
 }
 
 // deliver sends whole folders, and starts on their subdirectories. For swept folders it makes no listing request,
-// because the sweep has settled everything below them.
-func (l *lister) deliver(ctx context.Context, folders []*folder) error {
+// because the sweep has settled everything below them. It calls warmed before it uses the index.
+func (l *lister) deliver(ctx context.Context, folders []*folder, warmed func()) error {
 	for _, f := range folders {
 		subs := slices.Concat(f.subs, l.held.dirs[f.dir])
 		slices.Sort(subs)
@@ -249,6 +248,7 @@ func (l *lister) deliver(ctx context.Context, folders []*folder) error {
 		}
 		l.descend(slices.DeleteFunc(slices.Clone(f.subs), l.isClaimed))
 	}
+	warmed()
 	listings, err := l.listings(ctx, folders)
 	if err != nil {
 		return err
