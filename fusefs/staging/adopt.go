@@ -11,8 +11,8 @@ type adoption struct {
 	spool   *spool
 }
 
-// adopt has published files moved into the cache, in the background: nobody should wait for that but their readers.
-// Whatever fails is fetched when it is needed.
+// adopt has published files moved into the cache once the area is unlocked. Small ones must be copied, which only their
+// users wait for. Whatever fails is fetched when it is needed.
 func (a *Area) adopt(adoptions []adoption) {
 	if len(adoptions) == 0 {
 		return
@@ -21,9 +21,12 @@ func (a *Area) adopt(adoptions []adoption) {
 	for _, f := range adoptions {
 		f.inode.adopted = done
 	}
-	a.adopting.Go(func() {
-		defer close(done)
-		a.moveToCache(adoptions)
+	a.trash = append(a.trash, func() {
+		small := a.moveLarge(adoptions)
+		a.adopting.Go(func() {
+			defer close(done)
+			a.copySmall(small)
+		})
 	})
 }
 
@@ -38,7 +41,8 @@ func (a *Area) awaitAdoption(in *Inode) {
 	}
 }
 
-func (a *Area) moveToCache(adoptions []adoption) {
+// moveLarge returns the others.
+func (a *Area) moveLarge(adoptions []adoption) []adoption {
 	small := adoptions[:0]
 	buffer := make([]byte, headSize)
 	for _, f := range adoptions {
@@ -57,6 +61,11 @@ func (a *Area) moveToCache(adoptions []adoption) {
 		})
 		a.done(f.inode, f.spool)
 	}
+	return small
+}
+
+func (a *Area) copySmall(small []adoption) {
+	buffer := make([]byte, headSize)
 	a.opts.Cache.KeepAll(func(yield func(cache.Object, []byte) bool) {
 		for _, f := range small {
 			data := buffer[:f.version.Size]

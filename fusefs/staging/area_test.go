@@ -161,6 +161,15 @@ func TestPowerCutBringsBackASyncedFileWhole(t *testing.T) {
 	})
 }
 
+func TestPowerCutLeavesNoHalfOfARewrittenJournal(t *testing.T) {
+	f := newFixture(t, 1<<20)
+	in := f.stored("old", "text")
+	check(t, f.Update(func(tx *Tx) { tx.Bind("new", in); tx.Bind("old", nil) }))
+	check(t, f.snapshot())
+	f.powerCut(f.journal.size() - 1)
+	f.publishes(Stopped, map[string]string{"old": "text"})
+}
+
 func TestFsyncPromisesNothingAfterTheJournalLostAWrite(t *testing.T) {
 	f := newFixture(t, 1<<20)
 	first, good := f.save("first", "1"), f.journal.file.File

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
-	"iter"
 	"os"
 	"path/filepath"
 
@@ -110,14 +109,14 @@ func (j *journal) reserve() error {
 }
 
 // rewrite replaces the journal, or leaves it as it was.
-func (j *journal) rewrite(h header, transactions iter.Seq[[]byte]) error {
+func (j *journal) rewrite(h header, transaction []byte) error {
 	next := filepath.Join(j.dir, journalName+".next")
 	opened, err := os.OpenFile(next, os.O_RDWR|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
 		return err
 	}
 	file := &frames.File{File: opened}
-	err = writeSnapshot(file, h, transactions)
+	err = writeSnapshot(file, h, transaction)
 	if err == nil && j.durable {
 		err = file.Sync()
 	}
@@ -136,7 +135,7 @@ func (j *journal) rewrite(h header, transactions iter.Seq[[]byte]) error {
 	return nil
 }
 
-func writeSnapshot(file *frames.File, h header, transactions iter.Seq[[]byte]) error {
+func writeSnapshot(file *frames.File, h header, transaction []byte) error {
 	line, err := json.Marshal(h)
 	if err != nil {
 		return err
@@ -144,20 +143,17 @@ func writeSnapshot(file *frames.File, h header, transactions iter.Seq[[]byte]) e
 	if _, err := file.Write(append(line, '\n')); err != nil {
 		return err
 	}
-	file.Size = int64(len(line)) + 1
-	for transaction := range transactions {
-		if err := file.Append(transaction); err != nil {
-			return err
-		}
+	if file.Size = int64(len(line)) + 1; len(transaction) == 0 {
+		return nil
 	}
-	return nil
+	return file.Append(transaction)
 }
 
 func (j *journal) start(h header) error {
 	if j.file != nil {
 		return nil
 	}
-	return j.rewrite(h, func(func([]byte) bool) {})
+	return j.rewrite(h, nil)
 }
 
 func (j *journal) makeDurable(h header) error {

@@ -99,23 +99,22 @@ func (a *Area) compact() {
 	}
 }
 
+// snapshot writes one transaction, so that a power cut cannot leave half of a rename.
 func (a *Area) snapshot() error {
 	described := map[*Inode]bool{}
-	before := a.journal.generation
-	err := a.journal.rewrite(a.header(), func(yield func([]byte) bool) {
-		for _, s := range a.changed {
-			log, r := a.journal.begin(), record{Slot: &s.slotState}
-			if in := s.inode; in != nil {
-				if r.Inode = in.id; !described[in] {
-					in.describe(log)
-					described[in] = true
-				}
-			}
-			if log.record(&r); !yield(log.bytes) {
-				return
+	var log codec
+	for _, s := range a.changed {
+		r := record{Slot: &s.slotState}
+		if in := s.inode; in != nil {
+			if r.Inode = in.id; !described[in] {
+				in.describe(&log)
+				described[in] = true
 			}
 		}
-	})
+		log.record(&r)
+	}
+	before := a.journal.generation
+	err := a.journal.rewrite(a.header(), log.bytes)
 	if a.journal.generation != before {
 		for in := range described {
 			in.logged = a.journal.generation
