@@ -61,7 +61,7 @@ func (c *commit) prepare(ctx context.Context) error {
 	c.snapshot = sync.OnceValues(func() (*index.Snapshot, error) { return c.g.index.Open(ctx, c.ws) })
 	first, inner := errgroup.WithContext(ctx)
 	if c.held() == "" {
-		first.Go(func() error { return c.beginIndex(inner) })
+		first.Go(func() error { return c.beginIndex(ctx) }) // an intent that is broken off could not be dropped
 		if slices.ContainsFunc(c.steps, func(s *step) bool { return s.Op != api.OpPut }) {
 			go func() { _, _ = c.snapshot() }() // whoever needs the index gets the error
 		}

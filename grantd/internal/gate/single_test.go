@@ -3,8 +3,10 @@ package gate_test
 import (
 	"fmt"
 	"maps"
+	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
@@ -80,6 +82,26 @@ func TestChangesThatShareACut(t *testing.T) {
 		expect(t, codes, map[string]string{"d": "d", "raced": "theirs", "c": "later"}, "", api.CodeConflict, "")
 		if n := len(b.events(run, receipt.Published)); n != 2 {
 			t.Errorf("the log has %d files, want 2", n)
+		}
+	})
+	t.Run("leave no intent when they fail before it is written", func(t *testing.T) {
+		headed := make(chan struct{})
+		defer b.S3.Proxy.Heal()
+		b.S3.Proxy.Inject(func(e s3proxy.Exchange) { e.Forward(); close(headed) }, s3proxy.Is(s3proxy.Head), s3proxy.Key("gone"), s3proxy.Nth(1))
+		b.S3.Proxy.Inject(func(e s3proxy.Exchange) {
+			e.Forward()
+			<-headed
+			select { // the reply comes once the conflict has had time to break the request off
+			case <-e.Request.Context().Done():
+			case <-time.After(200 * time.Millisecond):
+			}
+		}, s3proxy.Is(s3proxy.Put), s3proxy.Key(".intent"))
+		_, err := b.write(b.start(everything), writeOf("gone", "stale", "x"))
+		b.expectCode(err, api.CodeConflict)
+		for deadline := time.Now().Add(time.Minute); strings.Contains(fmt.Sprint(b.reserved("index")), ".intent"); time.Sleep(50 * time.Millisecond) {
+			if time.Now().After(deadline) {
+				t.Fatalf("the index still has %v", b.reserved("index"))
+			}
 		}
 	})
 	t.Run("show their attributes before the index has them", func(t *testing.T) {

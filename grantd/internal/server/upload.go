@@ -31,8 +31,8 @@ func (s *Server) upload(c *call, r *run, path string) (*api.Written, error) {
 	if err := s.checkWritable(c, r, path); err != nil {
 		return nil, err
 	}
-	// The cut's own check finds what is in a new file's way, unless the cut is held.
-	unlooked := c.ifMatch() == "" && r.gate.SeesBucket() && r.claims.Mode == grant.Direct && r.record.Holding == ""
+	// The cut's own check finds what is in a new file's way, unless the cut is held or the body has to be spooled first.
+	unlooked := c.ifMatch() == "" && c.r.ContentLength >= 0 && r.gate.SeesBucket() && r.claims.Mode == grant.Direct && r.record.Holding == ""
 	var old *api.Entry
 	if !unlooked {
 		if old, err = s.lookUp(c, r, path); err != nil {
