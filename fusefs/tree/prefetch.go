@@ -23,7 +23,8 @@ const (
 	earlyGain, lateGain = 32, 2
 	earlyBudget         = 64 << 20
 	// A run that jumps about keeps its credit for where it lands. Unless it walks the tree, a file that was not prefetched
-	// starts a streak, which may fetch streakStart and streakGain times what it uses.
+	// starts a streak, which may fetch streakStart and streakGain times what it uses. Each further one in the same
+	// directory starts with streakGain times as much as the last.
 	streakStart, streakGain = 512 << 10, 4
 	// maxRound bounds what is chosen at once, so that prefetching follows a reader that moves.
 	maxRound = 16 << 20
@@ -35,6 +36,7 @@ type prefetcher struct {
 	opens int
 	account
 	streak    account
+	start     int64 // what the streak could fetch at once
 	last      *node // the file that was opened last
 	walked    bool
 	busy      bool // a round is waiting for its turn in the cache
@@ -64,8 +66,9 @@ func (t *Tree) noteUse(c Caller, n *node) {
 		p.walked, p.used = true, p.used+walkBonus
 	}
 	if p.opens++; p.opens > freeOpens || p.walked {
-		if missed && !p.walked {
-			p.streak, p.exhausted = account{}, false
+		if dir := n.parent(); missed && !p.walked && dir != nil {
+			dir.dir.streakStart = min(max(streakStart, dir.dir.streakStart*streakGain), maxRound)
+			p.streak, p.start, p.exhausted = account{}, dir.dir.streakStart, false
 		}
 		p.used, p.streak.used, p.last = p.used+cost(o), p.streak.used+cost(o), n
 		t.resumePrefetch()
@@ -91,7 +94,7 @@ func (t *Tree) resumePrefetch() {
 	p := &t.prefetch
 	credit := min(p.used*earlyGain, earlyBudget+p.used*lateGain) - p.spent
 	if !p.walked {
-		credit = min(credit, streakStart+p.streak.used*streakGain-p.streak.spent)
+		credit = min(credit, p.start+p.streak.used*streakGain-p.streak.spent)
 	}
 	if p.busy || p.exhausted || p.last == nil || !p.last.linked() || credit <= min(p.streak.spent, maxRound/2) {
 		return

@@ -31,6 +31,8 @@ type usage struct {
 	large  bool
 	misses int // the lookups that have needed a request since then
 	visit
+	// streakStart is the start of the latest streak of prefetching that began in it.
+	streakStart int64
 	// slack is how much longer than usual its listing is trusted, because another would take long.
 	slack time.Duration
 }
