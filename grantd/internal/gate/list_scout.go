@@ -44,10 +44,18 @@ func (g *Gate) scout(s *sight) *scout {
 
 // fetch is Store.Pages within the call's bound on pages. each may end it with errEnough.
 func (s *scout) fetch(ctx context.Context, q storage.Query, each func(storage.Page) error) error {
+	return s.fetchIf(ctx, func() bool { return true }, q, each)
+}
+
+// fetchIf is fetch, unless the pages are no longer wanted when their turn comes.
+func (s *scout) fetchIf(ctx context.Context, wanted func() bool, q storage.Query, each func(storage.Page) error) error {
 	if err := s.pages.Acquire(ctx, 1); err != nil {
 		return err
 	}
 	defer s.pages.Release(1)
+	if !wanted() {
+		return nil
+	}
 	if err := s.store.Pages(ctx, s.ws.Bucket, q, each); !errors.Is(err, errEnough) {
 		return err
 	}
@@ -120,7 +128,8 @@ func (s *scout) sweepPage(ctx context.Context, dirs []string, limit int, sw swee
 	if len(dirs) > 1 {
 		q.Prefix, q.After = s.prefix(parent), s.ws.Key(dirs[0]+".") // "." sorts just before "/"
 	}
-	err = s.fetch(ctx, q, func(page storage.Page) error {
+	wanted := func() bool { return sw.pageSize(1) > 0 } // the pages before it may have used up the budget
+	err = s.fetchIf(ctx, wanted, q, func(page storage.Page) error {
 		last := ""
 		sorted := s.sorter(parent)
 		for _, o := range page.Objects {

@@ -148,6 +148,7 @@ func TestListingCosts(t *testing.T) {
 		{"a denied subtree", slices.Concat(big, spread("src", 10, 10)), grant.Scope{Read: []string{"**"}, Deny: []string{"/vendor", "/outputs"}}, api.Everything, 12, 4, 120},
 		{"one directory of a large workspace", big, everything, 0, 1, 2, 3},
 		{"a little ahead in a large workspace", big, everything, 1000, 100, 10, 5000},
+		{"a little ahead among large directories", spread("m", 200, 1100), everything, 10_000, 2, 70, 60_000},
 		{"many small directories", spread("m", 5000, 1), everything, api.Everything, 5002, 25, 12_000},
 		{"many packages", spread("m", 500, 30), everything, api.Everything, 502, 40, 20_000},
 		{"nothing readable in many packages", spread("m", 500, 30), grant.Scope{Read: []string{"**/*.go"}}, 0, 1, 120, 20_000},
