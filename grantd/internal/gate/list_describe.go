@@ -13,6 +13,9 @@ import (
 	"github.com/grantfs/grantfs/grantd/internal/storage/index"
 )
 
+// describeBatch bounds the index's working memory for a huge directory.
+const describeBatch = 16 * storage.PageSize
+
 // describer turns keys that are to be shown into entries.
 type describer struct {
 	snapshot   func() (*index.Snapshot, error)
@@ -49,14 +52,19 @@ func (d describer) entries(ctx context.Context, files []storage.Object, dirs []s
 	if err != nil {
 		return nil, nil, err
 	}
-	fileEntries, dirEntries = make([]api.Entry, len(files)), make([]api.Entry, len(dirs))
+	fileEntries, dirEntries = make([]api.Entry, 0, len(files)), make([]api.Entry, len(dirs))
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error {
-		records, err := snapshot.Describe(ctx, files)
-		for i := range records {
-			fileEntries[i] = records[i].Entry()
+		for batch := range slices.Chunk(files, describeBatch) {
+			records, err := snapshot.Describe(ctx, batch)
+			if err != nil {
+				return err
+			}
+			for i := range records {
+				fileEntries = append(fileEntries, records[i].Entry())
+			}
 		}
-		return err
+		return nil
 	})
 	group.Go(func() error {
 		records, err := snapshot.Dirs(ctx, dirs)
@@ -71,7 +79,8 @@ func (d describer) entries(ctx context.Context, files []storage.Object, dirs []s
 		}
 		return err
 	})
-	return fileEntries, dirEntries, group.Wait()
+	err = group.Wait()
+	return fileEntries, dirEntries, err
 }
 
 // listings describes whole folders, whose subs are sorted and all shown.
@@ -79,7 +88,11 @@ func (l *lister) listings(ctx context.Context, folders []*folder) ([]api.Listing
 	var objects []storage.Object
 	var subs []string
 	for _, f := range folders {
-		objects, subs = append(objects, f.files...), append(subs, f.subs...)
+		if subs = append(subs, f.subs...); len(folders) == 1 { // it may be huge
+			objects = f.files
+		} else {
+			objects = append(objects, f.files...)
+		}
 	}
 	files, dirs, err := l.entries(ctx, objects, subs)
 	if err != nil {
@@ -89,7 +102,7 @@ func (l *lister) listings(ctx context.Context, folders []*folder) ([]api.Listing
 	for i, f := range folders {
 		listing := api.Listing{Dir: f.dir, Odd: f.odd, Entries: make([]api.Entry, 0, len(f.subs)+len(f.files))}
 		listing.Entries = append(listing.Entries, dirs[:len(f.subs)]...)
-		for _, e := range slices.Concat(files[:len(f.files)], l.held.files[f.dir]) {
+		for _, e := range append(slices.Clip(files[:len(f.files)]), l.held.files[f.dir]...) {
 			_, shadowed := slices.BinarySearch(f.subs, e.Path)
 			switch {
 			case !l.readable(e.Path, e.Version): // the index found a newer version than the listing had
@@ -101,6 +114,7 @@ func (l *lister) listings(ctx context.Context, folders []*folder) ([]api.Listing
 		}
 		slices.SortFunc(listing.Entries, func(a, b api.Entry) int { return strings.Compare(a.Path, b.Path) })
 		listings[i], files, dirs = listing, files[len(f.files):], dirs[len(f.subs):]
+		f.files = nil // frees them for the time that the reply takes
 	}
 	return listings, nil
 }
