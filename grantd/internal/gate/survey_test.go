@@ -40,18 +40,6 @@ func TestSurveyAgreesWithTheBucket(t *testing.T) {
 		t.Fatal(err)
 	}
 
-	expect := func(found map[string]storage.Object, keys []string) {
-		t.Helper()
-		for _, key := range keys {
-			var want string
-			if i, exact := slices.BinarySearch(stored, key); exact || i < len(stored) && strings.HasSuffix(key, "/") && strings.HasPrefix(stored[i], key) {
-				want = stored[i]
-			}
-			if found[key].Key != want {
-				t.Errorf("among %d keys, %q found %q, want %q", len(keys), key, found[key].Key, want)
-			}
-		}
-	}
 	for _, n := range []int{1, 5, 17, 20, 40, 80, 300, 1500} {
 		var keys []string
 		for range n {
@@ -66,7 +54,7 @@ func TestSurveyAgreesWithTheBucket(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		expect(found, keys)
+		expectFound(t, stored, found, keys)
 		if requests := s3.Proxy.Count(); requests > n+1 || n >= 300 && requests > 1 {
 			t.Errorf("%d keys took %d requests", n, requests)
 		}
@@ -74,17 +62,31 @@ func TestSurveyAgreesWithTheBucket(t *testing.T) {
 		if found, err = g.survey(t.Context(), "survey", nil, vacant...); err != nil {
 			t.Fatal(err)
 		}
-		expect(found, bothWays(vacant))
+		expectFound(t, stored, found, bothWays(vacant))
 	}
 	for _, vacant := range [][]string{dirs, {"a/a-b", "a/a.b"}, {"a/a", "a/é"}, {"b/è", "b/é"}} {
 		found, err := g.survey(t.Context(), "survey", nil, vacant...)
 		if err != nil {
 			t.Fatal(err)
 		}
-		expect(found, bothWays(vacant))
+		expectFound(t, stored, found, bothWays(vacant))
 	}
 	s3.Proxy.Forget()
 	if found, err := g.survey(t.Context(), "survey", nil, "a/b0", "a/f", "a/g"); len(found) > 0 || err != nil || s3.Proxy.Count() != 1 {
 		t.Errorf("three vacant siblings found %v, %v in %v", found, err, s3.Proxy.Requests())
+	}
+}
+
+// expectFound compares a survey of keys with the sorted keys that the bucket has.
+func expectFound(t *testing.T, stored []string, found map[string]storage.Object, keys []string) {
+	t.Helper()
+	for _, key := range keys {
+		var want string
+		if i, exact := slices.BinarySearch(stored, key); exact || i < len(stored) && strings.HasSuffix(key, "/") && strings.HasPrefix(stored[i], key) {
+			want = stored[i]
+		}
+		if found[key].Key != want {
+			t.Errorf("among %d keys, %q found %q, want %q", len(keys), key, found[key].Key, want)
+		}
 	}
 }
