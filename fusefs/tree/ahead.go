@@ -23,7 +23,7 @@ const (
 
 	// fewCalls is how many may be under way before a lookup waits for one that may bring its directory as an extra.
 	fewCalls = 4
-	// coverFor is how long a call that may bring a directory as an extra keeps another from being made for it.
+	// coverFor is how long a call that may bring a directory as an extra is waited for. Then the directory is listed alone.
 	coverFor = 250 * time.Millisecond
 )
 

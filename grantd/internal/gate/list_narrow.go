@@ -9,12 +9,17 @@ import (
 	"github.com/grantfs/grantfs/grantd/internal/storage"
 )
 
-// fewNames is how many are asked for without a look at their directory, which would cost a round trip more if it is large.
+// fewNames are asked for without a look at their directory, which would cost a round trip more if that is large.
 const fewNames = 8
 
 // narrowing is all that a grant could show of a directory: the entries at paths, and those that start with a prefix.
 // No two of them overlap.
 type narrowing struct{ paths, prefixes []string }
+
+// quick reports whether asking for it all takes one round trip, as the first page of its directory would.
+func (n *narrowing) quick() bool {
+	return len(n.prefixes) == 0 && len(n.paths) <= fewNames || len(n.prefixes) == 1 && len(n.paths) == 0
+}
 
 // narrow returns nil unless the grant spells out at least the start of every name that it could show in dir.
 func (e *eye) narrow(dir string) *narrowing {
@@ -61,14 +66,14 @@ func (e *eye) narrow(dir string) *narrowing {
 }
 
 // level lists one directory, and calls each after every page. It asks only for what a narrow grant could show, if that is
-// a few names or the directory fills more than a page.
+// quick or the directory fills more than a page.
 func (s *scout) level(ctx context.Context, dir string, each func(*folder, storage.Page) error) (*folder, error) {
 	var n *narrowing
 	for i := 0; n == nil && i < len(s.eyes); i++ {
 		n = s.eyes[i].narrow(dir)
 	}
 	sorted, first := s.sorter(dir), true
-	if n != nil && len(n.paths)+len(n.prefixes) <= fewNames && s.held.horizon.IsZero() { // or its marker matters
+	if n != nil && n.quick() && s.held.horizon.IsZero() { // or its marker matters
 		return sorted.top, s.narrowLevel(ctx, sorted, n, each)
 	}
 	err := s.fetch(ctx, storage.Query{Prefix: s.prefix(dir), Delimited: true}, func(page storage.Page) error {
