@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
+	"io/fs"
 	"iter"
 	"strconv"
 	"sync"
@@ -24,9 +25,9 @@ const nameSize = 40
 
 // Object is one stored version of a file.
 type Object struct {
-	Path    string `json:"path"`
-	Version string `json:"version"`
-	Size    int64  `json:"size"`
+	Path    string
+	Version string
+	Size    int64 
 }
 
 // Options say whose view of the node's cache to open.
@@ -146,18 +147,12 @@ func (c *Cache) ReadAt(ctx context.Context, o Object, p []byte, off int64) error
 	return nil
 }
 
-// TryRead is ReadAt for an object of up to BlockSize, if that needs no request. It reports whether it filled p.
-func (c *Cache) TryRead(o Object, p []byte, off int64) bool {
-	return o.Size <= BlockSize && c.kept(blockOf(o, c.name(o), 0), p, off)
-}
-
-// Peek returns all of a small object if that needs no request.
-func (c *Cache) Peek(o Object) ([]byte, bool) {
-	if !c.TryRead(o, nil, 0) {
-		return nil, false
+// Peek is ReadAt for an object of up to BlockSize, and fails if that would need a request.
+func (c *Cache) Peek(o Object, p []byte, off int64) error {
+	if o.Size > BlockSize || !c.kept(blockOf(o, c.name(o), 0), p, off) {
+		return fs.ErrNotExist
 	}
-	data := make([]byte, o.Size)
-	return data, c.TryRead(o, data, 0)
+	return nil
 }
 
 // Adopt takes over a file that holds o, if it holds no more and there is room.

@@ -164,7 +164,7 @@ func TestCratesServeOtherRunsAndNoPlainEntryPassesForOne(t *testing.T) {
 
 	next, err := Open(c.opts)
 	check(t, err)
-	if got, _ := next.Peek(forgery); !bytes.Equal(got, forged) {
+	if got := make([]byte, forgery.Size); next.Peek(forgery, got, 0) != nil || !bytes.Equal(got, forged) {
 		t.Errorf("a plain entry reads as %q", got)
 	}
 	if next.disk.has(c.name(padded), forgery.Size) {
@@ -210,7 +210,7 @@ func TestShortEntryIsFetchedAgain(t *testing.T) {
 	c, _ := setUp(t, 1<<30)
 	o := Object{"a", "v1", 100}
 	check(t, c.disk.write(c.name(o), content(0, 30)))
-	if _, ok := c.Peek(o); ok {
+	if c.Peek(o, make([]byte, o.Size), 0) == nil {
 		t.Error("part of an entry passed for the whole")
 	}
 	read(t, c, o, 0, 100)

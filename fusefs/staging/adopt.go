@@ -11,33 +11,31 @@ type adoption struct {
 	spool   *spool
 }
 
-// adopt has published files moved into the cache once the area is unlocked. Small ones must be copied, which only their
-// users wait for. Whatever fails is fetched when it is needed.
+// adopt has published files moved into the cache once the area is unlocked. Small ones must be copied, which nobody waits
+// for. Whatever fails is fetched when it is needed.
 func (a *Area) adopt(adoptions []adoption) {
 	if len(adoptions) == 0 {
 		return
 	}
-	done := make(chan struct{})
 	for _, f := range adoptions {
-		f.inode.adopted = done
+		f.spool.users++
+		f.inode.originSpool = f.spool
 	}
 	a.trash = append(a.trash, func() {
 		small := a.moveLarge(adoptions)
-		a.adopting.Go(func() {
-			defer close(done)
-			a.copySmall(small)
-		})
+		a.adopting.Go(func() { a.copySmall(small) })
 	})
 }
 
-// awaitAdoption returns once the cache has what it will get of in. It unlocks the area meanwhile.
-func (a *Area) awaitAdoption(in *Inode) {
-	for done := in.adopted; done != nil; done = in.adopted {
-		a.unlock()
-		<-done
-		if a.mu.Lock(); in.adopted == done {
-			in.adopted = nil
+// adopted lets go of the spools.
+func (a *Area) adopted(adoptions ...adoption) {
+	a.mu.Lock()
+	defer a.unlock()
+	for _, f := range adoptions {
+		if f.spool.users--; f.inode.originSpool == f.spool {
+			f.inode.originSpool = nil
 		}
+		a.tidy(f.inode)
 	}
 }
 
@@ -59,7 +57,7 @@ func (a *Area) moveLarge(adoptions []adoption) []adoption {
 			}
 			return err
 		})
-		a.done(f.inode, f.spool)
+		a.adopted(f)
 	}
 	return small
 }
@@ -74,10 +72,5 @@ func (a *Area) copySmall(small []adoption) {
 			}
 		}
 	})
-	a.mu.Lock()
-	defer a.unlock()
-	for _, f := range small {
-		f.spool.users--
-		a.tidy(f.inode)
-	}
+	a.adopted(small...)
 }

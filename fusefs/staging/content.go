@@ -150,17 +150,16 @@ func (a *Area) spoolBytes(in *Inode, p []byte, off int64, records func(extent) [
 // bucket, and the cache gets the whole new version.
 func (a *Area) localize(in *Inode) error {
 	a.mu.Lock()
-	a.awaitAdoption(in)
-	origin, wanted := in.origin, in.extents == nil && in.Size > 0 && in.Size < a.left()/2
+	size, wanted := in.Size, in.extents == nil && in.Size > 0 && in.Size <= cache.BlockSize && in.Size < a.left()/2
 	a.unlock()
 	if !wanted || a.opts.Cache == nil {
 		return nil
 	}
-	data, ok := a.opts.Cache.Peek(origin)
-	if !ok {
-		return nil
+	data := make([]byte, size)
+	if _, err := a.Read(in, data, 0, a.opts.Cache.Peek); err == nil {
+		return a.spoolBytes(in, data, 0, func(e extent) []record { return []record{{in: in, Extent: &e}} })
 	}
-	return a.spoolBytes(in, data, 0, func(e extent) []record { return []record{{in: in, Extent: &e}} })
+	return nil
 }
 
 // Read fills as much of p as the file has at off. It calls stored for bytes that are not staged.
@@ -172,12 +171,13 @@ func (a *Area) Read(in *Inode, p []byte, off int64, stored func(o cache.Object, 
 	var parts []part
 	var err error
 	a.mu.Lock()
-	a.awaitAdoption(in)
 	origin, end := in.origin, max(off, min(in.Size, off+int64(len(p))))
 	for e := range in.within(off, end) {
-		var s *spool
+		s := in.originSpool
 		if e.Spool != fromOrigin {
 			s = in.spool(e.Spool)
+		}
+		if s != nil {
 			if err = a.use(s, e.end()); err != nil {
 				break
 			}

@@ -204,7 +204,6 @@ func (a *Area) settleCut(results []api.Result) {
 			if in, e := part.inode, part.extents; a.opts.Cache != nil && len(e) == 1 && e[0].Len == in.origin.Size && e[0].Spool != fromOrigin {
 				s := in.spool(e[0].Spool)
 				if s.rack != nil { // this process wrote it
-					s.users++
 					adoptions = append(adoptions, adoption{in.origin, in, s})
 				}
 			}
@@ -252,7 +251,7 @@ func (s *slot) settle(p part, published bool, version string) {
 func (a *Area) rebase(p part, version string) {
 	in := p.inode
 	size := p.change.Size() - int64(len(p.change.Target))
-	in.origin = cache.Object{Path: p.change.Path, Version: version, Size: size}
+	in.origin, in.originSpool = cache.Object{Path: p.change.Path, Version: version, Size: size}, nil
 
 	a.used -= in.charge()
 	now := in.all()

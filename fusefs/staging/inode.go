@@ -35,8 +35,8 @@ type Inode struct {
 	stored  int64 // bytes in extents that come from the origin
 	spools  []*spool
 	slots   []*slot
-	// adopted, if set, is closed once the origin has been moved into the cache.
-	adopted chan struct{}
+	// originSpool, if set, has the origin's bytes, which are on their way into the cache.
+	originSpool *spool
 	// logged is the generation of the journal that describes the inode.
 	logged         uint64
 	opens, writers int

@@ -1,10 +1,13 @@
 package staging
 
 import (
+	"errors"
+	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -26,7 +29,7 @@ func TestWriteAfterAPublishLeavesTheCachedVersionAlone(t *testing.T) {
 
 	check(t, f.Write(in, []byte("later"), 0))
 	reading.users--
-	if data, _ := shared.Peek(published); string(data) != "first" {
+	if data := make([]byte, published.Size); shared.Peek(published, data, 0) != nil || string(data) != "first" {
 		t.Errorf("the cache has %q for the version that is %q", data, "first")
 	}
 	f.publishes(Whole, map[string]string{"db": "later"})
@@ -97,12 +100,10 @@ func TestPublishedFilesOfAnySizeMoveIntoTheCache(t *testing.T) {
 		inodes[name] = f.save(name, want[name])
 	}
 	f.publishes(Whole, want)
+	f.adopting.Wait()
 	for name, in := range inodes {
 		data := make([]byte, len(want[name]))
-		_, err := f.Read(in, data, 0, func(o cache.Object, p []byte, off int64) error {
-			shared.TryRead(o, p, off)
-			return nil
-		})
+		_, err := f.Read(in, data, 0, shared.Peek)
 		if check(t, err); string(data) != want[name] {
 			t.Errorf("the cache has other bytes for the file of %s", name)
 		}
@@ -148,5 +149,38 @@ func TestOnlyTheFileWrittenLastKeepsADescriptor(t *testing.T) {
 	f.publishes(Whole, map[string]string{"first": text, "last": text})
 	if used := f.onDisk(); used > 0 {
 		t.Errorf("%d bytes are still staged", used)
+	}
+}
+
+func TestPublishedFilesAreUsedWhileTheCacheIsBusy(t *testing.T) {
+	f, dir := &fixture{T: t, bucket: newBucket()}, t.TempDir()
+	shared, err := cache.Open(cache.Options{Dir: dir, Limit: blockSize})
+	check(t, err)
+	f.open(t.TempDir(), Options{Quota: 1 << 20, Cache: shared})
+	// Another run is evicting, for as long as the test takes.
+	boot, err := cache.BootID()
+	check(t, err)
+	check(t, os.Mkdir(filepath.Join(dir, boot), 0o700))
+	usage, err := os.Create(filepath.Join(dir, boot, "usage"))
+	check(t, err)
+	defer usage.Close()
+	check(t, unix.Flock(int(usage.Fd()), unix.LOCK_EX))
+	patience := time.AfterFunc(20*time.Second, func() { usage.Close() })
+
+	read, cut := f.save("read", "first"), f.save("cut", "second")
+	f.publishes(Whole, map[string]string{"read": "first", "cut": "second"})
+	data := make([]byte, len("first"))
+	_, err = f.Read(read, data, 0, func(cache.Object, []byte, int64) error { return errors.New("it was fetched") })
+	check(t, err)
+	check(t, f.Truncate(cut, 3)) // for which the whole mount is locked
+	if string(data) != "first" || cut.restsOnOrigin() {
+		t.Errorf("read %q; the shortened file needs the bucket: %v", data, cut.restsOnOrigin())
+	}
+	f.publishes(Whole, map[string]string{"read": "first", "cut": "sec"})
+	if got := f.bucket.read(t, f.Area, cut); got != "sec" {
+		t.Errorf("the next version reads as %q", got)
+	}
+	if !patience.Stop() {
+		t.Error("the files' users waited for the cache")
 	}
 }

@@ -1,11 +1,5 @@
 package tree
 
-import (
-	"io/fs"
-
-	"github.com/grantfs/grantfs/fusefs/cache"
-)
-
 // maxPreload bounds what is wasted on a file that is opened and not read.
 const maxPreload = 128 << 10
 
@@ -26,19 +20,12 @@ func (t *Tree) preload(n *node, client Preloader) {
 	n.preloaded, n.preloading = true, true
 	t.mu.Unlock()
 	client.Preload(n.id, int(size), func(p []byte) bool {
-		count, err := t.area.Read(n.inode, p, 0, t.peek)
+		count, err := t.area.Read(n.inode, p, 0, t.opts.Cache.Peek)
 		return err == nil && count == len(p)
 	})
 	t.mu.Lock()
 	n.preloading = false
 	t.announce()
-}
-
-func (t *Tree) peek(o cache.Object, p []byte, off int64) error {
-	if !t.opts.Cache.TryRead(o, p, off) {
-		return fs.ErrNotExist
-	}
-	return nil
 }
 
 // enterSteady is enter for an operation that may lead to a change of content, and so must not overlap a preload.
