@@ -251,3 +251,22 @@ func TestReadOutlivesThePrefetchThatItWaitedFor(t *testing.T) {
 	c.finish(b, nil)
 	reader.Wait()
 }
+
+func TestABlockThatHasBeenReadGivesWayFirst(t *testing.T) {
+	m := newMemory()
+	fill := func(block int) {
+		b, err := m.take(t.Context())
+		check(t, err)
+		b.show(fmt.Sprint(block))
+		m.giveBack(b)
+	}
+	for block := range maxBuffers {
+		fill(maxBuffers - 1 - block) // fetches begin in any order
+	}
+	for block := range 2 * maxBuffers {
+		if !m.read(fmt.Sprint(block), make([]byte, 1), BlockSize-1) {
+			t.Fatalf("block %d was dropped before it was read", block)
+		}
+		fill(maxBuffers + block)
+	}
+}

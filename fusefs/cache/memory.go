@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -25,22 +26,24 @@ type buffer struct {
 	name  string // of the block in it, or ""
 	taken bool   // changes only under the memory's lock too
 	idle  *time.Timer
+	// spent is clear from when it is taken until a read reaches the end of its block.
+	spent atomic.Bool
 }
 
-// memory is a ring of buffers. Each stays readable until its turn comes again.
+// memory is a ring of buffers. Each stays readable until it is taken again.
 type memory struct {
 	buffers [maxBuffers]buffer
 	free    *semaphore.Weighted
 
 	mu sync.Mutex
-	// ring has the buffers in the order in which they were last taken. Their blocks are read in that order, whichever
-	// arrived first.
+	// ring has the buffers in the order in which they were last taken.
 	ring []*buffer
 }
 
 func newMemory() *memory {
 	m := &memory{free: semaphore.NewWeighted(maxBuffers)}
 	for i := range m.buffers {
+		m.buffers[i].spent.Store(true)
 		m.ring = append(m.ring, &m.buffers[i])
 	}
 	return m
@@ -60,19 +63,24 @@ func (b *buffer) read(name string, p []byte, off int64) bool {
 	b.mu.RLock()
 	defer b.mu.RUnlock()
 	if b.name == name {
-		copy(p, b.data[off:])
+		if copy(p, b.data[off:]); off+int64(len(p)) == BlockSize {
+			b.spent.Store(true)
+		}
 	}
 	return b.name == name
 }
 
-// take waits for a free buffer. The caller fills it, shows it and gives it back.
+// take waits for a free buffer: the oldest that is spent, or else the oldest. The caller fills it, shows it and gives it back.
 func (m *memory) take(ctx context.Context) (*buffer, error) {
 	if m.free.Acquire(ctx, 1) != nil {
 		return nil, context.Cause(ctx)
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	i := slices.IndexFunc(m.ring, func(b *buffer) bool { return !b.taken })
+	i := slices.IndexFunc(m.ring, func(b *buffer) bool { return !b.taken && b.spent.Load() })
+	if i < 0 {
+		i = slices.IndexFunc(m.ring, func(b *buffer) bool { return !b.taken })
+	}
 	b := m.ring[i]
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -85,6 +93,7 @@ func (m *memory) take(ctx context.Context) (*buffer, error) {
 		_ = unix.Madvise(b.data, unix.MADV_HUGEPAGE) // only quicker to fill and to write out
 		b.idle = time.AfterFunc(bufferIdle, b.release)
 	}
+	b.spent.Store(false)
 	b.name, b.taken, m.ring = "", true, append(slices.Delete(m.ring, i, i+1), b)
 	return b, nil
 }
