@@ -27,7 +27,7 @@ const nameSize = 40
 type Object struct {
 	Path    string
 	Version string
-	Size    int64 
+	Size    int64
 }
 
 // Options say whose view of the node's cache to open.

@@ -70,7 +70,8 @@ func (b *buffer) read(name string, p []byte, off int64) bool {
 	return b.name == name
 }
 
-// take waits for a free buffer: the oldest that is spent, or else the oldest. The caller fills it, shows it and gives it back.
+// take waits for a free buffer: the oldest that is spent, or else the oldest.
+// The caller fills it, shows it and gives it back.
 func (m *memory) take(ctx context.Context) (*buffer, error) {
 	if m.free.Acquire(ctx, 1) != nil {
 		return nil, context.Cause(ctx)
