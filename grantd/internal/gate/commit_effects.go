@@ -24,18 +24,26 @@ func (c *commit) describeReplaced(ctx context.Context) error {
 			steps, objects = append(steps, s), append(objects, s.found)
 		}
 	}
-	if len(steps) == 0 || c.held() != "" {
+	if c.held() != "" {
 		return nil
 	}
-	snapshot, err := c.snapshot()
-	if err != nil {
-		return err
-	}
-	records, err := snapshot.Describe(ctx, objects)
+	records, err := c.describe(ctx, objects)
 	for i := range records {
 		steps[i].before = &records[i]
 	}
 	return err
+}
+
+// describe asks the index about objects that the cut has not yet written to.
+func (c *commit) describe(ctx context.Context, objects []storage.Object) ([]index.Record, error) {
+	if len(objects) == 0 {
+		return nil, nil
+	}
+	snapshot, err := c.snapshot()
+	if err != nil {
+		return nil, err
+	}
+	return snapshot.DescribeBefore(ctx, c.batch, objects)
 }
 
 // recordOf describes a version from o, which is the object or its copy, as a listing would.
@@ -68,6 +76,7 @@ func (c *commit) describeLost(ctx context.Context) error {
 	}
 	return inParallel(ctx, versions, func(ctx context.Context, src api.Source) error {
 		s, r := c.files[src.Path], kept[src]
+		s.keptType = r.object.ContentType
 		if s.before = recordOf(s.Path, src.Version, r.object); s.before.Type() != api.TypeSymlink {
 			return nil
 		}
@@ -105,7 +114,7 @@ func (s *step) effect() Effect {
 	e := Effect{Effect: api.Effect{Path: s.Path, SHA256: s.result.SHA256, Capture: s.capture != ""}}
 	if s.before != nil {
 		e.Before, e.BeforeSHA256 = new(s.before.Entry()), s.before.SHA256
-		e.BeforeType = cmp.Or(s.found.ContentType, s.keptType)
+		e.BeforeType = cmp.Or(s.keptType, s.found.ContentType) // after a crash, found is the cut's own
 	}
 	if !s.isRemoval() {
 		e.After = &api.Entry{Path: s.Path, Version: s.result.Version, Size: s.Size(), Attr: s.Attr, Target: s.Target}

@@ -188,3 +188,25 @@ func TestResentCutKnowsItsWorkUnderALaterWrite(t *testing.T) {
 		t.Errorf("the later write is shown as %+v", e)
 	}
 }
+
+func TestUndoRestoresTheTypeThatACrashedCutReplaced(t *testing.T) {
+	b := newBench(t)
+	typed := func(base, kind string) edit {
+		return writeOf("f", base, kind).with(func(c *api.Change) { c.ContentType = kind })
+	}
+	old := b.commit(b.start(everything), api.Published, typed("", "text/x-old"))[0].Version
+	var dead atomic.Bool
+	b.Close()
+	b.Gate = gate.New(b.S3.Store, mortalLedger{b.ledger, &dead}, gate.Options{})
+	b.probed()
+	dead.Store(true)
+	run, p := b.start(everything), parcelOf(typed(old, "text/x-new"))
+	if _, err := b.send(run, p); !errors.Is(err, errDead) {
+		t.Fatal(err)
+	}
+	b.restart()
+	must(b.send(run, p))
+	b.undo(run, false)
+	b.expectPlain(map[string]string{"f": "text/x-old"})
+	expectEqual(t, "the content type", b.object("f").ContentType, "text/x-old")
+}

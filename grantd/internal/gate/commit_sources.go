@@ -103,14 +103,7 @@ func (c *commit) describeOrigins(ctx context.Context) error {
 			steps, objects = append(steps, s), append(objects, *from)
 		}
 	}
-	if len(steps) == 0 {
-		return nil
-	}
-	snapshot, err := c.snapshot()
-	if err != nil {
-		return err
-	}
-	records, err := snapshot.Describe(ctx, objects)
+	records, err := c.describe(ctx, objects)
 	for i, r := range records {
 		if r.Version == objects[i].ETag {
 			steps[i].origin = r

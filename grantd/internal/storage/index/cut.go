@@ -21,6 +21,7 @@ type Cut struct {
 	ix     *Index
 	ws     grant.Workspace
 	intent *intent // nil if the cut needs none
+	began  int64   // the stamp of its pending records
 	// finished is closed when Finish returns.
 	finished chan struct{}
 
@@ -35,14 +36,15 @@ type Cut struct {
 // Begin records that the files and links at paths may change. It must return before the first of them is written.
 // A cut that is sent again under the same id takes over its earlier intent, unless it shared that with others.
 func (ix *Index) Begin(ctx context.Context, ws grant.Workspace, id string, paths []string) (*Cut, error) {
-	c := &Cut{ix: ix, ws: ws, finished: make(chan struct{}), stamp: time.Now().UnixNano()}
+	now := time.Now().UnixNano()
+	c := &Cut{ix: ix, ws: ws, finished: make(chan struct{}), began: now, stamp: now}
 	c.uploads.SetLimit(packUploads)
 	if len(paths) == 0 {
 		return c, nil
 	}
 	records := make([]record, len(paths))
 	for i, p := range paths {
-		records[i] = record{Key: fileKey(p), Stamp: c.stamp, State: pending}
+		records[i] = record{Key: fileKey(p), Stamp: c.began, State: pending}
 	}
 	var err error
 	c.intent, err = ix.intents.Do(ctx, ws, intention{id, records})

@@ -67,12 +67,13 @@ type history []record
 // maxSkew is how far grantd's clock is taken to stray from the store's.
 const maxSkew = 10 * time.Second
 
-// match returns the record that describes o, if any, and whether a later cut may have changed o unrecorded.
-func (h history) match(o storage.Object) (found *record, doubt bool) {
+// match returns the record that describes o, if any, and whether a later cut, other than own, may have changed o
+// unrecorded.
+func (h history) match(o storage.Object, own *Cut) (found *record, doubt bool) {
 	for i := range h {
 		switch r := &h[i]; {
 		case r.State == pending:
-			doubt = true
+			doubt = doubt || own == nil || r.Stamp != own.began
 		case r.State == present && r.Version == o.ETag:
 			return r, doubt
 		case time.Unix(0, r.Stamp).Add(maxSkew).Before(o.Modified):

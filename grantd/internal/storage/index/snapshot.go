@@ -71,6 +71,11 @@ func (s *Snapshot) lookup(ctx context.Context, since time.Time, keys []string) (
 // Describe returns a record for each of objects, which are files of the workspace as a listing or Head gave them. If
 // it has to ask an object for its attributes and finds a newer version, the record is of that one.
 func (s *Snapshot) Describe(ctx context.Context, objects []storage.Object) ([]Record, error) {
+	return s.DescribeBefore(ctx, nil, objects)
+}
+
+// DescribeBefore is Describe for objects that c, if it is not nil, has yet to write to, so that its intent casts no doubt.
+func (s *Snapshot) DescribeBefore(ctx context.Context, c *Cut, objects []storage.Object) ([]Record, error) {
 	called := time.Now()
 	paths, keys := make([]string, len(objects)), make([]string, len(objects))
 	for i, o := range objects {
@@ -81,7 +86,7 @@ func (s *Snapshot) Describe(ctx context.Context, objects []storage.Object) ([]Re
 	for i := 0; err == nil && i < len(objects); i++ {
 		// An unknown object may be from a cut that began after the index was listed.
 		o := objects[i]
-		if r, doubt := found[keys[i]].match(o); r == nil && !doubt && !o.Modified.Add(time.Second).Before(v.began) {
+		if r, doubt := found[keys[i]].match(o, c); r == nil && !doubt && !o.Modified.Add(time.Second).Before(v.began) {
 			found, _, err = s.lookup(ctx, called, keys)
 			break
 		}
@@ -94,7 +99,7 @@ func (s *Snapshot) Describe(ctx context.Context, objects []storage.Object) ([]Re
 	group.SetLimit(storage.InFlight)
 	for i, o := range objects {
 		o.Metadata = nil // so that a listing and a Head agree
-		known, doubt := found[keys[i]].match(o)
+		known, doubt := found[keys[i]].match(o, c)
 		if records[i] = (Record{Version: o.ETag, Attr: AttrOf(o)}); known != nil {
 			records[i] = known.Record
 		}
