@@ -121,7 +121,11 @@ func (c *commit) record(ctx context.Context, finished bool) error {
 			r.Events = append(r.Events, s.event())
 		}
 	}
-	return c.g.ledger.Record(ctx, c.run.ID, r)
+	err := c.g.ledger.Record(ctx, c.run.ID, r)
+	for _, s := range news {
+		s.recorded = err == nil
+	}
+	return err
 }
 
 // event describes a file's fate. Its Base is the one that the run named, so the log reveals no unseen version.

@@ -85,6 +85,7 @@ func (c *commit) deleteBatch(ctx context.Context, steps []*step) error {
 		changed, err = c.g.store.DeleteMany(ctx, c.ws.Bucket, objects)
 	}
 	if err != nil {
+		c.noteDeleted(ctx, steps, err)
 		return err
 	}
 	for _, s := range steps {
@@ -97,13 +98,33 @@ func (c *commit) deleteBatch(ctx context.Context, steps []*step) error {
 	return nil
 }
 
-// lookAgain checks conditions that the store will not. It leaves an outside writer one round trip, not a whole cut.
-func (c *commit) lookAgain(ctx context.Context, steps []*step) error {
+// noteDeleted finds what a request deleted although it failed, as one does if the store refuses a single key. Only a strict
+// cut has to: no later attempt will put its deletions on the record.
+func (c *commit) noteDeleted(ctx context.Context, steps []*step, failure error) {
+	if !c.strict {
+		return
+	}
+	now, err := c.surveyAgain(ctx, steps)
+	for _, s := range steps {
+		if _, exists := now[s.key]; err != nil {
+			s.unsure = failure
+		} else if !exists {
+			c.published(s, written{})
+		}
+	}
+}
+
+func (c *commit) surveyAgain(ctx context.Context, steps []*step) (map[string]storage.Object, error) {
 	keys := make([]string, len(steps))
 	for i, s := range steps {
 		keys[i] = s.key
 	}
-	now, err := c.g.survey(ctx, c.ws.Bucket, keys)
+	return c.g.survey(ctx, c.ws.Bucket, keys)
+}
+
+// lookAgain checks conditions that the store will not. It leaves an outside writer one round trip, not a whole cut.
+func (c *commit) lookAgain(ctx context.Context, steps []*step) error {
+	now, err := c.surveyAgain(ctx, steps)
 	for _, s := range steps {
 		if o, exists := now[s.key]; exists && o.ETag != s.found.ETag {
 			return c.conflict(s, reasonChanged)

@@ -35,7 +35,7 @@ type step struct {
 	wrote bool
 	// early marks a removal that makes way for a creation; lent, a version that another step takes bytes from.
 	early, lent bool
-	// kept is found's bytes in history, once they are there. keptType is its Content-Type, if keeping it told that.
+	// kept is found's bytes in history, once they are there. keptType is the Content-Type that they have there, if known.
 	kept     *span
 	keptType string
 	// origin is what the index knows of the stored version that is the whole content.
@@ -49,8 +49,10 @@ type step struct {
 	// stowed is the held content, once it is in the bucket.
 	stowed written
 	result api.Result
-	// recorded means that an earlier attempt put the result in the ledger.
+	// recorded means that the ledger has the result.
 	recorded bool
+	// unsure is the failure of a request that may have carried the step out all the same.
+	unsure error
 }
 
 func (s *step) isDir() bool     { return s.Op == api.OpMkdir || s.Op == api.OpRmdir }

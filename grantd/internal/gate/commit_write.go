@@ -176,6 +176,7 @@ func (c *commit) publish(s *step) {
 			c.published(s, w)
 			fault.Point("commit-object-written")
 		case api.CodeOf(err) != api.CodeInvalid: // the object may have landed all the same
+			s.unsure = err
 			c.accounted.Store(false)
 		}
 		return err

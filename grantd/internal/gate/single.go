@@ -62,14 +62,16 @@ func (g *Gate) Write(ctx context.Context, run *Run, change api.Change, body io.R
 	if err := c.authorize(ctx, false); err != nil {
 		return api.Result{}, err
 	}
-	// A change that has to wait for its keys must not make others wait with it.
-	if size := c.sender.left; size <= maxShared && !g.writes.keys.contested(c.locks()) && g.writes.lendRoom.TryAcquire(size) {
+	if size := c.sender.left; size <= maxShared && g.writes.lendRoom.TryAcquire(size) {
 		defer g.writes.lendRoom.Release(size)
 		s := &sharer{run: run, change: change, data: make([]byte, size)}
 		if err := c.sender.read(s.data); err != nil {
 			return api.Result{}, err
 		}
-		if g.writes.sharing.join(s, g.commitShared); s.err != nil || s.result.Outcome != "" {
+		if !g.writes.keys.contested(c.locks()) { // a change that has to wait for its keys must not make others wait with it
+			g.writes.sharing.join(s, g.commitShared)
+		}
+		if s.err != nil || s.result.Outcome != "" {
 			return s.result, s.err
 		}
 		c.sender = &inflow{r: bytes.NewReader(s.data), left: size}
@@ -82,6 +84,7 @@ func (g *Gate) strictCommit(run *Run, changes []api.Change, body io.Reader) (*co
 	c, err := g.newCommit(run, &api.Cut{ID: api.NewID(), Changes: changes}, body)
 	if err == nil {
 		c.strict, c.prompt = true, true
+		c.accounted.Store(true) // there was no earlier attempt
 	}
 	return c, err
 }
@@ -144,13 +147,15 @@ func (g *Gate) commitShared(sharers []*sharer) {
 		return
 	}
 	err = c.carryOutStrictly(g.writes.lifetime)
-	// One change's conflict stops the others. They can go again, unless one may have landed without a reply.
-	if api.CodeOf(err) == api.CodeConflict && len(sharers) > 1 {
-		if err = nil; !c.accounted.Load() {
-			err = errMoved
-		}
-	}
+	// One change's failure stops the rest. Those that are sure to be undone go again, each alone, and so find out whose it was.
 	for i, s := range sharers {
-		s.result, s.err = c.steps[i].result, err
+		switch step := c.steps[i]; {
+		case err == nil || step.recorded:
+			s.result = step.result
+		case step.unsure != nil:
+			s.err = step.unsure
+		case !step.open() || len(sharers) == 1:
+			s.err = err
+		}
 	}
 }

@@ -1,9 +1,12 @@
 package gate_test
 
 import (
+	"context"
+	"errors"
 	"fmt"
+	"io"
 	"maps"
-	"strings"
+	"net/http"
 	"sync"
 	"testing"
 	"time"
@@ -11,6 +14,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/internal/gate"
+	"github.com/grantfs/grantfs/grantd/internal/storage"
 	"github.com/grantfs/grantfs/grantd/receipt"
 	"github.com/grantfs/grantfs/integration/rig/s3proxy"
 )
@@ -30,6 +34,8 @@ func (b *bench) share(run *gate.Run, edits ...edit) []api.Code {
 	writes.Wait()
 	return codes
 }
+
+func errOf[T any](_ T, err error) error { return err }
 
 func TestChangesThatShareACut(t *testing.T) {
 	b := newBench(t)
@@ -84,6 +90,60 @@ func TestChangesThatShareACut(t *testing.T) {
 			t.Errorf("the log has %d files, want 2", n)
 		}
 	})
+	t.Run("outlive one that the store refuses", func(t *testing.T) {
+		defer b.S3.Proxy.Heal()
+		refuse := s3proxy.Status(http.StatusForbidden, "AccessDenied")
+		b.S3.Proxy.Inject(refuse, s3proxy.Key("unchecked"))
+		b.S3.Proxy.Inject(refuse, s3proxy.Is(s3proxy.Put), s3proxy.Key("unwritten"))
+		run := b.start(everything)
+		codes := b.share(run, writeOf("e", "", "e"), writeOf("unchecked", "stale", "x"))
+		expect(t, codes, map[string]string{"e": "e"}, "", api.CodeInternal)
+		codes = b.share(run, writeOf("f", "", "f"), writeOf("unwritten", "", "x"), writeOf("e", b.object("e").ETag, "later"))
+		expect(t, codes, map[string]string{"f": "f", "e": "later"}, "", api.CodeInternal, "")
+		expectEqual(t, "the files in the log", len(b.events(run, receipt.Published)), 3)
+		// Only what may have been written keeps its intent.
+		b.awaitIntents(1)
+		check(b.S3.Direct.Delete(b.ctx, b.ws.Bucket, storage.Object{Key: b.intents()[0]}))
+	})
+	t.Run("are on the record when the store deletes only some", func(t *testing.T) {
+		defer b.S3.Proxy.Heal()
+		b.S3.Proxy.Inject(func(e s3proxy.Exchange) {
+			check(b.S3.Direct.Delete(b.ctx, b.ws.Bucket, storage.Object{Key: b.ws.Key("a/b/5")}))
+			s3proxy.Status(http.StatusForbidden, "AccessDenied")(e)
+		}, s3proxy.Is(s3proxy.Delete, s3proxy.DeleteMany), s3proxy.Not(s3proxy.Key(grant.Reserved)))
+		run := b.start(everything)
+		codes := b.share(run, deleteOf("a/b/5", b.object("a/b/5").ETag), deleteOf("a/b/6", b.object("a/b/6").ETag))
+		delete(files, "a/b/5")
+		expect(t, codes, nil, "", api.CodeInternal)
+		b.undo(run, false)
+		expect(t, nil, map[string]string{"a/b/5": "a/b/5"})
+	})
+	t.Run("leave out one whose key was taken while its bytes arrived", func(t *testing.T) {
+		run := b.start(everything)
+		slowBody, slowSender := io.Pipe()
+		cutBody, cutSender := io.Pipe()
+		ctx, leave := context.WithCancel(b.ctx)
+		left, committed := make(chan error, 1), make(chan error)
+		go func() { left <- errOf(b.Write(ctx, run, writeOf("busy", "", "xx").Change, slowBody)) }()
+		must(io.WriteString(slowSender, "x"))
+		go func() {
+			committed <- errOf(b.Commit(b.ctx, b.start(everything), &parcelOf(writeOf("busy", "", "yy")).Cut, cutBody))
+		}()
+		must(io.WriteString(cutSender, "y"))
+		must(io.WriteString(slowSender, "x"))
+		check(slowSender.Close())
+		leave()
+		select { // a cut that is shared would wait on
+		case err := <-left:
+			expectEqual(t, "the write ended with its caller", errors.Is(err, context.Canceled), true)
+		case <-time.After(20 * time.Second):
+			t.Error("the write still waits")
+		}
+		must(io.WriteString(cutSender, "y"))
+		check(cutSender.Close())
+		check(<-committed)
+		expect(t, nil, map[string]string{"busy": "yy"})
+	})
 	t.Run("leave no intent when they fail before it is written", func(t *testing.T) {
 		headed := make(chan struct{})
 		defer b.S3.Proxy.Heal()
@@ -98,11 +158,7 @@ func TestChangesThatShareACut(t *testing.T) {
 		}, s3proxy.Is(s3proxy.Put), s3proxy.Key(".intent"))
 		_, err := b.write(b.start(everything), writeOf("gone", "stale", "x"))
 		b.expectCode(err, api.CodeConflict)
-		for deadline := time.Now().Add(time.Minute); strings.Contains(fmt.Sprint(b.reserved("index")), ".intent"); time.Sleep(50 * time.Millisecond) {
-			if time.Now().After(deadline) {
-				t.Fatalf("the index still has %v", b.reserved("index"))
-			}
-		}
+		b.awaitIntents(0)
 	})
 	t.Run("show their attributes before the index has them", func(t *testing.T) {
 		stall := b.S3.Proxy.Inject(s3proxy.Stall, s3proxy.Is(s3proxy.Put), s3proxy.Key(".segment"))

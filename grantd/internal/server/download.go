@@ -60,9 +60,8 @@ func (s *Server) download(c *call, r *run, entry *api.Entry, head []byte, header
 		return write(nil)
 	}
 	if len(head) > 0 {
-		if offset += int64(len(head)); offset == end {
-			return write(head)
-		} else if err := write(head); err != nil {
+		offset += int64(len(head))
+		if err := write(head); err != nil || offset == end {
 			return err
 		}
 	}
