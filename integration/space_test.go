@@ -56,12 +56,26 @@ func TestRunningOutOfSpace(t *testing.T) {
 }
 
 func TestExitWithAFullDisk(t *testing.T) {
-	r := rig.New(t, rig.Options{Node: "state_dir: /var/lib/node\npublish_every: 1h"})
-	r.SmallDisk("/var/lib/node", "16m")
-	m := r.Mount("--grant", mintFull(r))
-	m.Sh("echo precious > early; head -c 32M /dev/zero > too-much").Fails("No space left")
-	m.Unmount().OK()
-	r.Holds("early", "precious\n")
+	for name, end := range map[string]func(*rig.Rig, *rig.Mount){
+		"unmount": func(_ *rig.Rig, m *rig.Mount) { m.Unmount().OK() },
+		"crash": func(r *rig.Rig, m *rig.Mount) {
+			r.Check(syscall.Kill(m.PID, syscall.SIGKILL))
+			r.Eventually("the recovery to finish", func() bool { return r.Sh("/var/lib/node", "ls runs").OK() == "" })
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := rig.New(t, rig.Options{Node: "state_dir: /var/lib/node\npublish_every: 1h"})
+			r.SmallDisk("/var/lib/node", "24m")
+			m := r.Mount("--grant", mintFull(r))
+			// The cut names all these paths, for which the room at the journal's end is too little.
+			deep := strings.Repeat(strings.Repeat("d", 250)+"/", 3)
+			m.Sh("mkdir -p " + deep + "; (cd " + deep + "; touch {1..2500}); rm -r d*").OK()
+			m.Sh("echo precious > early; head -c 32M /dev/zero > too-much").Fails("No space left")
+			m.Sh("cat /dev/zero > /var/lib/node/filler").Fails("No space left")
+			end(r, m)
+			r.Holds("early", "precious\n")
+		})
+	}
 }
 
 func TestScratchStaysOutOfTheBucket(t *testing.T) {

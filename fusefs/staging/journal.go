@@ -66,11 +66,10 @@ func (j *journal) append(transaction []byte) error {
 		j.scratch.bytes = nil
 	}
 	err := j.file.Append(transaction)
-	if errors.Is(err, unix.ENOSPC) && j.reserved {
+	// The reserve may be an earlier process's.
+	if errors.Is(err, unix.ENOSPC) && os.Remove(filepath.Join(j.dir, reserveName)) == nil {
 		j.reserved = false
-		if err = os.Remove(filepath.Join(j.dir, reserveName)); err == nil {
-			err = j.file.Append(transaction)
-		}
+		err = j.file.Append(transaction)
 	}
 	return err
 }
