@@ -1,6 +1,7 @@
 package fusefs
 
 import (
+	"os"
 	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
@@ -14,8 +15,12 @@ const (
 	tightPercent = 20
 )
 
-// paceCollector applies to the whole process, from its first call on.
-var paceCollector = sync.OnceFunc(pace)
+// paceCollector applies to the whole process, from its first call on, unless the user has chosen a pace.
+var paceCollector = sync.OnceFunc(func() {
+	if os.Getenv("GOGC") == "" {
+		pace()
+	}
+})
 
 // pace sets the collector's next goal, and is called again after the next collection.
 func pace() {

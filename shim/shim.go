@@ -38,19 +38,20 @@ func Main() {
 	if answered {
 		return
 	}
+	gcPercent := debug.SetGCPercent(100) // what GOGC has asked for
 	registry.Register(&plugin.Registration{
 		Type:     plugins.TTRPCPlugin,
 		ID:       "task",
 		Requires: []plugin.Type{plugins.EventPlugin, plugins.InternalPlugin},
-		InitFn:   initService,
+		InitFn:   func(ic *plugin.InitContext) (any, error) { return initService(ic, gcPercent) },
 	})
 	shimlib.RunShim(ctx, m)
 }
 
-func initService(ic *plugin.InitContext) (any, error) {
+func initService(ic *plugin.InitContext, gcPercent int) (any, error) {
 	// The library has throttled the runtime for a shim that only waits. This one serves a file system.
 	runtime.SetDefaultGOMAXPROCS()
-	debug.SetGCPercent(100)
+	debug.SetGCPercent(gcPercent)
 	joinLogs()
 
 	// The spec of an exec, with its secrets, goes to runc in a temporary file there. It must not touch a disk.
