@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"testing"
+	"time"
 
 	"github.com/grantfs/grantfs/integration/rig"
 )
@@ -35,13 +36,18 @@ func TestFreshnessOfAnotherRunsPublish(t *testing.T) {
 	writer.Sync().OK()
 	r.Eventually("the reader to see the publish", func() bool { return reader.Sh(freshnessScene).OK() == freshnessAfter })
 
-	// No listing runs out within the test, so only a notice can show each of these.
-	for round := range 3 {
+	// No listing runs out within the test, so only a notice can show these. A busy machine may delay any number of them.
+	// A poll or a timer would delay all, since each is published just after the last has shown.
+	round := 0
+	r.Eventually("a publish to show within a second", func() bool {
+		round++
 		text := fmt.Sprintln("round", round)
 		r.WriteFile(writer.Path("dir/changed"), text)
 		writer.Sync().OK()
+		published := time.Now()
 		r.Eventually(text, func() bool { return r.ReadFile(reader.Path("dir/changed")) == text })
-	}
+		return time.Since(published) < time.Second
+	})
 }
 
 func TestFreshnessAfterSync(t *testing.T) {
