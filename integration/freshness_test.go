@@ -3,11 +3,14 @@ package integration
 import (
 	"fmt"
 	"io"
+	"net/http/httptest"
 	"os"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/grantfs/grantfs/integration/rig"
+	"github.com/grantfs/grantfs/integration/rig/s3proxy"
 )
 
 // freshnessScene shows what the kernel may have cached: a listing, a missing name, a deleted one and a file's bytes.
@@ -73,6 +76,34 @@ func TestFreshnessAfterTheInterval(t *testing.T) {
 	m := freshnessMount(r)
 	freshnessChangeOutside(r)
 	r.Eventually("the mount to see the changes", func() bool { return m.Sh(freshnessScene).OK() == freshnessAfter })
+}
+
+func TestFreshnessWhileListingAhead(t *testing.T) {
+	r := rig.New(t, rig.Options{})
+	for _, dir := range []string{"a", "b", "c"} {
+		r.Put(dir+"/old", "")
+	}
+	var taken, looked, sent atomic.Bool
+	rule := r.Proxy.Inject(func(e s3proxy.Exchange) {
+		if e.Request.URL.Query().Get("prefix") != "c/" || taken.Swap(true) {
+			e.Forward()
+			return
+		}
+		defer sent.Store(true)
+		reply := httptest.NewRecorder()
+		e.Store.ServeHTTP(reply, e.Request)
+		looked.Store(true)
+		<-e.Removed
+		_, _ = reply.Body.WriteTo(e.Writer) // grantd may have left
+	}, s3proxy.Is(s3proxy.List))
+	m := r.Mount("--grant", r.Mint("--read", "**", "--write", "a"))
+	m.Sh("ls -f > /dev/null").OK()
+	r.Eventually("c to be listed ahead", looked.Load)
+	r.Put("c/new", "")
+	m.Sync().OK()
+	rule.Remove()
+	r.Eventually("the old listing to be sent", sent.Load)
+	m.Sh("ls c | xargs").Prints("new old")
 }
 
 func TestOpenFileKeepsItsVersion(t *testing.T) {

@@ -39,6 +39,21 @@ type listCall struct {
 	pausing atomic.Bool
 	// giveUp makes the present attempt the last.
 	giveUp func()
+
+	// owed has the directories that it names and has yet to bring. It is nil if it asks for single names.
+	owed map[string]bool
+	// overtaken has, for each refresh since it began, the directories that it may have seen too early.
+	overtaken []func(dir string) bool
+}
+
+// owes reports whether the call has yet to bring something that it was made for, and that a refresh may concern.
+func (call *listCall) owes(affected func(dir string) bool) bool {
+	for dir := range call.owed {
+		if affected(dir) {
+			return true
+		}
+	}
+	return call.owed == nil
 }
 
 type lister struct {
@@ -118,10 +133,15 @@ func (t *Tree) slow() bool {
 
 // list starts a listing. If it is for one directory, the answer is merged even if nobody waits for it any more.
 func (t *Tree) list(req api.ListRequest, dir *node) *listCall {
-	return t.call(req, func(l listing) error {
+	var call *listCall
+	call = t.call(req, func(l listing) error {
 		err := t.opts.Client.List(t.ctx, req, func(got api.Listing) error {
 			t.mu.Lock()
 			defer t.mu.Unlock()
+			if !call.owed[got.Dir] && slices.ContainsFunc(call.overtaken, func(affected func(string) bool) bool { return affected(got.Dir) }) {
+				return nil
+			}
+			delete(call.owed, got.Dir)
 			if l.Listing = got; l.began.After(t.lister.ready[l.Dir].began) {
 				t.lister.ready[l.Dir] = l
 			}
@@ -135,6 +155,11 @@ func (t *Tree) list(req api.ListRequest, dir *node) *listCall {
 		time.AfterFunc(t.opts.RefreshEvery, t.dropExpired)
 		return err
 	})
+	call.owed = map[string]bool{}
+	for _, named := range slices.Concat(req.Dirs, req.Likely) {
+		call.owed[named] = true
+	}
+	return call
 }
 
 // call makes a request in the background. Each attempt is given a listing that lacks only the answer.

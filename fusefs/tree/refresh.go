@@ -46,13 +46,14 @@ func (t *Tree) refresh(ctx context.Context, affected func(dir string) bool) erro
 }
 
 func (t *Tree) relist(ctx context.Context, affected func(dir string) bool) error {
-	// Attempts under way may have looked before the change.
+	// Attempts under way may have looked before the change. What they list ahead may take long, so it is dropped instead.
 	for _, call := range slices.Collect(maps.Keys(t.lister.calls)) {
-		for !call.done && !call.pausing.Load() {
+		for !call.done && !call.pausing.Load() && call.owes(affected) {
 			if err := t.waitWithin(ctx); err != nil {
 				return err
 			}
 		}
+		call.overtaken = append(call.overtaken, affected)
 	}
 	maps.DeleteFunc(t.lister.ready, func(dir string, _ listing) bool { return affected(dir) })
 
