@@ -24,7 +24,7 @@ const (
 	earlyBudget         = 64 << 20
 	// A run that jumps about keeps its credit for where it lands. Unless it walks the tree, a file that was not prefetched
 	// starts a streak, which may fetch streakStart and streakGain times what it uses. Each further one in the same
-	// directory starts with streakGain times as much as the last.
+	// directory starts with streakGain times as much as the last, up to about the directory's own size.
 	streakStart, streakGain = 512 << 10, 4
 	// maxRound bounds what is chosen at once, so that prefetching follows a reader that moves.
 	maxRound = 16 << 20
@@ -67,7 +67,7 @@ func (t *Tree) noteUse(c Caller, n *node) {
 	}
 	if p.opens++; p.opens > freeOpens || p.walked {
 		if dir := n.parent(); missed && !p.walked && dir != nil {
-			dir.dir.streakStart = min(max(streakStart, dir.dir.streakStart*streakGain), maxRound)
+			dir.dir.streakStart = max(streakStart, min(dir.dir.streakStart*streakGain, int64(len(dir.dir.byName))*minCost, maxRound))
 			p.streak, p.start, p.exhausted = account{}, dir.dir.streakStart, false
 		}
 		p.used, p.streak.used, p.last = p.used+cost(o), p.streak.used+cost(o), n
