@@ -53,7 +53,7 @@ func (o *outcome) add(w row) {
 		l := &limited{T: t}
 		t.Cleanup(func() {
 			if l.passed.Load() {
-				o.samples = []sample{{elapsed: w.limit(), over: true}}
+				o.samples = append(o.samples, sample{elapsed: w.limit(), over: true})
 			}
 		})
 		got := measure(l, w, o.peer)
@@ -83,7 +83,10 @@ func (c *comparison) of(peer string) *outcome {
 // ours returns the outcome that ratios and targets refer to, which is that of the row's first peer, or nil.
 func (c *comparison) ours() *outcome { return c.of(c.names()[0]) }
 
-func (o *outcome) over() bool { return o.samples[0].over }
+// over reports whether most runs were stopped, so that the median is only a bound.
+func (o *outcome) over() bool {
+	return 2*len(slices.DeleteFunc(slices.Clone(o.samples), func(s sample) bool { return s.over })) < len(o.samples)
+}
 
 func (o *outcome) seconds() float64 {
 	return median(o, func(s sample) float64 { return s.elapsed.Seconds() })
