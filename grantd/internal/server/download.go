@@ -65,21 +65,11 @@ func (s *Server) download(c *call, r *run, entry *api.Entry, head []byte, header
 			return err
 		}
 	}
-	for {
-		part := api.Range{
-			Source: api.Source{Path: entry.Path, Version: entry.Version, Offset: offset},
-			Size:   min(end-offset, api.MaxRangeSize),
-		}
-		err := s.Gate.Read(c.ctx, r.gate, api.ReadRequest{Ranges: []api.Range{part}}, func(_ int, data []byte, failure *api.Error) error {
-			if failure != nil {
-				return failure
-			}
-			return write(data)
-		})
-		if offset += part.Size; err != nil || offset == end {
-			return err
-		}
+	err := s.Gate.Stream(c.ctx, r.gate, api.Source{Path: entry.Path, Version: entry.Version, Offset: offset}, end-offset, write)
+	if err == nil && !c.begun { // the file is empty
+		return write(nil)
 	}
+	return err
 }
 
 var rangePattern = regexp.MustCompile(`^bytes=(\d{0,18})-(\d{0,18})$`)

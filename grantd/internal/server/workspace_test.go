@@ -148,6 +148,29 @@ func TestRanges(t *testing.T) {
 	want(t, "the length in reply to HEAD", curl("HEAD", "files/digits", "").ContentLength, 10)
 }
 
+func TestDownloadFetchesAheadAndKeepsItsOrder(t *testing.T) {
+	w := newWorld(t)
+	data := make([]byte, 3*api.MaxRangeSize+12345)
+	must(rand.NewChaCha8([32]byte{}).Read(data))(t)
+	w.Put("large", string(data))
+	w.Put("empty", "")
+	curl := w.curl(reading("**"))
+	want(t, "an empty file's ETag being set", curl("GET", "files/empty", "").want(t, http.StatusOK, "").Header.Get("Etag") != "", true)
+
+	// The first part is held back until the store has answered a later one.
+	later := make(chan struct{})
+	answered := sync.OnceFunc(func() { close(later) })
+	w.Proxy.Inject(func(e s3proxy.Exchange) {
+		if strings.HasPrefix(e.Request.Header.Get("Range"), "bytes=1-") {
+			<-later
+		}
+		e.Forward()
+		answered()
+	}, s3proxy.Is(s3proxy.Get), s3proxy.Key("large"))
+	got := curl("GET", "files/large", "", "Range", "bytes=1-").want(t, http.StatusPartialContent, "").body
+	want(t, "the content being the same", got == string(data[1:]), true)
+}
+
 func TestLargeFileOfUnknownLengthUnderAnOddName(t *testing.T) {
 	w := newWorld(t)
 	data := make([]byte, api.MaxRangeSize+12345)
