@@ -129,5 +129,6 @@ if [ "${1-}" = debian ]; then
 	CGO_ENABLED=0 go -C nfpm tool nfpm --version >/dev/null
 	need_program gitea gitea=1.25.5
 	need_program minio minio-server=2025.01.20.14.49.07
+	need_program garage garage=2.2.0
 	need_program kubelet "kubernetes-node=1.34.3 kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16"
 fi
