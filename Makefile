@@ -22,7 +22,7 @@ ARCHES ?= amd64 arm64
 BUILD_FLAGS ?= -ldflags=-s
 root = $(DESTDIR)$(PREFIX)
 
-.PHONY: build install dist tools test test-unit test-integration lint demo bench shell clean
+.PHONY: build install dist tools test test-unit test-integration test-stock lint demo bench shell clean
 .NOTPARALLEL:
 
 build:
@@ -34,20 +34,25 @@ install:
 
 dist: BUILD_FLAGS += -trimpath
 dist:
-	@integration/dist/dist.sh '$(BUILD_FLAGS)' $(ARCHES)
+	@rm -rf dist && mkdir dist
+	@integration/dist/dist.sh dist '$(BUILD_FLAGS)' $(ARCHES)
 
 tools:
 	@integration/tools/install.sh debian
 
-test: test-unit test-integration
+test: test-unit test-integration test-stock
 
 # By default every process of a race build sleeps for a second as it exits, and the CLI's tests start many.
 test-unit: tools
-	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 go test -race $(value ARGS) $$(go list $(PKGS) | grep -v '/integration$$')
+	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 go test -race $(value ARGS) $$(go list $(PKGS) | grep -Ev '/integration(/vm)?$$')
 	$(if $(filter ./...,$(PKGS)),GRANTFS_TEST_LEDGER=postgres CGO_ENABLED=1 go test -race $(value ARGS) ./grantd/internal/server ./grantd/internal/gate ./grantd/internal/broker/...)
 
 test-integration: tools
 	CGO_ENABLED=0 go test -count=1 -timeout=30m ./integration $(value ARGS)
+
+test-stock: tools
+	@integration/tools/install.sh stock
+	CGO_ENABLED=0 go test -count=1 -timeout=60m ./integration/vm $(value ARGS)
 
 lint:
 	@files=$$(gofmt -l $(PKGS:/...=)) && test -z "$$files" || { echo "gofmt would change: $$files" >&2; exit 1; }

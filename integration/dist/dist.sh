@@ -1,13 +1,11 @@
 #!/bin/sh
-# dist.sh BUILD_FLAGS ARCH… writes a release to dist/. `make dist` runs it from the root of the checkout.
+# dist.sh DIR BUILD_FLAGS ARCH… writes a release to the empty directory DIR. Run it from the root of the checkout.
 set -eu
-flags="-buildvcs=auto $1"
-shift
+out=$1 flags="-buildvcs=auto $2"
+shift 2
 umask 022
 export CGO_ENABLED=0
 
-rm -rf dist
-mkdir dist
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
@@ -31,11 +29,11 @@ for arch; do
 	cp -a "$work/native" "$work/$arch"
 	# shellcheck disable=SC2086
 	GOARCH=$arch go build $flags -o "$work/$arch/bin/" ./cmd/...
-	tar -C "$work" --transform "s/^$arch/$name/" --sort=name --owner=0 --group=0 --numeric-owner -czf "dist/$name.tar.gz" "$arch"
+	tar -C "$work" --transform "s/^$arch/$name/" --sort=name --owner=0 --group=0 --numeric-owner -czf "$out/$name.tar.gz" "$arch"
 	ARCH=$arch VERSION=$version TREE=$work/$arch go tool -modfile=integration/tools/nfpm/go.mod \
-		nfpm package --packager deb --config integration/dist/nfpm.yaml --target "dist/$name.deb"
+		nfpm package --packager deb --config integration/dist/nfpm.yaml --target "$out/$name.deb"
 done
-go run ./integration/dist/images "dist/grantfs_${version}_images.tar" "$tag" "$work" "$@"
+go run ./integration/dist/images "$out/grantfs_${version}_images.tar" "$tag" "$work" "$@"
 
-cd dist
+cd "$out"
 sha256sum grantfs_* >SHA256SUMS

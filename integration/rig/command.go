@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"os/exec"
 	"regexp"
@@ -31,6 +32,12 @@ type Cmd struct {
 
 // Command prepares a command.
 func (r *Rig) Command(args ...string) *Cmd { return &Cmd{Args: args, r: r} }
+
+// untimed leaves a command to the timeout of the whole test binary.
+func (c *Cmd) untimed() *Cmd {
+	c.Timeout = math.MaxInt64
+	return c
+}
 
 // Grantfs runs the grantfs command.
 func (r *Rig) Grantfs(args ...string) Result {
@@ -75,7 +82,7 @@ var tokens = regexp.MustCompile(`eyJ[\w-]+\.[\w-]+\.[\w-]+`)
 func (c *Cmd) Start() *Process {
 	r := c.r
 	r.t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), cmp.Or(c.Timeout, 3*time.Minute))
+	ctx, cancel := context.WithTimeout(context.Background(), cmp.Or(c.Timeout, 3*patience))
 	cmd := exec.CommandContext(ctx, c.Args[0], c.Args[1:]...)
 	p := &Process{r: r, cmd: cmd, line: tokens.ReplaceAllString(strings.Join(c.Args, " "), "TOKEN"), done: make(chan struct{})}
 	cmd.Dir, cmd.Env = c.Dir, append(os.Environ(), c.Env...)

@@ -108,26 +108,31 @@ func (r *Rig) ReleaseImages(tag string) string {
 	return archive
 }
 
-// assemble adds an image to a layout and returns its manifest.
+// assemble adds an image for this machine to a layout and returns its manifest.
 func (r *Rig) assemble(layout *ociimage.Layout, image Image) oci.Descriptor {
+	const busybox = distroDir + "/bin/busybox"
+	return r.addImage(layout, runtime.GOARCH, image, busybox, r.Command(busybox, "--list").Run().OK())
+}
+
+// addImage is assemble for any architecture, given the path of a busybox and its list of applets.
+func (r *Rig) addImage(layout *ociimage.Layout, arch string, image Image, busybox, applets string) oci.Descriptor {
 	config := image.Config
 	config.Env = append([]string{"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}, config.Env...)
 	if config.Cmd == nil && config.Entrypoint == nil {
 		config.Cmd = []string{"sh"}
 	}
-	manifest, err := layout.AddImage(runtime.GOARCH, config, r.busyboxFiles(image.Files))
+	manifest, err := layout.AddImage(arch, config, r.busyboxFiles(busybox, applets, image.Files))
 	r.Check(err)
 	return manifest
 }
 
-func (r *Rig) busyboxFiles(extra map[string]string) []ociimage.File {
-	const busybox = distroDir + "/bin/busybox"
+func (r *Rig) busyboxFiles(busybox, applets string, extra map[string]string) []ociimage.File {
 	files := []ociimage.File{
 		ociimage.Dir("tmp", 0o1777),
 		ociimage.Dir("root", 0o700),
 		{Header: tar.Header{Typeflag: tar.TypeDir, Name: "home/agent", Mode: 0o755, Uid: 1000, Gid: 1000}},
 	}
-	for applet := range strings.FieldsSeq(r.Command(busybox, "--list").Run().OK()) {
+	for applet := range strings.FieldsSeq(applets) {
 		if applet != "busybox" {
 			link := tar.Header{Typeflag: tar.TypeSymlink, Name: path.Join("bin", applet), Linkname: "busybox", Mode: 0o777}
 			files = append(files, ociimage.File{Header: link})

@@ -33,11 +33,20 @@ const (
 	GrantdSocket = "/run/grantfs/grantd.sock"
 )
 
-const (
-	faultDir = "/run/faults"
-	// patience bounds every wait. It is long because test machines are busy, and costs nothing when a test passes.
-	patience = time.Minute
-)
+const faultDir = "/run/faults"
+
+// PatienceVar names the setting that replaces the minute for which the rig waits, as emulation calls for. The default
+// timeouts of a command and of a rig grow with it.
+const PatienceVar = "GRANTFS_TEST_PATIENCE"
+
+// patience bounds every wait. It is long because test machines are busy, and costs nothing when a test passes.
+var patience = func() time.Duration {
+	d, err := time.ParseDuration(cmp.Or(os.Getenv(PatienceVar), "1m"))
+	if err != nil {
+		panic("rig: " + PatienceVar + ": " + err.Error())
+	}
+	return d
+}()
 
 // Options vary a rig. The zero value is grantd on an S3 server behind the proxy, and the pinned containerd.
 type Options struct {
@@ -99,7 +108,7 @@ func New(t T, o Options) *Rig {
 	r := &Rig{t, &machine{images: map[string]bool{}}}
 	r.layOut()
 	r.before = r.inventory()
-	watchdog := time.AfterFunc(cmp.Or(o.Timeout, 5*time.Minute), func() {
+	watchdog := time.AfterFunc(cmp.Or(o.Timeout, 5*patience), func() {
 		t.Errorf("rig: timed out; aborting mounts and killing processes")
 		r.sweep()
 	})

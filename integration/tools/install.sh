@@ -132,3 +132,18 @@ if [ "${1-}" = debian ]; then
 	need_program garage garage=2.2.0
 	need_program kubelet "kubernetes-node=1.34.3 kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16"
 fi
+
+# need_vm NAME SUITE ARCH provides the image of a stock machine, and its emulator.
+need_vm() {
+	case $3 in
+	amd64) need qemu-system-x86_64:qemu-system-x86 ;;
+	arm64) need qemu-system-aarch64:qemu-system-arm ;;
+	esac
+	need qemu-img:qemu-utils ssh:openssh-client mmdebstrap:mmdebstrap mke2fs:e2fsprogs depmod:kmod cpio:cpio xz:xz-utils
+	make_once "vm-$1" "$(sha256sum <vm-image.sh)" unshare --mount ./vm-image.sh "$2" "$3"
+}
+
+if [ "${1-}" = stock ] || [ "${1-}" = vm ]; then
+	need_vm debian12 bookworm "$(dpkg --print-architecture)"
+	need_vm debian13 trixie "$(dpkg --print-architecture)"
+fi
