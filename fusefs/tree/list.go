@@ -164,14 +164,13 @@ func (t *Tree) list(req api.ListRequest, dir *node) *listCall {
 
 // call makes a request in the background. Each attempt is given a listing that lacks only the answer.
 func (t *Tree) call(req api.ListRequest, attempt func(listing) error) *listCall {
-	// Only the pauses between attempts count against patience: a huge listing takes as long as it takes.
-	patience, giveUp := context.WithTimeout(t.ctx, cache.Patience)
+	retries, giveUp := context.WithCancel(t.ctx)
 	call := &listCall{ListRequest: req, began: time.Now(), giveUp: giveUp}
 	t.lister.calls[call] = true
 	rules := t.rules
 	go func() {
 		defer giveUp()
-		err := api.Retry(patience, func() error {
+		err := api.RetryFor(retries, cache.Patience, func(func(int64)) error {
 			call.pausing.Store(false)
 			err := attempt(listing{began: time.Now(), epoch: t.area.Epoch(), rules: rules})
 			call.pausing.Store(api.CodeOf(err) == api.CodeUnavailable)

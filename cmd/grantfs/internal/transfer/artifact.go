@@ -14,9 +14,9 @@ import (
 // PutArtifact writes the artifact of that name in the grant's output area, in place of any earlier one.
 func (s *Session) PutArtifact(ctx context.Context, name string, content *Content, mediaType string) (Written, error) {
 	var w api.Written
-	err := s.retry(ctx, func(ctx context.Context, alive func()) (err error) {
+	err := s.retry(ctx, func(ctx context.Context, moved func(int64)) (err error) {
 		body := io.TeeReader(io.NewSectionReader(content.file, content.at, content.Size()),
-			meteredWriter{io.Discard, newMeter(nil), alive})
+			meteredWriter{io.Discard, newMeter(nil), moved})
 		w, err = s.run.Workspace().PutArtifact(ctx, name,
 			api.Upload{Body: body, Size: content.Size(), Base: api.AnyVersion, MediaType: mediaType})
 		return err

@@ -32,10 +32,10 @@ func (s *Session) List(ctx context.Context, dir string, deep bool) (Tree, error)
 		req.Ahead = api.Everything
 	}
 	var tree Tree
-	err := s.retry(ctx, func(ctx context.Context, alive func()) error {
+	err := s.retry(ctx, func(ctx context.Context, moved func(int64)) error {
 		tree = Tree{}
 		return s.run.List(ctx, req, func(l api.Listing) error {
-			alive()
+			moved(1)
 			tree.Entries = append(tree.Entries, l.Entries...)
 			tree.Odd = append(tree.Odd, l.Odd...)
 			return nil
@@ -115,10 +115,10 @@ func (s *Session) statForWrite(ctx context.Context, path string) (api.Entry, err
 // Search streams the matches of req to each. It is tried again only until the first has arrived.
 func (s *Session) Search(ctx context.Context, req api.SearchRequest, each func(api.Match) error) error {
 	var partial error
-	err := s.retry(ctx, func(ctx context.Context, alive func()) error {
+	err := s.retry(ctx, func(ctx context.Context, moved func(int64)) error {
 		begun := false
 		err := s.run.Search(ctx, req, func(m api.Match) error {
-			defer alive()
+			defer moved(1)
 			begun = true
 			return each(m)
 		})

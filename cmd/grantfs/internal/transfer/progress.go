@@ -29,12 +29,12 @@ func (m *meter) add(n int64) {
 type meteredWriter struct {
 	w     io.Writer
 	meter *meter
-	alive func()
+	moved func(int64)
 }
 
 func (w meteredWriter) Write(p []byte) (int, error) {
 	n, err := w.w.Write(p)
 	w.meter.add(int64(n))
-	w.alive()
+	w.moved(int64(n))
 	return n, err
 }

@@ -30,7 +30,7 @@ func ranges(file api.Entry, offset, size int64) iter.Seq[api.Range] {
 // a broken connection it asks only for what is still missing. data is valid only during the call.
 func (s *Session) Read(ctx context.Context, batch []api.Range, each func(index int, data []byte, failure error) error) error {
 	done := make([]bool, len(batch))
-	return s.retry(ctx, func(ctx context.Context, alive func()) error {
+	return s.retry(ctx, func(ctx context.Context, moved func(int64)) error {
 		var missing []api.Range
 		var indexes []int
 		for i, r := range batch {
@@ -41,13 +41,14 @@ func (s *Session) Read(ctx context.Context, batch []api.Range, each func(index i
 		if len(missing) == 0 {
 			return nil
 		}
+		moved(int64(len(batch) - len(missing))) // this attempt starts where the last one ended
 		var away error
 		err := s.run.Read(ctx, missing, func(i int, data []byte, failure error) error {
-			defer alive()
 			if api.CodeOf(failure) == api.CodeUnavailable {
 				away = failure
 				return nil
 			}
+			defer moved(1)
 			done[indexes[i]] = true
 			return each(indexes[i], data, failure)
 		})

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -17,7 +18,7 @@ import (
 
 // Limits bound how long a session waits. A zero field means the default.
 type Limits struct {
-	// Retry is how long a call is tried again once it has found grantd or the store away. The default is 30 s.
+	// Retry is how long a call waits for grantd or the store without getting further. The default is 30 s.
 	Retry time.Duration
 	// Stall is how long a call may make no progress. The default is 10 minutes, as grantd is silent while it copies
 	// what a large cut replaces into history.
@@ -40,9 +41,10 @@ type Session struct {
 // numbering is shared by the sessions of one run.
 type numbering struct {
 	// reporting keeps the run's events in the order of their numbers.
-	reporting  sync.Mutex
-	lastEvent  int64
-	unreported []receipt.Event
+	reporting sync.Mutex
+	// events are all kept, because a power cut can take from grantd some that it has acknowledged.
+	events   []receipt.Event
+	reported int
 }
 
 // Open presents a grant and starts a run under it. It fills in the request's ID and Kind.
@@ -94,16 +96,23 @@ func (s *Session) Record(ctx context.Context, events ...receipt.Event) error {
 	s.reporting.Lock()
 	defer s.reporting.Unlock()
 	for _, e := range events {
-		s.lastEvent++
-		e.Witness, e.Seq, e.Time = receipt.Node, s.lastEvent, time.Now()
-		s.unreported = append(s.unreported, e)
+		e.Witness, e.Seq, e.Time = receipt.Node, int64(len(s.events))+1, time.Now()
+		s.events = append(s.events, e)
 	}
-	for len(s.unreported) > 0 {
-		part := s.unreported[:min(len(s.unreported), eventsPerReport)]
-		if err := s.retry(ctx, func(ctx context.Context, _ func()) error { return s.run.Report(ctx, part) }); err != nil {
+	err := s.report(ctx)
+	if api.CodeOf(err) == api.CodeConflict { // they would leave a gap
+		s.reported = 0
+		return s.report(ctx)
+	}
+	return err
+}
+
+func (s *Session) report(ctx context.Context) error {
+	for part := range slices.Chunk(s.events[s.reported:], eventsPerReport) {
+		if err := s.retry(ctx, func(ctx context.Context, _ func(int64)) error { return s.run.Report(ctx, part) }); err != nil {
 			return err
 		}
-		s.unreported = s.unreported[len(part):]
+		s.reported += len(part)
 	}
 	return nil
 }
@@ -112,7 +121,12 @@ func (s *Session) Record(ctx context.Context, events ...receipt.Event) error {
 func (s *Session) Close(ctx context.Context, failure error) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), finishTimeout)
 	defer cancel()
-	return api.Retry(ctx, func() error { return s.run.Finish(ctx, Exit(failure)) })
+	// Sending the last event again shows whether grantd has lost any.
+	s.reporting.Lock()
+	s.reported = max(s.reported-1, 0)
+	s.reporting.Unlock()
+	unreported := s.Record(ctx)
+	return cmp.Or(api.Retry(ctx, func() error { return s.run.Finish(ctx, Exit(failure)) }), unreported)
 }
 
 // Exit returns how a run ends whose work ended with failure, which may be nil.
@@ -134,25 +148,19 @@ func Exit(failure error) receipt.Exit {
 // Call makes one of the run's calls that the session has no method for, with the session's retries and limits.
 func Call[T any](ctx context.Context, s *Session, f func(context.Context, *api.RunClient) (T, error)) (T, error) {
 	var result T
-	err := s.retry(ctx, func(ctx context.Context, _ func()) (err error) {
+	err := s.retry(ctx, func(ctx context.Context, _ func(int64)) (err error) {
 		result, err = f(ctx, s.run)
 		return err
 	})
 	return result, err
 }
 
-// attempt is one try at a call. It calls alive whenever it makes progress.
-type attempt func(ctx context.Context, alive func()) error
+// attempt is one try at a call. It tells moved of the bytes or items that it gets done.
+type attempt func(ctx context.Context, moved func(n int64)) error
 
-// retry repeats f while grantd or the store is away. The clock starts at the first failure, so that a long transfer is
-// owed as much patience as a short one.
+// retry repeats f while grantd or the store is away.
 func (s *Session) retry(ctx context.Context, f attempt) error {
-	err := s.watch(ctx, f)
-	if api.CodeOf(err) == api.CodeUnavailable {
-		patience, cancel := context.WithTimeout(ctx, s.limits.Retry)
-		defer cancel()
-		err = api.Retry(patience, func() error { return s.watch(ctx, f) })
-	}
+	err := api.RetryFor(ctx, s.limits.Retry, func(moved func(int64)) error { return s.watch(ctx, f, moved) })
 	if err != nil && ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
@@ -162,12 +170,15 @@ func (s *Session) retry(ctx context.Context, f attempt) error {
 var errStalled = errors.New("grantd has made no progress")
 
 // watch ends f if it stalls.
-func (s *Session) watch(ctx context.Context, f attempt) error {
+func (s *Session) watch(ctx context.Context, f attempt, moved func(int64)) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	stall := time.AfterFunc(s.limits.Stall, func() { cancel(errStalled) })
 	defer stall.Stop()
-	err := f(ctx, func() { stall.Reset(s.limits.Stall) })
+	err := f(ctx, func(n int64) {
+		stall.Reset(s.limits.Stall)
+		moved(n)
+	})
 	if err != nil && errors.Is(context.Cause(ctx), errStalled) {
 		return fmt.Errorf("%w for %v", errStalled, s.limits.Stall)
 	}

@@ -214,10 +214,10 @@ func (s *Session) commit(ctx context.Context, changes []api.Change, progress Pro
 		cut := &api.Cut{ID: api.NewID(), Changes: part}
 		before := meter.done
 		var result *api.CutResult
-		err := s.retry(ctx, func(ctx context.Context, alive func()) (err error) {
+		err := s.retry(ctx, func(ctx context.Context, moved func(int64)) (err error) {
 			meter.done = before
 			result, err = s.run.Commit(ctx, cut, func(i int, w io.Writer) error {
-				if err := body(part[i], meteredWriter{w, meter, alive}, buf); err != nil {
+				if err := body(part[i], meteredWriter{w, meter, moved}, buf); err != nil {
 					return fmt.Errorf("cannot send %s: %w", shown(part[i].Path), err)
 				}
 				return nil

@@ -1,0 +1,64 @@
+package api_test
+
+import (
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/grantfs/grantfs/grantd/api"
+)
+
+func TestPatienceIsForOneOutage(t *testing.T) {
+	const patience, outage, never = 30 * time.Second, 500 * time.Millisecond, 24 * time.Hour
+	away := &api.Error{Code: api.CodeUnavailable}
+	for name, c := range map[string]struct {
+		// The peer is up for each of these times in turn, with an outage after each.
+		up []time.Duration
+		// An attempt moves for that long, and then waits in silence for its outcome.
+		moves, waits time.Duration
+		// fails makes that outcome a failure, which must end the call within limit.
+		fails bool
+		limit time.Duration
+	}{
+		"two outages 32 s apart":              {up: []time.Duration{time.Second, 32 * time.Second, never}, moves: time.Minute},
+		"a second attempt that gets less far": {up: []time.Duration{100 * time.Second, 32 * time.Second, never}, moves: 2 * time.Minute},
+		"a peer that works in silence":        {up: []time.Duration{time.Second, 32 * time.Second, never}, waits: time.Minute},
+		"a peer that stays away":              {up: []time.Duration{never}, fails: true, limit: patience + 3*time.Second},
+		"a store that stays away":             {up: []time.Duration{never}, moves: time.Second, waits: 10 * time.Second, fails: true, limit: 40 * time.Second},
+		"a failure at the same place":         {up: []time.Duration{never}, moves: time.Minute, fails: true, limit: time.Hour},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				began := time.Now()
+				isUp := func() bool {
+					since := time.Since(began)
+					for _, up := range c.up {
+						if since < up+outage {
+							return since < up
+						}
+						since -= up + outage
+					}
+					return false
+				}
+				err := api.RetryFor(t.Context(), patience, func(moved func(int64)) error {
+					for start := time.Now(); time.Since(start) < c.moves+c.waits; time.Sleep(outage / 5) {
+						if !isUp() {
+							return away
+						}
+						if time.Since(start) < c.moves {
+							moved(1)
+						}
+					}
+					if c.fails {
+						return away
+					}
+					return nil
+				})
+				took := time.Since(began)
+				if c.fails != (err != nil) || c.fails && (took < patience || took > c.limit) {
+					t.Errorf("got %v after %v", err, took)
+				}
+			})
+		})
+	}
+}
