@@ -142,6 +142,7 @@ func (c *commit) carryOut(ctx context.Context) error {
 	fault.Point("commit-indexed")
 	err = cmp.Or(c.record(context.WithoutCancel(ctx), err == nil), err)
 	fault.Point("commit-recorded")
+	c.followUp()
 	return err
 }
 

@@ -53,6 +53,8 @@ type step struct {
 	recorded bool
 	// unsure is the failure of a request that may have carried the step out all the same.
 	unsure error
+	// sent is the digest of the bytes in that request, if it is known.
+	sent string
 }
 
 func (s *step) isDir() bool     { return s.Op == api.OpMkdir || s.Op == api.OpRmdir }

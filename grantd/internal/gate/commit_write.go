@@ -176,7 +176,7 @@ func (c *commit) publish(s *step) {
 			c.published(s, w)
 			fault.Point("commit-object-written")
 		case api.CodeOf(err) != api.CodeInvalid: // the object may have landed all the same
-			s.unsure = err
+			s.unsure, s.sent = err, w.sha256
 			c.accounted.Store(false)
 		}
 		return err

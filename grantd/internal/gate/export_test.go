@@ -19,3 +19,12 @@ func (g *Gate) Together(run *Run, n int, start func(i int)) {
 	sh.mu.Unlock()
 	g.commitShared(p.sharers)
 }
+
+// AwaitLockers returns once n callers hold keys or wait for them.
+func (g *Gate) AwaitLockers(n int) {
+	for keys, lockers := &g.writes.keys, 0; lockers < n; time.Sleep(time.Millisecond) {
+		keys.mu.Lock()
+		lockers = len(keys.turns)
+		keys.mu.Unlock()
+	}
+}

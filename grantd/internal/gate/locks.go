@@ -17,6 +17,15 @@ func (s lockSet) has(name string) bool {
 	return ok
 }
 
+func (s lockSet) covers(other lockSet) bool {
+	for name, alone := range other {
+		if !s.has(name) || alone && !s[name] {
+			return false
+		}
+	}
+	return true
+}
+
 func (s lockSet) excludes(other lockSet) bool {
 	if len(other) < len(s) {
 		s, other = other, s
@@ -45,8 +54,15 @@ type turn struct {
 	released chan struct{}
 }
 
-// lock returns the context for what the names protect, which ends if they are about to be lost.
+// heldIn finds in a context the names of a table that it is under.
+type heldIn struct{ *lockTable }
+
+// lock returns the context for what the names protect, which ends if they are about to be lost. Under that context, a
+// lock on some of the same names is granted at once.
 func (t *lockTable) lock(ctx context.Context, names lockSet) (held context.Context, unlock func(), err error) {
+	if outer, ok := ctx.Value(heldIn{t}).(lockSet); ok && outer.covers(names) {
+		return ctx, func() {}, nil
+	}
 	leave, err := t.queue(ctx, names)
 	if err != nil {
 		return nil, nil, err
@@ -56,7 +72,7 @@ func (t *lockTable) lock(ctx context.Context, names lockSet) (held context.Conte
 		leave()
 		return nil, nil, err
 	}
-	return held, func() { release(); leave() }, nil
+	return context.WithValue(held, heldIn{t}, names), func() { release(); leave() }, nil
 }
 
 // contested reports whether a caller would now have to wait for names, as far as this process knows.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -41,12 +42,11 @@ func (g *Gate) Undo(ctx context.Context, run *Run, req api.UndoRequest) ([]api.U
 	if err != nil {
 		return nil, err
 	}
-	if err := g.planReversals(ctx, run.Claims.Workspace, reversals); err != nil {
+	ctx, unlockKeys, err := g.lockAndPlan(ctx, run, reversals)
+	if err != nil {
 		return nil, err
 	}
-	if err := g.findObstructed(ctx, run, reversals); err != nil {
-		return nil, err
-	}
+	defer unlockKeys()
 	blocked := !req.Partial && slices.ContainsFunc(reversals, func(r *reversal) bool {
 		return !r.incidental() && (r.outcome == api.UndoChanged || r.outcome == api.UndoGone)
 	})
@@ -98,6 +98,58 @@ func (g *Gate) chooseReversals(ctx context.Context, run *Run, req api.Selection)
 	return reversals, g.allow(ctx, run, accesses)
 }
 
+// lockAndPlan plans the reversals under the locks that their commit needs. A later chmod keeps a file's version, so no
+// condition would catch one that came between the plan and the commit.
+func (g *Gate) lockAndPlan(ctx context.Context, run *Run, reversals []*reversal) (context.Context, func(), error) {
+	// The locks depend on the plan. The first guess is that nothing has changed since the run.
+	for _, r := range reversals {
+		if r.After != nil {
+			r.now = &index.Record{Version: r.After.Version}
+		}
+	}
+	names, err := g.locksOf(run, reversals)
+	for err == nil {
+		held, unlock, lockErr := g.writes.keys.lock(ctx, names)
+		if lockErr != nil {
+			return nil, nil, lockErr
+		}
+		var needed lockSet
+		needed, err = g.plan(held, run, reversals)
+		if err == nil && names.covers(needed) {
+			return held, unlock, nil
+		}
+		unlock()
+		names = maps.Clone(names) // those who queued behind it may still read it
+		for name, alone := range needed {
+			names.add(name, alone)
+		}
+	}
+	return nil, nil, err
+}
+
+// plan sets each reversal's outcome, and returns the locks for those that are due.
+func (g *Gate) plan(ctx context.Context, run *Run, reversals []*reversal) (lockSet, error) {
+	if err := g.planReversals(ctx, run.Claims.Workspace, reversals); err != nil {
+		return nil, err
+	}
+	if err := g.findObstructed(ctx, run, dueAmong(reversals)); err != nil {
+		return nil, err
+	}
+	return g.locksOf(run, dueAmong(reversals))
+}
+
+func dueAmong(reversals []*reversal) []*reversal {
+	return slices.DeleteFunc(slices.Clone(reversals), func(r *reversal) bool { return !r.due() })
+}
+
+func (g *Gate) locksOf(run *Run, reversals []*reversal) (lockSet, error) {
+	c, err := g.commitOf(run, reversals)
+	if err != nil {
+		return nil, err
+	}
+	return c.locks(), nil
+}
+
 // planReversals sets each reversal's outcome by what the workspace and history have now.
 func (g *Gate) planReversals(ctx context.Context, ws grant.Workspace, reversals []*reversal) error {
 	slots := make([]slot, len(reversals))
@@ -134,8 +186,7 @@ func (g *Gate) planReversals(ctx context.Context, ws grant.Workspace, reversals 
 
 // findObstructed takes for changed what cannot come back because a later file stands where it needs a directory, or the
 // reverse. It asks a commit that is never carried out.
-func (g *Gate) findObstructed(ctx context.Context, run *Run, reversals []*reversal) error {
-	due := slices.DeleteFunc(slices.Clone(reversals), func(r *reversal) bool { return !r.due() })
+func (g *Gate) findObstructed(ctx context.Context, run *Run, due []*reversal) error {
 	c, err := g.commitOf(run, due)
 	if err != nil || !slices.ContainsFunc(due, func(r *reversal) bool { return r.now == nil }) {
 		return err
@@ -271,7 +322,7 @@ func (g *Gate) commitOf(run *Run, reversals []*reversal) (*commit, error) {
 	return c, nil
 }
 
-// reverse commits the reversals. The caller has locked the run.
+// reverse commits the reversals. The caller has locked the run and the keys.
 func (g *Gate) reverse(ctx context.Context, run *Run, reversals []*reversal) error {
 	c, err := g.commitOf(run, reversals)
 	if err != nil {

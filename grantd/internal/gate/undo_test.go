@@ -230,3 +230,27 @@ func TestAReplayIsComparedWithAnOriginalThatHasNoDigest(t *testing.T) {
 	check(b.S3.Direct.Delete(b.ctx, b.ws.Bucket, storage.Object{Key: b.ws.Key("huge")}))
 	expectEqual(t, "the verdict without the original", verdict("!"), api.Unknown)
 }
+
+func TestUndoSeesAChangeThatWasUnderWayWhenItBegan(t *testing.T) {
+	b := newBench(t)
+	run, other := b.start(everything), b.start(everything)
+	version := b.commit(run, api.Published, writeOf("f", b.put("f", "old"), "new"))[0].Version
+
+	// The other cut has its locks, and has yet to write its intent. Its chmod keeps the file's version.
+	stall := b.S3.Proxy.Inject(s3proxy.Stall, s3proxy.Is(s3proxy.Put), s3proxy.Key(".intent"))
+	changed := make(chan error)
+	go func() {
+		changed <- errOf(b.send(other, parcelOf(putOf("f", version, stored("f", version, 0, 3)).with(withMode(0o700)))))
+	}()
+	for stall.Hits() == 0 {
+		time.Sleep(time.Millisecond)
+	}
+	go func() {
+		b.AwaitLockers(2)
+		stall.Remove()
+	}()
+	_, outcomes := b.undo(run, false)
+	check(<-changed)
+	expectEqual(t, "the outcome", outcomes["f"], api.UndoChanged)
+	b.expectPlain(map[string]string{"f": "new"})
+}
