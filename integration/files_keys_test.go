@@ -14,6 +14,7 @@ import (
 	"github.com/johannesboyne/gofakes3"
 	"github.com/johannesboyne/gofakes3/backend/s3mem"
 
+	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/receipt"
 	"github.com/grantfs/grantfs/integration/rig"
 	"github.com/grantfs/grantfs/integration/rig/s3proxy"
@@ -90,6 +91,23 @@ func TestFilesKeysThatAreNoPaths(t *testing.T) {
 		if !slices.ContainsFunc(record.Skipped, func(e receipt.Event) bool { return e.Path == start && e.Reason != "" }) {
 			t.Errorf("the run's record does not report %q, only %+v", start, record.Skipped)
 		}
+	}
+}
+
+func TestFilesEveryGetAgreesOnAFileBesideADirectory(t *testing.T) {
+	r := rig.New(t, rig.Options{})
+	store := useFlatStore(r)
+	for _, key := range []string{"a", "a/b", "dir/c"} {
+		store.put(key, "body of "+key)
+	}
+	curl := `curl -s --unix-socket /run/grantfs/grantd.sock -H '` + api.GrantHeader + `: ` + r.Mint("--read", "/") + `' -w ' %{http_code}' `
+	const files = " http://grantd/v1/workspace/files/"
+	r.Sh("/", curl+files+"a").Prints("body of a 200")
+	r.Sh("/", curl+"-r 0-3"+files+"a").Prints("body 206")
+	r.Sh("/", curl+"-H 'If-Match: *'"+files+"a").Prints("body of a 200")
+	r.Sh("/", curl+"-I -o /dev/null"+files+"a | xargs").Prints("200")
+	for _, options := range []string{"", "-r 0-3", "-I"} {
+		r.Sh("/", curl+"-o /dev/null "+options+files+"dir | xargs").Prints("400")
 	}
 }
 

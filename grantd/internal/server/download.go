@@ -19,12 +19,26 @@ func (s *Server) getFile(c *call, r *run) (err error) {
 		entry, head, err = s.Gate.Peek(c.ctx, r.gate, c.r.PathValue("path"))
 	}
 	if entry == nil && err == nil {
-		entry, err = s.existing(c, r, c.r.PathValue("path"))
+		entry, err = s.readable(c, r, c.r.PathValue("path"))
 	}
 	if err != nil {
 		return err
 	}
 	return s.download(c, r, entry, head, http.Header{"Content-Type": {"application/octet-stream"}})
+}
+
+// readable is existing, but finds a file that has the name of a directory too. Peek serves that one to a plain GET, and
+// only a further request to the store for every file could keep it from doing so.
+func (s *Server) readable(c *call, r *run, path string) (*api.Entry, error) {
+	entry, err := s.existing(c, r, path)
+	if api.CodeOf(err) != api.CodeInvalid {
+		return entry, err
+	}
+	file, _, peekErr := s.Gate.Peek(c.ctx, r.gate, path)
+	if file == nil && peekErr == nil {
+		return nil, err
+	}
+	return file, peekErr
 }
 
 // download replies with one version of a file, or the range of it that the request asks for. head is the first of
