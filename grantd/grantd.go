@@ -81,6 +81,10 @@ func (d *Daemon) start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	guard, err := d.guard(ctx, db, store)
+	if err != nil {
+		return err
+	}
 	history := time.Duration(d.config.History)
 	g := gate.New(store, d.metrics.Ledger(db, d.log), gate.Options{History: history, SoleWriter: d.config.SoleWriter})
 	d.onClose(func() error { g.Close(); return nil })
@@ -94,7 +98,7 @@ func (d *Daemon) start(ctx context.Context) error {
 		return err
 	}
 	s, err := server.New(ctx, server.Options{
-		Ledger: db, Gate: g, Policy: policy, Log: d.log, Store: store.ID(), SpoolDir: d.config.private(""),
+		Ledger: db, Gate: g, Guard: guard, Policy: policy, Log: d.log, Store: store.ID(), SpoolDir: d.config.private(""),
 		LostAfter: time.Duration(d.config.LostAfter), History: history, Broker: b, Services: services, Metrics: d.metrics,
 	})
 	if err != nil {

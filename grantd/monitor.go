@@ -6,7 +6,12 @@ import (
 	"net"
 	"net/http"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
+
+// leastFree is the free space below which grantd is unready. It is about what SQLite's log grows to between checkpoints.
+const leastFree = 4 << 20
 
 // ledgerPatience is how long the ledger has to answer a probe. Kubernetes waits a second by default.
 const ledgerPatience = 900 * time.Millisecond
@@ -39,10 +44,24 @@ func (d *Daemon) readiness(w http.ResponseWriter, r *http.Request) {
 	}
 	ctx, cancel := context.WithTimeout(r.Context(), ledgerPatience)
 	defer cancel()
-	if _, err := db.KeyCount(ctx); err != nil {
-		d.log.Warn("not ready: cannot read the ledger", "error", err)
-		http.Error(w, "cannot read the ledger", http.StatusServiceUnavailable)
+	if d.diskIsFull() {
+		d.log.Warn("not ready: the disk is full", "state", d.config.StateDir)
+		http.Error(w, "the disk is full", http.StatusServiceUnavailable)
+		return
+	}
+	if err := db.Ready(ctx); err != nil {
+		d.log.Warn("not ready: cannot use the ledger", "error", err)
+		http.Error(w, "cannot use the ledger", http.StatusServiceUnavailable)
 		return
 	}
 	fmt.Fprintln(w, "ok")
+}
+
+func (d *Daemon) diskIsFull() bool {
+	var disk unix.Statfs_t
+	if unix.Statfs(d.config.private(""), &disk) != nil {
+		return false
+	}
+	// A file system that has no limit on either reports a total of 0.
+	return disk.Blocks > 0 && disk.Bavail*uint64(disk.Bsize) < leastFree || disk.Files > 0 && disk.Ffree == 0
 }

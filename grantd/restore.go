@@ -4,7 +4,14 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"github.com/grantfs/grantfs/grantd/internal/ledger"
+	"github.com/grantfs/grantfs/grantd/internal/rollback"
+	"github.com/grantfs/grantfs/grantd/internal/storage"
 )
+
+// sweepPatience is how long the start waits for the store to show whether the ledger has gone back in time.
+const sweepPatience = time.Second
 
 // Restored readies a ledger that has come from a backup, and returns how many grants it revoked. No grantd may be
 // serving that ledger.
@@ -22,5 +29,33 @@ func Restored(ctx context.Context, config Config) (revoked int64, err error) {
 	if err != nil {
 		return 0, err
 	}
-	return db.Restored(ctx, "grantd restored", time.Now())
+	revoked, err = db.Restored(ctx, "grantd restored", time.Now())
+	if stamp := d.stamp(); err == nil && stamp != nil {
+		err = stamp.Renew(ctx, db)
+	}
+	return revoked, err
+}
+
+// stamp returns nil for a ledger in PostgreSQL, whose replicas need keep no state.
+func (d *Daemon) stamp() *rollback.Stamp {
+	if d.config.Ledger != "" {
+		return nil
+	}
+	return &rollback.Stamp{Path: d.config.private("stamp.json"), BesideStore: d.config.Store == StoreBuiltin}
+}
+
+// guard does what Restored would have, if the ledger turns out to have gone back in time.
+func (d *Daemon) guard(ctx context.Context, db *ledger.Ledger, store *storage.Store) (*rollback.Guard, error) {
+	guard := rollback.New(db, store, d.stamp(), d.log)
+	if err := guard.CheckStamp(ctx); err != nil {
+		return nil, err
+	}
+	d.onClose(func() error {
+		_ = guard.Stamp(context.Background()) // the last one stays, and is as true
+		return nil
+	})
+	ctx, cancel := context.WithTimeout(ctx, sweepPatience)
+	defer cancel()
+	_ = guard.Sweep(ctx) // it is repeated, and calls wait for their own workspaces
+	return guard, nil
 }

@@ -115,7 +115,19 @@ func (c *Client) GrantStatus(ctx context.Context, token string) (Grant, error) {
 
 // Revoke ends the grant that ref names, as for FindGrant, and all its descendants. It may be repeated.
 func (c *Client) Revoke(ctx context.Context, ref string) (Grant, error) {
-	return call[Grant](ctx, c, grantPath(ref)+"/revoke", struct{}{})
+	return call[Grant](ctx, c, grantPath(ref)+"/revoke", RevokeRequest{})
+}
+
+// RevokeRequest says how much care a revocation needs.
+type RevokeRequest struct {
+	// Unshared means that nobody else ever had the token, so the revocation need not outlast a restore of the ledger.
+	Unshared bool `json:"unshared,omitempty"`
+}
+
+// Release is Revoke for a grant whose token the caller has kept to itself. It makes no request to the store.
+func (c *Client) Release(ctx context.Context, ref string) error {
+	_, err := call[Grant](ctx, c, grantPath(ref)+"/revoke", RevokeRequest{Unshared: true})
+	return err
 }
 
 // ExtendRequest asks for a grant to last for TTL from now.

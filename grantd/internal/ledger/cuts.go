@@ -61,11 +61,13 @@ func (l *Ledger) Progress(ctx context.Context, run, cut string) (p gate.Progress
 
 // Standing returns where a run stands. A run that the ledger does not know has the zero value.
 func (l *Ledger) Standing(ctx context.Context, run string) (s gate.Standing, err error) {
-	err = l.db.QueryRowContext(ctx, `SELECT TRUE, r.holding, r.state <> 'finished',
+	var grantID string
+	err = l.db.QueryRowContext(ctx, `SELECT TRUE, r.grant_id, r.holding, r.state <> 'finished',
 		EXISTS (SELECT 1 FROM lineage l JOIN grants a ON a.id = l.ancestor_id WHERE l.grant_id = r.grant_id AND a.revoked IS NOT NULL),
 		EXISTS (SELECT 1 FROM runs o WHERE o.workspace = r.workspace AND o.id <> r.id AND o.ended IS NULL) OR
 		EXISTS (SELECT 1 FROM runs o WHERE o.workspace = r.workspace AND o.id <> r.id AND o.ended >= r.started)
-		FROM runs r WHERE r.id = $1`, run).Scan(&s.Known, &s.Holding, &s.Open, &s.Revoked, &s.Overlapped)
+		FROM runs r WHERE r.id = $1`, run).Scan(&s.Known, &grantID, &s.Holding, &s.Open, &s.Revoked, &s.Overlapped)
+	s.Revoked = s.Revoked || l.reserve.revocationOf(grantID) != nil
 	return s, orZero(err)
 }
 

@@ -51,7 +51,7 @@ func (l *Ledger) Runs(ctx context.Context, v Viewer, f api.RunFilter) ([]api.Run
 	}
 	return all(ctx, l.db, func(rows *sql.Rows, run *api.Run) error {
 		var r Run
-		err := scanRun(rows, &r)
+		err := l.scanRun(rows, &r)
 		*run = r.Run
 		return err
 	}, query, args...)

@@ -22,27 +22,30 @@ type Grant struct {
 // A revocation is looked up through the lineage, never copied down it, so that it also reaches a child that was being
 // delegated at that very moment.
 const (
-	grantColumns   = `g.token, x.id, x.revoked_by, x.revoked`
+	grantColumns   = `g.id, g.token, x.id, x.revoked_by, x.revoked`
 	joinRevocation = ` LEFT JOIN grants x ON x.id = (
 		SELECT a.id FROM lineage l JOIN grants a ON a.id = l.ancestor_id
 		WHERE l.grant_id = g.id AND a.revoked IS NOT NULL ORDER BY a.revoked LIMIT 1) `
 	selectGrants = `SELECT ` + grantColumns + ` FROM grants g` + joinRevocation
 )
 
-// scan reads a row that starts with grantColumns.
-func (g *Grant) scan(rows *sql.Rows, rest ...any) error {
+// scanWithGrant reads a row that starts with grantColumns.
+func (l *Ledger) scanWithGrant(rows *sql.Rows, g *Grant, rest ...any) error {
+	var own string
 	var id, by sql.NullString
 	var when time.Time
-	if err := rows.Scan(append([]any{&g.Token, &id, &by, intoTime(&when)}, rest...)...); err != nil {
+	if err := rows.Scan(append([]any{&own, &g.Token, &id, &by, intoTime(&when)}, rest...)...); err != nil {
 		return err
 	}
 	if id.Valid {
 		g.Revoked = &api.Revocation{Grant: id.String, By: by.String, Time: when}
+	} else {
+		g.Revoked = l.reserve.revocationOf(own)
 	}
 	return nil
 }
 
-func scanGrant(rows *sql.Rows, g *Grant) error { return g.scan(rows) }
+func (l *Ledger) scanGrant(rows *sql.Rows, g *Grant) error { return l.scanWithGrant(rows, g) }
 
 // MaxDescendants is how many grants can descend from one root grant, so that an agent in a loop cannot fill the disk.
 const MaxDescendants = 100_000
@@ -72,12 +75,12 @@ func (l *Ledger) AddGrant(ctx context.Context, c *grant.Claims, token string, no
 
 // Grant returns the grant with that id.
 func (l *Ledger) Grant(ctx context.Context, id string) (*Grant, error) {
-	return first(all(ctx, l.hot, scanGrant, selectGrants+`WHERE g.id = $1`, id))
+	return first(all(ctx, l.hot, l.scanGrant, selectGrants+`WHERE g.id = $1`, id))
 }
 
 // FindGrants returns up to two grants that v may see and whose ids start with prefix.
 func (l *Ledger) FindGrants(ctx context.Context, v Viewer, prefix string) ([]Grant, error) {
-	return all(ctx, l.db, scanGrant, selectGrants+`WHERE `+concernsViewer+` AND g.id >= $3 AND g.id < $4 LIMIT 2`,
+	return all(ctx, l.db, l.scanGrant, selectGrants+`WHERE `+concernsViewer+` AND g.id >= $3 AND g.id < $4 LIMIT 2`,
 		v.Name, v.All, prefix, afterPrefix(prefix))
 }
 
@@ -87,7 +90,7 @@ func (l *Ledger) Grants(ctx context.Context, v Viewer, f api.GrantFilter, now ti
 	if !f.All {
 		query, args = query+` AND g.expires > $4 AND x.id IS NULL`, append(args, now.UnixNano())
 	}
-	return all(ctx, l.db, scanGrant, query+` ORDER BY g.created DESC LIMIT $3`, args...)
+	return all(ctx, l.db, l.scanGrant, query+` ORDER BY g.created DESC LIMIT $3`, args...)
 }
 
 // Delegated reports whether a grant descends from one whose audience is agent.
@@ -96,21 +99,6 @@ func (l *Ledger) Delegated(ctx context.Context, id, agent string) (bool, error) 
 	err := l.db.QueryRowContext(ctx, `SELECT EXISTS (SELECT 1 FROM lineage l JOIN grants a ON a.id = l.ancestor_id
 		WHERE l.grant_id = $1 AND a.id <> $1 AND a.agent = $2)`, id, agent).Scan(&yes)
 	return yes, err
-}
-
-// Revoke ends a grant and its descendants, and denies their pending requests. Revoking it again changes nothing.
-func (l *Ledger) Revoke(ctx context.Context, id, by string, now time.Time) error {
-	return l.write(ctx, l.durable, func(ctx context.Context, t *txn) error {
-		err := t.exec(ctx, `UPDATE requests SET state = 'denied', decided_by = $3, answer = 'the grant was revoked'
-			WHERE state = 'pending' AND deadline > $2
-			AND EXISTS (SELECT 1 FROM lineage l WHERE l.grant_id = requests.grant_id AND l.ancestor_id = $1)`,
-			id, now.UnixNano(), by)
-		if err != nil {
-			return err
-		}
-		t.notify(Notice{Kind: api.NoticeRevoked, subject: id})
-		return t.exec(ctx, `UPDATE grants SET revoked = $2, revoked_by = $3 WHERE id = $1 AND revoked IS NULL`, id, now.UnixNano(), by)
-	})
 }
 
 // Amendment replaces the token in force for a grant with one that lasts longer or allows more.

@@ -47,28 +47,33 @@ func (l *Ledger) KeyCount(ctx context.Context) (int, error) {
 const countKeys = `SELECT COALESCE(MAX(serial), 0) FROM signing_keys`
 
 // EnsureKey makes the first key, unless there is one.
-func (l *Ledger) EnsureKey(ctx context.Context) error { return l.addKey(ctx, false) }
+func (l *Ledger) EnsureKey(ctx context.Context) error {
+	if n, err := l.KeyCount(ctx); err != nil || n > 0 { // grantd must start on a full disk
+		return err
+	}
+	return l.write(ctx, l.durable, func(ctx context.Context, t *txn) error { return t.addKey(ctx, false) })
+}
 
 // RotateKey makes a new key the one that signs, and forgets the private half of the one before.
-func (l *Ledger) RotateKey(ctx context.Context) error { return l.addKey(ctx, true) }
+func (l *Ledger) RotateKey(ctx context.Context) error {
+	return l.write(ctx, l.durable, func(ctx context.Context, t *txn) error { return t.addKey(ctx, true) })
+}
 
-func (l *Ledger) addKey(ctx context.Context, replace bool) error {
+func (t *txn) addKey(ctx context.Context, replace bool) error {
 	public, private, err := ed25519.GenerateKey(nil)
 	if err != nil {
 		return err
 	}
-	return l.write(ctx, l.durable, func(ctx context.Context, t *txn) error {
-		if err := t.lock(ctx, `LOCK TABLE signing_keys IN EXCLUSIVE MODE`); err != nil {
-			return err
-		}
-		var n int
-		if err := t.QueryRowContext(ctx, countKeys).Scan(&n); err != nil || n > 0 && !replace {
-			return err
-		}
-		if err := t.exec(ctx, `UPDATE signing_keys SET seed = '' WHERE seed <> ''`); err != nil {
-			return err
-		}
-		return t.exec(ctx, `INSERT INTO signing_keys (serial, public_key, seed) VALUES ($1, $2, $3)`,
-			n+1, hex.EncodeToString(public), hex.EncodeToString(private.Seed()))
-	})
+	if err := t.lock(ctx, `LOCK TABLE signing_keys IN EXCLUSIVE MODE`); err != nil {
+		return err
+	}
+	var n int
+	if err := t.QueryRowContext(ctx, countKeys).Scan(&n); err != nil || n > 0 && !replace {
+		return err
+	}
+	if err := t.exec(ctx, `UPDATE signing_keys SET seed = '' WHERE seed <> ''`); err != nil {
+		return err
+	}
+	return t.exec(ctx, `INSERT INTO signing_keys (serial, public_key, seed) VALUES ($1, $2, $3)`,
+		n+1, hex.EncodeToString(public), hex.EncodeToString(private.Seed()))
 }

@@ -2,7 +2,7 @@
 //
 // The same SQL runs on SQLite, which one grantd has to itself, and on PostgreSQL, which replicas share. SQLite has one
 // writer at a time. On PostgreSQL a transaction first locks the rows that stand for what it reads, in this order:
-// requests, grants, runs, spending, and last of all the notices' counter.
+// signing keys, requests, grants, runs, spending, and last of all the notices' counter.
 package ledger
 
 import (
@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"io/fs"
 	"sync"
+	"sync/atomic"
 
 	"github.com/pressly/goose/v3"
 )
@@ -39,7 +40,10 @@ type Ledger struct {
 	// writing makes writers queue here, where SQLite would have them sleep and poll.
 	writing   sync.Mutex
 	followers followers
-	close     func() error
+	// reserve is used only with SQLite.
+	reserve    reserve
+	connection atomic.Int64
+	close      func() error
 }
 
 // Open opens the database that source names, by a PostgreSQL URL or the path of an SQLite file, and migrates it as needed.

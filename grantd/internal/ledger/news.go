@@ -38,7 +38,7 @@ type follower struct {
 
 func (f follower) concerns(n Notice) bool {
 	if n.Kind != api.NoticeChanged {
-		return slices.Contains(f.grants, n.subject)
+		return n.Kind == noticeRestored || slices.Contains(f.grants, n.subject)
 	}
 	return n.subject == f.bucket && (strings.HasPrefix(n.Prefix, f.root) || strings.HasPrefix(f.root, n.Prefix))
 }
@@ -99,6 +99,7 @@ func (l *Ledger) relay(ctx context.Context) {
 		pause := relayEvery
 		if err != nil {
 			seq, pause = unknown, relayPause
+			l.connection.Add(1)
 			l.followers.wake(everyone)
 		}
 		l.followers.relayed.Store(seq)

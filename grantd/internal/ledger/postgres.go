@@ -61,8 +61,10 @@ func openPostgres(ctx context.Context, url string) (*Ledger, error) {
 	config.ConnectTimeout = cmp.Or(config.ConnectTimeout, patience)
 	config.DialFunc = (&net.Dialer{KeepAlive: patience / 2, Control: limitSilence}).DialContext
 
-	db := &database{DB: limit(stdlib.OpenDB(*config), 16), shared: true}
-	l := &Ledger{db: db, durable: db, hot: db, urgent: limit(stdlib.OpenDB(*config), 2)}
+	l := new(Ledger)
+	identify := stdlib.OptionAfterConnect(l.identifier())
+	db := &database{DB: limit(stdlib.OpenDB(*config, identify), 16), shared: true}
+	l.db, l.durable, l.hot, l.urgent = db, db, db, limit(stdlib.OpenDB(*config, identify), 2)
 	relaying, stop := context.WithCancel(context.WithoutCancel(ctx))
 	var relay sync.WaitGroup
 	l.close = func() error {
@@ -75,6 +77,24 @@ func openPostgres(ctx context.Context, url string) (*Ledger, error) {
 	}
 	relay.Go(func() { l.relay(relaying) })
 	return l, nil
+}
+
+// identifier returns a function that counts it as a new connection when a session finds another server or database than
+// the session before.
+func (l *Ledger) identifier() func(context.Context, *pgx.Conn) error {
+	var mu sync.Mutex
+	var last string
+	return func(ctx context.Context, conn *pgx.Conn) error {
+		var identity string
+		err := conn.QueryRow(ctx, `SELECT pg_postmaster_start_time() || ' ' || oid FROM pg_database WHERE datname = current_database()`).Scan(&identity)
+		mu.Lock()
+		defer mu.Unlock()
+		if err == nil && identity != last {
+			last = identity
+			l.connection.Add(1)
+		}
+		return err
+	}
 }
 
 // limitSilence makes a connection to a server that has vanished fail, where it would wait for a quarter of an hour.

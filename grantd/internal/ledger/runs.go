@@ -27,8 +27,8 @@ const selectRuns = `SELECT ` + grantColumns + `, r.id, r.grant_id, r.workspace, 
 	r.started, r.ended, r.exit_facts, r.holding, r.caller, r.first_notice, r.parent
 	FROM runs r JOIN grants g ON g.id = r.grant_id` + joinRevocation
 
-func scanRun(rows *sql.Rows, r *Run) error {
-	return r.Authority.scan(rows, &r.ID, &r.Grant, scanFunc[[]byte](r.Workspace.UnmarshalText), &r.User, &r.Agent,
+func (l *Ledger) scanRun(rows *sql.Rows, r *Run) error {
+	return l.scanWithGrant(rows, &r.Authority, &r.ID, &r.Grant, scanFunc[[]byte](r.Workspace.UnmarshalText), &r.User, &r.Agent,
 		intoJSON(&r.RunInfo), &r.State, intoTime(&r.Started), intoTime(&r.Ended), intoJSON(&r.Exit), &r.Holding,
 		&r.Caller, &r.FirstNotice, &r.Parent)
 }
@@ -74,7 +74,7 @@ func (l *Ledger) StartRun(ctx context.Context, r NewRun, now time.Time) error {
 // last run, however it ended. Otherwise it is the latest with the same image and command, if that failed, under the same
 // grant or one that the same run made for the agent.
 func (l *Ledger) Retried(ctx context.Context, c *grant.Claims, info api.RunInfo) (string, error) {
-	same, err := all(ctx, l.db, scanRun, selectRuns+`WHERE r.id IN (SELECT run_id FROM run_names WHERE kind = 'container' AND name = $1)
+	same, err := all(ctx, l.db, l.scanRun, selectRuns+`WHERE r.id IN (SELECT run_id FROM run_names WHERE kind = 'container' AND name = $1)
 		AND r.grant_id = $2 AND r.node = $3 ORDER BY r.started DESC LIMIT 1`, info.Container, c.ID, info.Node)
 	if err != nil {
 		return "", err
@@ -82,7 +82,7 @@ func (l *Ledger) Retried(ctx context.Context, c *grant.Claims, info api.RunInfo)
 		return same[0].ID, nil
 	}
 	const recent = 32
-	runs, err := all(ctx, l.db, scanRun, selectRuns+`WHERE r.id IN (
+	runs, err := all(ctx, l.db, l.scanRun, selectRuns+`WHERE r.id IN (
 		SELECT id FROM (SELECT id FROM runs WHERE grant_id = $1 ORDER BY started DESC LIMIT $3) AS own UNION
 		SELECT id FROM runs WHERE parent = (SELECT NULLIF(delegator, '') FROM grants WHERE id = $1))
 		AND g.agent = $2 ORDER BY r.started DESC LIMIT $3`, c.ID, c.Agent, recent)
@@ -112,12 +112,12 @@ func (l *Ledger) FinishRun(ctx context.Context, id string, exit receipt.Exit, no
 
 // Run returns the run with that id.
 func (l *Ledger) Run(ctx context.Context, id string) (*Run, error) {
-	return first(all(ctx, l.hot, scanRun, selectRuns+`WHERE r.id = $1`, id))
+	return first(all(ctx, l.hot, l.scanRun, selectRuns+`WHERE r.id = $1`, id))
 }
 
 // ImplicitRun returns the open implicit run of a caller with a grant.
 func (l *Ledger) ImplicitRun(ctx context.Context, grantID, caller string) (*Run, error) {
-	return first(all(ctx, l.hot, scanRun,
+	return first(all(ctx, l.hot, l.scanRun,
 		selectRuns+`WHERE r.grant_id = $1 AND r.caller = $2 AND r.implicit AND r.state = 'running'`, grantID, caller))
 }
 
@@ -125,13 +125,13 @@ const selectVisibleRuns = selectRuns + `WHERE (r.caller = $1 OR ` + concernsView
 
 // FindRuns returns up to two runs that v may see and whose ids start with prefix.
 func (l *Ledger) FindRuns(ctx context.Context, v Viewer, prefix string) ([]Run, error) {
-	return all(ctx, l.db, scanRun, selectVisibleRuns+`AND r.id >= $3 AND r.id < $4 LIMIT 2`,
+	return all(ctx, l.db, l.scanRun, selectVisibleRuns+`AND r.id >= $3 AND r.id < $4 LIMIT 2`,
 		v.Name, v.All, prefix, afterPrefix(prefix))
 }
 
 // LastRun returns the newest run that v may see, passing over commands that only looked at a workspace or a run.
 func (l *Ledger) LastRun(ctx context.Context, v Viewer) (*Run, error) {
-	return first(all(ctx, l.db, scanRun,
+	return first(all(ctx, l.db, l.scanRun,
 		selectVisibleRuns+`AND r.notable AND NOT r.viewing ORDER BY r.started DESC LIMIT 1`, v.Name, v.All))
 }
 

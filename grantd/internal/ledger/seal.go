@@ -34,9 +34,9 @@ const sealTurn = 10 * time.Second
 func (l *Ledger) Unsealed(ctx context.Context, now time.Time, limit int) ([]Run, error) {
 	const due = `FROM runs r WHERE r.seal_at <= $1 AND r.state <> 'running' ORDER BY r.seal_at LIMIT $2`
 	if !l.db.shared {
-		return all(ctx, l.db, scanRun, selectRuns+`WHERE r.id IN (SELECT r.id `+due+`)`, now.UnixNano(), limit)
+		return all(ctx, l.db, l.scanRun, selectRuns+`WHERE r.id IN (SELECT r.id `+due+`)`, now.UnixNano(), limit)
 	}
-	return all(ctx, l.db, scanRun, `WITH taken AS (UPDATE runs SET seal_at = $3 WHERE id = ANY (ARRAY (
+	return all(ctx, l.db, l.scanRun, `WITH taken AS (UPDATE runs SET seal_at = $3 WHERE id = ANY (ARRAY (
 		SELECT r.id `+due+` FOR NO KEY UPDATE SKIP LOCKED)) RETURNING id) `+selectRuns+`WHERE r.id IN (SELECT id FROM taken)`,
 		now.UnixNano(), limit, time.Now().Add(sealTurn).UnixNano())
 }

@@ -9,8 +9,21 @@ import (
 	"os"
 
 	"github.com/pressly/goose/v3"
-	_ "modernc.org/sqlite" // registers the driver
+	"modernc.org/sqlite"
+	codes "modernc.org/sqlite/lib"
+
+	"github.com/grantfs/grantfs/grantd/api"
 )
+
+var errFull = &api.Error{Code: api.CodeUnavailable, Message: "grantd's disk is full", Hint: "free some space in its state directory"}
+
+// explainFull words a full disk for clients, who then wait for it as for any outage.
+func explainFull(err error) error {
+	if e, ok := errors.AsType[*sqlite.Error](err); ok && (e.Code() == codes.SQLITE_FULL || e.Code() == codes.SQLITE_IOERR_SHMSIZE) {
+		return errors.Join(errFull, err)
+	}
+	return err
+}
 
 func openSQLite(ctx context.Context, path string) (*Ledger, error) {
 	// The file holds signing keys. SQLite gives its side files the mode of this one.
@@ -32,6 +45,10 @@ func openSQLite(ctx context.Context, path string) (*Ledger, error) {
 	l.close = func() error { return errors.Join(l.durable.Close(), l.db.Close()) }
 	if err := l.migrate(ctx, goose.DialectSQLite3); err != nil {
 		return nil, errors.Join(fmt.Errorf("cannot open the ledger %s: %w", path, err), l.Close())
+	}
+	l.close = func() error { return errors.Join(l.durable.Close(), l.db.Close(), l.reserve.file.Close()) }
+	if err := l.openReserve(ctx, path+"-revoked"); err != nil {
+		return nil, errors.Join(err, l.Close())
 	}
 	return l, nil
 }

@@ -49,10 +49,19 @@ func (*txn) try(_ context.Context, f func() error) error { return f() }
 func (l *Ledger) write(ctx context.Context, db *database, f func(context.Context, *txn) error) error {
 	// A caller that hangs up does not undo what has already happened in the bucket.
 	ctx = context.WithoutCancel(ctx)
-	if !db.shared {
-		l.writing.Lock()
-		defer l.writing.Unlock()
+	if db.shared {
+		return l.transact(ctx, db, f)
 	}
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	err := l.flush(ctx)
+	if err == nil {
+		err = l.transact(ctx, db, f)
+	}
+	return explainFull(err)
+}
+
+func (l *Ledger) transact(ctx context.Context, db *database, f func(context.Context, *txn) error) error {
 	return db.try(ctx, func() error {
 		tx, err := db.BeginTx(ctx, nil)
 		if err != nil {

@@ -89,9 +89,19 @@ func (s *Server) act(c *call, record *ledger.Run, next runHandler) error {
 	return next(c, r)
 }
 
+// confirmed keeps a call from relying on a grant that a restore of the ledger has revived.
+func (s *Server) confirmed(next runHandler) runHandler {
+	return func(c *call, r *run) error {
+		if err := s.confirm(c, r.standing); err != nil {
+			return err
+		}
+		return next(c, r)
+	}
+}
+
 // inForce refuses a call whose grant has ended, and breaks off one whose grant ends while it is under way.
 func (s *Server) inForce(next runHandler) runHandler {
-	return func(c *call, r *run) error {
+	return s.confirmed(func(c *call, r *run) error {
 		if err := r.ended(time.Now()); err != nil {
 			return err
 		}
@@ -102,7 +112,7 @@ func (s *Server) inForce(next runHandler) runHandler {
 		defer recheck.Stop()
 		c.ctx = ctx
 		return next(c, r)
-	}
+	})
 }
 
 // awaitEnd returns when a grant or ctx has ended.

@@ -96,6 +96,22 @@ func (s *Server) authenticate(ctx context.Context, token string) (*standing, err
 	return s.standing(ctx, id)
 }
 
+// confirm sees to it that a grant which the call has read was not revived by a restore of the ledger.
+func (s *Server) confirm(c *call, g *standing) error {
+	if g.Revoked != nil {
+		return nil
+	}
+	stale, err := s.Guard.Await(c.ctx, g.claims.Workspace, c.arrived)
+	if err != nil || !stale {
+		return err
+	}
+	fresh, err := s.standing(c.ctx, g.claims.ID)
+	if err == nil {
+		g.Revoked = fresh.Revoked
+	}
+	return err
+}
+
 // present returns the live grant for a token, if the caller is its audience or may vouch for it. If agent is not empty,
 // it is who the caller says is using the token.
 func (s *Server) present(c *call, token, agent string) (*standing, error) {
@@ -114,6 +130,9 @@ func (s *Server) present(c *call, token, agent string) (*standing, error) {
 			hint += ", or start the run on a node that the policy lets vouch for " + audience
 		}
 		return nil, hinted(failf(api.CodeDenied, "%v: its audience is %s, and you are %s", grant.ErrAudience, audience, c.caller.Name), hint)
+	}
+	if err := s.confirm(c, g); err != nil {
+		return nil, err
 	}
 	return g, g.ended(time.Now())
 }

@@ -47,6 +47,7 @@ type call struct {
 	w       http.ResponseWriter
 	control *http.ResponseController
 	caller  *auth.Caller
+	arrived time.Time
 	// run is the id of the run as which the call is made, once that is known.
 	run string
 	// begun is set once the reply's status can no longer change.
@@ -56,7 +57,7 @@ type call struct {
 }
 
 func (s *Server) serve(w http.ResponseWriter, r *http.Request, handle handler) {
-	c := &call{ctx: r.Context(), r: r, w: w, control: http.NewResponseController(w)}
+	c := &call{ctx: r.Context(), r: r, w: w, control: http.NewResponseController(w), arrived: time.Now()}
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	var code api.Code
 	end := s.Metrics.Call(cmp.Or(r.Pattern, "/"))

@@ -141,7 +141,7 @@ func TestTokenThatDoesNotVerifyNeverTouchesItsBucket(t *testing.T) {
 	narrow := strings.Split(w.Mint(reading("a")), ".")
 	spliced := narrow[0] + "." + strings.Split(good, ".")[1] + "." + narrow[2]
 	revoked := w.Mint(everything)
-	must(w.Client.Revoke(w.ctx, w.claims(revoked).ID))(t)
+	check(t, w.Client.Release(w.ctx, w.claims(revoked).ID)) // which leaves no marker in the bucket
 	for token, code := range map[string]api.Code{
 		forged: api.CodeDenied, spliced: api.CodeDenied, "x": api.CodeDenied, strings.Repeat("x", 100_000): api.CodeDenied,
 		revoked: api.CodeRevoked,

@@ -86,6 +86,9 @@ func (s *Server) grantStatus(c *call) error {
 		return err
 	}
 	g, err := s.authenticate(c.ctx, req.Token)
+	if err == nil {
+		err = s.confirm(c, g)
+	}
 	if err != nil {
 		return err
 	}
@@ -93,6 +96,10 @@ func (s *Server) grantStatus(c *call) error {
 }
 
 func (s *Server) revoke(c *call) error {
+	req, err := decode[api.RevokeRequest](c, maxRequest)
+	if err != nil {
+		return err
+	}
 	g, err := s.findGrant(c)
 	if err != nil {
 		return err
@@ -103,7 +110,15 @@ func (s *Server) revoke(c *call) error {
 			return err
 		}
 	}
-	if err := s.Ledger.Revoke(c.ctx, g.claims.ID, c.caller.Name, time.Now()); err != nil {
+	if req.Unshared {
+		err = s.Ledger.Release(c.ctx, g.claims.ID, c.caller.Name, time.Now())
+	} else if err = s.Ledger.Revoke(c.ctx, g.claims.ID, c.caller.Name, time.Now()); err == nil {
+		s.Guard.Revoked(c.ctx, g.claims)
+	}
+	if errors.Is(err, ledger.ErrVolatile) {
+		volatile := failf(api.CodeUnavailable, "grant %s is revoked, but grantd cannot write that to its disk, and would forget it at a restart", g.claims.ShortID())
+		return errors.Join(hinted(volatile, "free some space in grantd's state directory, and revoke it again"), err)
+	} else if err != nil {
 		return err
 	}
 	s.Log.Info("revoked a grant", "grant", g.claims.ID, "by", c.caller.Name)

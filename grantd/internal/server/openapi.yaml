@@ -71,6 +71,7 @@ paths:
     parameters: *ref
     post:
       summary: End a grant and all its descendants.
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/RevokeRequest"}}}}
       responses: *grant
   /v1/grants/{ref}/extend:
     parameters: *ref
@@ -553,6 +554,10 @@ components:
       type: object
       required: [token]
       properties: {token: *string}
+    RevokeRequest:
+      type: object
+      properties:
+        unshared: {type: boolean, description: "Nobody else ever had the token, so the revocation need not outlast a restore of the ledger."}
     ExtendRequest:
       type: object
       required: [ttl]

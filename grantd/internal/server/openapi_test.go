@@ -64,6 +64,7 @@ func TestDescriptionHasEveryField(t *testing.T) {
 		api.PinRequest{}, api.Cut{}, api.CutResult{}, api.HeldRequest{}, api.HeldChange{}, api.Written{}, api.Artifact{},
 		api.SecretRef{}, api.SetSecretRequest{}, api.Secret{}, api.SecretValue{}, api.EnvironmentRequest{}, api.Variable{},
 		api.Error{}, receipt.Event{}, receipt.Receipt{}, api.RefusedStart{}, api.DiagnoseRequest{}, api.Diagnosis{},
+		api.RevokeRequest{},
 	} {
 		typ := reflect.TypeOf(value)
 		compareType(t, typ.Name(), typ, schemas[typ.Name()].Value)

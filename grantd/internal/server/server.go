@@ -20,6 +20,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/internal/gate"
 	"github.com/grantfs/grantfs/grantd/internal/ledger"
 	"github.com/grantfs/grantfs/grantd/internal/metrics"
+	"github.com/grantfs/grantfs/grantd/internal/rollback"
 )
 
 //go:embed openapi.yaml
@@ -32,6 +33,7 @@ type Options struct {
 	Log     *slog.Logger
 	Metrics *metrics.Metrics
 	Broker  *broker.Broker
+	Guard   *rollback.Guard
 	// Policy returns the policy that is now in force.
 	Policy func() *auth.Policy
 	// Services are what sandboxes reach through their gateways, by the first segment of the path.
@@ -105,7 +107,7 @@ func (s *Server) routes() map[string]handler {
 		"POST /v1/runs/refused":      known(withJSON(s.refuseStart)),
 
 		// A node can wind a run up whatever has become of its grant.
-		"POST /v1/runs/{run}/commit": s.asRun(s.commit),
+		"POST /v1/runs/{run}/commit": s.asRun(s.confirmed(s.commit)),
 		"POST /v1/runs/{run}/events": s.asRun(s.report),
 		"POST /v1/runs/{run}/finish": s.asRun(s.finish),
 		"GET /v1/runs/{run}/watch":   s.asRun(s.watch),

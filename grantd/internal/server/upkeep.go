@@ -9,6 +9,8 @@ import (
 
 const (
 	expireEvery = time.Hour
+	markEvery   = time.Second
+	stampEvery  = time.Minute
 	// noticeLifetime is far longer than it takes a run to notice changes by listing again.
 	noticeLifetime = time.Hour
 )
@@ -36,6 +38,14 @@ func (s *Server) Upkeep(ctx context.Context) {
 	})
 	wg.Go(func() {
 		s.every(ctx, sealEvery, "seal receipts", func(now time.Time) error { return s.sealDue(ctx, now) })
+	})
+	wg.Go(func() {
+		s.every(ctx, markEvery, "compare the ledger's revocations with the bucket's", func(now time.Time) error {
+			return errors.Join(s.Guard.Tend(ctx, now), s.Guard.Sweep(ctx))
+		})
+	})
+	wg.Go(func() {
+		s.every(ctx, stampEvery, "stamp the ledger", func(time.Time) error { return s.Guard.Stamp(ctx) })
 	})
 	wg.Wait()
 }

@@ -189,7 +189,7 @@ func (j *job) findView(ctx context.Context, client *api.Client) (err error) {
 func revokeOwn(ctx context.Context, client *api.Client, id string) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), revokeTimeout)
 	defer cancel()
-	_, _ = client.Revoke(ctx, id) // nobody holds its token, so at worst it runs out
+	_ = client.Release(ctx, id) // nobody holds its token, so at worst it runs out
 }
 
 // workspacePaths turns paths as people type them into the workspace's own form.
