@@ -52,6 +52,10 @@ type Change struct {
 	ContentType string `json:"content_type,omitempty"`
 	// Hold, if set, is why this change is to be held even though the rest of the cut is published.
 	Hold string `json:"hold,omitempty"`
+	// Incomplete, with Hold, says that the content lacks bytes that were written to it. It can never be applied.
+	Incomplete bool `json:"incomplete,omitempty"`
+	// Synced says that the writer has fsynced the change, so that its other changes may depend on it.
+	Synced bool `json:"synced,omitempty"`
 }
 
 // Size returns the size of the object that the change writes.
@@ -83,7 +87,8 @@ type Outcome string
 const (
 	Published Outcome = "published"
 	Held      Outcome = "held"
-	// Lost means that the change rests on stored bytes that no longer exist. What remains of it is held.
+	// Lost means that the change is incomplete, as when it rests on stored bytes that no longer exist. What remains of
+	// it is held.
 	Lost Outcome = "lost"
 	// Replayed means that the run is a replay: the change's digest is in its log, and the change itself nowhere.
 	Replayed Outcome = "replayed"

@@ -33,6 +33,8 @@ type Entry struct {
 	Size    int64  `json:"size,omitempty"`
 	Attr
 	Target string `json:"target,omitempty"`
+	// Incomplete marks a held file that lacks some of its bytes. They read as zeros, or are missing at its end.
+	Incomplete bool `json:"incomplete,omitempty"`
 }
 
 // Everything is the ListRequest.Ahead that lists whole subtrees.
@@ -47,6 +49,8 @@ type ListRequest struct {
 	Near []string `json:"near,omitempty"`
 	// Ahead also asks for directories below these, as far as scanning about this many objects reaches.
 	Ahead int `json:"ahead,omitempty"`
+	// AsOf is the Seq of a heartbeat. Other runs' cuts that ended after it are left out. The default is the present.
+	AsOf *int64 `json:"as_of,omitempty"`
 }
 
 // Listing is all that the grant shows of one directory. Listings arrive in any order, each directory at most once.
@@ -69,6 +73,8 @@ type OddKey struct {
 // StatRequest asks for single entries. The reply leaves out those that are hidden or absent.
 type StatRequest struct {
 	Paths []string `json:"paths"`
+	// AsOf is as in ListRequest.
+	AsOf *int64 `json:"as_of,omitempty"`
 }
 
 // Limits on one read call.

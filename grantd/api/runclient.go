@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"net/url"
@@ -11,12 +12,16 @@ import (
 
 // RunClient makes calls as one run. Only the caller that started the run may use it.
 type RunClient struct {
-	c  *Client
-	id string
+	c    *Client
+	id   string
+	asOf *int64
 }
 
 // As returns a client that acts as the run with that id.
 func (c *Client) As(run string) *RunClient { return &RunClient{c: c, id: run} }
+
+// AsOf returns a client whose listings leave out the cuts that other runs ended after the heartbeat with that Seq.
+func (r *RunClient) AsOf(seq int64) *RunClient { return &RunClient{c: r.c, id: r.id, asOf: &seq} }
 
 // ID returns the run's id.
 func (r *RunClient) ID() string { return r.id }
@@ -25,6 +30,7 @@ func (r *RunClient) path(verb string) string { return "/v1/runs/" + url.PathEsca
 
 // List streams directory listings.
 func (r *RunClient) List(ctx context.Context, req ListRequest, each func(Listing) error) error {
+	req.AsOf = cmp.Or(req.AsOf, r.asOf)
 	resp, err := post(ctx, r.c, r.path("list"), req)
 	if err != nil {
 		return err
@@ -34,7 +40,7 @@ func (r *RunClient) List(ctx context.Context, req ListRequest, each func(Listing
 
 // Stat returns the entries among paths that exist and that the grant shows.
 func (r *RunClient) Stat(ctx context.Context, paths ...string) ([]Entry, error) {
-	return call[[]Entry](ctx, r.c, r.path("stat"), StatRequest{Paths: paths})
+	return call[[]Entry](ctx, r.c, r.path("stat"), StatRequest{Paths: paths, AsOf: r.asOf})
 }
 
 // Read calls each once for every range, in any order, with its bytes or its own failure. data is valid only during
@@ -81,7 +87,7 @@ type NoticeKind string
 
 // The kinds of notice.
 const (
-	NoticeHeartbeat NoticeKind = "heartbeat" // sent at once, and then every few seconds
+	NoticeHeartbeat NoticeKind = "heartbeat" // sent at once, after the notices of a cut, and every second
 	NoticeRevoked   NoticeKind = "revoked"   // the grant or an ancestor was revoked
 	NoticeGrant     NoticeKind = "grant"     // Token replaces the grant, which was extended or widened
 	NoticeChanged   NoticeKind = "changed"   // another run published Paths, all of which this run may see

@@ -19,6 +19,9 @@ const PublishGrace = 10 * time.Minute
 // FoundDone is the Reason of a change that bears the time at which grantd found it done, not that of doing it.
 const FoundDone = "done by an earlier attempt at the cut"
 
+// RolledBack is the Reason of a Discarded event for a change that reached the bucket, and was taken back.
+const RolledBack = "its cut could not be finished, and was rolled back"
+
 // fileVersion is one version of one file.
 type fileVersion struct{ path, version string }
 

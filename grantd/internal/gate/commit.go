@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -12,6 +13,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/fault"
 	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/internal/storage"
 	"github.com/grantfs/grantfs/grantd/internal/storage/index"
 	"github.com/grantfs/grantfs/grantd/receipt"
 )
@@ -29,7 +31,8 @@ const (
 	reasonChanged = "conflict: someone else changed this file after the run saw it"
 	reasonRemoved = "conflict: someone else deleted this file after the run saw it"
 	reasonTaken   = "conflict: something that the run did not see is in the way"
-	reasonLost    = "conflict: stored bytes that the change rests on are gone; zeros stand in for them"
+	reasonDepends = "another change of this run is held, and this one may depend on it"
+	reasonLost    = "incomplete: stored bytes that the change rests on are gone"
 )
 
 // commit is one attempt at a cut.
@@ -53,7 +56,13 @@ type commit struct {
 	// prompt lets the cut end before the index has its records. Its intent sends readers to the objects meanwhile.
 	prompt bool
 	// resent means that an earlier attempt is known to have got somewhere.
-	resent   bool
+	resent bool
+	// reverting marks a rollback, which needs no authority and keeps no history.
+	reverting bool
+	// open is set once the ledger has the cut's priors.
+	open *openCut
+	// spares are the copies in history that were made only in case of a rollback.
+	spares   []storage.Object
 	standing Standing
 
 	transfer *transfer
@@ -85,30 +94,40 @@ func (g *Gate) Commit(ctx context.Context, run *Run, cut *api.Cut, body io.Reade
 	}
 	defer unlock()
 
-	progress, err := g.ledger.Progress(ctx, run.ID, cut.ID)
-	switch {
-	case err != nil:
-		return nil, err
-	case progress.Results != nil && len(progress.Results) != len(c.steps):
-		return nil, &api.Error{
-			Code:    api.CodeInvalid,
-			Message: fmt.Sprintf("cut %s was first sent with %d changes, and now has %d", cut.ID, len(progress.Results), len(c.steps)),
-			Hint:    "give each cut an id of its own",
-		}
-	case progress.Finished:
-		return &api.CutResult{Results: progress.Results}, nil
+	finished, err := c.recall(ctx)
+	if err == nil && !finished {
+		err = c.carryOut(ctx)
 	}
-	for i, result := range progress.Results {
-		c.resent = true
-		c.steps[i].result, c.steps[i].recorded = result, result.Outcome != ""
-	}
-	if err := c.carryOut(ctx); err != nil {
+	if err != nil {
 		return nil, err
 	}
 	return &api.CutResult{Results: c.results()}, nil
 }
 
-// carryOut takes an authorised cut as far as it can, and records how far that was. The caller has locked the run.
+// recall gives the steps the results that earlier attempts have recorded.
+func (c *commit) recall(ctx context.Context) (finished bool, _ error) {
+	progress, err := c.g.ledger.Progress(ctx, c.run.ID, c.cut)
+	if err != nil {
+		return false, err
+	}
+	if c.resent = progress.Results != nil; !c.resent {
+		progress.Results = make([]api.Result, len(c.steps))
+	}
+	if len(progress.Results) != len(c.steps) {
+		return false, &api.Error{
+			Code:    api.CodeInvalid,
+			Message: fmt.Sprintf("cut %s was first sent with %d changes, and now has %d", c.cut, len(progress.Results), len(c.steps)),
+			Hint:    "give each cut an id of its own",
+		}
+	}
+	for i, result := range progress.Results {
+		c.steps[i].result, c.steps[i].recorded = result, result.Outcome != ""
+	}
+	return progress.Finished, nil
+}
+
+// carryOut takes an authorised cut as far as it can, and records how far that was. A cut that can go no further is
+// rolled back. The caller has locked the run.
 func (c *commit) carryOut(ctx context.Context) error {
 	if c.run.Replay {
 		return c.rehearse(ctx)
@@ -116,14 +135,37 @@ func (c *commit) carryOut(ctx context.Context) error {
 	if _, err := c.askStanding(ctx); err != nil {
 		return err
 	}
-	ctx, unlock, err := c.g.writes.keys.lock(ctx, c.locks())
+	ctx, unlock, open, err := c.g.lockKeys(ctx, c.run, c.cut, c.locks())
 	if err != nil {
 		return err
 	}
 	defer unlock()
+	if c.resent { // it may have been rolled back meanwhile
+		if _, err := c.recall(ctx); err != nil {
+			return err
+		}
+	}
+	c.open, c.resent = open, c.resent || open != nil
 	if c.standing, err = c.askStanding(ctx); err != nil {
 		return err
 	}
+	c.holdDependents()
+	err = c.writeAndIndex(ctx)
+	fault.Point("commit-indexed")
+	err = cmp.Or(c.record(context.WithoutCancel(ctx), err == nil), err)
+	fault.Point("commit-recorded")
+	switch {
+	case c.open == nil:
+		c.followUp()
+	case err == nil:
+		logLeftover(c.dropSpares(ctx))
+	case c.torn() || c.strict && api.CodeOf(err) != api.CodeUnavailable:
+		return cmp.Or(c.g.rollBack(ctx, c.open), err)
+	}
+	return err
+}
+
+func (c *commit) writeAndIndex(ctx context.Context) error {
 	enforced, err := c.g.conditions(ctx, c.ws)
 	if err != nil {
 		return err
@@ -134,16 +176,21 @@ func (c *commit) carryOut(ctx context.Context) error {
 	logLeftover(c.g.sweepUploads(ctx, c.ws.Bucket, time.Now()))
 	c.transfer = c.g.newTransfer(ctx, c.ws.Bucket, enforced, c.sender)
 	defer c.transfer.close()
-
 	err = c.write(ctx)
 	if c.accounted.Load() {
 		err = cmp.Or(c.finishIndex(ctx, err != nil), err)
 	}
-	fault.Point("commit-indexed")
-	err = cmp.Or(c.record(context.WithoutCancel(ctx), err == nil), err)
-	fault.Point("commit-recorded")
-	c.followUp()
 	return err
+}
+
+// holdDependents holds the whole cut where holding a part of it would leave the bucket in a state that no disk could
+// be in: a held change has been fsynced, or an earlier attempt has published some of what is now to be held.
+func (c *commit) holdDependents() {
+	rest := slices.ContainsFunc(c.steps, func(s *step) bool { return s.Hold == "" })
+	synced := slices.ContainsFunc(c.steps, func(s *step) bool { return s.Synced && (s.Hold == reasonOnHeld || s.Hold != "" && rest) })
+	if synced || c.open != nil && !rest {
+		c.hold(reasonDepends)
+	}
 }
 
 // locks names the keys that the cut writes, and those that must stay as they are meanwhile. A cut that is held from the
@@ -151,12 +198,8 @@ func (c *commit) carryOut(ctx context.Context) error {
 func (c *commit) locks() lockSet {
 	names, held := lockSet{}, c.held() != ""
 	add := func(key string, alone bool) {
-		if held {
-			return
-		}
-		names.add(c.ws.Bucket+"/"+key, alone)
-		for dir := range dirsAbove(key) {
-			names.add(c.ws.Bucket+"/"+dir, false)
+		if !held {
+			names.addKey(c.ws, key, alone)
 		}
 	}
 	for _, s := range c.steps {
@@ -200,7 +243,7 @@ func (c *commit) askStanding(ctx context.Context) (Standing, error) {
 // mayPublish reports whether the cut is still being published. It is cheap enough to ask before every write.
 func (c *commit) mayPublish() bool {
 	c.mu.Lock()
-	due := c.holding == "" && time.Since(c.asked) > standingEvery
+	due := c.holding == "" && !c.reverting && time.Since(c.asked) > standingEvery
 	if due {
 		c.asked = time.Now()
 	}

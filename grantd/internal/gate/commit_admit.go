@@ -78,6 +78,9 @@ func (s *step) normalize() error {
 	if max(len(s.Base), len(s.ContentType), len(s.Hold)) > maxLabel {
 		return fmt.Errorf("its base, content type or reason has more than %d bytes", maxLabel)
 	}
+	if s.lost = s.Incomplete; s.lost && (s.Hold == "" || s.Op != api.OpPut) {
+		return errors.New("only a file that is to be held can be incomplete")
+	}
 	switch s.Op {
 	case api.OpPut:
 		s.defaultAttr(api.TypeFile, 0o644)

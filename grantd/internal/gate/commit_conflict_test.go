@@ -124,19 +124,9 @@ func TestOutsideWriterWinsMidway(t *testing.T) {
 		base, doomed := b.put("raced", "base"), b.put("doomed", "doomed")
 		b.S3.Proxy.Inject(s3proxy.Before(func() { b.put("raced", "theirs") }), s3proxy.Is(race.op), s3proxy.Key("raced"), s3proxy.First(1))
 		p := parcelOf(writeOf("new", "", "new"), race.edit(base, source), deleteOf("doomed", doomed))
-		var results []api.Result
-		attempts := 0
-		check(api.Retry(b.ctx, func() (err error) {
-			attempts++
-			results, err = b.send(run, p)
-			return err
-		}))
-		if attempts > 2 || attempts > 1 && (name == "small" || name == "copy") {
-			t.Errorf("%s: the cut was sent %d times", name, attempts)
-		}
-		b.expectOutcomes(results, api.Published, api.Held, api.Held)
-		b.expectPlain(map[string]string{"new": "new", "raced": "theirs", "doomed": "doomed", "source": medium})
-		b.expectHeld(run, map[string]string{"raced": race.held, "doomed": "-"})
+		b.expectOutcomes(b.sendUntilDone(run, p), api.Held, api.Held, api.Held)
+		b.expectPlain(map[string]string{"raced": "theirs", "doomed": "doomed", "source": medium})
+		b.expectHeld(run, map[string]string{"new": "new", "raced": race.held, "doomed": "-"})
 		b.expectNoUploads()
 	}
 }
@@ -179,7 +169,7 @@ func TestSlowSenderHoldsUpOnlyTheKeysThatItPublishes(t *testing.T) {
 	}
 }
 
-func TestRevocationHoldsTheRestOfACut(t *testing.T) {
+func TestRevocationHoldsACutThatIsUnderWay(t *testing.T) {
 	b := newBench(t)
 	base := b.put("replaced", "base")
 	b.probed()
@@ -191,8 +181,8 @@ func TestRevocationHoldsTheRestOfACut(t *testing.T) {
 		}), s3proxy.Is(op), inWorkspace, s3proxy.First(1))
 		return run
 	}
-	results := must(b.send(revokeAt(s3proxy.Put), parcelOf(writeOf("new", "", "new"), writeOf("replaced", base, "mine"))))
-	b.expectOutcomes(results, api.Published, api.Held)
+	results := b.sendUntilDone(revokeAt(s3proxy.Put), parcelOf(writeOf("new", "", "new"), writeOf("replaced", base, "mine")))
+	b.expectOutcomes(results, api.Held, api.Held)
 
 	run, large := revokeAt(s3proxy.Part), parcelOf(writeOf("large", "", noise(1, 9*mib)))
 	_, err := b.send(run, large)
@@ -200,7 +190,7 @@ func TestRevocationHoldsTheRestOfACut(t *testing.T) {
 	if r := must(b.send(run, large))[0]; r.Outcome != api.Held || r.Reason != "the grant was revoked" {
 		t.Errorf("the large file is %+v", r)
 	}
-	b.expectPlain(map[string]string{"new": "new", "replaced": "base"})
+	b.expectPlain(map[string]string{"replaced": "base"})
 	b.expectNoUploads()
 }
 

@@ -17,7 +17,7 @@ const keptAhead = 32
 // unless another run may have read it or another step takes bytes from it. Where the run sees only its own versions all
 // are kept, or finding one in history would tell it that an unseen file had the same bytes.
 func (c *commit) needsHistory(s *step) bool {
-	return !s.wrote || s.lent || c.standing.Overlapped || !c.run.Rules.Check(grant.Read, s.Path, false).Allowed
+	return !c.reverting && (!s.wrote || s.lent || c.standing.Overlapped || !c.run.Rules.Check(grant.Read, s.Path, false).Allowed)
 }
 
 // keepAhead copies the bases of a small cut's small files to history while their conditions are being checked. A copy
@@ -34,10 +34,12 @@ func (c *commit) keepAhead(ctx context.Context) (inspected func(), err error) {
 		return nil, err
 	}
 	var copies sync.WaitGroup
+	reversible := c.needsPriors()
 	copied := make([]bool, len(steps))
 	ctx, cancel := context.WithCancel(ctx)
 	for i, s := range steps {
-		if base := (storage.Object{Key: s.key, ETag: s.Base}); c.needsHistory(s) && c.transfer.enforced.CanCopy(base) {
+		wanted := c.needsHistory(s) || reversible && s.Size() <= maxBundled
+		if base := (storage.Object{Key: s.key, ETag: s.Base}); wanted && c.transfer.enforced.CanCopy(base) {
 			copies.Go(func() {
 				_, err := c.g.store.Copy(ctx, c.ws.Bucket, historyKey(c.ws, s.Path, s.Base), base, nil, storage.Condition{})
 				copied[i] = err == nil
@@ -65,12 +67,13 @@ func (c *commit) keepHistory(ctx context.Context) error {
 	if c.held() != "" {
 		return nil
 	}
+	reversible := c.needsPriors()
 	steps := c.stepsWhere(func(s *step) bool {
-		return !s.isDir() && s.bound() && s.found.ETag != "" && s.kept == nil && c.needsHistory(s)
+		return !s.isDir() && s.bound() && s.found.ETag != "" && s.kept == nil && (reversible || c.needsHistory(s))
 	})
 	versions := make([]*keepsake, len(steps))
 	for i, s := range steps {
-		versions[i] = &keepsake{path: s.Path, live: s.found, lent: s.lent}
+		versions[i] = &keepsake{path: s.Path, live: s.found, lent: s.lent, spare: !c.needsHistory(s) && s.found.Size > maxBundled}
 	}
 	if err := c.transfer.keep(ctx, c.ws, versions); err != nil {
 		return err
@@ -80,6 +83,9 @@ func (c *commit) keepHistory(ctx context.Context) error {
 			return errMoved
 		}
 		s.kept, s.keptType = &versions[i].kept, versions[i].live.ContentType
+		if versions[i].spare {
+			c.spares = append(c.spares, storage.Object{Key: historyKey(c.ws, s.Path, s.found.ETag)})
+		}
 	}
 	// A bundle is looked in first, and may have the same bytes with the header that they had earlier.
 	var copied []string
@@ -89,4 +95,17 @@ func (c *commit) keepHistory(ctx context.Context) error {
 		}
 	}
 	return c.g.ledger.Unbundle(ctx, c.ws, copied)
+}
+
+// dropSpares deletes the copies that only a rollback needed, so that a database does not leave one at every cut. A run
+// that has started meanwhile may have been shown them.
+func (c *commit) dropSpares(ctx context.Context) error {
+	if len(c.spares) == 0 {
+		return nil
+	}
+	standing, err := c.g.ledger.Standing(ctx, c.run.ID)
+	if err == nil && !standing.Overlapped {
+		_, err = c.g.store.DeleteMany(ctx, c.ws.Bucket, c.spares)
+	}
+	return err
 }

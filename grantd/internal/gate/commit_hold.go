@@ -9,10 +9,10 @@ import (
 	"github.com/grantfs/grantfs/grantd/internal/storage"
 )
 
-// errResend asks for bytes that went into an upload which lost its race. The parts of an upload cannot be read back.
+// errResend asks again for bytes that went into objects which were rolled back, or into an upload that lost its race.
 var errResend = &api.Error{
 	Code:    api.CodeUnavailable,
-	Message: "the rest of the cut is to be held, and grantd needs a large file's bytes once more",
+	Message: "the cut is to be held, and grantd needs its bytes once more",
 	Hint:    "send the cut again",
 }
 
@@ -37,6 +37,8 @@ func (c *commit) outrun(s *step, w written) error {
 		reason = reasonTaken
 	}
 	switch err := c.conflict(s, reason); {
+	case err == nil && c.open != nil:
+		return errResend
 	case err != nil || s.inlineSize() == 0:
 		return err // what remains is for stowOutrun
 	case w.data == nil:
@@ -72,9 +74,9 @@ func (c *commit) logHeld(ctx context.Context) error {
 			Op: s.Op, Path: s.Path, ID: s.id, Base: s.Base, Expect: s.expect, Reason: cmp.Or(s.reason, s.Hold, c.held()),
 			Version: s.stowed.version, Size: s.content.size(), SHA256: s.stowed.sha256, Attr: s.Attr, Target: s.Target,
 			Empty: s.Empty, ContentType: s.ContentType, Capture: s.capture, Lost: s.lost,
-			Unready: s.Hold != "" && s.Hold != reasonOnHeld,
+			Unready: s.Hold != "" && s.Hold != reasonOnHeld, Synced: s.Synced,
 		}
-		if s.lost {
+		if s.lost && !s.Incomplete {
 			e.Reason = reasonLost
 		}
 		segment.Changes = append(segment.Changes, e)

@@ -144,6 +144,9 @@ func (c *commit) judge(s *step) error {
 	switch {
 	case s.found.ETag == s.Base:
 		return nil
+	case s.Base != "" && s.found.Metadata[metaRestores] == s.Base:
+		s.expect = s.found.ETag
+		return nil
 	case s.Op == api.OpDelete && (!exists || s.Base == "" && !c.sees(s)):
 		s.found = storage.Object{} // there is nothing for this run to delete
 		return nil

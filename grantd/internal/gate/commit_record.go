@@ -3,6 +3,7 @@ package gate
 import (
 	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"github.com/grantfs/grantfs/grantd/api"
@@ -111,16 +112,22 @@ func (c *commit) record(ctx context.Context, finished bool) error {
 			}
 			r.Writes = append(r.Writes, w)
 		}
-		if s.result.Outcome == api.Published && !s.withdraws() {
-			r.Changed = append(r.Changed, s.Path)
-			if e := s.effect(); e.Before != nil || e.After != nil {
-				r.Effects = append(r.Effects, e)
-			}
-		}
 		if !s.isDir() {
 			r.Events = append(r.Events, s.event())
 		}
 	}
+	// A cut that may yet be rolled back has its effects all at once.
+	effective := news
+	if c.open != nil && finished {
+		effective, r.Ends = c.steps, c.open.ID
+	} else if c.open != nil {
+		effective = nil
+	}
+	effective = slices.DeleteFunc(slices.Clone(effective), func(s *step) bool { return s.result.Outcome != api.Published || s.withdraws() })
+	for _, s := range effective {
+		r.Changed = append(r.Changed, s.Path)
+	}
+	r.Effects = c.effects(effective)
 	err := c.g.ledger.Record(ctx, c.run.ID, r)
 	for _, s := range news {
 		s.recorded = err == nil

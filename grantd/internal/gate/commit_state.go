@@ -28,6 +28,7 @@ type writeState struct {
 	uploading sync.Map
 	// heldLogs has states by their log's latest key and length, for runs that view another and ask with every listing.
 	heldLogs *lru.Cache[string, *heldState]
+	priors   *lru.Cache[string, []Prior]
 	// pinned has the history locks of recent pins. It is only a hint.
 	pinned *lru.Cache[string, struct{}]
 
@@ -45,6 +46,7 @@ func newWriteState(ledger Ledger) *writeState {
 	w.runs.ledger, w.keys.ledger = ledger, ledger
 	w.sharing.gathering, w.sharing.cuts = map[writer]*party{}, map[writer]int{}
 	w.heldLogs, _ = lru.New[string, *heldState](rememberedHeldLogs) // fails only for a size below 1
+	w.priors, _ = lru.New[string, []Prior](rememberedPriors)
 	w.pinned, _ = lru.New[string, struct{}](rememberedPins)
 	w.lifetime, w.stop = context.WithCancel(context.Background())
 	return w

@@ -23,7 +23,7 @@ import (
 )
 
 // write takes the cut through its phases. Each is complete before the next begins. From the moment that the cut is
-// held, the same phases store the remaining content in the held area instead.
+// held, the same phases store the remaining content in the held area instead, unless that would leave it half published.
 func (c *commit) write(ctx context.Context) (err error) {
 	if err := c.prepare(ctx); err != nil {
 		return err
@@ -31,6 +31,14 @@ func (c *commit) write(ctx context.Context) (err error) {
 	var dirs errgroup.Group
 	dirs.Go(func() error { return c.describeDirs(ctx) })
 	defer func() { err = cmp.Or(err, dirs.Wait()) }()
+	if slices.ContainsFunc(c.steps, func(s *step) bool { return s.Op == api.OpRmdir }) { // its prior is needed now
+		if err := dirs.Wait(); err != nil {
+			return err
+		}
+	}
+	if err := c.begin(ctx); err != nil {
+		return err
+	}
 	creations, replacements := c.order()
 	for _, phase := range []struct {
 		work  func()
@@ -45,6 +53,9 @@ func (c *commit) write(ctx context.Context) (err error) {
 		phase.work()
 		if err := c.transfer.wait(); err != nil {
 			return err
+		}
+		if c.torn() {
+			return errResend
 		}
 		fault.Point(phase.point)
 	}
@@ -115,7 +126,7 @@ func (c *commit) order() (creations, replacements []*step) {
 func (c *commit) storeAll(steps []*step) {
 	for _, s := range steps {
 		switch publish := s.bound() && c.mayPublish(); {
-		case c.transfer.alive.Err() != nil:
+		case c.transfer.alive.Err() != nil || s.open() && s.alters() && c.open != nil && c.held() != "":
 			return
 		case !s.open():
 			c.transfer.check(c.skip(s))
@@ -206,7 +217,11 @@ func (c *commit) header(s *step) storage.Header {
 	maps.Copy(h.Metadata, index.Metadata(s.Attr))
 	h.Metadata[metaWriteID] = s.id
 	h.Metadata[metaWritten] = strconv.FormatInt(time.Now().UnixNano(), 10)
-	if s.found.ETag != "" {
+	if c.reverting { // naming what it follows would tell the next attempt that its work is done
+		for _, src := range s.sources() {
+			h.Metadata[metaRestores] = src.Version
+		}
+	} else if s.found.ETag != "" {
 		h.Metadata[metaFollows] = cmp.Or(s.found.Metadata[metaWriteID], "-") + " " + s.found.ETag
 	}
 	return h

@@ -9,7 +9,7 @@ import (
 
 func (e *heldEntry) change() api.HeldChange {
 	return api.HeldChange{
-		Op: e.Op, Entry: api.Entry{Path: e.Path, Version: e.Version, Size: e.Size, Attr: e.Attr, Target: e.Target},
+		Op: e.Op, Entry: api.Entry{Path: e.Path, Version: e.Version, Size: e.Size, Attr: e.Attr, Target: e.Target, Incomplete: e.Lost},
 		SHA256: e.SHA256, Base: e.Expect, Reason: e.Reason, Capture: e.Capture != "",
 	}
 }

@@ -85,6 +85,8 @@ type heldEntry struct {
 	Reason      string   `json:"reason"`
 	// Unready means that the node asked for the hold, as it does for a file that may be half written.
 	Unready bool `json:"unready,omitempty"`
+	// Synced means that the run fsynced some held version of the file, so that its other changes may depend on it.
+	Synced bool `json:"synced,omitempty"`
 }
 
 func (e *heldEntry) slot() slot {
@@ -224,6 +226,7 @@ func (f *fold) add(segment *heldSegment) {
 		settled, wasSettled := f.settled[at]
 		if first := f.latest[at]; first != nil {
 			e.Base, e.Expect, e.Unready = first.Base, first.Expect, e.Unready || first.Unready
+			e.Synced = e.Synced || first.Synced
 			if e.Reason == reasonFollows && !first.Lost {
 				e.Reason = first.Reason
 			}

@@ -3,6 +3,7 @@ package gate
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/grantfs/grantfs/grantd/api"
@@ -20,8 +21,10 @@ type review struct {
 	verb string
 	// resuming makes publish an ordinary cut of run, which may be held again.
 	resuming bool
-	holders  []holderID
-	entries  []*heldEntry
+	// partial means that the run cannot take over all of the workspace's changes, and so must not publish the others.
+	partial bool
+	holders []holderID
+	entries []*heldEntry
 	// shown is entries as clients see them, before the decision.
 	shown []api.HeldChange
 }
@@ -180,8 +183,27 @@ func (e *heldEntry) asChange() api.Change {
 	return c
 }
 
+// refuseIncomplete keeps zeros from standing in for lost bytes, even under force.
+func (r *review) refuseIncomplete() error {
+	lost := slices.DeleteFunc(slices.Clone(r.entries), func(e *heldEntry) bool { return !e.Lost })
+	if len(lost) == 0 {
+		return nil
+	}
+	message := fmt.Sprintf("cannot apply %q: %s", lost[0].Path, lost[0].Reason)
+	if len(lost) > 1 {
+		message += fmt.Sprintf(" (%d held files are incomplete)", len(lost))
+	}
+	return &api.Error{
+		Code: api.CodeConflict, Message: message,
+		Hint: fmt.Sprintf("`grantfs ws export --run %s DIR` saves what is left; then discard the incomplete files, or apply the others by path", r.Run),
+	}
+}
+
 // publish commits the entries. Their write ids come from the held changes, so that a repeat knows its own work.
 func (r *review) publish(ctx context.Context) ([]settlement, error) {
+	if err := r.refuseIncomplete(); err != nil {
+		return nil, err
+	}
 	current := map[string]string{}
 	for _, shown := range r.shown {
 		if shown.Current != nil {
@@ -191,16 +213,11 @@ func (r *review) publish(ctx context.Context) ([]settlement, error) {
 	cut := &api.Cut{ID: api.NewID()}
 	for _, e := range r.entries {
 		change := e.asChange()
-		if r.resuming && e.Unready { // only a person can say that it is whole
+		if change.Synced = e.Synced; r.resuming && e.Unready { // only a person can say that it is whole
 			change.Hold = e.Reason
 		}
 		if r.Force {
 			change.Base = current[e.Path]
-		} else if e.Lost {
-			return nil, &api.Error{
-				Code: api.CodeConflict, Message: fmt.Sprintf("cannot apply %q: %s", e.Path, e.Reason),
-				Hint: "use --force to publish what remains of it, or discard it",
-			}
 		}
 		cut.Changes = append(cut.Changes, change)
 	}
@@ -212,6 +229,9 @@ func (r *review) publish(ctx context.Context) ([]settlement, error) {
 	if c.holder, c.authors = r.Run, r.holders; !r.resuming {
 		mark = ".applied"
 		c.insist("use --force to apply over a newer version, or discard the change")
+	}
+	if r.partial {
+		c.hold(reasonDepends)
 	}
 	for i, e := range r.entries {
 		s := c.steps[i]

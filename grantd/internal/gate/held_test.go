@@ -190,7 +190,7 @@ func TestInterruptedApplyCanBeRepeatedByAnotherRun(t *testing.T) {
 	b.S3.Proxy.Inject(s3proxy.Status(http.StatusForbidden, "Gone"), s3proxy.Is(s3proxy.Put), s3proxy.Key(b.ws.Key("f")))
 	_, err := b.Apply(b.ctx, b.start(everything), heldOf(run))
 	b.expectCode(err, api.CodeInternal)
-	b.expectPlain(map[string]string{"f": "base", "new": "new"})
+	b.expectPlain(map[string]string{"f": "base"})
 	b.S3.Proxy.Heal()
 	must(b.Apply(b.ctx, b.start(everything), heldOf(run)))
 	b.expectPlain(map[string]string{"f": "mine", "new": "new"})

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/grantfs/grantfs/grantd/api"
@@ -53,7 +54,24 @@ func (g *Gate) readKept(ctx context.Context, run *Run, src api.Source, buf []byt
 			return err
 		}
 	}
-	err := g.store.Get(ctx, ws.Bucket, keptKey(ws, run.ID, src), "", src.Offset, buf)
+	err := g.readKeptIn(ctx, ws, run.ID, src, buf)
+	if !errors.Is(err, storage.ErrNotFound) || isHeld(src.Version) {
+		return err
+	}
+	// A cut in a workspace around this one, or within it, keeps the version in the history there.
+	cuts, failure := g.ledger.CutsAfter(ctx, ws, 0)
+	key, tried := ws.Key(src.Path), map[grant.Workspace]bool{ws: true}
+	for _, c := range cuts {
+		if path, inside := strings.CutPrefix(key, c.Workspace.Key("")); inside && !tried[c.Workspace] && errors.Is(err, storage.ErrNotFound) {
+			tried[c.Workspace], src.Path = true, path
+			err = g.readKeptIn(ctx, c.Workspace, "", src, buf)
+		}
+	}
+	return cmp.Or(failure, err)
+}
+
+func (g *Gate) readKeptIn(ctx context.Context, ws grant.Workspace, holder string, src api.Source, buf []byte) error {
+	err := g.store.Get(ctx, ws.Bucket, keptKey(ws, holder, src), "", src.Offset, buf)
 	if !errors.Is(err, storage.ErrNotFound) {
 		return err
 	}

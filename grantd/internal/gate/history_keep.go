@@ -21,6 +21,8 @@ type keepsake struct {
 	// kept is its bytes in history, unless it was gone before it could be copied.
 	kept span
 	gone bool
+	// spare means that the copy may be deleted after the cut. keep clears it if history had the version already.
+	spare bool
 }
 
 func (k *keepsake) source() api.Source { return api.Source{Path: k.path, Version: k.live.ETag} }
@@ -30,7 +32,7 @@ func (t *transfer) keep(ctx context.Context, ws grant.Workspace, versions []*kee
 	// History may have a recent copy, as after a pin. It is asked where that is likely, or a copy costs much more.
 	var doubtful []api.Source
 	for _, k := range versions {
-		if k.live.Size > partSize || t.g.writes.pinned.Contains(historyLock(ws, k.path, k.live.ETag)) {
+		if k.live.Size > partSize || k.spare || t.g.writes.pinned.Contains(historyLock(ws, k.path, k.live.ETag)) {
 			doubtful = append(doubtful, k.source())
 		}
 	}
@@ -40,7 +42,9 @@ func (t *transfer) keep(ctx context.Context, ws grant.Workspace, versions []*kee
 	}
 	var small, others []*keepsake
 	for _, k := range versions {
-		switch r, found := earlier[k.source()]; {
+		r, found := earlier[k.source()]
+		k.spare = k.spare && !found
+		switch {
 		case found && time.Since(r.object.Modified) < t.g.opts.History/100:
 			k.kept = r.bytes
 		case k.live.Size <= maxBundled:

@@ -2,6 +2,7 @@ package gate
 
 import (
 	"context"
+	"math"
 	"time"
 
 	"github.com/grantfs/grantfs/grantd/api"
@@ -20,6 +21,17 @@ type Ledger interface {
 	Record(ctx context.Context, run string, r *CutRecord) error
 	// Progress returns what was last recorded for a cut, or the zero value.
 	Progress(ctx context.Context, run, cut string) (Progress, error)
+	// BeginCut adds a cut that has not ended, with what it is about to change.
+	BeginCut(ctx context.Context, c RecentCut, priors []Prior) error
+	// CutsAfter returns, in order, the cuts in and around a workspace that ended after the notice seq, and then those that
+	// have not ended.
+	CutsAfter(ctx context.Context, w grant.Workspace, seq int64) ([]RecentCut, error)
+	// AbandonedCuts returns the cuts that have not ended, of runs that are not running.
+	AbandonedCuts(ctx context.Context) ([]RecentCut, error)
+	// Priors returns what BeginCut was given.
+	Priors(ctx context.Context, id string) ([]Prior, error)
+	// LastNotice returns the number of the latest notice.
+	LastNotice(ctx context.Context) (int64, error)
 	// Standing returns where a run stands. A run that the ledger does not know has the zero value.
 	Standing(ctx context.Context, run string) (Standing, error)
 	// Owned returns the path and version of each of a run's writes that has Unlisted set.
@@ -72,6 +84,26 @@ type CutRecord struct {
 	Events []receipt.Event
 	// Changed are paths in the run's workspace that other runs are to be told of, as far as their grants show them.
 	Changed []string
+	// Ends, if set, is the ID of the RecentCut that ends with this record.
+	Ends string
+}
+
+// Unended is the place among the notices of a cut that has not ended.
+const Unended int64 = math.MaxInt64
+
+// RecentCut is a cut from its first write until it is finished or rolled back, and for a while after that.
+type RecentCut struct {
+	// ID is new each time that the cut begins.
+	ID, Run, Cut string
+	Workspace    grant.Workspace
+}
+
+// Prior is what one change of a cut finds. Its Effect has no After.
+type Prior struct {
+	Op api.Op `json:"op"`
+	Effect
+	// WriteID is set if it does not follow from the cut's id.
+	WriteID string `json:"write_id,omitempty"`
 }
 
 // Progress is how far a cut has come. The ledger needs it only while the run may still send the cut again.

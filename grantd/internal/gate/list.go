@@ -85,6 +85,7 @@ func (g *Gate) admit(ctx context.Context, run *Run, paths []string) (*sight, err
 type lister struct {
 	*scout
 	describer
+	asOf   *asOf
 	tasks  *errgroup.Group
 	ctx    context.Context // of tasks, which outlive the sweeps that start them
 	levels *semaphore.Weighted
@@ -100,7 +101,11 @@ type lister struct {
 }
 
 func (g *Gate) list(ctx context.Context, run *Run, s *scout, req api.ListRequest, each func(api.Listing) error) error {
-	l := &lister{scout: s, levels: semaphore.NewWeighted(fanOut), claimed: map[string]bool{}, each: each}
+	asOf, err := g.asOf(ctx, run, s, req.AsOf)
+	if err != nil {
+		return err
+	}
+	l := &lister{scout: s, asOf: asOf, levels: semaphore.NewWeighted(fanOut), claimed: map[string]bool{}, each: each}
 	l.tasks, l.ctx = errgroup.WithContext(ctx)
 	l.describer = g.describer(l.ctx, run, s.sight)
 	if l.budget.Store(int64(req.Ahead)); req.Ahead == api.Everything {
@@ -253,6 +258,11 @@ func (l *lister) deliver(ctx context.Context, folders []*folder, warmed func()) 
 	if err != nil {
 		return err
 	}
+	restored, err := l.asOf.correctListings(ctx, listings)
+	if err != nil {
+		return err
+	}
+	l.expand(restored, ahead)
 	slices.SortFunc(listings, func(a, b api.Listing) int { return strings.Compare(a.Dir, b.Dir) })
 	return l.send(listings...)
 }

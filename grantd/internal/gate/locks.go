@@ -2,15 +2,35 @@ package gate
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/grantfs/grantfs/grantd/grant"
 )
 
 // lockSet names what a caller needs. A name that maps to true is needed alone; the others can be shared.
 type lockSet map[string]bool
 
 func (s lockSet) add(name string, alone bool) { s[name] = s[name] || alone }
+
+// addKey adds a key, and the directories above it, which must stay directories.
+func (s lockSet) addKey(ws grant.Workspace, key string, alone bool) {
+	s.add(ws.Bucket+"/"+key, alone)
+	for dir := range dirsAbove(key) {
+		s.add(ws.Bucket+"/"+dir, false)
+	}
+}
+
+// with returns a new set, because those who queued behind s may still read it.
+func (s lockSet) with(other lockSet) lockSet {
+	both := maps.Clone(s)
+	for name, alone := range other {
+		both.add(name, alone)
+	}
+	return both
+}
 
 func (s lockSet) has(name string) bool {
 	_, ok := s[name]

@@ -23,10 +23,13 @@ func (g *Gate) Peek(ctx context.Context, run *Run, path string) (*api.Entry, []b
 	if errors.Is(err, storage.ErrNotFound) || errors.Is(err, storage.ErrRange) { // an empty object may be a directory's marker
 		return nil, nil, nil
 	}
-	if err == nil {
-		err = g.allow(ctx, run, []access{{Action: grant.Read, Path: path, Version: o.ETag}})
-	}
 	if err != nil {
+		return nil, nil, err
+	}
+	if unsettled, err := g.beingWritten(ctx, run, path); unsettled || err != nil {
+		return nil, nil, err
+	}
+	if err := g.allow(ctx, run, []access{{Action: grant.Read, Path: path, Version: o.ETag}}); err != nil {
 		return nil, nil, err
 	}
 	return new(recordOf(path, o.ETag, o).Entry()), head, nil

@@ -52,7 +52,7 @@ func (g *Gate) Compare(ctx context.Context, run, replay *Run) (*api.Comparison, 
 			c.Hidden++
 			continue
 		}
-		if is[path].Reason == reasonLost { // a rename or an append uses bytes that the run never opened
+		if is[path].Reason != "" { // a rename or an append uses bytes that the run never opened
 			c.Gone = append(c.Gone, path)
 		}
 		verdict, err := g.verdict(ctx, replay.View, was[path], is[path])

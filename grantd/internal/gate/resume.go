@@ -2,6 +2,7 @@ package gate
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -52,17 +53,22 @@ func (r *review) refuseAuthors(holders []holderID, caller string) error {
 // Resume makes what old holds in the workspace the first cut of run, which publishes it or holds it as any other. It can
 // be repeated.
 func (g *Gate) Resume(ctx context.Context, run, old *Run) error {
-	r := g.takeover(run, old)
-	_, err := r.decide(ctx, receipt.Resumed, r.chooseWorkspace, r.publish)
-	return err
+	for {
+		r := g.takeover(run, old)
+		_, err := r.decide(ctx, receipt.Resumed, r.chooseWorkspace, r.publish)
+		if !errors.Is(err, errResend) { // after which the run holds
+			return err
+		}
+	}
 }
 
 func (g *Gate) takeover(run, old *Run) *review {
 	return &review{g: g, run: run, HeldRequest: api.HeldRequest{Run: old.ID}, verb: "take over", resuming: true}
 }
 
-// chooseWorkspace leaves with the holder what it captured, and what rests on lost bytes.
+// chooseWorkspace leaves with the holder what it captured, and what is incomplete.
 func (r *review) chooseWorkspace(state *heldState) error {
 	stays := func(e *heldEntry) bool { return e.Capture != "" || e.Lost }
+	r.partial = slices.ContainsFunc(state.entries, func(e *heldEntry) bool { return e.Lost && e.Capture == "" })
 	return r.choose(&heldState{entries: slices.DeleteFunc(slices.Clone(state.entries), stays)})
 }

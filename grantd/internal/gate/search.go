@@ -6,7 +6,6 @@ import (
 	"errors"
 	"io"
 	"strings"
-	"time"
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
@@ -71,16 +70,11 @@ func globFilter(run *Run, glob string) ([]*eye, error) {
 	if !strings.Contains(glob, "/") {
 		glob = "**/" + glob
 	}
-	scope := grant.Scope{Read: []string{glob}, Mode: grant.ReadOnly}
-	claims, _, err := scope.Root(run.Claims.Workspace, run.Claims.User, run.Claims.Agent, time.Now())
-	var rules *grant.Rules
-	if err == nil {
-		rules, err = claims.Rules()
-	}
+	filter, err := ownRun(run.Claims.Workspace, grant.Scope{Read: []string{glob}, Mode: grant.ReadOnly})
 	if err != nil {
 		return nil, &api.Error{Code: api.CodeInvalid, Message: "cannot search: " + err.Error()}
 	}
-	return []*eye{{Run: &Run{Claims: claims, Rules: rules}}}, nil
+	return []*eye{{Run: filter}}, nil
 }
 
 // searching is one call of Search.

@@ -91,13 +91,18 @@ func (g *Gate) sightOf(ctx context.Context, run *Run, filters ...*eye) (*sight, 
 	}
 	s.eyes = append(s.eyes, filters...)
 	changes, err := g.overlaid(ctx, run)
-	s.held = newOverlay(slices.DeleteFunc(changes, func(c api.HeldChange) bool {
-		return c.Op == api.OpPut && !s.readable(c.Path, c.Version) || c.Op == api.OpMkdir && s.granted(c.Path) != grant.Visible
-	}))
+	s.overlayWith(changes)
 	if run.Replay {
 		s.held.horizon = run.View.Started
 	}
 	return s, err
+}
+
+// overlayWith lays over the bucket those of changes that show nothing hidden.
+func (s *sight) overlayWith(changes []api.HeldChange) {
+	s.held = newOverlay(slices.DeleteFunc(changes, func(c api.HeldChange) bool {
+		return c.Op == api.OpPut && !s.readable(c.Path, c.Version) || c.Op == api.OpMkdir && s.granted(c.Path) != grant.Visible
+	}))
 }
 
 // readable reports whether every grant shows that version.

@@ -30,7 +30,12 @@ func (g *Gate) Stat(ctx context.Context, run *Run, req api.StatRequest) ([]api.E
 	d := g.describer(ctx, run, s)
 	var warming sync.WaitGroup
 	warming.Go(func() { g.index.Warm(ctx, s.ws, req.Paths) })
-	objects, dirs, err := g.scout(s).find(ctx, req.Paths)
+	scout := g.scout(s)
+	asOf, err := g.asOf(ctx, run, scout, req.AsOf)
+	if err != nil {
+		return nil, err
+	}
+	objects, dirs, err := scout.find(ctx, req.Paths)
 	if err != nil {
 		return nil, err
 	}
@@ -46,7 +51,11 @@ func (g *Gate) Stat(ctx context.Context, run *Run, req api.StatRequest) ([]api.E
 		}
 	}
 	files = slices.DeleteFunc(files, func(e api.Entry) bool { return !s.readable(e.Path, e.Version) })
-	for _, e := range slices.Concat(files, dirEntries) { // a directory shadows a file of its name
+	all, err := asOf.correctStat(ctx, slices.Concat(files, dirEntries), req.Paths)
+	if err != nil {
+		return nil, err
+	}
+	for _, e := range all { // a directory shadows a file of its name
 		found[e.Path] = e
 	}
 	entries := []api.Entry{}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -109,7 +108,7 @@ func (g *Gate) lockAndPlan(ctx context.Context, run *Run, reversals []*reversal)
 	}
 	names, err := g.locksOf(run, reversals)
 	for err == nil {
-		held, unlock, lockErr := g.writes.keys.lock(ctx, names)
+		held, unlock, _, lockErr := g.lockKeys(ctx, run, "", names)
 		if lockErr != nil {
 			return nil, nil, lockErr
 		}
@@ -119,10 +118,7 @@ func (g *Gate) lockAndPlan(ctx context.Context, run *Run, reversals []*reversal)
 			return held, unlock, nil
 		}
 		unlock()
-		names = maps.Clone(names) // those who queued behind it may still read it
-		for name, alone := range needed {
-			names.add(name, alone)
-		}
+		names = names.with(needed)
 	}
 	return nil, nil, err
 }
@@ -160,11 +156,19 @@ func (g *Gate) planReversals(ctx context.Context, ws grant.Workspace, reversals 
 	if err != nil {
 		return err
 	}
+	for _, r := range reversals {
+		r.now = now[r.slot()]
+		r.outcome = r.judge()
+	}
+	return g.findRestored(ctx, ws, reversals)
+}
+
+// findRestored finds the objects that have the bytes to restore.
+func (g *Gate) findRestored(ctx context.Context, ws grant.Workspace, reversals []*reversal) error {
 	var restored []*reversal
 	var versions []api.Source
 	for _, r := range reversals {
-		r.now = now[r.slot()]
-		if r.outcome = r.judge(); r.outcome == api.UndoRestored && !r.IsDir() {
+		if r.outcome == api.UndoRestored && !r.IsDir() {
 			restored, versions = append(restored, r), append(versions, api.Source{Path: r.Path, Version: r.Before.Version})
 		}
 	}

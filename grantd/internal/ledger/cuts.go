@@ -39,7 +39,10 @@ func (l *Ledger) Record(ctx context.Context, run string, r *gate.CutRecord) erro
 		for paths := range slices.Chunk(r.Changed, batchSize) {
 			t.notify(Notice{Kind: api.NoticeChanged, Prefix: w.Key(""), Paths: paths, subject: w.Bucket, run: run})
 		}
-		return t.append(ctx, run, r.Events)
+		if err := t.append(ctx, run, r.Events); err != nil || r.Ends == "" {
+			return err
+		}
+		return t.endCut(ctx, r.Ends)
 	})
 }
 

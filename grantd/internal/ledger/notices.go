@@ -29,11 +29,12 @@ func (t *txn) notify(n Notice) { t.notices = append(t.notices, n) }
 // order of their numbers, and whoever has seen one has missed none before it.
 func (t *txn) post(ctx context.Context) error {
 	for _, n := range t.notices {
-		if err := t.QueryRowContext(ctx, `UPDATE last_notice SET seq = seq + 1 RETURNING seq`).Scan(&n.Seq); err != nil {
+		seq, err := t.nextNotice(ctx)
+		if err != nil {
 			return err
 		}
-		err := t.exec(ctx, `INSERT INTO notices (seq, created, kind, subject, run_id, prefix, paths)
-			VALUES ($1, $2, $3, $4, $5, $6, $7)`, n.Seq, time.Now().UnixNano(), n.Kind, n.subject, n.run, n.Prefix, asJSON{n.Paths})
+		err = t.exec(ctx, `INSERT INTO notices (seq, created, kind, subject, run_id, prefix, paths)
+			VALUES ($1, $2, $3, $4, $5, $6, $7)`, seq, time.Now().UnixNano(), n.Kind, n.subject, n.run, n.Prefix, asJSON{n.Paths})
 		if err != nil {
 			return err
 		}
@@ -41,10 +42,21 @@ func (t *txn) post(ctx context.Context) error {
 	return nil
 }
 
+func (t *txn) nextNotice(ctx context.Context) (seq int64, err error) {
+	err = t.QueryRowContext(ctx, `UPDATE last_notice SET seq = seq + 1 RETURNING seq`).Scan(&seq)
+	return seq, err
+}
+
+// LastNotice returns the number of the latest notice.
+func (l *Ledger) LastNotice(ctx context.Context) (seq int64, err error) {
+	err = l.db.QueryRowContext(ctx, `SELECT seq FROM last_notice`).Scan(&seq)
+	return seq, err
+}
+
 // Notices returns the next few notices after seq that say either that a run's grant was amended or that another run
 // changed its workspace. It also returns the number to ask from next, which is seq only if there is nothing more.
 func (l *Ledger) Notices(ctx context.Context, r *Run, seq int64) (notices []Notice, next int64, err error) {
-	if err := l.db.QueryRowContext(ctx, `SELECT seq FROM last_notice`).Scan(&next); err != nil {
+	if next, err = l.LastNotice(ctx); err != nil {
 		return nil, 0, err
 	}
 	if next == seq {
@@ -71,6 +83,9 @@ func (l *Ledger) Prune(ctx context.Context, before time.Time) error {
 	}
 	return l.write(ctx, l.db, func(ctx context.Context, t *txn) error {
 		if err := t.exec(ctx, `DELETE FROM notices WHERE kind <> 'grant' AND created < $1`, before.UnixNano()); err != nil {
+			return err
+		}
+		if err := t.exec(ctx, `DELETE FROM recent_cuts WHERE ended < $1`, before.UnixNano()); err != nil {
 			return err
 		}
 		return t.exec(ctx, `DELETE FROM cuts WHERE EXISTS (SELECT 1 FROM runs r

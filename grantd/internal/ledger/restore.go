@@ -61,6 +61,10 @@ func (l *Ledger) RestoredIfUnrevoked(ctx context.Context, id, by string, now tim
 		if err != nil {
 			return err
 		}
+		// A cut that was under way at the time of the backup has ended since, and must not be rolled back.
+		if err := t.exec(ctx, `DELETE FROM recent_cuts`); err != nil {
+			return err
+		}
 		t.notify(Notice{Kind: noticeRestored})
 		// The bucket may have later receipts than the ledger knows of, and the next ones must not replace them.
 		return t.exec(ctx, `UPDATE runs SET edition = edition + $1`, skippedEditions)

@@ -37,6 +37,9 @@ func (s *Server) Upkeep(ctx context.Context) {
 		})
 	})
 	wg.Go(func() {
+		s.every(ctx, s.LostAfter/4, "roll back abandoned cuts", func(time.Time) error { return s.Gate.RollBackAbandoned(ctx) })
+	})
+	wg.Go(func() {
 		s.every(ctx, sealEvery, "seal receipts", func(now time.Time) error { return s.sealDue(ctx, now) })
 	})
 	wg.Go(func() {

@@ -44,6 +44,7 @@ func (w *watcher) follow(ctx context.Context, news <-chan struct{}) error {
 		select {
 		case <-news:
 			err = w.catchUp(ctx)
+			heartbeat.Reset(0) // it tells the run that it has all the notices of a cut
 		case <-heartbeat.C:
 			heartbeat.Reset(heartbeatEvery)
 			// Passing over the notices of other workspaces spares the next catchUp a search through them.
