@@ -86,7 +86,7 @@ func (d *Daemon) start(ctx context.Context) error {
 		return err
 	}
 	history := time.Duration(d.config.History)
-	g := gate.New(store, d.metrics.Ledger(db, d.log), gate.Options{History: history, SoleWriter: d.config.SoleWriter})
+	g := gate.New(store, d.metrics.Ledger(db, d.log), gate.Options{History: history, SoleWriter: d.config.SoleWriter, Runs: db})
 	d.onClose(func() error { g.Close(); return nil })
 	b, err := broker.New(ctx, db, d.log, d.config.SecretsKeyFile)
 	if err != nil {

@@ -20,7 +20,9 @@ func (c *commit) describeReplaced(ctx context.Context) error {
 			continue
 		}
 		s.before = recordOf(s.Path, s.found.ETag, s.found)
-		if s.Op == api.OpDelete || s.before.Type() == api.TypeSymlink || s.found.Size > partSize {
+		// Only the index knows whether another tool's mode was ever shown.
+		foreignMode := s.found.Metadata[metaWriteID] == "" && s.found.Metadata["mode"] != ""
+		if s.Op == api.OpDelete || foreignMode || s.before.Type() == api.TypeSymlink || s.found.Size > partSize {
 			steps, objects = append(steps, s), append(objects, s.found)
 		}
 	}

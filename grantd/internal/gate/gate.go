@@ -25,6 +25,8 @@ type Options struct {
 	// SoleWriter says that nothing but this gate writes to the workspaces. Its own locks then keep updates from being
 	// lost, and it publishes even to a store that ignores conditions.
 	SoleWriter bool
+	// Runs, if set, says which other workspaces overlap one. Without it, only listings show the indexes inside a workspace.
+	Runs index.Runs
 }
 
 // Gate serves the runs of one store. It is safe for concurrent use.
@@ -55,7 +57,7 @@ func New(store *storage.Store, ledger Ledger, opts Options) *Gate {
 	rewinds, _ := lru.New[string, []api.HeldChange](rememberedRewinds)
 	reached, _ := lru.New[grant.Workspace, struct{}](rememberedWorkspaces)
 	g := &Gate{
-		store: store, index: index.New(store), ledger: ledger, opts: opts, rewinds: rewinds, reached: reached,
+		store: store, index: index.New(store, opts.Runs), ledger: ledger, opts: opts, rewinds: rewinds, reached: reached,
 		reads: reads, readRoom: semaphore.NewWeighted(gateReadBytes), writes: newWriteState(ledger),
 	}
 	g.logging = pool.New(g.writes.lifetime, 1, func(ctx context.Context, run string, calls [][]receipt.Event) (struct{}, error) {

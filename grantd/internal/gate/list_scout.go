@@ -12,6 +12,7 @@ import (
 
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/internal/storage"
+	"github.com/grantfs/grantfs/grantd/internal/storage/index"
 )
 
 const (
@@ -29,6 +30,7 @@ var errEnough = errors.New("enough")
 type scout struct {
 	*sight
 	store *storage.Store
+	index *index.Index
 	pages *semaphore.Weighted
 	// filesOnly means that no directory's name leaves the gate, so that Maybe directories need no probing.
 	filesOnly bool
@@ -39,7 +41,7 @@ type scout struct {
 }
 
 func (g *Gate) scout(s *sight) *scout {
-	return &scout{sight: s, store: g.store, pages: semaphore.NewWeighted(fanOut), verdicts: map[string]bool{}}
+	return &scout{sight: s, store: g.store, index: g.index, pages: semaphore.NewWeighted(fanOut), verdicts: map[string]bool{}}
 }
 
 // fetch is Store.Pages within the call's bound on pages. each may end it with errEnough.
@@ -56,10 +58,10 @@ func (s *scout) fetchIf(ctx context.Context, wanted func() bool, q storage.Query
 	if !wanted() {
 		return nil
 	}
-	if err := s.store.Pages(ctx, s.ws.Bucket, q, each); !errors.Is(err, errEnough) {
-		return err
-	}
-	return nil
+	return ignore(s.store.Pages(ctx, s.ws.Bucket, q, func(page storage.Page) error {
+		s.index.Saw(s.ws.Bucket, page)
+		return each(page)
+	}), errEnough)
 }
 
 // sweeper is what a sweep is for.

@@ -133,7 +133,8 @@ func TestOddKeysAreReportedAndTheirSiblingsWork(t *testing.T) {
 
 func TestListingCosts(t *testing.T) {
 	b := newBench(t)
-	b.put("m/d0/f7.txt", "") // only listings are pretended
+	b.put("m/d0/f7.txt", "")               // only listings are pretended
+	b.listings(b.start(everything), 0, "") // finds that there is no index above the workspace
 	big := slices.Concat(spread("vendor", 100, 200), spread("outputs", 2000, 1), spread(".grantfs/history", 10, 300))
 	for _, c := range []struct {
 		name              string

@@ -148,9 +148,7 @@ func (l *Ledger) Running(ctx context.Context) (map[string]int, error) {
 
 // Workspaces returns each workspace in which a run has ever started, but for the runs that were forsaken.
 func (l *Ledger) Workspaces(ctx context.Context) ([]grant.Workspace, error) {
-	return all(ctx, l.db, func(rows *sql.Rows, w *grant.Workspace) error {
-		return rows.Scan(scanFunc[[]byte](w.UnmarshalText))
-	}, `SELECT DISTINCT workspace FROM runs WHERE NOT `+forsaken)
+	return all(ctx, l.db, scanWorkspace, `SELECT DISTINCT workspace FROM runs WHERE NOT `+forsaken)
 }
 
 // Seen records that the nodes of these runs were heard from, so that none of them is lost.

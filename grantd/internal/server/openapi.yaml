@@ -254,6 +254,14 @@ paths:
       responses: &matches
         "200": {description: Matches, content: {application/x-ndjson: {schema: {$ref: "#/components/schemas/MatchLine"}}}}
         default: *error
+  /v1/runs/{run}/reindex:
+    parameters: *run
+    post:
+      summary: Take the modes, times and links below a directory from the objects' own metadata.
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/ReindexRequest"}}}}
+      responses:
+        "200": {description: Progress, content: {application/x-ndjson: {schema: {$ref: "#/components/schemas/ReindexedLine"}}}}
+        default: *error
   /v1/runs/{run}/read:
     parameters: *run
     post:
@@ -818,6 +826,16 @@ components:
     StatRequest:
       type: object
       properties: {paths: *strings}
+    ReindexRequest:
+      type: object
+      properties: {dir: {type: string, description: The default is the whole workspace.}}
+    Reindexed:
+      type: object
+      required: [checked]
+      properties:
+        checked: {type: integer, description: How many more files and directories have been asked.}
+        changed: {type: array, items: {$ref: "#/components/schemas/Entry"}}
+        refused: {type: array, items: {type: string}, description: Paths that need a correction and that the grant may not change.}
     SearchRequest:
       type: object
       properties: {pattern: *string, ignore_case: *boolean, glob: *string, limit: *integer}
@@ -947,5 +965,6 @@ components:
         <<: &lastLine {error: {$ref: "#/components/schemas/Error"}, end: *boolean}
     ListingLine: {type: object, properties: {<<: *lastLine, item: {$ref: "#/components/schemas/Listing"}}}
     MatchLine: {type: object, properties: {<<: *lastLine, item: {$ref: "#/components/schemas/Match"}}}
+    ReindexedLine: {type: object, properties: {<<: *lastLine, item: {$ref: "#/components/schemas/Reindexed"}}}
     EventLine: {type: object, properties: {<<: *lastLine, item: {$ref: "#/components/schemas/Event"}}}
     NoticeLine: {type: object, properties: {<<: *lastLine, item: {$ref: "#/components/schemas/Notice"}}}

@@ -64,7 +64,7 @@ func TestDescriptionHasEveryField(t *testing.T) {
 		api.PinRequest{}, api.Cut{}, api.CutResult{}, api.HeldRequest{}, api.HeldChange{}, api.Written{}, api.Artifact{},
 		api.SecretRef{}, api.SetSecretRequest{}, api.Secret{}, api.SecretValue{}, api.EnvironmentRequest{}, api.Variable{},
 		api.Error{}, receipt.Event{}, receipt.Receipt{}, api.RefusedStart{}, api.DiagnoseRequest{}, api.Diagnosis{},
-		api.RevokeRequest{},
+		api.RevokeRequest{}, api.ReindexRequest{}, api.Reindexed{},
 	} {
 		typ := reflect.TypeOf(value)
 		compareType(t, typ.Name(), typ, schemas[typ.Name()].Value)
@@ -227,6 +227,7 @@ func TestTrafficFitsTheDescription(t *testing.T) {
 	check(t, run.List(w.ctx, api.ListRequest{Dirs: []string{"", "none"}}, ignore))
 	check(t, run.Search(w.ctx, api.SearchRequest{Pattern: "a"}, ignore))
 	check(t, run.Read(w.ctx, []api.Range{{Source: source, Size: 1}}, func(_ int, _ []byte, failure error) error { return failure }))
+	check(t, run.Reindex(w.ctx, api.ReindexRequest{}, ignore))
 	check(t, run.Reach(w.ctx))
 	check(t, run.Pin(w.ctx, []api.Source{source}))
 	must(run.Stat(w.ctx, "src/a", "src"))(t)

@@ -26,6 +26,7 @@ func (s *Server) startRun(c *call, req api.StartRequest) (api.Started, error) {
 	if err := s.takeOver(c.ctx, r); err != nil {
 		return api.Started{}, err
 	}
+	s.Gate.Sample(r.claims.Workspace, r.rules)
 	s.Gate.Prepare(r.gate)
 	s.Log.Info("started a run", "run", req.ID, "kind", req.Kind, "grant", r.claims.ID, "agent", r.claims.Agent,
 		"workspace", r.claims.Workspace, "caller", c.caller.Name)

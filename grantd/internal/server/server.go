@@ -114,6 +114,7 @@ func (s *Server) routes() map[string]handler {
 
 		"POST /v1/runs/{run}/list":     s.asRun(s.inForce(streamed(s.Gate.List))),
 		"POST /v1/runs/{run}/search":   s.asRun(s.inForce(streamed(s.Gate.Search))),
+		"POST /v1/runs/{run}/reindex":  s.asRun(s.inForce(streamed(s.Gate.Reindex))),
 		"POST /v1/runs/{run}/stat":     s.asRun(s.inForce(s.stat)),
 		"POST /v1/runs/{run}/read":     s.asRun(s.inForce(s.read)),
 		"POST /v1/runs/{run}/reach":    s.asRun(s.inForce(s.reach)),

@@ -39,6 +39,7 @@ func (s *Server) implicitRun(c *call, token string) (*ledger.Run, error) {
 	if !errors.Is(err, ledger.ErrNotFound) {
 		return record, err
 	}
+	s.Gate.Sample(g.claims.Workspace, g.rules)
 	run := ledger.NewRun{ID: api.NewID(), Caller: c.caller.Name, Claims: g.claims, Info: api.RunInfo{Kind: api.KindAPI}, Implicit: true}
 	if err := s.Ledger.StartRun(c.ctx, run, time.Now()); err != nil {
 		return nil, err

@@ -29,7 +29,7 @@ command needs, and it is revoked when the command ends.
 Paths are relative to the workspace: src, ./src, /src and /workspace/src are the same.`,
 	}
 	cmd.AddCommand(wsImportCommand(a), wsExportCommand(a), wsLsCommand(a), wsCatCommand(a), wsPutCommand(a),
-		wsRmCommand(a), wsSearchCommand(a), wsArtifactCommand(a))
+		wsRmCommand(a), wsSearchCommand(a), wsArtifactCommand(a), wsReindexCommand(a))
 	return cmd
 }
 

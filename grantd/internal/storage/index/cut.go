@@ -81,10 +81,6 @@ func (ix *Index) putIntent(ctx context.Context, ws grant.Workspace, cuts []inten
 // Add records a published file or link, or a directory. content is the whole of a file, or nil if it is not at hand.
 // It is copied if it is to be packed.
 func (c *Cut) Add(r Record, content []byte) {
-	key := fileKey(r.Path)
-	if r.Type() == api.TypeDir {
-		key = dirKey(r.Path)
-	}
 	packable := r.Type() == api.TypeFile && len(content) > 0 && len(content) <= MaxPacked
 	if packable && r.SHA256 == "" {
 		sum := sha256.Sum256(content)
@@ -99,7 +95,7 @@ func (c *Cut) Add(r Record, content []byte) {
 		r.Size = int64(len(content))
 		c.pack.add(len(c.records), content)
 	}
-	c.append(record{Key: key, Record: r})
+	c.append(record{Key: r.key(), Record: r})
 }
 
 // Remove records that a file or link was deleted.

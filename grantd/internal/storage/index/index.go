@@ -23,8 +23,9 @@ const (
 	segmentSuffix = ".segment"
 	intentSuffix  = ".intent"
 
-	cacheBytes       = 32 << 20 // for tables, and again for blocks
-	recentWorkspaces = 256
+	cacheBytes        = 32 << 20 // for tables, and again for blocks
+	recentWorkspaces  = 256
+	rememberedSamples = 4096
 
 	// Of one workspace's requests of a kind; further callers share the next.
 	listingsAtOnce = 4
@@ -37,6 +38,12 @@ type Index struct {
 	tables *cache[segmentID, *table]
 	blocks *cache[blockID, []record]
 	recent *lru.Cache[grant.Workspace, *view]
+
+	runs   Runs
+	vacant *lru.Cache[grant.Workspace, vacancy]
+	// seenAt has the roots whose reserved areas listings have shown, and seenBelow the prefixes above those.
+	seenAt, seenBelow *lru.Cache[grant.Workspace, struct{}]
+	samples           *lru.Cache[grant.Workspace, *sample]
 
 	listings *pool.Pool[grant.Workspace, struct{}, *view]
 	intents  *pool.Pool[grant.Workspace, intention, *intent]
@@ -59,14 +66,18 @@ type Index struct {
 	compacting map[grant.Workspace]bool
 }
 
-// New returns an Index, which must be closed.
-func New(store *storage.Store) *Index {
-	recent, _ := lru.New[grant.Workspace, *view](recentWorkspaces) // fails only for a size below 1
+// New returns an Index, which must be closed. runs may be nil.
+func New(store *storage.Store, runs Runs) *Index {
 	ix := &Index{
 		store:      store,
 		tables:     newCache[segmentID, *table](cacheBytes),
 		blocks:     newCache[blockID, []record](cacheBytes),
-		recent:     recent,
+		recent:     byWorkspace[*view](recentWorkspaces),
+		runs:       runs,
+		vacant:     byWorkspace[vacancy](rememberedRoots),
+		seenAt:     byWorkspace[struct{}](rememberedRoots),
+		seenBelow:  byWorkspace[struct{}](rememberedRoots),
+		samples:    byWorkspace[*sample](rememberedSamples),
 		packRoom:   semaphore.NewWeighted(delayedPacked),
 		grace:      2 * time.Second,
 		abandoned:  time.Hour,
@@ -81,6 +92,11 @@ func New(store *storage.Store) *Index {
 		return struct{}{}, ix.putSegment(ctx, ws, encodeSegment(slices.Concat(cuts...)))
 	})
 	return ix
+}
+
+func byWorkspace[V any](size int) *lru.Cache[grant.Workspace, V] {
+	cache, _ := lru.New[grant.Workspace, V](size) // fails only for a size below 1
+	return cache
 }
 
 // Close gives packs a moment to be written, and stops the tidying that follows cuts. A later cut takes up what is left.

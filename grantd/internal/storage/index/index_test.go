@@ -33,7 +33,7 @@ func check(err error) {
 
 // newIndex returns an index with cold caches, whose background tidying does not get to run.
 func newIndex(t *testing.T, srv *storagetest.Server) *Index {
-	ix := New(srv.Store)
+	ix := New(srv.Store, nil)
 	ix.grace = time.Hour
 	t.Cleanup(ix.Close)
 	return ix
@@ -135,8 +135,8 @@ func TestALargeIndexIsReadInParts(t *testing.T) {
 		must(fmt.Sscanf(r.Header.Get("Range"), "bytes=%d-%d", &first, &last))
 		fetched += last - first + 1
 	}
-	if n := srv.Proxy.Count(); n != 3 || fetched > 128<<10 {
-		t.Errorf("one directory took %d requests and %d bytes; want a listing, the table and one run of blocks", n, fetched)
+	if n := srv.Proxy.Count(); n != 5 || fetched > 128<<10 {
+		t.Errorf("one directory took %d requests and %d bytes; want a listing for each of three prefixes, the table and one run of blocks", n, fetched)
 	}
 	expect(t, s, records...)
 }
@@ -266,6 +266,8 @@ func TestMetadata(t *testing.T) {
 		want        api.Attr
 	}{
 		{"33261", "12.5", api.Attr{Mode: api.TypeFile | 0o755, Mtime: 12_500_000_000}},
+		{"100755", "12", api.Attr{Mode: api.TypeFile | 0o755, Mtime: 12e9}},
+		{"40755", "", unknown("", "").Attr},              // a directory, at a file's key
 		{"8612", "99999999999999", unknown("", "").Attr}, // a device, after the year 2262
 		{"41471", "soon", unknown("", "").Attr},          // a link with no target
 	} {

@@ -13,6 +13,11 @@ import (
 const (
 	permMask  = 0o7777
 	maxTarget = 4095
+	// plainMode is that of a file which nothing is known of.
+	plainMode = api.TypeFile | 0o644
+
+	// WriteID is the field of metadata that every file has which grantfs wrote.
+	WriteID = "grantfs-write"
 )
 
 // Metadata returns the object metadata that stands for attr. Mode and times are written as s3fs writes them.
@@ -27,17 +32,15 @@ func Metadata(attr api.Attr) map[string]string {
 	return m
 }
 
-// AttrOf returns the attributes of a file or link from its metadata. What is absent or makes no sense is as for an
+// AttrOf returns the attributes of a file, a link or a directory's marker from its metadata. What is absent or makes no sense is as for an
 // unknown object: a 0644 file with the store's time.
 func AttrOf(o storage.Object) api.Attr {
-	attr := api.Attr{Mode: api.TypeFile | 0o644, Mtime: o.Modified.UnixNano()}
+	attr := api.Attr{Mode: plainMode, Mtime: o.Modified.UnixNano()}
 	if o.Metadata == nil {
 		return attr
 	}
-	if mode, err := strconv.ParseUint(o.Metadata["mode"], 10, 16); err == nil {
-		if kind := mode &^ permMask; kind == api.TypeFile || kind == api.TypeSymlink && 0 < o.Size && o.Size <= maxTarget {
-			attr.Mode = uint32(mode)
-		}
+	if mode, ok := modeOf(o); ok {
+		attr.Mode = mode
 	}
 	if mtime, ok := parseTime(o.Metadata["mtime"]); ok {
 		attr.Mtime = mtime
@@ -47,6 +50,25 @@ func AttrOf(o storage.Object) api.Attr {
 		attr.Ino = ino
 	}
 	return attr
+}
+
+// modeOf reads a mode in decimal, as grantfs and s3fs write it, or in octal, as rclone does. The type bits tell which:
+// no text has a type that suits the object in both.
+func modeOf(o storage.Object) (mode uint32, ok bool) {
+	for _, base := range []int{10, 8} {
+		n, err := strconv.ParseUint(o.Metadata["mode"], base, 16)
+		switch kind := n &^ permMask; {
+		case err != nil:
+		case strings.HasSuffix(o.Key, "/"):
+			ok = kind == api.TypeDir
+		default:
+			ok = kind == api.TypeFile || kind == api.TypeSymlink && 0 < o.Size && o.Size <= maxTarget
+		}
+		if ok {
+			return uint32(n), true
+		}
+	}
+	return 0, false
 }
 
 // formatTime writes the two fields of a timespec, whose fraction counts forwards even before 1970.

@@ -54,11 +54,30 @@ func fileKey(p string) string {
 // dirKey differs from fileKey, because a bucket can hold both a and a/b.
 func dirKey(p string) string { return fileKey(p) + "/" }
 
+// recordKey takes a directory's path with a slash after it.
+func recordKey(p string) string {
+	if dir, isDir := strings.CutSuffix(p, "/"); isDir {
+		return dirKey(dir)
+	}
+	return fileKey(p)
+}
+
+func (r *Record) key() string {
+	if r.Type() == api.TypeDir {
+		return dirKey(r.Path)
+	}
+	return fileKey(r.Path)
+}
+
 func (r *record) filePath() string { return strings.Replace(r.Key, "\x00", "", 1) }
 
 // compareRecords orders by key, and within a key newest first.
 func compareRecords(a, b record) int {
-	return cmp.Or(strings.Compare(a.Key, b.Key), cmp.Compare(b.Stamp, a.Stamp), cmp.Compare(a.State, b.State))
+	return cmp.Or(strings.Compare(a.Key, b.Key), compareAges(a, b))
+}
+
+func compareAges(a, b record) int {
+	return cmp.Or(cmp.Compare(b.Stamp, a.Stamp), cmp.Compare(a.State, b.State))
 }
 
 // history is the records of one key, newest first.

@@ -1,13 +1,13 @@
 package index
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sort"
 	"strings"
-	"sync/atomic"
+	"sync"
 	"time"
-	"unicode/utf8"
 
 	"golang.org/x/sync/errgroup"
 
@@ -16,56 +16,165 @@ import (
 	"github.com/grantfs/grantfs/grantd/internal/storage"
 )
 
-// maxReloads bounds how often one lookup starts again because compaction took a segment from under it.
-const maxReloads = 5
-
 // maxWarmed is about how many blocks the records for one page of a listing take.
 const maxWarmed = 8
 
-// Snapshot is a workspace's index, no older than the call that opened it. It is safe for concurrent use.
+// Snapshot is what is known of a workspace's objects, no older than the call that opened it. A run records its writes at
+// its own workspace's root, so a snapshot also reads the indexes above the workspace, and those inside it. It is safe for
+// concurrent use.
 type Snapshot struct {
-	ix   *Index
-	ws   grant.Workspace
-	view atomic.Pointer[view]
+	ix     *Index
+	ws     grant.Workspace
+	layers sync.Map // of *layer, by root
+
+	mu         sync.Mutex
+	neighbours *neighbours
 }
 
 // Open finds the workspace's segments and loads their tables: two round trips, or one if the tables are cached.
 func (ix *Index) Open(ctx context.Context, ws grant.Workspace) (*Snapshot, error) {
 	s := &Snapshot{ix: ix, ws: ws}
-	_, _, err := s.lookup(ctx, time.Now(), nil)
-	return s, err
+	opened := time.Now()
+	var own errgroup.Group
+	own.Go(func() error {
+		_, err := s.lookup(ctx, opened, nil)
+		return err
+	})
+	n, err := s.neighboursSince(ctx, opened)
+	if err == nil && len(n.below) <= fewBelow {
+		for _, root := range n.below {
+			l := s.layer(root)
+			l.prefetching.Go(func() { _, _, _ = l.lookup(ctx, opened, nil) }) // whoever needs the layer gets the error
+		}
+	}
+	return s, cmp.Or(own.Wait(), err)
 }
 
-// since returns a view that was asked for no earlier than t.
-func (s *Snapshot) since(ctx context.Context, t time.Time) (*view, error) {
-	if v := s.view.Load(); v != nil && !v.asked.Before(t) {
-		return v, nil
+func (s *Snapshot) layer(root grant.Workspace) *layer {
+	l, _ := s.layers.LoadOrStore(root, &layer{ix: s.ix, root: root})
+	return l.(*layer)
+}
+
+// loaded returns a layer once its prefetch has ended.
+func (s *Snapshot) loaded(root grant.Workspace) *layer {
+	l := s.layer(root)
+	l.prefetching.Wait()
+	return l
+}
+
+func (s *Snapshot) neighboursSince(ctx context.Context, t time.Time) (*neighbours, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.neighbours == nil || s.neighbours.asked.Before(t) {
+		n, err := s.ix.neighboursOf(ctx, s.ws)
+		if err != nil {
+			return nil, err
+		}
+		s.neighbours = n
 	}
-	v, err := s.ix.listings.Do(ctx, s.ws, struct{}{})
+	return s.neighbours, nil
+}
+
+// findings is what all layers have on some keys.
+type findings struct {
+	// histories has an element for each key.
+	histories []history
+	// began is when, on the store's clock, the oldest of the layers' listings began.
+	began time.Time
+	// copies are the roots that are marked as a copy's.
+	copies []grant.Workspace
+
+	mu sync.Mutex
+}
+
+// lookup takes keys of the bucket, with a slash after each directory's.
+func (s *Snapshot) lookup(ctx context.Context, since time.Time, keys []string) (*findings, error) {
+	f := &findings{histories: make([]history, len(keys))}
+	var barred sync.Map
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(maxFetches)
+	consult := func(root grant.Workspace) {
+		group.Go(func() error {
+			v, err := s.consult(ctx, root, since, keys, f)
+			switch above := len(root.Prefix) < len(s.ws.Prefix); {
+			case above && storage.Barred(err): // grantd's credentials may reach no further than the workspace
+				barred.Store(root, nil)
+				return nil
+			case above && err == nil && len(v.segments) == 0 && !v.copied:
+				s.ix.vacant.Add(root, vacancy{since: v.asked})
+			}
+			return err
+		})
+	}
+	consult(s.ws)
+	others, othersErr := s.otherRoots(ctx, since, keys)
+	for _, root := range others {
+		consult(root)
+	}
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+	// The workspace's own index could be read, so the credentials as such are good.
+	for root := range barred.Range {
+		s.ix.vacant.Add(root.(grant.Workspace), vacancy{since: time.Now(), barred: true})
+	}
+	if len(others) > 0 {
+		for _, h := range f.histories {
+			slices.SortFunc(h, compareAges)
+		}
+	}
+	return f, othersErr
+}
+
+func (s *Snapshot) otherRoots(ctx context.Context, since time.Time, keys []string) (roots []grant.Workspace, err error) {
+	n, err := s.neighboursSince(ctx, since)
 	if err != nil {
 		return nil, err
 	}
-	for {
-		if old := s.view.Load(); old != nil && old.asked.After(v.asked) || s.view.CompareAndSwap(old, v) {
-			return v, nil
+	roots, err = s.ix.rootsBelow(ctx, s.ws, n, keys)
+	for _, root := range n.above {
+		if v, _ := s.ix.vacant.Peek(root); !v.barred || v.since.Before(n.asked) {
+			roots = append(roots, root)
 		}
 	}
+	return roots, err
 }
 
-func (s *Snapshot) lookup(ctx context.Context, since time.Time, keys []string) (map[string]history, *view, error) {
-	keys = slices.Compact(slices.Sorted(slices.Values(keys)))
-	for range maxReloads {
-		v, err := s.since(ctx, since)
-		if err != nil {
-			return nil, nil, err
+// consult adds to f what the index at root has on those of keys that lie below it.
+func (s *Snapshot) consult(ctx context.Context, root grant.Workspace, since time.Time, keys []string, f *findings) (*view, error) {
+	var positions []int
+	var own []string
+	prefix := root.Key("")
+	for i, key := range keys {
+		if path, below := strings.CutPrefix(key, prefix); below && path != "" {
+			positions, own = append(positions, i), append(own, recordKey(path))
 		}
-		found, err := s.ix.lookup(ctx, v, keys)
-		if !storage.Gone(err) {
-			return found, v, err
-		}
-		since = v.asked.Add(1)
 	}
-	return nil, nil, &api.Error{Code: api.CodeUnavailable, Message: "the attribute index of " + s.ws.String() + " keeps changing"}
+	found, v, err := s.loaded(root).lookup(ctx, since, own)
+	if err != nil {
+		return nil, err
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.began.IsZero() || v.began.Before(f.began) {
+		f.began = v.began
+	}
+	if v.copied {
+		f.copies = append(f.copies, root)
+	}
+	for j, i := range positions {
+		if root == s.ws && f.histories[i] == nil {
+			f.histories[i] = slices.Clip(found[own[j]])
+			continue
+		}
+		for _, r := range found[own[j]] {
+			if root != s.ws {
+				r.Pack = Location{} // it lies under that root, and holds files from outside this workspace
+			}
+			f.histories[i] = append(f.histories[i], r)
+		}
+	}
+	return v, nil
 }
 
 // Describe returns a record for each of objects, which are files of the workspace as a listing or Head gave them. If
@@ -77,17 +186,16 @@ func (s *Snapshot) Describe(ctx context.Context, objects []storage.Object) ([]Re
 // DescribeBefore is Describe for objects that c, if it is not nil, has yet to write to, so that its intent casts no doubt.
 func (s *Snapshot) DescribeBefore(ctx context.Context, c *Cut, objects []storage.Object) ([]Record, error) {
 	called := time.Now()
-	paths, keys := make([]string, len(objects)), make([]string, len(objects))
+	keys := make([]string, len(objects))
 	for i, o := range objects {
-		paths[i] = strings.TrimPrefix(o.Key, s.ws.Key(""))
-		keys[i] = fileKey(paths[i])
+		keys[i] = o.Key
 	}
-	found, v, err := s.lookup(ctx, time.Time{}, keys)
+	f, err := s.lookup(ctx, time.Time{}, keys)
 	for i := 0; err == nil && i < len(objects); i++ {
 		// An unknown object may be from a cut that began after the index was listed.
 		o := objects[i]
-		if r, doubt := found[keys[i]].match(o, c); r == nil && !doubt && !o.Modified.Add(time.Second).Before(v.began) {
-			found, _, err = s.lookup(ctx, called, keys)
+		if r, doubt := f.histories[i].match(o, c); r == nil && !doubt && !o.Modified.Add(time.Second).Before(f.began) {
+			f, err = s.lookup(ctx, called, keys)
 			break
 		}
 	}
@@ -95,83 +203,99 @@ func (s *Snapshot) DescribeBefore(ctx context.Context, c *Cut, objects []storage
 		return nil, err
 	}
 	records := make([]Record, len(objects))
-	group, ctx := errgroup.WithContext(ctx)
+	var copies []int
+	group, asking := errgroup.WithContext(ctx)
 	group.SetLimit(storage.InFlight)
+	sampled := sync.OnceValue(func() bool { return s.ix.sampledAsCopy(ctx, s.ws) })
 	for i, o := range objects {
 		o.Metadata = nil // so that a listing and a Head agree
-		known, doubt := found[keys[i]].match(o, c)
+		known, doubt := f.histories[i].match(o, c)
 		if records[i] = (Record{Version: o.ETag, Attr: AttrOf(o)}); known != nil {
 			records[i] = known.Record
 		}
-		records[i].Path, records[i].Size = paths[i], o.Size
+		records[i].Path, records[i].Size = strings.TrimPrefix(o.Key, s.ws.Key("")), o.Size
+		if known == nil && !doubt && (f.mayBeCopy(i, o) || sampled()) {
+			doubt, copies = true, append(copies, i)
+		}
 		if doubt {
-			group.Go(func() error { return s.ix.ask(ctx, s.ws, &records[i]) })
+			group.Go(func() error { return s.ix.ask(asking, s.ws, &records[i]) })
 		}
 	}
-	return records, group.Wait()
-}
-
-// ask corrects r from the object's own metadata. It leaves r alone if the object has gone.
-func (ix *Index) ask(ctx context.Context, ws grant.Workspace, r *Record) error {
-	o, err := ix.store.Head(ctx, ws.Bucket, ws.Key(r.Path))
-	var target []byte
-	attr := AttrOf(o)
-	if err == nil && attr.Type() == api.TypeSymlink {
-		target = make([]byte, o.Size)
-		err = ix.store.Get(ctx, ws.Bucket, o.Key, o.ETag, 0, target)
+	if err := group.Wait(); err != nil {
+		return nil, err
 	}
-	if storage.Gone(err) {
-		return nil
-	} else if err != nil {
-		return err
+	answers := make([]Correction, len(copies))
+	for j, i := range copies {
+		answers[j] = f.histories[i].correction(records[i])
 	}
-	if !utf8.Valid(target) || slices.Contains(target, 0) {
-		target, attr.Mode = nil, api.TypeFile|0o644
-	}
-	if o.ETag != r.Version {
-		*r = Record{Path: r.Path, Version: o.ETag, Size: o.Size}
-	}
-	r.Attr, r.Target = attr, string(target)
-	return nil
+	s.ix.remember(s.ws, answers)
+	return records, ctx.Err()
 }
 
 // Dirs returns the records of those directories that have one. A record does not mean that the directory exists.
 func (s *Snapshot) Dirs(ctx context.Context, paths []string) (map[string]Record, error) {
+	// The workspace's root has no attributes, even where it is a directory of another.
+	paths = slices.DeleteFunc(slices.Clone(paths), func(p string) bool { return p == "" })
 	keys := make([]string, len(paths))
 	for i, p := range paths {
-		keys[i] = dirKey(p)
+		keys[i] = s.ws.Key(p) + "/"
 	}
-	found, _, err := s.lookup(ctx, time.Time{}, keys)
-	records := make(map[string]Record, len(found))
+	f, err := s.lookup(ctx, time.Time{}, keys)
+	if err != nil {
+		return nil, err
+	}
+	records := map[string]Record{}
 	for i, p := range paths {
-		if h := found[keys[i]]; len(h) > 0 && h[0].State == present {
+		if h := f.histories[i]; len(h) > 0 && h[0].State == present {
 			r := h[0].Record
 			r.Path = p
 			records[p] = r
 		}
 	}
-	return records, err
+	return records, nil
 }
 
-// Warm loads the blocks for paths, of the segments that the latest listing found. They are then at hand by the time that
+// Warm loads the blocks for paths, of the segments that the latest listings found. They are then at hand by the time that
 // the store has said what the paths are.
 func (ix *Index) Warm(ctx context.Context, ws grant.Workspace, paths []string) {
-	if v, ok := ix.recent.Get(ws); ok {
+	var warming sync.WaitGroup
+	for _, root := range append(slices.Collect(rootsAbove(ws)), ws) {
+		v, ok := ix.recent.Get(root)
+		if vacant, _ := ix.vacant.Peek(root); !ok || len(v.segments) == 0 || vacant.barred && root != ws {
+			continue
+		}
 		var keys []string
 		for _, p := range paths {
+			p = strings.TrimPrefix(ws.Key(p), root.Key(""))
 			keys = append(keys, fileKey(p), dirKey(p))
 		}
 		slices.Sort(keys)
-		_, _ = ix.lookup(ctx, v, slices.Compact(keys)) // whoever needs a block gets the error
+		warming.Go(func() { _, _ = ix.lookup(ctx, v, slices.Compact(keys)) }) // whoever needs a block gets the error
 	}
+	warming.Wait()
 }
 
 // WarmDir loads the blocks for a directory's entries, unless there are too many of them for one page of a listing.
+// Whoever needs a part that it fails to load gets the error.
 func (s *Snapshot) WarmDir(ctx context.Context, dir string) {
-	v, first := s.view.Load(), fileKey(strings.TrimPrefix(dir+"/", "/"))
+	prefix := s.ws.Key(strings.TrimPrefix(dir+"/", "/"))
+	roots, _ := s.otherRoots(ctx, time.Time{}, []string{prefix + "entry"})
+	var warming sync.WaitGroup
+	for _, root := range append(roots, s.ws) {
+		warming.Go(func() { s.loaded(root).warmDir(ctx, fileKey(strings.TrimPrefix(prefix, root.Key("")))) })
+	}
+	warming.Wait()
+}
+
+// warmDir takes what the keys of a directory's entries start with.
+func (l *layer) warmDir(ctx context.Context, first string) {
+	_, v, err := l.lookup(ctx, time.Time{}, nil)
+	if err != nil {
+		return
+	}
 	keys := []string{first}
 	for _, seg := range v.segments {
-		t, _ := s.ix.tables.get(seg.segmentID)
+		t, _ := l.ix.tables.get(seg.segmentID)
 		if t == nil {
 			continue
 		}
@@ -183,20 +307,20 @@ func (s *Snapshot) WarmDir(ctx context.Context, dir string) {
 		}
 	}
 	slices.Sort(keys)
-	_, _ = s.ix.lookup(ctx, v, slices.Compact(keys)) // whoever needs a block gets the error
+	_, _ = l.ix.lookup(ctx, v, slices.Compact(keys))
 }
 
-// Packed returns, for each of sources, the record of that version if it names a pack, or else a zero Record. A version
-// never changes, so any view of the index will do, and the latest listing's is used.
+// Packed returns, for each of sources, the record of that version if it names a pack of the workspace's own, or else a
+// zero Record. A version never changes, so any view of the index will do, and the latest listing's is used.
 func (ix *Index) Packed(ctx context.Context, ws grant.Workspace, sources []api.Source) ([]Record, error) {
-	s := &Snapshot{ix: ix, ws: ws}
+	l := &layer{ix: ix, root: ws}
 	recent, _ := ix.recent.Get(ws)
-	s.view.Store(recent)
+	l.view.Store(recent)
 	keys := make([]string, len(sources))
 	for i, src := range sources {
 		keys[i] = fileKey(src.Path)
 	}
-	found, _, err := s.lookup(ctx, time.Time{}, keys)
+	found, _, err := l.lookup(ctx, time.Time{}, keys)
 	records := make([]Record, len(sources))
 	for i, src := range sources {
 		h := found[keys[i]]

@@ -46,6 +46,8 @@ func (s segment) isIntent() bool { return strings.HasSuffix(s.key, intentSuffix)
 // view is the segments and intents that one listing found.
 type view struct {
 	segments []segment
+	// copied means that the listing had copiedName.
+	copied bool
 	// asked is when the listing began on this machine's clock, and began when on the store's.
 	asked, began time.Time
 }
@@ -59,6 +61,7 @@ func (ix *Index) list(ctx context.Context, ws grant.Workspace) (*view, error) {
 		err := ix.store.Pages(ctx, ws.Bucket, storage.Query{Prefix: ws.Key(indexDir)}, func(page storage.Page) error {
 			v.began = cmp.Or(v.began, page.Began)
 			for _, o := range page.Objects {
+				v.copied = v.copied || o.Key == ws.Key(copiedName)
 				if strings.HasSuffix(o.Key, segmentSuffix) || strings.HasSuffix(o.Key, intentSuffix) {
 					found[o.Key] = segment{segmentID{ws.Bucket, o.Key, o.ETag}, o.Size, o.Modified}
 				}
@@ -112,7 +115,7 @@ func (s segment) explain(err error) error {
 	return &api.Error{
 		Code:    api.CodeInternal,
 		Message: fmt.Sprintf("cannot read the attribute index s3://%s/%s: %v", s.bucket, s.key, err),
-		Hint:    "if a newer grantd wrote it, upgrade; if it is damaged, delete it, and its files show as 0644",
+		Hint:    "if a newer grantd wrote it, upgrade; if it is damaged, delete it and run `grantfs ws reindex`",
 	}
 }
 

@@ -38,7 +38,7 @@ func fill(ctx context.Context, endpoint, bucket string) error {
 	if err != nil {
 		return err
 	}
-	ix := index.New(store)
+	ix := index.New(store, nil)
 	defer ix.Close()
 	cut, err := ix.Begin(ctx, grant.Workspace{Bucket: bucket}, api.NewID(), nil)
 	if err != nil {

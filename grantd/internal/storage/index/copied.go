@@ -1,0 +1,150 @@
+package index
+
+import (
+	"context"
+	"log/slog"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/internal/storage"
+)
+
+const (
+	// copiedName is an empty object beside the segments. It says that files were copied here with their metadata and without
+	// their records, so that a file which the index does not know is worth asking.
+	copiedName = indexDir + "copied"
+
+	// A sample is the first file in each of the first few directories of one short page.
+	samplePage  = 32
+	sampleFiles = 4
+
+	// minParted is the least size of an object that can be copied in parts, which gives it another ETag.
+	minParted = 5 << 20
+)
+
+// sample is a look at a few of a workspace's files. A listing does not carry metadata, and asking only once a listing
+// has met an unknown file would cost every other tool's tree a round trip.
+type sample struct {
+	done chan struct{}
+	// These are set before done is closed. cleared are files that were found to be no unknown copies.
+	copied  bool
+	cleared []storage.Object
+}
+
+// Sample starts to find out whether a workspace has files that grantfs wrote elsewhere. It asks only files
+// that are readable, and returns at once.
+func (ix *Index) Sample(ws grant.Workspace, readable func(path string) bool) {
+	ix.mu.Lock()
+	defer ix.mu.Unlock()
+	next := &sample{done: make(chan struct{})}
+	if last, ok := ix.samples.Get(ws); ok {
+		select {
+		case <-last.done:
+			next.cleared = last.cleared
+		default:
+			return
+		}
+	}
+	if ix.background.Err() != nil {
+		return
+	}
+	ix.samples.Add(ws, next)
+	ix.tasks.Go(func() {
+		defer close(next.done)
+		_ = ix.take(ix.background, ws, readable, next) // the run's own calls report a store that fails, and the next run samples again
+	})
+}
+
+func (ix *Index) take(ctx context.Context, ws grant.Workspace, readable func(string) bool, s *sample) error {
+	// "0" follows "/", so this passes over the reserved area.
+	page, err := ix.store.List(ctx, ws.Bucket, storage.Query{Prefix: ws.Key(""), After: ws.Key(grant.Reserved + "0"), Limit: samplePage})
+	if err != nil {
+		return err
+	}
+	ix.Saw(ws.Bucket, page)
+	files := pick(ws, readable, page.Objects)
+	copies := make([]bool, len(files))
+	var group errgroup.Group
+	for i, o := range files {
+		if !slices.ContainsFunc(s.cleared, func(c storage.Object) bool { return c.Key == o.Key && c.ETag == o.ETag }) {
+			group.Go(func() (err error) {
+				copies[i], err = ix.isUnknownCopy(ctx, ws, o.Key)
+				return err
+			})
+		}
+	}
+	err = group.Wait()
+	if s.copied = slices.Contains(copies, true); s.copied {
+		return ix.put(ctx, ws, ws.Key(copiedName), nil)
+	}
+	if err == nil {
+		s.cleared = files
+	}
+	return err
+}
+
+func pick(ws grant.Workspace, readable func(string) bool, objects []storage.Object) (files []storage.Object) {
+	for _, o := range objects {
+		p := strings.TrimPrefix(o.Key, ws.Key(""))
+		sameDir := func(f storage.Object) bool { return path.Dir(f.Key) == path.Dir(o.Key) }
+		if len(files) < sampleFiles && !slices.ContainsFunc(files, sameDir) && grant.CheckPath(p) == nil && readable(p) {
+			files = append(files, o)
+		}
+	}
+	return files
+}
+
+// isUnknownCopy reports whether grantfs wrote an object that no index has a record of.
+func (ix *Index) isUnknownCopy(ctx context.Context, ws grant.Workspace, key string) (bool, error) {
+	o, err := ix.store.Head(ctx, ws.Bucket, key)
+	if err != nil || o.Metadata[WriteID] == "" {
+		return false, err
+	}
+	f, err := (&Snapshot{ix: ix, ws: ws}).lookup(ctx, time.Now(), []string{key})
+	if err != nil {
+		return false, err
+	}
+	return !slices.ContainsFunc(f.histories[0], func(r record) bool { return r.State == pending || r.Version == o.ETag }), nil
+}
+
+// sampledAsCopy waits for the workspace's latest sample, and reports whether it found an unknown copy.
+func (ix *Index) sampledAsCopy(ctx context.Context, ws grant.Workspace) bool {
+	s, ok := ix.samples.Get(ws)
+	if !ok {
+		return false
+	}
+	select {
+	case <-s.done:
+		return s.copied
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// mayBeCopy reports whether o, which is at the ith key and has no record, may have attributes in its metadata.
+func (f *findings) mayBeCopy(i int, o storage.Object) bool {
+	h := f.histories[i]
+	return o.Size >= minParted && len(h) > 0 && h[0].Size == o.Size ||
+		slices.ContainsFunc(f.copies, func(root grant.Workspace) bool { return strings.HasPrefix(o.Key, root.Key("")) })
+}
+
+// remember stores what copies have said, in the background, so that each is asked only once.
+func (ix *Index) remember(ws grant.Workspace, answers []Correction) {
+	if len(answers) == 0 {
+		return
+	}
+	ix.mu.Lock()
+	defer ix.mu.Unlock()
+	if ctx := ix.background; ctx.Err() == nil {
+		ix.tasks.Go(func() {
+			if err := ix.Correct(ctx, ws, answers); err != nil && ctx.Err() == nil {
+				slog.Warn("cannot record the attributes of copied files", "workspace", ws, "error", err)
+			}
+		})
+	}
+}
