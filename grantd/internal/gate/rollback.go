@@ -134,7 +134,7 @@ func (g *Gate) rollBack(ctx context.Context, open *openCut) error {
 	done, err := g.revert(ctx, open, reversals)
 	for _, r := range done {
 		if !r.IsDir() {
-			record.Events = append(record.Events, receipt.Event{Kind: receipt.Discarded, Path: r.Path, Reason: receipt.RolledBack})
+			record.Events = append(record.Events, receipt.Event{Kind: receipt.Discarded, Path: r.Path, Version: versionOf(r.After), Reason: receipt.RolledBack})
 		}
 	}
 	fault.Point("commit-rolled-back")

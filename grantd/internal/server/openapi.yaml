@@ -809,6 +809,7 @@ components:
         version: *string
         size: *integer
         target: *string
+        incomplete: {type: boolean, description: Marks a held file that lacks some of its bytes.}
     ListRequest:
       type: object
       properties:
@@ -816,6 +817,7 @@ components:
         likely: {type: array, items: *string, description: Directories to list only as far as ahead reaches.}
         near: {type: array, items: *string, description: Subtrees to list ahead.}
         ahead: {type: integer, description: About how many objects below them to list as well; -1 for all.}
+        as_of: &as_of {type: integer, description: The seq of a heartbeat. Cuts that other runs ended after it are left out.}
     Listing:
       type: object
       properties:
@@ -825,7 +827,7 @@ components:
         odd: {type: array, items: {type: object, properties: {key: *string, reason: *string}}}
     StatRequest:
       type: object
-      properties: {paths: *strings}
+      properties: {paths: *strings, as_of: *as_of}
     ReindexRequest:
       type: object
       properties: {dir: {type: string, description: The default is the whole workspace.}}
@@ -882,6 +884,8 @@ components:
               sha256: *string
               content_type: *string
               hold: *string
+              incomplete: {type: boolean, description: The held content lacks some of its bytes and can never be applied.}
+              synced: {type: boolean, description: The writer has fsynced it; its other changes may depend on it.}
     CutResult:
       type: object
       properties:
