@@ -16,7 +16,7 @@ const (
 func opened(flags uint32) fuse.OpenOut {
 	out := fuse.OpenOut{Fh: forReading, OpenFlags: fuse.FOPEN_KEEP_CACHE | fuse.FOPEN_NOFLUSH}
 	if tree.Writes(int(flags)) {
-		out.Fh = forWriting
+		out.Fh, out.OpenFlags = forWriting, fuse.FOPEN_KEEP_CACHE
 	}
 	return out
 }
@@ -37,6 +37,14 @@ func (k *kernel) Tmpfile(cancel <-chan struct{}, in *fuse.CreateIn, out *fuse.Cr
 	return k.Create(cancel, in, "", out)
 }
 
+// Flush is what close(2) waits for. Its failure would only leave the file counted as open until its release.
+func (k *kernel) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {
+	if in.Fh == forWriting {
+		_ = k.tree.Close(caller(&in.InHeader), nodeOf(&in.InHeader), in.LockOwner)
+	}
+	return fuse.OK
+}
+
 // Release has no way to report a failure, which leaves the file counted as open for writing: the safe side.
 func (k *kernel) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
 	_ = k.tree.Release(nodeOf(&in.InHeader), in.Fh != forReading)
@@ -51,7 +59,8 @@ func (k *kernel) Read(_ <-chan struct{}, in *fuse.ReadIn, buf []byte) (fuse.Read
 }
 
 func (k *kernel) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32, fuse.Status) {
-	return uint32(len(data)), k.status(k.tree.Write(caller(&in.InHeader), nodeOf(&in.InHeader), data, int64(in.Offset)))
+	mapped := in.WriteFlags&fuse.WRITE_CACHE != 0
+	return uint32(len(data)), k.status(k.tree.Write(caller(&in.InHeader), nodeOf(&in.InHeader), data, int64(in.Offset), mapped))
 }
 
 func (k *kernel) Fsync(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {

@@ -2,9 +2,12 @@
 package publish
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"slices"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/grantfs/grantfs/fusefs/audit"
 	"github.com/grantfs/grantfs/fusefs/staging"
@@ -13,13 +16,15 @@ import (
 	"github.com/grantfs/grantfs/grantd/receipt"
 )
 
-const pinBatch = 1000
+// Versions are pinned in calls of pinBatch, pinCalls at a time.
+const pinBatch, pinCalls = 1000, 4
 
 // Publisher makes the cuts of one area, one at a time.
 type Publisher struct {
 	area   *staging.Area
 	client *api.RunClient
-	turn   chan struct{}
+	// Whoever makes a cut holds turn, and whoever pins holds pinning.
+	turn, pinning chan struct{}
 
 	// Progress, if set, is called whenever a cut gets further than it had in any attempt. Set it before Publish.
 	Progress func()
@@ -27,25 +32,32 @@ type Publisher struct {
 
 // New returns a Publisher that sends area's changes as the client's run.
 func New(area *staging.Area, client *api.RunClient) *Publisher {
-	return &Publisher{area: area, client: client, turn: make(chan struct{}, 1)}
+	return &Publisher{area: area, client: client, turn: make(chan struct{}, 1), pinning: make(chan struct{}, 1)}
 }
 
-// Publish finishes any cut that was interrupted, and then makes one of the given kind. While grantd or the store is
-// away it keeps trying until ctx ends; the next call, in this process or another, goes on from there. If it returns
-// nil, each change that the cut took is published or held, as the area's Totals tell.
+// Publish finishes any cut that was interrupted, and then makes one of the given kind. Unless that is a timed one, a
+// second cut holds the files that are not whole. While grantd or the store is away it keeps trying until ctx ends; the
+// next call, in this process or another, goes on from there. If it returns nil, each change that the cuts took is
+// published or held, as the area's Totals tell.
 func (p *Publisher) Publish(ctx context.Context, kind staging.Kind) error {
-	select {
-	case p.turn <- struct{}{}:
-		defer func() { <-p.turn }()
-	case <-ctx.Done():
-		return context.Cause(ctx)
+	release, err := acquire(ctx, p.turn)
+	if err != nil {
+		return err
 	}
+	defer release()
 	if cut := p.area.Pending(); cut != nil {
 		if err := p.send(ctx, cut); err != nil {
 			return err
 		}
 	}
-	cut, err := p.area.Cut(kind)
+	if err := p.make(ctx, p.area.Cut, kind); err != nil || kind == staging.Timed {
+		return err
+	}
+	return p.make(ctx, p.area.CutRest, kind)
+}
+
+func (p *Publisher) make(ctx context.Context, begin func(staging.Kind) (*staging.Cut, error), kind staging.Kind) error {
+	cut, err := begin(kind)
 	if cut == nil || err != nil {
 		return err
 	}
@@ -60,7 +72,7 @@ func (p *Publisher) send(ctx context.Context, cut *staging.Cut) error {
 	err := api.Retry(ctx, func() (err error) {
 		meter.sent = 0
 		// The cut may replace or delete versions that the run goes on needing.
-		if err = p.pin(ctx); err == nil {
+		if err = p.Pin(ctx); err == nil {
 			result, err = p.client.Commit(ctx, &cut.Cut, body)
 		}
 		return err
@@ -88,27 +100,58 @@ func (m *meter) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// pin fails only if trying again may help. A version that cannot be pinned shows up as api.Lost if it is ever missed.
-func (p *Publisher) pin(ctx context.Context) error {
+func acquire(ctx context.Context, lock chan struct{}) (release func(), err error) {
+	select {
+	case lock <- struct{}{}:
+		return func() { <-lock }, nil
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+}
+
+// Pin has grantd keep the stored versions on which changes rest. It fails only if trying again may help. A version that
+// cannot be pinned shows up as api.Lost if it is ever missed.
+func (p *Publisher) Pin(ctx context.Context) error {
+	release, err := acquire(ctx, p.pinning)
+	if err != nil {
+		return err
+	}
+	defer release()
 	sources, pinned := p.area.Unpinned()
+	var calls errgroup.Group
+	calls.SetLimit(pinCalls)
 	for batch := range slices.Chunk(sources, pinBatch) {
-		if err := p.client.Pin(ctx, batch); api.CodeOf(err) == api.CodeUnavailable {
-			return err
-		}
+		calls.Go(func() error {
+			if err := p.client.Pin(ctx, batch); api.CodeOf(err) == api.CodeUnavailable {
+				return err
+			}
+			return nil
+		})
+	}
+	if err := cmp.Or(calls.Wait(), context.Cause(ctx)); err != nil {
+		return err
 	}
 	pinned()
 	return nil
 }
 
-// Tend does what should not wait for the next cut: it logs the paths that are newly staged, and pins the stored
-// versions on which changes rest. Call it about once a second. An idle run makes no request.
-func (p *Publisher) Tend(ctx context.Context, log *audit.Log) error {
+// KeepPinned pins versions as soon as changes come to rest on them, until ctx ends.
+func (p *Publisher) KeepPinned(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-p.area.Resting():
+			_ = api.Retry(ctx, func() error { return p.Pin(ctx) }) // it fails only when ctx ends
+		}
+	}
+}
+
+// LogStaged logs the paths that are newly staged, so that they show before the next cut.
+func (p *Publisher) LogStaged(log *audit.Log) error {
 	var events []receipt.Event
 	for _, path := range p.area.NewlyStaged() {
 		events = append(events, receipt.Event{Kind: receipt.Staged, Path: path})
 	}
-	if err := log.Append(events...); err != nil {
-		return err
-	}
-	return p.pin(ctx)
+	return log.Append(events...)
 }

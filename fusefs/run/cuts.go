@@ -40,14 +40,10 @@ func (r *Run) timedCut(ctx context.Context) {
 
 // tend lets grantd see a live run. What fails is tried again the next time.
 func (r *Run) tend(ctx context.Context) {
-	for _, step := range []func(context.Context) error{
-		func(ctx context.Context) error { return r.publisher.Tend(ctx, r.log) },
-		func(ctx context.Context) error { return r.log.Ship(ctx, r.client) },
-	} {
-		ctx, cancel := context.WithTimeout(ctx, tendPatience)
-		_ = step(ctx)
-		cancel()
-	}
+	ctx, cancel := context.WithTimeout(ctx, tendPatience)
+	defer cancel()
+	_ = r.publisher.LogStaged(r.log)
+	_ = r.log.Ship(ctx, r.client)
 }
 
 // sync publishes everything as it stands, and meanwhile shows what others have changed.
@@ -61,7 +57,10 @@ func (r *Run) sync(ctx context.Context, _ struct{}) (api.Synced, error) {
 
 	// Looking now costs less than afterwards, because the run's new directories are not yet in the bucket.
 	refreshed := make(chan error, 1)
-	go func() { refreshed <- api.Retry(ctx, func() error { return r.tree.RefreshAll(ctx) }) }()
+	go func() {
+		r.catchUp(ctx)
+		refreshed <- api.Retry(ctx, func() error { return r.tree.RefreshAll(ctx) })
+	}()
 
 	r.mount.AwaitWriteBack(ctx)
 	before := r.area.Totals()

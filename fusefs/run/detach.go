@@ -1,8 +1,10 @@
 package run
 
 import (
+	"context"
 	"errors"
 	"log/slog"
+	"time"
 
 	"github.com/grantfs/grantfs/fusefs"
 	"github.com/grantfs/grantfs/grantd/api"
@@ -12,10 +14,11 @@ import (
 func (r *Run) detach() (interrupted bool) {
 	var err error
 	if r.record.Kind == api.KindMount {
-		interrupted = r.unmountIdle() != nil
+		interrupted = r.unmountIdle() != nil || !r.awaitClosed()
 		r.tree.Stop()
 		err = r.record.removeMount()
 	} else {
+		interrupted = !r.awaitClosed()
 		r.tree.Stop()
 		err = r.mount.Detach()
 	}
@@ -23,6 +26,22 @@ func (r *Run) detach() (interrupted bool) {
 		slog.Error("cannot unmount", "run", r.ID, "error", err)
 	}
 	return interrupted
+}
+
+// closePatience is how long the kernel may take to release the files of processes that have ended, write-back aside.
+const closePatience = 5 * time.Second
+
+// awaitClosed reports whether all files have been closed, and so have all that was written through mappings. The kernel
+// lets a process end before it has sent either.
+func (r *Run) awaitClosed() bool {
+	for waited := time.Duration(0); r.stopReason() == "" && !closed(r.mount.Done()) && waited < closePatience; waited += time.Millisecond {
+		if !r.area.Writing() {
+			break
+		}
+		r.mount.AwaitWriteBack(context.Background())
+		time.Sleep(time.Millisecond)
+	}
+	return !r.area.Writing()
 }
 
 // unmountIdle removes a host mount unless it is in use.
@@ -37,6 +56,7 @@ func (r *Run) unmountIdle() error {
 	case mounted && closed(r.mount.Done()):
 		err = errors.New("its connection was aborted")
 	case mounted:
+		r.mount.AwaitWriteBack(context.Background()) // the kernel would drop what it still has to send
 		err = fusefs.Unmount(r.Mountpoint)
 	case !closed(r.mount.Done()):
 		err = errors.New("it was detached or covered while in use")

@@ -49,6 +49,7 @@ func (r *Run) FinishContainer(id string, workload receipt.Exit) receipt.Exit {
 	if r.concluded {
 		return receipt.Exit{Workload: workload.Workload, Stop: r.exit.Stop, Unpublished: r.exit.Unpublished}
 	}
+	r.mount.AwaitWriteBack(context.Background())
 	end := r.stopping(ending{Exit: workload})
 	own := slices.DeleteFunc(r.record.unfinished(), func(c captureState) bool { return c.ID != id })
 	exit, _ := r.publishInTime(end, own) // Finish tries again
@@ -104,7 +105,8 @@ func (r *Run) conclude(end ending) {
 	ctx, cancel := context.WithTimeout(context.Background(), reportPatience)
 	defer cancel()
 	if unfinished != nil {
-		_ = r.publisher.Tend(ctx, r.log) // names what is still staged
+		// What is still staged gets named, and made to last through a power cut.
+		unfinished = errors.Join(unfinished, r.publisher.LogStaged(r.log), r.area.SyncClosed())
 	}
 	r.exit, r.unfinished = exit, errors.Join(unfinished, r.report(ctx, exit))
 }

@@ -110,7 +110,9 @@ func Start(ctx context.Context, o Options) (*Run, error) {
 		freeze = r.tree.Freeze
 	}
 	r.guarding.start(func(ctx context.Context) { r.guard(ctx, freeze) })
-	r.working.start(func(ctx context.Context) { r.watch(ctx, started.Seq) })
+	r.working.start(r.watch)
+	r.working.start(r.view.show)
+	r.working.start(r.publisher.KeepPinned)
 	r.working.start(func(ctx context.Context) { r.view.follow(ctx, r.Claims) })
 	r.working.start(every(o.Node.PublishEvery, r.timedCut))
 	r.working.start(every(tendEvery, r.tend))
@@ -179,12 +181,12 @@ func (r *Run) open(o Options, client *api.RunClient, started api.Started, undo *
 	*undo = append(*undo, r.close)
 	r.tree, err = tree.New(tree.Options{
 		Claims: claims, Client: client, Area: r.area, Cache: r.cache, Log: r.log,
-		UID: o.UID, GID: o.GID, RefreshEvery: node.RefreshEvery,
+		UID: o.UID, GID: o.GID, RefreshEvery: node.RefreshEvery, Seq: started.Seq,
 	})
 	if err != nil {
 		return err
 	}
-	r.view = &view{tree: r.tree, shown: claims, outdated: make(chan struct{}, 1)}
+	r.view = newView(r.tree, claims, started.Seq)
 	if r.server, err = r.serve(); err != nil {
 		return err
 	}

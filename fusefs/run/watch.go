@@ -2,6 +2,7 @@ package run
 
 import (
 	"context"
+	"io"
 	"log/slog"
 	"math/rand/v2"
 	"time"
@@ -16,9 +17,9 @@ const reconnectPause = 200 * time.Millisecond
 
 // watch follows grantd's notices until ctx ends. It goes on after a stop, because it also tells grantd that the node
 // is alive.
-func (r *Run) watch(ctx context.Context, seq int64) {
+func (r *Run) watch(ctx context.Context) {
 	for {
-		switch err := r.listen(ctx, &seq); api.CodeOf(err) {
+		switch err := r.listen(ctx, false); api.CodeOf(err) {
 		case api.CodeRevoked:
 			r.stop(receipt.Revoked, "")
 		case api.CodeExpired:
@@ -32,13 +33,15 @@ func (r *Run) watch(ctx context.Context, seq int64) {
 	}
 }
 
-// listen handles the notices of one connection, and gives up on one that has gone silent.
-func (r *Run) listen(ctx context.Context, seq *int64) error {
+// listen handles the notices of one connection, and gives up on one that has gone silent. If brief is set it
+// only catches up.
+func (r *Run) listen(ctx context.Context, brief bool) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	silence := time.AfterFunc(r.record.Node.FreezeAfter, cancel)
 	defer silence.Stop()
-	return r.client.Watch(ctx, *seq, func(n api.Notice) error {
+	var cuts changes // a cut can take several notices, and a heartbeat follows the last
+	return r.client.Watch(ctx, r.view.seq(), func(n api.Notice) error {
 		silence.Reset(r.record.Node.FreezeAfter)
 		switch n.Kind {
 		case api.NoticeRevoked:
@@ -48,13 +51,22 @@ func (r *Run) listen(ctx context.Context, seq *int64) error {
 				return err
 			}
 		case api.NoticeChanged:
-			r.view.changed(n.Paths)
+			cuts.add(n.Paths)
 		case api.NoticeHeartbeat:
 			nudge(r.heard)
+			r.view.hear(changes{n.Seq, cuts.paths})
+			if cuts = (changes{}); brief {
+				return io.EOF
+			}
 		}
-		*seq = max(*seq, n.Seq)
 		return nil
 	})
+}
+
+// catchUp shows the cuts that have ended by now. Without grantd it shows those that the watch has heard of.
+func (r *Run) catchUp(ctx context.Context) {
+	_ = r.listen(ctx, true)
+	r.view.advance(ctx)
 }
 
 // renew learns the latest grant. It asks for that, where it could take a notice's token, because the watch and an

@@ -42,7 +42,7 @@ type Options struct {
 type Totals struct {
 	Published int `json:"published"`
 	Held      int `json:"held"`
-	// Lost counts changes that rested on stored bytes which had vanished. What was left of them is held.
+	// Lost counts changes that are incomplete. What was left of them is held.
 	Lost int `json:"lost"`
 }
 
@@ -76,6 +76,11 @@ type Area struct {
 	changed      map[string]*slot // the slots that are dirty or touched
 	// resting holds inodes whose stored bytes may vanish before they are done with, and whether they are pinned.
 	resting map[*Inode]bool
+	rested  chan struct{}
+	// renamed has, by directory, the slots that are Rebound and not yet Promised.
+	renamed map[string][]*slot
+	writers int // descriptors that are open for writing
+	doubts  doubts
 	pending *Cut
 	epoch   Epoch
 	totals  Totals
@@ -92,6 +97,7 @@ func Open(dir string, opts Options) (*Area, error) {
 	a := &Area{
 		dir: dir, opts: opts, journal: journal{dir: dir, generation: 1}, firstSpool: 1, nextSpool: 1, racks: map[uint64]*rack{},
 		slots: map[string]*slot{}, changed: map[string]*slot{}, resting: map[*Inode]bool{},
+		rested: make(chan struct{}, 1), renamed: map[string][]*slot{},
 	}
 	return a, a.replay()
 }

@@ -88,56 +88,11 @@ func (f *fixture) publishes(kind Kind, want map[string]string, held ...string) {
 	}
 }
 
-func TestTimedCutWaitsForOpenFilesWithDeletions(t *testing.T) {
-	f := newFixture(t, 1<<20)
-	f.stored("old", "old")
-	f.unlink("old")
-	f.save("closed", "whole")
-	open := f.create("open", "half")
-	f.publishes(Timed, map[string]string{"old": "old", "closed": "whole"})
-
-	check(t, f.Sync(open))
-	f.publishes(Timed, map[string]string{"closed": "whole", "open": "half"})
-	check(t, f.Write(open, []byte(" more"), 4))
-	f.publishes(Timed, map[string]string{"closed": "whole", "open": "half"})
-	f.publishes(Whole, map[string]string{"closed": "whole", "open": "half more"})
-}
-
-func TestCrashHoldsOpenFilesWithDeletions(t *testing.T) {
-	f := newFixture(t, 1<<20)
-	f.stored("backup", "good")
-	f.unlink("backup")
-	f.stored("open", "good")
-	f.create("open", "ha")
-	f.save("closed", "whole")
-	f.crash()
-	f.publishes(Stopped, map[string]string{"backup": "good", "open": "good", "closed": "whole"}, "backup", "open")
-	f.crash()
-	if got := f.Totals(); got != (Totals{Published: 1, Held: 2}) || f.Dirty() {
-		t.Errorf("after another crash: totals %+v, dirty %v", got, f.Dirty())
-	}
-}
-
-func TestPowerCutPublishesOnlyWhatWasSynced(t *testing.T) {
-	f, large := newFixture(t, 1<<20), strings.Repeat("large", headSize/4)
-	check(t, f.Sync(f.save("synced", "safe")))
-	// The disk loses its bytes all the same.
-	removed := f.save("removed", "synced once")
-	check(t, f.Sync(removed))
-	f.Drop(removed)
-	f.sweep()
-	check(t, f.Sync(f.save("large", large)))
-	f.stored("unsynced", "good")
-	lost := f.save("unsynced", "never reached the disk")
-	check(t, lost.spools[0].rack.file.Truncate(headOffset(lost.spools[0].id)))
-	f.powerCut(f.journal.size())
-	f.publishes(Stopped, map[string]string{"synced": "safe", "large": large, "unsynced": "good"}, "removed", "unsynced")
-}
-
 func TestPowerCutBringsBackASyncedFileWhole(t *testing.T) {
 	for name, discard := range map[string]func(f *fixture, in *Inode){
-		"replaced": func(f *fixture, in *Inode) { f.save("file", "unsynced"); f.Drop(in) },
-		"emptied":  func(f *fixture, in *Inode) { check(f, f.Truncate(in, 0)) },
+		"replaced":  func(f *fixture, in *Inode) { f.save("file", "unsynced"); f.Drop(in) },
+		"shortened": func(f *fixture, in *Inode) { check(f, f.Truncate(in, 3)) },
+		"emptied":   func(f *fixture, in *Inode) { check(f, f.Truncate(in, 0)) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			f, old := newFixture(t, 1<<20), strings.Repeat("old", headSize/2)
@@ -149,16 +104,6 @@ func TestPowerCutBringsBackASyncedFileWhole(t *testing.T) {
 			f.publishes(Stopped, map[string]string{"file": old})
 		})
 	}
-	t.Run("or shortened", func(t *testing.T) {
-		f := newFixture(t, 1<<20)
-		in := f.save("file", strings.Repeat("old", headSize/2))
-		check(t, f.Sync(in))
-		check(t, f.Truncate(in, 3))
-		f.powerCut(f.journal.synced)
-		if got := f.bucket.read(t, f.Area, f.slots["file"].inode); got != "old" {
-			t.Errorf("the file has %d bytes", len(got))
-		}
-	})
 }
 
 func TestPowerCutLeavesNoHalfOfARewrittenJournal(t *testing.T) {
@@ -239,8 +184,8 @@ func TestRefreshDoesNotAdvanceTheBaseButOpeningDoes(t *testing.T) {
 func TestUnknownFormatIsRefused(t *testing.T) {
 	f := newFixture(t, 1<<20)
 	f.save("a", "a")
-	f.editJournal(func(text string) string { return strings.Replace(text, `"format":2`, `"format":3`, 1) })
-	if _, err := Open(f.dir, f.opts); err == nil || !strings.Contains(err.Error(), "format 3") {
+	f.editJournal(func(text string) string { return strings.Replace(text, `"format":3`, `"format":4`, 1) })
+	if _, err := Open(f.dir, f.opts); err == nil || !strings.Contains(err.Error(), "format 4") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -27,11 +27,16 @@ type bucket struct {
 	current  map[string]string
 	versions map[api.Source][]byte
 	pinned   map[api.Source]bool
-	held     map[string]api.Change
+	held     map[string]heldChange
+}
+
+type heldChange struct {
+	api.Change
+	content string
 }
 
 func newBucket() *bucket {
-	return &bucket{map[string]string{}, map[api.Source][]byte{}, map[api.Source]bool{}, map[string]api.Change{}}
+	return &bucket{map[string]string{}, map[api.Source][]byte{}, map[api.Source]bool{}, map[string]heldChange{}}
 }
 
 func (b *bucket) put(path string, data []byte) api.Entry {
@@ -105,7 +110,7 @@ func (b *bucket) settle(t failer, a *Area) {
 		results[i].Outcome = api.Published
 		switch {
 		case c.Hold != "":
-			results[i].Outcome, b.held[c.Path] = api.Held, c
+			results[i].Outcome, b.held[c.Path] = api.Held, heldChange{c, string(contents[i])}
 		case c.Op == api.OpPut:
 			results[i].Version = b.put(c.Path, contents[i]).Version
 		case c.Op == api.OpDelete:
@@ -120,4 +125,9 @@ func (b *bucket) publish(t failer, a *Area, kind Kind) {
 	_, err := a.Cut(kind)
 	check(t, err)
 	b.settle(t, a)
+	if kind != Timed {
+		_, err = a.CutRest(kind)
+		check(t, err)
+		b.settle(t, a)
+	}
 }

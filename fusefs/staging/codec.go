@@ -40,20 +40,31 @@ func (c *codec) record(r *record) {
 		number(c, &m.Ctime)
 		number(c, &m.Size)
 		c.texts(&m.Target)
-		c.flags(&m.Empty, &m.Unclosed, &m.Synced)
+		c.flags(&m.Empty, &m.Unclosed, &m.Synced, &m.Closing, &m.Damaged)
 	}
-	if optional(c, &r.Extent) {
-		number(c, &r.Extent.Off)
-		number(c, &r.Extent.Len)
-		number(c, &r.Extent.Spool)
+	summed := r.Unsynced != nil
+	if optional(c, &r.Extent, &summed, &r.Checkpoint) {
+		c.extent(r.Extent)
+	}
+	if summed {
+		if c.reading {
+			r.Unsynced = new(checksum)
+		}
+		c.extent(&r.Unsynced.extent)
+		number(c, &r.Unsynced.CRC)
+		c.flags(&r.Unsynced.Scattered)
 	}
 	if optional(c, &r.Slot) {
 		s := r.Slot
 		c.texts(&s.Path, &s.Base, &s.Hold)
-		c.flags(&s.Unread, &s.WasDir, &s.HeldPut, &s.Dirty, &s.Touched)
+		c.flags(&s.Unread, &s.WasDir, &s.HeldPut, &s.Dirty, &s.Touched, &s.Rebound, &s.Promised)
 	}
-	if optional(c, &r.Cut) {
+	earlier := r.Cut != nil && len(r.Cut.Earlier) > 0
+	if optional(c, &r.Cut, &earlier) {
 		c.cut(r.Cut)
+	}
+	if earlier && r.Cut != nil {
+		c.earlier(r.Cut)
 	}
 	for i := range list(c, &r.Settle) {
 		c.result(&r.Settle[i])
@@ -73,9 +84,27 @@ func (c *codec) cut(r *cutRecord) {
 	}
 }
 
+func (c *codec) earlier(r *cutRecord) {
+	if c.reading {
+		r.Earlier = map[string]version{}
+	}
+	for _, p := range r.Paths {
+		v := r.Earlier[p]
+		if number(c, &v); c.reading && v != current {
+			r.Earlier[p] = v
+		}
+	}
+}
+
+func (c *codec) extent(e *extent) {
+	number(c, &e.Off)
+	number(c, &e.Len)
+	number(c, &e.Spool)
+}
+
 func (c *codec) result(r *api.Result) { c.texts((*string)(&r.Outcome), &r.Version) }
 
-func number[T int | int64 | uint32 | uint64](c *codec, v *T) {
+func number[T ~int | int64 | uint32 | uint64](c *codec, v *T) {
 	if !c.reading {
 		c.bytes = binary.AppendUvarint(c.bytes, uint64(*v))
 		return
@@ -116,10 +145,12 @@ func (c *codec) flags(flags ...*bool) {
 	}
 }
 
-// optional reports whether there is a value, for the caller to lay out.
-func optional[T any](c *codec, v **T) bool {
+// optional reports whether there is a value, for the caller to lay out. Two further flags can share its byte.
+func optional[T any](c *codec, v **T, more ...*bool) bool {
 	present := *v != nil
-	if c.flags(&present); c.reading && present {
+	flags := [3]*bool{&present}
+	c.flags(flags[:1+copy(flags[1:], more)]...)
+	if c.reading && present {
 		*v = new(T)
 	}
 	return present

@@ -26,7 +26,7 @@ func fill(v reflect.Value, n *int64, flag int64) {
 	case reflect.String:
 		v.SetString("é\x00\n" + strconv.FormatInt(*n, 10))
 	case reflect.Bool:
-		v.SetBool(*n%5 == flag)
+		v.SetBool(*n%7 == flag)
 	case reflect.Int64:
 		v.SetInt(-*n << 40)
 	case reflect.Uint32, reflect.Uint64:
@@ -35,9 +35,10 @@ func fill(v reflect.Value, n *int64, flag int64) {
 }
 
 func TestRecordsReadBackAsWritten(t *testing.T) {
-	for flag := range int64(5) {
+	for flag := range int64(7) {
 		var r record
 		fill(reflect.ValueOf(&r).Elem(), new(int64), flag)
+		r.Unsynced.extent, r.Cut.Earlier = *r.Extent, map[string]version{r.Cut.Paths[0]: original}
 		r.Cut.Holds, r.Slot.Local = map[string]string{r.Cut.Paths[1]: "why"}, false
 		for i := range r.Settle {
 			r.Settle[i].SHA256, r.Settle[i].Reason = "", ""

@@ -3,6 +3,7 @@ package staging
 import (
 	"errors"
 	"io"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -11,39 +12,11 @@ import (
 	"github.com/grantfs/grantfs/grantd/api"
 )
 
-// Acquire notes that the file has been opened.
-func (a *Area) Acquire(in *Inode, write bool) {
-	a.mu.Lock()
-	defer a.unlock()
-	in.opens++
-	if write {
-		in.writers++
-	}
-}
-
-// Release undoes Acquire. When the last writer goes, the file counts as closed.
-func (a *Area) Release(in *Inode, write bool) error {
-	a.mu.Lock()
-	defer a.unlock()
-	defer a.tidy(in)
-	in.opens--
-	if write {
-		in.writers--
-		a.linger(in)
-	}
-	if in.writers > 0 || !in.Unclosed {
-		return nil
-	}
-	m := in.meta
-	m.Unclosed = false
-	return a.commit([]record{{in: in, Meta: &m}})
-}
-
 // Drop frees an inode that has no name and no user left.
 func (a *Area) Drop(in *Inode) {
 	a.mu.Lock()
 	defer a.unlock()
-	a.apply(record{in: in, Meta: &meta{Attr: in.Attr}})
+	a.apply(record{in: in, Meta: &meta{Attr: in.Attr, Synced: true}})
 	delete(a.resting, in)
 	a.tidy(in)
 }
@@ -54,9 +27,26 @@ func (a *Area) Write(in *Inode, p []byte, off int64) error {
 	if err := a.localize(in); err != nil {
 		return err
 	}
-	return a.spoolBytes(in, p, off, func(e extent) []record {
-		return a.modify(in, max(in.Size, e.end()), &e)
+	return a.spoolBytes(in, p, off, func() []record {
+		in.closes.written = true
+		return a.modify(in, max(in.Size, off+int64(len(p))))
 	})
+}
+
+// Damage notes that a write has failed whose maker cannot be told, as when the kernel writes back a mapping. The file is
+// not published again until it has been emptied.
+func (a *Area) Damage(in *Inode) {
+	defer a.changing(in)()
+	a.mu.Lock()
+	defer a.unlock()
+	_ = a.preserve(in) // as below
+	records := a.modify(in, in.Size)
+	records[0].Meta.Damaged = true
+	if a.commit(records) != nil { // this process must know, even if a recovery will not
+		for _, r := range records {
+			a.apply(r)
+		}
+	}
 }
 
 // Truncate sets the file's size.
@@ -75,7 +65,10 @@ func (a *Area) Truncate(in *Inode, size int64) error {
 			return err
 		}
 	}
-	return a.commit(a.modify(in, size, nil))
+	if err := a.preserve(in); err != nil {
+		return err
+	}
+	return a.commit(a.modify(in, size))
 }
 
 // Punch turns a range into zeros, and keeps the file's size.
@@ -88,7 +81,10 @@ func (a *Area) Punch(in *Inode, off, length int64) error {
 	if err := a.admitRange(in, off, end); err != nil {
 		return err
 	}
-	return a.commit(a.modify(in, in.Size, &extent{off, end - off, hole}))
+	if err := a.preserve(in); err != nil {
+		return err
+	}
+	return a.commit(append(a.modify(in, in.Size), record{in: in, Extent: &extent{off, end - off, hole}}))
 }
 
 // changing takes the locks for a change of content, and returns their release.
@@ -101,12 +97,14 @@ func (a *Area) changing(in *Inode) func() {
 	}
 }
 
-// modify returns the records for a change of content.
-func (a *Area) modify(in *Inode, size int64, e *extent) []record {
+// modify returns the records for a change of content, but for its extents.
+func (a *Area) modify(in *Inode, size int64) []record {
+	in.closes.misleading = in.closes.misleading || in.closes.owner != 0
 	m := in.meta
 	now := time.Now().UnixNano()
-	m.Size, m.Mtime, m.Ctime, m.Unclosed, m.Synced = size, now, now, in.writers > 0, false
-	return in.dirty([]record{{in: in, Meta: &m, Extent: e}})
+	m.Size, m.Mtime, m.Ctime = size, now, now
+	m.Unclosed, m.Closing, m.Synced, m.Damaged = in.writers > 0, false, false, m.Damaged && size > 0
+	return in.dirty(append(make([]record, 0, 2), record{in: in, Meta: &m}))
 }
 
 // admitRange checks that the range can be staged.
@@ -120,30 +118,59 @@ func (a *Area) admitRange(in *Inode, off, end int64) error {
 			more += e.Len
 		}
 	}
-	return a.admit(more)
+	return a.admit(in.stagedSize() + more - in.charge())
 }
 
-// spoolBytes writes p to a spool, and then commits the records that make it count.
-func (a *Area) spoolBytes(in *Inode, p []byte, off int64, records func(extent) []record) error {
+// spoolBytes writes p to spools, and then commits their extents after the given records.
+func (a *Area) spoolBytes(in *Inode, p []byte, off int64, records func() []record) error {
 	a.mu.Lock()
 	defer a.unlock()
 	if err := a.admitRange(in, off, off+int64(len(p))); err != nil {
 		return err
 	}
-	defer a.tidy(in)
-	s, end := a.writable(in), off+int64(len(p))
-	if err := a.use(s, end); err != nil {
+	if err := a.preserve(in); err != nil {
 		return err
 	}
+	defer a.tidy(in)
+	places := a.place(in, off, off+int64(len(p)))
+	spools, sums := make([]*spool, len(places)), make([]checksum, len(places))
+	for i, e := range places {
+		spools[i] = in.spool(e.Spool)
+		if err := a.use(spools[i], e.end()); err != nil {
+			return err
+		}
+		defer func() { spools[i].users-- }()
+		sums[i] = spools[i].unsynced
+	}
 	a.unlock()
-	_, err := s.WriteAt(p, off)
+	var err error
+	for i := 0; err == nil && i < len(places); i++ {
+		e := places[i]
+		if earlier := slices.Index(spools[:i], spools[i]); earlier >= 0 {
+			sums[i] = sums[earlier]
+		}
+		bytes := p[e.Off-off:][:e.Len]
+		sums[i] = sums[i].with(e, bytes)
+		_, err = spools[i].WriteAt(bytes, e.Off)
+	}
 	a.mu.Lock()
-	s.users--
-	s.size, s.headWritten, s.tailWritten = max(s.size, end), s.headWritten || off < headSize, s.tailWritten || end > headSize
+	for i, e := range places {
+		spools[i].wrote(e)
+	}
 	if err != nil {
 		return err
 	}
-	return a.commit(records(extent{off, int64(len(p)), s.id}))
+	all := records()
+	for i := range places {
+		all = append(all, record{in: in, Extent: &places[i], Unsynced: &sums[i]})
+	}
+	return a.commit(all)
+}
+
+// Localize does now what the first change of content would, so that Exposed tells what is then left to pin.
+func (a *Area) Localize(in *Inode) error {
+	defer a.changing(in)()
+	return a.localize(in)
 }
 
 // localize copies a small, cached file into a spool ahead of its first change. The change then needs nothing from the
@@ -157,7 +184,7 @@ func (a *Area) localize(in *Inode) error {
 	}
 	data := make([]byte, size)
 	if _, err := a.Read(in, data, 0, a.opts.Cache.Peek); err == nil {
-		return a.spoolBytes(in, data, 0, func(e extent) []record { return []record{{in: in, Extent: &e}} })
+		return a.spoolBytes(in, data, 0, func() []record { return nil })
 	}
 	return nil
 }

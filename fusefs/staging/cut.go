@@ -2,12 +2,9 @@ package staging
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"io"
-	"path"
 	"slices"
-	"time"
 
 	"github.com/grantfs/grantfs/fusefs/cache"
 	"github.com/grantfs/grantfs/grantd/api"
@@ -27,8 +24,9 @@ type part struct {
 	op      api.Op
 	slot    *slot
 	inode   *Inode // nil but for a put
+	version version
 	extents []extent
-	synced  bool
+	size    int64
 }
 
 // Pending returns the cut that was begun and not settled, if there is one.
@@ -39,13 +37,26 @@ func (a *Area) Pending() *Cut {
 }
 
 // Cut freezes what has changed. It returns nil if that amounts to nothing. No other cut may be pending.
-func (a *Area) Cut(kind Kind) (*Cut, error) {
+func (a *Area) Cut(kind Kind) (*Cut, error) { return a.cut(kind, a.choose) }
+
+// CutRest follows Cut. It freezes, to be held, the files that the kind does not count as whole.
+func (a *Area) CutRest(kind Kind) (*Cut, error) { return a.cut(kind, a.chooseRest) }
+
+func (a *Area) cut(kind Kind, choose func(Kind) cutRecord) (*Cut, error) {
 	a.freeze.Lock()
 	defer a.freeze.Unlock()
 	a.mu.Lock()
 	defer a.unlock()
 	defer a.compact()
-	chosen := a.choose(kind)
+	// A cut drops the checkpoints of the files that it takes, so what it has in their place must be as safe.
+	var checkpointed []*Inode
+	for _, s := range a.changed {
+		if s.inode != nil && s.inode.checkpoint != nil {
+			checkpointed = append(checkpointed, s.inode)
+		}
+	}
+	_ = a.syncWhole(checkpointed, kind) // a failing disk is all the more reason to publish
+	chosen := choose(kind)
 	if len(chosen.Paths) == 0 {
 		return nil, nil
 	}
@@ -68,27 +79,66 @@ func (a *Area) beginCut(r cutRecord) {
 		s := a.slots[p]
 		if s.Dirty || parents[p] {
 			before := len(parts)
-			parts = s.appendParts(parts)
+			parts = s.appendParts(parts, r.Earlier[p])
 			s.sending = len(parts) > before
-			parents[path.Dir(p)] = parents[path.Dir(p)] || s.sending && s.Dirty
+			parents[parent(p)] = parents[parent(p)] || s.sending && s.Dirty
 		}
-		s.Dirty, s.Touched, s.reported = false, false, false
+	}
+	slices.Reverse(parts)
+	slices.SortStableFunc(parts, func(p, q part) int { return p.rank() - q.rank() })
+	unfinished := a.unfinishedDirs(r)
+	changes := make([]api.Change, len(parts))
+	for i := range parts {
+		p := &parts[i]
+		p.change = &changes[i]
+		*p.change = p.describe(cmp.Or(p.slot.Hold, r.Holds[p.slot.Path]))
+		// A directory exists in the bucket only through a marker or through what is in it.
+		p.change.Empty = p.change.Empty || p.op == api.OpMkdir && unfinished[p.slot.Path]
+	}
+	for _, p := range parts {
+		if in := p.inode; in != nil {
+			a.used -= in.charge()
+			in.dropCheckpoint()
+			a.used += in.charge()
+		}
+	}
+	a.markTaken(r, unfinished)
+	if len(parts) > 0 {
+		a.pending = &Cut{Cut: api.Cut{ID: r.ID, Capture: a.opts.Capture, Changes: changes}, area: a, parts: parts, settled: make(chan struct{})}
+	}
+}
+
+// unfinishedDirs returns the directories that have a new file which the cut leaves out.
+func (a *Area) unfinishedDirs(r cutRecord) map[string]bool {
+	dirs := map[string]bool{}
+	if len(r.Paths) == len(a.changed) {
+		return dirs
+	}
+	for p, s := range a.changed {
+		if _, taken := slices.BinarySearch(r.Paths, p); !taken && s.Dirty && s.isFile() && !s.hasFile() {
+			dirs[parent(p)] = true
+		}
+	}
+	return dirs
+}
+
+// markTaken leaves in a.changed what a later cut has to take.
+func (a *Area) markTaken(r cutRecord, unfinished map[string]bool) {
+	for _, p := range r.Paths {
+		s := a.slots[p]
+		s.Dirty, s.Touched = r.Earlier[p] != current, s.Touched && unfinished[p]
+		s.Rebound, s.Promised, s.reported = false, false, false
+		if s.Dirty || s.Touched {
+			continue
+		}
 		delete(a.changed, p)
 		if s.inode == nil && !s.sending && !s.diverged && s.settled == 0 && s.Base == "" { // it came and went
 			delete(a.slots, p)
 		}
 	}
-	if len(parts) == 0 {
-		return
-	}
-	slices.Reverse(parts)
-	slices.SortStableFunc(parts, func(p, q part) int { return p.rank() - q.rank() })
-	a.pending = &Cut{Cut: api.Cut{ID: r.ID, Capture: a.opts.Capture}, area: a, parts: parts, settled: make(chan struct{})}
-	a.pending.Changes = make([]api.Change, len(parts))
-	for i := range parts {
-		p := &parts[i]
-		p.change = &a.pending.Changes[i]
-		*p.change = p.describe(cmp.Or(p.slot.Hold, r.Holds[p.slot.Path]))
+	clear(a.renamed)
+	for _, s := range a.changed {
+		a.noteRenamed(s)
 	}
 }
 
@@ -103,7 +153,7 @@ func (p part) rank() int {
 	return 0
 }
 
-func (s *slot) appendParts(parts []part) []part {
+func (s *slot) appendParts(parts []part, v version) []part {
 	if s.removesFile() {
 		parts = append(parts, part{slot: s, op: api.OpDelete})
 	}
@@ -117,22 +167,41 @@ func (s *slot) appendParts(parts []part) []part {
 		for _, spool := range in.spools {
 			spool.frozen = true
 		}
-		parts = append(parts, part{slot: s, op: api.OpPut, inode: in, extents: in.all(), synced: in.Synced})
+		p := part{slot: s, op: api.OpPut, inode: in, version: v}
+		p.extents, p.size = in.content(v)
+		parts = append(parts, p)
 	}
 	return parts
 }
 
+// content returns the extents and the size of one of the file's versions.
+func (in *Inode) content(v version) ([]extent, int64) {
+	switch {
+	case v == current:
+		return in.all(), in.Size
+	case v == lastSynced:
+		return in.checkpoint.all(), in.checkpoint.size
+	case v == original && in.origin.Size > 0:
+		return []extent{{0, in.origin.Size, fromOrigin}}, in.origin.Size
+	}
+	return nil, 0
+}
+
 func (p part) describe(hold string) api.Change {
 	s, in := p.slot, p.slot.inode
-	c := api.Change{Op: p.op, Path: s.Path, Hold: hold}
+	c := api.Change{Op: p.op, Path: s.Path, Hold: hold, Synced: s.Promised}
 	switch p.op {
 	case api.OpDelete:
 		c.Base = s.Base
 	case api.OpMkdir:
 		c.Attr, c.Empty = in.Attr, in.Empty
 	case api.OpPut:
-		c.Base, c.Attr, c.Target, c.Hold = s.putBase(), in.Attr, in.Target, cmp.Or(hold, in.suspect)
-		c.Content = pieces(p.extents, in.Size, in.origin)
+		c.Base, c.Attr, c.Target = s.putBase(), in.Attr, in.Target
+		c.Content = pieces(p.extents, p.size, in.origin)
+		c.Incomplete = in.Damaged && p.version == current
+		if p.version == lastSynced {
+			c.Attr.Mtime, c.Attr.Ctime = in.checkpoint.mtime, in.checkpoint.ctime
+		}
 	}
 	return c
 }
@@ -172,120 +241,4 @@ func (c *Cut) Body(change int, w io.Writer) error {
 		}
 	}
 	return nil
-}
-
-// Settle records what became of the cut's changes, and frees what was published.
-func (c *Cut) Settle(results []api.Result) error {
-	if len(results) != len(c.parts) {
-		return fmt.Errorf("grantd answered a cut of %d changes with %d results", len(c.parts), len(results))
-	}
-	a := c.area
-	a.mu.Lock()
-	defer a.unlock()
-	defer a.compact()
-	return a.commitDurably(record{Settle: results})
-}
-
-func (a *Area) settleCut(results []api.Result) {
-	parts := a.pending.parts
-	close(a.pending.settled)
-	a.pending = nil
-	a.epoch++
-	rebased := map[*Inode]bool{}
-	adoptions := make([]adoption, 0, len(parts))
-	for i, part := range parts {
-		published := results[i].Outcome == api.Published
-		a.totals.add(results[i].Outcome)
-		part.slot.settle(part, published, results[i].Version)
-		part.slot.settled = a.epoch
-		if published && part.inode != nil && !rebased[part.inode] {
-			a.rebase(part, results[i].Version)
-			rebased[part.inode] = true
-			if in, e := part.inode, part.extents; a.opts.Cache != nil && len(e) == 1 && e[0].Len == in.origin.Size && e[0].Spool != fromOrigin {
-				s := in.spool(e[0].Spool)
-				if s.rack != nil { // this process wrote it
-					adoptions = append(adoptions, adoption{in.origin, in, s})
-				}
-			}
-		}
-	}
-	a.adopt(adoptions)
-	for _, part := range parts {
-		if part.inode != nil {
-			for _, s := range part.inode.spools {
-				s.frozen = false
-			}
-			a.tidy(part.inode)
-		}
-	}
-}
-
-func (t *Totals) add(outcome api.Outcome) {
-	switch outcome {
-	case api.Published:
-		t.Published++
-	case api.Held:
-		t.Held++
-	case api.Lost:
-		t.Lost++
-	}
-}
-
-func (s *slot) settle(p part, published bool, version string) {
-	s.sending, s.diverged = false, !published
-	switch p.change.Op {
-	case api.OpMkdir, api.OpRmdir:
-		s.WasDir = p.change.Op == api.OpMkdir
-	case api.OpPut:
-		if s.HeldPut = !published; published {
-			s.Base, s.stored = version, version
-		}
-	case api.OpDelete:
-		if s.HeldPut = false; published {
-			s.Base, s.stored = "", ""
-		}
-	}
-}
-
-// rebase makes the published version the origin of whatever has not been written since the cut.
-func (a *Area) rebase(p part, version string) {
-	in := p.inode
-	size := p.change.Size() - int64(len(p.change.Target))
-	in.origin, in.originSpool = cache.Object{Path: p.change.Path, Version: version, Size: size}, nil
-
-	a.used -= in.charge()
-	now := in.all()
-	for _, e := range now {
-		if e.Spool != fromOrigin && in.spool(e.Spool).frozen {
-			in.put(extent{e.Off, e.Len, fromOrigin})
-		}
-	}
-	for _, s := range in.spools {
-		s.spent = s.spent || s.frozen
-	}
-	if in.Size == size && slices.Equal(now, p.extents) {
-		in.extents, in.stored = nil, 0
-	}
-	a.used += in.charge()
-
-	delete(a.resting, in)
-	if p.slot.Dirty {
-		a.rest(in)
-	}
-}
-
-// Rebased reports whether in has stopped resting on origin. It first waits for a pending cut that publishes in.
-func (a *Area) Rebased(ctx context.Context, in *Inode, origin cache.Object) bool {
-	a.mu.Lock()
-	defer a.unlock()
-	if cut := a.pending; cut != nil && in.origin == origin && slices.ContainsFunc(cut.parts, func(p part) bool { return p.inode == in }) {
-		a.unlock()
-		select {
-		case <-cut.settled:
-		case <-ctx.Done():
-		case <-time.After(cache.Patience):
-		}
-		a.mu.Lock()
-	}
-	return in.origin != origin
 }

@@ -1,6 +1,7 @@
 package staging
 
 import (
+	"iter"
 	"math"
 
 	"github.com/google/btree"
@@ -59,4 +60,72 @@ func (s *extentSet) around(off, end int64, visit func(extent) bool) {
 	first := extent{Off: off}
 	s.tree.DescendLessOrEqual(extent{Off: off - 1}, func(e extent) bool { first = e; return false })
 	s.tree.AscendGreaterOrEqual(first, func(e extent) bool { return e.Off <= end && visit(e) })
+}
+
+// clone takes constant time.
+func (s *extentSet) clone() *extentSet {
+	c := *s
+	if s.tree != nil {
+		c.tree = s.tree.Clone()
+	}
+	return &c
+}
+
+// within yields the extents that overlap a range, cut to fit it.
+func (s *extentSet) within(off, end int64) iter.Seq[extent] {
+	return func(yield func(extent) bool) {
+		s.around(off, end, func(e extent) bool {
+			from, to := max(e.Off, off), min(e.end(), end)
+			return from >= to || yield(extent{from, to - from, e.Spool})
+		})
+	}
+}
+
+// put replaces whatever lies under e, and merges e with neighbours from the same place. It tells tally how many bytes
+// each place gains or loses.
+func (s *extentSet) put(e extent, tally func(spool uint64, bytes int64)) {
+	touching := make([]extent, 0, 2)
+	s.around(e.Off, e.end(), func(old extent) bool {
+		if old.end() >= e.Off && old.Off <= e.end() {
+			touching = append(touching, old)
+		}
+		return true
+	})
+	insert := func(e extent) {
+		if e.Len > 0 {
+			s.add(e)
+			tally(e.Spool, e.Len)
+		}
+	}
+	merged := e
+	for _, old := range touching {
+		s.remove(old)
+		tally(old.Spool, -old.Len)
+		if old.Spool == e.Spool {
+			from := min(merged.Off, old.Off)
+			merged = extent{from, max(merged.end(), old.end()) - from, e.Spool}
+			continue
+		}
+		insert(extent{old.Off, e.Off - old.Off, old.Spool})
+		insert(extent{e.end(), old.end() - e.end(), old.Spool})
+	}
+	if e.Spool != hole {
+		insert(merged)
+	}
+}
+
+// shared returns the stretches for which two sorted lists name the same spool.
+func shared(a, b []extent) (both []extent) {
+	for len(a) > 0 && len(b) > 0 {
+		x, y := a[0], b[0]
+		if from, to := max(x.Off, y.Off), min(x.end(), y.end()); from < to && x.Spool == y.Spool && x.Spool != fromOrigin {
+			both = append(both, extent{from, to - from, x.Spool})
+		}
+		if x.end() < y.end() {
+			a = a[1:]
+		} else {
+			b = b[1:]
+		}
+	}
+	return both
 }

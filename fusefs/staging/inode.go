@@ -18,8 +18,12 @@ type meta struct {
 	Empty bool
 	// Unclosed is set from a write until the last writer closes the file.
 	Unclosed bool
+	// Closing is set while that close seems to be under way.
+	Closing bool
 	// Synced is set from an fsync until the next write.
 	Synced bool
+	// Damaged is set if bytes that were written to the file have been lost.
+	Damaged bool
 }
 
 // Inode is a file, link, directory or special file, stored or staged. Area.mu guards its fields.
@@ -35,15 +39,16 @@ type Inode struct {
 	stored  int64 // bytes in extents that come from the origin
 	spools  []*spool
 	slots   []*slot
+	// checkpoint, if set, is the content as of the last fsync.
+	checkpoint *checkpoint
 	// originSpool, if set, has the origin's bytes, which are on their way into the cache.
 	originSpool *spool
 	// logged is the generation of the journal that describes the inode.
 	logged         uint64
 	opens, writers int
+	closes         closes
 	// unread marks a stored file that has appeared where the run saw nothing, and that the run has not opened.
 	unread bool
-	// suspect, if set, is why the content cannot be trusted.
-	suspect string
 }
 
 // Stored returns an inode for an entry of the bucket.
@@ -96,30 +101,38 @@ func (a *Area) Stat(in *Inode) Stat {
 	return st
 }
 
-// charge is what the inode counts against the quota. Holes count, because they are published as zeros.
+// charge is what the inode counts against the quota. The checkpoint counts where it is larger, so a file can always be
+// written anew.
 func (in *Inode) charge() int64 {
+	if c := in.checkpoint; c != nil {
+		return max(in.stagedSize(), c.size-c.stored)
+	}
+	return in.stagedSize()
+}
+
+// stagedSize counts holes too, because they are published as zeros.
+func (in *Inode) stagedSize() int64 {
 	if in.extents == nil {
 		return 0
 	}
 	return in.Size - in.stored
 }
 
-// restsOnOrigin reports whether any of the content is only in the bucket.
-func (in *Inode) restsOnOrigin() bool { return in.stored > 0 || in.extents == nil && in.Size > 0 }
+// staged reports whether the content differs from the origin's.
+func (in *Inode) staged() bool { return in.stagedSize() > 0 || in.Size != in.origin.Size }
+
+// restsOnOrigin reports whether any of the content, or of the checkpoint, is only in the bucket.
+func (in *Inode) restsOnOrigin() bool {
+	return in.stored > 0 || in.extents == nil && in.Size > 0 || in.checkpoint != nil && in.checkpoint.stored > 0
+}
 
 // within yields the extents that overlap a range, cut to fit it.
 func (in *Inode) within(off, end int64) iter.Seq[extent] {
-	return func(yield func(extent) bool) {
-		clip := func(e extent) bool {
-			from, to := max(e.Off, off), min(e.end(), end)
-			return from >= to || yield(extent{from, to - from, e.Spool})
-		}
-		if in.extents == nil {
-			clip(extent{0, in.Size, fromOrigin})
-			return
-		}
-		in.extents.around(off, end, clip)
+	set := in.extents
+	if set == nil {
+		set = &extentSet{only: extent{0, in.Size, fromOrigin}}
 	}
+	return set.within(off, end)
 }
 
 func (in *Inode) all() []extent { return slices.Collect(in.within(0, in.Size)) }
@@ -130,9 +143,7 @@ func (in *Inode) diverge() {
 		return
 	}
 	in.extents = new(extentSet)
-	if in.Size > 0 {
-		in.insert(extent{0, in.Size, fromOrigin})
-	}
+	in.extents.put(extent{0, in.Size, fromOrigin}, in.tally)
 }
 
 func (in *Inode) setMeta(m meta) {
@@ -141,40 +152,17 @@ func (in *Inode) setMeta(m meta) {
 		in.put(extent{m.Size, max(0, in.Size-m.Size), hole})
 	}
 	in.meta = m
+	if m.Synced {
+		in.dropCheckpoint()
+		for _, s := range in.spools {
+			s.unsynced = checksum{}
+		}
+	}
 }
 
-// put replaces whatever lies under e, and merges e with neighbours from the same place.
 func (in *Inode) put(e extent) {
 	in.diverge()
-	touching := make([]extent, 0, 2)
-	in.extents.around(e.Off, e.end(), func(old extent) bool {
-		if old.end() >= e.Off && old.Off <= e.end() {
-			touching = append(touching, old)
-		}
-		return true
-	})
-	merged := e
-	for _, old := range touching {
-		in.extents.remove(old)
-		in.tally(old.Spool, -old.Len)
-		if old.Spool == e.Spool {
-			from := min(merged.Off, old.Off)
-			merged = extent{from, max(merged.end(), old.end()) - from, e.Spool}
-			continue
-		}
-		in.insert(extent{old.Off, e.Off - old.Off, old.Spool})
-		in.insert(extent{e.end(), old.end() - e.end(), old.Spool})
-	}
-	if e.Spool != hole {
-		in.insert(merged)
-	}
-}
-
-func (in *Inode) insert(e extent) {
-	if e.Len > 0 {
-		in.extents.add(e)
-		in.tally(e.Spool, e.Len)
-	}
+	in.extents.put(e, in.tally)
 }
 
 func (in *Inode) tally(id uint64, bytes int64) {

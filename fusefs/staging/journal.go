@@ -13,7 +13,9 @@ import (
 )
 
 const (
-	formatVersion = 2
+	// Format 2 is format 3 without the records and flags for checkpoints, checksums, closes and fsynced names.
+	formatVersion = 3
+	oldestFormat  = 2
 
 	journalName = "journal"
 	reserveName = "reserve"
@@ -31,6 +33,8 @@ type header struct {
 	Format int    `json:"format"`
 	Boot   string `json:"boot"`
 	Totals Totals `json:"totals"`
+	// Durable is set if the workload had called fsync by then.
+	Durable bool `json:"durable,omitempty"`
 }
 
 // journal is created on first use, so that a run that writes nothing does no I/O for it.

@@ -5,7 +5,6 @@ import (
 	"maps"
 	"os"
 	"slices"
-	"strings"
 	"testing"
 
 	"pgregory.net/rapid"
@@ -16,6 +15,10 @@ func init() { _ = flag.Set("rapid.seed", "1") }
 type modelFile struct {
 	in   *Inode
 	data []byte
+	// half is set from a change while the file is open until it is closed or fsynced.
+	half bool
+	// sound has the contents that a cut may show while it is: none is older than the last fsync, or is half of a write.
+	sound []string
 }
 
 // model drives an area as a tree would, and keeps the bytes that each name should have.
@@ -25,7 +28,9 @@ type model struct {
 	area   *Area
 	names  map[string]*modelFile
 	open   []*modelFile
-	large  bool // files reach past the heads of their spools
+	// unsynced has the names that a power cut could still take back.
+	unsynced map[string]bool
+	large    bool // files reach past the heads of their spools
 }
 
 var modelNames = rapid.SampledFrom([]string{"a", "b", "c", "d", "scratch"})
@@ -33,10 +38,10 @@ var modelNames = rapid.SampledFrom([]string{"a", "b", "c", "d", "scratch"})
 func (m *model) start(t *rapid.T) {
 	check(t, os.RemoveAll(m.dir))
 	m.reopen(t)
-	m.names, m.open = map[string]*modelFile{}, nil
+	m.names, m.open, m.unsynced = map[string]*modelFile{}, nil, map[string]bool{}
 	for path, data := range m.bucket.files(t) {
 		entry := m.bucket.put(path, []byte(data))
-		m.names[path] = &modelFile{m.area.Stored(entry), []byte(data)}
+		m.names[path] = &modelFile{in: m.area.Stored(entry), data: []byte(data), sound: []string{data}}
 	}
 }
 
@@ -49,7 +54,7 @@ func (m *model) reopen(t *rapid.T) {
 func (m *model) pick(t *rapid.T) (string, *modelFile) {
 	name := modelNames.Draw(t, "name")
 	if m.names[name] == nil {
-		m.bind(t, name, &modelFile{in: m.area.New(fileAttr, "")}, "")
+		m.bind(t, name, &modelFile{in: m.area.New(fileAttr, ""), sound: []string{""}}, "")
 	}
 	m.area.Track(name, m.names[name].in)
 	return name, m.names[name]
@@ -71,7 +76,7 @@ func (m *model) bind(t *rapid.T, name string, f *modelFile, unbind string) {
 	check(t, m.area.Update(func(tx *Tx) {
 		if name != "" {
 			tx.Bind(name, f.in)
-			m.names[name] = f
+			m.names[name], m.unsynced[name] = f, true
 		}
 		if unbind != "" {
 			tx.Bind(unbind, nil)
@@ -82,6 +87,52 @@ func (m *model) bind(t *rapid.T, name string, f *modelFile, unbind string) {
 
 func (f *modelFile) resize(size int) {
 	f.data = append(f.data, make([]byte, max(0, size-len(f.data)))...)[:size]
+}
+
+// changed follows a change of content.
+func (m *model) changed(f *modelFile) { f.half = slices.Contains(m.open, f) }
+
+func (m *model) fsync(t *rapid.T) {
+	name, f := m.pick(t)
+	if name == "scratch" {
+		return
+	}
+	check(t, m.area.Sync(f.in))
+	f.half, f.sound, m.unsynced[name] = false, []string{string(f.data)}, false
+}
+
+// cut begins a cut, and notes what it may take as it stands.
+func (m *model) cut(t *rapid.T, kind Kind) {
+	m.bucket.settle(t, m.area)
+	for _, f := range m.names {
+		if kind == Whole || !f.half {
+			f.sound = append(f.sound, string(f.data))
+		}
+	}
+	_, err := m.area.Cut(kind)
+	check(t, err)
+}
+
+// expectDiskState checks the bucket after a cut, given what it had before.
+func (m *model) expectDiskState(t *rapid.T, before map[string]string) {
+	now := m.bucket.files(t)
+	for name := range now {
+		if m.names[name] == nil || name == "scratch" {
+			t.Fatalf("the bucket still has %s", name)
+		}
+	}
+	for name, f := range m.names {
+		got, there := now[name]
+		old, was := before[name]
+		switch {
+		case name == "scratch":
+		case there && got == string(f.data) && !f.half:
+		case there && f.half && slices.Contains(f.sound, got):
+		case f.half && m.unsynced[name] && there == was && got == old:
+		default:
+			t.Fatalf("%s is %q (there: %v) in the bucket, and %+v on the node", name, got, there, f)
+		}
+	}
 }
 
 func (m *model) actions() map[string]func(*rapid.T) {
@@ -95,16 +146,19 @@ func (m *model) actions() map[string]func(*rapid.T) {
 			check(t, m.area.Write(f.in, []byte(text), int64(off)))
 			f.resize(max(len(f.data), off+len(text)))
 			copy(f.data[off:], text)
+			m.changed(f)
 		},
 		"truncate": func(t *rapid.T) {
 			f, size := m.target(t), offsets.Draw(t, "size")
 			check(t, m.area.Truncate(f.in, int64(size)))
 			f.resize(size)
+			m.changed(f)
 		},
 		"punch": func(t *rapid.T) {
 			f, off, n := m.target(t), offsets.Draw(t, "off"), offsets.Draw(t, "length")
 			check(t, m.area.Punch(f.in, int64(off), int64(n)))
 			clear(f.data[min(off, len(f.data)):min(off+n, len(f.data))])
+			m.changed(f)
 		},
 		"open": func(t *rapid.T) {
 			_, f := m.pick(t)
@@ -113,8 +167,12 @@ func (m *model) actions() map[string]func(*rapid.T) {
 		},
 		"close": func(t *rapid.T) {
 			if len(m.open) > 0 {
-				check(t, m.area.Release(m.open[0].in, true))
+				f := m.open[0]
+				check(t, m.area.Release(f.in, true))
 				m.open = m.open[1:]
+				if f.half = f.half && slices.Contains(m.open, f); len(f.data) == 0 {
+					f.sound = append(f.sound, "")
+				}
 			}
 		},
 		"link or rename": func(t *rapid.T) {
@@ -127,10 +185,18 @@ func (m *model) actions() map[string]func(*rapid.T) {
 			name, _ := m.pick(t)
 			m.bind(t, "", nil, name)
 		},
-		"cut": func(t *rapid.T) {
+		"fsync": m.fsync,
+		"fsync the directory": func(t *rapid.T) {
+			check(t, m.area.SyncDir(""))
+			clear(m.unsynced)
+		},
+		"cut": func(t *rapid.T) { m.cut(t, rapid.SampledFrom([]Kind{Whole, Timed}).Draw(t, "kind")) },
+		"timed cut": func(t *rapid.T) {
 			m.bucket.settle(t, m.area)
-			_, err := m.area.Cut(rapid.SampledFrom([]Kind{Whole, Timed}).Draw(t, "kind"))
-			check(t, err)
+			before := m.bucket.files(t)
+			m.cut(t, Timed)
+			m.bucket.settle(t, m.area)
+			m.expectDiskState(t, before)
 		},
 		"settle": func(t *rapid.T) { m.bucket.settle(t, m.area) },
 		"compact": func(t *rapid.T) {
@@ -150,21 +216,25 @@ func (m *model) actions() map[string]func(*rapid.T) {
 
 // crash publishes from the disk alone, and starts another run on the result.
 func (m *model) crash(t *rapid.T) {
-	for _, f := range m.open {
-		check(t, m.area.Release(f.in, true))
-	}
 	check(t, m.area.Close())
 	m.reopen(t)
+	m.bucket.settle(t, m.area)
+	before := m.bucket.files(t)
 	m.bucket.publish(t, m.area, Stopped)
-	want := map[string]string{}
+	m.expectDiskState(t, before)
+	got, want := m.bucket.files(t), map[string]string{}
+	for name, c := range m.bucket.held {
+		got[name] = c.content
+	}
 	for name, f := range m.names {
-		if !strings.HasPrefix(name, "scratch") {
+		if name != "scratch" {
 			want[name] = string(f.data)
 		}
 	}
-	if got := m.bucket.files(t); !maps.Equal(got, want) || m.area.Dirty() {
-		t.Fatalf("after recovery the bucket has %q, want %q; dirty: %v", got, want, m.area.Dirty())
+	if !maps.Equal(got, want) || m.area.Dirty() {
+		t.Fatalf("after recovery the bucket has or holds %q, want %q; dirty: %v", got, want, m.area.Dirty())
 	}
+	clear(m.bucket.held)
 	check(t, m.area.Close())
 	m.start(t)
 }

@@ -12,6 +12,10 @@ type record struct {
 	Origin *cache.Object
 	Meta   *meta
 	Extent *extent
+	// Unsynced replaces the checksum of one of the inode's spools.
+	Unsynced *checksum
+	// Checkpoint makes the content, as it is before this record, the inode's checkpoint.
+	Checkpoint bool
 	// Slot binds a path to the inode, or to nothing.
 	Slot   *slotState
 	Cut    *cutRecord
@@ -61,6 +65,9 @@ func (a *Area) commit(records []record) error {
 func (a *Area) apply(r record) {
 	if r.Meta != nil || r.Extent != nil {
 		a.used -= r.in.charge()
+		if r.Checkpoint {
+			r.in.takeCheckpoint()
+		}
 		if r.Meta != nil {
 			r.in.setMeta(*r.Meta)
 		}
@@ -70,6 +77,8 @@ func (a *Area) apply(r record) {
 		a.used += r.in.charge()
 	}
 	switch {
+	case r.Unsynced != nil:
+		r.in.spool(r.Unsynced.Spool).unsynced = *r.Unsynced
 	case r.Slot != nil:
 		a.setSlot(*r.Slot, r.in)
 	case r.Cut != nil:
@@ -81,20 +90,36 @@ func (a *Area) apply(r record) {
 
 // describe writes the records that rebuild in.
 func (in *Inode) describe(log *codec) {
-	log.record(&record{Inode: in.id, Origin: &in.origin, Meta: &in.meta})
+	if c := in.checkpoint; c == nil {
+		log.record(&record{Inode: in.id, Origin: &in.origin, Meta: &in.meta})
+	} else {
+		then := in.meta
+		then.Size, then.Mtime, then.Ctime = c.size, c.mtime, c.ctime
+		log.record(&record{Inode: in.id, Origin: &in.origin, Meta: &then})
+		for e := range c.extents.within(0, c.size) {
+			log.record(&record{Inode: in.id, Extent: &e})
+		}
+		log.record(&record{Inode: in.id, Checkpoint: true, Meta: &in.meta, Extent: &extent{0, in.Size, hole}})
+	}
 	for e := range in.within(0, in.Size) {
 		log.record(&record{Inode: in.id, Extent: &e})
+	}
+	for _, s := range in.spools {
+		if s.unsynced.Len > 0 {
+			log.record(&record{Inode: in.id, Unsynced: &s.unsynced})
+		}
 	}
 }
 
 func (a *Area) header() header {
 	boot, _ := cache.BootID() // Open has checked it
-	return header{Format: formatVersion, Boot: boot, Totals: a.totals}
+	return header{Format: formatVersion, Boot: boot, Totals: a.totals, Durable: a.journal.durable}
 }
 
 // compact rewrites a journal that has doubled as just the state that the next cut needs.
 func (a *Area) compact() {
-	if a.pending == nil && a.journal.size() > 2*a.journal.compacted+compactAfter {
+	// A recovery's doubts follow from the old header.
+	if a.pending == nil && a.doubts == (doubts{}) && a.journal.size() > 2*a.journal.compacted+compactAfter {
 		_ = a.snapshot() // the old journal stays good
 	}
 }

@@ -12,8 +12,6 @@ import (
 	"strconv"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/grantfs/grantfs/fusefs/cache"
 	"github.com/grantfs/grantfs/fusefs/frames"
 )
@@ -39,8 +37,8 @@ func (a *Area) replay() error {
 	} else if err != nil || json.Unmarshal(line, &h) != nil { // only a power cut before any fsync leaves no header
 		return file.Close()
 	}
-	if h.Format != formatVersion {
-		return errors.Join(fmt.Errorf("%s has format %d, and this grantfs reads format %d", name, h.Format, formatVersion), file.Close())
+	if h.Format < oldestFormat || h.Format > formatVersion {
+		return errors.Join(fmt.Errorf("%s has format %d, and this grantfs reads formats %d to %d", name, h.Format, oldestFormat, formatVersion), file.Close())
 	}
 	a.journal.file, a.totals = &frames.File{File: file, Size: int64(len(line))}, h.Totals
 	a.journal.durable = true
@@ -59,16 +57,20 @@ func (a *Area) replay() error {
 		}
 		for _, rec := range records {
 			a.restore(rec, inodes)
+			h.Durable = h.Durable || rec.Meta != nil && rec.Meta.Synced || rec.Slot != nil && rec.Slot.Promised
 		}
 		a.journal.file.Size += int64(frames.HeadSize + len(transaction))
 	}
 	a.trash = nil // a spool that a settled cut freed is gone, or goes with the directory
-	if h.Boot != boot {
-		if err := a.distrust(inodes); err != nil {
-			return err
-		}
+	if err := errors.Join(file.Truncate(a.journal.size()), a.skipUsedIDs()); err != nil {
+		return err
 	}
-	return errors.Join(file.Truncate(a.journal.size()), a.skipUsedIDs())
+	rebooted := h.Boot != boot
+	a.doubts = doubts{rebooted: rebooted, outdated: rebooted && !h.Durable, noCheckpoints: h.Format == oldestFormat && h.Durable}
+	if rebooted {
+		return a.findDamage()
+	}
+	return nil
 }
 
 func (a *Area) restore(r record, inodes map[uint64]*Inode) {
@@ -81,6 +83,9 @@ func (a *Area) restore(r record, inodes map[uint64]*Inode) {
 	}
 	r.in = inodes[r.Inode]
 	a.apply(r)
+	if r.Unsynced != nil && r.Extent != nil {
+		r.in.spool(r.Extent.Spool).wrote(*r.Extent)
+	}
 }
 
 // skipUsedIDs keeps new spools from sharing a rack with one that the journal or the disk has.
@@ -97,76 +102,4 @@ func (a *Area) skipUsedIDs() error {
 	}
 	a.firstSpool = a.nextSpool
 	return err
-}
-
-// distrust deals with a power cut, after which the journal may name bytes that never reached the disk. Files that were
-// not fsynced are held, and what is missing of them reads as zeros.
-func (a *Area) distrust(inodes map[uint64]*Inode) error {
-	const reason = "it was not fsynced before the node went down"
-	check := func(in *Inode, extents []extent, synced bool) error {
-		for _, e := range extents {
-			if e.Spool == fromOrigin {
-				continue
-			}
-			short, err := a.mend(e)
-			if err != nil {
-				return err
-			}
-			if short || !synced {
-				in.suspect = reason
-			}
-		}
-		return nil
-	}
-	if cut := a.pending; cut != nil {
-		for i, part := range cut.parts {
-			if part.inode == nil {
-				continue
-			}
-			if err := check(part.inode, part.extents, part.synced); err != nil {
-				return err
-			}
-			if change := &cut.Changes[i]; change.Hold == "" {
-				change.Hold = part.inode.suspect
-			}
-		}
-	}
-	for _, in := range inodes {
-		if len(in.slots) > 0 {
-			if err := check(in, in.all(), in.Synced); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-// mend makes all of an extent readable, and reports whether some of it was missing.
-func (a *Area) mend(e extent) (short bool, err error) {
-	if head := headOffset(e.Spool); e.Off < headSize {
-		short, err = extend(a.rackPath(e.Spool), head+e.Off, head+min(e.end(), headSize))
-	}
-	if err != nil || e.end() <= headSize {
-		return short, err
-	}
-	shortTail, err := extend(a.tailPath(e.Spool), max(e.Off, headSize), e.end())
-	return short || shortTail, err
-}
-
-// extend makes a file reach end, and reports whether it lacked any block from off to there.
-func extend(name string, off, end int64) (short bool, err error) {
-	file, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE, 0o600)
-	if err != nil {
-		return false, err
-	}
-	defer file.Close()
-	info, err := file.Stat()
-	if err != nil {
-		return false, err
-	}
-	if info.Size() < end {
-		return true, file.Truncate(end)
-	}
-	gap, err := file.Seek(off, unix.SEEK_HOLE)
-	return gap < end, err
 }

@@ -2,28 +2,47 @@ package staging
 
 import (
 	"maps"
-	"path"
 	"slices"
 
 	"github.com/grantfs/grantfs/grantd/api"
 )
 
-// Kind says what a cut does about files that are open for writing.
+// Every cut is a state that a disk could have been in after a power cut at that moment: it has all names and all whole
+// files as they stand, and each file that is not whole as of its last fsync.
+
+// Kind says which files count as whole.
 type Kind int
 
 // The kinds of cut.
 const (
-	// Whole takes everything as it stands. It serves sync and a normal exit.
+	// Whole counts open files too. It serves sync and a normal exit.
 	Whole Kind = iota
-	// Timed leaves such a file for a later cut, and deletions with it, unless it was fsynced since its last write.
+	// Timed does not count a file that is open, and has been written since its last fsync.
 	Timed
-	// Stopped holds such a file, and deletions with it, because its writer was cut short.
+	// Stopped is Timed for writers that were cut short, whose last close may not have been reported in full.
 	Stopped
 )
 
+// Why the node asks for a change to be held.
 const (
-	holdOpen   = "it was still open for writing when the run stopped"
-	holdBeside = "a file was still open for writing when the run stopped, and may have been meant to replace what this removes"
+	holdOpen      = "it was still open for writing when the run stopped"
+	holdUnsynced  = "it was not fsynced before the node went down"
+	holdTogether  = "not all of the run's changes are whole, and the others cannot be published without them"
+	holdPowerCut  = "incomplete: it was not fsynced before the node went down, and its bytes did not all survive"
+	holdWriteBack = "incomplete: what was written through a mapping could not be staged"
+)
+
+// version says what a cut takes of a file.
+type version int
+
+const (
+	current version = iota
+	// lastSynced is the checkpoint, and original the stored version that the file began as.
+	lastSynced
+	original
+	// empty stands for a new file whose name has been fsynced, and none of its bytes.
+	empty
+	leftOut
 )
 
 // cutRecord names the paths that a cut takes. Their state at that point of the journal is its content.
@@ -31,58 +50,112 @@ type cutRecord struct {
 	ID    string
 	Paths []string
 	Holds map[string]string
+	// Earlier has the paths whose files it does not take as they stand. They remain for a later cut.
+	Earlier map[string]version
 }
 
+// flaw returns why a file does not count as whole, or "" if it does.
+func (a *Area) flaw(in *Inode, kind Kind) string {
+	switch {
+	case in == nil || in.Type() != api.TypeFile || in.Synced:
+		return ""
+	case in.Damaged:
+		return a.damage()
+	case kind != Whole && in.Unclosed && (kind != Stopped || !in.Closing):
+		return holdOpen
+	case a.doubts.damaged && in.staged():
+		// One lost file makes all such files suspect: a reference may have survived, and not the object that it names.
+		return holdUnsynced
+	}
+	return ""
+}
+
+func (a *Area) damage() string {
+	if a.doubts.rebooted {
+		return holdPowerCut
+	}
+	return holdWriteBack
+}
+
+// fallback returns what a cut takes in place of a file that is not whole.
+func (a *Area) fallback(s *slot) version {
+	in := s.inode
+	source := a.slots[in.origin.Path]
+	switch {
+	case in.checkpoint != nil:
+		return lastSynced
+	case !s.Rebound: // the last cut has given the path all that a disk must have
+		return leftOut
+	case in.origin.Version != "" && (in.restsOnOrigin() || source != nil && source.Base == in.origin.Version):
+		return original
+	case s.Promised:
+		return empty
+	}
+	return leftOut
+}
+
+// choose returns the cut that leaves the bucket consistent. It has no paths if it would change nothing.
 func (a *Area) choose(kind Kind) cutRecord {
-	unready := a.unready(kind)
-	if kind == Stopped {
-		return cutRecord{ID: api.NewID(), Paths: slices.Sorted(maps.Keys(a.changed)), Holds: unready}
-	}
-	take := maps.Clone(a.changed)
-	for p := range unready {
-		delete(take, p)
-		// Whether a directory needs a marker depends on what becomes of all below it.
-		for dir := path.Dir(p); dir != "."; dir = path.Dir(dir) {
-			delete(take, dir)
+	r := cutRecord{ID: api.NewID(), Paths: make([]string, 0, len(a.changed)), Earlier: map[string]version{}}
+	var dirty, flawed, removes bool
+	for p, s := range a.changed {
+		v := current
+		if s.Dirty && a.flaw(s.inode, kind) != "" {
+			v, flawed = a.fallback(s), true
 		}
+		if v == leftOut {
+			continue
+		}
+		if v != current {
+			r.Earlier[p] = v
+		}
+		r.Paths = append(r.Paths, p)
+		dirty = dirty || s.Dirty
+		removes = removes || s.removesFile() || v == empty && s.hasFile()
 	}
-	return cutRecord{ID: api.NewID(), Paths: slices.Sorted(maps.Keys(take))}
+	if !dirty {
+		return cutRecord{}
+	}
+	slices.Sort(r.Paths)
+	// What is removed may have been meant to give way to a file that is now damaged.
+	if d := a.doubts; d.outdated || d.noCheckpoints && flawed || d.damaged && (removes || a.totals.Held+a.totals.Lost > 0) {
+		r.holdAll()
+	}
+	return r
 }
 
-// unready returns the paths that must not be published by a cut of this kind, and why.
-func (a *Area) unready(kind Kind) map[string]string {
-	unready := map[string]string{}
-	for p, s := range a.changed {
-		if in := s.inode; kind != Whole && in != nil && in.Unclosed && (kind == Stopped || !in.Synced) {
-			unready[p] = holdOpen
-		}
+// holdAll leaves the bucket as the last cut did, which is consistent whatever else is unknown.
+func (r *cutRecord) holdAll() {
+	r.Paths = slices.DeleteFunc(r.Paths, func(p string) bool { return r.Earlier[p] > lastSynced })
+	maps.DeleteFunc(r.Earlier, func(_ string, v version) bool { return v > lastSynced })
+	r.Holds = make(map[string]string, len(r.Paths))
+	for _, p := range r.Paths {
+		r.Holds[p] = holdTogether
 	}
-	if len(unready) == 0 {
-		return nil
-	}
-	for p, s := range a.changed {
-		if unready[p] == "" && (s.removesFile() || s.removesDir() || a.belowRemovedFile(p)) {
-			unready[p] = holdBeside
-		}
-	}
-	return unready
 }
 
-// belowRemovedFile reports whether p lies in a directory that takes the place of a stored file.
-func (a *Area) belowRemovedFile(p string) bool {
-	for dir := path.Dir(p); dir != "."; dir = path.Dir(dir) {
-		if s := a.changed[dir]; s != nil && s.removesFile() {
-			return true
+// chooseRest returns the cut that holds, as they stand, the files that are not whole.
+func (a *Area) chooseRest(kind Kind) cutRecord {
+	r := cutRecord{ID: api.NewID(), Holds: map[string]string{}}
+	for p, s := range a.changed {
+		reason := a.flaw(s.inode, kind)
+		// What a power cut has left of a file must not take the place of a whole version that is held.
+		if s.Dirty && reason != "" && (reason != holdPowerCut || !s.HeldPut) {
+			r.Holds[p] = reason
 		}
 	}
-	return false
+	r.Paths = slices.Sorted(maps.Keys(r.Holds))
+	return r
 }
 
 func (s *slot) isDir() bool { return s.inode != nil && s.inode.Type() == api.TypeDir }
 
 func (s *slot) isFile() bool { return s.inode != nil && storable(s.inode) && !s.isDir() }
 
-func (s *slot) removesFile() bool { return s.Dirty && !s.isFile() && (s.Base != "" || s.HeldPut) }
+// hasFile reports whether the bucket has a file for the path, published or held.
+func (s *slot) hasFile() bool { return s.Base != "" || s.HeldPut }
+
+func (s *slot) removesFile() bool { return s.Dirty && !s.isFile() && s.hasFile() }
 
 func (s *slot) removesDir() bool { return s.Dirty && !s.isDir() && s.WasDir }
 
@@ -97,31 +170,4 @@ func (a *Area) NewlyStaged() []string {
 		}
 	}
 	return paths
-}
-
-// Unpinned returns the stored versions that the run still needs although it has changed, moved or deleted their paths.
-// Those that the pending cut uses up are left out. Call pinned once they are.
-func (a *Area) Unpinned() (sources []api.Source, pinned func()) {
-	a.mu.Lock()
-	defer a.unlock()
-	wanted := map[*Inode]api.Source{}
-	for in, pinned := range a.resting {
-		if !pinned && in.restsOnOrigin() {
-			wanted[in] = api.Source{Path: in.origin.Path, Version: in.origin.Version}
-		}
-	}
-	if a.pending != nil && len(wanted) > 0 {
-		for _, part := range a.pending.parts {
-			delete(wanted, part.inode)
-		}
-	}
-	return slices.Collect(maps.Values(wanted)), func() {
-		a.mu.Lock()
-		defer a.unlock()
-		for in, source := range wanted {
-			if _, ok := a.resting[in]; ok && source.Path == in.origin.Path && source.Version == in.origin.Version {
-				a.resting[in] = true
-			}
-		}
-	}
 }

@@ -12,7 +12,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/grantfs/grantfs/fusefs/cache"
-	"github.com/grantfs/grantfs/grantd/api"
 )
 
 func TestWriteAfterAPublishLeavesTheCachedVersionAlone(t *testing.T) {
@@ -110,32 +109,6 @@ func TestPublishedFilesOfAnySizeMoveIntoTheCache(t *testing.T) {
 	}
 	if used := f.onDisk(); used > 0 {
 		t.Errorf("%d bytes are still staged", used)
-	}
-}
-
-func TestDirectoryAboveAnOpenFileGetsItsMarkerIfLeftEmpty(t *testing.T) {
-	f := newFixture(t, 1<<20)
-	dirAttr := api.Attr{Mode: api.TypeDir | 0o755}
-	outer, inner := f.New(dirAttr, ""), f.New(dirAttr, "")
-	check(t, f.Update(func(tx *Tx) {
-		tx.Bind("build", outer)
-		tx.Bind("build/tmp", inner)
-		tx.SetEmpty(outer, false)
-		tx.SetEmpty(inner, false)
-	}))
-	f.create("build/tmp/open", "half")
-	f.publishes(Timed, map[string]string{})
-
-	check(t, f.Update(func(tx *Tx) {
-		tx.Bind("build/tmp/open", nil)
-		tx.Bind("build/tmp", nil)
-		tx.SetEmpty(outer, true)
-		tx.Touch(outer)
-	}))
-	cut, err := f.Cut(Whole)
-	check(t, err)
-	if cut == nil || len(cut.Changes) != 1 || cut.Changes[0].Path != "build" || !cut.Changes[0].Empty {
-		t.Errorf("got cut %+v, want a marker for build", cut)
 	}
 }
 

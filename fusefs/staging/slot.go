@@ -2,6 +2,7 @@ package staging
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/grantfs/grantfs/grantd/api"
 )
@@ -21,7 +22,11 @@ type slotState struct {
 	Dirty bool
 	// Touched marks a directory whose entries have changed. It goes into a cut only along with one of them.
 	Touched bool
-	Hold    string
+	// Rebound is set if the path has come to lead to another inode, or to none, since the last cut took it.
+	Rebound bool
+	// Promised is set if its file, or its directory after it was Rebound, has been fsynced since then.
+	Promised bool
+	Hold     string
 	// Local marks a scratch path, which the journal leaves out.
 	Local bool
 }
@@ -75,7 +80,11 @@ func (a *Area) setSlot(state slotState, in *Inode) *slot {
 	if in != nil && state.Dirty {
 		a.rest(in)
 	}
+	listed := s.awaitsSync()
 	s.slotState, s.inode = state, in
+	if !listed {
+		a.noteRenamed(s)
+	}
 	if s.Local {
 		s.diverged, s.Dirty, s.Touched = s.diverged || s.Dirty, false, false
 		if in == nil && s.Base == "" && !s.WasDir {
@@ -87,11 +96,18 @@ func (a *Area) setSlot(state slotState, in *Inode) *slot {
 	return s
 }
 
-func (a *Area) rest(in *Inode) {
-	if _, known := a.resting[in]; !known && in.restsOnOrigin() {
-		a.resting[in] = false
+// awaitsSync reports whether an fsync of the slot's directory would promise anything new.
+func (s *slot) awaitsSync() bool { return s.Rebound && !s.Promised && !s.Local }
+
+func (a *Area) noteRenamed(s *slot) {
+	if s.awaitsSync() {
+		dir := parent(s.Path)
+		a.renamed[dir] = append(a.renamed[dir], s)
 	}
 }
+
+// parent returns "" for an entry of the root.
+func parent(path string) string { return path[:max(0, strings.LastIndexByte(path, '/'))] }
 
 // dirty appends the records that put every path of in into the next cut.
 func (in *Inode) dirty(records []record) []record {

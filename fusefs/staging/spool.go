@@ -11,20 +11,22 @@ import (
 // of its own. A cut freezes an inode's spools, and later writes go to a new one, so a cut never has to copy or to stop a
 // writer.
 type spool struct {
-	id     uint64
-	rack   *rack
-	tail   *os.File // kept while the inode is open
-	bytes  int64    // in the inode's extents
-	size   int64    // how far it has been written since the area was opened
-	users  int      // reads and writes under way
-	frozen bool
-	spent  bool // it was published and may have become a cache entry; only reads under way keep it
+	id           uint64
+	rack         *rack
+	tail         *os.File // kept while the inode is open
+	bytes        int64    // in the inode's extents
+	checkpointed int64    // in the checkpoint's
+	size         int64    // how far it has been written since the area was opened
+	users        int      // reads and writes under way
+	frozen       bool
+	spent        bool // it was published and may have become a cache entry; only reads under way keep it
 
 	promised  bool // an fsync has vouched for some of it
 	hasTail   bool
 	tailNamed bool // its name is durable
 	// These are set from a write to that part until the next fsync.
 	headWritten, tailWritten bool
+	unsynced                 checksum
 }
 
 func (a *Area) tailPath(id uint64) string { return a.dir + "/" + strconv.FormatUint(id, 10) }
@@ -40,13 +42,22 @@ func (in *Inode) spool(id uint64) *spool {
 	return s
 }
 
-// writable returns the spool that takes in's next write.
-func (a *Area) writable(in *Inode) *spool {
-	if n := len(in.spools); n > 0 && !in.spools[n-1].frozen && !in.spools[n-1].spent {
-		return in.spools[n-1]
+// writable returns the first of in's spools, other than except, that may be written to. It adds one if need be.
+func (a *Area) writable(in *Inode, except *spool) *spool {
+	for _, s := range in.spools {
+		if s != except && !s.frozen && !s.spent {
+			return s
+		}
 	}
 	a.nextSpool++
 	return in.spool(a.nextSpool - 1)
+}
+
+// wrote notes that the spool has been given bytes, or some of them.
+func (s *spool) wrote(e extent) {
+	s.size = max(s.size, e.end())
+	s.headWritten = s.headWritten || e.Off < headSize
+	s.tailWritten = s.tailWritten || e.end() > headSize
 }
 
 // use lets the caller read and write the spool up to end, with no lock, until it lowers s.users.

@@ -1,6 +1,7 @@
 package staging
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -12,17 +13,80 @@ import (
 	"github.com/grantfs/grantfs/grantd/api"
 )
 
-// Sync makes the journal, and the content of in if that is not nil, survive a power cut.
+// Sync makes a file's content, and all names, survive a power cut.
 func (a *Area) Sync(in *Inode) error {
+	return a.sync(func() error {
+		in.writing.Lock()
+		defer in.writing.Unlock()
+		a.mu.Lock()
+		defer a.unlock()
+		return a.syncContent(in)
+	})
+}
+
+// SyncDir makes all names survive a power cut. No cut may then show an older entry of that directory.
+func (a *Area) SyncDir(dir string) error {
+	return a.sync(func() error {
+		a.mu.Lock()
+		defer a.unlock()
+		if err := a.commit(promise(nil, a.renamed[dir])); err != nil {
+			return err
+		}
+		delete(a.renamed, dir)
+		return nil
+	})
+}
+
+// SyncClosed makes all closed files survive a power cut. It is for changes that may have a long wait.
+func (a *Area) SyncClosed() error {
+	return a.sync(func() error {
+		a.freeze.Lock()
+		defer a.freeze.Unlock()
+		a.mu.Lock()
+		defer a.unlock()
+		var inodes []*Inode
+		if a.pending != nil {
+			for _, p := range a.pending.parts {
+				inodes = append(inodes, p.inode)
+			}
+		}
+		for _, s := range a.changed {
+			inodes = append(inodes, s.inode)
+		}
+		return a.syncWhole(inodes, Stopped)
+	})
+}
+
+// syncWhole syncs those of inodes that are whole files. The caller keeps writes out.
+func (a *Area) syncWhole(inodes []*Inode, kind Kind) (err error) {
+	for _, in := range inodes {
+		if in != nil && in.Type() == api.TypeFile && a.flaw(in, kind) == "" {
+			err = cmp.Or(err, a.syncContent(in))
+		}
+	}
+	return err
+}
+
+func (a *Area) sync(what func() error) error {
 	if err := a.syncParents(); err != nil {
 		return err
 	}
-	if in != nil {
-		if err := a.syncContent(in); err != nil {
-			return err
-		}
+	if err := what(); err != nil {
+		return err
 	}
 	return a.syncJournal()
+}
+
+// promise appends the records that mark the dirty ones among slots as Promised.
+func promise(records []record, slots []*slot) []record {
+	for _, s := range slots {
+		if s.Dirty && !s.Promised {
+			state := s.slotState
+			state.Promised = true
+			records = append(records, record{in: s.inode, Slot: &state})
+		}
+	}
+	return records
 }
 
 func (a *Area) syncParents() error {
@@ -41,26 +105,27 @@ func (a *Area) syncParents() error {
 	return err
 }
 
+// syncContent unlocks the area while it waits for the disk. The caller keeps writes out.
 func (a *Area) syncContent(in *Inode) error {
-	in.writing.Lock()
-	defer in.writing.Unlock()
-	a.mu.Lock()
-	defer a.unlock()
+	if in.Damaged {
+		return unix.EIO
+	}
 	defer a.tidy(in)
 	for _, s := range slices.Clone(in.spools) {
-		if s.bytes == 0 {
+		if s.bytes == 0 && !s.frozen {
 			continue
 		}
 		if err := a.syncSpool(s); err != nil {
 			return err
 		}
 	}
-	if in.Synced || in.Type() == api.TypeDir {
-		return nil
+	var records []record
+	if !in.Synced {
+		m := in.meta
+		m.Synced = true
+		records = append(records, record{in: in, Meta: &m})
 	}
-	m := in.meta
-	m.Synced = true
-	return a.commit([]record{{in: in, Meta: &m}})
+	return a.commit(promise(records, in.slots))
 }
 
 // syncSpool unlocks the area while it waits for the disk.

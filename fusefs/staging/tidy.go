@@ -12,9 +12,13 @@ func (a *Area) tidy(in *Inode) {
 		if s.users > 0 {
 			return false
 		}
-		dead := s.bytes == 0 && !s.frozen
-		if s.size > in.Size && !dead && !s.frozen { // the quota has stopped counting the rest
-			a.shorten(s, in.Size)
+		dead := s.bytes == 0 && s.checkpointed == 0 && !s.frozen
+		needed := in.Size
+		if s.checkpointed > 0 {
+			needed = max(needed, in.checkpoint.size)
+		}
+		if s.size > needed && !dead && !s.frozen { // the quota has stopped counting the rest
+			a.shorten(s, needed)
 		}
 		if tail := s.tail; tail != nil && (dead || in.opens == 0 && in != a.lingering) {
 			s.tail = nil

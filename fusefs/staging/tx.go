@@ -58,7 +58,7 @@ func (tx *Tx) bind(path string, in *Inode, hold string) {
 	if tx.area.slots[path] == nil {
 		tx.adds++
 	}
-	state.Dirty, state.Hold = true, hold
+	state.Dirty, state.Rebound, state.Hold = true, true, hold
 	tx.slots = append(tx.slots, record{in: in, Slot: &state})
 }
 

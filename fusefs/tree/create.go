@@ -164,12 +164,17 @@ func (t *Tree) Link(c Caller, id, dirID ID, name string) (Entry, error) {
 		return Entry{}, err
 	}
 	defer t.mu.Unlock()
-	if err := t.vacant(c, dir, name); err != nil {
-		return Entry{}, err
-	}
 	n := t.nodes[id]
 	if n == nil {
 		return Entry{}, syscall.ESTALE
+	}
+	if t.writable(n) {
+		if err := t.secure(c, n, false); err != nil {
+			return Entry{}, err
+		}
+	}
+	if err := t.vacant(c, dir, name); err != nil {
+		return Entry{}, err
 	}
 	if err := t.mayAdd(c, dir, name, n.kind); err != nil {
 		return Entry{}, err

@@ -1,17 +1,21 @@
 package tree
 
 import (
+	"cmp"
+	"errors"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/grantfs/grantfs/fusefs/cache"
-	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/receipt"
 )
 
 // openExec is the flag with which the kernel opens a file to execute it.
 const openExec = 0x20
+
+// errIncomplete keeps a program from taking zeros for a file's content.
+var errIncomplete = errors.New("a held file is incomplete, and only `grantfs ws export` and `ws cat` read it")
 
 // Writes reports whether open flags ask for writing.
 func Writes(flags int) bool { return flags&syscall.O_ACCMODE != syscall.O_RDONLY }
@@ -23,25 +27,41 @@ func (t *Tree) Open(c Caller, id ID, flags int, client Preloader) error {
 		return err
 	}
 	defer t.mu.Unlock()
-	alone := t.area.Stat(n.inode).Opens == 0
-	if err := t.open(c, n, flags); err != nil {
+	if err := t.mayOpen(c, n, flags); err != nil {
 		return err
 	}
-	if alone && flags&(syscall.O_ACCMODE|syscall.O_TRUNC|syscall.O_DIRECT) == syscall.O_RDONLY {
-		t.preload(n, client)
+	if flags&syscall.O_TRUNC != 0 {
+		// This open shows nothing of the present version, so it does not make overwriting that version safe.
+		return t.openEmptied(c, n, Writes(flags))
 	}
-	return t.stopped() // Revoke may have come too early to withdraw what was preloaded
+	if flags&syscall.O_ACCMODE != syscall.O_WRONLY {
+		t.noteUse(c, n)
+	}
+	if !t.preload(n, flags, client) && !n.confirmed {
+		if err := cmp.Or(t.confirm(c, n, flags), t.mayOpen(c, n, flags)); err != nil {
+			return err
+		}
+		n.confirmed = true
+		t.preload(n, flags, client)
+	}
+	if err := t.stopped(); err != nil { // Revoke may have come too early to withdraw what was preloaded
+		return err
+	}
+	if err := t.noteRead(n); err != nil {
+		return err
+	}
+	t.area.Acquire(n.inode, Writes(flags))
+	return nil
 }
 
-func (t *Tree) open(c Caller, n *node, flags int) error {
-	truncate := flags&syscall.O_TRUNC != 0
+func (t *Tree) mayOpen(c Caller, n *node, flags int) error {
 	var want uint32
 	if flags&openExec != 0 {
 		want = mayExec
 	} else if flags&syscall.O_ACCMODE != syscall.O_WRONLY {
 		want = mayRead
 	}
-	if Writes(flags) || truncate {
+	if Writes(flags) || flags&syscall.O_TRUNC != 0 {
 		want |= mayWrite
 		if err := t.prepareChange(n); err != nil {
 			return err
@@ -50,16 +70,8 @@ func (t *Tree) open(c Caller, n *node, flags int) error {
 	if !t.permits(c, n, want) {
 		return syscall.EACCES
 	}
-	if truncate {
-		// This open shows nothing of the present version, so it does not make overwriting that version safe.
-		return t.openEmptied(c, n, Writes(flags))
-	}
-	if err := t.noteRead(n); err != nil {
-		return err
-	}
-	t.area.Acquire(n.inode, Writes(flags))
-	if want&(mayRead|mayExec) != 0 {
-		t.noteUse(c, n)
+	if n.incomplete {
+		return errIncomplete
 	}
 	return nil
 }
@@ -90,17 +102,6 @@ func (t *Tree) noteRead(n *node) error {
 	return nil
 }
 
-// Release ends an Open or a Create.
-func (t *Tree) Release(id ID, write bool) error {
-	t.mu.Lock()
-	n := t.nodes[id]
-	t.mu.Unlock()
-	if n == nil || t.stopped() != nil {
-		return nil
-	}
-	return t.area.Release(n.inode, write)
-}
-
 // file returns an open file, for work that does not need the tree.
 func (t *Tree) file(c Caller, id ID) (*node, error) {
 	n, err := t.enter(c, id)
@@ -116,6 +117,16 @@ func (t *Tree) Read(c Caller, id ID, p []byte, off int64) (int, error) {
 	if err != nil {
 		return 0, err
 	}
+	count, err := t.read(n, p, off)
+	if gone(err) {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.lost(n)
+	}
+	return count, err
+}
+
+func (t *Tree) read(n *node, p []byte, off int64) (int, error) {
 	for {
 		var origin cache.Object
 		count, err := t.area.Read(n.inode, p, off, func(o cache.Object, p []byte, off int64) error {
@@ -125,35 +136,46 @@ func (t *Tree) Read(c Caller, id ID, p []byte, off int64) (int, error) {
 			return t.opts.Cache.ReadAt(t.ctx, o, p, off)
 		})
 		// The run's own cut may be what took the version away.
-		if code := api.CodeOf(err); code != api.CodeStale && code != api.CodeNotFound || !t.area.Rebased(t.ctx, n.inode, origin) {
+		if !gone(err) || !t.area.Rebased(t.ctx, n.inode, origin) {
 			return count, err
 		}
 	}
 }
 
-// Write writes to a file that is open for writing.
-func (t *Tree) Write(c Caller, id ID, p []byte, off int64) error {
+// Write writes to a file that is open for writing. mapped says that the bytes come from a shared mapping, whose user
+// may never hear of a failure.
+func (t *Tree) Write(c Caller, id ID, p []byte, off int64, mapped bool) error {
 	n, err := t.enter(c, id)
 	if err != nil {
 		return err
 	}
-	err = t.dropSetID(c, n)
-	t.mu.Unlock()
-	if err != nil {
-		return err
+	if err = t.secure(c, n, true); err == nil {
+		err = t.dropSetID(c, n)
 	}
-	return t.area.Write(n.inode, p, off)
+	t.mu.Unlock()
+	if err == nil {
+		err = t.area.Write(n.inode, p, off)
+	}
+	if err != nil && mapped && t.stopped() == nil {
+		t.area.Damage(n.inode)
+	}
+	return err
 }
 
 // Allocate is fallocate(2). Space counts against the quota at once, but takes none on the disk until it is written.
 func (t *Tree) Allocate(c Caller, id ID, mode uint32, off, length int64) error {
 	const zeroes = unix.FALLOC_FL_PUNCH_HOLE | unix.FALLOC_FL_ZERO_RANGE
-	n, err := t.file(c, id)
+	if mode&^(zeroes|unix.FALLOC_FL_KEEP_SIZE) != 0 {
+		return syscall.EOPNOTSUPP
+	}
+	n, err := t.enter(c, id)
 	if err != nil {
 		return err
 	}
-	if mode&^(zeroes|unix.FALLOC_FL_KEEP_SIZE) != 0 {
-		return syscall.EOPNOTSUPP
+	err = t.secure(c, n, false)
+	t.mu.Unlock()
+	if err != nil {
+		return err
 	}
 	if mode&zeroes != 0 {
 		err = t.area.Punch(n.inode, off, length)
@@ -175,9 +197,15 @@ func (t *Tree) Seek(c Caller, id ID, off int64, data bool) (int64, error) {
 
 // Sync makes a file, or the names in a directory, survive a power cut on this node. It does not publish.
 func (t *Tree) Sync(c Caller, id ID) error {
-	n, err := t.file(c, id)
+	n, err := t.enter(c, id)
 	if err != nil {
 		return err
 	}
-	return t.area.Sync(n.inode)
+	if n.dir == nil {
+		t.mu.Unlock()
+		return t.area.Sync(n.inode)
+	}
+	path := n.dir.path
+	t.mu.Unlock()
+	return t.area.SyncDir(path)
 }

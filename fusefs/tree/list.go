@@ -27,6 +27,8 @@ type listing struct {
 	began time.Time
 	epoch staging.Epoch
 	rules *grant.Rules
+	// client asks as of the notice up to which the tree showed cuts then.
+	client *api.RunClient
 }
 
 // listCall is a request to grantd, made in the background.
@@ -90,7 +92,10 @@ func (t *Tree) current(dir *node) bool {
 // load waits until a directory is up to date, to look up name or, if that is "", to read it all. While the store is
 // away it makes do with what it knows, if it can.
 func (t *Tree) load(c Caller, dir *node, name string) error {
-	holds := func() bool { return t.current(dir) || t.nameTrustedFor(dir, name) > 0 }
+	holds := func() bool {
+		t.current(dir)
+		return !dir.linked() || t.nameTrustedFor(dir, name) > 0
+	}
 	if holds() {
 		return nil
 	}
@@ -106,7 +111,7 @@ func (t *Tree) load(c Caller, dir *node, name string) error {
 	}
 	var own *listCall
 	for !holds() && dir.dir.sighting(name).began.Before(began) {
-		known := !dir.dir.sighting(name).began.IsZero() || dir.child(name) != nil
+		known := (!dir.dir.sighting(name).began.IsZero() || dir.child(name) != nil) && !dir.dir.isOutdated(name)
 		switch {
 		case known && (t.slow() || own != nil && own.err != nil):
 			return nil
@@ -135,7 +140,7 @@ func (t *Tree) slow() bool {
 func (t *Tree) list(req api.ListRequest, dir *node) *listCall {
 	var call *listCall
 	call = t.call(req, func(l listing) error {
-		err := t.opts.Client.List(t.ctx, req, func(got api.Listing) error {
+		err := l.client.List(t.ctx, req, func(got api.Listing) error {
 			t.mu.Lock()
 			defer t.mu.Unlock()
 			if !call.owed[got.Dir] && slices.ContainsFunc(call.overtaken, func(affected func(string) bool) bool { return affected(got.Dir) }) {
@@ -172,7 +177,10 @@ func (t *Tree) call(req api.ListRequest, attempt func(listing) error) *listCall 
 		defer giveUp()
 		err := api.RetryFor(retries, cache.Patience, func(func(int64)) error {
 			call.pausing.Store(false)
-			err := attempt(listing{began: time.Now(), epoch: t.area.Epoch(), rules: rules})
+			t.mu.Lock()
+			l := listing{began: time.Now(), epoch: t.area.Epoch(), rules: rules, client: t.opts.Client.AsOf(t.seq)}
+			t.mu.Unlock()
+			err := attempt(l)
 			call.pausing.Store(api.CodeOf(err) == api.CodeUnavailable)
 			return err
 		})
@@ -195,12 +203,13 @@ func (t *Tree) dropExpired() {
 	maps.DeleteFunc(t.lister.ready, func(_ string, l listing) bool { return time.Since(l.began) >= t.opts.RefreshEvery })
 }
 
-// loadAll waits until every directory below top has been listed. It reports whether it had to unlock the tree.
-func (t *Tree) loadAll(c Caller, top *node) (waited bool, err error) {
+// loadAll waits until every directory below top has been listed, and since then if it is known to have changed. It
+// reports whether it had to unlock the tree.
+func (t *Tree) loadAll(c Caller, top *node, since time.Time) (waited bool, err error) {
 	var missing []string
 	var visit func(dir *node)
 	visit = func(dir *node) {
-		if t.current(dir); dir.dir.listed.IsZero() {
+		if t.current(dir); dir.dir.listed.IsZero() || dir.dir.isOutdated("") && dir.dir.listed.Before(since) {
 			missing = append(missing, dir.dir.path)
 			return
 		}

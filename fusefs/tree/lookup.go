@@ -58,7 +58,7 @@ func (t *Tree) attr(n *node) Attr {
 // entryOf gives the client n, which may be nil, as found in dir under that name.
 func (t *Tree) entryOf(c Caller, dir *node, name string, n *node) Entry {
 	var e Entry
-	if t.cacheable(c, dir) {
+	if t.cacheable(c, dir) && !t.advancing {
 		e.TTL = t.nameTrustedFor(dir, name)
 	}
 	if n != nil {

@@ -45,6 +45,7 @@ func (t *Tree) merge(dir *node, l listing) {
 		}
 	}
 	d.seenUnder = l.rules
+	d.relisted(l.began)
 	maps.DeleteFunc(d.singles, func(name string, _ sighting) bool { return !newer(name) })
 	for _, odd := range l.Odd {
 		_ = t.opts.Log.Once(receipt.Event{Kind: receipt.Skipped, Path: odd.Key, Reason: odd.Reason}) // only a notice

@@ -35,9 +35,11 @@ type node struct {
 	atime    int64 // 0 until it is set
 
 	superseded bool // it lost its last name to a change in the bucket
+	incomplete bool // it is a held file that lacks some of its bytes
 	opened     bool
 	fetched    bool // it has been opened or prefetched
-	preloaded  bool // the client has been offered its content
+	confirmed  bool // its version has been found to exist
+	preloaded  bool // the client has been given its content
 	preloading bool
 	cursor     cache.Cursor
 }
@@ -69,6 +71,7 @@ type directory struct {
 	expiring bool // a timer will withdraw its entries
 	scanned  bool // all below it has been offered for prefetching
 	usage
+	outdatedNames
 }
 
 func join(dir, name string) string {
@@ -123,6 +126,7 @@ func (t *Tree) storedNode(e api.Entry) *node {
 	e.Mtime = cmp.Or(e.Mtime, t.impliedTime(e))
 	e.Ctime = cmp.Or(e.Ctime, e.Mtime)
 	n := t.newNode(t.area.Stored(e), e.Type())
+	n.incomplete = e.Incomplete
 	if n.dir != nil {
 		n.dir.path = e.Path
 	}

@@ -17,20 +17,36 @@ const (
 	scanToRefresh = 32
 )
 
-// Refresh shows what another run has published at paths. It returns once the Observer has heard.
+// Refresh lists again the directories in which another run has published paths, so that they are at hand when they are
+// next used. It returns once the Observer has heard.
 func (t *Tree) Refresh(ctx context.Context, paths []string) error {
+	return t.refresh(ctx, dirsOf(paths))
+}
+
+// dirsOf selects the directories that paths name or lie in.
+func dirsOf(paths []string) func(dir string) bool {
 	dirs := map[string]bool{"": true}
 	for _, p := range paths {
 		for dir := p; dir != "." && !dirs[dir]; dir = path.Dir(dir) {
 			dirs[dir] = true
 		}
 	}
-	return t.refresh(ctx, func(dir string) bool { return dirs[dir] })
+	return func(dir string) bool { return dirs[dir] }
+}
+
+func everyDir(string) bool { return true }
+
+// overtake drops what has been or is being listed ahead in the affected directories.
+func (t *Tree) overtake(affected func(dir string) bool) {
+	for call := range t.lister.calls {
+		call.overtaken = append(call.overtaken, affected)
+	}
+	maps.DeleteFunc(t.lister.ready, func(dir string, _ listing) bool { return affected(dir) })
 }
 
 // RefreshAll shows whatever has changed in the bucket.
 func (t *Tree) RefreshAll(ctx context.Context) error {
-	return t.refresh(ctx, func(string) bool { return true })
+	return t.refresh(ctx, everyDir)
 }
 
 // refresh lists the affected directories again. Those whose listings have run out can wait until they are used, as the
@@ -53,9 +69,8 @@ func (t *Tree) relist(ctx context.Context, affected func(dir string) bool) error
 				return err
 			}
 		}
-		call.overtaken = append(call.overtaken, affected)
 	}
-	maps.DeleteFunc(t.lister.ready, func(dir string, _ listing) bool { return affected(dir) })
+	t.overtake(affected)
 
 	since := time.Now()
 	// Many directories are cheaper to scan than to list one by one.

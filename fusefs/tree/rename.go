@@ -2,6 +2,7 @@ package tree
 
 import (
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -76,13 +77,18 @@ func (t *Tree) loadForRename(c Caller, fromDir *node, fromName string, toDir *no
 			return err
 		}
 	}
-	for again := true; again; {
+	if n := fromDir.child(fromName); n != nil && n.dir == nil && t.writable(n) {
+		if err := t.secure(c, n, false); err != nil {
+			return err
+		}
+	}
+	for again, began := true, time.Now(); again; {
 		again = false
 		for _, n := range []*node{fromDir.child(fromName), toDir.child(toName)} {
 			if n == nil || n.dir == nil {
 				continue
 			}
-			waited, err := t.loadAll(c, n)
+			waited, err := t.loadAll(c, n, began)
 			if err != nil {
 				return err
 			}

@@ -57,6 +57,9 @@ func (t *Tree) SetAttr(c Caller, id ID, u Update) (Attr, error) {
 			return Attr{}, err
 		}
 	}
+	if err := t.secureFor(c, n, u); err != nil {
+		return Attr{}, err
+	}
 	if err := t.prepareChange(n); err != nil {
 		return Attr{}, err
 	}
@@ -85,6 +88,18 @@ func (t *Tree) SetAttr(c Caller, id ID, u Update) (Attr, error) {
 		t.guard(c, n)
 	}
 	return t.attr(n), nil
+}
+
+// secureFor secures the stored bytes that a file will still have after u. It may unlock the tree.
+func (t *Tree) secureFor(c Caller, n *node, u Update) error {
+	keeps := u.Mode != nil || u.Mtime != nil
+	if u.Size != nil {
+		keeps = *u.Size > 0
+	}
+	if !keeps || n.dir != nil || !t.writable(n) {
+		return nil
+	}
+	return t.secure(c, n, u.Size != nil)
 }
 
 func stageUpdate(tx *staging.Tx, n *node, u Update) {

@@ -49,6 +49,9 @@ func (d *directory) hasUnseen() bool { return d.large && d.listed.IsZero() }
 
 // nameTrustedFor returns how much longer what is known of one name holds.
 func (t *Tree) nameTrustedFor(dir *node, name string) time.Duration {
+	if dir.dir.isOutdated(name) {
+		return 0
+	}
 	if s, ok := dir.dir.singles[name]; ok {
 		return max(t.trustedFor(dir), time.Until(s.began.Add(t.opts.RefreshEvery)))
 	}
@@ -93,7 +96,7 @@ func (t *Tree) stat(dir *node, names ...string) *listCall {
 		paths[i] = join(d.path, name)
 	}
 	return t.call(api.ListRequest{}, func(l listing) error {
-		entries, err := t.opts.Client.Stat(t.ctx, paths...)
+		entries, err := l.client.Stat(t.ctx, paths...)
 		if err != nil {
 			return err
 		}

@@ -29,6 +29,8 @@ type Options struct {
 	UID, GID uint32
 	// RefreshEvery is how long a listing is trusted.
 	RefreshEvery time.Duration
+	// Seq is the notice up to which the tree at first shows other runs' cuts.
+	Seq int64
 }
 
 // Tree is safe for concurrent use. Its operations fail with a syscall.Errno or with an *api.Error.
@@ -53,6 +55,12 @@ type Tree struct {
 	users    users
 	lister   lister
 	prefetch prefetcher
+	closings closings
+	// seq is the notice up to which other runs' cuts are shown. advancing is set while it is about to change.
+	seq       int64
+	advancing bool
+	// pinsPaid is when the pins that changes have waited for will no longer count against them.
+	pinsPaid time.Time
 }
 
 // New returns a tree that has not listed anything yet.
@@ -65,6 +73,7 @@ func New(opts Options) (*Tree, error) {
 		opts: opts, area: opts.Area, started: time.Now(), claims: opts.Claims, rules: rules,
 		progress: make(chan struct{}), nodes: map[ID]*node{}, inos: map[uint64]bool{},
 		lister: lister{ready: map[string]listing{}, calls: map[*listCall]bool{}},
+		closings: closings{open: map[*node]closing{}}, seq: opts.Seq,
 	}
 	t.ctx, t.cancel = context.WithCancel(context.Background())
 	t.root = t.impliedDir("")
