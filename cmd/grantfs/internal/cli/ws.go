@@ -92,6 +92,8 @@ func printEntries(cmd *cobra.Command, entries []api.Entry, long bool) error {
 			kind, name, size = "d", name+"/", "-"
 		case e.Type() == api.TypeSymlink && long:
 			kind, name = "l", name+" -> "+e.Target
+		case e.Incomplete && long:
+			name += " (incomplete)"
 		}
 		if !long {
 			rows.row(name)

@@ -46,7 +46,11 @@ are shown as escapes; to a file or a pipe the bytes are exact.`,
 			if err != nil {
 				return err
 			}
-			return printContent(cmd, func(w io.Writer) error { return s.Copy(ctx, w, file, int64(offset), int64(length)) })
+			err = printContent(cmd, func(w io.Writer) error { return s.Copy(ctx, w, file, int64(offset), int64(length)) })
+			if err == nil && file.Incomplete {
+				return fmt.Errorf("%s is incomplete: the bytes that were lost are zeros, or missing at its end", report.Safe(path))
+			}
+			return err
 		})
 	}
 	return cmd

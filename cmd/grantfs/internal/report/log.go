@@ -23,6 +23,8 @@ type trail struct {
 	read, served, staged, skipped *receipt.Event
 	// stored is the last change that reached the bucket, and held the last one that was held, or settled since.
 	stored, held *receipt.Event
+	// storedBefore is what stored goes back to after a rollback.
+	storedBefore *receipt.Event
 	// lookup is a refused read, and change any other refusal.
 	lookup, change *receipt.Event
 }
@@ -65,9 +67,13 @@ func (l *Log) add(e receipt.Event) {
 	case receipt.Skipped:
 		t.skipped = &e
 	case receipt.Published, receipt.Deleted, receipt.Captured, receipt.Replayed:
-		t.stored = &e
+		t.stored, t.storedBefore = &e, t.stored
 	case receipt.Held, receipt.Applied, receipt.Discarded, receipt.Resumed:
-		t.held = &e
+		if e.Reason != receipt.RolledBack {
+			t.held = &e
+		} else if t.stored != nil && t.stored.Version == e.Version {
+			t.stored, t.storedBefore = t.storedBefore, nil
+		}
 	case receipt.Refused:
 		if e.Action == grant.Read {
 			t.lookup = &e

@@ -32,9 +32,9 @@ type side struct {
 }
 
 // Patch returns a change to a file or link as a diff in git's format. Names in it are safe for a terminal; content is
-// exact, and so is not. It is empty if only a time changes.
+// exact, and so is not. It is empty if only a time changes, or if the file is incomplete and must not be applied.
 func Patch(c transfer.Comparison) string {
-	if c.IsDir() {
+	if c.IsDir() || c.Incomplete() {
 		return ""
 	}
 	var before, after side
@@ -135,12 +135,15 @@ func Name(e api.Effect) string {
 
 // Review returns the lines that follow a diff. They say what a diff has no way to show.
 func Review(changes []transfer.Difference) string {
-	var dirs, conflicts []string
+	var dirs, conflicts, incomplete []string
 	held := 0
 	for _, c := range changes {
-		if c.IsDir() {
+		switch {
+		case c.IsDir():
 			dirs = append(dirs, Name(c.Effect))
-		} else if c.Conflict {
+		case c.Incomplete():
+			incomplete = append(incomplete, c.Path)
+		case c.Conflict:
 			conflicts = append(conflicts, c.Path)
 		}
 		if c.Held != "" {
@@ -150,6 +153,9 @@ func Review(changes []transfer.Difference) string {
 	text := fmt.Sprintf("%s: %d published, %d held\n", Count(len(changes), "change"), len(changes)-held, held)
 	if len(dirs) > 0 {
 		text += "  not in the diff: changes to the directories " + Sample(dirs) + "\n"
+	}
+	if len(incomplete) > 0 {
+		text += "  incomplete, so neither in the diff nor to be applied: " + Sample(incomplete) + "\n"
 	}
 	if len(conflicts) > 0 {
 		text += "  changed by someone else since, so apply takes --force: " + Sample(conflicts) + "\n"

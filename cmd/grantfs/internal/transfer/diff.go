@@ -21,6 +21,9 @@ type Difference struct {
 	Conflict bool   `json:"conflict,omitempty"`
 }
 
+// Incomplete reports whether the change is a held file that lacks some of its bytes.
+func (d Difference) Incomplete() bool { return d.After != nil && d.After.Incomplete }
+
 // DifferenceOf returns what applying a held change would do.
 func DifferenceOf(c api.HeldChange) Difference {
 	d := Difference{Effect: api.Effect{Path: c.Path, Before: c.Current, SHA256: c.SHA256, Capture: c.Capture}, Held: c.Reason}

@@ -22,6 +22,8 @@ import (
 // tree to keep several busy.
 const batchRanges = 512
 
+const incompleteSuffix = ".incomplete"
+
 // ErrIncomplete marks an export that left out something that the grant shows.
 var ErrIncomplete = errors.New("the export is incomplete")
 
@@ -71,7 +73,13 @@ type exporter struct {
 	tally Tally
 }
 
-func (x *exporter) name(e api.Entry) string { return below(x.Prefix, e.Path) }
+// name gives an incomplete file a name of its own, so that it replaces no good one.
+func (x *exporter) name(e api.Entry) string {
+	if e.Incomplete {
+		return below(x.Prefix, e.Path) + incompleteSuffix
+	}
+	return below(x.Prefix, e.Path)
+}
 
 func (x *exporter) omit(o Omission) {
 	x.mu.Lock()
@@ -85,8 +93,11 @@ func (x *exporter) prepare(entries []api.Entry) (dirs, files []api.Entry) {
 	fresh := map[string]bool{x.Prefix: false}
 	for _, e := range entries {
 		empty, ok := fresh[parent(e.Path)]
-		if !ok || x.excludes(x.name(e)) {
+		if !ok || x.excludes(below(x.Prefix, e.Path)) {
 			continue
+		}
+		if e.Incomplete {
+			x.omit(Omission{Path: e.Path, Reason: "some of its bytes were lost; what is left is under its name with " + incompleteSuffix})
 		}
 		var have api.Entry
 		var err error

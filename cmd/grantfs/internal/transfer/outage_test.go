@@ -85,7 +85,9 @@ func TestEventsThatGrantdLostAreSentAgain(t *testing.T) {
 	var state string
 	d := grantdtest.Start(t, func(c *grantd.Config) { state, c.Ledger = c.StateDir, "" })
 	s := open(t, d, transfer.Limits{})
-	record := func(target string) { check(t, s.Record(t.Context(), receipt.Event{Kind: receipt.Called, Target: target})) }
+	record := func(target string) {
+		check(t, s.Record(t.Context(), receipt.Event{Kind: receipt.Called, Target: target}))
+	}
 	record("kept")
 
 	// A power cut takes the ledger's last transactions.
