@@ -7,6 +7,7 @@ tool (
 	github.com/containerd/containerd/v2/cmd/containerd-shim-runc-v2
 	github.com/containerd/containerd/v2/cmd/ctr
 	github.com/containerd/nerdctl/v2/cmd/nerdctl
+	go.etcd.io/bbolt/cmd/bbolt
 )
 
 require (
