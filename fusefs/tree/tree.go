@@ -72,7 +72,7 @@ func New(opts Options) (*Tree, error) {
 	t := &Tree{
 		opts: opts, area: opts.Area, started: time.Now(), claims: opts.Claims, rules: rules,
 		progress: make(chan struct{}), nodes: map[ID]*node{}, inos: map[uint64]bool{},
-		lister: lister{ready: map[string]listing{}, calls: map[*listCall]bool{}},
+		lister:   lister{ready: map[string]listing{}, calls: map[*listCall]bool{}},
 		closings: closings{open: map[*node]closing{}}, seq: opts.Seq,
 	}
 	t.ctx, t.cancel = context.WithCancel(context.Background())
