@@ -36,9 +36,8 @@ func TestStoreThatIgnoresConditions(t *testing.T) {
 	// A deletion looks again at the last moment.
 	b.S3.Proxy.Heal()
 	b.S3.Proxy.Inject(s3proxy.Before(func() { b.put("doomed", "theirs") }), s3proxy.Is(s3proxy.Put), s3proxy.Key("/new"))
-	results := must(b.send(b.start(everything), parcelOf(writeOf("new", "", "new"), deleteOf("doomed", doomed))))
-	b.expectOutcomes(results, api.Published, api.Held)
-	b.commit(b.start(everything), api.Published, deleteOf("new", results[0].Version))
+	results := b.sendUntilDone(b.start(everything), parcelOf(writeOf("new", "", "new"), deleteOf("doomed", doomed)))
+	b.expectOutcomes(results, api.Held, api.Held)
 	maps.Copy(want, map[string]string{"shared": "first", "doomed": "theirs"})
 	b.expectPlain(want)
 	if left := b.reserved("probe"); len(left) > 0 {
@@ -105,12 +104,12 @@ func TestStoreThatEnforcesEveryCondition(t *testing.T) {
 	}
 
 	copier := b.start(everything)
-	b.commit(copier, api.Held, putOf("raced-copy", "", stored("uno", moved[0].Version, 0, 1)))
+	b.expectOutcomes(b.sendUntilDone(copier, parcelOf(putOf("raced-copy", "", stored("uno", moved[0].Version, 0, 1)))), api.Held)
 	b.expectHeld(copier, map[string]string{"raced-copy": "1"})
 	b.S3.Proxy.Inject(s3proxy.Before(func() { b.put("raced-delete", "theirs") }), s3proxy.Is(s3proxy.DeleteMany), s3proxy.Nth(1))
-	results := must(b.send(b.start(everything), parcelOf(deleteOf("dos", moved[1].Version), deleteOf("raced-delete", base))))
-	b.expectOutcomes(results, api.Published, api.Held)
-	b.expectPlain(map[string]string{"uno": "1", "raced-copy": "theirs", "raced-delete": "theirs"})
+	results := b.sendUntilDone(b.start(everything), parcelOf(deleteOf("dos", moved[1].Version), deleteOf("raced-delete", base)))
+	b.expectOutcomes(results, api.Held, api.Held)
+	b.expectPlain(map[string]string{"uno": "1", "dos": "2", "raced-copy": "theirs", "raced-delete": "theirs"})
 }
 
 func TestStoreThatIgnoresConditionsInABatch(t *testing.T) {
@@ -119,12 +118,8 @@ func TestStoreThatIgnoresConditionsInABatch(t *testing.T) {
 	raced, other := b.put("raced", "base"), b.put("other", "base")
 	b.probed()
 	b.S3.Proxy.Inject(s3proxy.Before(func() { b.put("raced", "theirs") }), s3proxy.Is(s3proxy.Delete), s3proxy.Key("raced"))
-	if results := must(b.send(b.start(everything), parcelOf(deleteOf("other", other), deleteOf("raced", raced)))); results[1].Outcome != api.Held {
-		t.Errorf("the results are %+v", results)
-	}
-	if got := b.plain()["raced"]; got != "theirs" {
-		t.Errorf("the later write became %q", got)
-	}
+	b.expectOutcomes(b.sendUntilDone(b.start(everything), parcelOf(deleteOf("other", other), deleteOf("raced", raced))), api.Held, api.Held)
+	b.expectPlain(map[string]string{"other": "base", "raced": "theirs"})
 }
 
 func TestPartThatIsDamagedOnItsWayIsNotPublished(t *testing.T) {
