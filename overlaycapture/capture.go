@@ -65,7 +65,7 @@ func capture(o Overlay, f Filter, put func(Output) error, names int) (*Manifest,
 	defer lower.close()
 
 	m := &Manifest{Version: ManifestVersion}
-	s := scanner{marks: o.marks(), names: names, nameBytes: maxNameBytes, compareBytes: f.MaxBytes}
+	s := scanner{Overlay: o, names: names, nameBytes: maxNameBytes, compareBytes: f.MaxBytes}
 	if err := s.findStubs(append(stack{upper}, lower...), o.Mountpoints); err != nil {
 		return nil, err
 	}
@@ -86,7 +86,7 @@ func capture(o Overlay, f Filter, put func(Output) error, names int) (*Manifest,
 			return nil, err
 		}
 	}
-	w := writer{source: source{upper, s.marks}, filter: f, put: put}
+	w := writer{source: source{upper, o.marks(), o.UIDs}, filter: f, put: put}
 	return m, w.write(m, s.changes)
 }
 
@@ -94,6 +94,7 @@ func capture(o Overlay, f Filter, put func(Output) error, names int) (*Manifest,
 type source struct {
 	upper *os.File
 	marks marks
+	uids  IDMap
 }
 
 // read passes a file and its content to use, and notes the digest. It skips a file whose data is not in the upper

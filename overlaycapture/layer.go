@@ -109,7 +109,7 @@ func (lw *layerWriter) member(c *change) error {
 func (lw *layerWriter) file(c *change, h *tar.Header, f *os.File, content io.Reader) error {
 	h.Typeflag, h.Size = tar.TypeReg, c.Size
 	if n, err := unix.Fgetxattr(fd(f), capabilities, lw.buf[:64]); err == nil {
-		h.PAXRecords = map[string]string{"SCHILY.xattr." + capabilities: string(lw.buf[:n])}
+		h.PAXRecords = map[string]string{"SCHILY.xattr." + capabilities: string(lw.uids.capabilitiesInside(lw.buf[:n]))}
 	}
 	if err := lw.tar.WriteHeader(h); err != nil {
 		return err

@@ -16,14 +16,19 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Overlay names the directories of an overlay mount. The mount must have had metacopy and redirect_dir off, or else
-// the upper directory lacks data.
+// Overlay names the directories of an overlay mount. If the mount had metacopy or redirect_dir on, the upper directory
+// lacks what was only renamed or given other attributes, and the capture says so.
 type Overlay struct {
 	Upper string `json:"upper"`
 	// Lowers are in the order of the lowerdir option: topmost first. One that no longer exists counts as empty.
 	Lowers []string `json:"lowers,omitempty"`
 	// UserXattr is set if the mount had the userxattr option.
 	UserXattr bool `json:"userxattr,omitempty"`
+	// UIDs and GIDs are the mappings of the container's user namespace, if it had one. The upper directory then has the
+	// node's numbers, and so do the lowers unless they were IDMapped.
+	UIDs     IDMap `json:"uids,omitempty"`
+	GIDs     IDMap `json:"gids,omitempty"`
+	IDMapped bool  `json:"idmapped,omitempty"`
 	// Mountpoints are the absolute paths, inside the overlay, at which something else was mounted.
 	Mountpoints []string `json:"mountpoints,omitempty"`
 }

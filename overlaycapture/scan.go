@@ -37,7 +37,7 @@ type change struct {
 
 // scanner compares an upper directory with the merged view of its lowers.
 type scanner struct {
-	marks marks
+	Overlay
 	// stubs holds the mount points and their parents, which the runtime makes if the image lacks them.
 	stubs map[string]bool
 	// names, nameBytes and compareBytes are what remains of each budget.
@@ -49,7 +49,7 @@ type scanner struct {
 func (s *scanner) findStubs(view stack, mountpoints []string) error {
 	s.stubs = map[string]bool{}
 	for _, mountpoint := range mountpoints {
-		p, err := view.resolve(mountpoint, s.marks)
+		p, err := view.resolve(mountpoint, s.marks())
 		if err != nil {
 			return err
 		}
@@ -121,9 +121,16 @@ func (s *scanner) name(l level, name string) error {
 		return err
 	}
 	before, err := l.lower.lookup(name)
-	switch {
-	case err != nil || now == nil && before == nil:
+	if err != nil {
 		return err
+	}
+	s.ownInside(now)
+	if !s.IDMapped {
+		s.ownInside(before)
+	}
+	switch {
+	case now == nil && before == nil:
+		return nil
 	case now == nil:
 		c.Change, c.Type = Deleted, typeOf(before)
 		return s.add(c)
@@ -157,13 +164,13 @@ func (s *scanner) subdir(l level, name string, c *change, now, before *node) err
 		return err
 	}
 	defer upper.Close()
-	lower, err := l.lower.enter(name, s.marks)
+	lower, err := l.lower.enter(name, s.marks())
 	if err != nil {
 		return err
 	}
 	defer lower.close()
 
-	if s.marks.has(upper, "redirect") {
+	if s.marks().has(upper, "redirect") {
 		c.Reason = "was renamed under redirect_dir, so what it had from the image is not listed"
 	}
 	if !sameAttr(now, before) || c.Reason != "" {
@@ -172,7 +179,7 @@ func (s *scanner) subdir(l level, name string, c *change, now, before *node) err
 		}
 	}
 	found := len(s.changes)
-	err = s.dir(level{self: c, upper: upper, lower: lower, depth: l.depth + 1, opaque: l.opaque || s.marks.opaque(upper)})
+	err = s.dir(level{self: c, upper: upper, lower: lower, depth: l.depth + 1, opaque: l.opaque || s.marks().opaque(upper)})
 	if before == nil && s.stubs[c.Path] && len(s.changes) == found {
 		s.changes = s.changes[:found-1]
 	}

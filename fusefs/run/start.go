@@ -40,6 +40,8 @@ type Options struct {
 	Mountpoint string
 	// UID and GID own the workspace's files.
 	UID, GID uint32
+	// RootUID is how the node numbers the workload's root, which may be in a user namespace.
+	RootUID uint32
 	// Inspect makes the mount read-only and noexec. NoFollow shows its links and does not follow them.
 	Inspect, NoFollow bool
 	// Program is the path of the grantfs executable, which is started when the run needs recovery.
@@ -181,7 +183,7 @@ func (r *Run) open(o Options, client *api.RunClient, started api.Started, undo *
 	*undo = append(*undo, r.close)
 	r.tree, err = tree.New(tree.Options{
 		Claims: claims, Client: client, Area: r.area, Cache: r.cache, Log: r.log,
-		UID: o.UID, GID: o.GID, RefreshEvery: node.RefreshEvery, Seq: started.Seq,
+		UID: o.UID, GID: o.GID, RootUID: o.RootUID, RefreshEvery: node.RefreshEvery, Seq: started.Seq,
 	})
 	if err != nil {
 		return err

@@ -32,8 +32,11 @@ func (c Caller) inGroup(gid uint32) bool {
 	return c.GID == gid || slices.Contains(c.status("Groups"), strconv.FormatUint(uint64(gid), 10))
 }
 
+// isRoot reports whether the caller is exempt from mode bits and ownership.
+func (t *Tree) isRoot(c Caller) bool { return c.UID == 0 || c.UID == t.opts.RootUID }
+
 // owns reports whether the caller has an owner's rights. The bucket keeps no owners, so whoever runs has them there.
-func (c Caller) owns(n *node) bool { return c.UID == 0 || !n.owned || c.UID == n.uid }
+func (t *Tree) owns(c Caller, n *node) bool { return t.isRoot(c) || !n.owned || c.UID == n.uid }
 
 const (
 	mayExec = 1 << iota
@@ -44,15 +47,15 @@ const (
 // permits applies a node's mode bits. The kernel could, but then access(2) would not reach the grant.
 func (t *Tree) permits(c Caller, n *node, want uint32) bool {
 	t.meet(c.UID)
-	if c.UID == 0 && (want&mayExec == 0 || n.kind == api.TypeDir) {
+	if t.isRoot(c) && (want&mayExec == 0 || n.kind == api.TypeDir) {
 		return true
 	}
 	mode := t.area.Stat(n.inode).Mode
 	group, other := mode>>3&want == want, mode&want == want
 	switch {
-	case c.UID == 0:
+	case t.isRoot(c):
 		return mode&0o111 != 0
-	case c.owns(n):
+	case t.owns(c, n):
 		return mode>>6&want == want
 	case group != other && c.inGroup(n.gid):
 		return group
@@ -62,7 +65,7 @@ func (t *Tree) permits(c Caller, n *node, want uint32) bool {
 
 // mayUnlink applies the sticky bit.
 func (t *Tree) mayUnlink(c Caller, e *entry) error {
-	if !c.owns(e.node) && !c.owns(e.parent) && t.area.Stat(e.parent.inode).Mode&syscall.S_ISVTX != 0 {
+	if !t.owns(c, e.node) && !t.owns(c, e.parent) && t.area.Stat(e.parent.inode).Mode&syscall.S_ISVTX != 0 {
 		return syscall.EPERM
 	}
 	return nil

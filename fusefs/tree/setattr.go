@@ -38,7 +38,7 @@ func (t *Tree) withoutSetID(n *node) *uint32 {
 // dropSetID goes with a change of content.
 func (t *Tree) dropSetID(c Caller, n *node) error {
 	mode := t.withoutSetID(n)
-	if c.UID == 0 || mode == nil {
+	if t.isRoot(c) || mode == nil {
 		return nil
 	}
 	defer t.changed(n, "")
@@ -74,7 +74,7 @@ func (t *Tree) SetAttr(c Caller, id ID, u Update) (Attr, error) {
 			return Attr{}, err
 		}
 	}
-	if u.Mode != nil && c.UID != 0 && *u.Mode&syscall.S_ISGID != 0 && !c.inGroup(n.gid) {
+	if u.Mode != nil && !t.isRoot(c) && *u.Mode&syscall.S_ISGID != 0 && !c.inGroup(n.gid) {
 		u.Mode = new(*u.Mode &^ syscall.S_ISGID)
 	}
 	if err := t.area.Update(func(tx *staging.Tx) { stageUpdate(tx, n, u) }); err != nil {
@@ -132,12 +132,12 @@ func (t *Tree) chown(n *node, u Update) {
 }
 
 func (t *Tree) permitsUpdate(c Caller, n *node, u Update) error {
-	owner, old := c.owns(n), t.area.Stat(n.inode).Mode&^api.TypeMask
+	owner, old := t.owns(c, n), t.area.Stat(n.inode).Mode&^api.TypeMask
 	writer := u.Open || t.permits(c, n, mayWrite)
 	switch {
 	case u.Size != nil && !writer:
 		return syscall.EACCES
-	case c.UID == 0:
+	case t.isRoot(c):
 		return nil
 	case u.UID != nil && (!owner || *u.UID != n.uid && *u.UID != c.UID),
 		u.GID != nil && (!owner || *u.GID != n.gid && !c.inGroup(*u.GID)):

@@ -27,6 +27,8 @@ type Options struct {
 	Log    *audit.Log
 	// UID and GID are shown as the owner of whatever comes from the bucket.
 	UID, GID uint32
+	// RootUID is the root of the workload's user namespace, which has the same rights as the node's.
+	RootUID uint32
 	// RefreshEvery is how long a listing is trusted.
 	RefreshEvery time.Duration
 	// Seq is the notice up to which the tree at first shows other runs' cuts.
