@@ -31,11 +31,13 @@ type Container struct {
 	// Name, in a pod, is the directory below the run's capture directory. It is empty for a lone container.
 	Name string `json:"name,omitempty"`
 	overlaycapture.Overlay
+	// Snapshot is the directory that holds Upper and goes with the container. Without it, only Upper is moved to Refuge.
+	Snapshot string `json:"snapshot,omitempty"`
 	// Refuge is a directory, made when needed, on the same mount as Upper, that outlasts the container's removal.
 	Refuge string `json:"refuge"`
 }
 
-// AddContainer records a container, before its overlay is mounted, so that its changes are captured whatever happens
+// AddContainer records a container, before it runs, so that its changes are captured whatever happens
 // next. It does nothing if the grant has capture off.
 func (r *Run) AddContainer(c Container) error {
 	if c.Name != "" && (strings.Contains(c.Name, "/") || grant.CheckPath(c.Name) != nil) {

@@ -1,15 +1,18 @@
 package run
 
 // When a shim dies, its client may remove the container before anything else can run. So for as long as a capture is
-// owed, the upper directory lives in a refuge, and a link stands in its place: mounts follow it, and removal does not.
+// owed, the snapshot lives in a refuge, and a link stands in its place: mounts follow it, and removal does not. The upper
+// directory itself is no link, because those who measure it, such as the kubelet, would see only that.
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -22,11 +25,20 @@ func (c captureState) refuge(run string) string {
 	return filepath.Join(c.Refuge, run+"-"+strconv.Itoa(c.Number))
 }
 
+// moved returns the directory that goes to the refuge.
+func (c Container) moved() string { return cmp.Or(c.Snapshot, c.Upper) }
+
+// inRefuge reports whether dir is a link to the refuge.
+func (c Container) inRefuge(dir string) bool {
+	target, err := os.Readlink(dir)
+	return err == nil && filepath.Dir(target) == c.Refuge
+}
+
 // awaitRelease waits until no earlier run needs the upper directory.
 func (c Container) awaitRelease() error {
 	for deadline := time.Now().Add(releasePatience); ; time.Sleep(lockPoll) {
-		if target, err := os.Readlink(c.Upper); err != nil || filepath.Dir(target) != c.Refuge {
-			return nil //nolint:nilerr // it is no link
+		if !c.inRefuge(c.Snapshot) && !c.inRefuge(c.Upper) {
+			return nil
 		}
 		if time.Now().After(deadline) {
 			return fmt.Errorf("the last run of container %s is not captured yet\n  hint: run `grantfs recover`", c.ID)
@@ -34,15 +46,15 @@ func (c Container) awaitRelease() error {
 	}
 }
 
-// shelter moves the upper directory to its refuge.
+// shelter moves the snapshot to its refuge.
 func (c captureState) shelter(run string) error {
 	refuge := c.refuge(run)
-	err := os.MkdirAll(c.Refuge, 0o700)
+	err := os.MkdirAll(c.Refuge, 0o711) // the root of a user namespace may have to pass through
 	if err == nil {
 		err = os.Symlink(refuge, refuge)
 	}
 	if err == nil {
-		err = exchange(refuge, c.Upper)
+		err = exchange(refuge, c.moved())
 	}
 	if err != nil {
 		return fmt.Errorf("cannot keep the files of container %s safe for capture: %w", c.ID, err)
@@ -53,16 +65,16 @@ func (c captureState) shelter(run string) error {
 // upper returns where the upper directory is now.
 func (c captureState) upper(run string) string {
 	if info, err := os.Lstat(c.refuge(run)); err == nil && info.IsDir() {
-		return c.refuge(run)
+		return c.refuge(run) + strings.TrimPrefix(c.Upper, c.moved())
 	}
 	return c.Upper
 }
 
-// release gives the upper directory back to its container, or deletes it if that has been removed. It may be repeated.
+// release gives the snapshot back to its container, or deletes it if that has been removed. It may be repeated.
 func (c captureState) release(run string) error {
 	refuge := c.refuge(run)
-	if target, _ := os.Readlink(c.Upper); target == refuge {
-		if err := exchange(refuge, c.Upper); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if target, _ := os.Readlink(c.moved()); target == refuge {
+		if err := exchange(refuge, c.moved()); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 	}

@@ -62,7 +62,9 @@ func addContainer(t testing.TB, r *Run, id, name string) string {
 	dir := t.TempDir()
 	upper := filepath.Join(dir, "snapshot", "fs")
 	must(t, os.MkdirAll(upper, 0o755))
-	must(t, r.AddContainer(Container{ID: id, Name: name, Overlay: overlaycapture.Overlay{Upper: upper}, Refuge: dir + "/refuge"}))
+	must(t, r.AddContainer(Container{
+		ID: id, Name: name, Overlay: overlaycapture.Overlay{Upper: upper}, Snapshot: filepath.Dir(upper), Refuge: dir + "/refuge",
+	}))
 	return upper
 }
 
