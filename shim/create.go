@@ -89,11 +89,18 @@ func readPlan(r *taskapi.CreateTaskRequest) (p plan, err error) {
 	if err != nil {
 		return p, err
 	}
-	if read.Process == nil || read.Linux == nil {
+	if read.Process == nil || read.Root == nil || read.Linux == nil {
 		return p, errors.New("the container's spec describes no Linux process")
 	}
 	p.spec = &read
-	p.node, r.Options, err = readOptions(r.GetOptions(), read.Linux.CgroupsPath)
+	options, err := readOptions(r.GetOptions())
+	if err != nil {
+		return p, err
+	}
+	if r.Options, err = options.forRunc(read.Linux.CgroupsPath); err != nil {
+		return p, err
+	}
+	p.node, err = options.node()
 	return p, err
 }
 

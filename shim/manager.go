@@ -1,14 +1,21 @@
 package shim
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 
+	bootapi "github.com/containerd/containerd/api/runtime/bootstrap/v1"
+	"github.com/containerd/containerd/api/types"
+	runtimeoptions "github.com/containerd/containerd/api/types/runtimeoptions/v1"
 	shimlib "github.com/containerd/containerd/v2/pkg/shim"
 	"github.com/containerd/log"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/grantfs/grantfs/fusefs/run"
 	"github.com/grantfs/grantfs/grantd/receipt"
@@ -16,6 +23,46 @@ import (
 
 // manager starts shims as runc's does, and cleans up after them with runs in mind.
 type manager struct{ shimlib.Shim }
+
+// Start is `shim start`. runc's manager looks for options of its own type only.
+func (m manager) Start(ctx context.Context, params *bootapi.BootstrapParams) (*bootapi.BootstrapResult, error) {
+	for _, extension := range params.GetExtensions() {
+		if extension.GetValue().MessageIs(&runtimeoptions.Options{}) {
+			options, err := readOptions(extension.GetValue())
+			if err != nil {
+				return nil, refusal(err)
+			}
+			if extension.Value, err = anypb.New(options.runc); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return m.Shim.Start(ctx, params)
+}
+
+// Info is `shim -info`, from which containerd learns whether a handler's runc can give a pod a user namespace.
+func (m manager) Info(ctx context.Context, input io.Reader) (*types.RuntimeInfo, error) {
+	data, err := io.ReadAll(input)
+	if err != nil {
+		return nil, err
+	}
+	var sent anypb.Any
+	if err := proto.Unmarshal(data, &sent); err != nil {
+		return nil, err
+	}
+	options, err := readOptions(&sent)
+	if err != nil {
+		return nil, err
+	}
+	forRunc, err := options.forRunc("")
+	if err != nil {
+		return nil, err
+	}
+	if data, err = proto.Marshal(forRunc); err != nil {
+		return nil, err
+	}
+	return m.Shim.Info(ctx, bytes.NewReader(data))
+}
 
 // Stop is `shim delete`. containerd calls it in the bundle whenever it loses a shim's connection, allows it five
 // seconds, and tells clients the status that it returns.

@@ -5,6 +5,7 @@ package shim
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"io"
@@ -14,6 +15,7 @@ import (
 	"github.com/containerd/containerd/v2/pkg/namespaces"
 	"github.com/containerd/ttrpc"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/anypb"
 )
 
 // answerOldStart starts a shim if args are a start command in the older form, and reports whether they were.
@@ -39,6 +41,10 @@ func answerOldStart(ctx context.Context, m manager, args []string) (bool, error)
 	}
 	if *debug {
 		old.LogLevel = bootapi.LogLevel_LOG_LEVEL_DEBUG
+	}
+	var options anypb.Any
+	if err := errors.Join(proto.Unmarshal(input, &options), old.AddExtension(&options)); err != nil {
+		return false, fmt.Errorf("cannot read the runtime options: %w", err)
 	}
 	started, err := m.Start(namespaces.WithNamespace(ctx, old.GetNamespace()), &old)
 	if err != nil {
