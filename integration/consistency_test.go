@@ -86,8 +86,8 @@ var storedPrograms = map[string]storedProgram{
 	},
 	"bbolt": {
 		create: `bbolt bench --work --path db --count 100`,
-		work:   `while bbolt bench --work --path db --write-mode rnd-nest --count 4000 --batch-size 100; do :; done`,
-		check:  `bbolt check db >&2; bbolt stats db | sed -n 's,.*key/value pairs: ,,p'`,
+		work:   `while bbolt bench --work --path db --write-mode rnd-nest --count 50000 --batch-size 50; do :; done`,
+		check:  `bbolt check db >&2; bbolt stats db | sed -n 's,.*keys/value pairs: ,,p'`,
 	},
 	"postgres": {
 		create: postgresSetUp + `as_postgres initdb -D db -U postgres --locale=C --wal-segsize=1 --no-sync
@@ -96,9 +96,9 @@ var storedPrograms = map[string]storedProgram{
 				'CREATE TABLE account AS SELECT id, 0 AS balance, 0 AS moves, md5(id::text) AS note FROM generate_series(0, 4999) id' \
 				'CREATE INDEX notes ON account (note)' 'CREATE TABLE done (n int)' | single`,
 		work: postgresSetUp + `rm -f db/postmaster.pid; chmod 700 db
-			as_postgres bash -c 'postgres -D db & until pgbench -h @pg -U postgres -n -c 2 -T 600 -f <(echo "\set i random(0, 99)
+			as_postgres bash -c 'postgres -D db & server=$!; until pgbench -h @pg -U postgres -n -c 2 -T 600 -f <(echo "\set i random(0, 99)
 				WITH counted AS (INSERT INTO done VALUES (1)) UPDATE account SET balance = balance + CASE WHEN id < 2500 THEN 1 ELSE -1 END,
-				moves = moves + 1, note = md5(random()::text) WHERE id % 100 = :i;") postgres; do kill -0 $! || exit; sleep 0.05; done'`,
+				moves = moves + 1, note = md5(random()::text) WHERE id % 100 = :i;") postgres; do kill -0 $server || exit; sleep 0.05; done'`,
 		check: postgresSetUp + `printf '%s\n' "SELECT bt_index_parent_check('notes', true, true)" \
 			"SELECT 1 / (count(*) = 0)::int FROM pg_class c, verify_heapam(c.oid) WHERE relkind = 'r' AND relname IN ('account', 'done', 'pg_class')" \
 			'SELECT 1 / (sum(balance) = 0 AND sum(moves) = 50 * (SELECT count(*) FROM done))::int FROM account' \
