@@ -64,7 +64,7 @@ func TestDoctor(t *testing.T) {
 
 	t.Run("kernel", func(t *testing.T) {
 		hiding := func(mount string) string { return `unshare --mount sh -ec '` + mount + `; exec "$@"' sh ` + doctor }
-		doctorFinds(t, r, "setarch --uname-2.6 "+doctor, wants{"kernel": "boot Linux 5.10"})
+		doctorFinds(t, r, "setarch --uname-2.6 "+doctor, wants{"kernel": "boot Linux 6.1"})
 		doctorFinds(t, r, hiding("mount --bind /dev/null /dev/fuse"), wants{"fuse": "modprobe fuse"})
 		const empty = "mount -t tmpfs none /sys/fs/cgroup"
 		doctorFinds(t, r, hiding(empty), wants{"cgroups": "cpu, memory, pids, freezer;"})

@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	// Linux 5.10 brought nosymfollow, the newest feature that grantfs uses.
-	oldestMajor, oldestMinor = 5, 10
+	// Linux 6.1 brought O_TMPFILE to FUSE, and is the oldest that the tests boot.
+	oldestMajor, oldestMinor = 6, 1
 
 	fuseDevice = "/dev/fuse"
 	cgroupRoot = "/sys/fs/cgroup/"
