@@ -10,15 +10,15 @@ packages=systemd-sysv,udev,kmod,dbus,libpam-systemd,apparmor,openssh-server,proc
 packages=$packages,containerd,fuse3,sqlite3
 variant=minbase
 if [ "$arch" != "$(dpkg --print-architecture)" ]; then
-	variant=extract # this machine cannot run the packages' scripts, so the guest does: see first_boot
-	packages=$packages,apt,mawk
+	variant=extract # this machine cannot run the packages' scripts, so the guest does: see first-boot
+	packages="$packages,apt,mawk,?essential"
 elif [ "$suite" = trixie ]; then
 	packages=$packages,docker.io,docker-cli
 fi
 
 # The kernel is unpacked and not installed, because QEMU loads it from outside the disk.
 # shellcheck disable=SC2016
-mmdebstrap --quiet --mode=root --variant=$variant --architectures="$arch" --include="$packages" --skip=essential/unlink \
+mmdebstrap --quiet --mode=root --variant=$variant --architectures="$arch" --include="$packages" --skip=essential/unlink,cleanup/apt/cache \
 	--dpkgopt=force-unsafe-io --extract-hook='cd "$1/.." && export APT_CONFIG="$MMDEBSTRAP_APT_CONFIG" &&
 		apt-get -qq -o APT::Sandbox::User=root download $(apt-cache depends linux-image-'"$arch"' | sed -n "s/.*Depends: //p")' \
 	"$suite" "$root"
@@ -67,7 +67,7 @@ systemctl --quiet add-wants multi-user.target rig-ssh.service
 systemctl --quiet mask ssh.service apt-daily.timer apt-daily-upgrade.timer
 # Docker is slow to start under emulation. Its socket starts it for a test that calls it.
 rm -f /etc/systemd/system/multi-user.target.wants/docker.service
-rm -f /etc/dpkg/dpkg.cfg.d/99mmdebstrap /var/cache/apt/archives/*.deb /configure /first-boot
+rm -f /etc/dpkg/dpkg.cfg.d/99mmdebstrap /var/cache/apt/*.bin /var/cache/apt/archives/*.deb /configure /first-boot
 END
 if [ $variant = extract ]; then
 	cat >"$root/first-boot" <<-'END'
