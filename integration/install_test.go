@@ -86,6 +86,7 @@ func (in installation) works(prefix, zsh string) {
 		done
 		grep 'Apache License' share/doc/grantfs/LICENSE
 		grep ExecStart lib/systemd/system/{grantd,grantfs-recover}.service
+		grep ExecStop lib/systemd/system/grantfs-drain.service
 		getent group grantfs`).OK()
 	in.Store.Start()
 	manualAlpine(in.Rig)
@@ -137,7 +138,7 @@ grantfs_1.2.3_linux_ARCH.tar.gz`, "ARCH", runtime.GOARCH))
 		in.works("/usr", "vendor-completions")
 		in.Sh("/", "dpkg-query --show --showformat '${Version}' grantfs").Prints("1.2.3")
 		const enabled = "ls /etc/systemd/system/multi-user.target.wants | grep ^grant || true"
-		in.Sh("/", enabled).Prints("grantfs-recover.service")
+		in.Sh("/", enabled).Prints("grantfs-drain.service\ngrantfs-recover.service")
 
 		in.Grantd.Start()
 		in.SetNode("{}")
@@ -154,15 +155,16 @@ grantfs_1.2.3_linux_ARCH.tar.gz`, "ARCH", runtime.GOARCH))
 		in.Sh("/", `mkdir -p /run/systemd/system; rm -f /usr/sbin/policy-rc.d /usr/bin/systemctl
 			printf '#!/bin/sh\necho "$*" >> /run/asked; [ "$1" != daemon-reload ]\n' > /usr/bin/systemctl; chmod +x /usr/bin/systemctl`).OK()
 		const changes = "grep -oE '(try-restart|start|stop|kill) .*' /run/asked"
+		const upgrade = "start grantfs-drain.service\ntry-restart grantd.service"
 		in.section("From the package", release)
-		in.Sh("/", changes).Prints("try-restart grantd.service")
+		in.Sh("/", changes).Prints(upgrade)
 		in.Grantd.Stop()
 		in.Grantd.Start()
 		step("upgraded")
 		in.section("Upgrading and removing", release)
 		in.Sh("/", "! command -v grantfs && ! test -e /usr/share/doc/grantfs").OK()
 		in.Sh("/", enabled).Prints("")
-		in.Sh("/", changes).Prints("try-restart grantd.service")
+		in.Sh("/", changes).Prints(upgrade)
 		step("purged")
 		box.Wait().OK()
 		in.Holds("outputs/end", "end\n")

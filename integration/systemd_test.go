@@ -12,7 +12,7 @@ import (
 	"github.com/grantfs/grantfs/integration/rig"
 )
 
-// No test starts systemd itself, which would take over the machine's cgroups.
+// systemd itself would take over this machine's cgroups, so it runs only in the tests of the package vm.
 func TestSystemdUnits(t *testing.T) {
 	r := rig.New(t, rig.Options{Builtin: true})
 	units := filepath.Join(rig.Source(), "docs/deploy/systemd")

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/containerd/log"
 
@@ -15,6 +16,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/receipt"
 	"github.com/grantfs/grantfs/shim/gateway"
+	"github.com/grantfs/grantfs/shim/process"
 	"github.com/grantfs/grantfs/shim/spec"
 )
 
@@ -70,12 +72,41 @@ func startPod(ctx context.Context, options run.Options, c *container, kept bool)
 	go func() {
 		select {
 		case <-p.run.Stopped():
-			p.enforce()
-			p.letEnd()
+		case <-p.run.ShuttingDown():
+			p.shutDown()
 		case <-p.over:
+			return
 		}
+		p.enforce()
+		p.letEnd()
 	}()
 	return p, nil
+}
+
+// shutDown gives the containers time to end by themselves, and stops the run if they do not.
+func (p *pod) shutDown() {
+	if p.terminate() {
+		go p.letEnd() // it waits for a publish that is under way
+		select {
+		case <-p.over:
+			return
+		case <-p.run.Stopped():
+		case <-time.After(run.ShutdownGrace):
+		}
+	}
+	p.run.StopForShutdown()
+}
+
+// terminate sends SIGTERM to each container that has a handler for it, and reports whether there was one.
+func (p *pod) terminate() (handled bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, c := range p.members {
+		if c.pid() != 0 && !c.exited.Load() && !process.Unhandled(c.pid(), syscall.SIGTERM) {
+			handled = c.signal(syscall.SIGTERM, false) == nil || handled
+		}
+	}
+	return handled
 }
 
 // join adds a container to a run that is under way. It reports false if the run is over.
@@ -88,6 +119,8 @@ func (p *pod) join(c *container, req spec.Request) (bool, error) {
 	case req.Token != p.options.Token || req.Audience != p.options.Agent:
 		return false, api.WithHint(fmt.Errorf("pod %q already runs under another grant or as another agent", req.Pod),
 			"give all its containers the same two annotations")
+	case closed(p.run.ShuttingDown()):
+		return false, api.WithHint(errors.New("the node is shutting down"), "start the pod on another")
 	case closed(p.run.Stopped()):
 		return false, api.WithHint(errors.New("the pod's run was stopped: its grant was revoked, ran out or was overrun"),
 			"start the pod again with a new one")

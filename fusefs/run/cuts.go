@@ -38,8 +38,14 @@ func (r *Run) timedCut(ctx context.Context) {
 	}
 }
 
-// tend lets grantd see a live run. What fails is tried again the next time.
+// tend lets grantd see a live run, and a recovery after a power cut find it and the files that it keeps for a capture. What
+// fails is tried again the next time.
 func (r *Run) tend(ctx context.Context) {
+	r.shipLog(ctx)
+	_ = r.record.sync()
+}
+
+func (r *Run) shipLog(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, tendPatience)
 	defer cancel()
 	_ = r.publisher.LogStaged(r.log)
@@ -74,7 +80,7 @@ func (r *Run) sync(ctx context.Context, _ struct{}) (api.Synced, error) {
 	if r.heldBack() {
 		synced.Unpublished = "the run has changes that are held, not published"
 	}
-	r.tend(ctx)
+	r.shipLog(ctx)
 	if err := <-refreshed; err != nil && r.stopError() == nil {
 		return synced, fmt.Errorf("cannot look for others' changes: %w", err)
 	}
@@ -88,6 +94,8 @@ func (r *Run) stopError() error {
 		return nil
 	case receipt.OutOfDisk:
 		return &api.Error{Code: api.CodeDenied, Message: "the run overran the disk of grant " + id, Hint: "mint with a larger --disk"}
+	case receipt.Shutdown:
+		return &api.Error{Code: api.CodeDenied, Message: "the machine is shutting down", Hint: "the run publishes as it ends"}
 	case receipt.Revoked:
 		return &api.Error{Code: api.CodeRevoked, Message: "grant " + id + " was revoked", Hint: "its staged changes are held"}
 	}

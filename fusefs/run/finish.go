@@ -20,8 +20,9 @@ const (
 	replyPatience = time.Second
 )
 
-// Serve keeps a host mount going until it is unmounted or ctx ends, and then finishes the run. When the grant stops,
-// the run ends at once but the mount stays and fails requests, lest programs write to the directory beneath it.
+// Serve keeps a host mount going until it is unmounted, ctx ends or the machine goes down, and then finishes the run. When
+// the grant stops, the run ends at once but the mount stays and fails requests, lest programs write to the directory
+// beneath it.
 func (r *Run) Serve(ctx context.Context) receipt.Exit {
 	for stopped := r.stopped; ; stopped = nil {
 		select {
@@ -31,6 +32,9 @@ func (r *Run) Serve(ctx context.Context) receipt.Exit {
 			}
 			continue
 		case <-ctx.Done():
+			r.awaitIdle()
+		case <-r.ShuttingDown():
+			r.awaitIdle()
 		case <-r.unmounted:
 		case <-r.mount.Done():
 		}
@@ -74,6 +78,9 @@ func (r *Run) Finish(workload receipt.Exit) receipt.Exit {
 
 // stopping adds to end what follows if the run was stopped.
 func (r *Run) stopping(end ending) ending {
+	if end.Stop == "" && closed(r.ShuttingDown()) {
+		end.Stop = receipt.Shutdown
+	}
 	if reason := r.stopReason(); reason != "" {
 		end.Stop, end.Interrupted = reason, true
 	} else if end.Stop != "" {
@@ -114,6 +121,8 @@ func (r *Run) conclude(end ending) {
 func (r *Run) publishInTime(end ending, captures []captureState) (exit receipt.Exit, err error) {
 	ctx, cancel := r.progress.within(context.Background(), r.record.Node.PublishDeadline)
 	defer cancel()
+	ctx, relax := r.hurried(ctx)
+	defer relax()
 	exit = end.Exit
 	if exit.Unpublished, err = r.publishAll(ctx, end.kind(), captures); err != nil {
 		slog.Error("cannot publish", "run", r.ID, "error", err)

@@ -81,6 +81,8 @@ type record struct {
 	captures []captureState
 	ending   *ending
 	secrets  []overlaycapture.Secret
+	// synced is set while the disk has every note.
+	synced bool
 }
 
 func createRecord(d *dir, h header) (*record, error) {
@@ -147,6 +149,7 @@ func (r *record) appendLocked(n note) error {
 		return err
 	}
 	defer f.Close()
+	r.synced = false
 	// The newline comes first, to end a torn line.
 	if _, err := f.Write(append([]byte("\n"), line...)); err != nil {
 		return err
@@ -173,9 +176,14 @@ func (r *record) unfinished() []captureState {
 	return slices.DeleteFunc(slices.Clone(r.captures), func(c captureState) bool { return c.Step == captureDone })
 }
 
-// sync makes the record survive a power cut. A run pays for this only once its workload asks the same of a file,
-// or gets a secret.
+// sync makes the record survive a power cut. A workload waits for this only when it asks the same of a file, or gets a
+// secret.
 func (r *record) sync() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.synced {
+		return nil
+	}
 	path := r.path
 	for range 5 { // the record, its directory, runs, the state directory, and the one that holds that
 		if err := staging.SyncPath(path); err != nil {
@@ -183,5 +191,6 @@ func (r *record) sync() error {
 		}
 		path = filepath.Dir(path)
 	}
+	r.synced = true
 	return nil
 }

@@ -75,8 +75,9 @@ func Recover(ctx context.Context, stateDir, id string) error {
 	}
 }
 
-// Await waits until no process owns the run whose directory is path, and then recovers it unless it has finished.
-func Await(ctx context.Context, path string) error {
+// Await waits until no process owns the run whose directory is path, and then recovers it unless it has finished. It
+// reports whether it did.
+func Await(ctx context.Context, path string) (recovered bool, err error) {
 	// This lock keeps new runs from starting further recoveries. Without it there is merely one too many.
 	if record, err := os.Open(filepath.Join(path, recordName)); err == nil {
 		defer record.Close()
@@ -84,18 +85,17 @@ func Await(ctx context.Context, path string) error {
 	}
 	pause := backoff.NewExponentialBackOff()
 	pause.MaxInterval = 5 * time.Minute
-	_, err := backoff.Retry(ctx, func() (struct{}, error) {
+	return backoff.Retry(ctx, func() (bool, error) {
 		d, err := lockDir(path, true)
 		if err != nil {
-			return struct{}{}, ignore(err, fs.ErrNotExist)
+			return false, ignore(err, fs.ErrNotExist)
 		}
 		defer d.unlock()
 		if err = d.recover(ctx); err != nil {
 			slog.Error("cannot recover", "run", filepath.Base(path), "error", err)
 		}
-		return struct{}{}, err
+		return err == nil, err
 	}, backoff.WithBackOff(pause), backoff.WithMaxElapsedTime(awaitPatience))
-	return err
 }
 
 // alive reports whether the run's own process is there: only that listens on its socket.

@@ -14,6 +14,7 @@ import (
 	"github.com/grantfs/grantfs/fusefs"
 	"github.com/grantfs/grantfs/fusefs/audit"
 	"github.com/grantfs/grantfs/fusefs/cache"
+	"github.com/grantfs/grantfs/fusefs/drain"
 	"github.com/grantfs/grantfs/fusefs/tree"
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
@@ -35,6 +36,8 @@ type Run struct {
 	view   *view
 	mount  *fusefs.Mounted
 	server *http.Server
+	// delay keeps a shutdown of the machine waiting until the run has finished.
+	delay *drain.Delay
 
 	claims atomic.Pointer[grant.Claims]
 	// rehearsal is set for a replay, and goes over the claims of each token.
@@ -70,8 +73,8 @@ type Run struct {
 // Claims returns the grant now in force.
 func (r *Run) Claims() *grant.Claims { return r.claims.Load() }
 
-// Stopped is closed when the grant is revoked or runs out, or the run overruns its disk. The caller then kills its
-// containers and calls Finish.
+// Stopped is closed when the grant is revoked or runs out, the run overruns its disk, or by StopForShutdown. The caller then
+// kills its containers and calls Finish.
 func (r *Run) Stopped() <-chan struct{} { return r.stopped }
 
 // Log returns the node's half of the run's log.

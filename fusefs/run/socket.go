@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/net/netutil"
 
+	"github.com/grantfs/grantfs/fusefs/drain"
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/receipt"
@@ -32,8 +33,8 @@ const (
 	spendTimeout = 2 * time.Second
 )
 
-// serve answers the run's socket until the server is shut down. The node is usually grantd's administrator, so nothing
-// is passed through: each call is decoded, and made afresh as this run.
+// serve answers the run's socket until the server is shut down, and keeps the machine up for as long. The node is usually
+// grantd's administrator, so nothing is passed through: each call is decoded, and made afresh as this run.
 func (r *Run) serve() (*http.Server, error) {
 	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: socketPath(r.dir.lock)})
 	if err != nil {
@@ -42,6 +43,9 @@ func (r *Run) serve() (*http.Server, error) {
 	listener.SetUnlinkOnClose(false)
 	// Any user of the sandbox may call. On the node, the directory keeps others out.
 	if err := os.Chmod(r.Socket, 0o666); err != nil {
+		return nil, errors.Join(err, listener.Close())
+	}
+	if r.delay, err = drain.NewDelay(r.ID); err != nil {
 		return nil, errors.Join(err, listener.Close())
 	}
 	mux := http.NewServeMux()
@@ -64,7 +68,10 @@ func (r *Run) serve() (*http.Server, error) {
 		ReadHeaderTimeout: 10 * time.Second,
 		IdleTimeout:       10 * time.Second,
 	}
-	go func() { _ = server.Serve(netutil.LimitListener(listener, maxConnections)) }()
+	go func() {
+		defer r.delay.Release()
+		_ = server.Serve(netutil.LimitListener(listener, maxConnections))
+	}()
 	return server, nil
 }
 

@@ -17,6 +17,8 @@ const (
 	// OutOfMemory and OutOfDisk mean that the run was killed at a limit.
 	OutOfMemory Stop = "out-of-memory"
 	OutOfDisk   Stop = "out-of-disk"
+	// Shutdown means that the run was ended because its machine was going down.
+	Shutdown Stop = "shutdown"
 )
 
 // Exit keeps the three facts from which a run's status follows.

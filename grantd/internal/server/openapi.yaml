@@ -713,7 +713,7 @@ components:
       type: object
       properties:
         workload: *integer
-        stop: {type: string, enum: [revoked, expired, crashed, out-of-memory, out-of-disk]}
+        stop: {type: string, enum: [revoked, expired, crashed, out-of-memory, out-of-disk, shutdown]}
         unpublished: *boolean
     Event:
       type: object

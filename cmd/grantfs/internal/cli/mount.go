@@ -55,7 +55,10 @@ with nothing executable and with links shown but not followed.`,
 	flags.Lookup(serveFlag).Hidden = true
 	cmd.MarkFlagsMutuallyExclusive("grant", "ttl")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+		// Only a second Ctrl-C cuts the publish short: a session that ends sends SIGTERM and SIGHUP together.
+		ctx, release := signal.NotifyContext(cmd.Context(), syscall.SIGTERM, syscall.SIGHUP)
+		defer release()
+		ctx, stop := signal.NotifyContext(ctx, os.Interrupt)
 		defer stop()
 		context.AfterFunc(ctx, stop)
 		if f.serve {

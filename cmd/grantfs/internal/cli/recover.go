@@ -9,10 +9,13 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/grantfs/grantfs/cmd/grantfs/internal/launch"
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/report"
 	"github.com/grantfs/grantfs/fusefs/run"
 	"github.com/grantfs/grantfs/grantd/receipt"
 )
+
+const removalPatience = 5 * time.Minute
 
 // recovery is the outcome of recovering one run.
 type recovery struct {
@@ -26,7 +29,8 @@ func recoverCommand(a *app) *cobra.Command {
 		GroupID: groupWork,
 		Short:   "Publish what crashed runs left on this machine",
 		Long: `Finish every run on this machine whose process has gone: remove its dead mount, capture
-its containers, and publish or hold its changes. Live runs are left alone.
+its containers, and publish or hold its changes. Live runs are left alone. Then remove the
+containers that "grantfs run" left in containerd before the last boot.
 
 This happens unaided when a shim or a mount dies. Run it at boot, or to wait for a recovery
 that is under way. It keeps trying while grantd or the store is away, and may be interrupted
@@ -40,7 +44,7 @@ and repeated. The exit status is 75 if a run is still unfinished.`,
 	cmd.Flags().Lookup("await").Hidden = true
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if *await != "" {
-			return run.Await(cmd.Context(), *await)
+			return awaitAndRecover(cmd, *await)
 		}
 		node, err := a.ownNode()
 		if err != nil {
@@ -51,8 +55,9 @@ and repeated. The exit status is 75 if a run is still unfinished.`,
 			return err
 		}
 		outcomes, failure := recoverAll(cmd, node.StateDir, ids, *timeout)
+		err = removeLeftovers(cmd)
 		if *asJSON {
-			err = printJSONList(cmd, outcomes)
+			err = errors.Join(err, printJSONList(cmd, outcomes))
 		} else if len(outcomes) == 0 {
 			notef(cmd, "nothing to recover in %s", node.StateDir)
 		}
@@ -62,6 +67,27 @@ and repeated. The exit status is 75 if a run is still unfinished.`,
 		return err
 	}
 	return cmd
+}
+
+// awaitAndRecover is the unattended recovery of the run whose directory is path.
+func awaitAndRecover(cmd *cobra.Command, path string) error {
+	recovered, err := run.Await(cmd.Context(), path)
+	if !recovered {
+		return err
+	}
+	return removeLeftovers(cmd)
+}
+
+// removeLeftovers removes the containers of earlier boots.
+func removeLeftovers(cmd *cobra.Command) error {
+	containerd, err := launch.Dial(func(format string, args ...any) { notef(cmd, format, args...) })
+	if err != nil {
+		return nil //nolint:nilerr // a machine or a user that only mounts has no containerd
+	}
+	defer containerd.Close()
+	ctx, cancel := context.WithTimeout(cmd.Context(), removalPatience)
+	defer cancel()
+	return containerd.RemoveLeftovers(ctx)
 }
 
 // recoverAll works on all the runs at once, so that one whose store is away holds up no other.

@@ -97,6 +97,7 @@ grant allows, and what it writes is checked by grantd and published as plain obj
 		mountCommand,
 		unmountCommand,
 		recoverCommand,
+		drainCommand,
 		doctorCommand,
 		syncCommand,
 		whoamiCommand,

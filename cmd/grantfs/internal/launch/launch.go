@@ -21,6 +21,8 @@ import (
 	"github.com/containerd/containerd/v2/pkg/oci"
 	"github.com/containerd/errdefs"
 
+	"github.com/grantfs/grantfs/fusefs/cache"
+	"github.com/grantfs/grantfs/fusefs/drain"
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/conf"
 	"github.com/grantfs/grantfs/grantd/receipt"
@@ -97,6 +99,12 @@ func (c *Client) Run(ctx context.Context, image containerd.Image, box Sandbox) (
 		signals.catch()
 		defer signals.stop()
 	}
+	// The run ends by itself at a shutdown. This keeps containerd up until the container is removed as well.
+	delay, err := drain.NewDelay(box.ID)
+	if err != nil {
+		return 0, err
+	}
+	defer delay.Release()
 	streams := newStreams(box)
 	defer context.AfterFunc(ctx, streams.abandon)()
 	ctx = namespaces.WithNamespace(context.WithoutCancel(ctx), c.containerd.DefaultNamespace())
@@ -141,6 +149,10 @@ func (c *Client) create(ctx context.Context, image containerd.Image, box Sandbox
 	if err != nil {
 		return nil, err
 	}
+	boot, err := cache.BootID()
+	if err != nil {
+		return nil, err
+	}
 	// The lease keeps the snapshot until the container refers to it, and takes it along if that never happens.
 	ctx, release, err := c.containerd.WithLease(ctx)
 	if err != nil {
@@ -173,6 +185,7 @@ func (c *Client) create(ctx context.Context, image containerd.Image, box Sandbox
 	}
 	return c.containerd.NewContainer(ctx, box.ID,
 		containerd.WithImage(image),
+		containerd.WithContainerLabels(map[string]string{bootLabel: boot}),
 		containerd.WithSnapshotter(snapshotter),
 		containerd.WithNewSnapshot(box.ID, image),
 		containerd.WithRuntime(spec.Runtime, &runtimeoptions.Options{TypeUrl: spec.NodeOptions, ConfigBody: node}),

@@ -2,16 +2,15 @@ package launch
 
 import (
 	"context"
-	"fmt"
 	"os"
 	"os/signal"
 	"slices"
-	"strconv"
-	"strings"
 	"syscall"
 
 	containerd "github.com/containerd/containerd/v2/client"
 	"github.com/containerd/errdefs"
+
+	"github.com/grantfs/grantfs/shim/process"
 )
 
 // interruptsToKill is how many SIGINTs end a sandbox that takes no notice of them.
@@ -78,7 +77,7 @@ func (s *signals) forward(ctx context.Context, task containerd.Task, box Sandbox
 			s.notef("interrupt once more to kill the sandbox; what it wrote is still published")
 		}
 	}
-	if slices.Contains(Ending, os.Signal(sig)) && (s.interrupts >= interruptsToKill || unhandled(task.Pid(), sig)) {
+	if slices.Contains(Ending, os.Signal(sig)) && (s.interrupts >= interruptsToKill || process.Unhandled(int(task.Pid()), sig)) {
 		sig = syscall.SIGKILL
 	}
 	err := task.Kill(ctx, sig, options...)
@@ -86,18 +85,4 @@ func (s *signals) forward(ctx context.Context, task containerd.Task, box Sandbox
 		s.stop() // nothing can be done while containerd is away, so let the next signal end this process
 	}
 	return err
-}
-
-// unhandled reports whether a process leaves a signal to its default action, which the kernel spares a container's
-// first process.
-func unhandled(pid uint32, sig syscall.Signal) bool {
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	for line := range strings.Lines(string(status)) {
-		if name, value, _ := strings.Cut(line, ":"); name == "SigCgt" || name == "SigIgn" || name == "SigBlk" {
-			if mask, _ := strconv.ParseUint(strings.TrimSpace(value), 16, 64); mask&(1<<(sig-1)) != 0 {
-				return false
-			}
-		}
-	}
-	return err == nil
 }
