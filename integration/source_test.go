@@ -21,6 +21,7 @@ WORK_PATH = %[2]s
 HTTP_ADDR = 127.0.0.1
 ROOT_URL = ` + giteaURL + `
 OFFLINE_MODE = true
+STATIC_ROOT_PATH = ` + rig.GiteaDir + `
 DISABLE_SSH = true
 LFS_START_SERVER = true
 [database]

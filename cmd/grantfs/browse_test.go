@@ -6,6 +6,9 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 )
 
+// inTrixie runs its arguments among the programs and settings of Debian 13 that `make tools` has unpacked.
+const inTrixie = `root=/var/cache/grantfs-test/trixie; mount --bind $root/etc /etc; mount --bind $root/usr /usr; exec "$@"`
+
 // browse FILE loads a page in headless Chromium, and prints the document as the browser then has it.
 func browse(ts *testscript.TestScript, _ bool, args []string) {
 	flags := []string{
@@ -19,6 +22,6 @@ func browse(ts *testscript.TestScript, _ bool, args []string) {
 	dir, err := os.MkdirTemp("", "chromium")
 	ts.Check(err)
 	defer os.RemoveAll(dir)
-	env := []string{"HOME=" + dir, "TMPDIR=" + dir, "chromium"}
-	ts.Check(ts.Exec("env", append(append(env, flags...), "file://"+ts.MkAbs(args[0]))...))
+	command := []string{"HOME=" + dir, "TMPDIR=" + dir, "unshare", "--mount", "sh", "-ec", inTrixie, "sh", "/usr/lib/chromium/chromium"}
+	ts.Check(ts.Exec("env", append(append(command, flags...), "file://"+ts.MkAbs(args[0]))...))
 }

@@ -18,6 +18,9 @@ import (
 // cacheDir holds what `make tools` prepares. It is outside the checkout, so that a fresh clone starts warm.
 const cacheDir = "/var/cache/grantfs-test"
 
+// GiteaDir holds Gitea, and its templates unless they are built in.
+const GiteaDir = cacheDir + "/gitea"
+
 // distroDir holds the distribution's packages that are unpacked and not installed.
 const distroDir = cacheDir + "/distro/usr"
 
@@ -30,7 +33,7 @@ const (
 
 // foreignVars matches the settings that could lead a tool to something other than the rig, and those
 // with which the make that runs the tests would steer any that they run.
-var foreignVars = regexp.MustCompile(`^(AWS_|CONTAINERD_|GRANTD_|NERDCTL_|RCLONE_|GIT_|PG[A-Z]|MAKE|MFLAGS=|GRANTFS_GRANT=|GRANTFS_NODE_CONFIG=|(?i:\w+_proxy=))`)
+var foreignVars = regexp.MustCompile(`^(AWS_|CONTAINERD_|DOCKER_|OTEL_|GRANTD_|NERDCTL_|RCLONE_|GIT_|PG[A-Z]|MAKE|MFLAGS=|GRANTFS_GRANT=|GRANTFS_NODE_CONFIG=|(?i:\w+_proxy=))`)
 
 // Enter builds the checkout with the given build tags and runs this program again in namespaces of its own, with the
 // binaries and the pinned tools on its PATH. It returns only there. Call it first in TestMain or main.
@@ -75,7 +78,7 @@ func spawn(tags []string) (status int, err error) {
 	}
 	os.Setenv(sourceVar, source)
 	os.Setenv("CONTAINERD_SUPPRESS_DEPRECATION_WARNINGS", "true")
-	os.Setenv("PATH", bin+":"+cacheDir+"/bin:"+cacheDir+"/gitea:"+cacheDir+"/minio:"+os.Getenv("PATH")+":/usr/sbin:/sbin:"+distroDir+"/bin")
+	os.Setenv("PATH", bin+":"+cacheDir+"/bin:"+GiteaDir+":"+cacheDir+"/minio:"+os.Getenv("PATH")+":/usr/sbin:/sbin:"+distroDir+"/bin")
 	// Containers' cgroups are named after their containerd namespace, which keeps concurrent rigs apart.
 	os.Setenv(namespaceVar, "grantfs-test-"+strings.ToLower(rand.Text()[:10]))
 	return isolate.Spawn(), removeCgroups()

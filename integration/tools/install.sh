@@ -92,13 +92,42 @@ fetch_programs() {
 	micromamba env remove --quiet --yes --prefix "$2/env" >/dev/null
 }
 
-# need_program NAME PACKAGES provides a program that Debian lacks, and those that go with it.
+# need_program NAME PACKAGES provides a program that Debian lacks, and those that go with it. Fetching them takes seconds,
+# and building them from the Go module in the directory NAME takes minutes.
 need_program() {
 	if command -v micromamba >/dev/null; then
 		make_once "$1" "$2" fetch_programs "$2"
-	elif [ ! -d "$cache/$1" ] && ! command -v "$1" >/dev/null; then
-		echo "some tests will fail: they need $1 on the PATH, or micromamba to fetch it" >&2
+	else
+		make_once "$1" "$2" "build_$1"
 	fi
+}
+
+build_gitea() {
+	CGO_ENABLED=1 GOBIN=$1 go -C gitea install -ldflags=-s -tags sqlite,sqlite_unlock_notify tool
+	source=$(go -C gitea list -m -f '{{.Dir}}' code.gitea.io/gitea)
+	cp -r "$source/options" "$source/public" "$source/templates" "$1"
+}
+
+build_minio() {
+	CGO_ENABLED=0 GOBIN=$1 go -C minio install -ldflags=-s tool
+}
+
+build_kubelet() {
+	version=$(go -C kubelet list -m -f '{{.Version}}' k8s.io/kubernetes)
+	CGO_ENABLED=0 GOBIN=$1 go -C kubelet install -ldflags="-s -X k8s.io/component-base/version.gitVersion=$version" tool
+	mv "$1/server" "$1/etcd"
+}
+
+build_runc() {
+	need pkg-config:pkg-config /usr/include/seccomp.h:libseccomp-dev
+	CGO_ENABLED=1 GOBIN=$1 go -C runc install -ldflags=-s -tags seccomp tool
+}
+
+# unpack_trixie PACKAGES DIR unpacks packages of Debian 13 and all that they depend on. Ubuntu's keyring can be too old for it.
+unpack_trixie() {
+	need mmdebstrap:mmdebstrap
+	unshare --mount mmdebstrap --quiet --mode=root --variant=extract --include="$1" \
+		--keyring=$cache/debian/usr/share/keyrings/debian-archive-keyring.gpg trixie "$2"
 }
 
 need curl:curl runc:runc fusermount3:fuse3 git:git iptables:iptables ip:iproute2 rclone:rclone /usr/bin/time:time \
@@ -119,17 +148,20 @@ if [ "${1-}" = debian ] || [ "${1-}" = bench ]; then
 fi
 if [ "${1-}" = debian ]; then
 	need python3:python3 systemd-analyze:systemd sqlite3:sqlite3 pg_dump:postgresql-client openssl:openssl
-	# The test of a run's report needs a browser. Ubuntu's is a snap, which starts snapd and cannot see the test's files.
-	if grep -qx ID=debian /etc/os-release; then
-		need chromium:chromium
-	elif ! command -v chromium >/dev/null; then
-		echo "a test will fail: it needs a chromium on the PATH that is not a snap" >&2
-	fi
+	# Ubuntu's Chromium is a snap, which starts snapd and cannot see a test's files.
+	trixie="chromium docker.io docker-cli"
+	make_once trixie "$trixie" unpack_trixie "$trixie"
+	# A pod's user namespace takes runc 1.2, which Debian lacks.
+	make_once runc "$(cat runc/go.mod runc/go.sum | sha256sum)" build_runc
 	# The test of the package runs this inside the rig.
 	CGO_ENABLED=0 go -C nfpm tool nfpm --version >/dev/null
 	need_program gitea gitea=1.25.5
 	need_program minio minio-server=2025.01.20.14.49.07
-	need_program garage garage=2.2.0
+	if command -v micromamba >/dev/null; then
+		make_once garage garage=2.2.0 fetch_programs garage=2.2.0
+	elif [ ! -d $cache/garage ] && ! command -v garage >/dev/null; then
+		echo "the tests on Garage will be skipped: they need garage on the PATH, or micromamba to fetch it" >&2
+	fi
 	need_program kubelet "kubernetes-node=1.34.3 kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16"
 fi
 
