@@ -1,11 +1,14 @@
 package integration
 
 import (
+	"fmt"
+	"path"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/grantfs/grantfs/integration/rig"
+	"github.com/grantfs/grantfs/overlaycapture"
 )
 
 func TestCapture(t *testing.T) {
@@ -60,4 +63,14 @@ func TestCaptureWaitsForTheStore(t *testing.T) {
 	r.Store.Start()
 	mountAwaitNoRuns(r)
 	r.Holds("outputs/rootfs/"+lastRun(r).ID+"/fs/tmp/note", "note\n")
+}
+
+// capturedChanges returns "CHANGE PATH UID:GID" for each entry in the manifest of a capture's directory.
+func capturedChanges(r *rig.Rig, dir string) (changes []string) {
+	manifest, err := overlaycapture.ReadManifest(strings.NewReader(r.Get(path.Join(dir, overlaycapture.ManifestName))))
+	r.Check(err)
+	for _, e := range manifest.Entries {
+		changes = append(changes, fmt.Sprintf("%s %s %d:%d", e.Change, e.Path, e.UID, e.GID))
+	}
+	return changes
 }

@@ -22,6 +22,8 @@ type container struct {
 	// name tells the container from a pod's others, and stays the same when it is restarted.
 	name string
 	pod  *pod
+	// ofDocker is set if the container is Docker's.
+	ofDocker bool
 	// captured is set once the run knows the container's root file system.
 	captured bool
 	workdir  string
@@ -58,7 +60,7 @@ type container struct {
 
 func newContainer(r *taskapi.CreateTaskRequest) *container {
 	return &container{
-		id: r.GetID(), bundle: r.GetBundle(), execs: map[string]receipt.Process{},
+		id: r.GetID(), bundle: r.GetBundle(), ofDocker: isDockers(r), execs: map[string]receipt.Process{},
 		created: make(chan struct{}), settled: make(chan struct{}), announced: make(chan struct{}),
 	}
 }

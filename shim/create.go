@@ -18,7 +18,6 @@ import (
 	"github.com/grantfs/grantfs/grantd/conf"
 	"github.com/grantfs/grantfs/grantd/fault"
 	"github.com/grantfs/grantfs/grantd/receipt"
-	"github.com/grantfs/grantfs/overlaycapture"
 	"github.com/grantfs/grantfs/shim/spec"
 )
 
@@ -32,7 +31,7 @@ const (
 type plan struct {
 	spec    *specs.Spec
 	request spec.Request
-	overlay overlaycapture.Overlay
+	root    rootfs
 	node    conf.Node
 }
 
@@ -78,7 +77,7 @@ func (s *service) Create(ctx context.Context, r *taskapi.CreateTaskRequest) (cre
 	c.setFirst(int(created.GetPid()))
 	// runc's service has the container now, so it is left to Start to refuse it.
 	c.unfit = errors.Join(err, c.pod.connect(c), c.pod.run.Reached())
-	c.pod.run.WatchRoot(c.id, run.Root{Upper: p.overlay.Upper, Unlinked: c.unlinked})
+	c.pod.run.WatchRoot(c.id, run.Root{Upper: p.root.Upper, Unlinked: c.unlinked})
 	c.pod.enforce() // the run may have stopped or frozen meanwhile
 	return created, nil
 }
@@ -107,7 +106,7 @@ func readPlan(r *taskapi.CreateTaskRequest) (p plan, err error) {
 // check completes the plan of a sandbox. It leaves no trace on the node.
 func (s *service) check(r *taskapi.CreateTaskRequest, p *plan) (err error) {
 	p.request, err = spec.ReadRequest(p.spec, r.GetID())
-	s.identifyImage(r.GetID(), &p.request)
+	s.identifyImage(r, p)
 	if err != nil {
 		return err
 	}
@@ -122,7 +121,7 @@ func (s *service) check(r *taskapi.CreateTaskRequest, p *plan) (err error) {
 	if err = spec.Check(p.spec, node); err != nil {
 		return err
 	}
-	p.overlay, err = pinOverlay(r.GetRootfs())
+	p.root, err = findRoot(r, p.spec)
 	return err
 }
 
@@ -136,6 +135,7 @@ func (p plan) options(id string) run.Options {
 		},
 	}
 	o.UID, o.GID = spec.Owner(p.spec)
+	o.RootUID = spec.RootUID(p.spec)
 	return o
 }
 
@@ -210,9 +210,15 @@ func (c *container) confine(p plan) (err error) {
 		return err
 	}
 	c.resources = p.spec.Linux.Resources
-	p.overlay.Mountpoints = spec.Mountpoints(p.spec)
-	err = r.AddContainer(run.Container{ID: c.id, Name: c.name, Overlay: p.overlay, Refuge: refugeOf(p.overlay.Upper)})
+	p.root.Mountpoints = spec.Mountpoints(p.spec)
+	err = r.AddContainer(run.Container{
+		ID: c.id, Name: c.name, Overlay: p.root.Overlay, Snapshot: filepath.Dir(p.root.Upper), Refuge: p.root.refuge,
+	})
 	c.captured = err == nil
+	if c.captured && c.ofDocker {
+		// Docker's mount may have moved with the snapshot, and runc refuses a root behind a link.
+		p.spec.Root.Path, err = filepath.EvalSymlinks(p.spec.Root.Path)
+	}
 	return err
 }
 

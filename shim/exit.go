@@ -144,16 +144,21 @@ func (s *service) Kill(ctx context.Context, r *taskapi.KillRequest) (*emptypb.Em
 	if r.GetExecID() != "" {
 		return s.runc.Kill(ctx, r)
 	}
+	sig := syscall.Signal(r.GetSignal())
 	c, err := s.find(r.GetID())
 	switch {
 	case err != nil:
 		return nil, err
 	case closed(c.settled):
 		return nil, errgrpc.ToGRPCf(errdefs.ErrNotFound, "process already finished")
-	case c.exited.Load():
-		return &emptypb.Empty{}, nil
+	case !c.exited.Load():
+		err = c.signal(sig, r.GetAll())
 	}
-	return &emptypb.Empty{}, c.signal(syscall.Signal(r.GetSignal()), r.GetAll())
+	// Docker waits ten seconds for the exit after this call, and then takes the container for stopped.
+	if err == nil && sig == syscall.SIGKILL && c.ofDocker {
+		err = await(ctx, c.settled)
+	}
+	return &emptypb.Empty{}, err
 }
 
 // Pids lists the container's processes, and never none: a containerd that restarts takes that for a leaked shim, and

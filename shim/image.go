@@ -5,6 +5,7 @@ import (
 	"context"
 	"time"
 
+	taskapi "github.com/containerd/containerd/api/runtime/task/v3"
 	containersapi "github.com/containerd/containerd/api/services/containers/v1"
 	imagesapi "github.com/containerd/containerd/api/services/images/v1"
 	"github.com/containerd/log"
@@ -16,14 +17,18 @@ import (
 
 const imagePatience = 5 * time.Second
 
-// identifyImage asks containerd for whatever a container's annotations do not say of its image. What cannot be learnt
-// stays empty.
-func (s *service) identifyImage(id string, r *spec.Request) {
-	if r.Image != "" && r.ImageDigest != "" {
-		return
+// identifyImage finds out whatever a container's annotations do not say of its image. What cannot be learnt stays empty.
+func (s *service) identifyImage(r *taskapi.CreateTaskRequest, p *plan) {
+	var err error
+	switch {
+	case p.request.Image != "" && p.request.ImageDigest != "":
+	case isDockers(r):
+		err = readDockerImage(r.GetID(), p.spec.Root.Path, &p.request)
+	default:
+		err = s.askForImage(r.GetID(), &p.request)
 	}
-	if err := s.askForImage(id, r); err != nil {
-		log.L.WithError(err).Warnf("cannot identify the image of container %s", id)
+	if err != nil {
+		log.L.WithError(err).Warnf("cannot identify the image of container %s", r.GetID())
 	}
 }
 

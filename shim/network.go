@@ -55,8 +55,8 @@ func (p *pod) networkPath() string {
 // pathOf returns the name by which other processes can open one of the shim's files.
 func pathOf(f *os.File) string { return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), f.Fd()) }
 
-// checkDevices refuses an interface that ctr has plugged in between Create and Start, where no edit of the spec can
-// stop it.
+// checkDevices refuses an interface that a client has plugged in between Create and Start, where no edit of the spec
+// can stop it.
 func (c *container) checkDevices() error {
 	if c.pod.open() {
 		return nil
@@ -65,7 +65,7 @@ func (c *container) checkDevices() error {
 	for _, device := range devices {
 		if !slices.Contains(c.devices, device) {
 			return api.WithHint(fmt.Errorf("the network interface %q would void the grant", device),
-				"run without --cni, or mint with --network open")
+				"run without --cni (Docker: with --network none), or mint with --network open")
 		}
 	}
 	return nil

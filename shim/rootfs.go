@@ -6,35 +6,48 @@ import (
 	"slices"
 	"strings"
 
+	taskapi "github.com/containerd/containerd/api/runtime/task/v3"
 	"github.com/containerd/containerd/api/types"
+	"github.com/opencontainers/runtime-spec/specs-go"
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/overlaycapture"
 )
 
-// pinOverlay finds the overlay that is the container's root, and sets its options so that the upper directory holds
-// every change whole.
-func pinOverlay(rootfs []*types.Mount) (overlaycapture.Overlay, error) {
-	var overlay overlaycapture.Overlay
+var errNoUpper = api.WithHint(
+	errors.New("the container's root file system has no overlay upper directory, so its changes cannot be captured"),
+	"run an image with --snapshotter overlayfs (Docker: the storage driver overlay2 or overlayfs)")
+
+// rootfs is the overlay that is a container's root.
+type rootfs struct {
+	overlaycapture.Overlay
+	// refuge is where the directory around the upper one can be moved out of reach of the container's removal.
+	refuge string
+}
+
+// findRoot returns the root that a request asks to have mounted, or that Docker has mounted.
+func findRoot(r *taskapi.CreateTaskRequest, s *specs.Spec) (root rootfs, err error) {
+	if isDockers(r) {
+		root, err = findDockerRoot(s.Root.Path)
+	} else {
+		root, err = pinOverlay(r.GetRootfs())
+	}
+	root.UIDs, root.GIDs = s.Linux.UIDMappings, s.Linux.GIDMappings
+	return root, err
+}
+
+// pinOverlay finds the overlay among a request's mounts, and sets its options so that the upper directory holds every
+// change whole.
+func pinOverlay(mounts []*types.Mount) (rootfs, error) {
 	// A mount elsewhere in the root would take writes that capture never sees.
-	if len(rootfs) == 1 && rootfs[0].GetType() == "overlay" {
-		for _, option := range rootfs[0].GetOptions() {
-			switch name, value, _ := strings.Cut(option, "="); name {
-			case "upperdir":
-				overlay.Upper = value
-			case "lowerdir":
-				overlay.Lowers = strings.Split(value, ":")
-			case "userxattr":
-				overlay.UserXattr = true
-			}
-		}
+	if len(mounts) != 1 || mounts[0].GetType() != "overlay" {
+		return rootfs{}, errNoUpper
 	}
+	root := mounts[0]
+	overlay := parseOverlay(root.GetOptions())
 	if overlay.Upper == "" {
-		return overlay, api.WithHint(
-			errors.New("the container's root file system has no overlay upper directory, so its changes cannot be captured"),
-			"run an image with --snapshotter overlayfs")
+		return rootfs{}, errNoUpper
 	}
-	root := rootfs[0]
 	root.Options = slices.DeleteFunc(root.Options, func(option string) bool {
 		return strings.HasPrefix(option, "metacopy=") || strings.HasPrefix(option, "redirect_dir=")
 	})
@@ -42,8 +55,29 @@ func pinOverlay(rootfs []*types.Mount) (overlaycapture.Overlay, error) {
 	if !overlay.UserXattr {
 		root.Options = append(root.Options, "metacopy=off", "redirect_dir=off")
 	}
-	return overlay, nil
+	return inSnapshotter(overlay), nil
 }
 
-// refugeOf returns where an upper directory, ROOT/snapshots/N/fs, can be moved out of its snapshotter's reach.
-func refugeOf(upper string) string { return filepath.Join(upper, "../../../grantfs") }
+// inSnapshotter describes a root whose upper directory is SNAPSHOTTER/snapshots/N/fs. The snapshotter deletes whatever
+// it does not know in snapshots.
+func inSnapshotter(o overlaycapture.Overlay) rootfs {
+	return rootfs{o, filepath.Join(o.Upper, "../../../grantfs")}
+}
+
+func parseOverlay(options []string) (o overlaycapture.Overlay) {
+	for _, option := range options {
+		switch name, value, _ := strings.Cut(option, "="); name {
+		case "upperdir":
+			o.Upper = value
+		case "lowerdir":
+			o.Lowers = strings.Split(value, ":")
+		case "lowerdir+":
+			o.Lowers = append(o.Lowers, value)
+		case "userxattr":
+			o.UserXattr = true
+		case "uidmap":
+			o.IDMapped = true
+		}
+	}
+	return o
+}

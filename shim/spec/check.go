@@ -149,8 +149,13 @@ func checkDevices(linux *specs.Linux) error {
 	return nil
 }
 
-// checkHooks refuses programs that could add devices, mounts or a network behind the spec's back. nerdctl's own hook
-// keeps its books, and Confine takes the network from it.
+// isDockerNetworkHook recognises the hook with which Docker, before 28, connects a container to its networks.
+func isDockerNetworkHook(hook specs.Hook) bool {
+	return len(hook.Args) > 0 && hook.Args[0] == "libnetwork-setkey" && endsIn(hook.Path, "proc/*/exe")
+}
+
+// checkHooks refuses programs that could add devices, mounts or a network behind the spec's back. The hooks of nerdctl
+// and Docker are let through, since Confine takes the network from them.
 func checkHooks(h *specs.Hooks) error {
 	if h == nil {
 		return nil
@@ -160,7 +165,8 @@ func checkHooks(h *specs.Hooks) error {
 		return i > 0 && hook.Args[i-1] == "internal"
 	})
 	//nolint:staticcheck // Prestart is deprecated, but runc still runs it.
-	if all := slices.Concat(others, h.Prestart, h.CreateContainer, h.StartContainer, h.Poststart); len(all) > 0 {
+	others = append(others, slices.DeleteFunc(slices.Clone(h.Prestart), isDockerNetworkHook)...)
+	if all := slices.Concat(others, h.CreateContainer, h.StartContainer, h.Poststart); len(all) > 0 {
 		return voids(fmt.Sprintf("the OCI hook %q", all[0].Path), "--gpus, or whatever else adds it")
 	}
 	return nil

@@ -82,4 +82,8 @@ func cutNetwork(s *specs.Spec, shared string) {
 	if _, ok := s.Annotations[networksAnnotation]; ok {
 		s.Annotations[networksAnnotation] = `["none"]`
 	}
+	if s.Hooks != nil {
+		//nolint:staticcheck // Prestart is deprecated, but runc still runs it.
+		s.Hooks.Prestart = slices.DeleteFunc(s.Hooks.Prestart, isDockerNetworkHook)
+	}
 }

@@ -35,6 +35,11 @@ func readOnly(m specs.Mount) bool {
 
 func destination(m specs.Mount) string { return path.Join("/", m.Destination) }
 
+// isRemappedCgroup recognises the cgroup tree of a user namespace. Docker asks for it writable, and it is made read-only.
+func isRemappedCgroup(s *specs.Spec, m specs.Mount) bool {
+	return m.Type == "cgroup" && !isBind(m) && RootUID(s) != 0
+}
+
 // confineMounts returns the client's mounts that the sandbox keeps. Only on an open network is there any use in the
 // files that describe it.
 func confineMounts(s *specs.Spec, open bool) (kept []specs.Mount) {
@@ -45,7 +50,7 @@ func confineMounts(s *specs.Spec, open bool) (kept []specs.Mount) {
 		if isBind(m) { // of two options that conflict, the later counts
 			m.Options = slices.Concat(m.Options, []string{"nosuid", "nodev"})
 		}
-		if isNameFile(m) {
+		if isNameFile(m) || isRemappedCgroup(s, m) {
 			m.Options = append(m.Options, "ro")
 		}
 		kept = append(kept, m)
@@ -57,7 +62,7 @@ func (n Node) checkMounts(s *specs.Spec) error {
 	for _, m := range s.Mounts {
 		at := destination(m)
 		switch {
-		case isUnwanted(s, m):
+		case isUnwanted(s, m), isRemappedCgroup(s, m):
 		// Nothing below an allowed directory counts: a sandbox that writes there could put a link in its place.
 		case isBind(m) && !n.isPlumbing(s, m) && !slices.Contains(n.HostPaths, strings.TrimSuffix(m.Source, "/")):
 			return api.WithHint(fmt.Errorf("mounting the node's %q at %q would void the grant", m.Source, at),

@@ -122,6 +122,9 @@ func Owner(s *specs.Spec) (uid, gid uint32) {
 	return onNode(s.Process.User.UID, s.Linux.UIDMappings), onNode(s.Process.User.GID, s.Linux.GIDMappings)
 }
 
+// RootUID returns the node's number for the container's root.
+func RootUID(s *specs.Spec) uint32 { return onNode(0, s.Linux.UIDMappings) }
+
 func onNode(id uint32, mappings []specs.LinuxIDMapping) uint32 {
 	for _, m := range mappings {
 		if id >= m.ContainerID && id-m.ContainerID < m.Size {

@@ -136,6 +136,22 @@ func TestCheckHooksAndRawCgroups(t *testing.T) {
 	wantError(t, Check(s, Node{}), "gpu-hook")
 }
 
+//nolint:staticcheck // Docker still uses Prestart.
+func TestDockersNetworkHookRunsOnlyForAnOpenNetwork(t *testing.T) {
+	docker := specs.Hook{Path: "/proc/7/exe", Args: []string{"libnetwork-setkey", "-exec-root=/run/docker", "c", "n"}}
+	for open, want := range map[bool]int{false: 0, true: 1} {
+		s := ordinary(t)
+		s.Hooks = &specs.Hooks{Prestart: []specs.Hook{docker}}
+		wantError(t, errors.Join(Check(s, Node{}), Confine(s, Sandbox{Open: open})), "")
+		if len(s.Hooks.Prestart) != want {
+			t.Errorf("with an open network %t, the hooks are %v", open, s.Hooks.Prestart)
+		}
+	}
+	s := ordinary(t)
+	s.Hooks = &specs.Hooks{Prestart: []specs.Hook{docker, {Path: "/bin/gpu-hook", Args: docker.Args}}}
+	wantError(t, Check(s, Node{}), "gpu-hook")
+}
+
 func TestReadRequest(t *testing.T) {
 	got, err := ReadRequest(ordinary(t), "c")
 	if want := (Request{Token: token, Audience: "builder"}); err != nil || got != want {

@@ -3,6 +3,7 @@ package spec
 import (
 	"encoding/json"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -13,6 +14,9 @@ const serviceAccountDir = "/var/run/secrets/kubernetes.io/serviceaccount"
 
 // podVolumeKinds are the kubelet's directories for the volumes that hold nothing of the node's, and no credential.
 var podVolumeKinds = []string{"kubernetes.io~empty-dir", "kubernetes.io~configmap", "kubernetes.io~downward-api"}
+
+// dockerAnonymousVolume matches the source of a volume that Docker has named by itself.
+var dockerAnonymousVolume = regexp.MustCompile(`/volumes/[0-9a-f]{64}/_data$`)
 
 // nameFiles maps the files that describe a network to the names that clients give their own copies.
 var nameFiles = map[string][]string{
@@ -34,7 +38,7 @@ func isUnwanted(s *specs.Spec, m specs.Mount) bool {
 	}
 	var anonymous []string
 	_ = json.Unmarshal([]byte(s.Annotations[volumesAnnotation]), &anonymous) // without it, checkMounts refuses volumes
-	return slices.Contains(anonymous, path.Base(path.Dir(m.Source)))
+	return slices.Contains(anonymous, path.Base(path.Dir(m.Source))) || dockerAnonymousVolume.MatchString(m.Source)
 }
 
 // isPlumbing recognises the bind mounts that a client makes for its own purposes.
