@@ -9,6 +9,7 @@ import (
 	"os"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -26,7 +27,8 @@ func TestKubernetes(t *testing.T) {
 	token := k.ReadFile(nodeToken)
 	k.Sh("/", "echo >> "+nodeToken).OK() // still valid, but no longer what the kubelet has
 	doomed := k.mint()
-	k.startPods(strings.NewReplacer("CLOSED", k.mint(), "OPEN", k.mint("--network", "open"), "DOOMED", doomed))
+	k.startPods(strings.NewReplacer("CLOSED", k.mint(), "OPEN", k.mint("--network", "open"), "DOOMED", doomed,
+		"IN_USER_NAMESPACE", strconv.Quote(inUserNamespace)))
 	run := func(name string, test func(*testing.T, cluster)) {
 		t.Run(name, func(t *testing.T) { test(t, cluster{k.For(t)}) })
 	}
@@ -55,6 +57,15 @@ func TestKubernetes(t *testing.T) {
 		if !strings.Contains(asked, "serviceaccount") || strings.Contains(got, "serviceaccount") || !strings.Contains(got, "/workspace") {
 			t.Errorf("the pod asked for %s and got:\n%s", asked, got)
 		}
+	})
+	run("user namespace", func(t *testing.T, k cluster) {
+		k.ends("shifted", "Succeeded")
+		wantUnshifted(t, k.Rig, "outputs/rootfs/"+k.finishedRun("shifted").ID+"/main")
+	})
+	run("a handler's options", func(_ *testing.T, k cluster) {
+		k.await("tuned", "{.status.phase}", "Running")
+		id := strings.TrimPrefix(k.field("tuned", "{.status.containerStatuses[0].containerID}"), "containerd://")
+		k.Command("runc", "--root", rig.TunedRoot+"/k8s.io", "state", id).Run().OK()
 	})
 	run("refusals", func(t *testing.T, k cluster) {
 		for pod, want := range map[string]string{
@@ -196,6 +207,7 @@ func (k cluster) startPods(tokens *strings.Replacer) {
 	k.Sh(k.Dir, `kubectl create namespace other
 		kubectl create configmap settings --from-literal greeting=hello
 		kubectl create secret generic key --from-literal key=dummy
+		kubectl create -f - <<< '{"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "tuned"}, "handler": "tuned"}'
 		kubectl wait -n other serviceaccount/default --for create
 		kubectl create -f pods.yaml`).OK()
 }

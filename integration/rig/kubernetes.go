@@ -20,6 +20,9 @@ const (
 	restartRequest = clusterDir + "/restart"
 )
 
+// TunedRoot is where the options of the cluster's handler "tuned" tell runc to keep its state.
+const TunedRoot = "/run/tuned"
+
 // ClusterContainerd is the configuration with which a cluster's containerd starts.
 const ClusterContainerd = `version = 3
 disabled_plugins = ["io.containerd.internal.v1.opt"]
@@ -30,6 +33,11 @@ disabled_plugins = ["io.containerd.internal.v1.opt"]
 [plugins."io.containerd.cri.v1.runtime"]
   restrict_oom_score_adj = true # a machine that lacks CAP_SYS_RESOURCE cannot lower a score
   cni = {bin_dirs = ["` + distroDir + `/lib/cni"]}
+
+[plugins."io.containerd.cri.v1.runtime".containerd.runtimes.tuned]
+  runtime_type = "` + Runtime + `"
+  pod_annotations = ["io.grantfs.*"]
+  options = {Root = "` + TunedRoot + `"}
 `
 
 var clusterFiles = map[string]string{
@@ -131,8 +139,9 @@ func (r *Rig) Kubernetes(archives ...string) {
 		for _, d := range []*Daemon{kubelet, scheduler, proxy, api, etcd} {
 			d.Kill()
 		}
-		// If a pause container was killed, containerd keeps this mount until the kubelet next collects garbage.
-		r.Sh("/", `findmnt -rno TARGET | awk '/sandboxes.*shm$/' | xargs -r umount`).OK()
+		// containerd keeps a pod's user namespace, and the memory of one whose pause container was killed, until
+		// the kubelet next collects garbage.
+		r.Sh("/", `findmnt -rno TARGET | awk '/sandboxes.*(shm|user)$/' | xargs -r umount`).OK()
 		// A containerd that restarts while an ordinary pod comes or goes can forget that pod's shim.
 		for _, pid := range r.PIDs("containerd-shim-runc-v2") {
 			_ = syscall.Kill(pid, syscall.SIGKILL) // it may have just ended
@@ -146,7 +155,7 @@ func (r *Rig) layOutCluster() {
 	const covered = clusterDir + "/covered"
 	r.Check(os.MkdirAll(covered, 0o755))
 	r.Bind("/usr/local/bin", covered)
-	r.setenv("PATH", cacheDir+"/kubelet:"+os.Getenv("PATH")+":"+covered)
+	r.setenv("PATH", cacheDir+"/kubelet:"+cacheDir+"/runc:"+os.Getenv("PATH")+":"+covered)
 	r.setenv("KUBECONFIG", kubeconfig)
 	r.setenv("KUBECACHEDIR", clusterDir+"/cache")
 	r.SmallDisk("/usr/local/bin", "512m")

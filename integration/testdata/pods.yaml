@@ -55,6 +55,20 @@ items:
         - {name: downward, downwardAPI: {items: [{path: labels, fieldRef: {fieldPath: metadata.labels}}]}}
         - {name: listed, hostPath: {path: /var/lib/listed}}
 
+  - metadata: {name: shifted, annotations: {io.grantfs.grant: CLOSED, io.grantfs.agent: builder}}
+    spec:
+      runtimeClassName: grantfs
+      restartPolicy: Never
+      hostUsers: false
+      containers:
+        - {name: main, image: busybox:1.37, command: [sh, -ec, IN_USER_NAMESPACE]}
+
+  - metadata: {name: tuned, annotations: {io.grantfs.grant: CLOSED, io.grantfs.agent: builder}}
+    spec:
+      runtimeClassName: tuned
+      containers:
+        - {name: main, image: busybox:1.37, command: [sleep, inf]}
+
   - metadata: {name: closed, annotations: {io.grantfs.grant: CLOSED, io.grantfs.agent: builder}}
     spec: &probed
       runtimeClassName: grantfs
