@@ -7,14 +7,18 @@ package conf
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"reflect"
 	"regexp"
+	"strconv"
 
 	"go.yaml.in/yaml/v4"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/grantfs/grantfs/grantd/grant"
 )
@@ -26,6 +30,8 @@ var (
 	// starred finds a glob that YAML would take for an alias.
 	starred = regexp.MustCompile(`[-:,\[] *\*`)
 	tabbed  = regexp.MustCompile(`(?m)^ *\t`)
+	// jsonEscape finds a surrogate pair, or an escaped backslash that would seem to start one.
+	jsonEscape = regexp.MustCompile(`\\\\|\\u(?i:d[89ab]..)\\u(?i:d[c-f]..)`)
 )
 
 type (
@@ -62,6 +68,13 @@ func decode[T any](data []byte, value *T) error {
 	if len(data) > MaxFileSize {
 		return fmt.Errorf("the file is larger than the limit of %v", Size(MaxFileSize))
 	}
+	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	if err != nil {
+		return err
+	}
+	if json.Valid(data) {
+		data = jsonEscape.ReplaceAllFunc(data, joinSurrogates)
+	}
 	decoder := yaml.NewDecoder(bytes.NewReader(data))
 	var root *yaml.Node
 	for {
@@ -70,7 +83,7 @@ func decode[T any](data []byte, value *T) error {
 		case errors.Is(err, io.EOF) && root == nil:
 			return nil
 		case errors.Is(err, io.EOF):
-			if err := (shaper{}).shape(root, reflect.TypeFor[T](), "the file"); err != nil {
+			if err := (shaper{data, map[shaped]bool{}}).shape(root, reflect.TypeFor[T](), "the file"); err != nil {
 				return err
 			}
 			return root.Decode(value)
@@ -87,6 +100,14 @@ func decode[T any](data []byte, value *T) error {
 			root = document.Content[0]
 		}
 	}
+}
+
+// joinSurrogates rewrites the one escape of JSON's that YAML lacks.
+func joinSurrogates(escape []byte) []byte {
+	var text string
+	_ = json.Unmarshal([]byte(`"`+string(escape)+`"`), &text) // it comes from valid JSON
+	quoted := strconv.QuoteToASCII(text)
+	return []byte(quoted[1 : len(quoted)-1])
 }
 
 func lineError(n *yaml.Node, format string, args ...any) error {

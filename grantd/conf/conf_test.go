@@ -39,6 +39,19 @@ func TestDecodeAcceptsWhatPeopleWrite(t *testing.T) {
 	}
 }
 
+func TestDecodeReadsValuesAsMeant(t *testing.T) {
+	for text, want := range map[string]grant.Scope{
+		"pids: 0100\nrate: 0089.0\ncpus: 010":                          {Pids: 100, Rate: 89, CPUs: 10},
+		"pids: &n 1_000\nrate: *n\ncpus: '.5'":                       {Pids: 1000, Rate: 1000, CPUs: 0.5},
+		`{"deny": ["\ud83d\udcc1/\uD83D\uDD11", "\\ud83d", "a\/b"]}`: {Deny: []string{"📁/🔑", `\ud83d`, "a/b"}},
+		`deny: my\ notes`: {Deny: []string{`my\ notes`}},
+	} {
+		if got, err := conf.Decode[grant.Scope]("f", []byte(text)); err != nil || !reflect.DeepEqual(got, want) {
+			t.Errorf("%q: got %+v, %v", text, got, err)
+		}
+	}
+}
+
 type rule struct {
 	Users       []string `yaml:"users"`
 	grant.Scope `yaml:",inline"`
@@ -82,7 +95,12 @@ func TestDecodeRefusesWithTheLine(t *testing.T) {
 		"rules:\n- memory: -1":                  `f: line 2: memory: "-1" is not a size`,
 		"rules:\n- mode: readonly":              `f: line 2: mode: "readonly" is not a mode`,
 		"rules:\n- mode:\n  read: a":            "f: line 2: mode has no value",
-		"rules:\n- pids: 1.5":                   "f: line 2: pids must be a whole number",
+		"rules:\n- pids: 1.5":                   `f: line 2: pids: "1.5" is not a whole number`,
+		"rules:\n- pids: 0x10":                  `f: line 2: pids: "0x10" is not a whole number`,
+		"rules:\n- cpus: 500m":                  `f: line 2: cpus: "500m" counts in thousandths: write 0.5`,
+		"rules:\n- cpus: .inf":                  `f: line 2: cpus: ".inf" is not a number`,
+		"rules:\n- deny:\n    .env\n    keys":   `f: line 3: deny: these lines would be joined into one value: start each with "- "`,
+		"rules:\n- users: |\n    ann\n    bob":  `f: line 2: users: these lines would be joined`,
 		"rules:\n- may_ask: maybe":              "f: line 2: may_ask must be true or false",
 		"rules: x":                              "f: line 1: each item of rules must hold lines of the form key: value",
 		"named:\n  a: {<<: {raed: x}}":          `f: line 2: unknown key "raed"`,

@@ -1,8 +1,10 @@
 package conf
 
 import (
+	"bytes"
 	"cmp"
 	"encoding"
+	"fmt"
 	"maps"
 	"reflect"
 	"slices"
@@ -13,8 +15,11 @@ import (
 )
 
 // shaper fits a document to the type that it is for, and explains what does not fit in the file's own terms.
-// It remembers the anchors that it has shaped, so that aliases cost nothing more.
-type shaper map[shaped]bool
+type shaper struct {
+	text []byte
+	// done holds the anchors that have been shaped, so that aliases cost nothing more.
+	done map[shaped]bool
+}
 
 type shaped struct {
 	node *yaml.Node
@@ -49,18 +54,25 @@ func (s shaper) shape(n *yaml.Node, t reflect.Type, key string) error {
 	case isText:
 		return shapeText(n, target, text, key)
 	case kind == reflect.Slice && target.Kind != yaml.SequenceNode:
+		if s.folded(target) {
+			return lineError(n, `%s: these lines would be joined into one value: start each with "- "`, key)
+		}
 		item := *n
 		*n = yaml.Node{Kind: yaml.SequenceNode, Tag: "!!seq", Line: n.Line, Content: []*yaml.Node{&item}}
 		return s.list(n, t, key)
-	case s[shaped{target, t}]:
+	case s.done[shaped{target, t}]:
 		return nil
 	case kind == reflect.Slice:
-		s[shaped{target, t}] = true
+		s.done[shaped{target, t}] = true
 		return s.list(target, t, key)
 	case kind == reflect.Struct || kind == reflect.Map:
-		s[shaped{target, t}] = true
+		s.done[shaped{target, t}] = true
 		return s.mapping(target, t, key)
-	case target.Decode(reflect.New(t).Interface()) != nil || kind != reflect.Float64 && kind != reflect.String && target.ShortTag() == "!!float":
+	case target.Kind == yaml.ScalarNode && kind == reflect.Float64:
+		return shapeNumber[float64](n, target, key)
+	case target.Kind == yaml.ScalarNode && (kind == reflect.Int || kind == reflect.Int64):
+		return shapeNumber[int64](n, target, key)
+	case target.Decode(reflect.New(t).Interface()) != nil:
 		return lineError(n, "%s must be %s", key, cmp.Or(expected[kind], kind.String()))
 	}
 	return nil
@@ -78,6 +90,22 @@ func shapeText(n, target *yaml.Node, text encoding.TextUnmarshaler, key string) 
 		n.Value = d.String() // which a time.Duration reads too
 	}
 	return nil
+}
+
+func shapeNumber[T int64 | float64](n, target *yaml.Node, key string) error {
+	number, err := ParseNumber[T](target.Value)
+	if err != nil {
+		return lineError(n, "%s: %w", key, err)
+	}
+	*n = yaml.Node{Kind: yaml.ScalarNode, Line: n.Line, Value: fmt.Sprint(number)}
+	return nil
+}
+
+// folded reports whether YAML has joined several lines into the value n.
+func (s shaper) folded(n *yaml.Node) bool {
+	unquoted := n.Kind == yaml.ScalarNode && n.Style&(yaml.SingleQuotedStyle|yaml.DoubleQuotedStyle) == 0
+	value := strings.TrimSpace(n.Value)
+	return unquoted && strings.ContainsAny(value, " \n") && (strings.Contains(value, "\n") || !bytes.Contains(s.text, []byte(value)))
 }
 
 func (s shaper) list(n *yaml.Node, t reflect.Type, key string) error {

@@ -50,11 +50,14 @@ func NewCeiling(s Scope) (*Ceiling, error) {
 }
 
 func keyPattern(typed string) (string, error) {
+	if err := cmp.Or(checkTyped(typed), checkBrackets(typed)); err != nil {
+		return "", err
+	}
 	pattern, ok := strings.CutPrefix(typed, scheme)
 	if !ok {
 		return "", fmt.Errorf("%.100q must name a bucket, as in s3://BUCKET/PATH or s3://*", typed)
 	}
-	pattern = strings.TrimRight(pattern, "/")
+	pattern = heldForm(strings.TrimRight(pattern, "/"))
 	return pattern, glob.Check(pattern)
 }
 

@@ -105,7 +105,7 @@ func TestCeilingAgreesWithBruteForce(t *testing.T) {
 	for range 400 {
 		seed := r.Uint64()
 		l := ceilingOf(t, randomScope(rand.New(rand.NewPCG(seed, 0)), "s3://demo/"))
-		whole := mint(t, demo, randomScope(rand.New(rand.NewPCG(seed, 0)), "/"))
+		whole := mint(t, demo, randomScope(rand.New(rand.NewPCG(seed, 0)), "./"))
 		judge := rulesOf(t, whole)
 		w := Workspace{"demo", []string{"", "a", "b", "a/b", "ab/a"}[r.IntN(5)]}
 		asked := mint(t, w, randomScope(r, "").Over(scopeOf([]string{"", "write=/"}[r.IntN(2)])))

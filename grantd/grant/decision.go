@@ -8,8 +8,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-
-	"github.com/grantfs/grantfs/grantd/grant/glob"
 )
 
 // Kind is a sort of rule.
@@ -104,13 +102,7 @@ func (d Decision) Hint(a Action, file string) string {
 	switch {
 	case d.Allowed:
 	case d.Rule.Kind == NotAllowed:
-		pattern := glob.Escape(file)
-		if file == "" {
-			pattern = "**"
-		} else if file[0] == '!' {
-			pattern = `\` + pattern
-		}
-		return "--read " + shellQuote(pattern)
+		return "--read " + shellQuote(cmp.Or(suggested(file), "**"))
 	case d.Rule.Kind == NotWritable:
 		return "--write " + shellQuote(prefixFor(file))
 	case d.Rule.Kind == ReadOnlyMode:
@@ -139,9 +131,9 @@ func prefixFor(file string) string {
 		return Everything
 	}
 	if dir := path.Dir(file); dir != "." {
-		return dir
+		return suggested(dir)
 	}
-	return file
+	return suggested(file)
 }
 
 // Refusal words a refused check: the message names the path and the cause, and the hint, if any, the way out.

@@ -5,14 +5,10 @@ import "github.com/grantfs/grantfs/grantd/grant/glob"
 // Matcher matches paths against patterns as people type them for --deny, outside any grant.
 type Matcher struct{ set *glob.Set }
 
-// NewMatcher compiles the patterns. One with no leading or inner slash applies at any depth.
-func NewMatcher(typed []string) (*Matcher, error) {
-	patterns := make([]string, len(typed))
-	for i := range typed {
-		var err error
-		if patterns[i], err = floatingPattern(typed[i]); err != nil {
-			return nil, err
-		}
+// NewMatcher compiles the patterns that a flag was given. One with no leading or inner slash applies at any depth.
+func NewMatcher(flag string, patterns []string) (*Matcher, error) {
+	if err := rewrite(flag, &patterns, floatingPattern); err != nil {
+		return nil, err
 	}
 	set, err := glob.Compile(glob.Group{Patterns: patterns, AnyForm: true})
 	if err != nil {

@@ -196,11 +196,6 @@ func (d *draft) finish(s Scope) error {
 		s.Write = nil
 	}
 	d.notes = append(d.notes, futile(s, rules)...)
-	for _, pattern := range slices.Concat(s.Read, s.Deny, s.Protect, s.Scratch) {
-		if strings.Contains(pattern, ",") && !strings.Contains(pattern, "{") {
-			d.note("%s is one pattern with a comma in it: for several, repeat the flag", show(pattern))
-		}
-	}
 	return nil
 }
 

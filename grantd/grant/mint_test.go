@@ -93,7 +93,6 @@ func TestRootNotes(t *testing.T) {
 		"read=/ deny=*.pem":          ".git is denied too, because its history would reveal denied files; to allow it, add --read .git",
 		"read=k/a deny=k read=.git":  "--read k/a has no effect: it matches the deny pattern **/k",
 		"write=a protect=a":          "--write a has no effect: it matches the protect pattern **/a",
-		"protect=*.a,*.b":            "**/*.a,*.b is one pattern with a comma in it: for several, repeat the flag",
 		"write=a mode=read-only":     "the grant is read-only, so nothing under --write, --scratch or --outputs is writable",
 		"read=/ protect=/outputs":    "the grant has no output area, because outputs is not writable: it matches the protect pattern outputs",
 	} {
@@ -145,7 +144,7 @@ func TestUnitsKeepTheirValueAsText(t *testing.T) {
 }
 
 func TestMatcher(t *testing.T) {
-	m, err := NewMatcher([]string{"*.o", "/build"})
+	m, err := NewMatcher("--exclude", []string{"*.o", "/build"})
 	if err != nil || !m.Match("a/b.o") || !m.Match("build/x") || m.Match("a/build") {
 		t.Errorf("wrong match, or %v", err)
 	}

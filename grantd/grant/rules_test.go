@@ -89,7 +89,7 @@ func TestRuleTable(t *testing.T) {
 		"write=/ protect=.git/hooks":      {".git": "rwcRC", ".git/hooks/x": "rR", ".git/x": all, "a/.git": all},
 		"write=app/[id]":                  {"app/[id]/x": all, "app/i/x": "R"},
 		"read=/ deny=caf\u00e9":           {"caf\u00e9": "", "a/cafe\u0301/x": "", "cafe": "rR"},
-		"write=/ protect=/cafe\u0301/x":   {"caf\u00e9/x": "rR", "caf\u00e9": "rwcRC"},
+		"write=/ protect=./cafe\u0301/x":   {"caf\u00e9/x": "rR", "caf\u00e9": "rwcRC"},
 		"read=caf\u00e9":                  {"cafe\u0301": "R"},
 		"read=/ deny=.env":                {".git/HEAD": "", "vendor/.git/HEAD": "rR", "a/.env": ""},
 		"read=/ deny=.env read=./.git/**": {".git/HEAD": "rR"},
@@ -119,7 +119,7 @@ func TestAbsentClaimsGrantNothing(t *testing.T) {
 }
 
 func TestCapture(t *testing.T) {
-	rules := rulesOf(t, mint(t, demo, scopeOf("write=/ deny=*.pem protect=/etc/passwd")))
+	rules := rulesOf(t, mint(t, demo, scopeOf("write=/ deny=*.pem protect=etc/passwd")))
 	for path, want := range map[string]bool{
 		"outputs/rootfs/" + thisRun + "/fs/tmp/note": true, "outputs/rootfs/.gitignore": true,
 		"outputs/rootfs/" + thisRun + "/fs/k.pem": false, "outputs/rootfs/" + thisRun + "x/a": false,
@@ -190,8 +190,8 @@ func TestRefusal(t *testing.T) {
 		{Write, "src/main.go", "cannot write src/main.go: grant 7f3a writes only under build/ and outputs/", "--write src"},
 		{Change, "outputs/old", "cannot change outputs/old: grant 7f3a reads only src and build", "--read outputs/old"},
 		{Write, "build/k.pem", "cannot write build/k.pem: under grant 7f3a, it matches the deny pattern **/*.pem", ""},
-		{Read, "it's [$x]", "cannot read it's [$x]: grant 7f3a reads only src and build", `--read 'it'\''s \[$x\]'`},
-		{Write, "\x1b[2J'", `cannot write "\x1b[2J'": grant 7f3a writes only under build/ and outputs/`, `--write $'\x1b[2J\''`},
+		{Read, "it's [$x]", "cannot read it's [$x]: grant 7f3a reads only src and build", `--read 'it'\''s\ \[$x\]'`},
+		{Write, "\x1b[2J'", `cannot write "\x1b[2J'": grant 7f3a writes only under build/ and outputs/`, `--write $'\\\x1b\\[2J\''`},
 	} {
 		wantHint := ""
 		if test.flag != "" {

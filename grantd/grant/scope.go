@@ -5,10 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/grantfs/grantfs/grantd/grant/glob"
 )
@@ -97,7 +97,7 @@ func (s Scope) explicit() (Scope, error) {
 		return s, nil
 	}
 	if s.Outputs, err = explicitPrefix(s.Outputs); err != nil {
-		return s, fmt.Errorf("--outputs: %w", err)
+		return s, flagError("--outputs", err)
 	}
 	if s.Outputs == Everything {
 		return s, errors.New("--outputs must name a directory: for the whole workspace, use --write /")
@@ -111,7 +111,7 @@ func rewrite[T comparable](flag string, list *[]T, f func(T) (T, error)) error {
 	for _, typed := range *list {
 		result, err := f(typed)
 		if err != nil {
-			return fmt.Errorf("%s: %w", flag, err)
+			return flagError(flag, err)
 		}
 		if !slices.Contains(results, result) {
 			results = append(results, result)
@@ -145,10 +145,10 @@ func rootedPattern(typed string) (string, error) {
 		return "", fmt.Errorf(`pattern %.100q: ! does not negate a pattern; write \! for the character`, typed)
 	}
 	pattern, err := CleanPath(typed)
-	if err != nil {
+	if err = cmp.Or(err, checkTyped(typed), checkBrackets(typed)); err != nil {
 		return "", err
 	}
-	pattern = cmp.Or(pattern, "**")
+	pattern = cmp.Or(heldForm(pattern), "**")
 	return pattern, glob.Check(pattern)
 }
 
@@ -161,19 +161,23 @@ func floatingPattern(typed string) (string, error) {
 	return "**/" + pattern, nil
 }
 
-// wildcard finds what was surely meant as a glob. Brackets alone are common in real names, such as app/[id].
-var wildcard = regexp.MustCompile(`[*?]|\{.*,.*\}`)
-
 func explicitPrefix(typed string) (string, error) {
 	prefix, err := CleanPath(typed)
-	if err != nil {
+	if err = cmp.Or(err, checkTyped(typed)); err != nil {
 		return "", err
 	}
 	if prefix = strings.TrimSuffix(prefix, "/**"); prefix == "" || prefix == "**" {
 		return Everything, nil
 	}
-	if wildcard.MatchString(prefix) {
-		return "", fmt.Errorf("%.100q is a glob, not a prefix: name the directory, and keep files in it with --protect", typed)
+	// Brackets, and braces with no comma, are common in real names, such as app/[id].
+	for _, c := range scan(prefix) {
+		switch {
+		case !c.escaped && strings.ContainsRune("*?,", c.value):
+			return "", fmt.Errorf("%.100q is a glob, not a prefix: name the directory, and keep files in it with --protect", typed)
+		case c.escaped && (unicode.IsLetter(c.value) || unicode.IsDigit(c.value)):
+			return "", fmt.Errorf(`%.100q: \%c escapes nothing: directories are separated by /`, typed, c.value)
+		}
 	}
+	prefix = respell(prefix, func(c char) string { return string(c.value) })
 	return prefix, checkGrantable(prefix)
 }

@@ -25,10 +25,9 @@ func NewSourceMark(repo string, patterns []string) (SourceMark, error) {
 // Guard returns s, for a grant in w, with each marked source denied unless s has access to its repository, and
 // protected unless that access can write. The patterns go into the token, so every check and every child has them.
 func (s Scope) Guard(w Workspace, marks []SourceMark) (guarded Scope, notes []string) {
-	// A pattern that starts with ./ stays at the root.
 	rooted := func(list, patterns []string) []string {
 		for _, pattern := range patterns {
-			list = union(list, "./"+pattern)
+			list = union(list, TypedPattern(pattern))
 		}
 		return list
 	}

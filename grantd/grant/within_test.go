@@ -159,7 +159,7 @@ func randomScope(r *rand.Rand, root string) Scope {
 		}
 		return list
 	}
-	globs := []string{"a", "b", "a", "ab", "*", "?", "a*", "*a", "[ab]", "[!a]", "{a,ba}", "**"}
+	globs := []string{"a", "b", "a", "ab", "*", "?", "a*", "*a", "[a-b]", "[!a]", "{a,ba}", "**"}
 	return Scope{Read: some(3, globs...), Deny: some(1, globs[:4]...), Protect: some(1, globs...), Write: some(2, "a", "b", "ab")}
 }
 

@@ -31,6 +31,8 @@ func (p *Policy) addKey(k apiKey) error {
 		return errors.New("give a name and a sha256")
 	case k.Name == "root":
 		return errors.New("the name root belongs to the local administrator: choose another, with the role admin")
+	case strings.Contains(strings.Join(k.Groups, ""), ","):
+		return errors.New("a group's name has a comma in it: for several, write [a, b]")
 	case repeated:
 		return errors.New("an earlier entry has the same key")
 	}

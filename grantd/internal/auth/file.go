@@ -84,7 +84,8 @@ type Name string
 
 // UnmarshalText refuses a pattern that could never match what its writer meant.
 func (n *Name) UnmarshalText(text []byte) error {
-	if *n = Name(text); *n == "" || strings.ContainsAny(strings.TrimSuffix(string(text), "*"), "*?,") {
+	if *n = Name(text); *n == "" || strings.TrimSpace(string(text)) != string(text) ||
+		strings.ContainsAny(strings.TrimSuffix(string(text), "*"), "*?,") {
 		return fmt.Errorf("%q is not a name: give one name, or the start of several followed by *", text)
 	}
 	return nil

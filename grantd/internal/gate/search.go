@@ -70,6 +70,10 @@ func globFilter(run *Run, glob string) ([]*eye, error) {
 	if !strings.Contains(glob, "/") {
 		glob = "**/" + glob
 	}
+	// A filter hides nothing from anyone, so its spaces and commas are taken as they come.
+	if clean, err := grant.CleanPath(glob); err == nil && !strings.HasPrefix(glob, "!") {
+		glob = grant.TypedPattern(clean)
+	}
 	filter, err := ownRun(run.Claims.Workspace, grant.Scope{Read: []string{glob}, Mode: grant.ReadOnly})
 	if err != nil {
 		return nil, &api.Error{Code: api.CodeInvalid, Message: "cannot search: " + err.Error()}

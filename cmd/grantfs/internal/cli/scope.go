@@ -35,8 +35,8 @@ func scopeFlags(cmd *cobra.Command) *scopeOptions {
 	f.Func("mode", "`MODE` is read-only, review (hold all changes) or direct (the default)", textFlag(&s.Mode))
 	f.Func("ttl", "last for this `TIME`, such as 30m or 2h (default 1h)", textFlag(&s.TTL))
 	f.Func("memory", "limit memory to `SIZE`, such as 512Mi (default 4Gi)", textFlag(&s.Memory))
-	f.Float64Var(&s.CPUs, "cpus", 0, "limit CPU time to `N` cores (default 2)")
-	f.Int64Var(&s.Pids, "pids", 0, "limit processes to `N` (default 4096)")
+	f.Func("cpus", "limit CPU time to `N` cores (default 2)", numberFlag(&s.CPUs))
+	f.Func("pids", "limit processes to `N` (default 4096)", numberFlag(&s.Pids))
 	f.Func("disk", "limit staged changes, and a sandbox's own files, to `SIZE` (default 20Gi)", textFlag(&s.Disk))
 	f.StringVar(&o.capture, "capture", "", "turn `on|off` the capture of changes outside the workspace (default on)")
 	f.BoolVar(&s.MayAsk, "may-ask", false, "let the agent ask for more scope")
@@ -47,7 +47,7 @@ func scopeFlags(cmd *cobra.Command) *scopeOptions {
 	f.StringArrayVar(&s.Secrets, "secret", nil, "give the secret called `NAME` (repeatable)")
 	f.StringArrayVar(&s.Models, "model", nil, "allow calls to the model `NAME`, which may end in * (repeatable)")
 	f.Func("budget", "spend at most `USD` on models, descendants included (default 5)", textFlag(&s.Budget))
-	f.Int64Var(&s.Rate, "rate", 0, "make at most `N` model calls a minute (default 600)")
+	f.Func("rate", "make at most `N` model calls a minute (default 600)", numberFlag(&s.Rate))
 	f.Func("source", "give `REPO:ACCESS` to source: read, write, or create to start REPO and then use it (repeatable)", func(text string) error {
 		s.Sources = append(s.Sources, grant.Source{})
 		return textFlag(&s.Sources[len(s.Sources)-1])(text)
@@ -74,6 +74,16 @@ func textFlag[T comparable, P interface {
 	}
 }
 
+// numberFlag is textFlag for a number, which is written as it is in a file.
+func numberFlag[T int64 | float64](value *T) func(string) error {
+	return func(text string) (err error) {
+		if *value, err = conf.ParseNumber[T](text); err == nil && *value == 0 {
+			return errEmptyFlag
+		}
+		return err
+	}
+}
+
 // given reports whether any SCOPE flag was typed.
 func (o *scopeOptions) given() (given bool) {
 	o.flags.VisitAll(func(f *pflag.Flag) { given = given || f.Changed })
@@ -82,7 +92,7 @@ func (o *scopeOptions) given() (given bool) {
 
 // scope returns the scope in --file, with the other flags laid over it.
 func (o *scopeOptions) scope() (grant.Scope, error) {
-	for _, name := range []string{"outputs", "cpus", "pids", "rate", "capture", "file"} {
+	for _, name := range []string{"outputs", "capture", "file"} {
 		if f := o.flags.Lookup(name); f.Changed && f.Value.String() == f.DefValue {
 			return grant.Scope{}, misuse("--%s cannot be empty or zero", name)
 		}

@@ -93,20 +93,21 @@ func (s *sequel) look(dir string, work func(context.Context, *transfer.Session) 
 
 // scopeOf returns the scope that mints the same grant again, apart from its time.
 func scopeOf(c *grant.Claims) grant.Scope {
-	rooted := func(list []string) (paths []string) {
+	each := func(list []string, spell func(string) string) (typed []string) {
 		for _, item := range list {
-			paths = append(paths, "./"+item)
+			typed = append(typed, spell(item))
 		}
-		return paths
+		return typed
 	}
 	scope := grant.Scope{
-		Read: rooted(c.Allow), Deny: rooted(c.Deny), Write: rooted(c.Write), Protect: rooted(c.Protect), Scratch: rooted(c.Scratch),
+		Read: each(c.Allow, grant.TypedPattern), Deny: each(c.Deny, grant.TypedPattern), Write: each(c.Write, grant.TypedPath),
+		Protect: each(c.Protect, grant.TypedPattern), Scratch: each(c.Scratch, grant.TypedPattern),
 		Mode: c.Mode, Memory: grant.Size(c.Memory), CPUs: c.CPUs, Pids: c.Pids, Disk: grant.Size(c.Disk), Capture: &c.Capture,
 		MayAsk: c.MayAsk, Egress: c.Egress, Network: c.Network, Secrets: c.Secrets, Models: c.Models, Budget: c.Budget, Rate: c.Rate,
 		Sources: c.Sources,
 	}
 	if c.Outputs != "" {
-		scope.Outputs = "./" + c.Outputs
+		scope.Outputs = grant.TypedPath(c.Outputs)
 	}
 	return scope
 }

@@ -18,7 +18,6 @@ import (
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/transfer"
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
-	"github.com/grantfs/grantfs/grantd/grant/glob"
 	"github.com/grantfs/grantfs/grantd/receipt"
 )
 
@@ -37,7 +36,7 @@ const maxScopePaths = 64
 func reading(paths ...string) grant.Scope {
 	scope := grant.Scope{Mode: grant.ReadOnly}
 	for _, path := range scopePaths(paths) {
-		scope.Read = append(scope.Read, glob.Escape(path))
+		scope.Read = append(scope.Read, grant.TypedPath(path))
 	}
 	return scope
 }
@@ -47,27 +46,18 @@ func writing(paths ...string) grant.Scope {
 	var scope grant.Scope
 	for _, path := range scopePaths(paths) {
 		// A write has to see whether a file stands where one of its parents should be.
-		top, _, _ := strings.Cut(strings.TrimPrefix(path, "./"), "/")
-		scope.Read = append(scope.Read, "./"+glob.Escape(top))
-		// Minting takes a prefix with these for a mistyped glob, so name the directory above.
-		if i := strings.IndexAny(path, "*?{"); i >= 0 {
-			path = path[:strings.LastIndexByte(path[:i], '/')+1]
-		}
-		scope.Write = append(scope.Write, path)
+		top, _, _ := strings.Cut(path, "/")
+		scope.Read, scope.Write = append(scope.Read, grant.TypedPath(top)), append(scope.Write, grant.TypedPath(path))
 	}
 	return scope
 }
 
-// scopePaths starts each path with ./, after which minting reads no first segment in a special way.
+// scopePaths returns paths, or the whole workspace if there are none or too many.
 func scopePaths(paths []string) []string {
 	if len(paths) == 0 || len(paths) > maxScopePaths {
-		paths = []string{""}
+		return []string{""}
 	}
-	rooted := make([]string, len(paths))
-	for i, path := range paths {
-		rooted[i] = "./" + path
-	}
-	return rooted
+	return paths
 }
 
 // job is a command that works on a workspace as a run of kind api.

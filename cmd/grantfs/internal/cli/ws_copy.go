@@ -35,9 +35,9 @@ func (f copyFlags) options(args []string) (transfer.Options, error) {
 	if err != nil {
 		return transfer.Options{}, err
 	}
-	excluded, err := grant.NewMatcher(*f.exclude)
+	excluded, err := grant.NewMatcher("--exclude", *f.exclude)
 	if err != nil {
-		return transfer.Options{}, fmt.Errorf("--exclude: %w", err)
+		return transfer.Options{}, err
 	}
 	return transfer.Options{Prefix: prefix, Exclude: excluded.Match, Force: *f.force}, nil
 }
