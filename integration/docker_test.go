@@ -99,7 +99,8 @@ func dockerMainJob(t *testing.T, d docker) {
 	if run := sandboxRuns(d.Rig)[0]; run.Image != d.image || run.ImageDigest != d.inspect(d.image, ".Id") || run.Exit.Status() != 7 {
 		t.Errorf("got the run %+v", run)
 	}
-	d.sandbox(token, "true", "--rm", "--read-only", "--user", "agent").Run().OK()
+	d.Sh(d.TempDir(), `grantfs receipt get last > receipt; grantfs receipt verify receipt; grep '"src/main.c"' receipt`).OK()
+	d.sandbox(token, "test -t 1", "--rm", "--tty", "--read-only", "--user", "agent").Run().OK()
 	if keys := d.Keys(d.captured("")); keys != nil {
 		t.Errorf("a run that changed nothing captured %q", keys)
 	}
@@ -239,6 +240,15 @@ func dockerShimDies(_ *testing.T, d docker) {
 	crash("restarted")
 	recovered("restarted")
 	d.Docker("start", "--attach", "restarted").Prints("kept")
+
+	// Docker mounts a root that is still in the refuge, as when it restarts a container after a power cut.
+	died = d.Arm("recover-opened")
+	crash("early")
+	d.Eventually("the recovery dies", func() bool { return died() && len(d.PIDs("grantfs", "recover")) == 0 })
+	crashed := d.captured("fs/tmp/note")
+	d.Docker("start", "--attach", "early").Prints("kept")
+	mountAwaitNoRuns(d.Rig)
+	d.Holds(crashed, "kept\n")
 }
 
 func dockerDaemonDies(_ *testing.T, d docker) {
