@@ -241,6 +241,9 @@ func TypedPattern(pattern string) string {
 // TypedPath returns what to put in a Scope, as a pattern or a prefix, for exactly that path. "" is the whole workspace.
 func TypedPath(path string) string { return TypedPattern(glob.Escape(path)) }
 
+// PathFlag returns, for a shell, a flag that is like --deny in its syntax, with exactly that path.
+func PathFlag(flag, path string) string { return flag + " " + shellQuote(TypedPath(path)) }
+
 // suggested is TypedPath for people to read: it has no ./ where --read and --write need none.
 func suggested(path string) string {
 	typed := strings.TrimPrefix(TypedPath(path), "./")

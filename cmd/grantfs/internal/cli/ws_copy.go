@@ -107,18 +107,26 @@ permissions, times, links and empty directories. DIR is made if need be. Local f
 and links of the same names are replaced, each in one step; others are left alone.
 
 Nothing is written outside DIR or through a link, and nothing becomes setuid or setgid.
+What git or a similar tool would run by itself is left out unless --trust names it: hooks,
+configuration that names programs, and the scripts that your own hooks and settings name.
 Whatever is left out is named, and the status is then 1.`,
 		Example: `  grantfs ws export --workspace s3://demo ./results outputs --exclude rootfs
   grantfs ws export --run last ./proposed`,
 		Args: positional("DIR", "[PREFIX]"),
 	}
 	job, flags := newJob(a, cmd).viewFlag(), addCopyFlags(cmd)
+	trust := cmd.Flags().StringArray("trust", nil, "write what `GLOB` matches below DIR even if a tool would run it by itself (repeatable)")
 	job.authority.noteFit = true
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		options, err := flags.options(args)
 		if err != nil {
 			return err
 		}
+		trusted, err := grant.NewMatcher("--trust", *trust)
+		if err != nil {
+			return err
+		}
+		options.Trust = trusted.Match
 		return job.do(reading(options.Prefix), func(ctx context.Context, s *transfer.Session) error {
 			progress, removeBar := progressBar(cmd, "exporting")
 			options.Progress = progress

@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/grantfs/grantfs/cmd/grantfs/internal/autorun"
 	"github.com/grantfs/grantfs/grantd/api"
 )
 
@@ -29,7 +30,7 @@ var ErrIncomplete = errors.New("the export is incomplete")
 
 // Export copies what the grant shows of the workspace into a local directory, which it makes if need be. It replaces
 // files and links, each in one step, and deletes nothing else. It never writes through a link, and sets no setuid,
-// setgid or sticky bit.
+// setgid or sticky bit. It leaves out what git or a similar tool would run by itself.
 func (s *Session) Export(ctx context.Context, dir string, o Options) (Tally, error) {
 	tree, err := s.ListDir(ctx, o.Prefix, true)
 	if err != nil {
@@ -49,7 +50,10 @@ func (s *Session) Export(ctx context.Context, dir string, o Options) (Tally, err
 			x.omit(Omission{Path: odd.Key, Reason: odd.Reason})
 		}
 	}
-	dirs, files := x.prepare(tree.Entries)
+	if x.guard, err = x.newGuard(ctx, dir, tree.Entries); err != nil {
+		return Tally{}, fmt.Errorf("cannot export to %s: %w", dir, err)
+	}
+	dirs, files := x.prepare(ctx, s, tree.Entries)
 	err = x.download(ctx, s, files)
 	// Children come first, as filling a directory changes its time and its mode may lock us out.
 	for _, e := range slices.Backward(dirs) {
@@ -67,6 +71,7 @@ func (s *Session) Export(ctx context.Context, dir string, o Options) (Tally, err
 type exporter struct {
 	Options
 	root  *os.Root
+	guard *autorun.Guard
 	meter *meter
 
 	mu    sync.Mutex
@@ -88,7 +93,7 @@ func (x *exporter) omit(o Omission) {
 }
 
 // prepare makes the directories, and returns them and the files and links that have to be written.
-func (x *exporter) prepare(entries []api.Entry) (dirs, files []api.Entry) {
+func (x *exporter) prepare(ctx context.Context, s *Session, entries []api.Entry) (dirs, files []api.Entry) {
 	// fresh has the directories that are in place; the value says that we made it, so that it is empty.
 	fresh := map[string]bool{x.Prefix: false}
 	for _, e := range entries {
@@ -104,16 +109,22 @@ func (x *exporter) prepare(entries []api.Entry) (dirs, files []api.Entry) {
 		if !empty {
 			have, err = x.lstat(e)
 		}
+		decided := write
+		if err == nil {
+			decided, err = x.judge(ctx, s, e, have)
+		}
 		switch {
-		case err != nil:
+		case err != nil, decided == leaveOut:
+		case decided == keep && isDir(e):
+			fresh[e.Path] = false
+		case decided == keep:
+			x.tally.Unchanged++
 		case isDir(e):
 			if err = x.makeDir(e, have); err == nil {
 				fresh[e.Path], dirs = !isDir(have), append(dirs, e)
 			}
 		case isDir(have):
 			err = errors.New("a local directory has that name")
-		case !x.Force && alike(e, have):
-			x.tally.Unchanged++
 		default:
 			files = append(files, e)
 		}

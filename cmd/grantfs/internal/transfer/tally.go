@@ -17,6 +17,8 @@ type Options struct {
 	Prefix string
 	// Exclude, if not nil, says which paths to pass over, with all that is below them. They are relative to Prefix.
 	Exclude func(path string) bool
+	// Trust, if not nil, says which paths an export writes although a tool could run them. They are relative to Prefix.
+	Trust func(path string) bool
 	// Force copies also what looks unchanged.
 	Force    bool
 	Progress Progress
@@ -39,7 +41,7 @@ type Tally struct {
 type Omission struct {
 	Path   string `json:"path"`
 	Reason string `json:"reason"`
-	// Hint is the flag with which a grant would allow it.
+	// Hint is the flag that would allow it, of a grant or of the export.
 	Hint string `json:"hint,omitempty"`
 	// Expected is set for what has no place on the other side, such as a socket. The copy is complete without it.
 	Expected bool `json:"expected,omitempty"`
