@@ -26,22 +26,12 @@ var (
 	ARM64 = System{"debian13-arm64", "arm64"}
 )
 
-// SystemNamed returns the stock system that a flag names.
-func SystemNamed(t T, name string) System {
-	t.Helper()
-	all := []System{Debian12, Debian13, ARM64}
-	i := slices.IndexFunc(all, func(s System) bool { return s.Name == name })
-	if i < 0 {
-		t.Fatalf("rig: there is no system %q, only %v", name, all)
-	}
-	return all[i]
-}
-
 func (s System) file(name string) string { return filepath.Join(cacheDir, "vm-"+s.Name, name) }
 
-// emulators holds the command that emulates each architecture, and the name of its serial console.
+// emulators holds the command that emulates each architecture, and the name of its serial console. What is switched off
+// would only lengthen the boot.
 var emulators = map[string]struct{ command, console string }{
-	"amd64": {"qemu-system-x86_64 -machine q35 -cpu qemu64", "ttyS0"},
+	"amd64": {"qemu-system-x86_64 -machine q35,sata=off,smbus=off -cpu qemu64,-svm", "ttyS0"},
 	"arm64": {"qemu-system-aarch64 -machine virt -cpu cortex-a72", "ttyAMA0"},
 }
 
@@ -142,7 +132,7 @@ func (v *VM) startEmulator() int {
 		-chardev socket,id=ssh,fd=3,server=on,wait=on,nodelay=on -device virtserialport,chardev=ssh,name=ssh`)
 	args = append(args, "-kernel", v.file("kernel"), "-initrd", v.file("initrd"),
 		// Starting may take any time under emulation. The timeouts for stopping stay as they are, since tests rest on them.
-		"-append", "console="+emulator.console+" quiet panic=-1 systemd.show_status=yes systemd.default_timeout_start_sec=infinity",
+		"-append", "console="+emulator.console+" loglevel=5 panic=-1 mitigations=off systemd.show_status=yes systemd.default_timeout_start_sec=infinity",
 		"-drive", "if=virtio,format=qcow2,cache=writeback,file="+v.own("disk"))
 	for i, s := range v.shares {
 		readonly := map[bool]string{true: "off", false: "on"}[s.writable]
@@ -208,14 +198,19 @@ func (v *VM) CutPower() {
 	}
 }
 
+// Console returns all that the guest has written to its serial console, over every boot.
+func (v *VM) Console() string {
+	text, _ := os.ReadFile(v.own("console.log")) // there is none if QEMU never started
+	return string(text)
+}
+
 func (v *VM) tearDown() {
 	if v.host.t.Failed() {
 		if v.session != nil && !v.session.Ended() {
 			logs := v.Sh("journalctl --no-pager --lines 80; tail -n 40 " + StateDir + "/grantfs.log")
 			v.host.t.Logf("──── the guest's logs\n%s", logs.Stdout)
 		}
-		console, _ := os.ReadFile(v.own("console.log")) // there is none if QEMU never started
-		v.host.t.Logf("──── commands\n%s\n──── console\n%s", tail(v.host.log.String(), 60), tail(string(console), 30))
+		v.host.t.Logf("──── commands\n%s\n──── console\n%s", tail(v.host.log.String(), 60), tail(v.Console(), 30))
 	}
 	v.CutPower()
 }

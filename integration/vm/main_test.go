@@ -13,7 +13,12 @@ import (
 	"github.com/grantfs/grantfs/integration/rig"
 )
 
-var systems = flag.String("systems", "debian12,debian13", "the systems that TestStock boots, of debian12, debian13 and debian13-arm64")
+var (
+	cuts     = flag.Int("power-cuts", 1, "how many times TestStock cuts each system's power")
+	mappings = flag.Int("mappings", 3, "how many sandboxes TestStock has exit with a shared mapping, in each system")
+)
+
+var systems = []rig.System{rig.Debian12, rig.Debian13}
 
 func TestMain(m *testing.M) {
 	os.Setenv(rig.PatienceVar, "10m")
@@ -21,21 +26,35 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// TestStock boots each system once, because that takes most of the time. Its steps do not depend on each other.
+// step is a test of a machine that has the package. Steps do not depend on each other.
+type step struct {
+	name string
+	run  func(*testing.T, *rig.VM)
+}
+
+var steps = []step{
+	{"readme", readme},
+	{"limits", limits},
+	{"revocation", revocation},
+	{"mmap", sharedMapping},
+}
+
 func TestStock(t *testing.T) {
-	for name := range strings.SplitSeq(*systems, ",") {
-		t.Run(name, func(t *testing.T) {
+	for _, system := range systems {
+		t.Run(system.Name, func(t *testing.T) {
 			t.Parallel()
-			v := stock(t, rig.SystemNamed(t, name))
-			for _, step := range []struct {
-				name string
-				run  func(*testing.T, *rig.VM)
-			}{
-				{"readme", readme},
-			} {
-				t.Run(step.name, func(t *testing.T) { step.run(t, v.For(t)) })
-			}
+			runSteps(t, system, steps)
 		})
+	}
+}
+
+func TestARM64(t *testing.T) { runSteps(t, rig.ARM64, steps[:3]) }
+
+// runSteps boots one machine for all the steps, because that takes most of the time.
+func runSteps(t *testing.T, system rig.System, steps []step) {
+	v := stock(t, system)
+	for _, step := range steps {
+		t.Run(step.name, func(t *testing.T) { step.run(t, v.For(t)) })
 	}
 }
 
@@ -47,12 +66,35 @@ func stock(t *testing.T, system rig.System) *rig.VM {
 	return v
 }
 
+// decode runs a script that prints JSON.
+func decode[T any](t *testing.T, v *rig.VM, script string) (value T) {
+	t.Helper()
+	if err := json.Unmarshal([]byte(v.Sh(script).OK()), &value); err != nil {
+		t.Fatalf("%s: %v", script, err)
+	}
+	return value
+}
+
 // runs returns the guest's sandboxes and mounts, newest first.
 func runs(t *testing.T, v *rig.VM) []api.Run {
 	t.Helper()
-	var list []api.Run
-	if err := json.Unmarshal([]byte(v.Sh("grantfs runs ls --json").OK()), &list); err != nil {
-		t.Fatal(err)
-	}
-	return slices.DeleteFunc(list, func(run api.Run) bool { return run.Kind != api.KindSandbox && run.Kind != api.KindMount })
+	return slices.DeleteFunc(decode[[]api.Run](t, v, "grantfs runs ls --json"), func(run api.Run) bool {
+		return run.Kind != api.KindSandbox && run.Kind != api.KindMount
+	})
+}
+
+// mint returns a token for rig.Agent that writes all of a workspace.
+func mint(v *rig.VM, workspace, scope string) string {
+	return v.Sh("grantfs grant mint --agent " + rig.Agent + " --write / --workspace " + workspace + " " + scope).OK()
+}
+
+// nerdctl returns the start of a command that runs a sandbox. On these machines nerdctl has systemd make the cgroup.
+func nerdctl(token string) string {
+	return "nerdctl run --net none " + strings.Join(rig.GrantFlags(token), " ")
+}
+
+// publishEvery sets the time between cuts until the test ends.
+func publishEvery(t *testing.T, v *rig.VM, period string) {
+	v.Sh("mkdir -p /etc/grantfs; echo 'publish_every: " + period + "' > /etc/grantfs/node.yaml; sync").OK()
+	t.Cleanup(func() { v.Sh("rm /etc/grantfs/node.yaml").OK() })
 }
