@@ -22,7 +22,7 @@ ARCHES ?= amd64 arm64
 BUILD_FLAGS ?= -ldflags=-s
 root = $(DESTDIR)$(PREFIX)
 
-.PHONY: build install dist tools test test-unit test-integration test-stock lint demo bench shell clean
+.PHONY: build install dist tools test test-unit test-integration test-stock test-vm lint demo bench shell clean
 .NOTPARALLEL:
 
 build:
@@ -52,7 +52,11 @@ test-integration: tools
 
 test-stock: tools
 	@integration/tools/install.sh stock
-	CGO_ENABLED=0 go test -count=1 -timeout=60m ./integration/vm $(value ARGS)
+	CGO_ENABLED=0 go test -count=1 -timeout=60m ./integration/vm -run TestStock $(value ARGS)
+
+test-vm: tools
+	@integration/tools/install.sh vm
+	CGO_ENABLED=0 go test -count=1 -timeout=0 ./integration/vm -mappings 30 -power-cuts 5 $(value ARGS)
 
 lint:
 	@files=$$(gofmt -l $(PKGS:/...=)) && test -z "$$files" || { echo "gofmt would change: $$files" >&2; exit 1; }

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs whatever the rig lacks on Debian or Ubuntu. The argument "debian" adds what only the tests use, and "bench" what
-# the benchmarks do.
+# the benchmarks do. After "debian", "stock" adds the virtual machines of `make test`, and "vm" those of `make test-vm`.
 set -eu
 cd "$(dirname "$0")"
 cache=/var/cache/grantfs-test
@@ -165,17 +165,25 @@ if [ "${1-}" = debian ]; then
 	need_program kubelet "kubernetes-node=1.34.3 kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16"
 fi
 
-# need_vm NAME SUITE ARCH provides the image of a stock machine, and its emulator.
+# need_vm NAME SUITE ARCH [rig] provides the image of a stock machine, and its emulator.
 need_vm() {
 	case $3 in
 	amd64) need qemu-system-x86_64:qemu-system-x86 ;;
 	arm64) need qemu-system-aarch64:qemu-system-arm ;;
 	esac
 	need qemu-img:qemu-utils ssh:openssh-client mmdebstrap:mmdebstrap mke2fs:e2fsprogs depmod:kmod cpio:cpio xz:xz-utils
-	make_once "vm-$1" "$(sha256sum <vm-image.sh)" unshare --mount ./vm-image.sh "$2" "$3"
+	image=vm-$1
+	shift
+	make_once "$image" "$(sha256sum <vm-image.sh)" env KEYRING=$cache/debian/usr/share/keyrings/debian-archive-keyring.gpg \
+		unshare --mount ./vm-image.sh "$@"
 }
 
 if [ "${1-}" = stock ] || [ "${1-}" = vm ]; then
 	need_vm debian12 bookworm "$(dpkg --print-architecture)"
 	need_vm debian13 trixie "$(dpkg --print-architecture)"
+fi
+if [ "${1-}" = vm ]; then
+	need_vm debian12-rig bookworm "$(dpkg --print-architecture)" rig
+	need_vm debian13-rig trixie "$(dpkg --print-architecture)" rig
+	need_vm debian13-arm64 trixie arm64
 fi

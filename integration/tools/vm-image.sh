@@ -1,13 +1,19 @@
 #!/bin/sh
-# vm-image.sh SUITE ARCH DIR builds in DIR a stock Debian machine for QEMU: its disk, kernel and initrd, and its busybox for
-# making container images. Run it in a mount namespace of its own.
+# vm-image.sh SUITE ARCH [rig] DIR builds in DIR a stock Debian machine for QEMU: its disk, kernel and initrd, and its busybox
+# for making container images. "rig" adds the packages that the end-to-end tests use. Run it in a mount namespace of its own,
+# with KEYRING naming Debian's keys: a host's own copy can be too old.
 set -eu
-suite=${1:?} arch=${2:?} out=${3:?}
+suite=${1:?} arch=${2:?} kind=${3:?}
+shift $(($# - 1))
+out=$1
 root=$out/root
 export LC_ALL=C
 
 packages=systemd-sysv,udev,kmod,dbus,libpam-systemd,apparmor,openssh-server,procps,ca-certificates,busybox-static
 packages=$packages,containerd,fuse3,sqlite3
+if [ "$kind" = rig ]; then
+	packages=$packages,curl,git,iptables,iproute2,rclone,time,gcc,libc6-dev,make,python3,openssl,postgresql,containernetworking-plugins
+fi
 variant=minbase
 if [ "$arch" != "$(dpkg --print-architecture)" ]; then
 	variant=extract # this machine cannot run the packages' scripts, so the guest does: see first-boot
@@ -18,8 +24,9 @@ fi
 
 # The kernel is unpacked and not installed, because QEMU loads it from outside the disk.
 # shellcheck disable=SC2016
-mmdebstrap --quiet --mode=root --variant=$variant --architectures="$arch" --include="$packages" --skip=essential/unlink,cleanup/apt/cache \
-	--dpkgopt=force-unsafe-io --extract-hook='cd "$1/.." && export APT_CONFIG="$MMDEBSTRAP_APT_CONFIG" &&
+mmdebstrap --quiet --mode=root --variant=$variant --architectures="$arch" --include="$packages" --keyring="${KEYRING:?}" \
+	--skip=essential/unlink,cleanup/apt/cache --dpkgopt=force-unsafe-io \
+	--extract-hook='cd "$1/.." && export APT_CONFIG="$MMDEBSTRAP_APT_CONFIG" &&
 		apt-get -qq -o APT::Sandbox::User=root download $(apt-cache depends linux-image-'"$arch"' | sed -n "s/.*Depends: //p")' \
 	"$suite" "$root"
 cd "$out"
@@ -64,7 +71,7 @@ echo guest >/etc/hostname
 echo '127.0.0.1 localhost guest' >/etc/hosts
 : >/etc/resolv.conf
 systemctl --quiet add-wants multi-user.target rig-ssh.service
-systemctl --quiet mask ssh.service apt-daily.timer apt-daily-upgrade.timer
+systemctl --quiet mask ssh.service apt-daily.timer apt-daily-upgrade.timer postgresql.service postgresql@.service
 # Docker is slow to start under emulation. Its socket starts it for a test that calls it.
 rm -f /etc/systemd/system/multi-user.target.wants/docker.service
 rm -f /etc/dpkg/dpkg.cfg.d/99mmdebstrap /var/cache/apt/*.bin /var/cache/apt/archives/*.deb /configure /first-boot
