@@ -46,7 +46,7 @@ type Config struct {
 	TLS    TLS    `yaml:"tls"`
 	// Monitor is the address at which metrics, health and readiness are served in plain HTTP.
 	Monitor string `yaml:"monitor"`
-	// SecretsKeyFile holds the key that encrypts the secrets in the ledger. Replicas need the same one.
+	// SecretsKeyFile holds the key that encrypts the secrets and the signing key in the ledger. Replicas need the same one.
 	SecretsKeyFile string `yaml:"secrets_key_file"`
 	// Models are the providers that runs may call, in order of preference.
 	Models []models.Provider `yaml:"models"`

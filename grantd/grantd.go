@@ -22,6 +22,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/internal/metrics"
 	"github.com/grantfs/grantfs/grantd/internal/server"
 	"github.com/grantfs/grantfs/grantd/internal/storage"
+	"github.com/grantfs/grantfs/grantd/internal/vault"
 	"github.com/grantfs/grantfs/grantd/version"
 )
 
@@ -81,6 +82,10 @@ func (d *Daemon) start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	v, err := d.unlock(ctx, db)
+	if err != nil {
+		return err
+	}
 	guard, err := d.guard(ctx, db, store)
 	if err != nil {
 		return err
@@ -88,10 +93,7 @@ func (d *Daemon) start(ctx context.Context) error {
 	history := time.Duration(d.config.History)
 	g := gate.New(store, d.metrics.Ledger(db, d.log), gate.Options{History: history, SoleWriter: d.config.SoleWriter, Runs: db})
 	d.onClose(func() error { g.Close(); return nil })
-	b, err := broker.New(ctx, db, d.log, d.config.SecretsKeyFile)
-	if err != nil {
-		return err
-	}
+	b := broker.New(db, d.log, v)
 	d.onClose(func() error { b.Close(); return nil })
 	services, err := d.services(b, g)
 	if err != nil {
@@ -168,6 +170,32 @@ func (d *Daemon) openLedger(ctx context.Context) (*ledger.Ledger, error) {
 		d.onClose(db.Close)
 	}
 	return db, err
+}
+
+// unlock opens the vault, and sees to it that the ledger has a signing key which only that vault opens.
+func (d *Daemon) unlock(ctx context.Context, db *ledger.Ledger) (*vault.Vault, error) {
+	const lost = "\n  hint: name the key that the ledger was written with as secrets_key_file; " +
+		"if it is lost, `grantd restored` revokes every grant and starts on a new signing key"
+	sealed, err := db.HasSealedKey(ctx)
+	if err != nil {
+		return nil, err
+	}
+	v, err := broker.OpenVault(ctx, db, d.config.SecretsKeyFile, !sealed)
+	if sealed && errors.Is(err, os.ErrNotExist) {
+		return nil, fmt.Errorf("%w"+lost, err)
+	} else if err != nil {
+		return nil, err
+	}
+	db.UseVault(v)
+	if err := db.EnsureKey(ctx); errors.Is(err, vault.ErrKey) {
+		return nil, fmt.Errorf("cannot use the key in %s: %w"+lost, d.config.SecretsKeyFile, err)
+	} else if err != nil {
+		return nil, err
+	}
+	if err := db.Scrub(ctx); err != nil {
+		d.log.Error("the ledger's files may still hold the signing key unencrypted; grantd tries again when it next starts", "error", err)
+	}
+	return v, nil
 }
 
 func (d *Daemon) openStore(ctx context.Context) (*storage.Store, error) {

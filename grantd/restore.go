@@ -1,10 +1,12 @@
 package grantd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
 
+	"github.com/grantfs/grantfs/grantd/internal/broker"
 	"github.com/grantfs/grantfs/grantd/internal/ledger"
 	"github.com/grantfs/grantfs/grantd/internal/rollback"
 	"github.com/grantfs/grantfs/grantd/internal/storage"
@@ -29,6 +31,15 @@ func Restored(ctx context.Context, config Config) (revoked int64, err error) {
 	if err != nil {
 		return 0, err
 	}
+	if n, err := db.KeyCount(ctx); err != nil || n == 0 {
+		return 0, cmp.Or(err, ledger.ErrEmpty)
+	}
+	// The signing key is replaced, so it need not open.
+	v, err := broker.OpenVault(ctx, db, config.SecretsKeyFile, true)
+	if err != nil {
+		return 0, err
+	}
+	db.UseVault(v)
 	revoked, err = db.Restored(ctx, "grantd restored", time.Now())
 	if stamp := d.stamp(); err == nil && stamp != nil {
 		err = stamp.Renew(ctx, db)

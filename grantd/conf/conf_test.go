@@ -41,7 +41,7 @@ func TestDecodeAcceptsWhatPeopleWrite(t *testing.T) {
 
 func TestDecodeReadsValuesAsMeant(t *testing.T) {
 	for text, want := range map[string]grant.Scope{
-		"pids: 0100\nrate: 0089.0\ncpus: 010":                          {Pids: 100, Rate: 89, CPUs: 10},
+		"pids: 0100\nrate: 0089.0\ncpus: 010":                        {Pids: 100, Rate: 89, CPUs: 10},
 		"pids: &n 1_000\nrate: *n\ncpus: '.5'":                       {Pids: 1000, Rate: 1000, CPUs: 0.5},
 		`{"deny": ["\ud83d\udcc1/\uD83D\uDD11", "\\ud83d", "a\/b"]}`: {Deny: []string{"📁/🔑", `\ud83d`, "a/b"}},
 		`deny: my\ notes`: {Deny: []string{`my\ notes`}},

@@ -89,7 +89,7 @@ func TestRuleTable(t *testing.T) {
 		"write=/ protect=.git/hooks":      {".git": "rwcRC", ".git/hooks/x": "rR", ".git/x": all, "a/.git": all},
 		"write=app/[id]":                  {"app/[id]/x": all, "app/i/x": "R"},
 		"read=/ deny=caf\u00e9":           {"caf\u00e9": "", "a/cafe\u0301/x": "", "cafe": "rR"},
-		"write=/ protect=./cafe\u0301/x":   {"caf\u00e9/x": "rR", "caf\u00e9": "rwcRC"},
+		"write=/ protect=./cafe\u0301/x":  {"caf\u00e9/x": "rR", "caf\u00e9": "rwcRC"},
 		"read=caf\u00e9":                  {"cafe\u0301": "R"},
 		"read=/ deny=.env":                {".git/HEAD": "", "vendor/.git/HEAD": "rR", "a/.env": ""},
 		"read=/ deny=.env read=./.git/**": {".git/HEAD": "rR"},

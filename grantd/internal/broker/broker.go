@@ -13,6 +13,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/internal/gate"
 	"github.com/grantfs/grantfs/grantd/internal/ledger"
+	"github.com/grantfs/grantfs/grantd/internal/vault"
 )
 
 // Run is the run for which a call is made. Its grant was in force when the call began.
@@ -47,21 +48,16 @@ type Broker struct {
 	Ledger *ledger.Ledger
 	Log    *slog.Logger
 
-	vault *vault
+	vault *vault.Vault
 	// trusted reaches the upstreams that an operator chose, and public only those on public addresses.
 	trusted, public *http.Transport
 }
 
-// New returns a broker whose secrets are encrypted with the key in a file. It makes the file if the ledger has never
-// had a key.
-func New(ctx context.Context, l *ledger.Ledger, log *slog.Logger, keyFile string) (*Broker, error) {
-	v, err := openVault(ctx, l, keyFile)
-	if err != nil {
-		return nil, err
-	}
+// New returns a broker whose secrets are encrypted by the vault that OpenVault returned.
+func New(l *ledger.Ledger, log *slog.Logger, v *vault.Vault) *Broker {
 	b := &Broker{Ledger: l, Log: log, vault: v, trusted: newTransport(nil), public: newTransport(address.Control(nil))}
 	b.trusted.Proxy = http.ProxyFromEnvironment
-	return b, nil
+	return b
 }
 
 // Close closes the idle connections to upstreams.

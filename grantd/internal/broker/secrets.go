@@ -138,7 +138,7 @@ func (b Secrets) find(ctx context.Context, run *Run, name string) (*ledger.Secre
 
 // use returns a secret's value once the run's log says so.
 func (b Secrets) use(ctx context.Context, run *Run, s *ledger.Secret, how string) ([]byte, error) {
-	value, err := b.vault.open(s)
+	value, err := openSecret(b.vault, s)
 	if err != nil {
 		return nil, err
 	}

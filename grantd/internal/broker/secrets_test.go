@@ -164,7 +164,8 @@ func TestKeyAndLedgerAreEachUselessAlone(t *testing.T) {
 	w.check(err)
 	defer l.Close()
 	open := func(key string) (*broker.Broker, error) {
-		return broker.New(w.ctx, l, slog.New(slog.DiscardHandler), key)
+		v, err := broker.OpenVault(w.ctx, l, key, true)
+		return broker.New(l, slog.New(slog.DiscardHandler), v), err
 	}
 	first, err := open(key)
 	w.check(err)

@@ -53,7 +53,7 @@ func (b *Broker) SetSecret(ctx context.Context, caller *auth.Caller, req api.Set
 			"cannot set the secret: its value is also in its name, variable, upstream or header, which are not encrypted")
 	}
 	s := api.Secret{SecretRef: ref, SecretUse: use, SetBy: caller.Name, Vetted: caller.Is(auth.Admin), Updated: time.Now().UTC()}
-	err = b.Ledger.SetSecret(ctx, b.vault.seal(s, req.Value), maxSecrets)
+	err = b.Ledger.SetSecret(ctx, sealSecret(b.vault, s, req.Value), maxSecrets)
 	if errors.Is(err, ledger.ErrCondition) {
 		return api.Secret{}, failf(api.CodeInvalid, "remove one with `grantfs secret rm`", "%s has %d secrets, which is the limit", ref.Owner, maxSecrets)
 	}

@@ -5,7 +5,9 @@ import (
 	"crypto/ed25519"
 	"database/sql"
 	"encoding/hex"
-	"errors"
+	"fmt"
+
+	"github.com/grantfs/grantfs/grantd/internal/vault"
 )
 
 // Key is a signing key. Only the newest still has its private half.
@@ -14,25 +16,59 @@ type Key struct {
 	Private ed25519.PrivateKey
 }
 
-// Keys returns every key that has ever signed, newest first.
-func (l *Ledger) Keys(ctx context.Context) ([]Key, error) {
-	return all(ctx, l.db, scanKey, `SELECT public_key, seed FROM signing_keys ORDER BY serial DESC`)
+// keyRow is a Key as it is stored.
+type keyRow struct {
+	serial         int64
+	public, sealed string
 }
 
-func scanKey(rows *sql.Rows, k *Key) (err error) {
-	var public, private string
-	if err := rows.Scan(&public, &private); err != nil {
-		return err
+const selectKeys = `SELECT serial, public_key, sealed FROM signing_keys ORDER BY serial DESC`
+
+func scanKey(rows *sql.Rows, k *keyRow) error { return rows.Scan(&k.serial, &k.public, &k.sealed) }
+
+// binding keeps a sealed seed from passing for a secret, or for another key's.
+func (k keyRow) binding() []byte { return []byte("signing key " + k.public) }
+
+// plainSeed returns the seed, if it was stored before seeds were encrypted.
+func (k keyRow) plainSeed() (seed []byte, ok bool) {
+	seed, err := hex.DecodeString(k.sealed)
+	return seed, err == nil && len(seed) == ed25519.SeedSize
+}
+
+// UseVault gives the ledger the vault for its signing key. It must come before any call that reads or makes one.
+func (l *Ledger) UseVault(v *vault.Vault) { l.vault = v }
+
+// HasSealedKey reports whether the signing key takes a vault that exists already.
+func (l *Ledger) HasSealedKey(ctx context.Context) (bool, error) {
+	rows, err := all(ctx, l.db, scanKey, selectKeys)
+	if err != nil || len(rows) == 0 {
+		return false, err
 	}
-	if k.Public, err = hex.DecodeString(public); err != nil || private == "" {
-		return err
+	_, plain := rows[0].plainSeed()
+	return !plain, nil
+}
+
+// Keys returns every key that has ever signed, newest first.
+func (l *Ledger) Keys(ctx context.Context) ([]Key, error) {
+	rows, err := all(ctx, l.db, scanKey, selectKeys)
+	if err != nil {
+		return nil, err
 	}
-	seed, err := hex.DecodeString(private)
-	if err != nil || len(seed) != ed25519.SeedSize {
-		return errors.New("the ledger's signing key is damaged")
+	keys := make([]Key, len(rows))
+	for i, row := range rows {
+		if keys[i].Public, err = hex.DecodeString(row.public); err != nil {
+			return nil, err
+		}
+		if i > 0 && row.sealed == "" {
+			continue
+		}
+		seed, err := l.vault.Open(row.sealed, row.binding())
+		if err != nil {
+			return nil, fmt.Errorf("the signing key %w", err)
+		}
+		keys[i].Private = ed25519.NewKeyFromSeed(seed)
 	}
-	k.Private = ed25519.NewKeyFromSeed(seed)
-	return nil
+	return keys, nil
 }
 
 // KeyCount returns how many keys have ever signed, which changes only with Keys.
@@ -46,20 +82,74 @@ func (l *Ledger) KeyCount(ctx context.Context) (int, error) {
 
 const countKeys = `SELECT COALESCE(MAX(serial), 0) FROM signing_keys`
 
-// EnsureKey makes the first key, unless there is one.
+// EnsureKey makes the first key, or encrypts one that an earlier version stored. It fails if the vault does not open it.
 func (l *Ledger) EnsureKey(ctx context.Context) error {
-	if n, err := l.KeyCount(ctx); err != nil || n > 0 { // grantd must start on a full disk
+	sealed, err := l.HasSealedKey(ctx)
+	if err == nil && !sealed { // grantd must start on a full disk
+		err = l.write(ctx, l.durable, func(ctx context.Context, t *txn) error {
+			if err := l.sealKeys(ctx, t); err != nil {
+				return err
+			}
+			return l.addKey(ctx, t, false)
+		})
+	}
+	if err == nil {
+		_, err = l.Keys(ctx)
+	}
+	return err
+}
+
+// sealKeys writes the table anew, with its seed encrypted.
+func (l *Ledger) sealKeys(ctx context.Context, t *txn) error {
+	if err := t.lock(ctx, `LOCK TABLE signing_keys IN ACCESS EXCLUSIVE MODE`); err != nil {
 		return err
 	}
-	return l.write(ctx, l.durable, func(ctx context.Context, t *txn) error { return t.addKey(ctx, false) })
+	rows, err := all(ctx, t, scanKey, selectKeys)
+	if err != nil {
+		return err
+	}
+	empty := `DELETE FROM signing_keys`
+	if t.db.shared {
+		empty = `TRUNCATE signing_keys` // which, unlike an update, leaves no earlier row in the table's file
+	}
+	if err := t.exec(ctx, empty); err != nil {
+		return err
+	}
+	for _, row := range rows {
+		if seed, plain := row.plainSeed(); plain {
+			row.sealed = l.vault.Seal(seed, row.binding())
+		}
+		if err := t.insertKey(ctx, row); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Scrub removes, once, the copies that the database has kept of seeds that were not encrypted. Call it after EnsureKey.
+func (l *Ledger) Scrub(ctx context.Context) error {
+	var due bool
+	if err := l.db.QueryRowContext(ctx, `SELECT EXISTS (SELECT 1 FROM unscrubbed)`).Scan(&due); err != nil || !due {
+		return err
+	}
+	var err error
+	if l.db.shared {
+		_, err = l.db.ExecContext(ctx, `ANALYZE signing_keys`) // the planner's statistics quote values
+	} else {
+		err = l.rewriteFile(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	return l.exec(ctx, l.durable, `DELETE FROM unscrubbed`)
 }
 
 // RotateKey makes a new key the one that signs, and forgets the private half of the one before.
 func (l *Ledger) RotateKey(ctx context.Context) error {
-	return l.write(ctx, l.durable, func(ctx context.Context, t *txn) error { return t.addKey(ctx, true) })
+	return l.write(ctx, l.durable, func(ctx context.Context, t *txn) error { return l.addKey(ctx, t, true) })
 }
 
-func (t *txn) addKey(ctx context.Context, replace bool) error {
+func (l *Ledger) addKey(ctx context.Context, t *txn, replace bool) error {
 	public, private, err := ed25519.GenerateKey(nil)
 	if err != nil {
 		return err
@@ -67,13 +157,18 @@ func (t *txn) addKey(ctx context.Context, replace bool) error {
 	if err := t.lock(ctx, `LOCK TABLE signing_keys IN EXCLUSIVE MODE`); err != nil {
 		return err
 	}
-	var n int
+	var n int64
 	if err := t.QueryRowContext(ctx, countKeys).Scan(&n); err != nil || n > 0 && !replace {
 		return err
 	}
-	if err := t.exec(ctx, `UPDATE signing_keys SET seed = '' WHERE seed <> ''`); err != nil {
+	if err := t.exec(ctx, `UPDATE signing_keys SET sealed = '' WHERE sealed <> ''`); err != nil {
 		return err
 	}
-	return t.exec(ctx, `INSERT INTO signing_keys (serial, public_key, seed) VALUES ($1, $2, $3)`,
-		n+1, hex.EncodeToString(public), hex.EncodeToString(private.Seed()))
+	row := keyRow{serial: n + 1, public: hex.EncodeToString(public)}
+	row.sealed = l.vault.Seal(private.Seed(), row.binding())
+	return t.insertKey(ctx, row)
+}
+
+func (t *txn) insertKey(ctx context.Context, k keyRow) error {
+	return t.exec(ctx, `INSERT INTO signing_keys (serial, public_key, sealed) VALUES ($1, $2, $3)`, k.serial, k.public, k.sealed)
 }

@@ -16,6 +16,8 @@ import (
 	"sync/atomic"
 
 	"github.com/pressly/goose/v3"
+
+	"github.com/grantfs/grantfs/grantd/internal/vault"
 )
 
 //go:embed migrations
@@ -40,6 +42,7 @@ type Ledger struct {
 	// writing makes writers queue here, where SQLite would have them sleep and poll.
 	writing   sync.Mutex
 	followers followers
+	vault     *vault.Vault
 	// reserve is used only with SQLite.
 	reserve    reserve
 	connection atomic.Int64

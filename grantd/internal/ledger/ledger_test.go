@@ -15,6 +15,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/internal/gate"
 	"github.com/grantfs/grantfs/grantd/internal/ledger/ledgertest"
+	"github.com/grantfs/grantfs/grantd/internal/vault"
 	"github.com/grantfs/grantfs/grantd/receipt"
 	"github.com/grantfs/grantfs/integration/rig/isolate"
 )
@@ -53,6 +54,7 @@ func openAt(t testing.TB, source string) *fixture {
 	var err error
 	f.Ledger, err = Open(t.Context(), f.path)
 	check(t, err)
+	f.UseVault(vault.New([32]byte{1}))
 	t.Cleanup(func() { check(t, f.Close()) })
 	return f
 }

@@ -33,7 +33,7 @@ func (l *Ledger) RestoredIfUnrevoked(ctx context.Context, id, by string, now tim
 		return 0, ErrEmpty
 	}
 	err = l.write(ctx, l.durable, func(ctx context.Context, t *txn) error {
-		if err := t.addKey(ctx, true); err != nil { // whose lock also makes replicas take turns
+		if err := l.addKey(ctx, t, true); err != nil { // whose lock also makes replicas take turns
 			return err
 		}
 		var done bool

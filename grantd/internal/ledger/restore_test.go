@@ -1,8 +1,6 @@
 package ledger
 
 import (
-	"compress/gzip"
-	"io"
 	"os"
 	"slices"
 	"testing"
@@ -13,15 +11,8 @@ import (
 
 // The fixture is the ledger of the first release after an import, and two mints of which one was revoked.
 func TestRevocationsFromSchema7GetMarkers(t *testing.T) {
-	file, err := os.Open("testdata/schema7.db.gz")
-	check(t, err)
-	defer file.Close()
-	unzipped, err := gzip.NewReader(file)
-	check(t, err)
-	data, err := io.ReadAll(unzipped)
-	check(t, err)
 	path := sqliteFile(t)
-	check(t, os.WriteFile(path, data, 0o600))
+	check(t, os.WriteFile(path, unzip(t, "testdata/schema7.db.gz"), 0o600))
 	f := openAt(t, path)
 
 	agents := func(grants []Grant, err error) (names []string) {

@@ -26,7 +26,7 @@ func explainFull(err error) error {
 }
 
 func openSQLite(ctx context.Context, path string) (*Ledger, error) {
-	// The file holds signing keys. SQLite gives its side files the mode of this one.
+	// The file holds every token. SQLite gives its side files the mode of this one.
 	file, err := os.OpenFile(path, os.O_CREATE|os.O_RDWR, 0o600)
 	if err != nil {
 		return nil, err
@@ -51,6 +51,22 @@ func openSQLite(ctx context.Context, path string) (*Ledger, error) {
 		return nil, errors.Join(err, l.Close())
 	}
 	return l, nil
+}
+
+// rewriteFile leaves nothing that was deleted in the file's free space or its write-ahead log.
+func (l *Ledger) rewriteFile(ctx context.Context) error {
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	if _, err := l.durable.ExecContext(ctx, `VACUUM`); err != nil {
+		return err
+	}
+	var busy bool
+	var logged, moved int
+	err := l.durable.QueryRowContext(ctx, `PRAGMA wal_checkpoint(TRUNCATE)`).Scan(&busy, &logged, &moved)
+	if err == nil && busy {
+		return errors.New("another program is reading the ledger")
+	}
+	return err
 }
 
 func sqlitePool(path, synchronous string) (*database, error) {

@@ -12,6 +12,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/internal/ledger"
 	"github.com/grantfs/grantfs/grantd/internal/ledger/ledgertest"
 	"github.com/grantfs/grantfs/grantd/internal/storage/storagetest"
+	"github.com/grantfs/grantfs/grantd/internal/vault"
 	"github.com/grantfs/grantfs/grantd/receipt"
 	"github.com/grantfs/grantfs/integration/rig/isolate"
 )
@@ -33,6 +34,7 @@ func TestAMarkerLastsAsLongAsItsGrantCouldPublish(t *testing.T) {
 	l, err := ledger.Open(ctx, cmp.Or(ledgertest.Chosen(t), filepath.Join(t.TempDir(), "ledger.db")))
 	check(t, err)
 	defer l.Close()
+	l.UseVault(vault.New([32]byte{1}))
 	check(t, l.EnsureKey(ctx))
 	ws := grant.Workspace{Bucket: "markers", Prefix: "team"}
 	mint := func() *grant.Claims {
