@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
+	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 )
 
@@ -24,6 +26,19 @@ var (
 	// The provider has the description of these, at a length that the request does not show.
 	predefinedTool = oneOf("local_shell", "apply_patch", "computer", "computer_*", "bash_2*", "text_editor_2*", "memory_2*")
 	choiceType     = oneOf("auto", "any", "none", "tool", "allowed_tools")
+)
+
+// Servers that speak these APIs act on members of their own, whatever the type beside them says: vLLM fetches a part's
+// video_url, and LiteLLM turns a tool's google_search into a search. So only known members are passed on.
+var (
+	plainMembers = strings.Fields(`role name id status phase text refusal annotations citations logprobs parsed title context
+		media_type detail format filename transformations prompt_cache_breakpoint
+		thinking thinking_blocks reasoning reasoning_content reasoning_details summary extra_content provider_specific_fields
+		tool_calls function_call call_id tool_call_id tool_use_id namespace toolset_name caller created_by arguments input is_error
+		action actions operation pending_safety_checks acknowledged_safety_checks`)
+	toolMembers = strings.Fields(`name description parameters input_schema output_schema input_examples format strict
+		defer_loading eager_input_streaming allowed_callers async max_characters
+		environment display_width display_height display_width_px display_height_px display_number enable_zoom`)
 )
 
 // maxNesting is how deep content may lie in other content. Each level is decoded again.
@@ -53,7 +68,7 @@ func (r *request) content(v value, depth int) error {
 	}
 	for _, name := range slices.Sorted(maps.Keys(part)) {
 		if err := r.partMember(name, part[name], depth); err != nil {
-			return fmt.Errorf("%s: %w", name, err)
+			return fmt.Errorf("%.60s: %w", name, err)
 		}
 	}
 	return nil
@@ -72,15 +87,20 @@ func (r *request) partMember(name string, v value, depth int) error {
 		r.opaque = true
 		return dataURL(r, v)
 	case "file_data":
-		if r.opaque = true; slices.Contains(v, ':') {
+		r.opaque = true
+		var text string
+		if json.Unmarshal(v, &text) != nil || strings.Contains(text, ":") {
 			return dataURL(r, v)
 		}
 	case "data", "signature", "encrypted_content":
 		r.opaque = true
-	case "file_id", "file_url", "audio":
-		return errUnbounded
 	case "cache_control":
 		return cacheLifetime(r, v)
+	default:
+		// A switch names no place.
+		if !slices.Contains(plainMembers, name) && v.Kind() != 't' && v.Kind() != 'f' {
+			return errUnbounded
+		}
 	}
 	return nil
 }
@@ -98,12 +118,32 @@ var cacheLifetime = member("ttl", func(r *request, v value) error {
 	return nil
 })
 
-var tools = each(func(r *request, v value) error {
+var tools = each(func(r *request, v value) error { return r.tool(v, true) })
+
+// tool checks a tool or, one level down in chat, its description.
+func (r *request) tool(v value, outer bool) error {
 	if err := member("type", toolType)(r, v); err != nil {
 		return err
 	}
-	return member("cache_control", cacheLifetime)(r, v)
-})
+	// asObject would drop a null, and that is enough to switch a provider's tool on.
+	var members object
+	err := json.Unmarshal(v, &members)
+	for _, name := range slices.Sorted(maps.Keys(members)) {
+		switch {
+		case name == "type" || slices.Contains(toolMembers, name):
+		case name == "cache_control":
+			err = member(name, cacheLifetime)(r, v)
+		case outer && (name == "function" || name == "custom"):
+			err = member(name, func(r *request, v value) error { return r.tool(v, false) })(r, v)
+		default:
+			err = fmt.Errorf("%.60s: %w", name, errUnbounded)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return err
+}
 
 func toolType(r *request, v value) error {
 	if describedTool(r, v) == nil {

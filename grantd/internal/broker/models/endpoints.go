@@ -42,10 +42,10 @@ var (
 
 var (
 	chat = &endpoint{api: OpenAI, path: "/chat/completions", limitField: "max_completion_tokens", fields: fields(openAIFields+
-		`frequency_penalty presence_penalty logit_bias logprobs seed stop reasoning_effort verbosity response_format functions function_call`,
+		`frequency_penalty presence_penalty logit_bias logprobs seed stop reasoning_effort verbosity response_format function_call`,
 		map[string]check{
 			"model": model, "max_tokens": limit, "max_completion_tokens": limit, "n": choices, "messages": content,
-			"tools": tools, "tool_choice": toolChoice, "stream_options": member("include_usage", usageWanted),
+			"tools": tools, "functions": tools, "tool_choice": toolChoice, "stream_options": member("include_usage", usageWanted),
 			"modalities": each(oneOf("text")), "service_tier": openAITier, "prompt_cache_options": cacheLifetime,
 		})}
 	responses = &endpoint{api: OpenAI, path: "/responses", limitField: "max_output_tokens", storesItems: true, fields: fields(openAIFields+
