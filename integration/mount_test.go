@@ -88,8 +88,9 @@ func TestMountRefusedLeavesNothing(t *testing.T) {
 	r.Grantfs("mount", "--grant", token[:len(token)-10]+"AAAAAAAAAA", dir).Exits(1, "signature")
 	r.Grantfs("grant", "revoke", token).OK()
 	r.Grantfs("mount", "--grant", token, "--foreground", dir).Exits(1, "revoked")
-	if _, err := os.Stat(rig.StateDir + "/runs"); err == nil || r.Proxy.Count() > 0 {
-		t.Errorf("a refused start made a directory, or %d requests to the store", r.Proxy.Count())
+	requests := r.Proxy.Requests(s3proxy.Not(s3proxy.Key(".grantfs/revoked/")))
+	if _, err := os.Stat(rig.StateDir + "/runs"); err == nil || len(requests) > 0 {
+		t.Errorf("a refused start made a directory, or the requests %v", requests)
 	}
 }
 

@@ -147,7 +147,8 @@ if [ "${1-}" = debian ] || [ "${1-}" = bench ]; then
 	go -C ../.. mod download
 fi
 if [ "${1-}" = debian ]; then
-	need python3:python3 systemd-analyze:systemd sqlite3:sqlite3 pg_dump:postgresql-client openssl:openssl
+	need python3:python3 systemd-analyze:systemd sqlite3:sqlite3 pg_dump:postgresql-client openssl:openssl \
+		s3fs:s3fs zstd:zstd
 	# Ubuntu's Chromium is a snap, which starts snapd and cannot see a test's files.
 	trixie="chromium docker.io docker-cli"
 	make_once trixie "$trixie" unpack_trixie "$trixie"
