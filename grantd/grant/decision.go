@@ -38,6 +38,7 @@ const (
 	NotWritable    Kind = "not-writable"
 	CaptureArea    Kind = "capture"
 	OtherCapture   Kind = "other-capture"
+	WiderCapture   Kind = "wider-capture"
 	NoOutputArea   Kind = "no-outputs"
 	BadTarget      Kind = "bad-target"
 	NoEgress       Kind = "no-egress"
@@ -63,6 +64,7 @@ var reasons = map[Kind]string{
 	NotWritable:    "it is under no write prefix and outside the output area",
 	CaptureArea:    "only a run's capture writes there",
 	OtherCapture:   "it is outside this run's capture",
+	WiderCapture:   "it is in the capture of a run that could read more",
 	NoOutputArea:   "the grant has no output area",
 	EgressRule:     "it matches the egress rule %s",
 	NetworkOpen:    "the grant's network is open",
@@ -103,6 +105,8 @@ func (d Decision) Hint(a Action, file string) string {
 	case d.Allowed:
 	case d.Rule.Kind == NotAllowed:
 		return "--read " + shellQuote(cmp.Or(suggested(file), "**"))
+	case d.Rule.Kind == WiderCapture:
+		return "--read " + shellQuote(suggested(d.Rule.Pattern))
 	case d.Rule.Kind == NotWritable:
 		return "--write " + shellQuote(prefixFor(file))
 	case d.Rule.Kind == ReadOnlyMode:
@@ -170,7 +174,7 @@ func (c *Claims) Refusal(a Action, path string, d Decision) (message, hint strin
 
 // Askable reports whether a live grant could gain what d's hint names. For the rest, it takes a new grant.
 func (d Decision) Askable() bool {
-	return d.Rule.Kind == NotAllowed || d.Rule.Kind == NotWritable || d.Rule.Kind == NoEgress
+	return slices.Contains([]Kind{NotAllowed, WiderCapture, NotWritable, NoEgress}, d.Rule.Kind)
 }
 
 var verbs = map[Action]string{

@@ -70,11 +70,15 @@ type Rules struct {
 	// leads holds the roots and all directories above them.
 	leads map[string]bool
 	reach reach
+
+	workspace Workspace
+	// seesCapture is nil unless it comes from WithCaptures.
+	seesCapture func(run string) bool
 }
 
 // Rules compiles the grant's patterns.
 func (c *Claims) Rules() (*Rules, error) {
-	r := &Rules{writes: c.Mode.Writes(), outputs: c.Outputs, prefixes: map[string]Rule{}, leads: map[string]bool{}}
+	r := &Rules{writes: c.Mode.Writes(), outputs: c.Outputs, prefixes: map[string]Rule{}, leads: map[string]bool{}, workspace: c.Workspace}
 	captures, err := c.captures()
 	if err != nil {
 		return nil, err
@@ -163,10 +167,10 @@ func (r *Rules) Check(a Action, path string, own bool) Decision {
 	}
 	switch a {
 	case Read:
-		return r.read(m, own)
+		return r.read(m, path, own)
 	case Change:
 		if d = r.write(m); d.Allowed {
-			if read := r.read(m, own); !read.Allowed {
+			if read := r.read(m, path, own); !read.Allowed {
 				return read
 			}
 		}
@@ -194,9 +198,12 @@ func (r *Rules) match(path string) (glob.Match, Decision) {
 	return m, Decision{Allowed: true}
 }
 
-func (r *Rules) read(m glob.Match, own bool) Decision {
+func (r *Rules) read(m glob.Match, path string, own bool) Decision {
 	switch {
 	case m.Has(allowed):
+		if refusal, hidden := r.hiddenCapture(m, path); hidden && !own {
+			return refusal
+		}
 		return Decision{true, Rule{AllowPattern, r.set.Pattern(m, allowed)}}
 	case own:
 		return Decision{true, Rule{Kind: OwnWrite}}
@@ -253,8 +260,9 @@ func (r *Rules) Dir(path string) Visibility {
 		return Visible
 	}
 	m, d := r.match(path)
+	_, inHiddenCapture := r.hiddenCapture(m, path)
 	switch {
-	case !d.Allowed:
+	case !d.Allowed || inHiddenCapture:
 		return Hidden
 	case m.Has(allowed):
 		return Visible

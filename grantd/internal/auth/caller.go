@@ -78,8 +78,7 @@ func (c *Caller) Mint(req api.MintRequest, now time.Time) (*grant.Claims, []stri
 		}
 		if err != nil {
 			refusal.add(err)
-		} else if fitted == nil || len(fitted.Write) == 0 && len(claims.Write) > 0 {
-			// Of several ways to narrow the scope, take the first that can write, or else the first.
+		} else if fitted == nil || merit(claims, asked) > merit(fitted, asked) {
 			fitted, fittedNotes = claims, slices.Concat(notes, narrowed)
 		}
 	}
@@ -87,6 +86,17 @@ func (c *Caller) Mint(req api.MintRequest, now time.Time) (*grant.Claims, []stri
 		return nil, nil, refusal.Error
 	}
 	return fitted, fittedNotes, nil
+}
+
+// merit ranks the ways to narrow a scope: one that can write comes first, and then one that keeps the first allow pattern.
+func merit(fitted, asked *grant.Claims) (n int) {
+	if len(fitted.Write) > 0 {
+		n += 2
+	}
+	if len(asked.Allow) > 0 && slices.Contains(fitted.Allow, asked.Allow[0]) {
+		n++
+	}
+	return n
 }
 
 func (c *Caller) root(req api.MintRequest, scope grant.Scope, now time.Time) (*grant.Claims, []string, error) {
@@ -126,6 +136,15 @@ func (c *Caller) Admit(claims *grant.Claims, now time.Time) error {
 		refusal.add(err)
 	}
 	return refusal.Error
+}
+
+// Readers returns, for each of the caller's ceilings, the most that a grant may read in a bucket.
+func (c *Caller) Readers(bucket string) []*grant.Claims {
+	readers := make([]*grant.Claims, len(c.ceilings))
+	for i, ceiling := range c.ceilings {
+		readers[i] = ceiling.Reader(bucket)
+	}
+	return readers
 }
 
 // refusal gathers why each of a caller's ceilings is too low.

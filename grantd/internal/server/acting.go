@@ -27,7 +27,7 @@ type run struct {
 type runHandler func(*call, *run) error
 
 func (s *Server) runOf(ctx context.Context, record *ledger.Run) (*run, error) {
-	r, err := s.bareRun(record)
+	r, err := s.bareRun(ctx, record)
 	if err != nil {
 		return nil, err
 	}
@@ -44,13 +44,13 @@ func (s *Server) runOf(ctx context.Context, record *ledger.Run) (*run, error) {
 	return r, err
 }
 
-func (s *Server) bareRun(record *ledger.Run) (*run, error) {
+func (s *Server) bareRun(ctx context.Context, record *ledger.Run) (*run, error) {
 	g, err := s.standingOf(record.Authority)
 	if err != nil {
 		return nil, err
 	}
 	return &run{standing: g, record: record, gate: &gate.Run{
-		ID: record.ID, Claims: g.claims, Rules: g.rules, Started: record.Started,
+		ID: record.ID, Claims: g.claims, Rules: s.readingRules(ctx, g.authority), Started: record.Started,
 	}}, nil
 }
 

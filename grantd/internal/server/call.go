@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"path"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -54,15 +55,36 @@ type call struct {
 	begun bool
 	// fail, if it is set, answers a failure in place of the API's JSON.
 	fail func(*api.Error)
+	// spoiled is set once a check could not be made, so that the reply would lack something.
+	spoiled atomic.Pointer[error]
+}
+
+// callKey finds a call in its context.
+type callKey struct{}
+
+// spoil makes the call that ctx belongs to fail, for code that has no way to return an error.
+func spoil(ctx context.Context, err error) {
+	if c, ok := ctx.Value(callKey{}).(*call); ok {
+		c.spoiled.CompareAndSwap(nil, &err)
+	}
+}
+
+// unlessSpoiled returns what spoiled the call, or else err.
+func (c *call) unlessSpoiled(err error) error {
+	if cause := c.spoiled.Load(); cause != nil {
+		return *cause
+	}
+	return err
 }
 
 func (s *Server) serve(w http.ResponseWriter, r *http.Request, handle handler) {
-	c := &call{ctx: r.Context(), r: r, w: w, control: http.NewResponseController(w), arrived: time.Now()}
+	c := &call{r: r, w: w, control: http.NewResponseController(w), arrived: time.Now()}
+	c.ctx = context.WithValue(r.Context(), callKey{}, c)
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	var code api.Code
 	end := s.Metrics.Call(cmp.Or(r.Pattern, "/"))
 	defer func() { end(code) }() // the reverse proxy ends a broken reply with a panic
-	err := handle(c)
+	err := c.unlessSpoiled(handle(c))
 	if err == nil {
 		return
 	}
@@ -120,7 +142,12 @@ func undelivered(err error) error {
 	return failf(api.CodeUnavailable, "the reply was cut short: %v", err)
 }
 
-func (c *call) reply(body any) error { return c.replyWith(http.StatusOK, body) }
+func (c *call) reply(body any) error {
+	if err := c.unlessSpoiled(nil); err != nil {
+		return err
+	}
+	return c.replyWith(http.StatusOK, body)
+}
 
 func (c *call) replyWith(status int, body any) error {
 	c.w.Header().Set("Content-Type", "application/json")
@@ -180,7 +207,7 @@ func exchange[In, Out any](c *call, limit int64, f func(In) (Out, error)) error 
 func stream[T any](c *call, produce func(send func(T) error) error) error {
 	c.w.Header().Set("Content-Type", "application/x-ndjson")
 	enc := json.NewEncoder(c)
-	err := produce(func(item T) error { return enc.Encode(api.Line[T]{Item: &item}) })
+	err := c.unlessSpoiled(produce(func(item T) error { return enc.Encode(api.Line[T]{Item: &item}) }))
 	if err == nil {
 		return enc.Encode(api.Line[T]{End: true})
 	}

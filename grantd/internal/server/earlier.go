@@ -41,10 +41,13 @@ func (s *Server) checkLinks(c *call, g *standing, info *api.RunInfo) error {
 	if err := api.CanFollow(&old.Run, link.As); err != nil {
 		return err
 	}
-	next := &gate.Run{Claims: g.claims, Rules: g.rules}
+	next := &gate.Run{Claims: g.claims, Rules: s.readingRules(c.ctx, g.authority)}
 	if link.As == receipt.Resume {
-		stopped, err := s.bareRun(old)
+		stopped, err := s.bareRun(c.ctx, old)
 		if err != nil {
+			return err
+		}
+		if err := s.admitRestore(c.ctx, g.claims, stopped); err != nil {
 			return err
 		}
 		return s.Gate.AdmitResume(c.ctx, next, stopped.gate, c.caller.Name)
@@ -76,7 +79,7 @@ func (s *Server) gateRun(ctx context.Context, id string) (*gate.Run, error) {
 	if err != nil {
 		return nil, err
 	}
-	r, err := s.bareRun(record)
+	r, err := s.bareRun(ctx, record)
 	if err != nil {
 		return nil, err
 	}
@@ -98,7 +101,7 @@ func (s *Server) rehearse(ctx context.Context, r *run) (err error) {
 		}
 		s.compiled.Add(key, a)
 	}
-	r.authority, r.gate.Claims, r.gate.Rules = a, a.claims, a.rules
+	r.authority, r.gate.Claims, r.gate.Rules = a, a.claims, s.readingRules(ctx, a)
 	return nil
 }
 

@@ -12,6 +12,9 @@ import (
 
 func (s *Server) mint(c *call, req api.MintRequest) (api.Minted, error) {
 	claims, notes, err := c.caller.Mint(req, time.Now())
+	if err == nil {
+		err = s.admitNamedBy(c, claims, nil)
+	}
 	if err != nil {
 		return api.Minted{}, err
 	}
@@ -44,6 +47,9 @@ func (s *Server) issueChild(c *call, parent *grant.Claims, d api.Delegation) (ap
 	claims, notes, err := s.Policy().Delegate(parent, d, time.Now())
 	if err != nil {
 		return api.Minted{}, scopeError(err)
+	}
+	if err := s.admitNamed(c.ctx, claims, claims.NamedCaptures(), "its parent", parent); err != nil {
+		return api.Minted{}, err
 	}
 	return s.issue(c, claims, notes)
 }
@@ -86,6 +92,9 @@ func (s *Server) widen(ctx context.Context, id string, more grant.Scope) (*ledge
 		}
 		if err := grant.Within(claims, parent.claims); err != nil {
 			return nil, nil, hinted(failf(api.CodeDenied, "%v", err), "widen or extend its parent, "+parent.claims.ShortID()+", first")
+		}
+		if err := s.admitNamed(ctx, claims, newlyNamed(claims, g.claims), "its parent", parent.claims); err != nil {
+			return nil, nil, err
 		}
 	}
 	token, err := s.sign(ctx, claims)

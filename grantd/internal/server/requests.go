@@ -82,10 +82,12 @@ func (s *Server) judge(ctx context.Context, q *api.ScopeRequest) (*ledger.Verdic
 	if err != nil {
 		return nil, err
 	}
+	// Patterns do not show what a capture holds, so only a person hands one over.
+	namesCapture := len(newlyNamed(a.Claims, old)) > 0
 	switch approved, refusal := s.Policy().Judge(old, a.Claims, time.Now()); {
-	case grant.Within(a.Claims, old) == nil:
+	case !namesCapture && grant.Within(a.Claims, old) == nil:
 		return &ledger.Verdict{By: byPolicy, Answer: "the grant already allows that", Amendment: a}, nil
-	case approved:
+	case !namesCapture && approved:
 		return &ledger.Verdict{By: byPolicy, Amendment: a}, nil
 	case refusal != "":
 		return &ledger.Verdict{By: byPolicy, Answer: refusal}, nil
@@ -169,7 +171,11 @@ func (s *Server) approve(c *call, d api.Decision) (*api.ScopeRequest, error) {
 		if err != nil {
 			return nil, err
 		}
-		return a, c.caller.Admit(a.Claims, time.Now())
+		old, err := grant.Parse(a.Old)
+		if err != nil {
+			return nil, err
+		}
+		return a, cmp.Or(c.caller.Admit(a.Claims, time.Now()), s.admitNamedBy(c, a.Claims, old))
 	})
 }
 

@@ -54,6 +54,7 @@ type Server struct {
 	mux      *http.ServeMux
 	keys     atomic.Pointer[keyring]
 	compiled *lru.Cache[string, *authority]
+	origins  *lru.Cache[captureID, origin]
 	presence presence
 	draining chan struct{}
 }
@@ -64,7 +65,11 @@ func New(ctx context.Context, opts Options) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{Options: opts, mux: http.NewServeMux(), compiled: compiled, draining: make(chan struct{})}
+	origins, err := lru.New[captureID, origin](rememberedCaptures)
+	if err != nil {
+		return nil, err
+	}
+	s := &Server{Options: opts, mux: http.NewServeMux(), compiled: compiled, origins: origins, draining: make(chan struct{})}
 	for pattern, handle := range s.routes() {
 		s.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) { s.serve(w, r, handle) })
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"io"
 	"maps"
-	"path"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -90,7 +89,7 @@ func (s *sequel) restore(apply func(mediaType string, write func(io.Writer) erro
 		notef(s.cmd, "note: run %s had capture off, so the root file system is the image's", report.ShortID(s.receipt.Run.ID))
 		return nil
 	}
-	dir := path.Join(s.claims.Outputs, grant.CaptureDir, s.receipt.Run.ID)
+	dir := s.claims.CapturePath(s.receipt.Run.ID)
 	return s.look(dir, func(ctx context.Context, session *transfer.Session) error {
 		capture, err := session.OpenCapture(ctx, s.receipt, dir)
 		if capture == nil || err != nil {

@@ -41,13 +41,18 @@ func reading(paths ...string) grant.Scope {
 	return scope
 }
 
+// browsing is reading for a directory. It also asks for the rest, without which the captures in it would be hidden.
+func browsing(dir string) grant.Scope { return reading(slices.Compact([]string{dir, ""})...) }
+
 // writing is like reading, for a scope that also writes.
 func writing(paths ...string) grant.Scope {
 	var scope grant.Scope
 	for _, path := range scopePaths(paths) {
 		// A write has to see whether a file stands where one of its parents should be.
 		top, _, _ := strings.Cut(path, "/")
-		scope.Read, scope.Write = append(scope.Read, grant.TypedPath(top)), append(scope.Write, grant.TypedPath(path))
+		// The path itself may name a capture.
+		scope.Read = append(scope.Read, grant.TypedPath(top), grant.TypedPath(path))
+		scope.Write = append(scope.Write, grant.TypedPath(path))
 	}
 	return scope
 }

@@ -52,7 +52,7 @@ whole workspace. PREFIX may also name one file. A directory ends with a slash.`,
 			return err
 		}
 		var tree transfer.Tree
-		err = job.do(reading(prefix), func(ctx context.Context, s *transfer.Session) error {
+		err = job.do(browsing(prefix), func(ctx context.Context, s *transfer.Session) error {
 			if tree, err = s.ListDir(ctx, prefix, !*shallow); errors.Is(err, transfer.ErrNotDir) {
 				var file api.Entry
 				file, err = s.Stat(ctx, prefix)

@@ -127,7 +127,7 @@ Whatever is left out is named, and the status is then 1.`,
 			return err
 		}
 		options.Trust = trusted.Match
-		return job.do(reading(options.Prefix), func(ctx context.Context, s *transfer.Session) error {
+		return job.do(browsing(options.Prefix), func(ctx context.Context, s *transfer.Session) error {
 			progress, removeBar := progressBar(cmd, "exporting")
 			options.Progress = progress
 			tally, err := s.Export(ctx, args[0], options)

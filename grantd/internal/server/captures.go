@@ -1,0 +1,186 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/internal/auth"
+	"github.com/grantfs/grantfs/grantd/internal/ledger"
+	"github.com/grantfs/grantfs/grantd/internal/storage"
+	"github.com/grantfs/grantfs/grantd/receipt"
+)
+
+const rememberedCaptures = 1 << 13
+
+// captureID names a run as it is known in a workspace.
+type captureID struct {
+	workspace grant.Workspace
+	run       string
+}
+
+// origin is what a capture can hold: all that its run could read.
+type origin struct {
+	// claims is nil if nothing is known of the run.
+	claims *grant.Claims
+	// earlier are the runs whose captures it could read by name, or began with.
+	earlier []string
+	// final means that the run has ended, so that its grant cannot widen.
+	final bool
+}
+
+func originOf(claims *grant.Claims, follows receipt.Link, final bool) origin {
+	o := origin{claims: claims, earlier: claims.NamedCaptures(), final: final}
+	if follows.As == receipt.Resume {
+		o.earlier = append(o.earlier, follows.Run)
+	}
+	return o
+}
+
+// origin asks the ledger, and then for a run that it has lost, the receipts in the workspace w.
+func (s *Server) origin(ctx context.Context, w grant.Workspace, run string) (o origin, _ error) {
+	if o, ok := s.origins.Get(captureID{w, run}); ok {
+		return o, nil
+	}
+	record, err := s.Ledger.Run(ctx, run)
+	if errors.Is(err, ledger.ErrNotFound) {
+		o, err = s.originInReceipt(ctx, w, run)
+	} else if err == nil {
+		var g *standing
+		if g, err = s.standingOf(record.Authority); err == nil {
+			o = originOf(g.claims, record.Follows, record.State == api.StateFinished)
+		}
+	}
+	if err == nil && o.final {
+		s.origins.Add(captureID{w, run}, o)
+	}
+	return o, err
+}
+
+func (s *Server) originInReceipt(ctx context.Context, w grant.Workspace, run string) (o origin, _ error) {
+	for edition := 1; ; edition++ {
+		r, err := s.Gate.Receipt(ctx, w, run, edition)
+		if err != nil {
+			// One that cannot be parsed says as little as one that is missing.
+			if api.CodeOf(err) != api.CodeUnavailable && ctx.Err() == nil || errors.Is(err, storage.ErrNotFound) {
+				err = nil
+			}
+			return o, err
+		}
+		if n := len(r.Grants); n > 0 && len(r.Grants[n-1].Revisions) > 0 {
+			revisions := r.Grants[n-1].Revisions
+			o = originOf(new(revisions[len(revisions)-1].Claims), r.Run.Follows, true)
+		}
+	}
+}
+
+// captureReader decides which captures one grant sees. It is safe for concurrent use, and remembers its answers, so it
+// must not outlast a call.
+type captureReader struct {
+	s      *Server
+	claims *grant.Claims
+	// workspace is where to look for receipts.
+	workspace grant.Workspace
+
+	mu   sync.Mutex
+	seen map[string]bool
+}
+
+func (s *Server) captureReader(claims *grant.Claims, w grant.Workspace) *captureReader {
+	return &captureReader{s: s, claims: claims, workspace: w}
+}
+
+func (r *captureReader) sees(ctx context.Context, run string) (bool, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.seen == nil {
+		r.seen = map[string]bool{}
+		for _, named := range r.claims.NamedCaptures() {
+			r.seen[named] = true
+		}
+	}
+	if sees, known := r.seen[run]; known {
+		return sees, nil
+	}
+	// Runs can name each other, so each is looked at once.
+	for runs, i := []string{run}, 0; i < len(runs); i++ {
+		if r.seen[runs[i]] {
+			continue
+		}
+		o, err := r.s.origin(ctx, r.workspace, runs[i])
+		if err != nil {
+			return false, err
+		}
+		if o.claims == nil {
+			o.claims = &grant.Claims{Workspace: r.workspace, Allow: []string{"**"}}
+		}
+		if !r.claims.ReadsAllOf(o.claims) {
+			r.seen[run] = false
+			return false, nil
+		}
+		runs = append(runs, slices.DeleteFunc(slices.Clone(o.earlier), func(e string) bool { return slices.Contains(runs, e) })...)
+	}
+	r.seen[run] = true
+	return true, nil
+}
+
+// readingRules returns the grant's rules, with the captures hidden that it may not see. If that cannot be found out, the
+// capture is hidden and the call fails.
+func (s *Server) readingRules(ctx context.Context, a *authority) *grant.Rules {
+	reader := s.captureReader(a.claims, a.claims.Workspace)
+	return a.rules.WithCaptures(func(run string) bool {
+		sees, err := reader.sees(ctx, run)
+		if err != nil {
+			spoil(ctx, err)
+		}
+		return sees
+	})
+}
+
+// newlyNamed returns the captures that claims name and that old, which may be nil, does not.
+func newlyNamed(claims, old *grant.Claims) []string {
+	return slices.DeleteFunc(claims.NamedCaptures(), func(run string) bool { return old != nil && slices.Contains(old.NamedCaptures(), run) })
+}
+
+// admitNamed refuses a grant that names one of the captures of runs, unless one of givers sees that capture.
+func (s *Server) admitNamed(ctx context.Context, claims *grant.Claims, runs []string, who string, givers ...*grant.Claims) error {
+	for _, run := range runs {
+		var sees bool
+		for i := 0; i < len(givers) && !sees; i++ {
+			var err error
+			if sees, err = s.captureReader(givers[i], claims.Workspace).sees(ctx, run); err != nil {
+				return err
+			}
+		}
+		if !sees {
+			return hinted(failf(api.CodeDenied, "the capture of run %s may hold files that %s cannot read", run, who),
+				"ask someone who can read all that the run could")
+		}
+	}
+	return nil
+}
+
+// admitNamedBy is admitNamed for a root grant that the caller mints, or widens from old.
+func (s *Server) admitNamedBy(c *call, claims, old *grant.Claims) error {
+	runs := newlyNamed(claims, old)
+	if len(runs) == 0 || c.caller.Is(auth.Admin) {
+		return nil
+	}
+	return s.admitNamed(c.ctx, claims, runs, c.caller.Name, c.caller.Readers(claims.Workspace.Bucket)...)
+}
+
+// admitRestore refuses a run that would begin with the root file system of old, and may not see its capture.
+func (s *Server) admitRestore(ctx context.Context, claims *grant.Claims, old *run) error {
+	if !old.claims.Capture {
+		return nil
+	}
+	sees, err := s.captureReader(claims, claims.Workspace).sees(ctx, old.record.ID)
+	if err != nil || sees {
+		return err
+	}
+	return hinted(failf(api.CodeDenied, "the root file system of run %s may hold files that grant %s cannot read", old.record.ID, claims.ShortID()),
+		"resume with all that the run could read, or hand its capture over with --read "+old.claims.CapturePath(old.record.ID))
+}
