@@ -19,6 +19,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/fault"
 	"github.com/grantfs/grantfs/integration/rig/isolate"
 	"github.com/grantfs/grantfs/integration/rig/s3proxy"
+	"github.com/grantfs/grantfs/integration/rig/s3server"
 )
 
 // What every rig starts with.
@@ -52,6 +53,8 @@ var patience = func() time.Duration {
 type Options struct {
 	// Builtin makes grantd use its built-in store. The rig then has no Store and no Proxy.
 	Builtin bool
+	// Store chooses the S3 server. The default is the one that the environment chooses.
+	Store s3server.Kind
 	// DistroContainerd selects the distribution's containerd and ctr, which are 1.6 on Debian 12.
 	DistroContainerd bool
 	// Node is the text of /etc/grantfs/node.yaml.

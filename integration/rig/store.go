@@ -1,6 +1,7 @@
 package rig
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -13,16 +14,17 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 
 	"github.com/grantfs/grantfs/integration/rig/s3proxy"
+	"github.com/grantfs/grantfs/integration/rig/s3server"
 )
 
-// BucketDir is where Store keeps the bucket, with a file for each object.
+// BucketDir is where versitygw keeps the bucket, with a file for each object.
 const BucketDir = storeDir + "/" + Bucket
 
 // The address and keys of Store.
 const (
 	StoreURL  = "http://" + storeAddress
-	AccessKey = "rig-access-key"
-	SecretKey = "rig-secret-key"
+	AccessKey = s3server.AccessKey
+	SecretKey = s3server.SecretKey
 )
 
 const (
@@ -34,6 +36,10 @@ const (
 func (r *Rig) startServers(o Options) {
 	r.t.Helper()
 	r.Grantd = &Daemon{r: r, Args: []string{"grantd", "serve"}, network: "unix", address: GrantdSocket}
+	kind := cmp.Or(o.Store, s3server.Chosen())
+	if !o.Builtin && !kind.Conditional() {
+		o.Grantd += "\nsole_writer: true\n"
+	}
 	if o.Grantd != "" {
 		const file = "/etc/grantfs/grantd.yaml"
 		r.WriteFile(file, o.Grantd)
@@ -45,12 +51,12 @@ func (r *Rig) startServers(o Options) {
 		return
 	}
 	r.connect(StoreURL, AccessKey, SecretKey)
-	r.Store = &Daemon{
-		r: r, Args: []string{"grantfs-store", storeDir, storeAddress}, Env: r.storeEnv,
-		network: "tcp", address: storeAddress,
-	}
+	server, err := s3server.Define(kind, storeDir, storeAddress)
+	r.Check(err)
+	r.Store = &Daemon{r: r, Args: server.Args, Env: server.Env, network: "tcp", address: storeAddress}
 	r.Store.Start()
-	_, err := r.S3.CreateBucket(context.Background(), &s3.CreateBucketInput{Bucket: new(Bucket)})
+	r.Check(server.SetUp(patience))
+	_, err = r.S3.CreateBucket(context.Background(), &s3.CreateBucketInput{Bucket: new(Bucket)})
 	r.Check(err)
 	r.Proxy = s3proxy.New(StoreURL)
 	r.Grantd.Args = append(r.Grantd.Args, "--store", r.Proxy.URL)

@@ -42,13 +42,21 @@ func (e Exchange) reply() *httptest.ResponseRecorder {
 }
 
 // Status answers with an S3 error. The store sees nothing.
-func Status(status int, code string) Fault {
+func Status(status int, code string) Fault { return Refuse(status, code, "injected by s3proxy") }
+
+// Refuse is Status with the store's own words.
+func Refuse(status int, code, message string) Fault {
 	return func(e Exchange) {
 		_, _ = io.Copy(io.Discard, e.Request.Body) // or the client may see a reset instead
 		e.Writer.Header().Set("Content-Type", "application/xml")
 		e.Writer.WriteHeader(status)
-		fmt.Fprintf(e.Writer, "<Error><Code>%s</Code><Message>injected by s3proxy</Message></Error>", code)
+		fmt.Fprintf(e.Writer, "<Error><Code>%s</Code><Message>%s</Message></Error>", code, message)
 	}
+}
+
+// Archived answers as S3 does to a read of an object in Glacier.
+func Archived(e Exchange) {
+	Refuse(http.StatusForbidden, "InvalidObjectState", "The operation is not valid for the object's storage class")(e)
 }
 
 // SlowDown answers 503. The store sees nothing.

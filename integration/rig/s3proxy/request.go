@@ -2,6 +2,7 @@ package s3proxy
 
 import (
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 )
@@ -24,6 +25,9 @@ const (
 	Complete   Op = "CompleteMultipartUpload"
 	Abort      Op = "AbortMultipartUpload"
 	Uploads    Op = "ListMultipartUploads"
+	Tags       Op = "GetObjectTagging"
+	ACL        Op = "GetObjectAcl"
+	Encryption Op = "GetBucketEncryption"
 	Other      Op = "Other"
 )
 
@@ -55,6 +59,12 @@ func operation(r *http.Request, bucket, key string) Op {
 		ops = map[string]Op{http.MethodPut: PartCopy}
 	case query.Has("uploadId"):
 		ops = map[string]Op{http.MethodPut: Part, http.MethodPost: Complete, http.MethodDelete: Abort}
+	case query.Has("tagging"):
+		ops = map[string]Op{http.MethodGet: Tags}
+	case query.Has("acl"):
+		ops = map[string]Op{http.MethodGet: ACL}
+	case query.Has("encryption"):
+		ops = map[string]Op{http.MethodGet: Encryption}
 	case key == "":
 		ops = map[string]Op{http.MethodGet: List, http.MethodPost: DeleteMany}
 	case copies:
@@ -81,6 +91,14 @@ func Is(ops ...Op) Match { return func(r Request) bool { return slices.Contains(
 
 // Key selects requests whose key contains text.
 func Key(text string) Match { return func(r Request) bool { return strings.Contains(r.Key, text) } }
+
+// Reads selects the requests that read the bytes of the object at key, or have the store copy them.
+func Reads(key string) Match {
+	return func(r Request) bool {
+		source, _ := url.PathUnescape(r.Header.Get("X-Amz-Copy-Source")) // what is malformed names no key
+		return r.Op == Get && r.Key == key || source == r.Bucket+"/"+key
+	}
+}
 
 // Not selects what m does not.
 func Not(m Match) Match { return func(r Request) bool { return !m(r) } }

@@ -1,26 +1,31 @@
-// Package storagetest gives a test a real S3 server: the built-in store, behind a proxy that counts and fails requests.
+// Package storagetest gives a test a real S3 server, by default the built-in store, behind a proxy that counts and fails requests.
 // Packages that use it call isolate.Enter in TestMain, so that the server runs in namespaces of its own.
 package storagetest
 
 import (
-	"bufio"
+	"crypto/rand"
 	"fmt"
-	"net"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"sync"
 	"testing"
 	"time"
 
+	"github.com/aws/aws-sdk-go-v2/credentials"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+
 	"github.com/grantfs/grantfs/grantd/internal/storage"
 	"github.com/grantfs/grantfs/integration/rig/s3proxy"
+	"github.com/grantfs/grantfs/integration/rig/s3server"
 )
 
 // The server's static credentials.
 const (
-	AccessKey = "test"
-	SecretKey = "test-secret"
+	AccessKey = s3server.AccessKey
+	SecretKey = s3server.SecretKey
 )
 
 // Server is a running S3 server. Its buckets are created on first use.
@@ -53,7 +58,44 @@ var binary = sync.OnceValues(func() (string, error) {
 // Start starts a server that ends with the test.
 func Start(t testing.TB) *Server {
 	t.Helper()
-	endpoint := serve(t)
+	endpoint, stop, err := serve(s3server.Versitygw, t.TempDir(), t.Output())
+	must(t, err)
+	t.Cleanup(stop)
+	return connect(t, endpoint)
+}
+
+// shared has the endpoints of the servers that are too slow to start for each test. They end with the process.
+var shared = map[s3server.Kind]func() (string, error){s3server.MinIO: share(s3server.MinIO), s3server.Garage: share(s3server.Garage)}
+
+func share(kind s3server.Kind) func() (string, error) {
+	return sync.OnceValues(func() (string, error) {
+		dir, err := os.MkdirTemp("", string(kind))
+		if err != nil {
+			return "", err
+		}
+		endpoint, _, err := serve(kind, dir, nil)
+		return endpoint, err
+	})
+}
+
+// Use returns a server of that kind, and the name of a bucket that no other test uses.
+func Use(t testing.TB, kind s3server.Kind) (s *Server, bucket string) {
+	t.Helper()
+	bucket = "test-" + strings.ToLower(rand.Text())
+	if kind == s3server.Versitygw {
+		return Start(t), bucket
+	}
+	kind.SkipIfAbsent(t)
+	if shared[kind] == nil {
+		t.Fatalf("there is no S3 server %q", kind)
+	}
+	endpoint, err := shared[kind]()
+	must(t, err)
+	return connect(t, endpoint), bucket
+}
+
+func connect(t testing.TB, endpoint string) *Server {
+	t.Helper()
 	s := &Server{URL: endpoint, Proxy: s3proxy.New(endpoint), Direct: Open(t, endpoint, time.Minute)}
 	t.Cleanup(s.Proxy.Close)
 	s.Store = Open(t, s.Proxy.URL, time.Minute) // patient, so that a loaded machine adds no requests
@@ -68,6 +110,14 @@ func Open(t testing.TB, endpoint string, stall time.Duration) *storage.Store {
 	})
 	must(t, err)
 	return store
+}
+
+// SDK returns a client that shares no code with grantd's, and goes around the proxy.
+func (s *Server) SDK() *s3.Client {
+	return s3.New(s3.Options{
+		BaseEndpoint: &s.URL, Region: "us-east-1", UsePathStyle: true,
+		Credentials: credentials.NewStaticCredentialsProvider(AccessKey, SecretKey, ""),
+	})
 }
 
 // Put writes an object as another tool would, and returns it.
@@ -93,27 +143,33 @@ func (s *Server) Keys(t testing.TB, bucket, prefix string) []string {
 	return keys
 }
 
-func serve(t testing.TB) (endpoint string) {
-	t.Helper()
-	program, err := binary()
-	must(t, err)
-	free, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
-	must(t, free.Close())
-	cmd := exec.Command(program, t.TempDir(), free.Addr().String())
-	cmd.Env = []string{"AWS_ACCESS_KEY_ID=" + AccessKey, "AWS_SECRET_ACCESS_KEY=" + SecretKey}
-	cmd.Stderr = t.Output()
-	out, err := cmd.StdoutPipe()
-	must(t, err)
-	must(t, cmd.Start())
-	t.Cleanup(func() {
+// serve starts a server in dir, and returns its endpoint and how to end it.
+func serve(kind s3server.Kind, dir string, log io.Writer) (endpoint string, stop func(), err error) {
+	address, err := s3server.FreeAddress()
+	if err != nil {
+		return "", nil, err
+	}
+	server, err := s3server.Define(kind, dir, address)
+	if err == nil && kind == s3server.Versitygw {
+		server.Args[0], err = binary()
+	}
+	if err != nil {
+		return "", nil, err
+	}
+	cmd := exec.Command(server.Args[0], server.Args[1:]...)
+	cmd.Env, cmd.Stderr = append(server.Env, "HOME="+dir), log
+	if err := cmd.Start(); err != nil {
+		return "", nil, err
+	}
+	stop = func() {
 		_ = cmd.Process.Kill() // it may have ended
 		_ = cmd.Wait()         // reports the kill
-	})
-	if _, err := bufio.NewReader(out).ReadString('\n'); err != nil {
-		t.Fatalf("grantfs-store did not start: %v", err)
 	}
-	return "http://" + free.Addr().String()
+	if err := server.SetUp(time.Minute); err != nil {
+		stop()
+		return "", nil, err
+	}
+	return "http://" + address, stop, nil
 }
 
 func must(t testing.TB, err error) {
