@@ -80,5 +80,5 @@ func openBuckets(dir string, durable bool) (backend.Backend, error) {
 		return posix.New(dir, meta.XattrMeta{}, opts)
 	}
 	buckets, err := posix.New(dir, durableBytes{meta.XattrMeta{}}, opts)
-	return durableNames{buckets}, err
+	return durableNames{buckets, syncFile}, err
 }
