@@ -41,7 +41,7 @@ func (c *commit) keepAhead(ctx context.Context) (inspected func(), err error) {
 		wanted := c.needsHistory(s) || reversible && s.Size() <= maxBundled
 		if base := (storage.Object{Key: s.key, ETag: s.Base}); wanted && c.transfer.enforced.CanCopy(base) {
 			copies.Go(func() {
-				_, err := c.g.store.Copy(ctx, c.ws.Bucket, historyKey(c.ws, s.Path, s.Base), base, nil, storage.Condition{})
+				_, err := c.g.store.Copy(ctx, c.ws.Bucket, historyKey(c.ws, s.Path, s.Base), base, storage.Header{}, storage.Condition{})
 				copied[i] = err == nil
 			})
 		}

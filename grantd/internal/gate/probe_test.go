@@ -64,7 +64,7 @@ func TestProbeOfTheBuiltInStore(t *testing.T) {
 	b := newBench(t)
 	got, _, err := b.S3.Store.Probe(b.ctx, b.ws.Bucket, "probe/")
 	check(err)
-	if want := (storage.Conditions{Write: true, CopySource: true, Delete: true, DeleteMany: true, Sums: true}); got != want {
+	if want := (storage.Conditions{Write: true, CopySource: true, Delete: true, DeleteMany: true, Sums: true, Features: storage.Features{Tags: true}}); got != want {
 		t.Errorf("the store enforces %+v, want %+v", got, want)
 	}
 }

@@ -129,13 +129,9 @@ func (t *transfer) copy(o *target, from storage.Object) error {
 	if err != nil {
 		return err
 	}
-	header := &o.header
-	if o.header.Metadata == nil {
-		header = nil
-	}
 	t.jobs.Go(func() {
 		defer release()
-		version, err := t.g.store.Copy(t.requests, t.bucket, o.key, from, header, o.condition(t.enforced.CopyTarget))
+		version, err := t.g.store.Copy(t.requests, t.bucket, o.key, from, o.header, o.condition(t.enforced.CopyTarget))
 		t.finish(o, written{version: version}, err)
 	})
 	return nil

@@ -21,13 +21,7 @@ func attempt[T any](ctx context.Context, s *Store, r *request, read func(*http.R
 	pause := backoff.NewExponentialBackOff()
 	pause.InitialInterval, pause.Multiplier, pause.MaxInterval = 20*time.Millisecond, 2, time.Second
 	out, err := backoff.Retry(ctx, func() (T, error) {
-		out, err := exchange(ctx, s, r, read)
-		if s.builtin && errorCode(err) == "NoSuchBucket" {
-			if err = s.createBucket(ctx, r.bucket); err == nil {
-				r.tries--
-				out, err = exchange(ctx, s, r, read)
-			}
-		}
+		out, err := exchangeAdapting(ctx, s, r, read)
 		if err != nil && !transient(err) {
 			err = backoff.Permanent(err)
 		}

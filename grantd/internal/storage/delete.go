@@ -2,8 +2,6 @@ package storage
 
 import (
 	"context"
-	"crypto/md5"
-	"encoding/base64"
 	"encoding/xml"
 	"errors"
 	"net/http"
@@ -17,7 +15,7 @@ import (
 // key that holds nothing is no error.
 func (s *Store) Delete(ctx context.Context, bucket string, o Object) error {
 	r := &request{verb: "delete an object", method: http.MethodDelete, bucket: bucket, key: o.Key}
-	r.set("If-Match", quote(o.ETag))
+	r.set("If-Match", s.versionFor(o.ETag))
 	err := s.perform(ctx, r)
 	if errors.Is(err, ErrNotFound) || nothingToDelete(errorCode(err)) {
 		return nil
@@ -36,7 +34,7 @@ func (s *Store) DeleteMany(ctx context.Context, bucket string, objects []Object)
 		ids := make([]namedVersion, 0, len(page))
 		for _, o := range page {
 			if InXML(o.Key) == o.Key {
-				ids = append(ids, namedVersion{o.Key, quote(o.ETag)})
+				ids = append(ids, namedVersion{o.Key, s.versionFor(o.ETag)})
 			} else if err := s.Delete(ctx, bucket, o); errors.Is(err, ErrChanged) {
 				changed = append(changed, o.Key)
 			} else if err != nil {
@@ -69,8 +67,7 @@ func (s *Store) deletePage(ctx context.Context, bucket string, ids []namedVersio
 		return nil, err
 	}
 	r := &request{verb: "delete objects", method: http.MethodPost, bucket: bucket, query: url.Values{"delete": {""}}, body: body}
-	sum := md5.Sum(body) // this call needs a checksum, and MD5 is the one that every store takes
-	r.set("Content-Md5", base64.StdEncoding.EncodeToString(sum[:]))
+	r.addMD5() // this call needs a checksum, and MD5 is the one that every store takes
 	r.set("Content-Type", "application/xml")
 	return attempt(ctx, s, r, func(reply *http.Response) (changed []string, err error) {
 		out, err := decode[struct {

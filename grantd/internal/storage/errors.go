@@ -2,11 +2,13 @@ package storage
 
 import (
 	"cmp"
+	"crypto/tls"
 	"encoding/xml"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
+	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
@@ -26,6 +28,8 @@ var (
 	errStalled       = errors.New("the request stalled")
 	errCutShort      = errors.New("the reply was cut short")
 	errNoCredentials = errors.New("grantd has no credentials")
+	errNotRenewed    = errors.New("grantd cannot renew its credentials")
+	errUnexplained   = errors.New("no outage explains the failure")
 )
 
 // Gone reports whether err says that a key no longer holds the version that was asked for.
@@ -34,7 +38,9 @@ func Gone(err error) bool { return errors.Is(err, ErrNotFound) || errors.Is(err,
 // refusal is the store's own account of a failure. Its methods are those by which the SDK knows what to try again.
 type refusal struct {
 	Code, Message string
-	status        int
+	// Region is the bucket's, if the store says.
+	Region string
+	status int
 }
 
 func (r *refusal) ErrorCode() string   { return r.Code }
@@ -49,7 +55,7 @@ func (r *refusal) Error() string {
 
 func refusalIn(reply *http.Response) error {
 	const longest = 64 << 10
-	r := &refusal{status: reply.StatusCode}
+	r := &refusal{status: reply.StatusCode, Region: reply.Header.Get("X-Amz-Bucket-Region")}
 	body, _ := io.ReadAll(io.LimitReader(reply.Body, longest))
 	_ = xml.Unmarshal(body, r) // the status is enough, and all that HEAD or a proxy gives
 	return r
@@ -64,6 +70,13 @@ func (r *refusal) late() error {
 
 var lateStatus = map[string]int{
 	"AccessDenied":       http.StatusForbidden,
+	"EntityTooLarge":     http.StatusBadRequest,
+	"EntityTooSmall":     http.StatusBadRequest,
+	"InvalidArgument":    http.StatusBadRequest,
+	"InvalidObjectState": http.StatusForbidden,
+	"InvalidPart":        http.StatusBadRequest,
+	"InvalidRequest":     http.StatusBadRequest,
+	"SlowDown":           http.StatusServiceUnavailable,
 	"NoSuchKey":          http.StatusNotFound,
 	"NoSuchUpload":       http.StatusNotFound,
 	"NotImplemented":     http.StatusNotImplemented,
@@ -77,6 +90,55 @@ func Barred(err error) bool {
 	return code == "NoSuchBucket" || code == "InvalidBucketName" || elsewhere(err) || statusOf(err) == http.StatusForbidden
 }
 
+// Refused reports whether the store has turned a request away for good, for a reason that may concern only its key.
+func Refused(err error) bool {
+	switch errorCode(err) {
+	case "NoSuchBucket", "InvalidBucketName", "RequestTimeTooSkewed":
+		return false
+	}
+	status := statusOf(err)
+	return (status/100 == 4 || status == http.StatusNotImplemented) && api.CodeOf(err) == api.CodeInternal && !elsewhere(err) && !unidentified(err)
+}
+
+// Unexplained reports whether err is an api.CodeUnavailable for which nothing is known to be away or busy, so that waiting
+// may never help.
+func Unexplained(err error) bool { return errors.Is(err, errUnexplained) }
+
+// MarkUnexplained returns e as such a failure.
+func MarkUnexplained(e *api.Error) error { return &classified{e, errUnexplained} }
+
+// BadName reports whether the store can have no object under the name that a request gave.
+func BadName(err error) bool {
+	switch errorCode(err) {
+	case "KeyTooLongError", "InvalidObjectName", "InvalidURI", "XMinioInvalidObjectName", "XMinioInvalidResourceName":
+		return true
+	}
+	return false
+}
+
+// Cause returns the store's own account of a failure, if it gave one. The message may name any key of the request.
+func Cause(err error) (code, message string) {
+	r, ok := errors.AsType[*refusal](err)
+	if !ok {
+		return "", ""
+	}
+	return (&refusal{Code: r.Code, status: r.status}).Error(), r.Message
+}
+
+func expired(err error) bool {
+	code := errorCode(err)
+	return code == "ExpiredToken" || code == "TokenRefreshRequired"
+}
+
+// unidentified reports whether the store does not accept grantd's credentials at all.
+func unidentified(err error) bool {
+	switch errorCode(err) {
+	case "InvalidAccessKeyId", "InvalidToken", "InvalidTokenId", "SignatureDoesNotMatch":
+		return true
+	}
+	return expired(err) || statusOf(err) == http.StatusUnauthorized
+}
+
 // elsewhere recognises the three ways in which S3 says that a bucket is in another region.
 func elsewhere(err error) bool {
 	status := statusOf(err)
@@ -85,8 +147,11 @@ func elsewhere(err error) bool {
 
 // damaged reports whether the store found that a request's bytes do not have their checksum.
 func damaged(err error) bool {
-	code := errorCode(err)
-	return code == "BadDigest" || code == "XAmzContentChecksumMismatch" // which is MinIO's word
+	switch errorCode(err) {
+	case "BadDigest", "XAmzContentChecksumMismatch", "InvalidDigest": // as AWS, MinIO and Garage say it
+		return true
+	}
+	return false
 }
 
 // errorCode returns the S3 error code in err, or "".
@@ -107,9 +172,34 @@ func statusOf(err error) int {
 
 // transient reports whether the same request may succeed if it is made again.
 func transient(err error) bool {
+	if errors.Is(err, errNoCredentials) || misconfigured(err) {
+		return false
+	}
+	switch errorCode(err) {
+	case "ConditionalRequestConflict", "OperationAborted", "KMS.ThrottlingException":
+		return true
+	}
 	return errors.Is(err, errStalled) || errors.Is(err, errCutShort) || statusOf(err) == http.StatusTooManyRequests ||
-		errorCode(err) == "ConditionalRequestConflict" ||
+		statusOf(err) == http.StatusRequestTimeout ||
 		retry.IsErrorRetryables(retry.DefaultRetryables).IsErrorRetryable(err) == aws.TrueTernary
+}
+
+// misconfigured reports whether what answers at the store's address is not a server that grantd trusts.
+func misconfigured(err error) bool {
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	_, plain := errors.AsType[tls.RecordHeaderError](err)
+	return untrusted || plain
+}
+
+// outage reports whether a transient failure says that the store is away or busy, and not that it failed at the request.
+func outage(err error) bool {
+	switch statusOf(err) {
+	case 0:
+		return !errors.Is(err, errCutShort)
+	case http.StatusTooManyRequests, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
+		return true
+	}
+	return strings.Contains(errorCode(err), "Throttl")
 }
 
 // classify turns the last failure of a request into what callers see. It leaves out the key, which may be one that
@@ -127,8 +217,12 @@ func classify(err error, verb, bucket string) error {
 		return &classified{ErrClash, err}
 	case transient(err):
 		e.Code, e.Hint = api.CodeUnavailable, "check that grantd can reach the store"
+		if !outage(err) {
+			return &classified{MarkUnexplained(e), err}
+		}
 	case damaged(err):
 		e.Code, e.Hint = api.CodeUnavailable, "if this recurs, check the network between grantd and the store"
+		return &classified{MarkUnexplained(e), err}
 	case errorCode(err) == "NoSuchBucket":
 		e.Code, e.Message = api.CodeInvalid, fmt.Sprintf("the store has no bucket %s", bucket)
 		e.Hint = "create the bucket, or correct the workspace's URL"
@@ -138,17 +232,39 @@ func classify(err error, verb, bucket string) error {
 		return &classified{ErrNotFound, err}
 	case status == http.StatusPreconditionFailed:
 		return &classified{ErrChanged, err}
-	case errorCode(err) == "RequestTimeTooSkewed":
-		e.Hint = "synchronise the clocks of grantd and the store with NTP"
-	case status == http.StatusForbidden:
-		e.Hint = "check grantd's credentials and their rights on the bucket"
-	case elsewhere(err):
-		e.Hint = "set AWS_REGION to the bucket's region where grantd runs"
-	}
-	if errors.Is(err, errNoCredentials) {
-		e.Hint = "start grantd with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, AWS_PROFILE or a role"
+	default:
+		e.Hint = remedy(err)
 	}
 	return &classified{e, err}
+}
+
+// remedy returns the way out of a failure that does not pass by itself, if one is known.
+func remedy(err error) string {
+	code, message := Cause(err)
+	said := strings.ToLower(code + " " + message)
+	switch {
+	case errors.Is(err, errNoCredentials):
+		return "start grantd with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, AWS_PROFILE or a role"
+	case errors.Is(err, errNotRenewed), unidentified(err):
+		return "check grantd's credentials"
+	case misconfigured(err):
+		return "check the store's URL, or name its certificate's authority in AWS_CA_BUNDLE where grantd runs"
+	case code == "RequestTimeTooSkewed":
+		return "synchronise the clocks of grantd and the store with NTP"
+	case elsewhere(err):
+		return "set AWS_REGION to the bucket's region where grantd runs"
+	case code == "InvalidObjectState":
+		return "the object is archived: restore it first"
+	case BadName(err):
+		return "give the file another name"
+	case strings.Contains(said, "object lock"), strings.Contains(said, "worm protected"):
+		return "the object is locked: lift its legal hold, or wait until its retention ends"
+	case strings.Contains(said, "kms:"), strings.HasPrefix(code, "KMS."):
+		return "check that the KMS key is enabled, and that its policy admits grantd"
+	case statusOf(err) == http.StatusForbidden:
+		return "check grantd's rights on the bucket, and the bucket's policy"
+	}
+	return ""
 }
 
 // classified reads as its class, and keeps its cause for errorCode and statusOf.

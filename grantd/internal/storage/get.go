@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,8 +16,19 @@ var ErrRange = errors.New("the range lies outside the object")
 
 // Head describes the object at key.
 func (s *Store) Head(ctx context.Context, bucket, key string) (Object, error) {
-	r := &request{verb: "look up an object", method: http.MethodHead, bucket: bucket, key: key}
-	return attempt(ctx, s, r, func(reply *http.Response) (Object, error) { return describe(key, reply), nil })
+	head := func() (Object, error) {
+		r := &request{verb: "look up an object", method: http.MethodHead, bucket: bucket, key: key}
+		return attempt(ctx, s, r, func(reply *http.Response) (Object, error) { return describe(key, reply), nil })
+	}
+	o, err := head()
+	if !Refused(err) {
+		return o, err
+	}
+	// The refusal of a HEAD has no body. That of a GET says why, and grantd may be able to remove the cause.
+	if _, _, err := s.Peek(ctx, bucket, key, 1); err != nil && !errors.Is(err, ErrRange) {
+		return Object{}, err
+	}
+	return head()
 }
 
 func describe(key string, reply *http.Response) Object {
@@ -30,6 +42,8 @@ func describe(key string, reply *http.Response) Object {
 			o.Metadata[strings.ToLower(name)] = values[0]
 		}
 	}
+	o.class, o.encryption = ownClass(h.Get(classHeader)), encryptionIn(h)
+	o.tagged = cmp.Or(h.Get("X-Amz-Tagging-Count"), "0") != "0"
 	o.Modified, _ = http.ParseTime(h.Get("Last-Modified")) // the object is no less there without one
 	return o
 }

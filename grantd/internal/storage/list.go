@@ -114,9 +114,9 @@ type listing struct {
 	NextContinuationToken, EncodingType string
 	CommonPrefixes                      []struct{ Prefix string }
 	Contents                            []struct {
-		Key, ETag    string
-		Size         int64
-		LastModified time.Time
+		Key, ETag, StorageClass string
+		Size                    int64
+		LastModified            time.Time
 	}
 }
 
@@ -138,7 +138,7 @@ func (l *listing) page(q Query) (page Page, err error) {
 		return url.QueryUnescape(key)
 	}
 	for i, o := range l.Contents {
-		page.Objects[i] = Object{ETag: unquote(o.ETag), Size: o.Size, Modified: o.LastModified.Truncate(time.Second)}
+		page.Objects[i] = Object{ETag: unquote(o.ETag), Size: o.Size, Modified: o.LastModified.Truncate(time.Second), class: ownClass(o.StorageClass)}
 		if page.Objects[i].Key, err = unescape(o.Key); err != nil {
 			return Page{}, err
 		}

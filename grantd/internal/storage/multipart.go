@@ -12,6 +12,8 @@ import (
 	"net/url"
 	"strconv"
 	"time"
+
+	"github.com/grantfs/grantfs/grantd/api"
 )
 
 // S3's limits on the parts of an upload. The last part may be smaller.
@@ -33,6 +35,7 @@ type Upload struct {
 type Part struct {
 	ETag          string
 	ChecksumCRC32 string `xml:",omitempty"`
+	size          int64
 }
 
 // StartUpload begins u and sets its ID. If strays is set, with or without an error, the store may have begun others at
@@ -40,7 +43,7 @@ type Part struct {
 func (s *Store) StartUpload(ctx context.Context, u *Upload, h Header) (strays bool, err error) {
 	r := &request{verb: "begin an upload", method: http.MethodPost, bucket: u.Bucket, key: u.Key, query: url.Values{"uploads": {""}}}
 	h.addTo(r)
-	s.encrypt(r)
+	s.addProperties(r, h.Own)
 	if u.Summed {
 		r.set("X-Amz-Checksum-Algorithm", "CRC32")
 	}
@@ -76,7 +79,10 @@ func (s *Store) putPart(ctx context.Context, u Upload, index int, data []byte, s
 		p.ChecksumCRC32 = base64.StdEncoding.EncodeToString(binary.BigEndian.AppendUint32(nil, sum))
 	}
 	r := u.partRequest("upload a part", index)
-	r.body = data
+	r.body, p.size = data, int64(len(data))
+	if !u.Summed && s.demandsOf(u.Bucket).md5 {
+		r.addMD5()
+	}
 	r.set("X-Amz-Checksum-Crc32", p.ChecksumCRC32)
 	p.ETag, err = attempt(ctx, s, r, versionInHeader)
 	return p, err
@@ -90,7 +96,7 @@ func (s *Store) CopyPart(ctx context.Context, u Upload, index int, from Object, 
 		r.set("X-Amz-Copy-Source-Range", fmt.Sprintf("bytes=%d-%d", offset, offset+size-1))
 	}
 	etag, err := attempt(ctx, s, r, versionInBody)
-	return Part{ETag: etag}, err
+	return Part{ETag: etag, size: size}, err
 }
 
 // Complete joins the parts, which have size bytes in all, and returns the object's version.
@@ -114,9 +120,31 @@ func (s *Store) Complete(ctx context.Context, u Upload, parts []Part, size int64
 	r := u.request("complete an upload", http.MethodPost)
 	r.body, r.moves = body, size
 	r.set("Content-Type", "application/xml")
-	c.addTo(r)
-	return attempt(ctx, s, r, versionInBody)
+	s.addCondition(r, c)
+	etag, err := attempt(ctx, s, r, versionInBody)
+	if errorCode(err) == "InvalidPart" && !equal(parts) {
+		s.equalParts.Store(true)
+		return "", errUnequalParts
+	}
+	return etag, err
 }
+
+var errUnequalParts = MarkUnexplained(&api.Error{
+	Code: api.CodeUnavailable, Message: "the store wants an upload's parts to be of one size", Hint: "send the cut again",
+})
+
+// equal reports whether parts are of one size, but for a smaller last one.
+func equal(parts []Part) bool {
+	for i, p := range parts {
+		if p.size > parts[0].size || p.size < parts[0].size && i < len(parts)-1 {
+			return false
+		}
+	}
+	return true
+}
+
+// WantsEqualParts reports whether an upload's parts must be of one size, but for a smaller last one.
+func (s *Store) WantsEqualParts() bool { return s.equalParts.Load() }
 
 // Abort drops an upload and its parts. One that has already ended is no error.
 func (s *Store) Abort(ctx context.Context, u Upload) error {

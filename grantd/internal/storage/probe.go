@@ -1,10 +1,10 @@
 package storage
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -21,6 +21,7 @@ type Conditions struct {
 	Delete, DeleteMany     bool
 	// Sums covers the parts of an upload that is Summed.
 	Sums bool
+	Features
 }
 
 // CanCopy reports whether the store can be trusted to copy just the version o. Some take part of a key that looks like a
@@ -29,105 +30,298 @@ func (c Conditions) CanCopy(o Object) bool {
 	return (c.CopySource || o.ETag == "") && !strings.Contains(o.Key, "?versionId=")
 }
 
-// trial is a request whose condition is false, on an object that no other trial touches.
-type trial struct {
-	enforced *bool
-	// upload, if set, is begun at the object's key before the request.
-	upload  *Upload
-	request func(key string, u *Upload) error
-}
-
-// Probe finds out which conditions the store enforces. It writes and removes keys that start with prefix. If it fails it
-// may leave objects and uploads there, and if it reports strays, uploads.
-func (s *Store) Probe(ctx context.Context, bucket, prefix string) (found Conditions, strays bool, err error) {
-	found = Conditions{Write: true, CopySource: true, CopyTarget: true, Delete: true, DeleteMany: true, Sums: true}
-	source := Object{Key: prefix + "source"}
-	trials := s.trials(ctx, bucket, source, &found)
-	objects := []Object{source}
-	for i := range trials {
-		objects = append(objects, Object{Key: prefix + strconv.Itoa(i)})
-	}
-	var setup errgroup.Group
-	for _, o := range objects {
-		setup.Go(func() error { return errOf(s.Put(ctx, bucket, o.Key, []byte(probeText), Header{}, Condition{})) })
-	}
-	outcomes, strayed := make([]error, len(trials)), make([]bool, len(trials))
-	for i, t := range trials {
-		if t.upload != nil {
-			t.upload.Key = objects[i+1].Key
-			setup.Go(func() error {
-				strayed[i], outcomes[i] = s.StartUpload(ctx, t.upload, Header{})
-				return nil
-			})
-		}
-	}
-	if err := setup.Wait(); err != nil {
-		return Conditions{}, true, err
-	}
-
-	var requests sync.WaitGroup
-	for i, t := range trials {
-		if outcomes[i] == nil {
-			requests.Go(func() { outcomes[i] = t.request(objects[i+1].Key, t.upload) })
-		}
-	}
-	requests.Wait()
-	for i, err := range outcomes {
-		switch {
-		case errors.Is(err, ErrChanged), damaged(err):
-		case err == nil, statusOf(err) == http.StatusNotImplemented, statusOf(err) == http.StatusBadRequest:
-			*trials[i].enforced = false
-		default:
-			return Conditions{}, true, err
-		}
-	}
-
-	var tidy errgroup.Group
-	tidy.Go(func() error { return errOf(s.DeleteMany(ctx, bucket, objects)) })
-	for _, t := range trials {
-		if t.upload != nil && t.upload.ID != "" {
-			tidy.Go(func() error { return s.Abort(ctx, *t.upload) })
-		}
-	}
-	err = tidy.Wait()
-	return found, err != nil || slices.Contains(strayed, true), err
-}
-
 const (
 	probeText = "grantfs checks which conditions this store enforces\n"
 	wrongETag = "00000000000000000000000000000000"
 )
 
-func (s *Store) trials(ctx context.Context, bucket string, source Object, found *Conditions) []trial {
-	stale := Object{Key: source.Key, ETag: wrongETag}
-	trials := []trial{
-		{&found.CopySource, nil, func(key string, _ *Upload) error { return errOf(s.Copy(ctx, bucket, key, stale, nil, Condition{})) }},
-		{&found.CopySource, &Upload{Bucket: bucket}, func(_ string, u *Upload) error { return errOf(s.CopyPart(ctx, *u, 0, stale, 0, 0)) }},
-		{&found.Sums, &Upload{Bucket: bucket, Summed: true}, func(_ string, u *Upload) error {
-			return errOf(s.putPart(ctx, *u, 0, []byte(probeText), 0))
-		}},
-		{&found.Delete, nil, func(key string, _ *Upload) error { return s.Delete(ctx, bucket, Object{Key: key, ETag: wrongETag}) }},
-		{&found.DeleteMany, nil, func(key string, _ *Upload) error {
-			changed, err := s.DeleteMany(ctx, bucket, []Object{{Key: key, ETag: wrongETag}})
-			if len(changed) > 0 {
-				return ErrChanged
+// Probe finds out which conditions the store enforces, and which features the bucket has. It writes and removes keys that
+// start with prefix. If it fails it may leave objects and uploads there, and if it reports strays, uploads.
+func (s *Store) Probe(ctx context.Context, bucket, prefix string) (found Conditions, strays bool, err error) {
+	bare := s.bareETags.Load()
+	found, strays, err = (&prober{Store: s, bucket: bucket, prefix: prefix}).run(ctx)
+	if err != nil || s.bareETags.Load() == bare {
+		return found, strays, err
+	}
+	found, more, err := (&prober{Store: s, bucket: bucket, prefix: prefix + "bare-"}).run(ctx)
+	return found, strays || more, err
+}
+
+// prober is one probe. Each trial has keys of its own, because Garage drops an upload whose key is written meanwhile.
+type prober struct {
+	*Store
+	bucket, prefix string
+	// source is an object that trials only read.
+	source func() (Object, error)
+
+	mu      sync.Mutex
+	keys    []Object
+	uploads []Upload
+	strays  bool
+}
+
+func (p *prober) run(ctx context.Context) (found Conditions, strays bool, err error) {
+	p.source = sync.OnceValues(func() (Object, error) { return p.occupy(ctx) })
+	var put, completeTaken, completeStale, completeCurrent, copied, partCopied bool
+	var trials errgroup.Group
+	for passed, trial := range map[*bool]func(context.Context) (bool, error){
+		&put: p.tryPut, &completeTaken: p.tryComplete(taken), &completeStale: p.tryComplete(stale), &completeCurrent: p.tryComplete(current),
+		&copied: p.tryCopySource, &partCopied: p.tryPartSource, &found.CopyTarget: p.tryCopyTarget,
+		&found.Delete: p.tryDelete, &found.DeleteMany: p.tryDeleteMany, &found.Sums: p.trySums,
+	} {
+		trials.Go(func() (err error) {
+			*passed, err = trial(ctx)
+			if unsupported(err) {
+				*passed, err = false, nil
 			}
 			return err
-		}},
+		})
 	}
-	for _, c := range []Condition{{Absent: true}, {ETag: wrongETag}} {
-		trials = append(trials,
-			trial{&found.Write, nil, func(key string, _ *Upload) error {
-				return errOf(s.Put(ctx, bucket, key, []byte(probeText), Header{}, c))
-			}},
-			trial{&found.CopyTarget, nil, func(key string, _ *Upload) error { return errOf(s.Copy(ctx, bucket, key, source, nil, c)) }},
-			trial{&found.Write, &Upload{Bucket: bucket}, func(_ string, u *Upload) error {
-				part, err := s.PutPart(ctx, *u, 0, []byte(probeText))
-				if err != nil {
-					return err
-				}
-				return errOf(s.Complete(ctx, *u, []Part{part}, 0, c))
-			}})
+	trials.Go(func() (err error) {
+		found.Features, err = p.features(ctx)
+		return err
+	})
+	if err := trials.Wait(); err != nil {
+		return Conditions{}, true, err
 	}
-	return trials
+	found.Write, found.CopySource = put && completeTaken && completeStale && completeCurrent, copied && partCopied
+
+	var tidy errgroup.Group
+	tidy.Go(func() error { return errOf(p.DeleteMany(ctx, p.bucket, p.keys)) })
+	for _, u := range p.uploads {
+		tidy.Go(func() error { return p.Abort(ctx, u) })
+	}
+	err = tidy.Wait()
+	return found, err != nil || p.strays, err
+}
+
+// unsupported reports whether the store does not know a request, or does not take it in this form.
+func unsupported(err error) bool {
+	return Refused(err) && (statusOf(err) == http.StatusNotImplemented || statusOf(err) == http.StatusBadRequest)
+}
+
+// newKey returns a key that no other trial has, and that is cleared in the end.
+func (p *prober) newKey() string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	key := p.prefix + strconv.Itoa(len(p.keys))
+	p.keys = append(p.keys, Object{Key: key})
+	return key
+}
+
+func (p *prober) occupy(ctx context.Context) (Object, error) { return p.occupyWith(ctx, Properties{}) }
+
+func (p *prober) occupyWith(ctx context.Context, own Properties) (o Object, err error) {
+	o.Key = p.newKey()
+	o.ETag, err = p.Put(ctx, p.bucket, o.Key, []byte(probeText), Header{Own: own}, Condition{})
+	return o, err
+}
+
+// start begins an upload that is aborted in the end.
+func (p *prober) start(ctx context.Context, key string, summed bool) (Upload, error) {
+	u := Upload{Bucket: p.bucket, Key: key, Summed: summed}
+	strays, err := p.StartUpload(ctx, &u, Header{})
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.strays = p.strays || strays
+	if err == nil {
+		p.uploads = append(p.uploads, u)
+	}
+	return u, err
+}
+
+// premise is what a trial's condition says of an object. Only current is true.
+type premise int
+
+const (
+	taken premise = iota // that the key is vacant
+	stale
+	current
+)
+
+func (m premise) of(o Object) Condition {
+	return [...]Condition{taken: {Absent: true}, stale: {ETag: wrongETag}, current: {ETag: o.ETag}}[m]
+}
+
+// obeys reports whether the store refuses request under each of premises that is false of o, and accepts it under the
+// true one, which has to come last.
+func (p *prober) obeys(ctx context.Context, o Object, request func(Condition) error, premises ...premise) (bool, error) {
+	for _, m := range premises {
+		err := request(m.of(o))
+		if m == current && Gone(err) { // a request that was repeated after a lost reply has failed on its own work
+			now := p.Get(ctx, p.bucket, o.Key, o.ETag, 0, nil)
+			if Gone(now) {
+				return true, nil
+			}
+			err = cmp.Or(now, err)
+		}
+		refused := errors.Is(err, ErrChanged)
+		if err != nil && !refused {
+			return false, err
+		}
+		if refused == (m == current) {
+			return false, nil
+		}
+	}
+	return true, nil
+}
+
+// tryOnNew is obeys for a request on an object of its own.
+func (p *prober) tryOnNew(ctx context.Context, request func(key string, c Condition) error, premises ...premise) (bool, error) {
+	o, err := p.occupy(ctx)
+	if err != nil {
+		return false, err
+	}
+	return p.obeys(ctx, o, func(c Condition) error { return request(o.Key, c) }, premises...)
+}
+
+// tryPut also finds out whether the store takes a true condition only without its quotes.
+func (p *prober) tryPut(ctx context.Context) (bool, error) {
+	return p.tryOnNew(ctx, func(key string, c Condition) error {
+		_, err := p.Put(ctx, p.bucket, key, []byte(probeText), Header{}, c)
+		if c.Absent || c.ETag == wrongETag || !errors.Is(err, ErrChanged) || p.bareETags.Load() {
+			return err
+		}
+		c.bare = true
+		_, err = p.Put(ctx, p.bucket, key, []byte(probeText), Header{}, c)
+		if err == nil {
+			p.bareETags.Store(true)
+		}
+		return err
+	}, taken, stale, current)
+}
+
+// tryComplete takes one premise, because a store may drop an upload that it has refused to complete.
+func (p *prober) tryComplete(m premise) func(context.Context) (bool, error) {
+	return func(ctx context.Context) (bool, error) {
+		return p.tryOnNew(ctx, func(key string, c Condition) error {
+			u, err := p.start(ctx, key, false)
+			if err != nil {
+				return err
+			}
+			part, err := p.PutPart(ctx, u, 0, []byte(probeText))
+			if err != nil {
+				return err
+			}
+			return errOf(p.Complete(ctx, u, []Part{part}, 0, c))
+		}, m)
+	}
+}
+
+func (p *prober) tryCopyTarget(ctx context.Context) (bool, error) {
+	return p.tryOnNew(ctx, func(key string, c Condition) error {
+		source, err := p.source()
+		if err != nil {
+			return err
+		}
+		return errOf(p.Copy(ctx, p.bucket, key, Object{Key: source.Key}, Header{}, c))
+	}, taken, stale, current)
+}
+
+func (p *prober) tryCopySource(ctx context.Context) (bool, error) {
+	source, err := p.source()
+	if err != nil {
+		return false, err
+	}
+	key := p.newKey()
+	return p.obeys(ctx, source, func(c Condition) error {
+		return errOf(p.Copy(ctx, p.bucket, key, Object{Key: source.Key, ETag: c.ETag}, Header{}, Condition{}))
+	}, stale, current)
+}
+
+// tryPartSource tries no true condition, because some stores copy no part of an object so small.
+func (p *prober) tryPartSource(ctx context.Context) (bool, error) {
+	u, err := p.start(ctx, p.newKey(), false)
+	if err != nil {
+		return false, err
+	}
+	source, err := p.source()
+	if err != nil {
+		return false, err
+	}
+	return p.obeys(ctx, source, func(c Condition) error {
+		return errOf(p.CopyPart(ctx, u, 0, Object{Key: source.Key, ETag: c.ETag}, 0, 0))
+	}, stale)
+}
+
+func (p *prober) tryDelete(ctx context.Context) (bool, error) {
+	return p.tryOnNew(ctx, func(key string, c Condition) error {
+		return p.Delete(ctx, p.bucket, Object{Key: key, ETag: c.ETag})
+	}, stale, current)
+}
+
+func (p *prober) tryDeleteMany(ctx context.Context) (bool, error) {
+	return p.tryOnNew(ctx, func(key string, c Condition) error {
+		changed, err := p.DeleteMany(ctx, p.bucket, []Object{{Key: key, ETag: c.ETag}})
+		if len(changed) > 0 {
+			return ErrChanged
+		}
+		return err
+	}, stale, current)
+}
+
+func (p *prober) trySums(ctx context.Context) (bool, error) {
+	u, err := p.start(ctx, p.newKey(), true)
+	if err == nil {
+		_, err = p.putPart(ctx, u, 0, []byte(probeText), 0)
+	}
+	if damaged(err) {
+		return true, nil
+	}
+	return false, err
+}
+
+// features finds out which properties the bucket's objects can have. What the store refuses, they cannot.
+func (p *prober) features(ctx context.Context) (f Features, err error) {
+	source, err := p.source()
+	if err != nil {
+		return f, err
+	}
+	var trials errgroup.Group
+	try := func(trial func() error) {
+		trials.Go(func() error {
+			if err := trial(); !Refused(err) {
+				return err
+			}
+			return nil
+		})
+	}
+	try(func() error {
+		_, err := p.tags(ctx, p.bucket, source.Key)
+		f.Tags = err == nil
+		return err
+	})
+	try(func() error { return p.tryEncryption(ctx, source, &f) })
+	try(func() error { return p.tryACL(ctx, source, &f) })
+	err = trials.Wait()
+	return f, err
+}
+
+func (p *prober) tryEncryption(ctx context.Context, plain Object, f *Features) error {
+	o, err := p.Head(ctx, p.bucket, plain.Key)
+	f.Default = o.encryption
+	if err == nil && f.Default.Algorithm == "" {
+		o, err = p.occupyWith(ctx, Properties{Encryption: Encryption{Algorithm: storeManaged}})
+		if err == nil {
+			o, err = p.Head(ctx, p.bucket, o.Key)
+		}
+	}
+	f.Encrypts = o.encryption.Algorithm != "" || statusOf(err) == http.StatusForbidden
+	return err
+}
+
+// tryACL writes an ACL that gives nobody more, and yet is not the one that S3 takes where ACLs are switched off.
+func (p *prober) tryACL(ctx context.Context, plain Object, f *Features) error {
+	policy, err := p.accessPolicy(ctx, p.bucket, plain.Key)
+	if err != nil || policy.Owner == "" {
+		return err
+	}
+	acl := privateTo(policy.Owner)
+	acl.ReadACP = acl.FullControl
+	_, err = p.occupyWith(ctx, Properties{ACL: acl})
+	// Where grantd may read ACLs and not write them, a file that has one is held rather than published without it.
+	if !unsupported(err) {
+		f.Owner = policy.Owner
+	}
+	return err
 }

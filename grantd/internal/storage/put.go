@@ -22,6 +22,10 @@ type Header struct {
 	ContentDisposition string            `json:"content_disposition,omitempty"`
 	CacheControl       string            `json:"cache_control,omitempty"`
 	Metadata           map[string]string `json:"metadata,omitempty"`
+	// Own is known only from Store.Inspect.
+	Own Properties `json:"-"`
+	// ReplaceTags gives a copy the tags in Own, even if there are none. Only a store that has tags takes this.
+	ReplaceTags bool `json:"-"`
 }
 
 // Condition is what must be at a key for a write to it to happen. The zero Condition always holds.
@@ -31,13 +35,19 @@ type Header struct {
 type Condition struct {
 	Absent bool
 	ETag   string
+	// bare sends ETag without quotes, for the probe.
+	bare bool
 }
 
 // Expect returns the condition that a key holds the version etag or, for "", nothing.
 func Expect(etag string) Condition { return Condition{Absent: etag == "", ETag: etag} }
 
-func (c Condition) addTo(r *request) {
-	if r.set("If-Match", quote(c.ETag)); c.Absent {
+func (s *Store) addCondition(r *request, c Condition) {
+	r.set("If-Match", s.versionFor(c.ETag))
+	if c.bare {
+		r.set("If-Match", c.ETag)
+	}
+	if c.Absent {
 		r.set("If-None-Match", "*")
 	}
 }
@@ -54,22 +64,17 @@ func (h Header) addTo(r *request) {
 	}
 }
 
-// encrypt adds to a request that makes an object how the store is to encrypt it.
-func (s *Store) encrypt(r *request) {
-	if s.kmsKey != "" {
-		r.set("X-Amz-Server-Side-Encryption", "aws:kms")
-		r.set("X-Amz-Server-Side-Encryption-Aws-Kms-Key-Id", s.kmsKey)
-	}
-}
-
 // Put writes an object and returns its version.
 func (s *Store) Put(ctx context.Context, bucket, key string, data []byte, h Header, c Condition) (string, error) {
 	r := &request{verb: "write an object", method: http.MethodPut, bucket: bucket, key: key, body: data}
 	h.addTo(r)
-	c.addTo(r)
-	s.encrypt(r)
+	s.addCondition(r, c)
+	s.addProperties(r, h.Own)
+	if s.demandsOf(bucket).md5 {
+		r.addMD5()
+	}
 	return attempt(ctx, s, r, func(reply *http.Response) (string, error) {
-		if s.kmsKey != "" && !strings.HasPrefix(reply.Header.Get("X-Amz-Server-Side-Encryption"), "aws:kms") {
+		if s.kmsKey != "" && !strings.HasPrefix(reply.Header.Get(algorithmHeader), "aws:kms") {
 			return "", errUnencrypted
 		}
 		return versionInHeader(reply)
@@ -86,16 +91,19 @@ var errUnencrypted = &api.Error{
 const MaxCopy = 64 << 20
 
 // Copy has the store copy the version from to key, and returns the new version. If from has no ETag it takes any
-// version. The copy gets h or, if that is nil, the original's header.
-func (s *Store) Copy(ctx context.Context, bucket, key string, from Object, h *Header, c Condition) (string, error) {
+// version. The copy gets h or, if that has no Metadata, the original's header with h's properties.
+func (s *Store) Copy(ctx context.Context, bucket, key string, from Object, h Header, c Condition) (string, error) {
 	r := &request{verb: "copy an object", method: http.MethodPut, bucket: bucket, key: key, moves: from.Size}
 	r.copyFrom(from)
-	if h != nil {
+	if h.Metadata != nil {
 		r.set("X-Amz-Metadata-Directive", "REPLACE")
 		h.addTo(r)
 	}
-	c.addTo(r)
-	s.encrypt(r)
+	if h.ReplaceTags {
+		r.set("X-Amz-Tagging-Directive", "REPLACE")
+	}
+	s.addCondition(r, c)
+	s.addProperties(r, h.Own)
 	return attempt(ctx, s, r, versionInBody)
 }
 

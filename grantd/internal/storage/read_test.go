@@ -189,7 +189,7 @@ func TestAFailureInsideA200IsAFailure(t *testing.T) {
 		"PreconditionFailed": storage.ErrChanged, "NoSuchKey": storage.ErrNotFound, "NoSuchUpload": storage.ErrNotFound,
 	} {
 		rule := srv.Proxy.Inject(late(code), s3proxy.Nth(1))
-		version, err := srv.Store.Copy(t.Context(), "late", "g", o, nil, storage.Condition{})
+		version, err := srv.Store.Copy(t.Context(), "late", "g", o, storage.Header{}, storage.Condition{})
 		if rule.Remove(); !errors.Is(err, want) || err == nil && version != o.ETag {
 			t.Errorf("a copy that failed once with %s: %q, %v; want %v", code, version, err, want)
 		}

@@ -25,9 +25,15 @@ type request struct {
 	body                      []byte
 	// moves is how many bytes the store has to move on its own side before it answers.
 	moves int64
+	// creates marks a request that says how a new object is to be stored.
+	creates bool
 
 	tries int
 	sent  time.Time
+	// region is the one for which the latest try was signed.
+	region string
+	// unnamed is the refusal that the request met before it named the bucket's encryption.
+	unnamed *refusal
 	// stalled means that a try has run out of patience. The store may be only slow, so the next ones get more.
 	stalled bool
 }
@@ -87,6 +93,7 @@ func exchange[T any](ctx context.Context, s *Store, r *request, read func(*http.
 	if reply.StatusCode/100 != 2 {
 		return out, refusalIn(reply)
 	}
+	s.learn(r, reply)
 	return read(reply)
 }
 

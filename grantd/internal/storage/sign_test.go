@@ -9,6 +9,7 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/credentials"
+	"github.com/aws/aws-sdk-go-v2/credentials/ec2rolecreds"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 )
 
@@ -52,6 +53,26 @@ func TestRequestsGoWhereTheSDKSendsThem(t *testing.T) {
 			if scope(got) != scope(sent.req) {
 				t.Errorf("%v: signed for %s, want %s", c, scope(got), scope(sent.req))
 			}
+		}
+	}
+}
+
+func TestInstanceRoleLooksInTheInstancesRegion(t *testing.T) {
+	for source, want := range map[string]string{ec2rolecreds.ProviderName: "cn-north-1", "environment": defaultRegion} {
+		keys := aws.CredentialsProviderFunc(func(context.Context) (aws.Credentials, error) {
+			return aws.Credentials{AccessKeyID: "id", SecretAccessKey: "secret", Source: source}, nil
+		})
+		signer := newSigner(aws.Config{Credentials: keys}, "")
+		if signer.instanceRegion == nil {
+			t.Fatal("with no region configured, the instance is never asked")
+		}
+		signer.instanceRegion = func(context.Context) (string, error) { return "cn-north-1", nil }
+		req, err := signer.sign(t.Context(), &request{method: http.MethodGet, bucket: "demo"})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if scope(req) != want+"/s3" || !strings.Contains(req.Host, want) {
+			t.Errorf("with credentials from %s, a request goes to %s and is signed for %s", source, req.Host, scope(req))
 		}
 	}
 }

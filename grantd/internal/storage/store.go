@@ -9,12 +9,14 @@ import (
 	"net/url"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/credentials"
+	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/sync/semaphore"
 )
 
@@ -26,6 +28,8 @@ const (
 
 	defaultRegion = "us-east-1"
 	defaultStall  = 5 * time.Second
+	// expiryWindow is how long before a role's credentials expire they are renewed.
+	expiryWindow = 5 * time.Minute
 )
 
 // Options say which S3 service to use.
@@ -57,6 +61,13 @@ type Store struct {
 	stall     time.Duration
 	creating  sync.Mutex
 	slots     *semaphore.Weighted
+
+	demands     *lru.Cache[string, demands]
+	encryptions *lru.Cache[uint64, Encryption]
+	// bareETags means that the store takes a write's condition only without quotes, as some releases of Ceph do.
+	bareETags atomic.Bool
+	// equalParts means that the store has refused an upload whose parts differ in size, as R2 does.
+	equalParts atomic.Bool
 }
 
 // Open returns a client. It makes no request.
@@ -77,11 +88,13 @@ func Open(ctx context.Context, opts Options) (*Store, error) {
 	}
 	if opts.AccessKey == "" {
 		var err error
-		if cfg, err = config.LoadDefaultConfig(ctx, config.WithHTTPClient(client)); err != nil {
+		cfg, err = config.LoadDefaultConfig(ctx, config.WithHTTPClient(client),
+			config.WithCredentialsCacheOptions(func(o *aws.CredentialsCacheOptions) { o.ExpiryWindow = expiryWindow }))
+		if err != nil {
 			return nil, fmt.Errorf("cannot load the AWS configuration: %w", err)
 		}
 	}
-	return &Store{
+	s := &Store{
 		// The configuration may have added certificate authorities to the client.
 		transport: cfg.HTTPClient.(*awshttp.BuildableClient).GetTransport(),
 		signer:    newSigner(cfg, opts.Endpoint),
@@ -91,7 +104,10 @@ func Open(ctx context.Context, opts Options) (*Store, error) {
 		builtin:   opts.Builtin,
 		stall:     cmp.Or(opts.Stall, defaultStall),
 		slots:     semaphore.NewWeighted(maxRequests),
-	}, nil
+	}
+	s.demands, _ = lru.New[string, demands](rememberedBuckets) // fails only for a size below 1
+	s.encryptions, _ = lru.New[uint64, Encryption](rememberedVersions)
+	return s, nil
 }
 
 // ID identifies the service.
@@ -109,6 +125,12 @@ type Object struct {
 	Garbled bool
 	// Header is not known from a listing.
 	Header
+	// Inspected means that Own is known; see Store.Inspect.
+	Inspected bool
+
+	class      string
+	encryption Encryption
+	tagged     bool
 }
 
 // unquote returns the version in a reply's ETag.
@@ -120,4 +142,12 @@ func quote(etag string) string {
 		return ""
 	}
 	return `"` + etag + `"`
+}
+
+// versionFor returns a version in the form that the store takes as the condition of a write.
+func (s *Store) versionFor(etag string) string {
+	if s.bareETags.Load() {
+		return etag
+	}
+	return quote(etag)
 }

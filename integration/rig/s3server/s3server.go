@@ -65,7 +65,7 @@ func (k Kind) Program() (string, error) {
 func (k Kind) SkipIfAbsent(t testing.TB) {
 	t.Helper()
 	if _, err := k.Program(); k == Garage && err != nil {
-		t.Skipf("skipped, because %v", err)
+		t.Skipf("skipped, because %v", err) //nolint:forbidigo // neither Debian nor a Go module has it
 	}
 }
 

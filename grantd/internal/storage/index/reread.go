@@ -29,10 +29,11 @@ func (ix *Index) inspect(ctx context.Context, bucket, key string) (o storage.Obj
 	return o, attr, string(body), err
 }
 
-// ask corrects r from the object's own metadata. It leaves r alone if the object has gone.
+// ask corrects r from the object's own metadata. It leaves r alone if the object has gone, or the store refuses it: one
+// such key must not stop all work on the others.
 func (ix *Index) ask(ctx context.Context, ws grant.Workspace, r *Record) error {
 	o, attr, target, err := ix.inspect(ctx, ws.Bucket, ws.Key(r.Path))
-	if storage.Gone(err) {
+	if storage.Gone(err) || storage.Refused(err) {
 		return nil
 	} else if err != nil {
 		return err

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -157,7 +158,7 @@ func serve(kind s3server.Kind, dir string, log io.Writer) (endpoint string, stop
 		return "", nil, err
 	}
 	cmd := exec.Command(server.Args[0], server.Args[1:]...)
-	cmd.Env, cmd.Stderr = append(server.Env, "HOME="+dir), log
+	cmd.Env, cmd.Stderr = slices.Concat(server.Env, []string{"HOME=" + dir}), log
 	if err := cmd.Start(); err != nil {
 		return "", nil, err
 	}
