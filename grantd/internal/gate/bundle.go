@@ -63,7 +63,7 @@ func (t *transfer) bundle(ctx context.Context, ws grant.Workspace, versions []*k
 			}
 			reads.Go(func() {
 				defer slots.Release(1)
-				t.check(t.fetchWhole(ctx, k))
+				t.check(t.fetchWhole(ctx, ws, k))
 			})
 		}
 		t.jobs.Go(func() {
@@ -76,15 +76,24 @@ func (t *transfer) bundle(ctx context.Context, ws grant.Workspace, versions []*k
 	return nil
 }
 
-func (t *transfer) fetchWhole(ctx context.Context, k *keepsake) error {
+func (t *transfer) fetchWhole(ctx context.Context, ws grant.Workspace, k *keepsake) error {
 	k.data = make([]byte, k.live.Size)
 	described, err := t.g.store.Fetch(ctx, t.bucket, k.live, k.data)
-	if k.gone = storage.Gone(err); k.gone {
+	if err == nil {
+		described.Size = k.live.Size
+		described, err = t.inspect(ctx, ws, described)
+	}
+	if err == nil {
+		k.live = described
+	}
+	if !k.bundled() {
+		k.data = nil
+	}
+	k.gone = storage.Gone(err)
+	if k.gone {
 		return nil
 	}
-	described.Size = k.live.Size
-	k.live = described
-	return err
+	return k.fail(t, ws, err)
 }
 
 func (t *transfer) putBundle(ctx context.Context, ws grant.Workspace, members []*keepsake, size int64) error {
@@ -94,7 +103,7 @@ func (t *transfer) putBundle(ctx context.Context, ws grant.Workspace, members []
 	w := tar.NewWriter(archive)
 	var places []Bundled
 	for _, k := range members {
-		if k.gone {
+		if !k.bundled() {
 			continue
 		}
 		attr := index.AttrOf(k.live)
@@ -112,7 +121,7 @@ func (t *transfer) putBundle(ctx context.Context, ws grant.Workspace, members []
 		}
 		k.data = nil
 	}
-	if err := w.Close(); err != nil {
+	if err := w.Close(); err != nil || len(places) == 0 {
 		return err
 	}
 	bundle.Size = int64(archive.Len())
@@ -145,9 +154,12 @@ func (c *commit) readBundles(ctx context.Context) error {
 			return nil
 		}
 		data := make([]byte, end-start)
-		if err := c.g.store.Get(ctx, c.ws.Bucket, spans[0].from.Key, "", start, data); storage.Gone(err) {
+		switch err := c.g.store.Get(ctx, c.ws.Bucket, spans[0].from.Key, "", start, data); {
+		case storage.Gone(err):
 			return errMoved
-		} else if err != nil {
+		case storage.Refused(err): // each step meets that again, and is held for it
+			return nil
+		case err != nil:
 			return err
 		}
 		text := string(data)

@@ -15,6 +15,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/internal/gate"
 	"github.com/grantfs/grantfs/grantd/internal/storage"
 	"github.com/grantfs/grantfs/integration/rig/s3proxy"
+	"github.com/grantfs/grantfs/integration/rig/s3server"
 )
 
 // crowd publishes enough small files for a bundle, and returns them with a cut that moves, swaps, edits and deletes
@@ -47,7 +48,7 @@ func (b *bench) crowd(size int) (old []api.Entry, cut *parcel, plain map[string]
 }
 
 func TestManySmallVersionsShareBundles(t *testing.T) {
-	b := newBench(t)
+	b := newBenchOn(t, s3server.Versitygw)
 	old, cut, after := b.crowd(60 << 10)
 	before, plain := b.snapshot(), b.plain()
 	run, reader := b.start(everything), b.start(everything)
@@ -147,11 +148,11 @@ func TestACutThatDiesAmongBundlesEndsRightAndCanBeUndone(t *testing.T) {
 	b := newBench(t)
 	var dead atomic.Bool
 	b.Close()
-	b.Gate = gate.New(b.S3.Store, mortalLedger{b.ledger, &dead}, gate.Options{})
+	b.Gate = gate.New(b.S3.Store, mortalLedger{b.ledger, &dead}, b.opts)
 	for name, at := range map[string][]s3proxy.Match{
 		"bundling": {s3proxy.Key("/bundles/")},
 		"swapping": {s3proxy.Is(s3proxy.Put), s3proxy.Not(s3proxy.Key("/new/")), inWorkspace, s3proxy.Nth(5)},
-		"deleting": {s3proxy.Is(s3proxy.DeleteMany), func(r s3proxy.Request) bool { return r.Size > 2000 }},
+		"deleting": {s3proxy.Is(s3proxy.DeleteMany), func(r s3proxy.Request) bool { return r.Size > 1500 }},
 	} {
 		b.ws.Prefix = name
 		_, cut, after := b.crowd(10)

@@ -27,6 +27,7 @@ const (
 	reasonRevoked = "the grant was revoked"
 	reasonExpired = "the grant ran out more than 10 minutes before the change reached grantd"
 	reasonFollows = "another change of this run is in conflict"
+	reasonRefused = "the store refused another change of this run"
 	reasonOnHeld  = "an earlier change to this file is held"
 	reasonChanged = "conflict: someone else changed this file after the run saw it"
 	reasonRemoved = "conflict: someone else deleted this file after the run saw it"
@@ -96,7 +97,7 @@ func (g *Gate) Commit(ctx context.Context, run *Run, cut *api.Cut, body io.Reade
 
 	finished, err := c.recall(ctx)
 	if err == nil && !finished {
-		err = c.carryOut(ctx)
+		err = g.limitRetries("cut "+run.ID, c.carryOut(ctx))
 	}
 	if err != nil {
 		return nil, err
@@ -121,7 +122,8 @@ func (c *commit) recall(ctx context.Context) (finished bool, _ error) {
 		}
 	}
 	for i, result := range progress.Results {
-		c.steps[i].result, c.steps[i].recorded = result, result.Outcome != ""
+		s := c.steps[i]
+		s.result, s.recorded, s.refusal = result, result.Outcome != "", progress.Refusals[i]
 	}
 	return progress.Finished, nil
 }
@@ -204,6 +206,9 @@ func (c *commit) locks() lockSet {
 	}
 	for _, s := range c.steps {
 		add(s.key, s.Op != api.OpMkdir)
+		if s.capture != "" {
+			add(c.ignoreFile(s), false)
+		}
 		if s.Base != "" {
 			names.add(historyLock(c.ws, s.Path, s.Base), false)
 		}
@@ -278,11 +283,14 @@ func (c *commit) conflict(s *step, reason string) error {
 		hint := cmp.Or(c.hint, "look at what is there now, and base the change on that")
 		return &api.Error{Code: api.CodeConflict, Message: fmt.Sprintf("cannot %s %q: %s", s.verb(), s.Path, reason), Hint: hint}
 	}
-	if c.hold(reasonFollows) == reasonFollows {
+	if byChange(c.hold(reasonFollows)) {
 		s.reason = reason
 	}
 	return nil
 }
+
+// byChange reports whether a cut is held for what became of one of the run's changes, and not for its grant.
+func byChange(holding string) bool { return holding == reasonFollows || holding == reasonRefused }
 
 func (c *commit) results() []api.Result {
 	results := make([]api.Result, len(c.steps))

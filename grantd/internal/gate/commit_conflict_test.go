@@ -13,6 +13,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/internal/gate"
 	"github.com/grantfs/grantfs/integration/rig/s3proxy"
+	"github.com/grantfs/grantfs/integration/rig/s3server"
 )
 
 func TestOneFailedConditionHoldsTheCutAndTheRun(t *testing.T) {
@@ -101,7 +102,7 @@ func TestRivalCutsNeverInterleave(t *testing.T) {
 }
 
 func TestOutsideWriterWinsMidway(t *testing.T) {
-	b := newBench(t)
+	b := newConditionalBench(t)
 	b.probed()
 	large, medium := noise(1, 9*mib), noise(2, 2*mib)
 	for name, race := range map[string]struct {
@@ -132,7 +133,7 @@ func TestOutsideWriterWinsMidway(t *testing.T) {
 }
 
 func TestDeletionSparesAVersionWrittenMidway(t *testing.T) {
-	b := newBench(t)
+	b := newBenchOn(t, s3server.Versitygw)
 	base := b.put("raced", "base")
 	b.probed()
 	b.S3.Proxy.Inject(s3proxy.Before(func() { b.put("raced", "theirs") }), s3proxy.Is(s3proxy.Delete), inWorkspace)

@@ -87,7 +87,7 @@ func TestFaultAtEveryRequest(t *testing.T) {
 			b := newBench(t)
 			var dead atomic.Bool
 			b.Close()
-			b.Gate = gate.New(b.S3.Store, mortalLedger{b.ledger, &dead}, gate.Options{})
+			b.Gate = gate.New(b.S3.Store, mortalLedger{b.ledger, &dead}, b.opts)
 			b.probed()
 			// After the request that it strikes, the store answers nothing that would be tried again.
 			stop := func(grantdToo bool) s3proxy.Fault {
@@ -170,7 +170,7 @@ func TestResentCutKnowsItsWorkUnderALaterWrite(t *testing.T) {
 	b := newBench(t)
 	var dead atomic.Bool
 	b.Close()
-	b.Gate = gate.New(b.S3.Store, mortalLedger{b.ledger, &dead}, gate.Options{})
+	b.Gate = gate.New(b.S3.Store, mortalLedger{b.ledger, &dead}, b.opts)
 	b.probed()
 	dead.Store(true)
 	run, p := b.start(everything), parcelOf(writeOf("f", "", "first"))
@@ -197,7 +197,7 @@ func TestUndoRestoresTheTypeThatACrashedCutReplaced(t *testing.T) {
 	old := b.commit(b.start(everything), api.Published, typed("", "text/x-old"))[0].Version
 	var dead atomic.Bool
 	b.Close()
-	b.Gate = gate.New(b.S3.Store, mortalLedger{b.ledger, &dead}, gate.Options{})
+	b.Gate = gate.New(b.S3.Store, mortalLedger{b.ledger, &dead}, b.opts)
 	b.probed()
 	dead.Store(true)
 	run, p := b.start(everything), parcelOf(typed(old, "text/x-new"))

@@ -160,8 +160,11 @@ func (b *bench) reserved(dir string) []string {
 
 func (b *bench) expectNoUploads() {
 	b.t.Helper()
-	if open := must(b.S3.Direct.Uploads(b.ctx, b.ws.Bucket, "")); len(open) > 0 {
-		b.t.Fatalf("uploads were left unfinished: %v", open)
+	for _, u := range must(b.S3.Direct.Uploads(b.ctx, b.ws.Bucket, "")) {
+		// With no key named, MinIO lists the uploads of all its buckets.
+		if len(must(b.S3.Direct.Uploads(b.ctx, b.ws.Bucket, u.Key))) > 0 {
+			b.t.Fatalf("an upload was left unfinished: %v", u)
+		}
 	}
 	if known := must(b.ledger.Uploads(b.ctx)); len(known) > 0 {
 		b.t.Fatalf("the ledger still has uploads: %v", known)

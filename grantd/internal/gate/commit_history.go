@@ -4,7 +4,6 @@ import (
 	"context"
 	"sync"
 
-	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/internal/storage"
 )
@@ -23,7 +22,7 @@ func (c *commit) needsHistory(s *step) bool {
 // keepAhead copies the bases of a small cut's small files to history while their conditions are being checked. A copy
 // that fails is left to keepHistory. The caller calls inspected once the steps' found are set.
 func (c *commit) keepAhead(ctx context.Context) (inspected func(), err error) {
-	steps := c.stepsWhere(func(s *step) bool { return s.Op == api.OpPut && s.bound() && s.Base != "" && s.Size() <= partSize })
+	steps := c.stepsWhere(func(s *step) bool { return s.inherits() && s.bound() && s.Size() <= partSize })
 	if len(steps) > keptAhead || c.held() != "" {
 		steps = nil
 	}
@@ -34,14 +33,17 @@ func (c *commit) keepAhead(ctx context.Context) (inspected func(), err error) {
 		return nil, err
 	}
 	var copies sync.WaitGroup
-	reversible := c.needsPriors()
+	reversible, enforced := c.needsPriors(), c.transfer.enforced
 	copied := make([]bool, len(steps))
 	ctx, cancel := context.WithCancel(ctx)
 	for i, s := range steps {
 		wanted := c.needsHistory(s) || reversible && s.Size() <= maxBundled
-		if base := (storage.Object{Key: s.key, ETag: s.Base}); wanted && c.transfer.enforced.CanCopy(base) {
+		base := storage.Object{Key: s.key, ETag: s.Base}
+		// A copy must not be less well encrypted than its original, even for a moment.
+		if wanted && enforced.CanCopy(base) && c.g.store.HasDefaultEncryption(c.ws.Bucket, base, enforced.Features) {
 			copies.Go(func() {
-				_, err := c.g.store.Copy(ctx, c.ws.Bucket, historyKey(c.ws, s.Path, s.Base), base, storage.Header{}, storage.Condition{})
+				untagged := storage.Header{ReplaceTags: enforced.Tags}
+				_, err := c.g.store.Copy(ctx, c.ws.Bucket, historyKey(c.ws, s.Path, s.Base), base, untagged, storage.Condition{})
 				copied[i] = err == nil
 			})
 		}
@@ -55,7 +57,7 @@ func (c *commit) keepAhead(ctx context.Context) (inspected func(), err error) {
 		}
 		copies.Wait()
 		for i, s := range steps {
-			if copied[i] && s.found.ETag == s.Base {
+			if copied[i] && s.found.ETag == s.Base && isPlain(s.found) {
 				s.kept = new(spanOf(storage.Object{Key: historyKey(c.ws, s.Path, s.Base), Size: s.found.Size}))
 			}
 		}
@@ -79,12 +81,8 @@ func (c *commit) keepHistory(ctx context.Context) error {
 		return err
 	}
 	for i, s := range steps {
-		if versions[i].gone {
-			return errMoved
-		}
-		s.kept, s.keptType = &versions[i].kept, versions[i].live.ContentType
-		if versions[i].spare {
-			c.spares = append(c.spares, storage.Object{Key: historyKey(c.ws, s.Path, s.found.ETag)})
+		if err := c.noteKept(s, versions[i]); err != nil {
+			return err
 		}
 	}
 	// A bundle is looked in first, and may have the same bytes with the header that they had earlier.
@@ -95,6 +93,23 @@ func (c *commit) keepHistory(ctx context.Context) error {
 		}
 	}
 	return c.g.ledger.Unbundle(ctx, c.ws, copied)
+}
+
+// noteKept tells a step how keeping the version that it found has ended.
+func (c *commit) noteKept(s *step, k *keepsake) error {
+	if live := c.g.withPinnedProperties(c.ws, k); live.Inspected {
+		s.inspected = &live
+	}
+	switch {
+	case k.refusal != nil:
+		return c.refuse(s, toKeep, k.refusal)
+	case k.gone:
+		return c.unlessRefused(s, toKeep, errMoved)
+	case k.spare:
+		c.spares = append(c.spares, storage.Object{Key: historyKey(c.ws, s.Path, s.found.ETag)})
+	}
+	s.kept, s.keptType = &k.kept, k.live.ContentType
+	return nil
 }
 
 // dropSpares deletes the copies that only a rollback needed, so that a database does not leave one at every cut. A run

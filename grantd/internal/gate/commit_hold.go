@@ -9,23 +9,26 @@ import (
 	"github.com/grantfs/grantfs/grantd/internal/storage"
 )
 
-// errResend asks again for bytes that went into objects which were rolled back, or into an upload that lost its race.
+// errResend asks again for bytes that went into objects which were rolled back or refused, or into an upload that lost its race.
 var errResend = &api.Error{
 	Code:    api.CodeUnavailable,
 	Message: "the cut is to be held, and grantd needs its bytes once more",
 	Hint:    "send the cut again",
 }
 
-func (c *commit) stowKey(s *step) string { return heldKey(c.ws, c.run.ID, s.Path, heldVersion(s.id)) }
+func (c *commit) stowKey(s *step) string { return heldKey(c.ws, c.run.ID, s.Path, s.heldVersion()) }
 
 // stow stores a put's whole content in the held area.
 func (c *commit) stow(s *step) {
 	o := s.target(c.stowKey(s))
+	o.header = s.heldHeader()
+	o.hash = o.hash || s.refusal != "" // a store that refuses to copy may still be read
 	o.done = func(w written, err error) error {
-		if err == nil {
-			s.stowed = written{version: heldVersion(s.id), sha256: cmp.Or(w.sha256, s.origin.SHA256)}
+		if err != nil {
+			return c.stowFailed(s, err)
 		}
-		return err
+		s.stowed = written{version: s.heldVersion(), sha256: cmp.Or(w.sha256, s.origin.SHA256)}
+		return nil
 	}
 	c.transfer.write(o)
 }
@@ -45,10 +48,10 @@ func (c *commit) outrun(s *step, w written) error {
 		return errResend
 	}
 	t := c.transfer
-	if _, err := c.g.store.Put(t.requests, t.bucket, c.stowKey(s), w.data, s.target("").header, storage.Condition{}); err != nil {
+	if _, err := c.g.store.Put(t.requests, t.bucket, c.stowKey(s), w.data, s.heldHeader(), storage.Condition{}); err != nil {
 		return err
 	}
-	s.stowed = written{version: heldVersion(s.id), sha256: w.sha256}
+	s.stowed = written{version: s.heldVersion(), sha256: w.sha256}
 	return nil
 }
 
@@ -71,12 +74,16 @@ func (c *commit) logHeld(ctx context.Context) error {
 	segment := heldSegment{Holders: append([]holderID{{Agent: claims.Agent, User: claims.User, Grant: claims.ID}}, c.authors...)}
 	for _, s := range steps {
 		e := &heldEntry{
-			Op: s.Op, Path: s.Path, ID: s.id, Base: s.Base, Expect: s.expect, Reason: cmp.Or(s.reason, s.Hold, c.held()),
+			Op: s.Op, Path: s.Path, ID: s.id, Base: s.Base, Expect: s.expect, Reason: cmp.Or(s.reason, s.refusal, s.Hold, c.held()),
 			Version: s.stowed.version, Size: s.content.size(), SHA256: s.stowed.sha256, Attr: s.Attr, Target: s.Target,
 			Empty: s.Empty, ContentType: s.ContentType, Capture: s.capture, Lost: s.lost,
 			Unready: s.Hold != "" && s.Hold != reasonOnHeld, Synced: s.Synced,
 		}
-		if s.lost && !s.Incomplete {
+		switch {
+		case !s.lost || s.Incomplete:
+		case s.refusal != "":
+			e.Reason = "incomplete: " + s.refusal
+		default:
 			e.Reason = reasonLost
 		}
 		segment.Changes = append(segment.Changes, e)

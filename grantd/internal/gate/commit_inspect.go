@@ -49,8 +49,6 @@ func (c *commit) inspect(ctx context.Context) error {
 
 // lookUp sets each step's found and wrote, and returns what is at the other keys that matter.
 func (c *commit) lookUp(ctx context.Context) (map[string]storage.Object, error) {
-	// A replacement needs a HEAD for the Content-Type, unless it brings its own header back.
-	inherits := func(s *step) bool { return s.Op == api.OpPut && s.Base != "" && s.restores.Key == "" }
 	var keys, vacant []string
 	for _, s := range c.steps {
 		switch {
@@ -58,7 +56,7 @@ func (c *commit) lookUp(ctx context.Context) (map[string]storage.Object, error) 
 			keys = append(keys, s.key+"/")
 		case s.creates():
 			vacant = append(vacant, s.key)
-		case !inherits(s):
+		case !s.inherits():
 			keys = append(keys, s.key)
 		}
 		if s.creates() {
@@ -74,7 +72,7 @@ func (c *commit) lookUp(ctx context.Context) (map[string]storage.Object, error) 
 	}
 	var found map[string]storage.Object
 	group, inner := errgroup.WithContext(ctx)
-	group.Go(func() error { return inParallel(inner, c.stepsWhere(inherits), c.head) })
+	group.Go(func() error { return inParallel(inner, c.stepsWhere((*step).inherits), c.head) })
 	group.Go(func() (err error) {
 		found, err = c.g.survey(inner, c.ws.Bucket, keys, vacant...)
 		return err
@@ -88,7 +86,7 @@ func (c *commit) lookUp(ctx context.Context) (map[string]storage.Object, error) 
 			if s.existed = below; first.Key == s.key+"/" {
 				s.found = first
 			}
-		case !inherits(s):
+		case !s.inherits():
 			s.found = found[s.key]
 		}
 	}
@@ -99,13 +97,28 @@ func (c *commit) lookUp(ctx context.Context) (map[string]storage.Object, error) 
 	return found, c.markWritten(ctx, c.stepsWhere(func(s *step) bool { return s.found.ETag != "" }))
 }
 
+// inherits reports whether the step needs the header of the object that it replaces. An undo brings its own back.
+func (s *step) inherits() bool { return s.Op == api.OpPut && s.Base != "" && s.restores.Key == "" }
+
 // creates reports whether the step gives the bucket a key that the run has not seen there.
 func (s *step) creates() bool {
 	return s.Op == api.OpPut && s.Base == "" || s.Op == api.OpMkdir && s.Empty
 }
 
+// head sets a step's found, with its properties. If the store refuses those or the header, the step does without for now:
+// inheritProperties meets the refusal again, and deals with it.
 func (c *commit) head(ctx context.Context, s *step) (err error) {
-	s.found, err = c.g.store.Head(ctx, c.ws.Bucket, s.key)
+	if c.transfer == nil { // nothing is to be written
+		s.found, err = c.g.store.Head(ctx, c.ws.Bucket, s.key)
+		return ignore(err, storage.ErrNotFound)
+	}
+	s.found, err = c.transfer.inspect(ctx, c.ws, storage.Object{Key: s.key})
+	switch {
+	case s.found.ETag != "":
+		return nil
+	case c.refuses(s, err):
+		s.found, err = findListed(ctx, c.g.store, c.ws.Bucket, s.key)
+	}
 	return ignore(err, storage.ErrNotFound)
 }
 

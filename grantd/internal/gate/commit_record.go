@@ -101,8 +101,14 @@ func (c *commit) record(ctx context.Context, finished bool) error {
 		r.Holding = c.held()
 	}
 	news := c.stepsWhere(func(s *step) bool { return !s.open() && !s.recorded })
+	if !finished {
+		r.Progress.Refusals = c.refusals()
+	}
 	if len(news) == 0 && r.Holding == "" && !finished {
-		return nil
+		if len(r.Progress.Refusals) == 0 {
+			return nil
+		}
+		r.Progress.Results = nil // a cut in review mode has got nowhere until it is finished
 	}
 	for _, s := range news {
 		if !s.isRemoval() && !s.stray {

@@ -75,17 +75,14 @@ func (c *commit) deleteBatch(ctx context.Context, steps []*step) error {
 	if !c.mayPublish() {
 		return nil
 	}
-	var changed []string
-	var err error
-	if enforced.Delete && len(steps) == 1 {
-		if err = c.g.store.Delete(ctx, c.ws.Bucket, objects[0]); errors.Is(err, storage.ErrChanged) {
-			changed, err = []string{steps[0].key}, nil
+	changed, err := c.deleteObjects(ctx, objects, enforced.Delete && len(steps) == 1)
+	if c.transfer.blamesKey(c.ws, err) {
+		if err = c.deleteSingly(ctx, steps, objects); err == nil {
+			return nil
 		}
-	} else {
-		changed, err = c.g.store.DeleteMany(ctx, c.ws.Bucket, objects)
 	}
 	if err != nil {
-		c.noteDeleted(ctx, steps, err)
+		c.noteDeleted(ctx, slices.DeleteFunc(slices.Clone(steps), func(s *step) bool { return !s.open() }), err)
 		return err
 	}
 	for _, s := range steps {
@@ -96,6 +93,18 @@ func (c *commit) deleteBatch(ctx context.Context, steps []*step) error {
 		}
 	}
 	return nil
+}
+
+// deleteObjects returns the keys that hold another version. alone asks for the request that takes just one object.
+func (c *commit) deleteObjects(ctx context.Context, objects []storage.Object, alone bool) (changed []string, err error) {
+	if !alone {
+		return c.g.store.DeleteMany(ctx, c.ws.Bucket, objects)
+	}
+	err = c.g.store.Delete(ctx, c.ws.Bucket, objects[0])
+	if errors.Is(err, storage.ErrChanged) {
+		return []string{objects[0].Key}, nil
+	}
+	return nil, err
 }
 
 // noteDeleted finds what a request deleted although it failed, as one does if the store refuses a single key. Only a strict
@@ -135,18 +144,23 @@ func (c *commit) lookAgain(ctx context.Context, steps []*step) error {
 
 // deleteMarkers removes directories. An earlier run's marker that this run cannot see stays.
 func (c *commit) deleteMarkers(ctx context.Context, steps []*step) error {
-	var markers []storage.Object
-	for _, s := range steps {
-		if s.found.ETag != "" && c.sees(s) {
-			markers = append(markers, storage.Object{Key: s.found.Key})
-		}
+	marked := slices.DeleteFunc(slices.Clone(steps), func(s *step) bool { return s.found.ETag == "" || !c.sees(s) })
+	slices.SortFunc(marked, func(a, b *step) int { return strings.Compare(b.found.Key, a.found.Key) }) // children first
+	markers := make([]storage.Object, len(marked))
+	for i, s := range marked {
+		markers[i].Key = s.found.Key
 	}
-	slices.SortFunc(markers, func(a, b storage.Object) int { return strings.Compare(b.Key, a.Key) }) // children first
-	if _, err := c.g.store.DeleteMany(ctx, c.ws.Bucket, markers); err != nil {
+	_, err := c.g.store.DeleteMany(ctx, c.ws.Bucket, markers)
+	if c.transfer.blamesKey(c.ws, err) {
+		err = c.deleteSingly(ctx, marked, markers)
+	}
+	if err != nil || c.held() == reasonRefused {
 		return err
 	}
 	for _, s := range steps {
-		c.published(s, written{})
+		if s.open() {
+			c.published(s, written{})
+		}
 	}
 	return nil
 }

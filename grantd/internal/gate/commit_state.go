@@ -6,8 +6,6 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/sync/semaphore"
-
-	"github.com/grantfs/grantfs/grantd/internal/storage"
 )
 
 const (
@@ -29,12 +27,13 @@ type writeState struct {
 	// heldLogs has states by their log's latest key and length, for runs that view another and ask with every listing.
 	heldLogs *lru.Cache[string, *heldState]
 	priors   *lru.Cache[string, []Prior]
-	// pinned has the history locks of recent pins. It is only a hint.
-	pinned *lru.Cache[string, struct{}]
+	// pinned has recent pins by their history locks. It is only a hint.
+	pinned *lru.Cache[string, pin]
 
-	// probing lets one caller at a time at enforced, which is nil until a probe has succeeded.
-	probing  *semaphore.Weighted
-	enforced *storage.Conditions
+	// probes has the probe of each bucket.
+	probes *lru.Cache[string, *probe]
+	// setbacks is by bucket and key, or by run.
+	setbacks *lru.Cache[string, setbacks]
 
 	background sync.WaitGroup
 	lifetime   context.Context
@@ -42,12 +41,14 @@ type writeState struct {
 }
 
 func newWriteState(ledger Ledger) *writeState {
-	w := &writeState{memory: semaphore.NewWeighted(writeMemory), lendRoom: semaphore.NewWeighted(lentBytes), probing: semaphore.NewWeighted(1)}
+	w := &writeState{memory: semaphore.NewWeighted(writeMemory), lendRoom: semaphore.NewWeighted(lentBytes)}
 	w.runs.ledger, w.keys.ledger = ledger, ledger
 	w.sharing.gathering, w.sharing.cuts = map[writer]*party{}, map[writer]int{}
 	w.heldLogs, _ = lru.New[string, *heldState](rememberedHeldLogs) // fails only for a size below 1
 	w.priors, _ = lru.New[string, []Prior](rememberedPriors)
-	w.pinned, _ = lru.New[string, struct{}](rememberedPins)
+	w.pinned, _ = lru.New[string, pin](rememberedPins)
+	w.probes, _ = lru.New[string, *probe](rememberedWorkspaces)
+	w.setbacks, _ = lru.New[string, setbacks](rememberedSetbacks)
 	w.lifetime, w.stop = context.WithCancel(context.Background())
 	return w
 }

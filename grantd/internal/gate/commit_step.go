@@ -40,12 +40,19 @@ type step struct {
 	keptType string
 	// origin is what the index knows of the stored version that is the whole content.
 	origin index.Record
+	// inspected is found with its properties, if keeping it in history has told them.
+	inspected *storage.Object
+	// own is the properties that the step's object gets. moved means that they are not those of found.
+	own   storage.Properties
+	moved bool
 
 	// at is when this attempt published the step, if it did.
 	at time.Time
 	// reason is why this step is held, if it has one of its own.
 	reason string
-	lost   bool
+	// refusal is why the store would not carry the step out, in this attempt or an earlier one.
+	refusal string
+	lost    bool
 	// stowed is the held content, once it is in the bucket.
 	stowed written
 	result api.Result

@@ -12,6 +12,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/internal/storage"
 	"github.com/grantfs/grantfs/grantd/receipt"
 	"github.com/grantfs/grantfs/integration/rig/s3proxy"
+	"github.com/grantfs/grantfs/integration/rig/s3server"
 )
 
 func TestCutBecomesPlainObjects(t *testing.T) {
@@ -69,7 +70,7 @@ var (
 )
 
 func TestNewObjectsGoFirstAndDeletionsLast(t *testing.T) {
-	b := newBench(t)
+	b := newBenchOn(t, s3server.Versitygw)
 	ref, lock := b.put("ref", "1"), b.put("lock", "")
 	b.probed()
 	b.commit(b.start(everything), api.Published,
@@ -178,7 +179,7 @@ func TestScatteredWritesReadEachPartOnce(t *testing.T) {
 }
 
 func TestRequestsOfACut(t *testing.T) {
-	b := newBench(t)
+	b := newBenchOn(t, s3server.Versitygw)
 	base := b.put("src/main.go", "old")
 	b.probed()
 	run := b.start(everything)

@@ -27,7 +27,7 @@ func TestAChangeThatLandedBeforeTheStoreWentAwayIsOnTheRecord(t *testing.T) {
 			b.S3.Proxy.Inject(func(e s3proxy.Exchange) {
 				b.S3.Proxy.Inject(s3proxy.Reset, s3proxy.Not(s3proxy.Key(grant.Reserved)))
 				s3proxy.LostReply(e)
-			}, s3proxy.Is(s3proxy.Put, s3proxy.Delete), s3proxy.Not(s3proxy.Key(grant.Reserved)), s3proxy.Nth(1))
+			}, s3proxy.Is(s3proxy.Put, s3proxy.Delete, s3proxy.DeleteMany), s3proxy.Not(s3proxy.Key(grant.Reserved)), s3proxy.Nth(1))
 			_, err := b.write(run, c.edit(base))
 			b.expectCode(err, api.CodeUnavailable)
 			b.S3.Proxy.Heal()

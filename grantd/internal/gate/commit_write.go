@@ -98,7 +98,13 @@ func (c *commit) prepare(ctx context.Context) error {
 		return err
 	}
 	fault.Point("commit-history-kept")
+	if err := c.inheritProperties(ctx); err != nil {
+		return err
+	}
 	c.readFromHistory()
+	if err := c.dropRefused(ctx); err != nil {
+		return err
+	}
 	if err := c.readBundles(ctx); err != nil {
 		return err
 	}
@@ -174,7 +180,7 @@ func (c *commit) publish(s *step) {
 	o := s.target(s.key)
 	o.id, o.expect, o.header = s.id, s.expect, c.header(s)
 	o.proceed = func() error {
-		if !c.mayPublish() && c.held() != "" && c.held() != reasonFollows {
+		if !c.mayPublish() && c.held() != "" && !byChange(c.held()) {
 			return errOutrun // by a revocation
 		}
 		return context.Cause(c.transfer.alive)
@@ -184,9 +190,15 @@ func (c *commit) publish(s *step) {
 		case errors.Is(err, errOutrun):
 			return c.outrun(s, w)
 		case err == nil:
+			if s.hasOwnEncryption() {
+				w.data = nil // which keeps it out of packs
+			}
 			c.published(s, w)
 			fault.Point("commit-object-written")
 		case api.CodeOf(err) != api.CodeInvalid: // the object may have landed all the same
+			if c.refuses(s, err) {
+				err = c.refuseAndResend(s, toWrite, err)
+			}
 			s.unsure, s.sent = err, w.sha256
 			c.accounted.Store(false)
 		}
@@ -206,6 +218,7 @@ func (c *commit) header(s *step) storage.Header {
 	case s.Base != "":
 		h.ContentType = s.found.ContentType
 	}
+	h.Own = s.own
 	inherited := h.Metadata
 	h.Metadata = map[string]string{}
 	for name, value := range inherited {
@@ -235,7 +248,7 @@ func (c *commit) mark(s *step) {
 		if err == nil {
 			c.published(s, written{version: w.version})
 		}
-		return err
+		return c.unlessRefused(s, toWrite, err)
 	}
 	c.transfer.write(o)
 }
@@ -246,10 +259,21 @@ func (c *commit) ignoreCaptures() {
 	if i < 0 || !c.mayPublish() {
 		return
 	}
-	t, key := c.transfer, c.ws.Key(c.steps[i].capture+"/.gitignore")
+	t, key := c.transfer, c.ignoreFile(c.steps[i])
 	t.jobs.Go(func() {
-		only := storage.Condition{Absent: t.enforced.Write}
-		_, err := c.g.store.Put(t.requests, t.bucket, key, []byte("*\n"), storage.Header{ContentType: "text/plain"}, only)
-		t.check(ignore(err, storage.ErrChanged))
+		err := storage.ErrNotFound
+		if !t.enforced.Write { // the cut's lock on the key stands in for the condition
+			_, err = c.g.store.Head(t.requests, t.bucket, key)
+		}
+		if errors.Is(err, storage.ErrNotFound) {
+			only := storage.Condition{Absent: t.enforced.Write}
+			_, err = c.g.store.Put(t.requests, t.bucket, key, []byte("*\n"), storage.Header{ContentType: "text/plain"}, only)
+		}
+		if !t.refuses(c.ws, key, err) { // no work is held for want of this file
+			t.check(ignore(err, storage.ErrChanged))
+		}
 	})
 }
+
+// ignoreFile returns the key of the .gitignore that covers a captured file.
+func (c *commit) ignoreFile(s *step) string { return c.ws.Key(s.capture + "/.gitignore") }

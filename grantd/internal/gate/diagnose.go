@@ -21,11 +21,7 @@ func (g *Gate) Diagnose(ctx context.Context, ws grant.Workspace) (*api.StoreDiag
 	if !page.Began.IsZero() {
 		d.Ahead = new(page.Began.Sub(asked).Seconds())
 	}
-	if err := g.writes.probing.Acquire(ctx, 1); err != nil {
-		return nil, err
-	}
-	g.writes.enforced = nil
-	g.writes.probing.Release(1)
+	g.writes.probes.Remove(ws.Bucket)
 	enforced, err := g.conditions(ctx, ws)
 	if err != nil {
 		return nil, err

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -21,6 +22,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/internal/storage/storagetest"
 	"github.com/grantfs/grantfs/grantd/receipt"
 	"github.com/grantfs/grantfs/integration/rig/isolate"
+	"github.com/grantfs/grantfs/integration/rig/s3server"
 )
 
 func TestMain(m *testing.M) {
@@ -47,15 +49,37 @@ type bench struct {
 	*gate.Gate
 	S3     *storagetest.Server
 	ledger *ledger.Ledger
+	opts   gate.Options
 	ws     grant.Workspace
 	t      testing.TB
 	ctx    context.Context
 }
 
-func newBench(t testing.TB) *bench {
-	b := &bench{S3: storagetest.Start(t), ws: grant.Workspace{Bucket: "gate", Prefix: "team/ws"}, t: t, ctx: t.Context()}
+// newBench uses the store that the environment chooses.
+func newBench(t testing.TB) *bench { return openBench(t, s3server.Chosen()) }
+
+// newConditionalBench is for a test of what only the store's conditions can stop: a writer outside grantfs.
+func newConditionalBench(t testing.TB) *bench {
+	if !s3server.Chosen().Conditional() {
+		t.Skipf("%s ignores conditions", s3server.Chosen()) //nolint:forbidigo // it runs on the other stores
+	}
+	return newBench(t)
+}
+
+// newBenchOn is for a test that depends on one store's features. It runs only in the pass for which none is chosen.
+func newBenchOn(t testing.TB, kind s3server.Kind) *bench {
+	if os.Getenv(s3server.Variable) != "" {
+		t.Skipf("this is a test of %s, whatever %s says", kind, s3server.Variable) //nolint:forbidigo // it runs in that pass
+	}
+	return openBench(t, kind)
+}
+
+func openBench(t testing.TB, kind s3server.Kind) *bench {
+	server, bucket := storagetest.Use(t, kind)
+	b := &bench{S3: server, ws: grant.Workspace{Bucket: bucket, Prefix: "team/ws"}, t: t, ctx: t.Context()}
+	b.opts.SoleWriter = !kind.Conditional()
 	b.ledger = must(ledger.Open(b.ctx, cmp.Or(ledgertest.Chosen(t), filepath.Join(t.TempDir(), "ledger.db"))))
-	b.Gate = gate.New(b.S3.Store, b.ledger, gate.Options{})
+	b.Gate = gate.New(b.S3.Store, b.ledger, b.opts)
 	t.Cleanup(func() {
 		b.Close()
 		check(b.ledger.Close())
@@ -67,7 +91,7 @@ func newBench(t testing.TB) *bench {
 // restart replaces the gate by one with cold caches, and forgets the requests so far.
 func (b *bench) restart() {
 	b.Close()
-	b.Gate = gate.New(b.S3.Store, b.ledger, gate.Options{})
+	b.Gate = gate.New(b.S3.Store, b.ledger, b.opts)
 	b.S3.Proxy.Forget()
 }
 

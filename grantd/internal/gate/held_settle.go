@@ -1,6 +1,7 @@
 package gate
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -21,6 +22,8 @@ type review struct {
 	verb string
 	// resuming makes publish an ordinary cut of run, which may be held again.
 	resuming bool
+	// cut is that cut's id, which is the same in each attempt.
+	cut string
 	// partial means that the run cannot take over all of the workspace's changes, and so must not publish the others.
 	partial bool
 	holders []holderID
@@ -210,7 +213,7 @@ func (r *review) publish(ctx context.Context) ([]settlement, error) {
 			current[shown.Path] = shown.Current.Version
 		}
 	}
-	cut := &api.Cut{ID: api.NewID()}
+	cut := &api.Cut{ID: cmp.Or(r.cut, api.NewID())}
 	for _, e := range r.entries {
 		change := e.asChange()
 		if change.Synced = e.Synced; r.resuming && e.Unready { // only a person can say that it is whole
@@ -240,6 +243,9 @@ func (r *review) publish(ctx context.Context) ([]settlement, error) {
 		}
 	}
 	if err := c.refuseScratch(); err != nil {
+		return nil, err
+	}
+	if _, err := c.recall(ctx); err != nil {
 		return nil, err
 	}
 	if err := c.carryOut(ctx); err != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/grantfs/grantfs/grantd/api"
@@ -23,7 +24,21 @@ type keepsake struct {
 	gone bool
 	// spare means that the copy may be deleted after the cut. keep clears it if history had the version already.
 	spare bool
+	// refusal is why the store will not keep it.
+	refusal error
 }
+
+// fail returns err, unless it is the store's refusal of this version.
+func (k *keepsake) fail(t *transfer, ws grant.Workspace, err error) error {
+	if !t.refuses(ws, k.live.Key, err) {
+		return err
+	}
+	k.refusal = err
+	return nil
+}
+
+// bundled reports whether a version that has been fetched goes in a bundle, which has no properties.
+func (k *keepsake) bundled() bool { return !k.gone && k.refusal == nil && isPlain(k.live) }
 
 func (k *keepsake) source() api.Source { return api.Source{Path: k.path, Version: k.live.ETag} }
 
@@ -45,7 +60,7 @@ func (t *transfer) keep(ctx context.Context, ws grant.Workspace, versions []*kee
 		r, found := earlier[k.source()]
 		k.spare = k.spare && !found
 		switch {
-		case found && time.Since(r.object.Modified) < t.g.opts.History/100:
+		case found && time.Since(r.object.Modified) < t.g.opts.History/100 && standsFor(r.object, k.live):
 			k.kept = r.bytes
 		case k.live.Size <= maxBundled:
 			small = append(small, k)
@@ -60,6 +75,11 @@ func (t *transfer) keep(ctx context.Context, ws grant.Workspace, versions []*kee
 		return err
 	}
 	t.check(t.bundle(ctx, ws, small))
+	if err := t.wait(); err != nil {
+		return err
+	}
+	unbundled := slices.DeleteFunc(small, func(k *keepsake) bool { return k.gone || k.refusal != nil || k.bundled() })
+	t.check(t.copyToHistory(ctx, ws, unbundled))
 	return t.wait()
 }
 
@@ -68,36 +88,70 @@ func (t *transfer) copyToHistory(ctx context.Context, ws grant.Workspace, versio
 	// Only a copy in one piece takes the header along by itself.
 	rebuilt := func(k *keepsake) bool { return k.live.Size > storage.MaxCopy || !t.enforced.CanCopy(k.live) }
 	err := inParallel(ctx, versions, func(ctx context.Context, k *keepsake) error {
-		if !rebuilt(k) {
+		known := k.live
+		switch {
+		case known.Metadata != nil:
+		case rebuilt(k):
+			known = storage.Object{Key: known.Key}
+		case t.enforced.SurviveCopy(known):
 			return nil
 		}
-		described, err := t.g.store.Head(ctx, ws.Bucket, k.live.Key)
+		described, err := t.inspect(ctx, ws, known)
 		if described.ETag == k.live.ETag {
 			k.live = described
 		}
-		return ignore(err, storage.ErrNotFound)
+		return k.fail(t, ws, ignore(err, storage.ErrNotFound))
 	})
 	if err != nil {
 		return err
 	}
 	for _, k := range versions {
+		if k.refusal != nil {
+			continue
+		}
 		o := &target{key: historyKey(ws, k.path, k.live.ETag), content: content{{size: k.live.Size, from: &k.live}}}
 		k.kept = spanOf(storage.Object{Key: o.key, Size: k.live.Size})
-		if rebuilt(k) {
+		if k.live.Inspected && !isPlain(k.live) {
+			o.header = noting(k.live.Header, k.live.Own)
+		} else if rebuilt(k) {
 			o.header = k.live.Header
 		}
 		o.done = func(_ written, err error) error {
 			k.gone = errors.Is(err, errMoved)
-			return ignore(err, errMoved)
+			return k.fail(t, ws, ignore(err, errMoved))
 		}
 		t.write(o)
 	}
 	return nil
 }
 
+// pin is what pinning a version has found out about it.
+type pin struct {
+	own storage.Properties
+	// inspected is when own was read, if it was.
+	inspected time.Time
+}
+
+// pinFresh is for how long the properties that a pin has read are taken as current. A rename is pinned and then cut, and
+// would otherwise ask about each file twice.
+const pinFresh = time.Minute
+
+// withPinnedProperties returns the version, inspected if it has been already or a recent pin did that.
+func (g *Gate) withPinnedProperties(ws grant.Workspace, k *keepsake) storage.Object {
+	live := k.live
+	if p, _ := g.writes.pinned.Get(historyLock(ws, k.path, live.ETag)); !live.Inspected && time.Since(p.inspected) < pinFresh {
+		live.Own, live.Inspected = p.own, true
+	}
+	return live
+}
+
 // Pin copies versions to history, so that they outlast a write by anyone. If some are gone already it pins the others,
-// and then fails with api.CodeStale.
+// and then fails with api.CodeStale; if the store refuses some, with api.CodeInternal.
 func (g *Gate) Pin(ctx context.Context, run *Run, req api.PinRequest) error {
+	return g.limitRetries("pin "+run.ID, g.pinVersions(ctx, run, req))
+}
+
+func (g *Gate) pinVersions(ctx context.Context, run *Run, req api.PinRequest) error {
 	if err := checkCount(len(req.Sources), api.MaxChanges, "versions"); err != nil {
 		return err
 	}
@@ -142,9 +196,18 @@ func (g *Gate) Pin(ctx context.Context, run *Run, req api.PinRequest) error {
 		return err
 	}
 	for _, k := range versions {
-		if g.writes.pinned.Add(historyLock(ws, k.path, k.live.ETag), struct{}{}); k.gone {
+		p := pin{own: k.live.Own}
+		if k.live.Inspected {
+			p.inspected = time.Now()
+		}
+		g.writes.pinned.Add(historyLock(ws, k.path, k.live.ETag), p)
+		if k.gone {
 			absent = append(absent, k.source())
 		}
+	}
+	if i := slices.IndexFunc(versions, func(k *keepsake) bool { return k.refusal != nil }); i >= 0 {
+		cause, hint := explainRefusal(versions[i].refusal, true)
+		return &api.Error{Code: api.CodeInternal, Message: fmt.Sprintf("cannot pin %q: the store refuses to %s (%s)", versions[i].path, toKeep, cause), Hint: hint}
 	}
 	return g.requireHistory(ctx, ws, absent)
 }

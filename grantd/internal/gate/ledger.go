@@ -111,6 +111,8 @@ type Progress struct {
 	// Results has one element for each change. Those whose fate is open have no Outcome.
 	Results  []api.Result `json:"results"`
 	Finished bool         `json:"finished"`
+	// Refusals says, by the index of a change, why the store would not carry it out. It outlasts a rollback.
+	Refusals map[int]string `json:"refusals,omitempty"`
 }
 
 // Standing is what decides how a run's cuts are treated.

@@ -30,7 +30,11 @@ type assembly struct {
 }
 
 func (t *transfer) multipart(o *target, mayCopy bool) error {
-	parts := o.content.split(mayCopy)
+	split := o.content.split
+	if t.g.store.WantsEqualParts() {
+		split = o.content.splitEqually
+	}
+	parts := split(mayCopy)
 	a := &assembly{transfer: t, target: o, stored: make([]storage.Part, len(parts)), hashed: make(chan struct{})}
 	close(a.hashed)
 	a.sound, a.spoil = context.WithCancelCause(t.alive)

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/internal/storage"
@@ -38,14 +40,27 @@ func (g *Gate) Reach(ctx context.Context, ws grant.Workspace) error {
 	return nil
 }
 
-// conditions returns the conditions that the store enforces. The first call that succeeds finds out, in ws.
+// probe is what is known of one bucket.
+type probe struct {
+	// turn lets one caller at a time at enforced, which is nil until a probe has succeeded.
+	turn     *semaphore.Weighted
+	enforced *storage.Conditions
+}
+
+// conditions returns what ws's bucket enforces and offers. The first call for a bucket that succeeds finds out, in ws.
 func (g *Gate) conditions(ctx context.Context, ws grant.Workspace) (storage.Conditions, error) {
-	if err := g.writes.probing.Acquire(ctx, 1); err != nil {
+	p := &probe{turn: semaphore.NewWeighted(1)}
+	if earlier, ok := g.writes.probes.Get(ws.Bucket); ok {
+		p = earlier
+	} else if rival, ok, _ := g.writes.probes.PeekOrAdd(ws.Bucket, p); ok {
+		p = rival
+	}
+	if err := p.turn.Acquire(ctx, 1); err != nil {
 		return storage.Conditions{}, err
 	}
-	defer g.writes.probing.Release(1)
-	if g.writes.enforced != nil {
-		return *g.writes.enforced, nil
+	defer p.turn.Release(1)
+	if p.enforced != nil {
+		return *p.enforced, nil
 	}
 	uploads := g.trackUpload(ws.Bucket, ws.Key(probeDir+api.NewID()+"/"))
 	// The lock shows other replicas that the uploads are live.
@@ -60,9 +75,13 @@ func (g *Gate) conditions(ctx context.Context, ws grant.Workspace) (storage.Cond
 		enforced, strays, err = g.store.Probe(ctx, ws.Bucket, uploads.Key)
 	}
 	uploads.endAs(ctx, !strays)
-	if err == nil {
-		g.writes.enforced = &enforced
-	} else if storage.Gone(err) {
+	switch {
+	case err == nil:
+		p.enforced = &enforced
+	case storage.Gone(err) && g.keepsFailing(ws.Bucket, probeDir):
+		cause, hint := explainRefusal(err, true)
+		err = &api.Error{Code: api.CodeInternal, Message: fmt.Sprintf("cannot publish to %s: the store loses what grantd has just written (%s)", ws, cause), Hint: hint}
+	case storage.Gone(err):
 		err = errMoved
 	}
 	return enforced, err
@@ -72,7 +91,7 @@ func (g *Gate) conditions(ctx context.Context, ws grant.Workspace) (storage.Cond
 func errUnconditional(ws grant.Workspace) error {
 	return &api.Error{
 		Code:    api.CodeDenied,
-		Message: fmt.Sprintf("cannot publish to %s: the store ignores If-Match and If-None-Match on writes, so an update could be lost", ws),
+		Message: fmt.Sprintf("cannot publish to %s: the store ignores If-Match and If-None-Match on writes, or gets them wrong, so an update could be lost", ws),
 		Hint:    "use a store with conditional writes or, if nothing but this grantd writes to the bucket, set sole_writer in its config",
 	}
 }

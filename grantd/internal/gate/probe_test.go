@@ -14,10 +14,11 @@ import (
 	"github.com/grantfs/grantfs/grantd/internal/storage"
 	"github.com/grantfs/grantfs/grantd/internal/storage/storagetest"
 	"github.com/grantfs/grantfs/integration/rig/s3proxy"
+	"github.com/grantfs/grantfs/integration/rig/s3server"
 )
 
 func TestStoreThatIgnoresConditions(t *testing.T) {
-	b := newBench(t)
+	b := newConditionalBench(t)
 	base, doomed := b.put("shared", "base"), b.put("doomed", "doomed")
 	b.S3.Proxy.Inject(s3proxy.StripConditions(storagetest.AccessKey, storagetest.SecretKey))
 	_, err := b.send(b.start(everything), parcelOf(writeOf("shared", base, "mine")))
@@ -47,7 +48,7 @@ func TestStoreThatIgnoresConditions(t *testing.T) {
 }
 
 func TestFailedProbeIsRepeatedAndLeavesNoUpload(t *testing.T) {
-	b := newBench(t)
+	b := newBenchOn(t, s3server.Versitygw) // MinIO finds no upload by a prefix, and drops stale ones by itself
 	run, p := b.start(everything), parcelOf(writeOf("f", "", "f"))
 	b.S3.Proxy.Inject(s3proxy.Status(http.StatusForbidden, "AccessDenied"), s3proxy.Is(s3proxy.Abort))
 	_, err := b.send(run, p)
@@ -60,12 +61,28 @@ func TestFailedProbeIsRepeatedAndLeavesNoUpload(t *testing.T) {
 	}
 }
 
-func TestProbeOfTheBuiltInStore(t *testing.T) {
-	b := newBench(t)
-	got, _, err := b.S3.Store.Probe(b.ctx, b.ws.Bucket, "probe/")
-	check(err)
-	if want := (storage.Conditions{Write: true, CopySource: true, Delete: true, DeleteMany: true, Sums: true, Features: storage.Features{Tags: true}}); got != want {
-		t.Errorf("the store enforces %+v, want %+v", got, want)
+func TestProbeOfEachStore(t *testing.T) {
+	for kind, want := range map[s3server.Kind]storage.Conditions{
+		s3server.Versitygw: {Write: true, CopySource: true, Delete: true, DeleteMany: true, Sums: true, Features: storage.Features{Tags: true}},
+		s3server.MinIO:     {Write: true, CopySource: true, Sums: true, Features: storage.Features{Tags: true, Encrypts: true}},
+		s3server.Garage:    {CopySource: true, Sums: true},
+	} {
+		t.Run(string(kind), func(t *testing.T) {
+			b := newBenchOn(t, kind)
+			// Each write to a key is late, so that it would fall into any upload that had begun there.
+			b.S3.Proxy.Inject(s3proxy.Before(func() { time.Sleep(20 * time.Millisecond) }), s3proxy.Is(s3proxy.Put))
+			got, _, err := b.S3.Store.Probe(b.ctx, b.ws.Bucket, "probe/")
+			check(err)
+			if got != want {
+				t.Errorf("the store enforces %+v, want %+v", got, want)
+			}
+			if n := b.S3.Proxy.Count(); n > 50 {
+				t.Errorf("the probe took %d requests", n)
+			}
+			t.Log(b.S3.Proxy.Count(), "requests")
+			expectEqual(t, "the keys that are left", len(b.S3.Keys(t, b.ws.Bucket, "")), 0)
+			b.expectNoUploads()
+		})
 	}
 }
 
@@ -88,7 +105,7 @@ func (b *bench) enforceTheRest(meddle func(key string)) {
 }
 
 func TestStoreThatEnforcesEveryCondition(t *testing.T) {
-	b := newBench(t)
+	b := newBenchOn(t, s3server.Versitygw)
 	b.enforceTheRest(func(key string) {
 		if path := strings.TrimPrefix(key, b.ws.Key("")); strings.HasPrefix(path, "raced") {
 			b.put(path, "theirs")
@@ -113,7 +130,7 @@ func TestStoreThatEnforcesEveryCondition(t *testing.T) {
 }
 
 func TestStoreThatIgnoresConditionsInABatch(t *testing.T) {
-	b := newBench(t)
+	b := newBenchOn(t, s3server.Versitygw)
 	b.S3.Proxy.Inject(s3proxy.StripConditions(storagetest.AccessKey, storagetest.SecretKey), s3proxy.Is(s3proxy.DeleteMany))
 	raced, other := b.put("raced", "base"), b.put("other", "base")
 	b.probed()

@@ -169,6 +169,9 @@ func (r *reading) fromObject(ctx context.Context, i int, buf []byte) error {
 		}
 	case failure == nil:
 		return err
+	case storage.Refused(err):
+		cause, hint := explainRefusal(err, true)
+		failure = &api.Error{Code: failure.Code, Message: fmt.Sprintf("cannot read %q: the store refuses (%s)", src.Path, cause), Hint: hint}
 	case failure.Code == api.CodeUnavailable:
 		r.away.Store(failure)
 	}

@@ -53,8 +53,10 @@ func (r *review) refuseAuthors(holders []holderID, caller string) error {
 // Resume makes what old holds in the workspace the first cut of run, which publishes it or holds it as any other. It can
 // be repeated.
 func (g *Gate) Resume(ctx context.Context, run, old *Run) error {
+	cut := api.NewID()
 	for {
 		r := g.takeover(run, old)
+		r.cut = cut
 		_, err := r.decide(ctx, receipt.Resumed, r.chooseWorkspace, r.publish)
 		if !errors.Is(err, errResend) { // after which the run holds
 			return err

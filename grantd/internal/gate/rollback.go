@@ -123,7 +123,11 @@ func (g *Gate) rollBackIdle(ctx context.Context, open *openCut) error {
 // rollBack puts back what a cut has changed, except where someone else has written since, and ends it. It can be
 // repeated, and the cut can be sent again at any point. The caller has locked the keys.
 func (g *Gate) rollBack(ctx context.Context, open *openCut) error {
-	record := &CutRecord{Cut: open.Cut}
+	progress, err := g.ledger.Progress(ctx, open.Run, open.Cut)
+	if err != nil {
+		return err
+	}
+	record := &CutRecord{Cut: open.Cut, Progress: Progress{Refusals: progress.Refusals}}
 	if err := g.ledger.Record(ctx, open.Run, record); err != nil { // the next attempt must go by the bucket alone
 		return err
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/internal/gate"
 	"github.com/grantfs/grantfs/grantd/receipt"
 	"github.com/grantfs/grantfs/integration/rig/s3proxy"
+	"github.com/grantfs/grantfs/integration/rig/s3server"
 )
 
 // sendUntilDone sends a cut as a node does.
@@ -67,6 +68,14 @@ func changing(r s3proxy.Request) bool {
 	return inWorkspace(r) && (s3proxy.Is(s3proxy.Put)(r) || s3proxy.Is(s3proxy.Copy)(r) || s3proxy.Is(s3proxy.Delete)(r))
 }
 
+// wideCutRequests is how many of those a wide cut makes before its last phase. Only one store deletes with a condition.
+func wideCutRequests() int {
+	if s3server.Chosen() == s3server.Versitygw {
+		return 6
+	}
+	return 5
+}
+
 func (b *bench) expectFiles(what string, got, want map[string]string) {
 	b.t.Helper()
 	if !maps.Equal(got, want) {
@@ -104,7 +113,7 @@ func TestOtherRunsSeeNothingOfACutUntilItHasEnded(t *testing.T) {
 		}
 	}), changing)
 	must(b.send(run, p))
-	if look.Remove(); look.Hits() < 6 {
+	if look.Remove(); look.Hits() < wideCutRequests() {
 		t.Errorf("looked only %d times", look.Hits())
 	}
 	b.expectFiles("after the cut", b.shown(reader, nil), afterWideCut)
@@ -124,7 +133,7 @@ func TestDirectoryOfAHiddenCutShowsOthersFiles(t *testing.T) {
 func TestRevocationRollsACutBackFromAnyPoint(t *testing.T) {
 	b := newBench(t)
 	b.probed()
-	for n := 1; n <= 6; n++ { // the requests that are followed by a phase
+	for n := 1; n <= wideCutRequests(); n++ {
 		b.ws.Prefix = fmt.Sprint("revoked", n)
 		run := b.start(everything)
 		p := b.wideCut(run)
@@ -219,7 +228,7 @@ func TestCutThatAPowerCutHasDamagedIsRolledBack(t *testing.T) {
 }
 
 func TestRunsOwnLargeFileIsKeptOnlyDuringTheCut(t *testing.T) {
-	b := newBench(t)
+	b := newBenchOn(t, s3server.Versitygw)
 	run, first, second := b.start(everything), noise(1, 9*mib), noise(2, mib)
 	base := b.commit(run, api.Published, writeOf("db", "", second))[0].Version
 	base = b.commit(run, api.Published, writeOf("wal", "", "wal"), writeOf("db", base, first))[1].Version
@@ -234,7 +243,7 @@ func TestRunsOwnLargeFileIsKeptOnlyDuringTheCut(t *testing.T) {
 }
 
 func TestApplyThatLosesARaceChangesNothing(t *testing.T) {
-	b := newBench(t)
+	b := newConditionalBench(t)
 	run, base := b.start(reviewed), b.put("raced", "base")
 	b.commit(run, api.Held, writeOf("new", "", "new"), writeOf("raced", base, "mine"))
 	b.S3.Proxy.Inject(s3proxy.Before(func() { b.put("raced", "theirs") }), changing, s3proxy.Key("raced"), s3proxy.First(1))

@@ -17,6 +17,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/internal/storage"
 	"github.com/grantfs/grantfs/grantd/receipt"
 	"github.com/grantfs/grantfs/integration/rig/s3proxy"
+	"github.com/grantfs/grantfs/integration/rig/s3server"
 )
 
 // share has the edits share one cut, and returns the code of each one's failure.
@@ -38,7 +39,7 @@ func (b *bench) share(run *gate.Run, edits ...edit) []api.Code {
 func errOf[T any](_ T, err error) error { return err }
 
 func TestChangesThatShareACut(t *testing.T) {
-	b := newBench(t)
+	b := newBenchOn(t, s3server.Versitygw)
 	b.probed()
 	files := map[string]string{}
 	expect := func(t *testing.T, got []api.Code, added map[string]string, want ...api.Code) {
@@ -93,10 +94,12 @@ func TestChangesThatShareACut(t *testing.T) {
 	t.Run("outlive one that the store refuses", func(t *testing.T) {
 		defer b.S3.Proxy.Heal()
 		refuse := s3proxy.Status(http.StatusForbidden, "AccessDenied")
+		files["unchecked"] = "theirs"
+		base := b.put("unchecked", "theirs")
 		b.S3.Proxy.Inject(refuse, s3proxy.Key("unchecked"))
 		b.S3.Proxy.Inject(refuse, s3proxy.Is(s3proxy.Put), s3proxy.Key("unwritten"))
 		run := b.start(everything)
-		codes := b.share(run, writeOf("e", "", "e"), writeOf("unchecked", "stale", "x"))
+		codes := b.share(run, writeOf("e", "", "e"), writeOf("unchecked", base, "x"))
 		expect(t, codes, map[string]string{"e": "e"}, "", api.CodeInternal)
 		codes = b.share(run, writeOf("f", "", "f"), writeOf("unwritten", "", "x"), writeOf("e", b.object("e").ETag, "later"))
 		expect(t, codes, map[string]string{"f": "f", "e": "later"}, "", api.CodeInternal, "")

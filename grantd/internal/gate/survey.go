@@ -90,26 +90,17 @@ func (s *surveyor) note(key string, o storage.Object) {
 	s.found[key] = o
 }
 
-func (s *surveyor) ask(ctx context.Context, key string) error {
-	if !strings.HasSuffix(key, "/") {
-		o, err := s.store.Head(ctx, s.bucket, key)
-		if err == nil {
-			s.note(key, o)
-		}
-		return ignore(err, storage.ErrNotFound)
+func (s *surveyor) ask(ctx context.Context, key string) (err error) {
+	var o storage.Object
+	if strings.HasSuffix(key, "/") {
+		o, err = firstFrom(ctx, s.store, s.bucket, key)
+	} else if o, err = s.store.Head(ctx, s.bucket, key); storage.Refused(err) || storage.Unexplained(err) {
+		o, err = findListed(ctx, s.store, s.bucket, key)
 	}
-	err := s.store.Pages(ctx, s.bucket, storage.Query{Prefix: key, Limit: firstKeys}, func(page storage.Page) error {
-		if len(page.Objects) == 0 {
-			return nil
-		}
-		first := page.Objects[0]
-		if first.Key == storage.InXML(key) {
-			first.Key = key
-		}
-		s.note(key, first)
-		return errEnough
-	})
-	return ignore(err, errEnough)
+	if err == nil {
+		s.note(key, o)
+	}
+	return ignore(err, storage.ErrNotFound)
 }
 
 // covering returns the narrowest query that has all from first to last.
@@ -129,7 +120,10 @@ func (s *surveyor) listLevel(ctx context.Context, keys []string) error {
 	query := covering(slices.Min(keys), slices.Max(keys))
 	query.Delimited, query.Limit = true, levelKeys*len(keys)
 	page, err := s.store.List(ctx, s.bucket, query)
-	if err != nil {
+	if storage.BadName(err) {
+		s.plan(bothWays(keys), 1)
+		return nil
+	} else if err != nil {
 		return err
 	}
 	listed := map[string]bool{}
@@ -150,7 +144,10 @@ func (s *surveyor) list(ctx context.Context, keys []string) error {
 	query := covering(keys[0], keys[len(keys)-1])
 	query.Limit = 8 * len(keys)
 	page, err := s.store.List(ctx, s.bucket, query)
-	if err != nil {
+	if storage.BadName(err) {
+		s.plan(keys, 1)
+		return nil
+	} else if err != nil {
 		return err
 	}
 	if slices.ContainsFunc(page.Objects, func(o storage.Object) bool { return o.Garbled }) {

@@ -35,7 +35,9 @@ var (
 	// errOutrun means that someone else wrote to a key between the check of its condition and the write.
 	errOutrun = errors.New("another writer was first")
 	// errMoved means that stored bytes, or an upload, went away during a write. A new attempt will find out more.
-	errMoved = &api.Error{Code: api.CodeUnavailable, Message: "the bucket changed while the cut was being written", Hint: "send the cut again"}
+	errMoved = storage.MarkUnexplained(&api.Error{
+		Code: api.CodeUnavailable, Message: "the bucket changed while the cut was being written", Hint: "send the cut again",
+	})
 )
 
 // target is an object to write.
@@ -74,6 +76,7 @@ type transfer struct {
 	jobs     sync.WaitGroup
 	// retained is what the transfer has taken of the gate's lendRoom.
 	retained atomic.Int64
+	trials   trialWrites
 
 	// alive ends with the first failure, or when the caller leaves. No new request starts after that.
 	alive context.Context
@@ -129,9 +132,11 @@ func (t *transfer) copy(o *target, from storage.Object) error {
 	if err != nil {
 		return err
 	}
+	header := o.header
+	header.ReplaceTags = t.enforced.Tags && header.Metadata != nil
 	t.jobs.Go(func() {
 		defer release()
-		version, err := t.g.store.Copy(t.requests, t.bucket, o.key, from, o.header, o.condition(t.enforced.CopyTarget))
+		version, err := t.g.store.Copy(t.requests, t.bucket, o.key, from, header, o.condition(t.enforced.CopyTarget))
 		t.finish(o, written{version: version}, err)
 	})
 	return nil

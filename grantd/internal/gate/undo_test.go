@@ -184,7 +184,7 @@ func TestACutThatWasSentAgainCanBeUndone(t *testing.T) {
 	run.Started = run.Started.Add(time.Minute)
 	cut := parcelOf(writeOf("outputs/unseen", "", "mine"), deleteOf("link", v[1].Version),
 		putOf("edited", v[0].Version, stored("edited", v[0].Version, 0, 3), inline(1)).sending("!"))
-	dying := gate.New(b.S3.Store, forgetful{b.ledger}, gate.Options{})
+	dying := gate.New(b.S3.Store, forgetful{b.ledger}, b.opts)
 	defer dying.Close()
 	if _, err := dying.Commit(b.ctx, run, &cut.Cut, strings.NewReader(cut.body)); err == nil {
 		t.Fatal("the first attempt succeeded")
