@@ -22,7 +22,7 @@ ARCHES ?= amd64 arm64
 BUILD_FLAGS ?= -ldflags=-s
 root = $(DESTDIR)$(PREFIX)
 
-.PHONY: build install dist tools test test-unit test-integration test-stock test-vm lint demo bench shell clean
+.PHONY: build install dist tools test test-unit test-stores test-integration test-stock test-vm lint demo bench shell clean
 .NOTPARALLEL:
 
 build:
@@ -40,12 +40,23 @@ dist:
 tools:
 	@integration/tools/install.sh debian
 
-test: test-unit test-integration test-stock
+test: test-unit test-stores test-integration test-stock
 
 # By default every process of a race build sleeps for a second as it exits, and the CLI's tests start many.
 test-unit: tools
 	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 go test -race $(value ARGS) $$(go list $(PKGS) | grep -Ev '/integration(/vm)?$$')
 	$(if $(filter ./...,$(PKGS)),GRANTFS_TEST_LEDGER=postgres CGO_ENABLED=1 go test -race $(value ARGS) ./grantd/internal/server ./grantd/internal/gate ./grantd/internal/broker/...)
+
+# The gate's tests once more on each other S3 server, without the slow ones that publish little or do not depend on the store.
+test-stores: tools
+	@for store in minio garage; do \
+		if ! PATH=/var/cache/grantfs-test/$$store:$$PATH command -v $$store >/dev/null; then \
+			echo "SKIPPED: the tests on $$store, which is not installed; see docs/testing.md"; continue; \
+		fi; \
+		echo "on $$store:"; \
+		GRANTFS_TEST_STORE=$$store CGO_ENABLED=0 go test -skip 'FaultAtEveryRequest|^Test(List|Search|ATreePut|ReadGivesUp)' \
+			$(value ARGS) ./grantd/internal/gate || exit; \
+	done
 
 test-integration: tools
 	CGO_ENABLED=0 go test -count=1 -timeout=30m ./integration $(value ARGS)

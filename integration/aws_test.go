@@ -2,7 +2,6 @@ package integration
 
 import (
 	"crypto/md5" //nolint:gosec // what an ETag is without SSE-KMS
-	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -20,17 +19,20 @@ import (
 
 	"github.com/grantfs/grantfs/integration/rig"
 	"github.com/grantfs/grantfs/integration/rig/s3proxy"
+	"github.com/grantfs/grantfs/integration/rig/s3server"
 )
 
-const awsKey = "grantfs-key"
+const awsKey = s3server.KMSKey
 
-// awsActions has what AWS documents each operation to need, on objects that may have tags and SSE-KMS.
+// awsActions has what AWS documents each operation to need, on objects that may have tags, ACLs and SSE-KMS.
 var awsActions = map[s3proxy.Op]string{
 	s3proxy.List:       "s3:ListBucket",
 	s3proxy.Uploads:    "s3:ListBucketMultipartUploads",
 	s3proxy.Head:       "s3:GetObject",
 	s3proxy.Get:        "s3:GetObject kms:Decrypt",
-	s3proxy.Put:        "s3:PutObject kms:GenerateDataKey",
+	s3proxy.Tags:       "s3:GetObjectTagging",
+	s3proxy.ACL:        "s3:GetObjectAcl",
+	s3proxy.Put:        "s3:PutObject kms:GenerateDataKey s3:PutObjectTagging s3:PutObjectAcl",
 	s3proxy.Create:     "s3:PutObject kms:GenerateDataKey",
 	s3proxy.Part:       "s3:PutObject kms:Decrypt",
 	s3proxy.PartCopy:   "s3:GetObject s3:PutObject kms:Decrypt",
@@ -63,13 +65,10 @@ func awsFile[T any](r *rig.Rig, name string) (value T) {
 // awsMoveToMinIO gives the rig a store that, as AWS does, enforces policies and has SSE-KMS. grantd gets the rights of policy.
 func awsMoveToMinIO(t *testing.T, r *rig.Rig, policy awsPolicy) {
 	const address = "127.0.0.1:9901"
-	minio := r.Command("minio", "server", "--address", address, "--certs-dir", r.TempDir(), r.TempDir())
-	minio.Env = []string{
-		"MINIO_ROOT_USER=" + rig.AccessKey, "MINIO_ROOT_PASSWORD=" + rig.SecretKey,
-		"MINIO_KMS_SECRET_KEY=" + awsKey + ":" + base64.StdEncoding.EncodeToString(make([]byte, 32)),
-		"MINIO_UPDATE=off", "MINIO_CALLHOME_ENABLE=off", "MINIO_BROWSER=off",
-		"MINIO_CI_CD=on", // or it refuses a directory on the root disk
-	}
+	server, err := s3server.Define(s3server.MinIO, r.TempDir(), address)
+	r.Check(err)
+	minio := r.Command(server.Args...)
+	minio.Env = server.Env
 	minio.Start()
 	endpoint, root := "http://"+address, credentials.NewStaticCredentialsProvider(rig.AccessKey, rig.SecretKey, "")
 	own := r.S3
@@ -81,9 +80,12 @@ func awsMoveToMinIO(t *testing.T, r *rig.Rig, policy awsPolicy) {
 	})
 	text, err := json.Marshal(policy)
 	r.Check(err)
-	role, err := sts.New(sts.Options{BaseEndpoint: &endpoint, Region: "us-east-1", Credentials: root}).AssumeRole(t.Context(),
-		&sts.AssumeRoleInput{RoleArn: new("arn:aws:iam::0:role/grantd"), RoleSessionName: new("grantd"), Policy: new(string(text))})
-	r.Check(err)
+	var role *sts.AssumeRoleOutput
+	r.Eventually("MinIO to give out a role", func() bool {
+		role, err = sts.New(sts.Options{BaseEndpoint: &endpoint, Region: "us-east-1", Credentials: root}).AssumeRole(t.Context(),
+			&sts.AssumeRoleInput{RoleArn: new("arn:aws:iam::0:role/grantd"), RoleSessionName: new("grantd"), Policy: new(string(text))})
+		return err == nil
+	})
 	r.Proxy.Close()
 	r.Proxy = s3proxy.New(endpoint)
 	r.Grantd.Args = []string{"grantd", "serve", "--store", r.Proxy.URL}
@@ -161,7 +163,8 @@ func TestAWSSetUp(t *testing.T) {
 }
 
 func awsCheckPolicy(t *testing.T, r *rig.Rig, policy awsPolicy) {
-	var needed, allowed []string
+	var allowed []string
+	needed := []string{"s3:GetEncryptionConfiguration"} // which grantd asks for only without kms_key
 	unused := maps.Clone(awsActions)
 	for _, request := range r.Proxy.Requests() {
 		if awsActions[request.Op] == "" {

@@ -42,7 +42,7 @@ func (r *Rig) Leftovers() []string {
 	added := r.added()
 	for pid, args := range added.processes {
 		program, _, _ := strings.Cut(args[0], ": ") // PostgreSQL's workers add what they are doing
-		if !slices.Contains([]string{"grantd", "grantfs-store", "containerd", "postgres"}, filepath.Base(program)) {
+		if !slices.Contains([]string{"grantd", "grantfs-store", "minio", "garage", "containerd", "postgres"}, filepath.Base(program)) {
 			found = append(found, fmt.Sprintf("process %d: %.200s", pid, strings.Join(args, " ")))
 		}
 	}
