@@ -160,11 +160,8 @@ func parseJWS(token string) (*jose.JSONWebSignature, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: %.200q", ErrMalformed, err.Error())
 	}
-	// Base64 decoders pass over newlines and spare bits, which would give one grant many spellings.
-	for part := range strings.SplitSeq(token, ".") {
-		if _, err := base64.RawURLEncoding.Strict().DecodeString(part); err != nil || strings.ContainsAny(part, "\r\n") {
-			return nil, fmt.Errorf("%w: it is not plain base64url", ErrMalformed)
-		}
+	if err := checkSpelling(token); err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrMalformed, err)
 	}
 	header := signed.Signatures[0].Protected
 	if typ, _ := header.ExtraHeaders[jose.HeaderType].(string); typ != TokenType {
