@@ -63,7 +63,7 @@ func manualStandIns(t *testing.T) *strings.Replacer {
 	t.Cleanup(web.Close)
 	return strings.NewReplacer(
 		"https://api.openai.com", models.URL, "https://api.anthropic.com", models.URL, "https://git.example.com", git.URL,
-		"https://tracker.example.com", web.URL, "https://example.com", "http://example.com")
+		"https://tracker.example.com", web.URL, "https://example.com", "http://example.com", "/https/example.com", "/http/example.com")
 }
 
 // manualRun runs blocks of a page in dir, and compares what they print with what it shows.

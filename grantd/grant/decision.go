@@ -42,6 +42,11 @@ const (
 	NoOutputArea   Kind = "no-outputs"
 	BadTarget      Kind = "bad-target"
 	NoEgress       Kind = "no-egress"
+	NoTunnel       Kind = "no-tunnel"
+	NoRequest      Kind = "no-request"
+	AmbiguousPath  Kind = "ambiguous-path"
+	LongPath       Kind = "long-path"
+	RequestsOnly   Kind = "requests-only"
 	NoSecret       Kind = "no-secret"
 	NoModel        Kind = "no-model"
 	NoSource       Kind = "no-source"
@@ -73,6 +78,11 @@ var reasons = map[Kind]string{
 	SourceAccess:   "the grant has the source %s",
 	BadTarget:      "its name is malformed",
 	NoEgress:       "no egress rule matches it",
+	NoTunnel:       "only certain requests may go to %s, and a tunnel would hide them",
+	NoRequest:      "no egress rule matches its method and URL",
+	AmbiguousPath:  `servers differ in how they read a path with a dot segment, //, \, ; or an escape such as %2F, %2E or %25`,
+	LongPath:       "its path is longer than " + strconv.Itoa(MaxRequestPath) + " bytes",
+	RequestsOnly:   "the grant names that secret only for other requests",
 	NoSecret:       "the grant does not name that secret",
 	NoModel:        "the grant does not name that model",
 	NoSource:       "the grant lacks that access to the repository",
@@ -111,14 +121,16 @@ func (d Decision) Hint(a Action, file string) string {
 		return "--write " + shellQuote(prefixFor(file))
 	case d.Rule.Kind == ReadOnlyMode:
 		return "--mode direct --write " + shellQuote(prefixFor(file))
-	case d.Rule.Kind == NoEgress:
+	case d.Rule.Kind == NoEgress || d.Rule.Kind == NoTunnel:
 		host, _ := ParseHost(file) // or the rule would be BadTarget
 		if slices.Contains(webPorts, host.Port) {
 			host.Port = 0
 		}
 		return "--egress " + shellQuote(host.String())
-	case d.Rule.Kind == NoSecret:
-		return "--secret " + shellQuote(file)
+	case d.Rule.Kind == NoRequest:
+		return "--egress " + shellQuote(narrowest(a, file))
+	case d.Rule.Kind == NoSecret || d.Rule.Kind == RequestsOnly:
+		return "--secret " + shellQuote(narrowest(a, file))
 	case d.Rule.Kind == NoModel:
 		return "--model " + shellQuote(file)
 	case d.Rule.Kind == NotDirect:
@@ -154,9 +166,9 @@ func (c *Claims) Refusal(a Action, path string, d Decision) (message, hint strin
 		cause = c.only("writes", "under ", dirs)
 	case ReadOnlyMode:
 		cause = fmt.Sprintf("grant %s is read-only", c.ShortID())
-	case NoEgress:
+	case NoEgress, NoRequest:
 		cause = c.names("host", c.Egress)
-	case NoSecret:
+	case NoSecret, RequestsOnly:
 		cause = c.names("secret", c.Secrets)
 	case NoModel:
 		cause = c.names("model", c.Models)
@@ -174,12 +186,13 @@ func (c *Claims) Refusal(a Action, path string, d Decision) (message, hint strin
 
 // Askable reports whether a live grant could gain what d's hint names. For the rest, it takes a new grant.
 func (d Decision) Askable() bool {
-	return slices.Contains([]Kind{NotAllowed, WiderCapture, NotWritable, NoEgress}, d.Rule.Kind)
+	return slices.Contains([]Kind{NotAllowed, WiderCapture, NotWritable, NoEgress, NoTunnel, NoRequest}, d.Rule.Kind)
 }
 
 var verbs = map[Action]string{
 	Symlink: "make the symlink", Connect: "connect to", UseSecret: "use the secret", CallModel: "call the model",
 	Fetch: "fetch from", Push: "push to", CreateRepo: "create the repository",
+	Request: "send", InjectSecret: "use the secret", RequestWithSecret: "use the secret",
 }
 
 // Verb words the action, to go before its target.

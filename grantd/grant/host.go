@@ -92,6 +92,13 @@ func parseEgress(text string) (Host, error) {
 }
 
 func explicitEgress(typed string) (string, error) {
+	if isURLRule(typed) {
+		rule, err := parseURLRule(typed)
+		return rule.text, err
+	}
+	if slices.Contains(methods, typed) {
+		return "", fmt.Errorf("%s is a method, not a host: put the whole rule in quotes, as in 'GET,HEAD https://example.com/v1/**'", typed)
+	}
 	rule, err := parseEgress(typed)
 	return rule.String(), err
 }
@@ -107,18 +114,6 @@ func (h Host) ports() []uint16 {
 func (h Host) opens(name string, port uint16) bool {
 	suffix, wild := strings.CutPrefix(h.Name, "*")
 	return (name == h.Name || wild && strings.HasSuffix(name, suffix)) && slices.Contains(h.ports(), port)
-}
-
-// egressRules parses a grant's egress claim.
-func egressRules(list []string) ([]Host, error) {
-	rules := make([]Host, len(list))
-	for i, text := range list {
-		var err error
-		if rules[i], err = parseEgress(text); err != nil {
-			return nil, err
-		}
-	}
-	return rules, nil
 }
 
 // opening returns the first of rules that opens a port of a name.

@@ -3,6 +3,7 @@ package grant
 import (
 	"errors"
 	"fmt"
+	"strings"
 )
 
 // MaxReach is the most egress rules, secrets, models and sources that a grant may have, of each.
@@ -16,6 +17,10 @@ const (
 	Fetch      Action = "fetch"   // from a repository, named as by ParseRepo
 	Push       Action = "push"    // to a repository
 	CreateRepo Action = "create"  // a repository
+
+	Request           Action = "request"        // send METHOD URL
+	InjectSecret      Action = "inject"         // have a base URL for a secret's upstream
+	RequestWithSecret Action = "secret-request" // send NAME METHOD PATH to that base URL
 )
 
 // accessFor is the access to source that each action on a repository needs.
@@ -30,11 +35,32 @@ type reach struct {
 	egress          []Host
 	secrets, models []string
 	sources         []Source
+	// urls and secretRules allow only certain requests, where egress and secrets allow all.
+	urls        []urlRule
+	secretRules []secretRule
 }
 
 func (c *Claims) reach() (reach, error) {
-	egress, err := egressRules(c.Egress)
-	return reach{c.Network == OpenNetwork, c.Mode == Direct, egress, c.Secrets, c.Models, c.Sources}, err
+	r := reach{open: c.Network == OpenNetwork, direct: c.Mode == Direct, models: c.Models, sources: c.Sources}
+	var errs []error
+	for _, text := range c.Egress {
+		if isURLRule(text) {
+			rule, err := parseURLRule(text)
+			r.urls, errs = append(r.urls, rule), append(errs, err)
+		} else {
+			host, err := parseEgress(text)
+			r.egress, errs = append(r.egress, host), append(errs, err)
+		}
+	}
+	for _, text := range c.Secrets {
+		if strings.Contains(text, " ") {
+			rule, err := parseSecretRule(text)
+			r.secretRules, errs = append(r.secretRules, rule), append(errs, err)
+		} else {
+			r.secrets = append(r.secrets, text)
+		}
+	}
+	return r, errors.Join(errs...)
 }
 
 func (r reach) check(a Action, target string) Decision {
@@ -45,8 +71,17 @@ func (r reach) check(a Action, target string) Decision {
 			return refuse(BadTarget, "")
 		}
 		return r.connect(host.Name, host.Port)
+	case Request:
+		return r.request(target)
 	case UseSecret:
-		return named(r.secrets, target, CheckSecretName, SecretName, NoSecret)
+		return r.secret(target)
+	case InjectSecret:
+		if d := r.secret(target); d.Rule.Kind != RequestsOnly {
+			return d
+		}
+		return Decision{true, Rule{SecretName, r.rulesWith(target)[0].text}}
+	case RequestWithSecret:
+		return r.requestWithSecret(target)
 	case CallModel:
 		return named(r.models, target, checkModelName, ModelName, NoModel)
 	case Fetch, Push, CreateRepo:
@@ -72,6 +107,11 @@ func (r reach) connect(name string, port uint16) Decision {
 	if r.open {
 		return Decision{true, Rule{Kind: NetworkOpen}}
 	}
+	for _, rule := range r.urls {
+		if rule.origin.Host.opens(name, port) {
+			return refuse(NoTunnel, Origin{rule.origin.Scheme, Host{name, port}}.String())
+		}
+	}
 	return refuse(NoEgress, "")
 }
 
@@ -85,7 +125,8 @@ func named(patterns []string, name string, check func(string) error, yes, no Kin
 	return refuse(no, "")
 }
 
-// excess words something that r allows and bound does not, or returns "" if there is nothing.
+// excess words something that r allows and bound does not, or returns "" if there is nothing. It leaves rules for
+// certain requests to excessRequest.
 func (r reach) excess(bound reach) string {
 	for _, rule := range r.egress {
 		for _, port := range rule.ports() {
@@ -119,7 +160,7 @@ func (s *Scope) explicitReach(checkSecret func(string) error) error {
 	}
 	return errors.Join(
 		rewrite("--egress", &s.Egress, explicitEgress),
-		rewrite("--secret", &s.Secrets, unchanged(checkSecret)),
+		rewrite("--secret", &s.Secrets, explicitSecret(checkSecret)),
 		rewrite("--model", &s.Models, unchanged(orStart(checkModelName))),
 		rewrite("--source", &s.Sources, unchanged(Source.check)),
 		s.Network.check())

@@ -1,6 +1,7 @@
 package grant
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -69,7 +70,11 @@ func (b bound) admitReach(c *Claims) error {
 	if err := errors.Join(innerErr, outerErr); err != nil {
 		return err
 	}
-	if deed := has.excess(most); deed != "" {
+	request, err := has.excessRequest(most)
+	if err != nil {
+		return err
+	}
+	if deed := cmp.Or(has.excess(most), request); deed != "" {
 		return wider("%s could %s, which %s cannot", b.inner, deed, b.outer)
 	}
 	return nil

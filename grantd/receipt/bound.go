@@ -12,7 +12,7 @@ func (k Kind) Limit() int {
 	switch k {
 	case Read, Served, Staged, Skipped:
 		return 250_000
-	case Refused, Connected, Secret, Fetched, Exec, Exited, Called:
+	case Refused, Connected, Requested, Secret, Fetched, Exec, Exited, Called:
 		return 10_000
 	default:
 		return math.MaxInt
@@ -45,7 +45,7 @@ func (w Witness) CanWitness(k Kind) bool {
 	case Served, Published, Deleted, Captured, Held, Applied, Discarded, Resumed, Replayed,
 		Secret, Model, Fetched, Pushing, Pushed, Created, Delegated:
 		return w == Grantd
-	case Refused, Amended:
+	case Refused, Requested, Amended:
 		return w == Node || w == Grantd
 	}
 	return false

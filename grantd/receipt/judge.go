@@ -22,6 +22,9 @@ const FoundDone = "done by an earlier attempt at the cut"
 // RolledBack is the Reason of a Discarded event for a change that reached the bucket, and was taken back.
 const RolledBack = "its cut could not be finished, and was rolled back"
 
+// Requested is the event of a request that a rule allowed by its method and path. Action says how to read Target.
+const Requested Kind = "requested"
+
 // fileVersion is one version of one file.
 type fileVersion struct{ path, version string }
 
@@ -111,7 +114,7 @@ func (j *judge) decideUnder(e Entry, claims *grant.Claims, rules *grant.Rules) e
 		switch e.Kind {
 		case Staged, Replayed:
 			return nil // it is stored nowhere, and takes no authority
-		case Published, Deleted, Captured, Held, Connected, Secret, Fetched, Pushing, Pushed, Created, Delegated:
+		case Published, Deleted, Captured, Held, Connected, Requested, Secret, Fetched, Pushing, Pushed, Created, Delegated:
 			return errors.New("a replay has no effects")
 		default:
 		}
@@ -139,6 +142,16 @@ func (j *judge) decideUnder(e Entry, claims *grant.Claims, rules *grant.Rules) e
 		return j.decideChange(e, claims, rules)
 	case Model:
 		return errors.Join(refusal(rules.Check(grant.CallModel, e.Target, false)), j.spend(e.Call, claims.Budget))
+	case Requested:
+		if e.Action == grant.RequestWithSecret && e.Witness == Grantd {
+			return refusal(rules.Check(e.Action, e.Target, false))
+		}
+		return refusal(rules.Check(grant.Request, e.Target, false))
+	case Secret:
+		if e.Action == grant.InjectSecret { // a Requested event follows, and is judged by method and path
+			return refusal(rules.Check(e.Action, e.Target, false))
+		}
+		return refusal(rules.Check(grant.UseSecret, e.Target, false))
 	default:
 		if action, reaches := actions[e.Kind]; reaches {
 			return refusal(rules.Check(action, e.Target, false))
@@ -149,7 +162,7 @@ func (j *judge) decideUnder(e Entry, claims *grant.Claims, rules *grant.Rules) e
 
 // actions gives the action behind each kind of event that needs no more than one check of its target.
 var actions = map[Kind]grant.Action{
-	Connected: grant.Connect, Secret: grant.UseSecret, Fetched: grant.Fetch,
+	Connected: grant.Connect, Fetched: grant.Fetch,
 	Pushing: grant.Push, Pushed: grant.Push, Created: grant.CreateRepo,
 }
 
@@ -194,7 +207,7 @@ func (j *judge) checkInForce(e Event, claims *grant.Claims) error {
 			return nil
 		}
 		expiry = expiry.Add(PublishGrace)
-	case Read, Served, Connected, Secret, Fetched, Exec:
+	case Read, Served, Connected, Requested, Secret, Fetched, Exec:
 		// Repeats are counted at the end. What a node sends to be held may rest on stored versions, which are served.
 		if key := e.Key(); !j.done[key] && (e.Kind != Served || j.Run.Kind == KindAPI) {
 			j.done[key] = true

@@ -41,9 +41,9 @@ func (g *Gateway) grant() (*compiled, error) {
 	return c, nil
 }
 
-// admit checks a host against the grant and records the outcome. Both come before any lookup, because a DNS query is a
-// message to whoever owns the name.
-func (g *Gateway) admit(ctx context.Context, hostPort string) (to destination, _ *failure) {
+// admit checks a request for a host against the grant and records the outcome. Both come before any lookup, because a
+// DNS query is a message to whoever owns the name.
+func (g *Gateway) admit(ctx context.Context, hostPort string, req *http.Request) (to destination, _ *failure) {
 	var err error
 	if to.host, err = grant.ParseHost(hostPort); err != nil {
 		return to, &failure{status: http.StatusBadRequest, message: err.Error()}
@@ -52,24 +52,54 @@ func (g *Gateway) admit(ctx context.Context, hostPort string) (to destination, _
 	if err != nil {
 		return to, g.unreached(to, err)
 	}
-	target := to.host.String()
-	if d := c.rules.Check(grant.Connect, target, false); !d.Allowed {
-		g.options.Log.Refuse(receipt.Event{
-			Action: grant.Connect, Target: target, Reason: d.Rule.String(), Hint: d.Hint(grant.Connect, target),
-		})
-		message, hint := c.claims.Refusal(grant.Connect, target, d)
-		return to, &failure{http.StatusForbidden, message, hint}
+	event, failed := g.decide(c, to.host, req)
+	if failed != nil {
+		return to, failed
 	}
-	if err := g.options.Log.Once(receipt.Event{Kind: receipt.Connected, Target: target}); err != nil {
+	if err := g.options.Log.Once(event); err != nil {
 		return to, g.unreached(to, fmt.Errorf("the node cannot record it: %w", err))
 	}
-	if to.chained = g.dialer.chains(target); to.chained {
+	if to.chained = g.dialer.chains(to.host.String()); to.chained {
 		err = g.dialer.screen(ctx, to.host.Name)
 	}
 	if err != nil {
 		return to, g.unreached(to, err)
 	}
 	return to, nil
+}
+
+// decide returns the event of a request that the grant allows. It records a refusal itself.
+func (g *Gateway) decide(c *compiled, host grant.Host, req *http.Request) (receipt.Event, *failure) {
+	d := c.rules.Check(grant.Connect, host.String(), false)
+	switch {
+	case d.Allowed:
+		return receipt.Event{Kind: receipt.Connected, Target: host.String()}, nil
+	case d.Rule.Kind != grant.NoTunnel || req.Method == http.MethodConnect:
+		return receipt.Event{}, g.refuse(c, grant.Connect, host.String(), d)
+	}
+	target := grant.Origin{Scheme: req.URL.Scheme, Host: host}.Request(req.Method, req.URL.EscapedPath())
+	if d = c.rules.Check(grant.Request, target, false); !d.Allowed {
+		return receipt.Event{}, g.refuse(c, grant.Request, target, d)
+	}
+	if err := grant.Confine(req); err != nil {
+		g.options.Log.Refuse(receipt.Event{Action: grant.Request, Target: target, Reason: err.Error()})
+		return receipt.Event{}, &failure{http.StatusForbidden, fmt.Sprintf("cannot send %s: %v", target, err), "send the request without it"}
+	}
+	return receipt.Event{Kind: receipt.Requested, Action: grant.Request, Target: target}, nil
+}
+
+// refuse records and explains the grant's refusal of an action.
+func (g *Gateway) refuse(c *compiled, a grant.Action, target string, d grant.Decision) *failure {
+	event := receipt.Event{Action: a, Target: fmt.Sprintf("%.*s", grant.MaxRequestPath, target), Reason: d.Rule.String(), Hint: d.Hint(a, target)}
+	message, hint := c.claims.Refusal(a, target, d)
+	if d.Rule.Kind == grant.NoTunnel {
+		// Many clients show nothing of a failed CONNECT, and whoami shows the event.
+		way := "send them to " + baseURL(d.Rule.Pattern) + "/PATH"
+		event.Reason, event.Hint = event.Reason+": "+way, ""
+		hint = way + "; for the whole host, " + hint
+	}
+	g.options.Log.Refuse(event)
+	return &failure{http.StatusForbidden, message, hint}
 }
 
 // unreached explains why there is no connection to a host, and records the refusal if an address rule is why.

@@ -21,7 +21,7 @@ func newTransport(dial func(ctx context.Context, network, hostPort string) (net.
 }
 
 // toHost answers a plain proxy request. A redirect goes back to the client, whose next request is checked afresh.
-func (g *Gateway) toHost(w http.ResponseWriter, req *http.Request) {
+func (g *Gateway) toHost(w http.ResponseWriter, req *http.Request, adapt func(http.RoundTripper) http.RoundTripper) {
 	// TRACE echoes a request's headers, among which would be the company proxy's password.
 	if address.DefaultPort(req.URL.Scheme) == "" || req.Method == http.MethodTrace {
 		(&failure{
@@ -36,7 +36,7 @@ func (g *Gateway) toHost(w http.ResponseWriter, req *http.Request) {
 		forward(w, req, once, func(*http.Request) {}, badGateway)
 		return
 	}
-	to, failed := g.admit(req.Context(), address.HostPort(req.URL))
+	to, failed := g.admit(req.Context(), address.HostPort(req.URL), req)
 	if failed != nil {
 		failed.write(w)
 		return
@@ -45,7 +45,7 @@ func (g *Gateway) toHost(w http.ResponseWriter, req *http.Request) {
 	if to.chained {
 		transport = g.chained
 	}
-	forward(w, req, transport, func(out *http.Request) {
+	forward(w, req, adapt(transport), func(out *http.Request) {
 		// The host is dialled and named as it was checked, whatever the client's own Host header said.
 		out.URL.Host = to.host.String()
 		out.Host = strings.TrimSuffix(out.URL.Host, ":"+address.DefaultPort(out.URL.Scheme))

@@ -1,5 +1,5 @@
 // Package gateway is a sandbox's only way onto a network. One port on the sandbox's loopback is both an HTTP proxy for
-// the grant's hosts and the base URL of grantd's broker.
+// the grant's hosts and the base URL of those hosts and of grantd's broker.
 package gateway
 
 import (
@@ -133,9 +133,11 @@ func (g *Gateway) route(w http.ResponseWriter, req *http.Request) {
 	switch {
 	case req.Method == http.MethodConnect:
 		g.tunnel(w, req)
-	case req.URL.Host == "":
-		g.toBroker(w, req)
+	case req.URL.Host != "":
+		g.toHost(w, req, func(via http.RoundTripper) http.RoundTripper { return via })
+	case isForBaseURL(req):
+		g.fromBaseURL(w, req)
 	default:
-		g.toHost(w, req)
+		g.toBroker(w, req)
 	}
 }

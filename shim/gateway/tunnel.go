@@ -6,6 +6,8 @@ import (
 	"net"
 	"net/http"
 	"sync"
+
+	"github.com/grantfs/grantfs/grantd/grant"
 )
 
 // tunnel answers CONNECT.
@@ -15,7 +17,7 @@ func (g *Gateway) tunnel(w http.ResponseWriter, req *http.Request) {
 		return
 	}
 	defer conn.Close()
-	upstream, failed := g.open(req)
+	upstream, host, failed := g.open(req)
 	if failed != nil {
 		failed.writeRaw(conn)
 		return
@@ -29,24 +31,29 @@ func (g *Gateway) tunnel(w http.ResponseWriter, req *http.Request) {
 	client := &resumed{conn.(stream), early}
 	var back sync.WaitGroup
 	back.Go(func() { relay(client, upstream) })
-	relay(upstream, client)
+	// The other direction is already open, because in some protocols the server speaks first.
+	if host == (grant.Host{}) || g.admitHello(client, host) {
+		relay(upstream, client)
+	} else {
+		upstream.Close()
+	}
 	back.Wait()
 }
 
-// open connects to the host that a CONNECT names.
-func (g *Gateway) open(req *http.Request) (*resumed, *failure) {
+// open connects to the host that a CONNECT names. It returns the zero host for a server of the sandbox's own.
+func (g *Gateway) open(req *http.Request) (*resumed, grant.Host, *failure) {
 	if conn := g.ownServer(req.URL); conn != nil {
-		return conn, nil
+		return conn, grant.Host{}, nil
 	}
-	to, failed := g.admit(g.ctx, req.URL.Host)
+	to, failed := g.admit(g.ctx, req.URL.Host, req)
 	if failed != nil {
-		return nil, failed
+		return nil, to.host, failed
 	}
 	upstream, err := g.dialer.tunnel(g.ctx, to)
 	if err != nil {
-		return nil, g.unreached(to, err)
+		return nil, to.host, g.unreached(to, err)
 	}
-	return upstream, nil
+	return upstream, to.host, nil
 }
 
 // relay copies one direction of a tunnel. Its end is passed on, and leaves the other direction open; a fault ends both.
@@ -64,7 +71,7 @@ type stream interface {
 	CloseWrite() error
 }
 
-// resumed is a connection whose first bytes were read together with an HTTP header.
+// resumed is a connection whose first bytes were read together with an HTTP header, or to be checked.
 type resumed struct {
 	stream
 	early []byte

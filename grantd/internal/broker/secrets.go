@@ -36,7 +36,7 @@ func (b Secrets) Get(ctx context.Context, run *Run, name string) ([]byte, error)
 func (b Secrets) Environment(ctx context.Context, run *Run, base string) ([]api.Variable, error) {
 	var projected []*ledger.Secret
 	taken := map[string]string{}
-	for _, name := range run.Claims.Secrets {
+	for _, name := range run.Claims.SecretNames() {
 		s, err := b.find(ctx, run, name)
 		if err != nil {
 			return nil, err
@@ -79,19 +79,31 @@ func (b Secrets) Serve(w http.ResponseWriter, r *http.Request, run *Run) error {
 	if err != nil {
 		return err
 	}
+	rest := Below(r.URL, 1)
+	to := Under(base, rest)
+	var requests []receipt.Event
+	if narrowed(run, name) {
+		requests = append(requests, requested(grant.RequestWithSecret, grant.SecretRequest(name, r.Method, rest.EscapedPath())))
+	}
 	// Otherwise whoever may name a secret could reach any host, whatever the policy says of egress.
 	if !s.Vetted {
-		if err := b.Check(ctx, run, grant.Connect, host.String()); err != nil {
+		if run.Rules.Check(grant.Connect, host.String(), false).Rule.Kind == grant.NoTunnel {
+			origin := grant.Origin{Scheme: to.Scheme, Host: host}
+			requests = append(requests, requested(grant.Request, origin.Request(r.Method, to.EscapedPath())))
+		} else if err := b.Check(ctx, run, grant.Connect, host.String()); err != nil {
 			return err
 		}
 	}
-	value, err := b.use(ctx, run, s, "added to a request for "+host.String())
+	if err := b.admit(r, run, requests); err != nil {
+		return err
+	}
+	value, err := b.use(ctx, run, s, "added to a request for "+host.String(), requests...)
 	if err != nil {
 		return err
 	}
 	header, template, _ := strings.Cut(s.Header, ":")
 	up := Upstream{
-		URL: Under(base, Below(r.URL, 1)), Conceal: []string{string(value)}, publicOnly: !s.Vetted,
+		URL: to, Conceal: []string{string(value)}, publicOnly: !s.Vetted,
 		Header: http.Header{header: {strings.ReplaceAll(strings.TrimSpace(template), valueMark, string(value))}},
 	}
 	resp, err := b.Send(r, up)
@@ -102,6 +114,30 @@ func (b Secrets) Serve(w http.ResponseWriter, r *http.Request, run *Run) error {
 		resp.Header.Set("Location", relocate(location, up.URL, base, "/secrets/"+name))
 	}
 	return Relay(w, resp)
+}
+
+// narrowed reports whether a run may use a secret only for certain requests.
+func narrowed(run *Run, name string) bool {
+	return run.Rules.Check(grant.UseSecret, name, false).Rule.Kind == grant.RequestsOnly
+}
+
+func requested(a grant.Action, target string) receipt.Event {
+	return receipt.Event{Kind: receipt.Requested, Action: a, Target: target}
+}
+
+// admit checks a request by method and path, once for each of the events that are to record it.
+func (b Secrets) admit(r *http.Request, run *Run, events []receipt.Event) error {
+	for _, e := range events {
+		if err := b.Check(r.Context(), run, e.Action, e.Target); err != nil {
+			return err
+		}
+		if err := grant.Confine(r); err != nil {
+			e.Reason = err.Error()
+			return b.Refuse(r.Context(), run, e,
+				failf(api.CodeDenied, "send the request without it", "cannot %s %s: %v", e.Action.Verb(), e.Target, err))
+		}
+	}
+	return nil
 }
 
 // relocate points a Location that lies under base back at the gateway, and any other at where it leads from the
@@ -123,12 +159,21 @@ func (b Secrets) find(ctx context.Context, run *Run, name string) (*ledger.Secre
 	if err := grant.CheckSecretName(name); err != nil {
 		return nil, failf(api.CodeInvalid, "", "%v", err)
 	}
-	if err := b.Check(ctx, run, grant.UseSecret, name); err != nil {
-		return nil, err
+	limited := narrowed(run, name)
+	if !limited {
+		if err := b.Check(ctx, run, grant.UseSecret, name); err != nil {
+			return nil, err
+		}
 	}
 	for _, owner := range Owners(run.Claims) {
 		s, err := b.Ledger.Secret(ctx, api.SecretRef{Owner: owner, Name: name})
-		if !errors.Is(err, ledger.ErrNotFound) && (err != nil || s.As != api.Internal) {
+		switch {
+		case errors.Is(err, ledger.ErrNotFound) || err == nil && s.As == api.Internal:
+		case err == nil && limited && s.As != api.Injected:
+			const cause = "the grant allows only certain requests with it, and it has no upstream"
+			return nil, b.Refuse(ctx, run, receipt.Event{Action: grant.UseSecret, Target: name, Reason: cause},
+				failf(api.CodeDenied, "set it with --upstream, or mint with --secret "+name, "cannot use the secret %s: %s", name, cause))
+		default:
 			return s, err
 		}
 	}
@@ -136,13 +181,15 @@ func (b Secrets) find(ctx context.Context, run *Run, name string) (*ledger.Secre
 		"grant %s names the secret %s, and %s has one for runs", run.Claims.ShortID(), name, NoOwner(run.Claims))
 }
 
-// use returns a secret's value once the run's log says so.
-func (b Secrets) use(ctx context.Context, run *Run, s *ledger.Secret, how string) ([]byte, error) {
+// use returns a secret's value once the run's log says so, and has the further events.
+func (b Secrets) use(ctx context.Context, run *Run, s *ledger.Secret, how string, further ...receipt.Event) ([]byte, error) {
 	value, err := openSecret(b.vault, s)
 	if err != nil {
 		return nil, err
 	}
-	return value, b.Record(ctx, run, receipt.Event{
-		Kind: receipt.Secret, Action: grant.UseSecret, Target: s.Name, Reason: fmt.Sprintf("%s, from %s", how, s.Owner),
-	})
+	used := receipt.Event{Kind: receipt.Secret, Action: grant.UseSecret, Target: s.Name, Reason: fmt.Sprintf("%s, from %s", how, s.Owner)}
+	if narrowed(run, s.Name) {
+		used.Action = grant.InjectSecret
+	}
+	return value, b.Ledger.Append(ctx, run.ID, append([]receipt.Event{used}, further...))
 }

@@ -31,7 +31,7 @@ Status 0 means that the wider grant is in force, with no restart. No answer is a
 	req := api.AskRequest{ID: api.NewID()}
 	cmd.Flags().StringArrayVar(&req.Scope.Read, "read", nil, "ask to read what matches `GLOB` (repeatable)")
 	cmd.Flags().StringArrayVar(&req.Scope.Write, "write", nil, "ask to read and write under `PREFIX` (repeatable)")
-	cmd.Flags().StringArrayVar(&req.Scope.Egress, "egress", nil, "ask to connect to `HOST[:PORT]` (repeatable)")
+	cmd.Flags().StringArrayVar(&req.Scope.Egress, "egress", nil, "ask to connect to `HOST[:PORT]`, or to send 'METHODS URL' (repeatable)")
 	cmd.Flags().Func("ttl", "ask to last for this `TIME` from the approval", textFlag(&req.Scope.TTL))
 	cmd.Flags().StringVar(&req.Reason, "reason", "", "tell whoever decides why, in `TEXT`")
 	cmd.Flags().Func("wait", "give up after this `TIME` (default 5m)", textFlag(&req.Wait))

@@ -39,7 +39,7 @@ func grantExplainCommand(a *app) *cobra.Command {
 		Long: `Say whether a grant lets a run read a file that is already at PATH, write one (create or
 replace it), change it (in part, or by deleting it) or make a symlink there. PATH need not
 exist. A run can always read and change a file that it wrote whole itself. The flags ask
-the same of a host, a secret, a model or a repository.`,
+the same of a host, a request, a secret, a model or a repository.`,
 		Example: `  grantfs grant explain "$TOKEN" src/main.go
   grantfs grant explain "$TOKEN" --egress pypi.org --source acme/planner`,
 		Args: positional("TOKEN_OR_ID", "[PATH]"),
@@ -53,8 +53,8 @@ the same of a host, a secret, a model or a repository.`,
 			return err
 		})
 	}
-	target("egress", "explain connecting to `HOST[:PORT]`, by default to port 443", webHost, grant.Connect)
-	target("secret", "explain using the secret `NAME`", func(name string) (string, error) { return name, grant.CheckSecretName(name) }, grant.UseSecret)
+	cmd.Flags().Func("egress", "explain connecting to `HOST[:PORT]`, by default to port 443, or sending 'METHOD URL'", e.askEgress)
+	cmd.Flags().Func("secret", "explain using the secret `NAME`, or sending 'NAME METHOD /PATH' with it", e.askSecret)
 	target("model", "explain calling the model `NAME`", func(name string) (string, error) { return name, nil }, grant.CallModel)
 	target("source", "explain fetching from, pushing to and creating `REPO`", grant.ParseRepo, grant.Fetch, grant.Push, grant.CreateRepo)
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
@@ -90,13 +90,28 @@ the same of a host, a secret, a model or a repository.`,
 	return cmd
 }
 
-// webHost returns the canonical form of HOST[:PORT], where no port means 443.
-func webHost(typed string) (string, error) {
+func (e *explanation) askEgress(typed string) error {
+	if strings.ContainsAny(typed, " /") {
+		request, err := grant.ParseRequest(typed)
+		e.ask(request, grant.Request)
+		return err
+	}
 	if !strings.Contains(typed, ":") || strings.HasSuffix(typed, "]") {
 		typed += ":443"
 	}
 	host, err := grant.ParseHost(typed)
-	return host.String(), err
+	e.ask(host.String(), grant.Connect)
+	return err
+}
+
+func (e *explanation) askSecret(typed string) error {
+	if strings.Contains(typed, " ") {
+		request, _, _ := strings.Cut(typed, "?")
+		e.ask(request, grant.RequestWithSecret)
+		return grant.CheckSecretRequest(request)
+	}
+	e.ask(typed, grant.UseSecret)
+	return grant.CheckSecretName(typed)
 }
 
 func (e *explanation) ask(target string, actions ...grant.Action) {

@@ -136,6 +136,8 @@ func unrecorded(e receipt.Event) string {
 	switch {
 	case e.Kind == receipt.Connected:
 		return "traffic with " + e.Target
+	case e.Kind == receipt.Requested:
+		return "the reply to " + e.Target
 	case e.Kind == receipt.Secret:
 		return "the secret " + e.Target
 	case e.Kind == receipt.Fetched:

@@ -40,11 +40,11 @@ func scopeFlags(cmd *cobra.Command) *scopeOptions {
 	f.Func("disk", "limit staged changes, and a sandbox's own files, to `SIZE` (default 20Gi)", textFlag(&s.Disk))
 	f.StringVar(&o.capture, "capture", "", "turn `on|off` the capture of changes outside the workspace (default on)")
 	f.BoolVar(&s.MayAsk, "may-ask", false, "let the agent ask for more scope")
-	f.StringArrayVar(&s.Egress, "egress", nil, "allow connections to `HOST[:PORT]`, such as *.example.com; no port means 80 and 443 (repeatable)")
+	f.StringArrayVar(&s.Egress, "egress", nil, "allow connections to `HOST[:PORT]`, such as *.example.com, where no port means 80 and 443; or only requests such as 'GET https://example.com/v1/**' (repeatable)")
 	f.Func("network", "`open|none`: open keeps the client's network (default none)", func(text string) error {
 		return s.Network.UnmarshalText([]byte(text))
 	})
-	f.StringArrayVar(&s.Secrets, "secret", nil, "give the secret called `NAME` (repeatable)")
+	f.StringArrayVar(&s.Secrets, "secret", nil, "give the secret called `NAME`, or only requests with it such as 'NAME GET /issues/**' (repeatable)")
 	f.StringArrayVar(&s.Models, "model", nil, "allow calls to the model `NAME`, which may end in * (repeatable)")
 	f.Func("budget", "spend at most `USD` on models, descendants included (default 5)", textFlag(&s.Budget))
 	f.Func("rate", "make at most `N` model calls a minute (default 600)", numberFlag(&s.Rate))

@@ -74,7 +74,7 @@ const (
 type askInput struct {
 	Read   []string       `json:"read,omitempty" jsonschema:"globs to read"`
 	Write  []string       `json:"write,omitempty" jsonschema:"path prefixes to read and write under"`
-	Egress []string       `json:"egress,omitempty" jsonschema:"each a HOST or HOST:PORT for commands to connect to"`
+	Egress []string       `json:"egress,omitempty" jsonschema:"each a HOST or HOST:PORT for commands to connect to, or requests such as GET https://HOST/PATH/**"`
 	TTL    grant.Duration `json:"ttl,omitempty" jsonschema:"how long to last from the approval, such as 2h"`
 	Reason string         `json:"reason" jsonschema:"why, for whoever decides"`
 	Wait   grant.Duration `json:"wait,omitempty" jsonschema:"how long this call waits for an answer; by default 30s"`

@@ -137,7 +137,7 @@ func (p *Page) Write(w io.Writer, now time.Time) error {
 		Tree:     p.Family.tree(s.Run.ID, now),
 		Facts:    slices.DeleteFunc(s.facts(), func(f fact) bool { return slices.Contains(inHeading, f.Name) }),
 		Timeline: s.timeline(maxPageMoments), Diffs: p.diffs, LeftOut: p.leftOut,
-		Refusals: listOf("", s.Denied), Reach: listOf("", slices.Concat(s.Pushes, s.Fetches, s.Secrets, s.Hosts)),
+		Refusals: listOf("", s.Denied), Reach: listOf("", slices.Concat(s.Pushes, s.Fetches, s.Secrets, s.Hosts, s.Requests)),
 	}
 	v.Cost, v.Calls = s.spent()
 	if g, ok := p.Family.Grants[s.Run.Grant]; ok {

@@ -11,10 +11,12 @@ import (
 
 // Reach is what a run did beyond its files.
 type Reach struct {
-	Hosts   []receipt.Event `json:"hosts,omitempty"`
-	Secrets []receipt.Event `json:"secrets,omitempty"`
-	Spend   []Spend         `json:"spend,omitempty"`
-	Fetches []receipt.Event `json:"fetches,omitempty"`
+	Hosts []receipt.Event `json:"hosts,omitempty"`
+	// Requests are those that a rule allowed by method and path.
+	Requests []receipt.Event `json:"requests,omitempty"`
+	Secrets  []receipt.Event `json:"secrets,omitempty"`
+	Spend    []Spend         `json:"spend,omitempty"`
+	Fetches  []receipt.Event `json:"fetches,omitempty"`
 	// Pushes also has those whose outcome grantd never learnt.
 	Pushes []receipt.Event `json:"pushes,omitempty"`
 	Stops  []receipt.Event `json:"stops,omitempty"`
@@ -31,8 +33,8 @@ type Spend struct {
 
 func reachOf(fates map[receipt.Kind][]receipt.Event) Reach {
 	r := Reach{
-		Hosts: fates[receipt.Connected], Secrets: fates[receipt.Secret], Fetches: fates[receipt.Fetched],
-		Pushes: fates[receipt.Pushed], Stops: fates[receipt.Stopped],
+		Hosts: fates[receipt.Connected], Requests: fates[receipt.Requested], Secrets: fates[receipt.Secret],
+		Fetches: fates[receipt.Fetched], Pushes: fates[receipt.Pushed], Stops: fates[receipt.Stopped],
 	}
 	answered := map[string]int{}
 	for _, e := range r.Pushes {
@@ -116,6 +118,7 @@ func (s Summary) highlights() (facts []fact) {
 		}
 	}
 	named("hosts", s.Hosts)
+	named("requests", s.Requests)
 	named("secrets", s.Secrets)
 	if cost, calls := s.spent(); calls > 0 {
 		models := make([]string, len(s.Spend))
