@@ -95,3 +95,22 @@ func TestExplainAccountsForEachPathOfASandbox(t *testing.T) {
 		t.Errorf("a reviewer who may not read *.pem gets this diff:\n%s", diff)
 	}
 }
+
+func TestSummaryNamesHeldDirectories(t *testing.T) {
+	r := rig.New(t, rig.Options{})
+	r.Put("src/old/file", "x")
+	r.Put("src/swapped", "x")
+	m := r.Mount("--grant", r.Mint("--write", "src", "--mode", "review"))
+	m.Sh("cd src; mkdir empty later; rm -r old swapped; mkdir swapped; grantfs sync; echo x > later/file").OK()
+	m.Unmount().Exits(0, "held", "src/empty/")
+	id := lastRun(r).ID
+
+	wantText(t, r.Grantfs("runs", "show", id).OK(), "  src/empty/  (", "  src/old/  (", "  src/swapped  (", "  src/swapped/  (")
+	r.Grantfs("runs", "discard", id, "src/empty").OK()
+	r.Grantfs("runs", "apply", id).OK()
+	shown := r.Grantfs("runs", "show", id).OK()
+	if wantText(t, shown, "discarded (1 path)\n  src/empty/"); strings.Contains(shown, "\nheld (") {
+		t.Errorf("a settled change is still shown as held:\n%s", shown)
+	}
+	r.Sh(r.TempDir(), "grantfs receipt get "+id+" > receipt; grantfs receipt verify receipt").OK()
+}

@@ -66,6 +66,8 @@ type Event struct {
 	Path    string       `json:"path,omitempty"`
 	Target  string       `json:"target,omitempty"`
 	Version string       `json:"version,omitempty"`
+	// Dir is set if Path is a directory. The log has those only when they are held, and then as made empty or removed.
+	Dir bool `json:"dir,omitempty"`
 	// Base is the version that a change replaced or was conditional on.
 	Base   string `json:"base,omitempty"`
 	SHA256 string `json:"sha256,omitempty"`

@@ -118,7 +118,7 @@ func (c *commit) record(ctx context.Context, finished bool) error {
 			}
 			r.Writes = append(r.Writes, w)
 		}
-		if !s.isDir() {
+		if !s.isDir() || s.result.Outcome == api.Held && (s.Empty || s.isRemoval()) {
 			r.Events = append(r.Events, s.event())
 		}
 	}
@@ -141,13 +141,15 @@ func (c *commit) record(ctx context.Context, finished bool) error {
 	return err
 }
 
-// event describes a file's fate. Its Base is the one that the run named, so the log reveals no unseen version.
+// event describes a change's fate. Its Base is the one that the run named, so the log reveals no unseen version.
 func (s *step) event() receipt.Event {
 	e := receipt.Event{
 		Kind: receipt.Published, Action: grant.Write, Path: s.Path, Version: s.result.Version, Base: s.Base,
 		SHA256: s.result.SHA256, Size: s.Size(), Reason: s.result.Reason,
 	}
 	switch {
+	case s.isDir():
+		e.Action, e.Dir = "", true
 	case s.Op == api.OpDelete:
 		e.Kind, e.Action = receipt.Deleted, grant.Change
 	case s.stray: // the grant allows no action there

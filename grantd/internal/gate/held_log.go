@@ -87,6 +87,9 @@ type heldEntry struct {
 	Unready bool `json:"unready,omitempty"`
 	// Synced means that the run fsynced some held version of the file, so that its other changes may depend on it.
 	Synced bool `json:"synced,omitempty"`
+
+	// logged means that the run's log has named the change, or an earlier one in its slot.
+	logged bool
 }
 
 func (e *heldEntry) slot() slot {
@@ -224,9 +227,10 @@ func (f *fold) add(segment *heldSegment) {
 	for _, e := range segment.Changes {
 		at := e.slot()
 		settled, wasSettled := f.settled[at]
+		e.logged = !e.incidental()
 		if first := f.latest[at]; first != nil {
 			e.Base, e.Expect, e.Unready = first.Base, first.Expect, e.Unready || first.Unready
-			e.Synced = e.Synced || first.Synced
+			e.Synced, e.logged = e.Synced || first.Synced, e.logged || first.logged
 			if e.Reason == reasonFollows && !first.Lost {
 				e.Reason = first.Reason
 			}

@@ -270,9 +270,9 @@ func (r *review) conclude(ctx context.Context, kind receipt.Kind) error {
 	}
 	var events []receipt.Event
 	for _, e := range r.entries {
-		if !e.slot().Dir {
+		if e.logged {
 			events = append(events, receipt.Event{
-				Kind: kind, Path: e.Path, Version: e.Version, SHA256: e.SHA256, Size: e.Size,
+				Kind: kind, Path: e.Path, Dir: e.slot().Dir, Version: e.Version, SHA256: e.SHA256, Size: e.Size,
 				Reason: r.signature(),
 			})
 		}
@@ -292,7 +292,7 @@ func (r *review) recall(ctx context.Context, kind receipt.Kind) (done []api.Held
 	var entries []*heldEntry
 	signature := r.signature()
 	err := r.g.ledger.Events(ctx, r.Run, func(e receipt.Event) error {
-		if e.Kind == kind && e.Reason == signature {
+		if e.Kind == kind && e.Reason == signature && !e.Dir {
 			entry := &heldEntry{Op: api.OpPut, Path: e.Path, Version: e.Version, Size: e.Size, SHA256: e.SHA256}
 			if entries = append(entries, entry); e.Version == "" {
 				entry.Op = api.OpDelete

@@ -46,7 +46,7 @@ func TestReviewHoldsEverythingUntilApplied(t *testing.T) {
 	}
 
 	b.finish(run)
-	if applied := must(b.Apply(b.ctx, admin, heldOf(run))); len(applied) != 7 || len(b.events(run, receipt.Applied)) != 6 {
+	if applied := must(b.Apply(b.ctx, admin, heldOf(run))); len(applied) != 7 || len(b.events(run, receipt.Applied)) != 7 {
 		t.Errorf("applied %+v, with the events %+v", applied, b.events(run, receipt.Applied))
 	}
 	b.expectPlain(map[string]string{

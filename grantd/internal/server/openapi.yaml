@@ -727,6 +727,7 @@ components:
         path: *string
         target: *string
         version: *string
+        dir: {type: boolean}
         base: *string
         sha256: *string
         size: *integer

@@ -154,6 +154,11 @@ func (s *Server) report(c *call, r *run) error {
 
 func (s *Server) finish(c *call, r *run) error {
 	return exchange(c, maxRequest, func(exit receipt.Exit) (struct{}, error) {
+		if exit.Stop == receipt.Crashed {
+			if err := s.Gate.LogMissedHolds(c.ctx, r.gate); err != nil {
+				s.Log.Warn("a run's log may lack some of what it holds", "run", r.record.ID, "error", err)
+			}
+		}
 		err := s.Ledger.FinishRun(c.ctx, r.record.ID, exit, time.Now())
 		if err == nil {
 			s.Log.Info("finished a run", "run", r.record.ID, "status", exit.Status())

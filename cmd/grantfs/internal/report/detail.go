@@ -121,6 +121,8 @@ func subject(e receipt.Event) string {
 		return Clip(Command(e.Process.Command), sampleWidth)
 	case e.Kind == receipt.Delegated:
 		return "grant " + ShortID(e.Target)
+	case e.Dir:
+		return e.Path + "/"
 	}
 	return cmp.Or(e.Subject(), "others")
 }

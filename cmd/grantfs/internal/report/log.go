@@ -52,10 +52,14 @@ func (l *Log) add(e receipt.Event) {
 	if l.events = append(l.events, &e); e.Target != "" {
 		return
 	}
-	t := l.paths[e.Path]
+	name := e.Path
+	if e.Dir { // it may take the place of a file, which has its own fate
+		name += "/"
+	}
+	t := l.paths[name]
 	if t == nil {
 		t = new(trail)
-		l.paths[e.Path] = t
+		l.paths[name] = t
 	}
 	switch e.Kind {
 	case receipt.Read:
