@@ -156,6 +156,21 @@ func TestPartThatIsDamagedOnItsWayIsNotPublished(t *testing.T) {
 	b.expectPlain(map[string]string{"large": text})
 }
 
+// versitygw takes the end of a connection for the end of the body.
+func TestPutThatIsCutShortIsNotPublished(t *testing.T) {
+	b := newBench(t)
+	base := b.put("db", "old")
+	b.probed()
+	b.S3.Proxy.Inject(s3proxy.CutRequest, s3proxy.Is(s3proxy.Put), s3proxy.Key("/db"), s3proxy.Nth(1))
+	// The store gets time to act on the first before the retry comes.
+	b.S3.Proxy.Inject(s3proxy.Before(func() { time.Sleep(200 * time.Millisecond) }), s3proxy.Is(s3proxy.Put), s3proxy.Key("/db"))
+	text := strings.Repeat("page ", 1<<18)
+	b.commit(b.start(everything), api.Published, writeOf("db", base, text))
+	if got := b.plain()["db"]; got != text {
+		t.Errorf("the bucket has %d of %d bytes", len(got), len(text))
+	}
+}
+
 func TestStoreThatRefusesChecksums(t *testing.T) {
 	b := newBench(t)
 	b.S3.Proxy.Inject(func(e s3proxy.Exchange) {

@@ -49,11 +49,9 @@ func TestBucketWithObjectLock(t *testing.T) {
 		func(r s3proxy.Request) bool {
 			return r.Header.Get("Content-Md5")+r.Header.Get("X-Amz-Checksum-Crc32") == ""
 		})
-	b.probed()
-	refused := rule.Hits()
 	b.writeInEveryWay()
-	if refused == 0 || rule.Hits() > refused {
-		t.Errorf("%d requests of the probe lacked a checksum, and %d later ones", refused, rule.Hits()-refused)
+	if rule.Hits() > 0 {
+		t.Errorf("%d requests lacked a checksum", rule.Hits())
 	}
 }
 

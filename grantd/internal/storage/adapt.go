@@ -8,13 +8,12 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
-	"strings"
 	"time"
 )
 
 // demands are what a bucket has refused writes for lacking.
 type demands struct {
-	// md5 is for a bucket with Object Lock. It is not sent everywhere, because it costs more CPU than the rest of a write.
+	// md5 is for a store that takes no CRC. It is not sent everywhere, because it costs more CPU than the rest of a write.
 	md5 bool
 	// encryption is the bucket's default, for a policy that wants it named.
 	encryption Encryption
@@ -61,19 +60,23 @@ func (s *Store) adapt(ctx context.Context, r *request, refused *refusal) error {
 		return errOf(s.signer.relocate(ctx, r.bucket, refused.Region))
 	case expired(refused):
 		s.signer.renew()
-	case refused.Code == "MissingContentMD5" || refused.Code == "InvalidRequest" && strings.Contains(refused.Message, "Content-MD5"):
-		d := s.demandsOf(r.bucket)
-		d.md5 = true
-		s.demands.Add(r.bucket, d)
-		r.addMD5()
 	case refused.Code == "InvalidStorageClass": // MinIO gives the name of a remote tier as an object's class
 		r.header.Del(classHeader)
 	case refused.Code == "AccessDenied" && r.creates && r.header.Get(algorithmHeader) == "":
 		return s.nameEncryption(ctx, r, refused)
+	case r.header.Get(crcHeader) != "" && len(r.query) == 0 && unknownHeader(refused):
+		r.header.Del(crcHeader)
+		r.addMD5()
+		r.refusedCRC = true
 	default:
 		return refused
 	}
 	return nil
+}
+
+// unknownHeader recognises the ways in which a store refuses a header that it does not take.
+func unknownHeader(refused *refusal) bool {
+	return refused.status == http.StatusNotImplemented || slices.Contains([]string{"InvalidArgument", "InvalidRequest", "MissingContentMD5"}, refused.Code)
 }
 
 func (r *request) addMD5() {
@@ -106,6 +109,11 @@ func (s *Store) learn(r *request, reply *http.Response) {
 	if r.unnamed != nil && reply.Header.Get(algorithmHeader) != "" {
 		d := s.demandsOf(r.bucket)
 		d.encryption, d.learnt = encryptionIn(r.header), time.Now()
+		s.demands.Add(r.bucket, d)
+	}
+	if r.refusedCRC {
+		d := s.demandsOf(r.bucket)
+		d.md5 = true
 		s.demands.Add(r.bucket, d)
 	}
 	s.noteEncryption(r, reply)

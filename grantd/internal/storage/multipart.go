@@ -69,6 +69,12 @@ func (u Upload) partRequest(verb string, index int) *request {
 	return r
 }
 
+const crcHeader = "X-Amz-Checksum-Crc32"
+
+func encodeCRC(sum uint32) string {
+	return base64.StdEncoding.EncodeToString(binary.BigEndian.AppendUint32(nil, sum))
+}
+
 // PutPart sends the part at index, counting from 0.
 func (s *Store) PutPart(ctx context.Context, u Upload, index int, data []byte) (Part, error) {
 	return s.putPart(ctx, u, index, data, crc32.ChecksumIEEE(data))
@@ -76,14 +82,14 @@ func (s *Store) PutPart(ctx context.Context, u Upload, index int, data []byte) (
 
 func (s *Store) putPart(ctx context.Context, u Upload, index int, data []byte, sum uint32) (p Part, err error) {
 	if u.Summed {
-		p.ChecksumCRC32 = base64.StdEncoding.EncodeToString(binary.BigEndian.AppendUint32(nil, sum))
+		p.ChecksumCRC32 = encodeCRC(sum)
 	}
 	r := u.partRequest("upload a part", index)
 	r.body, p.size = data, int64(len(data))
-	if !u.Summed && s.demandsOf(u.Bucket).md5 {
+	if !u.Summed { // it cannot have a CRC, and a part that is cut short must not replace one that a retry has sent
 		r.addMD5()
 	}
-	r.set("X-Amz-Checksum-Crc32", p.ChecksumCRC32)
+	r.set(crcHeader, p.ChecksumCRC32)
 	p.ETag, err = attempt(ctx, s, r, versionInHeader)
 	return p, err
 }

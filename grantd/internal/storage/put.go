@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"hash/crc32"
 	"net/http"
 	"strings"
 
@@ -70,8 +71,11 @@ func (s *Store) Put(ctx context.Context, bucket, key string, data []byte, h Head
 	h.addTo(r)
 	s.addCondition(r, c)
 	s.addProperties(r, h.Own)
+	// Some stores take the end of a connection for the end of the body, and only a checksum makes them refuse it.
 	if s.demandsOf(bucket).md5 {
 		r.addMD5()
+	} else {
+		r.set(crcHeader, encodeCRC(crc32.ChecksumIEEE(data)))
 	}
 	return attempt(ctx, s, r, func(reply *http.Response) (string, error) {
 		if s.kmsKey != "" && !strings.HasPrefix(reply.Header.Get(algorithmHeader), "aws:kms") {

@@ -34,6 +34,8 @@ type request struct {
 	region string
 	// unnamed is the refusal that the request met before it named the bucket's encryption.
 	unnamed *refusal
+	// refusedCRC means that the request has an MD5 because the store refused it with a CRC.
+	refusedCRC bool
 	// stalled means that a try has run out of patience. The store may be only slow, so the next ones get more.
 	stalled bool
 }

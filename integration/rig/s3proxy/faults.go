@@ -12,6 +12,7 @@ import (
 	"net/http/httptest"
 	"regexp"
 	"strings"
+	"testing/iotest"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -93,6 +94,13 @@ func Stall(e Exchange) {
 func LostReply(e Exchange) {
 	e.reply()
 	Reset(e)
+}
+
+// CutRequest gives the store half of the request's body and then closes the connection, as the client's death would.
+func CutRequest(e Exchange) {
+	half := io.LimitReader(e.Request.Body, e.Request.ContentLength/2)
+	e.Request.Body = io.NopCloser(io.MultiReader(half, iotest.ErrReader(io.ErrUnexpectedEOF)))
+	LostReply(e)
 }
 
 // CutBody lets the store act, sends the headers and half of the reply's body, and closes the connection.
