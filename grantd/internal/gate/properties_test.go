@@ -3,6 +3,7 @@ package gate_test
 import (
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -78,9 +79,11 @@ func (b *furnishedBench) propertiesAt(key string) properties {
 		kmsKey: strings.TrimPrefix(aws.ToString(head.SSEKMSKeyId), "arn:aws:kms:"),
 		class:  strings.TrimPrefix(string(head.StorageClass), "STANDARD"), readers: b.readersOf(key),
 	}
+	var tags []string
 	for _, tag := range must(b.S3.SDK().GetObjectTagging(b.ctx, &s3.GetObjectTaggingInput{Bucket: &b.ws.Bucket, Key: &key})).TagSet {
-		p.tags += *tag.Key + "=" + *tag.Value
+		tags = append(tags, *tag.Key+"="+*tag.Value)
 	}
+	p.tags = strings.Join(slices.Sorted(slices.Values(tags)), "&")
 	return p
 }
 
@@ -216,6 +219,39 @@ func TestFileWithPropertiesStaysOutOfBundlesAndPacks(t *testing.T) {
 	expectEqual(t, "unencrypted copies", []int{strings.Count(unencrypted, "file 000"), strings.Count(unencrypted, "file 001")}, []int{0, 2})
 	b.undo(run, false)
 	b.expectProperties("after the undo", "old/0", b.all)
+}
+
+func TestListedAndPinnedFilesKeepProperties(t *testing.T) {
+	onStoresWithProperties(t, func(b *furnishedBench) {
+		for _, pinned := range []bool{false, true} {
+			b.ws.Prefix = fmt.Sprint("pinned-", pinned)
+			edits, sources := b.renameMany(20, b.all) // enough to be listed, and too few for a bundle
+			run := b.start(everything)
+			if pinned {
+				check(b.Pin(b.ctx, run, api.PinRequest{Sources: sources}))
+			}
+			b.commit(run, api.Published, edits...)
+			b.expectProperties("after the cut", "new/0", b.all)
+			b.expectProperties("after the cut", "new/1", properties{})
+			b.undo(run, false)
+			b.expectProperties("after the undo", "old/0", b.all)
+		}
+	})
+}
+
+func TestTagsThatFitNoNoteSurviveAnUndo(t *testing.T) {
+	onStoresWithProperties(t, func(b *furnishedBench) {
+		var tags []string
+		for i := range 10 {
+			tags = append(tags, fmt.Sprint(i, "=", strings.Repeat("x", 250)))
+		}
+		own := b.all
+		own.tags = strings.Join(tags, "&")
+		run := b.start(everything)
+		b.commit(run, api.Published, deleteOf("f", b.putWith("f", "old", own)))
+		b.undo(run, false)
+		b.expectProperties("after the undo", "f", own)
+	})
 }
 
 func TestPropertiesCostARenameNoRequest(t *testing.T) {
