@@ -254,3 +254,21 @@ func TestConfine(t *testing.T) {
 		}
 	}
 }
+
+func TestTheFirstReleasesHostsAndSecretsStayWhole(t *testing.T) {
+	// Commit 43ae69d wrote these claims.
+	c, err := parseClaims([]byte(`{"ver":1,"iss":"grantd","sub":"u","aud":"a","jti":"ced472b00879035979a9","iat":1900000000,` +
+		`"nbf":1900000000,"exp":1900003600,"workspace":"s3://demo","root_agent":"a","mode":"direct","outputs_prefix":"outputs",` +
+		`"memory_bytes":4294967296,"cpus":2,"pids":4096,"disk_bytes":21474836480,"capture":true,` +
+		`"egress":["get","*.a.test","db.test:5432"],"secrets":["tracker"]}`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for a, target := range map[Action]string{
+		Connect: "get:443", Request: "PUT http://db.test:5432/a//b", UseSecret: "tracker", RequestWithSecret: "tracker DELETE /a%2Fb",
+	} {
+		if d := rulesOf(t, c).Check(a, target, false); !d.Allowed {
+			t.Errorf("%s %s: %s", a, target, d.Rule)
+		}
+	}
+}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/grantfs/grantfs/grantd/address"
@@ -46,8 +47,8 @@ func (r rebased) RoundTrip(req *http.Request) (*http.Response, error) {
 	resp.Header.Del("Set-Cookie")
 	if to, err := resp.Location(); err == nil {
 		location := to.String()
-		if to.Scheme == req.URL.Scheme && strings.EqualFold(address.HostPort(to), req.URL.Host) {
-			// Resolving has removed the dot segments by which the path could leave the base URL.
+		climbs := slices.Contains(strings.Split(to.Path, "/"), "..") // resolving leaves the escaped ones, and clients may not
+		if to.Scheme == req.URL.Scheme && strings.EqualFold(address.HostPort(to), req.URL.Host) && !climbs {
 			location = baseURL(to.Scheme+"://"+req.Host) + to.RequestURI()
 		}
 		resp.Header.Set("Location", location)

@@ -69,6 +69,7 @@ func TestABaseURLKeepsHostsApart(t *testing.T) {
 	for location, want := range map[string]string{
 		"/b?c": base + "/b?c", "http://APP.test:80/b": base + "/b", "../../other.test/b": base + "/other.test/b",
 		"//other.test/b": "http://other.test/b", "https://app.test/b": "https://app.test/b",
+		"/%2e%2e/other.test/b": "http://app.test:80/%2e%2e/other.test/b",
 	} {
 		reply := dial(t).expect(302, "", "GET /http/app.test/a?"+location)
 		same(t, location, reply.Header.Get("Location")+reply.Header.Get("Set-Cookie"), want)

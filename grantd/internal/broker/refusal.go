@@ -23,7 +23,7 @@ func (b *Broker) Check(ctx context.Context, run *Run, action grant.Action, targe
 
 // Refuse records e as a refusal, and returns the error for the sandbox.
 func (b *Broker) Refuse(ctx context.Context, run *Run, e receipt.Event, refusal error) error {
-	e.Kind, e.Target = receipt.Refused, fmt.Sprintf("%.300s", e.Target) // no target that a grant can name is longer
+	e.Kind, e.Target = receipt.Refused, fmt.Sprintf("%.*s", grant.MaxRequestPath, e.Target) // the sandbox chose it
 	return errors.Join(refusal, b.Record(ctx, run, e))
 }
 

@@ -50,7 +50,7 @@ func gained(before, after *grant.Claims) string {
 	}
 	add("read", before.Allow, after.Allow)
 	add("write", before.Write, after.Write)
-	add("connect to", before.Egress, after.Egress)
+	add("reach", before.Egress, after.Egress)
 	if after.Expires != before.Expires {
 		gains = append(gains, "until "+after.Expiry().UTC().Format(time.RFC3339))
 	}
