@@ -33,6 +33,7 @@ const (
 // The kinds of event that concern what Target names.
 const (
 	Connected Kind = "connected" // the gateway let a connection through to HOST:PORT
+	Requested Kind = "requested" // a rule allowed a request by its method and path; Action says how to read Target
 	Secret    Kind = "secret"    // a secret was used; Reason says how
 	Model     Kind = "model"     // a model was called
 	Fetched   Kind = "fetched"   // a repository was cloned or fetched

@@ -22,9 +22,6 @@ const FoundDone = "done by an earlier attempt at the cut"
 // RolledBack is the Reason of a Discarded event for a change that reached the bucket, and was taken back.
 const RolledBack = "its cut could not be finished, and was rolled back"
 
-// Requested is the event of a request that a rule allowed by its method and path. Action says how to read Target.
-const Requested Kind = "requested"
-
 // fileVersion is one version of one file.
 type fileVersion struct{ path, version string }
 
