@@ -153,7 +153,8 @@ grantfs_1.2.3_linux_ARCH.tar.gz`, "ARCH", runtime.GOARCH))
 		}
 		// The rig has no systemd, so this records what the package would ask of one. It fails to reload, which must stop nothing.
 		in.Sh("/", `mkdir -p /run/systemd/system; rm -f /usr/sbin/policy-rc.d /usr/bin/systemctl
-			printf '#!/bin/sh\necho "$*" >> /run/asked; [ "$1" != daemon-reload ]\n' > /usr/bin/systemctl; chmod +x /usr/bin/systemctl`).OK()
+			printf '#!/bin/sh\necho "$*" >> /run/asked; case $* in *is-enabled*) echo enabled;; daemon-reload) false; esac\n' \
+				> /usr/bin/systemctl; chmod +x /usr/bin/systemctl`).OK()
 		const changes = "grep -oE '(try-restart|start|stop|kill) .*' /run/asked"
 		const upgrade = "start grantfs-drain.service\ntry-restart grantd.service"
 		in.section("From the package", release)
