@@ -104,13 +104,13 @@ func (v *VM) Boot() {
 	if v.session.Ended() {
 		v.host.t.Fatalf("cannot log in to %s: %v", v.Name, v.session.Wait())
 	}
-	script := "systemctl is-system-running --wait || systemctl --failed >&2\n"
+	script := []string{"systemctl is-system-running --wait || systemctl --failed >&2"}
 	for i, s := range v.shares {
 		// A host that only reads a directory never changes it under the guest, which may therefore cache it.
 		cache := map[bool]string{true: "mmap", false: "loose"}[s.writable]
-		script += fmt.Sprintf("mount --mkdir -t 9p -o trans=virtio,msize=512000,cache=%s share%d %s\n", cache, i, quote(s.dir))
+		script = append(script, fmt.Sprintf("mount --mkdir -t 9p -o trans=virtio,msize=512000,cache=%s share%d %s", cache, i, quote(s.dir)))
 	}
-	v.Sh(script).OK()
+	v.Sh(strings.Join(script, "\n")).OK()
 }
 
 // startEmulator starts QEMU, and returns the port on loopback that leads to the guest's SSH server.

@@ -37,6 +37,8 @@ var steps = []step{
 	{"limits", limits},
 	{"revocation", revocation},
 	{"mmap", sharedMapping},
+	{"reboot", reboot},
+	{"power-cut", powerCuts},
 }
 
 func TestStock(t *testing.T) {
