@@ -21,7 +21,7 @@ func OpenVault(ctx context.Context, l *ledger.Ledger, keyFile string, create boo
 	const restore = "\n  hint: name the key that the ledger's secrets were set with as secrets_key_file"
 	v, err := vault.Load(keyFile, create && sample == nil)
 	if errors.Is(err, fs.ErrNotExist) && sample != nil {
-		return nil, fmt.Errorf("%v"+restore, err) //nolint:errorlint // a caller's hint for a missing file would not fit
+		return nil, fmt.Errorf("%v"+restore, err) // not wrapped: a caller's hint for a missing file would not fit
 	} else if err != nil {
 		return nil, err
 	}

@@ -115,7 +115,7 @@ func (g *Guard) judge(name string, kind fs.FileMode) (reason string, vet vetting
 	if g.completing[key] {
 		return "it would make a git repository out of files that are already here", nil
 	}
-	if reason := g.named.reason(key, kind); reason != "" {
+	if reason := g.reason(key, kind); reason != "" {
 		return reason, nil
 	}
 	if reason := g.toolReason(key); reason != "" {
