@@ -21,6 +21,9 @@ const cacheDir = "/var/cache/grantfs-test"
 // GiteaDir holds Gitea, and its templates unless they are built in.
 const GiteaDir = cacheDir + "/gitea"
 
+// RunscDir holds Debian 13's runsc, and is on the PATH.
+const RunscDir = cacheDir + "/runsc"
+
 // distroDir holds the distribution's packages that are unpacked and not installed.
 const distroDir = cacheDir + "/distro/usr"
 
@@ -78,7 +81,7 @@ func spawn(tags []string) (status int, err error) {
 	}
 	os.Setenv(sourceVar, source)
 	os.Setenv("CONTAINERD_SUPPRESS_DEPRECATION_WARNINGS", "true")
-	os.Setenv("PATH", bin+":"+cacheDir+"/bin:"+GiteaDir+":"+cacheDir+"/minio:"+os.Getenv("PATH")+":/usr/sbin:/sbin:"+distroDir+"/bin")
+	os.Setenv("PATH", bin+":"+cacheDir+"/bin:"+GiteaDir+":"+RunscDir+":"+cacheDir+"/minio:"+os.Getenv("PATH")+":/usr/sbin:/sbin:"+distroDir+"/bin")
 	// Containers' cgroups are named after their containerd namespace, which keeps concurrent rigs apart.
 	os.Setenv(namespaceVar, "grantfs-test-"+strings.ToLower(rand.Text()[:10]))
 	return isolate.Spawn(), removeCgroups()

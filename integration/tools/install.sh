@@ -130,6 +130,13 @@ unpack_trixie() {
 		--keyring=$cache/debian/usr/share/keyrings/debian-archive-keyring.gpg trixie "$2"
 }
 
+# runsc is static, so it runs on any release.
+unpack_runsc() {
+	unpack_trixie runsc "$1/all"
+	mv "$1/all/usr/bin/runsc" "$1"
+	rm -rf --one-file-system "$1/all"
+}
+
 need curl:curl runc:runc fusermount3:fuse3 git:git iptables:iptables ip:iproute2 rclone:rclone /usr/bin/time:time \
 	/etc/ssl/certs/ca-certificates.crt:ca-certificates
 make_once distro "$private" unpack "$private"
@@ -142,6 +149,7 @@ if [ "${1-}" = debian ] || [ "${1-}" = bench ]; then
 	need gcc:gcc /usr/include/stdio.h:libc6-dev debootstrap:debootstrap \
 		/usr/share/keyrings/debian-archive-keyring.gpg:debian-archive-keyring
 	make_once debian "$(sha256sum <debian-rootfs.sh)" unshare --mount ./debian-rootfs.sh
+	make_once runsc runsc unpack_runsc
 	make_once postgres postgresql unpack_postgres
 	# Some tests build programs inside the rig, which has no network.
 	go -C ../.. mod download
