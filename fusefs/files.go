@@ -11,6 +11,8 @@ import (
 const (
 	forReading = iota
 	forWriting
+	// forLookup gives no access to the content.
+	forLookup
 )
 
 func opened(flags uint32) fuse.OpenOut {
@@ -21,7 +23,18 @@ func opened(flags uint32) fuse.OpenOut {
 	return out
 }
 
+// isLookup recognises the open with which gVisor gets hold of a file's attributes; it never passes on a workload's own
+// O_NONBLOCK. Taken for a read, it would be logged, and would let the run overwrite a version that it has not seen.
+func isLookup(flags uint32) bool {
+	return flags&(unix.O_ACCMODE|unix.O_TRUNC|unix.O_NONBLOCK) == unix.O_RDONLY|unix.O_NONBLOCK
+}
+
 func (k *kernel) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
+	if k.gVisor && isLookup(in.Flags) {
+		// Direct I/O keeps the handle from the pages that others have cached.
+		*out = fuse.OpenOut{Fh: forLookup, OpenFlags: fuse.FOPEN_DIRECT_IO | fuse.FOPEN_KEEP_CACHE | fuse.FOPEN_NOFLUSH}
+		return fuse.OK
+	}
 	*out = opened(in.Flags)
 	return k.status(k.tree.Open(caller(&in.InHeader), nodeOf(&in.InHeader), int(in.Flags), k.device))
 }
@@ -47,10 +60,15 @@ func (k *kernel) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {
 
 // Release has no way to report a failure, which leaves the file counted as open for writing: the safe side.
 func (k *kernel) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
-	_ = k.tree.Release(nodeOf(&in.InHeader), in.Fh != forReading)
+	if in.Fh != forLookup {
+		_ = k.tree.Release(nodeOf(&in.InHeader), in.Fh == forWriting)
+	}
 }
 
 func (k *kernel) Read(_ <-chan struct{}, in *fuse.ReadIn, buf []byte) (fuse.ReadResult, fuse.Status) {
+	if in.Fh == forLookup {
+		return nil, fuse.EBADF
+	}
 	n, err := k.tree.Read(caller(&in.InHeader), nodeOf(&in.InHeader), buf[:in.Size], int64(in.Offset))
 	if err != nil {
 		return nil, k.status(err)

@@ -22,6 +22,7 @@ type kernel struct {
 	log    *slog.Logger
 	// linkPrefix is put before the target of every link.
 	linkPrefix string
+	gVisor     bool
 }
 
 // attrTTL can be long because the tree says when attributes change.

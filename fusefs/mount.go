@@ -39,6 +39,8 @@ type Options struct {
 	NoExec   bool
 	// NoFollow shows symbolic links, and does not follow them.
 	NoFollow bool
+	// GVisor says that the only user is gVisor's kernel, which opens every file that it looks up.
+	GVisor bool
 }
 
 // Mounted is a mount that is being served.
@@ -61,7 +63,7 @@ func Mount(dir string, t *tree.Tree, o Options) (*Mounted, error) {
 		ExtraCapabilities:        fuse.CAP_ATOMIC_O_TRUNC | fuse.CAP_HANDLE_KILLPRIV_V2,
 		DisabledCapabilities:     fuse.CAP_PASSTHROUGH,
 	}
-	k := &kernel{RawFileSystem: fuse.NewDefaultRawFileSystem(), tree: t, log: log}
+	k := &kernel{RawFileSystem: fuse.NewDefaultRawFileSystem(), tree: t, log: log, gVisor: o.GVisor}
 	attach := mountDirect
 	if os.Geteuid() != 0 {
 		attach = mountAsUser

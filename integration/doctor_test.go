@@ -22,8 +22,8 @@ func doctorFinds(t *testing.T, r *rig.Rig, script string, want map[string]string
 	t.Helper()
 	res := r.For(t).Sh("/", script+" --json")
 	var findings []struct{ Check, Status, Detail, Fix string }
-	if err := json.Unmarshal([]byte(res.Stdout), &findings); err != nil || len(findings) != 11 {
-		t.Fatalf("want 11 findings from %v", res)
+	if err := json.Unmarshal([]byte(res.Stdout), &findings); err != nil || len(findings) != 12 {
+		t.Fatalf("want 12 findings from %v", res)
 	}
 	status := 0
 	for _, f := range findings {
@@ -51,7 +51,7 @@ func TestDoctor(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	const doctor = "grantfs doctor --workspace s3://demo/team"
 	type wants = map[string]string
-	doctorFinds(t, r, doctor, skipping(wants{"containerd": "start containerd"}, "snapshotter", "shim", "runc"))
+	doctorFinds(t, r, doctor, skipping(wants{"containerd": "start containerd"}, "snapshotter", "shim", "runc", "runsc"))
 	r.Containerd.Start()
 	doctorFinds(t, r, "grantfs doctor", skipping(wants{"store": "--workspace"}, "store-clock"))
 	r.Sh("/", `echo a | grantfs ws put --workspace s3://demo a`).OK()
@@ -104,7 +104,7 @@ func TestDoctor(t *testing.T) {
 		const asNobody = `install -m 600 /dev/null /run/closed; unshare --mount sh -ec 'mount --bind /run/closed /dev/fuse
 			exec setpriv --reuid 65534 --regid 65534 --clear-groups "$@"' sh `
 		doctorFinds(t, r, asNobody+doctor, skipping(wants{"containerd": "run as root", "store": "takes the role admin", "fuse": "mode 0666"},
-			"snapshotter", "shim", "runc", "store-clock"))
+			"snapshotter", "shim", "runc", "runsc", "store-clock"))
 
 		// A clock cannot be set for one process, so a stand-in tells another time.
 		socket, err := net.Listen("unix", "/run/late.sock")
@@ -125,6 +125,7 @@ func TestDoctor(t *testing.T) {
 		r.Containerd.Env = []string{"PATH=" + bin}
 		r.Containerd.Restart()
 		want := wants{"snapshotter": "disabled_plugins", "shim": "containerd-shim-grantfs-v1 is in none of " + bin, "runc": "install runc"}
+		want["runsc"] = "skipped: grants with --isolation gvisor cannot run here"
 		doctorFinds(t, r, doctor, want)
 		if out := r.Grantfs("doctor").Exits(1).Stdout; !slices.ContainsFunc(strings.Split(out, "\n"), func(line string) bool {
 			return strings.HasPrefix(strings.TrimSpace(line), "fix: install runc")
@@ -134,7 +135,7 @@ func TestDoctor(t *testing.T) {
 
 		r.WriteFile(file, config+"[plugins.\"io.containerd.snapshotter.v1.overlayfs\"]\nroot_path = \"/dev/null/overlay\"\n")
 		r.Containerd.Restart()
-		r.Sh(bin, `cp "$(command -v containerd-shim-grantfs-v1)" .; ln -s "$(command -v runc)" .`).OK()
+		r.Sh(bin, `cp "$(command -v containerd-shim-grantfs-v1)" .; ln -s "$(command -v runc)" "$(command -v runsc)" .`).OK()
 		doctorFinds(t, r, doctor, wants{"snapshotter": "did not start", "shim": "install a static grantfs"})
 
 		r.WriteFile(file, config)

@@ -1,10 +1,12 @@
 package shim
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/containerd/cgroups/v3"
@@ -35,13 +37,20 @@ var (
 	freezerV2 = freezerFiles{control: "cgroup.freeze", freeze: "1", thaw: "0", state: "cgroup.events", frozen: "frozen 1"}
 )
 
+func freezerAt(dir string) freezer {
+	if cgroups.Mode() == cgroups.Unified {
+		return freezer{dir, freezerV2}
+	}
+	return freezer{dir, freezerV1}
+}
+
 func freezerOf(pid int) (freezer, error) {
 	if cgroups.Mode() == cgroups.Unified {
 		group, err := cgroup2.PidGroupPath(pid)
-		return freezer{filepath.Join(cgroupRoot, group), freezerV2}, err
+		return freezerAt(filepath.Join(cgroupRoot, group)), err
 	}
 	group, err := cgroup1.PidPath(pid)(cgroup1.Freezer)
-	return freezer{filepath.Join(cgroupRoot, string(cgroup1.Freezer), group), freezerV1}, err
+	return freezerAt(filepath.Join(cgroupRoot, string(cgroup1.Freezer), group)), err
 }
 
 // set freezes or thaws. A task that is still in the kernel when it returns freezes before it runs its own code again.
@@ -60,6 +69,20 @@ func (f freezer) set(frozen bool) error {
 	}
 	return nil
 }
+
+// signal signals every process.
+func (f freezer) signal(sig syscall.Signal) error {
+	pids, err := f.pids()
+	for _, pid := range pids {
+		if failure := syscall.Kill(pid, sig); !errors.Is(failure, syscall.ESRCH) {
+			err = errors.Join(err, failure)
+		}
+	}
+	return err
+}
+
+// kill kills every process, frozen or not.
+func (f freezer) kill() error { return errors.Join(f.signal(syscall.SIGKILL), f.set(false)) }
 
 func (f freezer) pids() ([]int, error) {
 	list, err := os.ReadFile(filepath.Join(f.dir, "cgroup.procs"))

@@ -24,6 +24,10 @@ type container struct {
 	pod  *pod
 	// ofDocker is set if the container is Docker's.
 	ofDocker bool
+	// request is what runc's service is asked to create.
+	request *taskapi.CreateTaskRequest
+	// gVisor is nil under runc.
+	gVisor *gVisor
 	// captured is set once the run knows the container's root file system.
 	captured bool
 	workdir  string
@@ -60,7 +64,7 @@ type container struct {
 
 func newContainer(r *taskapi.CreateTaskRequest) *container {
 	return &container{
-		id: r.GetID(), bundle: r.GetBundle(), ofDocker: isDockers(r), execs: map[string]receipt.Process{},
+		id: r.GetID(), bundle: r.GetBundle(), request: r, ofDocker: isDockers(r), execs: map[string]receipt.Process{},
 		created: make(chan struct{}), settled: make(chan struct{}), announced: make(chan struct{}),
 	}
 }
@@ -139,10 +143,17 @@ func (c *container) release() error {
 func (c *container) signal(sig syscall.Signal, all bool) error {
 	first := c.first.Load()
 	var err error
-	if all && sig != syscall.SIGKILL { // the others die with the first
+	switch {
+	case !all || sig == syscall.SIGKILL: // the others die with the first, and gVisor passes a signal on to the workload's
+		if err = first.Signal(sig); errors.Is(err, os.ErrProcessDone) {
+			err = nil
+		}
+	case c.gVisor == nil:
 		err = signalAll(first, sig)
-	} else if err = first.Signal(sig); errors.Is(err, os.ErrProcessDone) {
-		err = nil
+	default:
+		if err = c.runnable(); err == nil {
+			err = c.gVisor.signal(sig, "--all")
+		}
 	}
 	if sig == syscall.SIGKILL {
 		err = errors.Join(err, c.release())
@@ -151,13 +162,11 @@ func (c *container) signal(sig syscall.Signal, all bool) error {
 }
 
 func signalAll(first *firstProcess, sig syscall.Signal) error {
-	pids, err := first.pids()
-	for _, pid := range pids {
-		if failure := syscall.Kill(pid, sig); !errors.Is(failure, syscall.ESRCH) {
-			err = errors.Join(err, failure)
-		}
+	f, err := first.freezer()
+	if err != nil {
+		return err
 	}
-	return err
+	return f.signal(sig)
 }
 
 // pids lists the container's processes.

@@ -15,9 +15,12 @@ import (
 	"github.com/grantfs/grantfs/shim/spec"
 )
 
-// lendSpec lets runc read a spec, with the grant's variables, for as long as create takes. Until then the bundle has
-// only a link to the shim's memory, and afterwards the spec as it was given.
+// lendSpec lets runc or runsc read a spec, with the grant's variables, for as long as create takes. Until then
+// the bundle has only a link to the shim's memory, and afterwards the spec as it was given.
 func (c *container) lendSpec(ctx context.Context, s specs.Spec, create func() error) error {
+	if err := c.isolate(ctx, &s); err != nil {
+		return refusal(err)
+	}
 	lasting, err := json.Marshal(s)
 	if err != nil {
 		return err

@@ -63,7 +63,13 @@ func (s *service) settle(c *container, e *eventtypes.TaskExit) {
 	} else {
 		fault.Point("shim-exited")
 		c.logExit(c.process, e.GetExitStatus())
-		status = c.pod.leave(c, c.ending(status)).Status()
+		ending := c.ending(status) // it reads the cgroup, which goes with gVisor
+		if c.gVisor != nil {
+			if err := c.gVisor.remove(); err != nil {
+				log.L.WithError(err).Warn("cannot remove an exited container from runsc")
+			}
+		}
+		status = c.pod.leave(c, ending).Status()
 		fault.Point("shim-published")
 	}
 	c.marker.Exit = &exit{Pid: e.GetPid(), Status: uint32(status), At: time.Now()}
@@ -141,14 +147,15 @@ func (s *service) State(ctx context.Context, r *taskapi.StateRequest) (*taskapi.
 
 // Kill sends a signal. No signal cuts a publish short.
 func (s *service) Kill(ctx context.Context, r *taskapi.KillRequest) (*emptypb.Empty, error) {
-	if r.GetExecID() != "" {
-		return s.runc.Kill(ctx, r)
-	}
 	sig := syscall.Signal(r.GetSignal())
 	c, err := s.find(r.GetID())
 	switch {
 	case err != nil:
 		return nil, err
+	case r.GetExecID() != "" && c.gVisor != nil:
+		return &emptypb.Empty{}, s.killExec(ctx, c, r)
+	case r.GetExecID() != "":
+		return s.runc.Kill(ctx, r)
 	case closed(c.settled):
 		return nil, errgrpc.ToGRPCf(errdefs.ErrNotFound, "process already finished")
 	case !c.exited.Load():
@@ -171,7 +178,7 @@ func (s *service) Pids(ctx context.Context, r *taskapi.PidsRequest) (*taskapi.Pi
 	list := &taskapi.PidsResponse{}
 	switch {
 	case c.exited.Load():
-	case c.held().frozen():
+	case c.held().frozen() || c.gVisor != nil: // runsc would list pids that mean nothing on the node
 		var pids []int
 		pids, err = c.first.Load().pids()
 		for _, pid := range pids {

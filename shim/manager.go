@@ -70,6 +70,12 @@ func (m manager) Stop(ctx context.Context, id string) (shimlib.StopStatus, error
 	mark, markErr := readMarker(".")
 	var status shimlib.StopStatus
 	var err error
+	if mark.Freezer != "" && mark.Exit == nil {
+		// runsc would wait for ever for a frozen kernel to answer.
+		if err := freezerAt(mark.Freezer).kill(); err != nil {
+			log.G(ctx).WithError(err).Warn("cannot kill gVisor")
+		}
+	}
 	if !mark.Deleted {
 		status, err = m.Shim.Stop(ctx, id)
 	}

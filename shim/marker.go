@@ -21,6 +21,8 @@ type marker struct {
 	Node    conf.Node `json:"node"`
 	Run     string    `json:"run"`
 	InPod   bool      `json:"in_pod,omitempty"`
+	// Freezer is the cgroup of a container under gVisor.
+	Freezer string `json:"freezer,omitempty"`
 	// Exit is absent until the container's changes have been dealt with.
 	Exit *exit `json:"exit,omitempty"`
 	// Deleted is set once runc has nothing left of the container.

@@ -1,6 +1,7 @@
 package shim
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -28,7 +29,10 @@ func (p *pod) connect(c *container) (err error) {
 	if err != nil {
 		return err
 	}
-	if p.open() {
+	if c.gVisor != nil {
+		err = errors.Join(c.markFreezer(), gateway.RaiseLoopback(network))
+	}
+	if err == nil && p.open() {
 		err = gateway.BlockLinkLocal(network)
 	}
 	if err == nil {

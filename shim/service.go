@@ -81,6 +81,9 @@ func (s *service) Update(ctx context.Context, r *taskapi.UpdateTaskRequest) (*em
 	if c.isPause() {
 		return s.runc.Update(ctx, r)
 	}
+	if c.gVisor != nil {
+		return nil, refusal(errGVisorUpdate)
+	}
 	if c.held().cutOff {
 		return nil, refusal(errCutOff)
 	}

@@ -19,12 +19,17 @@ import (
 	"github.com/containerd/plugin/registry"
 
 	"github.com/grantfs/grantfs/shim/install"
+	"github.com/grantfs/grantfs/shim/runsc"
 	"github.com/grantfs/grantfs/shim/spec"
 )
 
 // Main does what containerd's command line asks: start a shim, be one, or clean up after one. It is also the
-// installer of a Kubernetes node.
+// installer of a Kubernetes node, and what starts runsc.
 func Main() {
+	if runsc.IsLink() {
+		fmt.Fprintf(os.Stderr, "%s: %v\n", spec.Runtime, runsc.Exec())
+		os.Exit(1)
+	}
 	ctx := context.Background()
 	m := manager{runcmanager.NewShimManager(spec.Runtime)}
 	answered, err := install.Run(os.Args[1:])

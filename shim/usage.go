@@ -45,16 +45,23 @@ func (c *container) ending(status int) receipt.Exit {
 // unlinked returns the bytes in the files of the container's root that have no name and are still open. Processes and
 // descriptors come and go, so what cannot be read counts for nothing.
 func (c *container) unlinked() (bytes int64) {
-	root, err := identify(fmt.Sprintf("/proc/%d/root", c.pid()))
-	if err != nil {
-		return 0
-	}
 	pids, _ := c.first.Load().pids()
+	rooted, holders := []int{c.pid()}, pids
+	if c.gVisor != nil {
+		// gVisor's kernel holds every file. The container's root is that of its file server, another process of the cgroup.
+		rooted, holders = pids, rooted
+	}
+	roots := map[uint64]bool{}
+	for _, pid := range rooted {
+		if root, err := identify(fmt.Sprintf("/proc/%d/root", pid)); err == nil {
+			roots[root.Mnt_id] = true
+		}
+	}
 	seen := map[uint64]bool{}
-	for _, pid := range pids {
+	for _, pid := range holders {
 		files, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid))
 		for _, file := range files {
-			if st, err := identify(file); err == nil && st.Mnt_id == root.Mnt_id && st.Nlink == 0 && !seen[st.Ino] {
+			if st, err := identify(file); err == nil && roots[st.Mnt_id] && st.Nlink == 0 && !seen[st.Ino] {
 				seen[st.Ino], bytes = true, bytes+int64(st.Blocks)*512
 			}
 		}

@@ -101,6 +101,9 @@ type Claims struct {
 	Budget  Money    `json:"budget_usd,omitempty"`
 	Rate    int64    `json:"calls_per_minute,omitempty"`
 	Sources []Source `json:"sources,omitempty"`
+
+	// Isolation is a restriction: a child keeps it, and a policy can require it.
+	Isolation Isolation `json:"isolation,omitempty"`
 }
 
 // Expiry returns the moment at which the grant runs out.
@@ -122,7 +125,7 @@ func (c *Claims) validate() error {
 		return fmt.Errorf("it has %d ancestors, and the limit is %d", len(c.Chain), MaxDepth)
 	}
 	return errors.Join(checkName("id", c.ID), checkName("user", c.User), checkName("agent", c.Agent),
-		c.Mode.check(), c.checkLimits(), c.checkReach(), checkPatternLimits(c.Allow, c.Deny, c.Protect, c.Scratch, c.Write))
+		c.Mode.check(), c.Isolation.check(), c.checkLimits(), c.checkReach(), checkPatternLimits(c.Allow, c.Deny, c.Protect, c.Scratch, c.Write))
 }
 
 func (c *Claims) checkLimits() error {

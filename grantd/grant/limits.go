@@ -30,6 +30,8 @@ var limits = []limit{
 	field[bool]{"--may-ask", func(c *Claims) *bool { return &c.MayAsk }, func(s *Scope) *bool { return &s.MayAsk }, gains},
 	field[Network]{"--network", func(c *Claims) *Network { return &c.Network }, func(s *Scope) *Network { return &s.Network },
 		func(a, b Network) bool { return gains(a == OpenNetwork, b == OpenNetwork) }},
+	field[Isolation]{"--isolation", func(c *Claims) *Isolation { return &c.Isolation }, func(s *Scope) *Isolation { return &s.Isolation },
+		Isolation.weaker},
 	field[Money]{"--budget", func(c *Claims) *Money { return &c.Budget }, func(s *Scope) *Money { return &s.Budget }, greater[Money]},
 	field[int64]{"--rate", func(c *Claims) *int64 { return &c.Rate }, func(s *Scope) *int64 { return &s.Rate }, greater[int64]},
 	onByDefault{field[bool]{flag: "--capture", claim: func(c *Claims) *bool { return &c.Capture }, above: gains},

@@ -43,6 +43,8 @@ type Scope struct {
 	Budget  Money    `json:"budget,omitempty" yaml:"budget" conf:"nonzero"`
 	Rate    int64    `json:"rate,omitempty" yaml:"rate" conf:"nonzero"`
 	Sources []Source `json:"sources,omitempty" yaml:"sources"`
+
+	Isolation Isolation `json:"isolation,omitempty" yaml:"isolation" conf:"nonzero"`
 }
 
 // IsZero reports whether s asks for nothing at all.

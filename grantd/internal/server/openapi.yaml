@@ -478,6 +478,7 @@ components:
         pids: &integer {type: integer, format: int64}
         disk: *size
         capture: &boolean {type: boolean}
+        isolation: &isolation {type: string, enum: [gvisor]}
         may_ask: *boolean
         egress: *strings
         network: &network {type: string, enum: [open]}
@@ -511,6 +512,7 @@ components:
         pids: *integer
         disk_bytes: *integer
         capture: *boolean
+        isolation: *isolation
         may_ask: *boolean
         root_agent: *string
         egress: *strings

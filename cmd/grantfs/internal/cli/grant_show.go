@@ -97,6 +97,9 @@ func printClaims(cmd *cobra.Command, c *grant.Claims, spent *grant.Money) error 
 	}
 	list("sources", grant.SourceTexts(c.Sources)...)
 	rows.row("limits", fmt.Sprintf("memory %v, cpus %v, pids %d, disk %v", grant.Size(c.Memory), c.CPUs, c.Pids, grant.Size(c.Disk)))
+	if c.Isolation != "" {
+		rows.row("isolation", c.Isolation.String())
+	}
 	rows.row("capture", either(c.Capture, "on", "off"))
 	rows.row("may ask", either(c.MayAsk, "yes", "no"))
 	return rows.flush()

@@ -38,6 +38,7 @@ func scopeFlags(cmd *cobra.Command) *scopeOptions {
 	f.Func("cpus", "limit CPU time to `N` cores (default 2)", numberFlag(&s.CPUs))
 	f.Func("pids", "limit processes to `N` (default 4096)", numberFlag(&s.Pids))
 	f.Func("disk", "limit staged changes, and a sandbox's own files, to `SIZE` (default 20Gi)", textFlag(&s.Disk))
+	f.Func("isolation", "run sandboxes on the kernel `NAME`, which is gvisor, and not on the node's", textFlag(&s.Isolation))
 	f.StringVar(&o.capture, "capture", "", "turn `on|off` the capture of changes outside the workspace (default on)")
 	f.BoolVar(&s.MayAsk, "may-ask", false, "let the agent ask for more scope")
 	f.StringArrayVar(&s.Egress, "egress", nil, "allow connections to `HOST[:PORT]`, such as *.example.com, where no port means 80 and 443; or only requests such as 'GET https://example.com/v1/**' (repeatable)")

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/launch"
+	"github.com/grantfs/grantfs/shim/runsc"
 )
 
 const shimProgram = "containerd-shim-grantfs-v1"
@@ -30,7 +31,7 @@ func examineContainerd(ctx context.Context) []Finding {
 		version, err = client.Version(ctx)
 	}
 	if err != nil {
-		return after(failed("containerd", err, fix), "snapshotter", "shim", "runc")
+		return after(failed("containerd", err, fix), "snapshotter", "shim", "runc", "runsc")
 	}
 	findings := []Finding{passed("containerd", "%s at %s", version, client.Address())}
 	if name, err := client.Snapshotter(ctx); err != nil {
@@ -41,9 +42,9 @@ func examineContainerd(ctx context.Context) []Finding {
 	path, home, err := searchPathOf(client.Address())
 	if err != nil {
 		err = fmt.Errorf("cannot learn containerd's PATH: %w", err)
-		return append(findings, after(failed("shim", err, "run this as root, outside any container"), "runc")...)
+		return append(findings, after(failed("shim", err, "run this as root, outside any container"), "runc", "runsc")...)
 	}
-	return append(findings, checkShim(path, home), checkRunc(path))
+	return append(findings, checkShim(path, home), checkRunc(path), checkRunsc(ctx, path))
 }
 
 // searchPathOf returns the PATH of the process that listens on a socket, and the directory of its program.
@@ -108,4 +109,22 @@ func checkRunc(path string) Finding {
 		return failed("runc", err, "install runc, or add its directory to containerd's PATH")
 	}
 	return passed("runc", "%s", runc)
+}
+
+// checkRunsc never fails, since a node that refuses --isolation gvisor still runs every other grant.
+func checkRunsc(ctx context.Context, path string) Finding {
+	program, err := find(runsc.Program, filepath.SplitList(path))
+	var printed []byte
+	if err == nil {
+		printed, err = exec.CommandContext(ctx, program, "--version").Output()
+	}
+	if err == nil {
+		err = runsc.CheckVersion(string(printed))
+	}
+	if err != nil {
+		finding := failed("runsc", fmt.Errorf("grants with --isolation gvisor cannot run here: %w", err), runsc.Hint)
+		finding.Status = Skipped
+		return finding
+	}
+	return passed("runsc", "%s", program)
 }

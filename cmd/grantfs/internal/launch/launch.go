@@ -177,6 +177,7 @@ func (c *Client) create(ctx context.Context, image containerd.Image, box Sandbox
 		options = append(options, oci.WithProcessArgs(box.Args...))
 	}
 	options = append(options, withOrdinaryProcess)
+	options = append(options, hostOptions(box.ID)...)
 	if box.Terminal {
 		options = append(options, oci.WithTTY)
 		if width, height, ok := terminalSize(box); ok {

@@ -84,6 +84,7 @@ var textual = map[reflect.Type]*jsonschema.Schema{
 	reflect.TypeFor[grant.Source]():    {Type: "string", Description: "REPO:read, REPO:write or REPO:create"},
 	reflect.TypeFor[grant.Mode]():      {Type: "string", Description: "read-only, review or direct"},
 	reflect.TypeFor[grant.Network]():   {Type: "string", Description: "open or none"},
+	reflect.TypeFor[grant.Isolation](): {Type: "string", Description: "gvisor"},
 	reflect.TypeFor[grant.Workspace](): {Type: "string"},
 }
 

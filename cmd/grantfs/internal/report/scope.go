@@ -33,6 +33,7 @@ func Scope(s grant.Scope) string {
 	single("--cpus", s.CPUs != 0, fmt.Sprint(s.CPUs))
 	single("--pids", s.Pids != 0, strconv.FormatInt(s.Pids, 10))
 	single("--disk", s.Disk != 0, s.Disk.String())
+	single("--isolation", s.Isolation != "", string(s.Isolation))
 	single("--capture", s.Capture != nil && *s.Capture, "on")
 	single("--capture", s.Capture != nil && !*s.Capture, "off")
 	repeated("--egress", s.Egress)

@@ -144,6 +144,7 @@ func allows(c *grant.Claims) (facts []fact) {
 	add("write", c.Write...)
 	add("egress", c.Egress...)
 	add("network", strings.Fields(string(c.Network))...)
+	add("isolation", strings.Fields(string(c.Isolation))...)
 	add("secret", c.Secrets...)
 	add("model", c.Models...)
 	if len(c.Models) > 0 {
