@@ -92,6 +92,7 @@ type Claims struct {
 	MayAsk  bool    `json:"may_ask,omitempty"`
 
 	// Egress holds rules of the form NAME[:PORT]. NAME may be * or start with "*."; no port means 80 and 443.
+	// A rule METHODS URL, and NAME METHODS PATH in Secrets, allows only those requests.
 	Egress  []string `json:"egress,omitempty"`
 	Network Network  `json:"network,omitempty"`
 	Secrets []string `json:"secrets,omitempty"`
