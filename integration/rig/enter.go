@@ -36,7 +36,7 @@ const (
 
 // foreignVars matches the settings that could lead a tool to something other than the rig, and those
 // with which the make that runs the tests would steer any that they run.
-var foreignVars = regexp.MustCompile(`^(AWS_|CONTAINERD_|DOCKER_|OTEL_|GRANTD_|NERDCTL_|RCLONE_|GIT_|PG[A-Z]|MAKE|MFLAGS=|GRANTFS_GRANT=|GRANTFS_NODE_CONFIG=|(?i:\w+_proxy=))`)
+var foreignVars = regexp.MustCompile(`^(AWS_|CONTAINERD_|DOCKER_|OTEL_|GRANTD_|NERDCTL_|RCLONE_|GIT_|PG[A-Z]|MAKE|MFLAGS=|XDG_RUNTIME_DIR=|GRANTFS_GRANT=|GRANTFS_NODE_CONFIG=|(?i:\w+_proxy=))`)
 
 // Enter builds the checkout with the given build tags and runs this program again in namespaces of its own, with the
 // binaries and the pinned tools on its PATH. It returns only there. Call it first in TestMain or main.
