@@ -22,6 +22,8 @@ type Filter struct {
 	HoldClones string
 	// Output judges the name of an output. It returns why that output must be held, or an error if it cannot be stored.
 	Output func(name string) (hold string, err error)
+	// Private takes the layer of private state, and must read it to its end.
+	Private func(content io.Reader) error
 	// Secrets are values that no output may hold.
 	Secrets []Secret
 	// MaxBytes bounds the total size of the files that are stored.
@@ -66,7 +68,8 @@ func capture(o Overlay, f Filter, put func(Output) error, names int) (*Manifest,
 
 	m := &Manifest{Version: ManifestVersion}
 	s := scanner{Overlay: o, names: names, nameBytes: maxNameBytes, compareBytes: f.MaxBytes}
-	if err := s.findStubs(append(stack{upper}, lower...), o.Mountpoints); err != nil {
+	view := append(stack{upper}, lower...)
+	if err := s.findStubs(view, o.Mountpoints); err != nil {
 		return nil, err
 	}
 	if err := s.dir(level{upper: upper, lower: lower}); errors.Is(err, errTooMany) {
@@ -77,16 +80,21 @@ func capture(o Overlay, f Filter, put func(Output) error, names int) (*Manifest,
 	if len(s.changes) == 0 {
 		return m, nil
 	}
-	place(s.changes, f)
+	homes, err := o.homes(view)
+	if err != nil {
+		return nil, err
+	}
+	src := source{upper, o.marks(), o.UIDs}
+	place(s.changes, f, homes)
 	// After placing, so that the limits on what is stored also bound what is searched.
 	sniff := newSniffer(upper, f.Secrets)
 	for _, c := range s.changes {
 		sniff.checkName(c)
-		if err := sniff.checkContent(c); err != nil {
+		if err := cmp.Or(sniff.checkContent(c), src.checkKey(c)); err != nil {
 			return nil, err
 		}
 	}
-	w := writer{source: source{upper, o.marks(), o.UIDs}, filter: f, put: put}
+	w := writer{source: src, filter: f, put: put}
 	return m, w.write(m, s.changes)
 }
 
@@ -128,29 +136,32 @@ type writer struct {
 }
 
 func (w writer) write(m *Manifest, changes []*change) (err error) {
-	var members []*change
+	members := map[Place][]*change{}
 	for _, c := range changes {
 		switch c.Place {
-		case InLayer:
-			members = append(members, c)
+		case InLayer, Private:
+			members[c.Place] = append(members[c.Place], c)
 		case InFiles, Held:
 			if err := w.file(c); err != nil {
 				return err
 			}
 		}
 	}
-	if len(members) > 0 {
-		if m.Layer, err = w.layer(members); err != nil {
-			return err
-		}
+	var hold string
+	m.Layer, err = w.layer(members[InLayer], func(content io.Reader) (err error) {
+		hold, err = w.own(LayerName, content)
+		return err
+	})
+	if err != nil {
+		return err
 	}
-	m.Entries = make([]Entry, len(changes))
-	for i, c := range changes {
-		if c.Place == Held || c.Place == Skipped {
-			c.SHA256, c.Target = "", ""
-		}
-		m.Entries[i] = c.Entry
+	if m.Layer != nil {
+		m.Layer.Held = hold
 	}
+	if m.Private, err = w.layer(members[Private], w.filter.Private); err != nil {
+		return err
+	}
+	m.Entries = entries(changes)
 	text, err := json.MarshalIndent(m, "", " ")
 	if err != nil {
 		return err
@@ -176,7 +187,11 @@ func (w writer) file(c *change) error {
 	})
 }
 
-func (w writer) layer(members []*change) (*Layer, error) {
+// layer passes a layer to take. It returns nil if there are no members.
+func (w writer) layer(members []*change, take func(content io.Reader) error) (*Layer, error) {
+	if len(members) == 0 {
+		return nil, nil
+	}
 	pr, pw := io.Pipe()
 	var layer *Layer
 	written := make(chan error)
@@ -186,12 +201,11 @@ func (w writer) layer(members []*change) (*Layer, error) {
 		pw.CloseWithError(err)
 		written <- err
 	}()
-	hold, err := w.own(LayerName, pr)
+	err := take(pr)
 	_ = pr.Close()
 	if err := cmp.Or(err, <-written); err != nil {
 		return nil, err
 	}
-	layer.Held = hold
 	return layer, nil
 }
 

@@ -88,6 +88,7 @@ type result struct {
 	*Manifest
 	outputs map[string]Output
 	content map[string]string
+	private string
 }
 
 func (r *result) put(out Output) error {
@@ -103,6 +104,11 @@ func (r *result) put(out Output) error {
 func (s *sandbox) capture(f Filter) *result {
 	s.Helper()
 	r := &result{outputs: map[string]Output{}, content: map[string]string{}}
+	f.Private = func(content io.Reader) error {
+		data, err := io.ReadAll(content)
+		r.private = string(data)
+		return err
+	}
 	var err error
 	r.Manifest, err = Capture(s.Overlay, f, r.put)
 	s.must(err)
@@ -203,8 +209,8 @@ func TestLayerReproducesThePackages(t *testing.T) {
 		find . -type f | sort | xargs -d '\n' sha256sum`
 	want := s.run(`rm -r usr/lib/{old,redo,todir} usr/bin/rm; mkdir usr/lib/{redo,todir}; echo 2 > usr/lib/redo/a
 		echo 2 > usr/bin/tool; chmod 4711 usr/bin/tool; ln -s tool usr/bin/alias
-		mkdir -p home/u/.cache/{empty,é}; seq 100000 > home/u/.cache/é/$(printf %0200d 1); chown -R 7:8 home/u
-		ln home/u/.cache/é/* usr/lib/linked; ` + list)
+		mkdir -p home/u/node_modules/{empty,é}; seq 100000 > home/u/node_modules/é/$(printf %0200d 1); chown -R 7:8 home/u
+		ln home/u/node_modules/é/* usr/lib/linked; ` + list)
 	r := s.capture(testFilter)
 	plain := s.unpacked(r)
 	packed := r.content[LayerName]
@@ -263,11 +269,11 @@ func TestClonesCanBeHeld(t *testing.T) {
 
 func TestEverythingIsHeldWithNowhereToGo(t *testing.T) {
 	s := newSandbox(t)
-	s.run(`echo 1 > note; mkdir .cache`)
+	s.run(`echo 1 > note; mkdir node_modules`)
 	f := testFilter
 	f.Output = func(string) (string, error) { return "no output area", nil }
 	r := s.capture(f)
-	s.want(r, "added dir layer .cache", "added file held note")
+	s.want(r, "added dir layer node_modules", "added file held note")
 	if r.Layer.Held == "" || r.outputs[LayerName].Hold == "" || r.outputs[ManifestName].Hold == "" {
 		t.Errorf("not all is held: %+v", r.outputs)
 	}
@@ -359,12 +365,12 @@ func TestMetacopyNeverStoresZeros(t *testing.T) {
 
 func TestFailures(t *testing.T) {
 	s := newSandbox(t)
-	s.run(`mkdir .cache; head -c 5000000 /dev/urandom > .cache/f`)
+	s.run(`mkdir node_modules; head -c 5000000 /dev/urandom > node_modules/f`)
 	if _, err := Capture(s.Overlay, testFilter, func(Output) error { return syscall.ENOSPC }); !errors.Is(err, syscall.ENOSPC) {
 		t.Errorf("a full disk gave %v", err)
 	}
 	s.Lowers = append(s.Lowers, filepath.Join(s.dir, "removed"))
-	s.want(s.capture(testFilter), "added dir layer .cache", "added file layer .cache/f")
+	s.want(s.capture(testFilter), "added dir layer node_modules", "added file layer node_modules/f")
 	s.Upper = filepath.Join(s.dir, "removed")
 	if _, err := Capture(s.Overlay, testFilter, nil); !errors.Is(err, ErrGone) {
 		t.Errorf("a missing upper directory gave %v", err)

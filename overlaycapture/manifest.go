@@ -14,13 +14,15 @@ const (
 	ManifestName = "manifest.json"
 )
 
-// ManifestVersion is the version of the manifest's format.
-const ManifestVersion = 1
+// ManifestVersion is the version of the manifest's format. Version 1 has no private state.
+const ManifestVersion = 2
 
 // Manifest lists every addition, change and deletion, with each directory before its contents.
 type Manifest struct {
 	Version int    `json:"version"`
 	Layer   *Layer `json:"layer,omitempty"`
+	// Private is the layer of private state, which is not among the outputs.
+	Private *Layer `json:"private,omitempty"`
 	// Incomplete, if set, is why the list ends early.
 	Incomplete string  `json:"incomplete,omitempty"`
 	Entries    []Entry `json:"entries"`
@@ -66,6 +68,7 @@ type Place string
 const (
 	InFiles    Place = "fs"       // an output at FilesDir/PATH
 	InLayer    Place = "layer"    // a member of the layer
+	Private    Place = "private"  // it and all below it are in the layer of private state
 	InManifest Place = "manifest" // the entry says all that there is to say
 	Held       Place = "held"     // an output at FilesDir/PATH that must not be published
 	Skipped    Place = "skipped"  // nowhere
@@ -96,8 +99,8 @@ func ReadManifest(r io.Reader) (*Manifest, error) {
 	if err := json.NewDecoder(r).Decode(&m); err != nil {
 		return nil, fmt.Errorf("cannot read %s: %w", ManifestName, err)
 	}
-	if m.Version != ManifestVersion {
-		return nil, fmt.Errorf("cannot read %s: it has version %d and this grantfs knows only %d; upgrade grantfs",
+	if m.Version < 1 || m.Version > ManifestVersion {
+		return nil, fmt.Errorf("cannot read %s: it has version %d and this grantfs knows only up to %d; upgrade grantfs",
 			ManifestName, m.Version, ManifestVersion)
 	}
 	return &m, nil

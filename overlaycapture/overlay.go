@@ -31,6 +31,8 @@ type Overlay struct {
 	IDMapped bool  `json:"idmapped,omitempty"`
 	// Mountpoints are the absolute paths, inside the overlay, at which something else was mounted.
 	Mountpoints []string `json:"mountpoints,omitempty"`
+	// Home is the $HOME that the container was given, if any.
+	Home string `json:"home,omitempty"`
 }
 
 // marks reads the attributes that overlayfs itself writes. Its value is their namespace; a workload can set those of

@@ -16,15 +16,16 @@ type placer struct {
 	Filter
 	// bytes and holes are what remains of each budget.
 	bytes, holes int64
-	// inLayer holds the files with several names whose content the layer already has.
+	// inLayer holds the files with several names whose content a layer already has.
 	inLayer map[uint64]bool
 }
 
-func place(changes []*change, f Filter) {
+func place(changes []*change, f Filter, homes homes) {
 	// A file with several names is treated as the most restricted of them.
 	restricted := map[uint64]*change{}
 	inClone := clones(changes)
 	for _, c := range changes {
+		c.top = homes.privateTop(c)
 		c.restrict(f, inClone)
 		if c.inode != 0 && (c.Reason == credentialReason || c.Place == Held && restricted[c.inode] == nil) {
 			restricted[c.inode] = c
@@ -32,7 +33,7 @@ func place(changes []*change, f Filter) {
 	}
 	p := placer{Filter: f, bytes: f.MaxBytes, holes: maxHoles, inLayer: map[uint64]bool{}}
 	for _, c := range changes {
-		if other := restricted[c.inode]; other != nil && c.Place != Skipped && other.Place != c.Place {
+		if other := restricted[c.inode]; other != nil && c.Place != Skipped && other.Place != c.Place && (c.top == nil || other.Place == Skipped) {
 			c.Place, c.Reason = other.Place, "is another name of "+other.Path+": "+other.Reason
 		}
 		p.place(c)
@@ -66,6 +67,9 @@ func (c *change) restrict(f Filter, inClone func(*change) bool) {
 	case c.Place == Skipped || c.Change == Deleted || c.Type == Dir:
 	case credentials.has(c.Path):
 		c.skip(credentialReason)
+	case c.top != nil:
+	case c.Type == File && namedLikeSecret(c.Path) && !packages.has(c.Path):
+		c.skip(credentialReason)
 	case f.HoldClones != "" && inClone(c):
 		c.Place, c.Reason = Held, f.HoldClones
 	default:
@@ -80,11 +84,12 @@ func (p *placer) place(c *change) {
 	case c.Place == Skipped:
 	case c.Change != Deleted && c.Type != File && c.Type != Dir && c.Type != Symlink:
 		c.skip(fmt.Sprintf("a %s has no content to store", c.Type))
-	case c.Place != Held && fitsLayer(c.Path):
-		c.Place = InLayer
-		if !p.inLayer[c.inode] && p.spend(c) && c.inode != 0 {
-			p.inLayer[c.inode] = true
-		}
+	case c.top != nil && !fitsLayer(c.Path):
+		c.skip("its name would be taken for a deletion")
+	case c.top != nil:
+		p.placeMember(c, Private)
+	case c.Place != Held && packages.has(c.Path) && fitsLayer(c.Path):
+		p.placeMember(c, InLayer)
 	case c.Change == Deleted || c.Type == Dir:
 		c.Place = InManifest
 	case c.Place != Held && c.Type == Symlink:
@@ -94,9 +99,14 @@ func (p *placer) place(c *change) {
 	}
 }
 
-// fitsLayer also keeps out names that whoever unpacks the layer would take for whiteouts.
-func fitsLayer(p string) bool {
-	return packages.has(p) && !strings.Contains("/"+p, "/"+whiteoutPrefix)
+// fitsLayer keeps out names that whoever unpacks a layer would take for whiteouts.
+func fitsLayer(p string) bool { return !strings.Contains("/"+p, "/"+whiteoutPrefix) }
+
+func (p *placer) placeMember(c *change, layer Place) {
+	c.Place = layer
+	if !p.inLayer[c.inode] && p.spend(c) && c.inode != 0 {
+		p.inLayer[c.inode] = true
+	}
 }
 
 func (p *placer) placeOutput(c *change) {

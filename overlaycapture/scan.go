@@ -29,6 +29,8 @@ type change struct {
 	Entry
 	// parent is the directory that holds the path, whether or not that changed itself. It is nil at the top.
 	parent *change
+	// top is set for private state, and is the dot name in a home directory that it lies under.
+	top *change
 	// inode is set for a file with several names.
 	inode uint64
 	// holes is roughly how much of a file's size takes no space on disk.

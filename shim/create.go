@@ -210,7 +210,7 @@ func (c *container) confine(p plan) (err error) {
 		return err
 	}
 	c.resources = p.spec.Linux.Resources
-	p.root.Mountpoints = spec.Mountpoints(p.spec)
+	p.root.Mountpoints, p.root.Home = spec.Mountpoints(p.spec), spec.Home(p.spec)
 	err = r.AddContainer(run.Container{
 		ID: c.id, Name: c.name, Overlay: p.root.Overlay, Snapshot: filepath.Dir(p.root.Upper), Refuge: p.root.refuge,
 	})

@@ -17,12 +17,8 @@ import (
 	"github.com/grantfs/grantfs/overlaycapture"
 )
 
-const (
-	// maxSkips bounds the events for what one capture leaves out. The manifest names it all.
-	maxSkips = 1000
-	// captureSlack is room beyond the grant's disk for the manifest and the layer's headers.
-	captureSlack = 2 << 30
-)
+// maxSkips bounds the events for what one capture leaves out. The manifest names it all.
+const maxSkips = 1000
 
 // Container is a root file system to capture.
 type Container struct {
@@ -82,6 +78,9 @@ func (s *state) capture(ctx context.Context, c captureState) error {
 		return nil
 	}
 	fault.Point("capture-staged")
+	if err := job.sendPrivate(ctx); err != nil {
+		return err
+	}
 	if err := job.open(); err != nil {
 		return err
 	}
@@ -92,7 +91,7 @@ func (s *state) capture(ctx context.Context, c captureState) error {
 	if err := job.reach(captureDone); err != nil {
 		return err
 	}
-	return os.RemoveAll(dir)
+	return errors.Join(os.RemoveAll(dir), os.RemoveAll(job.privatePath()))
 }
 
 // captureJob is a capture and its staging area, which is opened only if there is something to put in it.
@@ -105,7 +104,7 @@ type captureJob struct {
 
 func (j *captureJob) open() (err error) {
 	if j.area == nil {
-		j.area, err = staging.Open(j.dir, staging.Options{Quota: j.record.Claims.Disk + captureSlack, Capture: true})
+		j.area, err = staging.Open(j.dir, staging.Options{Quota: j.record.Claims.Disk + api.CaptureSlack, Capture: true})
 	}
 	return err
 }
@@ -129,7 +128,9 @@ func (j *captureJob) target(name string) string {
 func (j *captureJob) stage() error {
 	overlay := j.Overlay
 	overlay.Upper = j.upper(j.record.ID)
-	filter := overlaycapture.Filter{Hold: j.denied, Output: j.judge, Secrets: j.record.knownSecrets(), MaxBytes: j.record.Claims.Disk}
+	filter := overlaycapture.Filter{
+		Hold: j.denied, Output: j.judge, Private: j.stagePrivate, Secrets: j.record.knownSecrets(), MaxBytes: j.record.Claims.Disk,
+	}
 	// Whoever reads the output area may have no right to the source.
 	if len(j.record.Claims.Sources) > 0 {
 		filter.HoldClones = "it is in a git repository, and the grant has source access"
@@ -150,6 +151,7 @@ func (j *captureJob) stage() error {
 	if len(manifest.Entries) == 0 {
 		return j.reach(captureDone)
 	}
+	j.Private = manifest.Private
 	return j.reach(captureStaged)
 }
 

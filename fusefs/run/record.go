@@ -47,6 +47,8 @@ type captureState struct {
 	// Number counts the run's containers from 0.
 	Number int         `json:"number"`
 	Step   captureStep `json:"step"`
+	// Private describes the private state that has been staged, if there is any.
+	Private *overlaycapture.Layer `json:"private,omitempty"`
 }
 
 // ending is how a run's workload ended.

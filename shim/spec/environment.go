@@ -29,3 +29,13 @@ func nameOf(variable string) string {
 	name, _, _ := strings.Cut(variable, "=")
 	return name
 }
+
+// Home returns the $HOME that a container's first process is given, or "".
+func Home(s *specs.Spec) (home string) {
+	for _, variable := range s.Process.Env {
+		if value, ok := strings.CutPrefix(variable, "HOME="); ok {
+			home = value
+		}
+	}
+	return home
+}

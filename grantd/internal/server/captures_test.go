@@ -1,9 +1,12 @@
 package server_test
 
 import (
+	"crypto/sha256"
+	"fmt"
 	"io"
 	"net/http"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/grantfs/grantfs/grantd/api"
@@ -130,4 +133,23 @@ func TestResumeDoesNotHandACaptureToANarrowerGrant(t *testing.T) {
 	}
 	wantError(t, resume(hiding(".env")), api.CodeDenied, "--read outputs/rootfs/"+wide)
 	check(t, resume(reading("outputs/rootfs/"+wide)))
+}
+
+func TestPrivateStateIsForWhoeverMaySeeTheRun(t *testing.T) {
+	w := newWorld(t)
+	token := w.mint(w.Remote("alice"), "builder", reading("src"))
+	run := must(w.start(w.Remote("node-1"), token, "builder"))(t)
+	must(w.Client.Revoke(w.ctx, w.claims(token).ID))(t)
+	state := api.PrivateState{Container: "app", Size: 5, SHA256: fmt.Sprintf("%x", sha256.Sum256([]byte("login")))}
+	wantError(t, run.KeepPrivate(w.ctx, state, strings.NewReader("\x00\x00\x00\x00\x00")), api.CodeInvalid, "SHA-256")
+	wantError(t, w.Client.CopyPrivate(w.ctx, io.Discard, run.ID(), "app"), api.CodeNotFound, "no private state")
+	check(t, run.KeepPrivate(w.ctx, state, strings.NewReader("login")))
+
+	for _, name := range []string{"alice", "auditor"} {
+		var got strings.Builder
+		check(t, w.Remote(name).CopyPrivate(w.ctx, &got, run.ID(), "app"))
+		want(t, "what "+name+" gets", got.String(), "login")
+	}
+	wantError(t, w.Remote("bob").CopyPrivate(w.ctx, io.Discard, run.ID(), "app"), api.CodeNotFound, "no run")
+	wantError(t, w.Client.CopyPrivate(w.ctx, io.Discard, run.ID(), ".."), api.CodeInvalid, "container")
 }

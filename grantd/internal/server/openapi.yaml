@@ -187,6 +187,22 @@ paths:
       responses:
         "200": {description: The receipt, content: {application/json: {schema: {$ref: "#/components/schemas/Receipt"}}}}
         default: *error
+  /v1/runs/{run}/private:
+    parameters: *run
+    get:
+      summary: The private state of a run that the caller may see.
+      parameters: [&container {name: container, in: query, description: Set in a pod., schema: {type: string}}]
+      responses:
+        "200": {description: An OCI layer, content: {application/zstd: {}}}
+        default: *error
+    put:
+      summary: Store the private state of one of this run's containers.
+      parameters:
+        - *container
+        - {name: size, in: query, required: true, schema: {type: integer}}
+        - {name: sha256, in: query, schema: {type: string}}
+      requestBody: {required: true, content: {application/zstd: {}}}
+      responses: *done
   /v1/runs/refused:
     post:
       summary: Record a start that the node refused.

@@ -262,6 +262,8 @@ func TestTrafficFitsTheDescription(t *testing.T) {
 	must(operator.Compare(w.ctx, replay.ID))(t)
 
 	check(t, run.Report(w.ctx, []receipt.Event{{Seq: 1, Kind: receipt.Staged, Path: "src/a"}}))
+	check(t, run.KeepPrivate(w.ctx, api.PrivateState{Size: 1}, strings.NewReader("x")))
+	check(t, c.CopyPrivate(w.ctx, io.Discard, run.ID(), ""))
 	check(t, c.Events(w.ctx, run.ID(), ignore))
 	wantError(t, run.Watch(w.ctx, 0, ignore), api.CodeUnavailable, "cut short")
 	must(c.Runs(w.ctx, api.RunFilter{}))(t)

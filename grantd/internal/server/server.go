@@ -109,10 +109,12 @@ func (s *Server) routes() map[string]handler {
 		"GET /v1/runs/{run}":         known(s.showRun),
 		"GET /v1/runs/{run}/events":  known(s.events),
 		"GET /v1/runs/{run}/receipt": known(s.showReceipt),
+		"GET /v1/runs/{run}/private": known(s.showPrivate),
 		"POST /v1/runs/refused":      known(withJSON(s.refuseStart)),
 
 		// A node can wind a run up whatever has become of its grant.
 		"POST /v1/runs/{run}/commit": s.asRun(s.confirmed(s.commit)),
+		"PUT /v1/runs/{run}/private": s.asRun(notReplaying(s.keepPrivate)),
 		"POST /v1/runs/{run}/events": s.asRun(s.report),
 		"POST /v1/runs/{run}/finish": s.asRun(s.finish),
 		"GET /v1/runs/{run}/watch":   s.asRun(s.watch),

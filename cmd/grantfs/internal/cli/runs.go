@@ -28,7 +28,7 @@ start of its id, or "last", which passes over commands that only looked or revie
 Changes are held, not published, in review mode, after a conflict with another writer,
 and when a run is stopped. They wait in the bucket until someone applies or discards them.`,
 	}
-	cmd.AddCommand(runsLsCommand(a), runsShowCommand(a), runsExplainCommand(a), runsReportCommand(a),
+	cmd.AddCommand(runsLsCommand(a), runsShowCommand(a), runsExplainCommand(a), runsReportCommand(a), runsPrivateCommand(a),
 		runsDiffCommand(a), runsApplyCommand(a), runsDiscardCommand(a),
 		runsUndoCommand(a), runsReplayCommand(a), runsResumeCommand(a))
 	return cmd

@@ -100,6 +100,12 @@ func (s *sequel) restore(apply func(mediaType string, write func(io.Writer) erro
 				return err
 			}
 		}
+		if kind := capture.Private(); kind != "" {
+			fetch := func(w io.Writer) error { return s.client.CopyPrivate(ctx, w, s.receipt.Run.ID, "") }
+			if err := apply(kind, func(w io.Writer) error { return capture.WritePrivate(w, fetch) }); err != nil {
+				return err
+			}
+		}
 		err = apply(launch.PlainLayer, func(w io.Writer) error { return capture.WriteRest(ctx, w) })
 		if len(capture.Missing) > 0 {
 			notef(s.cmd, "note: not restored, because the capture lacks them: %s", report.Sample(capture.Missing))

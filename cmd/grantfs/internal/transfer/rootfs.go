@@ -90,7 +90,25 @@ func (c *Capture) WritePackages(ctx context.Context, w io.Writer) error {
 	return c.copy(ctx, w, overlaycapture.LayerName, nil)
 }
 
-// WriteRest writes all other changes as an uncompressed OCI layer, to be applied after that one. It has only files,
+// Private returns the media type of the layer of private state, or "" if there is none.
+func (c *Capture) Private() string {
+	if c.manifest.Private == nil {
+		return ""
+	}
+	return c.manifest.Private.MediaType
+}
+
+// WritePrivate writes that layer, which fetch supplies. It fails at the end if that is not what the manifest says.
+func (c *Capture) WritePrivate(w io.Writer, fetch func(io.Writer) error) error {
+	sum := sha256.New()
+	err := fetch(io.MultiWriter(w, sum))
+	if got := "sha256:" + hex.EncodeToString(sum.Sum(nil)); err == nil && got != c.manifest.Private.Digest {
+		return invalid("cannot restore the private state: its digest is %s, and the capture's manifest says %q", got, c.manifest.Private.Digest)
+	}
+	return err
+}
+
+// WriteRest writes all other changes as an uncompressed OCI layer, to be applied after those. It has only files,
 // directories, links and deletions.
 func (c *Capture) WriteRest(ctx context.Context, w io.Writer) error {
 	archive := tar.NewWriter(w)
@@ -129,6 +147,8 @@ func (c *Capture) writeMember(ctx context.Context, archive *tar.Writer, e overla
 	switch {
 	case e.Place == overlaycapture.Skipped || held && c.stored[outputOf(e)] == nil || strings.Contains("/"+name, "/"+whiteout):
 		c.Missing = append(c.Missing, "/"+name)
+		return nil
+	case e.Place == overlaycapture.Private:
 		return nil
 	case e.Type == overlaycapture.Dir && e.Change != overlaycapture.Deleted:
 		h.Typeflag = tar.TypeDir

@@ -1,0 +1,55 @@
+package server
+
+import (
+	"strconv"
+	"strings"
+
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/grant"
+)
+
+func (c *call) container() (string, error) {
+	name := c.r.URL.Query().Get("container")
+	if name != "" && (strings.Contains(name, "/") || grant.CheckPath(name) != nil) {
+		return "", failf(api.CodeInvalid, "%.80q is not the name of a container", name)
+	}
+	return name, nil
+}
+
+func (s *Server) keepPrivate(c *call, r *run) error {
+	container, err := c.container()
+	if err != nil {
+		return err
+	}
+	size, err := c.number("size")
+	if err != nil {
+		return err
+	}
+	if !r.claims.Capture {
+		return failf(api.CodeDenied, "grant %s has capture off", r.claims.ShortID())
+	}
+	if size == 0 || int64(size) > min(r.claims.Disk+api.CaptureSlack, api.MaxFileSize) {
+		return failf(api.CodeInvalid, "private state of %d bytes does not fit the disk of grant %s", size, r.claims.ShortID())
+	}
+	state := api.PrivateState{Container: container, Size: int64(size), SHA256: c.r.URL.Query().Get("sha256")}
+	if err := s.Gate.KeepPrivate(c.ctx, r.gate, state, c); err != nil {
+		return err
+	}
+	return c.reply(struct{}{})
+}
+
+func (s *Server) showPrivate(c *call) error {
+	container, err := c.container()
+	if err != nil {
+		return err
+	}
+	r, err := s.findRun(c, c.r.PathValue("run"))
+	if err != nil {
+		return err
+	}
+	return s.Gate.CopyPrivate(c.ctx, r.Workspace, r.ID, container, func(size int64) {
+		s.Log.Info("serving a run's private state", "run", r.ID, "to", c.caller.Name)
+		c.w.Header().Set("Content-Type", "application/zstd")
+		c.w.Header().Set("Content-Length", strconv.FormatInt(size, 10))
+	}, c)
+}
