@@ -54,8 +54,11 @@ func (c *Claims) ReadsAllOf(other *Claims) bool {
 		hides = union(hides, norm.NFC.String(pattern), norm.NFD.String(pattern))
 	}
 	compare := newComparison()
-	return compare.beyond(allow, c.Workspace.keyPatterns(c.Allow), deny) == "" && compare.find(deny, allow, hides) == "" && compare.err == nil
+	return compare.beyond(allow, c.Workspace.keyPatterns(c.Allow), deny) == "" && compare.find(deny, allow, hides) == "" &&
+		compare.historyBeyond(allow, deny, other.keyHistory(), c.keyHistory()) == "" && compare.err == nil
 }
+
+func (c *Claims) keyHistory() hiddenHistory { return c.hiddenHistory().each(c.Workspace.keyPatterns) }
 
 // keyPatterns returns patterns of the workspace as they apply to the whole bucket.
 func (w Workspace) keyPatterns(patterns []string) []string {

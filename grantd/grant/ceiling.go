@@ -92,7 +92,10 @@ func (l *Ceiling) Default(s Scope) Scope {
 func (l *Ceiling) over(w Workspace, now time.Time) bound {
 	b := bound{Claims: l.limits.clone(), writes: w.rebase(l.scope.Write, false), inner: "the grant", outer: "the policy"}
 	b.Allow = union(w.rebase(l.scope.Read, false), b.writes...)
-	b.Deny, b.Protect = union(w.rebase(l.scope.Deny, true), l.hiddenHistory(w)...), w.rebase(l.scope.Protect, true)
+	b.Deny, b.Protect = union(w.rebase(l.scope.Deny, true), l.deniedHistory(w)...), w.rebase(l.scope.Protect, true)
+	if b.Workspace = w; !namesHistory(w.Prefix) { // where there is no work tree, and deniedHistory has decided
+		b.History = dirsAbove(b.Deny)
+	}
 	b.Expires = math.MaxInt64
 	if l.scope.TTL != 0 {
 		b.Expires = l.scope.TTL.after(now)
@@ -100,9 +103,9 @@ func (l *Ceiling) over(w Workspace, now time.Time) bound {
 	return b
 }
 
-// hiddenHistory returns the patterns of the git directories in w that may hold what the ceiling denies, but not those
+// deniedHistory returns the patterns of the git directories in w that may hold what the ceiling denies, but not those
 // that it names as readable. Only whoever wrote the deny pattern can waive it.
-func (l *Ceiling) hiddenHistory(w Workspace) []string {
+func (l *Ceiling) deniedHistory(w Workspace) []string {
 	named := slices.DeleteFunc(slices.Concat(l.scope.Read, l.scope.Write), func(p string) bool { return path.Base(p) != gitDir })
 	waived, compare := w.rebase(named, false), newComparison()
 	return slices.DeleteFunc(w.rebase(history(l.scope.Deny), true), func(dir string) bool {
@@ -145,8 +148,9 @@ func (d *draft) impose(b bound) {
 	if added := missing(b.Deny, d.Deny); len(added) > 0 {
 		d.Deny = union(d.Deny, added...)
 		d.note("the policy denies %s", enumerate(added))
-		d.denyGit()
+		d.hideHistory()
 	}
+	d.History = union(d.History, b.History...)
 }
 
 // Fit returns c narrowed until the ceiling admits it, or an error that wraps ErrWider if it could then read and write

@@ -75,9 +75,12 @@ type Claims struct {
 	// whose secrets a run gets and who pays for its models, so that delegating to another agent gains nothing.
 	RootAgent string `json:"root_agent,omitempty"`
 
-	Mode    Mode     `json:"mode,omitempty"`
-	Allow   []string `json:"allow_patterns,omitempty"`
-	Deny    []string `json:"deny_patterns,omitempty"`
+	Mode  Mode     `json:"mode,omitempty"`
+	Allow []string `json:"allow_patterns,omitempty"`
+	Deny  []string `json:"deny_patterns,omitempty"`
+	// History holds patterns of the directories whose repositories' history is hidden; "." is the root. With any, so is
+	// that of every bare repository.
+	History []string `json:"hidden_history,omitempty"`
 	Protect []string `json:"protect_patterns,omitempty"`
 	Scratch []string `json:"scratch_patterns,omitempty"`
 	// Write and Outputs are paths with no slash at either end; "/" is the whole workspace.
@@ -126,7 +129,8 @@ func (c *Claims) validate() error {
 		return fmt.Errorf("it has %d ancestors, and the limit is %d", len(c.Chain), MaxDepth)
 	}
 	return errors.Join(checkName("id", c.ID), checkName("user", c.User), checkName("agent", c.Agent),
-		c.Mode.check(), c.Isolation.check(), c.checkLimits(), c.checkReach(), checkPatternLimits(c.Allow, c.Deny, c.Protect, c.Scratch, c.Write))
+		c.Mode.check(), c.Isolation.check(), c.checkLimits(), c.checkReach(),
+		checkPatternLimits(c.Allow, c.Deny, c.Protect, c.Scratch, c.Write), checkPatternLimits(c.History))
 }
 
 func (c *Claims) checkLimits() error {
@@ -165,7 +169,7 @@ func checkPatternLimits(lists ...[]string) error {
 // clone returns a copy of c that shares no memory with it.
 func (c *Claims) clone() *Claims {
 	d := *c
-	for _, list := range []*[]string{&d.Chain, &d.Allow, &d.Deny, &d.Protect, &d.Scratch, &d.Write, &d.Egress, &d.Secrets, &d.Models} {
+	for _, list := range []*[]string{&d.Chain, &d.Allow, &d.Deny, &d.History, &d.Protect, &d.Scratch, &d.Write, &d.Egress, &d.Secrets, &d.Models} {
 		*list = slices.Clone(*list)
 	}
 	d.Sources = slices.Clone(d.Sources)

@@ -31,6 +31,7 @@ const (
 	BadPath        Kind = "bad-path"
 	ReservedName   Kind = "reserved"
 	DenyPattern    Kind = "deny"
+	HiddenHistory  Kind = "history"
 	NotAllowed     Kind = "not-allowed"
 	ReadOnlyMode   Kind = "read-only"
 	ProtectPattern Kind = "protect"
@@ -62,6 +63,7 @@ var reasons = map[Kind]string{
 	BadPath:        "it is not a clean path within the workspace",
 	ReservedName:   "the name " + Reserved + " is reserved",
 	DenyPattern:    "it matches the deny pattern %s",
+	HiddenHistory:  "it is history that could reveal hidden files",
 	NotAllowed:     "no allow pattern matches it",
 	ReadOnlyMode:   "the grant is read-only",
 	ProtectPattern: "it matches the protect pattern %s",
@@ -117,6 +119,8 @@ func (d Decision) Hint(a Action, file string) string {
 		return "--read " + shellQuote(cmp.Or(suggested(file), "**"))
 	case d.Rule.Kind == WiderCapture:
 		return "--read " + shellQuote(suggested(d.Rule.Pattern))
+	case d.Rule.Kind == HiddenHistory:
+		return historyHint(file)
 	case d.Rule.Kind == NotWritable:
 		return "--write " + shellQuote(prefixFor(file))
 	case d.Rule.Kind == ReadOnlyMode:

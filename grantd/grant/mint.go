@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/grantfs/grantfs/grantd/grant/glob"
@@ -106,6 +105,9 @@ func (c *Claims) Widen(s Scope, now time.Time) (widened *Claims, notes []string,
 			d.note("grant %s already lasts until %s", c.ShortID(), stamp(c.Expiry()))
 		}
 	}
+	if err := d.widenHistory(c); err != nil {
+		return nil, nil, err
+	}
 	rules, err := d.compile()
 	if err != nil {
 		return nil, nil, err
@@ -172,7 +174,7 @@ func (d *draft) inherit(s Scope, parent *Claims) error {
 
 // finish applies the rules that need the whole grant, and checks it.
 func (d *draft) finish(s Scope) error {
-	d.denyGit()
+	d.hideHistory()
 	rules, err := d.compile()
 	if err != nil {
 		return err
@@ -204,17 +206,6 @@ func (c *Claims) compile() (*Rules, error) {
 		return nil, fmt.Errorf("cannot make this grant: %w", err)
 	}
 	return c.Rules()
-}
-
-// denyGit hides the root .git if anything else is hidden, unless an allow pattern names it.
-func (d *draft) denyGit() {
-	names := func(pattern string) bool { return strings.HasPrefix(pattern+"/", gitDir+"/") }
-	hides := func(pattern string) bool { return pattern == gitDir || pattern == "**/"+gitDir }
-	if len(d.Deny) == 0 || slices.ContainsFunc(d.Allow, names) || slices.ContainsFunc(d.Deny, hides) {
-		return
-	}
-	d.Deny = union(d.Deny, gitDir)
-	d.note("%s is denied too, because its history would reveal denied files; to allow it, add --read %[1]s", gitDir)
 }
 
 // futile words each path that s names outright and that rules refuse all the same.

@@ -90,8 +90,8 @@ func TestRootNotes(t *testing.T) {
 	for scope, want := range map[string]string{
 		"read=src write=a protect=b": "",
 		"read=/ deny=.git":           "",
-		"read=/ deny=*.pem":          ".git is denied too, because its history would reveal denied files; to allow it, add --read .git",
-		"read=k/a deny=k read=.git":  "--read k/a has no effect: it matches the deny pattern **/k",
+		"read=/ deny=*.pem":          ".git is denied too, and any other history that could reveal denied files is hidden; to allow one, add --read .git or --read DIR/.git",
+		"read=k/a deny=k read=.git":  "any history that could reveal hidden files is hidden too, unless --read names it as DIR/.git\n--read k/a has no effect: it matches the deny pattern **/k",
 		"write=a protect=a":          "--write a has no effect: it matches the protect pattern **/a",
 		"write=a mode=read-only":     "the grant is read-only, so nothing under --write, --scratch or --outputs is writable",
 		"read=/ protect=/outputs":    "the grant has no output area, because outputs is not writable: it matches the protect pattern outputs",

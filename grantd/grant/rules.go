@@ -46,6 +46,10 @@ const (
 	scratch
 	reserved
 	captured
+	namedHistory
+	namedHistoryShown
+	bareHistory
+	bareHistoryShown
 )
 
 // dirBudget bounds the search for something readable below a directory to some milliseconds.
@@ -57,6 +61,9 @@ var (
 	anyCapture = glob.Group{Patterns: []string{"**/" + CaptureDir + "/" + strings.Repeat("[0-9a-f]", 2*idBytes)}}
 
 	readableQuery = &glob.Query{In: []int{allowed}, Out: []int{denied, reserved}}
+	// These ask for something readable within hidden history.
+	namedShownQuery = &glob.Query{In: []int{allowed, namedHistoryShown}, Out: readableQuery.Out}
+	bareShownQuery  = &glob.Query{In: []int{allowed, bareHistoryShown}, Out: readableQuery.Out}
 )
 
 // Rules decides what a grant allows. It is safe for concurrent use.
@@ -86,6 +93,7 @@ func (c *Claims) Rules() (*Rules, error) {
 	if r.reach, err = c.reach(); err != nil {
 		return nil, err
 	}
+	history := c.hiddenHistory()
 	r.set, err = glob.Compile([]glob.Group{
 		allowed:         {Patterns: c.Allow},
 		denied:          {Patterns: c.Deny, AnyForm: true},
@@ -95,6 +103,11 @@ func (c *Claims) Rules() (*Rules, error) {
 		scratch:         {Patterns: c.Scratch},
 		reserved:        reservedGroup,
 		captured:        {Patterns: captures},
+
+		namedHistory:      {Patterns: history.named.hides, AnyForm: true},
+		namedHistoryShown: {Patterns: history.named.shows},
+		bareHistory:       {Patterns: history.bare.hides},
+		bareHistoryShown:  {Patterns: history.bare.shows},
 	}...)
 	if err != nil {
 		return nil, err
@@ -200,6 +213,8 @@ func (r *Rules) match(path string) (glob.Match, Decision) {
 
 func (r *Rules) read(m glob.Match, path string, own bool) Decision {
 	switch {
+	case m.Has(allowed) && inHiddenHistory(m) && !own:
+		return refuse(HiddenHistory, "")
 	case m.Has(allowed):
 		if refusal, hidden := r.hiddenCapture(m, path); hidden && !own {
 			return refusal
@@ -209,6 +224,19 @@ func (r *Rules) read(m glob.Match, path string, own bool) Decision {
 		return Decision{true, Rule{Kind: OwnWrite}}
 	}
 	return refuse(NotAllowed, "")
+}
+
+func inHiddenHistory(m glob.Match) bool { return readableBelow(m) != readableQuery }
+
+// readableBelow returns the query for what may be readable below a directory with the match m.
+func readableBelow(m glob.Match) *glob.Query {
+	switch {
+	case m.Has(namedHistory) && !m.Has(namedHistoryShown):
+		return namedShownQuery
+	case m.Has(bareHistory) && !m.Has(bareHistoryShown):
+		return bareShownQuery
+	}
+	return readableQuery
 }
 
 func (r *Rules) write(m glob.Match) Decision {
@@ -264,9 +292,9 @@ func (r *Rules) Dir(path string) Visibility {
 	switch {
 	case !d.Allowed || inHiddenCapture:
 		return Hidden
-	case m.Has(allowed):
+	case m.Has(allowed) && !inHiddenHistory(m):
 		return Visible
-	case r.write(m).Allowed || r.set.Possible(path, readableQuery, dirBudget):
+	case r.write(m).Allowed || r.set.Possible(path, readableBelow(m), dirBudget):
 		return Maybe
 	}
 	return Hidden
@@ -275,8 +303,8 @@ func (r *Rules) Dir(path string) Visibility {
 // AllowsBelow reports whether anything below a directory can be readable other than the run's own writes. If not, as
 // in an output area that no allow pattern reaches, a lister need not ask the store.
 func (r *Rules) AllowsBelow(dir string) bool {
-	_, d := r.match(dir)
-	return d.Allowed && r.set.Possible(dir, readableQuery, dirBudget)
+	m, d := r.match(dir)
+	return d.Allowed && r.set.Possible(dir, readableBelow(m), dirBudget)
 }
 
 // Scratch reports whether a path is writable but never published.

@@ -91,7 +91,7 @@ func TestRuleTable(t *testing.T) {
 		"read=/ deny=caf\u00e9":           {"caf\u00e9": "", "a/cafe\u0301/x": "", "cafe": "rR"},
 		"write=/ protect=./cafe\u0301/x":  {"caf\u00e9/x": "rR", "caf\u00e9": "rwcRC"},
 		"read=caf\u00e9":                  {"cafe\u0301": "R"},
-		"read=/ deny=.env":                {".git/HEAD": "", "vendor/.git/HEAD": "rR", "a/.env": ""},
+		"read=/ deny=.env":                {".git/HEAD": "", "vendor/.git/HEAD": "R", "a/.env": ""},
 		"read=/ deny=.env read=./.git/**": {".git/HEAD": "rR"},
 		"read=.git* deny=.env":            {".git/HEAD": "", ".github/x": "rR"},
 	} {

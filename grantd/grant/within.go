@@ -96,17 +96,28 @@ func (b bound) admitPaths(c *Claims, compare *comparison) error {
 	if path := compare.find(unwritable, writes, slices.Concat(deny, protect, missing(b.captures, unwritable))); path != "" {
 		return could("write", path)
 	}
+	hidden := c.hiddenHistory()
 	if path := compare.beyond(c.Allow, b.Allow, c.Deny); path != "" {
-		return could("read", path)
+		if len(c.History) > 0 {
+			path = compare.findShown(hidden, slices.Concat(b.Allow, c.Deny), missing(c.Allow, b.Allow))
+		}
+		if path != "" {
+			return could("read", path)
+		}
 	}
 	if path := compare.find(c.Deny, c.Allow, deny); path != "" {
 		return could("read", path)
 	}
+	if path := compare.historyBeyond(c.Allow, c.Deny, hidden, b.hiddenHistory()); path != "" {
+		return could("read", path)
+	}
 	// These patterns also govern other Unicode forms, symlinks and capture, so one that the searches above found no
 	// use for must still be kept.
-	switch scratch := missing(b.Scratch, c.Scratch); {
+	switch scratch, history := missing(b.Scratch, c.Scratch), missing(b.History, c.History); {
 	case len(deny) > 0:
 		return wider("%s lacks the deny pattern %s, which %s has", b.inner, show(deny[0]), b.outer)
+	case len(history) > 0:
+		return wider("%s does not hide the history in %s, as %s does: mint a new grant", b.inner, show(history[0]), b.outer)
 	case len(protect) > 0:
 		return wider("%s lacks the protect pattern %s, which %s has", b.inner, show(protect[0]), b.outer)
 	case len(scratch) > 0 && c.Mode.Writes():

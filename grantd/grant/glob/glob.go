@@ -18,7 +18,7 @@ import (
 )
 
 // MaxGroups is the most groups that a Set holds.
-const MaxGroups = 8
+const MaxGroups = 12
 
 // cacheLimit bounds, in bytes, the states that a Set remembers. At the limit it forgets them all and goes on.
 const cacheLimit = 4 << 20

@@ -197,6 +197,10 @@ func (c *commit) mayReplaceUnnamed(s *step) bool {
 	if s.capture != "" && s.wrote {
 		return true
 	}
+	// A repository that a run makes must not mix with one that is hidden from it.
+	if c.run.Rules.Check(grant.Read, s.Path, false).Rule.Kind == grant.HiddenHistory {
+		return false
+	}
 	written := s.found.Modified
 	if nanos, err := strconv.ParseInt(s.found.Metadata[metaWritten], 10, 64); err == nil && nanos > written.UnixNano() {
 		written = time.Unix(0, nanos)
