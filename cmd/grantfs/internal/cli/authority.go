@@ -127,7 +127,9 @@ func (au *authority) mint(ctx context.Context, cmd *cobra.Command, client *api.C
 	if err != nil {
 		return "", err
 	}
-	minted, err := client.Mint(ctx, api.MintRequest{Workspace: workspace, Agent: au.agent, Scope: scope, Fit: fit})
+	// A sequel's patterns were not typed now.
+	req := api.MintRequest{Workspace: workspace, Agent: au.agent, Scope: scope, Fit: fit, CheckDenies: !fit && !au.noteFit}
+	minted, err := client.Mint(ctx, req)
 	// What was fitted is not what anyone typed, so how it differs is no news.
 	if !fit || au.noteFit {
 		for _, note := range minted.Notes {
