@@ -519,6 +519,7 @@ components:
         mode: *mode
         allow_patterns: *strings
         deny_patterns: *strings
+        hidden_history: *strings
         protect_patterns: *strings
         scratch_patterns: *strings
         write_prefixes: *strings
@@ -546,6 +547,7 @@ components:
         agent: {type: string, description: The audience; the caller if absent.}
         scope: &scope {$ref: "#/components/schemas/Scope"}
         fit: {type: boolean, description: Narrow the scope to what the caller may mint instead of refusing it.}
+        check_denies: {type: boolean, description: Add a note for each deny pattern that hides nothing in a short listing.}
     Minted:
       type: object
       required: [token]

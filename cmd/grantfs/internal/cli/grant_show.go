@@ -84,6 +84,7 @@ func printClaims(cmd *cobra.Command, c *grant.Claims, spent *grant.Money) error 
 	if c.Outputs != "" {
 		rows.row("outputs", c.Outputs)
 	}
+	list("no history in", c.History...)
 	if c.Network == grant.OpenNetwork || len(c.Egress) == 0 {
 		rows.row("network", c.Network.String())
 	}
