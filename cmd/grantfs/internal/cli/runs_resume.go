@@ -68,7 +68,8 @@ func (s *sequel) resumedScope() grant.Scope {
 	own := map[string]bool{}
 	for _, e := range s.receipt.Events {
 		wrote := (e.Kind == receipt.Published || e.Kind == receipt.Held) && e.Action.OnPath()
-		if wrote && !rules.Check(grant.Read, e.Path, false).Allowed {
+		// Naming a path in hidden history would show whatever is there now.
+		if d := rules.Check(grant.Read, e.Path, false); wrote && !d.Allowed && d.Rule.Kind != grant.HiddenHistory {
 			own[e.Path] = true
 		}
 	}
