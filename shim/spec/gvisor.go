@@ -45,7 +45,7 @@ func ForGVisor(s *specs.Spec, cores int) {
 	for i, m := range s.Mounts {
 		if destination(m) == Workspace {
 			// gVisor would keep a file open after the workload has closed it, and so hold back its publish and pin its version.
-			s.Mounts[i].Options = append(m.Options, "disable_file_handle_sharing", "dcache=0")
+			s.Mounts[i].Options = append(s.Mounts[i].Options, "disable_file_handle_sharing", "dcache=0")
 		}
 	}
 	if !slices.ContainsFunc(s.Mounts, func(m specs.Mount) bool { return m.Destination == "/tmp" }) {
