@@ -29,12 +29,17 @@ type device struct {
 	fd int
 	// file owns fd. It is unknown to Go's poller, which would wake a thread for every request.
 	file *os.File
+	// clearsTail is set if the kernel zeroes the rest of a page that a preload fills in part. Before Linux 6.11 it may
+	// not, and a mapping of the file then shows what the node last kept in that memory (CVE-2024-44947).
+	clearsTail bool
 
 	misses, skips int // belong to whoever reads
 	writeBacks
 }
 
-func newDevice(fd int) *device { return &device{fd: fd, file: os.NewFile(uintptr(fd), "/dev/fuse")} }
+func newDevice(fd int, release Release) *device {
+	return &device{fd: fd, file: os.NewFile(uintptr(fd), "/dev/fuse"), clearsTail: release.AtLeast(6, 11)}
+}
 
 // transfer is for calls that do not wait, and so need not tell Go's scheduler.
 func (d *device) transfer(call uintptr, p []byte) (int, unix.Errno) {
@@ -84,6 +89,9 @@ func (d *device) EntryChanged(dir tree.ID, name string) {
 
 // Preload implements tree.Preloader.
 func (d *device) Preload(id tree.ID, size int, read func(p []byte) bool) {
+	if !d.clearsTail && size%os.Getpagesize() != 0 {
+		return
+	}
 	b := newBuffer(size)
 	defer b.free()
 	if read(b.bytes[:size]) {

@@ -76,7 +76,7 @@ func Mount(dir string, t *tree.Tree, o Options) (*Mounted, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot mount %s: %w", dir, err)
 	}
-	k.device = newDevice(fd)
+	k.device = newDevice(fd, RunningRelease())
 	s := &server{device: k.device, log: log, protocol: fuse.NewProtocolServer(k, opts), inbox: newBuffer(maxIO), done: make(chan struct{})}
 	if err := s.greet(); err != nil {
 		return nil, errors.Join(fmt.Errorf("cannot mount %s: %w", dir, err), s.device.file.Close(), Detach(dir))

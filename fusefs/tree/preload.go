@@ -7,7 +7,7 @@ const maxPreload = 128 << 10
 
 // Preloader is a client that can cache a file's content before it has asked for it.
 type Preloader interface {
-	// Preload calls read for the whole of a file, and keeps the bytes if that reports success.
+	// Preload may call read for the whole of a file, and keeps the bytes if that reports success.
 	Preload(id ID, size int, read func(p []byte) bool)
 }
 

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/grantfs/grantfs/fusefs"
 )
 
 const (
@@ -21,18 +23,9 @@ const (
 func examineKernel() []Finding { return []Finding{checkRelease(), checkFUSE(), checkCgroups()} }
 
 func checkRelease() Finding {
-	var name unix.Utsname
-	var major, minor int
-	err := unix.Uname(&name)
-	release := unix.ByteSliceToString(name.Release[:])
-	if err == nil {
-		_, err = fmt.Sscanf(release, "%d.%d", &major, &minor)
-	}
-	if err == nil && (major < oldestMajor || major == oldestMajor && minor < oldestMinor) {
-		err = fmt.Errorf("this is Linux %s, which is too old", release)
-	}
-	if err != nil {
-		return failed("kernel", err, fmt.Sprintf("boot Linux %d.%d or later", oldestMajor, oldestMinor))
+	release := fusefs.RunningRelease()
+	if !release.AtLeast(oldestMajor, oldestMinor) {
+		return failed("kernel", fmt.Errorf("this is Linux %s, which is too old", release), fmt.Sprintf("boot Linux %d.%d or later", oldestMajor, oldestMinor))
 	}
 	return passed("kernel", "Linux %s", release)
 }
