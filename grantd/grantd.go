@@ -99,7 +99,7 @@ func (d *Daemon) start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s, err := server.New(ctx, server.Options{
+	s, err := server.New(server.Options{
 		Ledger: db, Gate: g, Guard: guard, Policy: policy, Log: d.log, Store: store.ID(), SpoolDir: d.config.private(""),
 		LostAfter: time.Duration(d.config.LostAfter), History: history, Broker: b, Services: services, Metrics: d.metrics,
 	})

@@ -172,15 +172,12 @@ func (s *Server) admitNamedBy(c *call, claims, old *grant.Claims) error {
 	return s.admitNamed(c.ctx, claims, runs, c.caller.Name, c.caller.Readers(claims.Workspace.Bucket)...)
 }
 
-// admitRestore refuses a run that would begin with the root file system of old, and may not see its capture.
-func (s *Server) admitRestore(ctx context.Context, claims *grant.Claims, old *run) error {
-	if !old.claims.Capture {
-		return nil
-	}
+// admitHeir refuses a run that would be given something of old's, unless it may see all that a capture of old could hold.
+func (s *Server) admitHeir(ctx context.Context, claims *grant.Claims, old *run, given string) error {
 	sees, err := s.captureReader(claims, claims.Workspace).sees(ctx, old.record.ID)
 	if err != nil || sees {
 		return err
 	}
-	return hinted(failf(api.CodeDenied, "the root file system of run %s may hold files that grant %s cannot read", old.record.ID, claims.ShortID()),
-		"resume with all that the run could read, or hand its capture over with --read "+old.claims.CapturePath(old.record.ID))
+	return hinted(failf(api.CodeDenied, "%s of run %s may hold files that grant %s cannot read", given, old.record.ID, claims.ShortID()),
+		"mint with all that the run could read, or name its capture with --read "+old.claims.CapturePath(old.record.ID))
 }

@@ -70,7 +70,7 @@ func TestCaptureShowsOnlyToWhoCouldReadAllThatItsRunCould(t *testing.T) {
 	}{
 		"everything":            {everything, all},
 		"a deny pattern":        {hiding(".env"), []string{ofCareful}},
-		"one at the root":       {hiding("./.env"), []string{ofCareful, ofNarrow}},
+		"one at the root":       {hiding("./.env"), []string{ofCareful}},
 		"only the output area":  {reading("outputs"), nil},
 		"the inputs as well":    {reading("outputs", "src"), []string{ofNarrow}},
 		"a capture by its name": {reading("outputs", "outputs/rootfs/"+wide), []string{ofWide, ofHeir}},
@@ -133,6 +133,23 @@ func TestResumeDoesNotHandACaptureToANarrowerGrant(t *testing.T) {
 	}
 	wantError(t, resume(hiding(".env")), api.CodeDenied, "--read outputs/rootfs/"+wide)
 	check(t, resume(reading("outputs/rootfs/"+wide)))
+}
+
+func TestReplayDoesNotHandModelRepliesToANarrowerGrant(t *testing.T) {
+	w := newWorld(t)
+	calling := func(scope grant.Scope) grant.Scope {
+		scope.Models = []string{"claude-*"}
+		return scope
+	}
+	replay := func(run string, scope grant.Scope) error {
+		info := api.RunInfo{Kind: api.KindSandbox, Follows: receipt.Link{Run: run, As: receipt.Replay}}
+		return errOf(w.Client.StartRun(w.ctx, api.StartRequest{ID: api.NewID(), Token: w.mint(w.Client, "builder", scope), Agent: "builder", RunInfo: info}))
+	}
+	silent, _ := w.captured(w.Workspace, everything)
+	check(t, replay(silent, hiding(".env")))
+	talking, _ := w.captured(w.Workspace, calling(everything))
+	wantError(t, replay(talking, calling(hiding(".env"))), api.CodeDenied, "the model replies")
+	check(t, replay(talking, calling(reading("**"))))
 }
 
 func TestPrivateStateIsForWhoeverMaySeeTheRun(t *testing.T) {

@@ -42,17 +42,22 @@ func (s *Server) checkLinks(c *call, g *standing, info *api.RunInfo) error {
 		return err
 	}
 	next := &gate.Run{Claims: g.claims, Rules: s.readingRules(c.ctx, g.authority)}
-	if link.As == receipt.Resume {
-		stopped, err := s.bareRun(c.ctx, old)
-		if err != nil {
-			return err
-		}
-		if err := s.admitRestore(c.ctx, g.claims, stopped); err != nil {
-			return err
-		}
-		return s.Gate.AdmitResume(c.ctx, next, stopped.gate, c.caller.Name)
+	stopped, err := s.bareRun(c.ctx, old)
+	if err != nil {
+		return err
 	}
-	return s.Gate.AdmitReplay(c.ctx, next, old.ID)
+	if link.As == receipt.Replay {
+		if err := s.Gate.AdmitReplay(c.ctx, next, old.ID); err != nil || len(stopped.claims.Models) == 0 {
+			return err
+		}
+		return s.admitHeir(c.ctx, g.claims, stopped, "the model replies")
+	}
+	if stopped.claims.Capture {
+		if err := s.admitHeir(c.ctx, g.claims, stopped, "the root file system"); err != nil {
+			return err
+		}
+	}
+	return s.Gate.AdmitResume(c.ctx, next, stopped.gate, c.caller.Name)
 }
 
 // followedRun is earlierRun, but a node may also follow another node's run under a grant for the same user and agent.

@@ -59,8 +59,8 @@ type Server struct {
 	draining chan struct{}
 }
 
-// New returns a server, and gives it a signing key if the ledger has none.
-func New(ctx context.Context, opts Options) (*Server, error) {
+// New returns a server. The ledger must have a signing key.
+func New(opts Options) (*Server, error) {
 	compiled, err := lru.New[string, *authority](rememberedTokens)
 	if err != nil {
 		return nil, err
@@ -74,7 +74,7 @@ func New(ctx context.Context, opts Options) (*Server, error) {
 		s.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) { s.serve(w, r, handle) })
 	}
 	s.mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) { s.serve(w, r, noRoute) })
-	return s, s.Ledger.EnsureKey(ctx)
+	return s, nil
 }
 
 // A handler answers a call, or returns the error to answer it with.
