@@ -171,7 +171,7 @@ func (c *consistency) copyOut(files map[string]string) string {
 // export returns the workspace as another run is shown it.
 func (c *consistency) export() string {
 	dir := c.TempDir()
-	c.Grantfs("ws", "export", "--workspace", rig.Workspace, "--exclude", "outputs", dir).OK()
+	c.Grantfs("ws", "export", "--workspace", rig.Workspace, "--exclude", "outputs", "--trust", "**", dir).OK()
 	return dir
 }
 

@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/integration/rig"
 	"github.com/grantfs/grantfs/integration/rig/s3proxy"
 )
@@ -64,7 +65,9 @@ type crashRound struct {
 	sandbox bool
 	ctr     bool
 	review  bool
-	large   int
+	// revoke has the grant revoked in the middle of a cut.
+	revoke bool
+	large  int
 
 	mount    *rig.Mount
 	workload *rig.Process
@@ -91,6 +94,9 @@ func newCrashRound(t *testing.T, r *rig.Rig, sandbox bool) *crashRound {
 
 func (c *crashRound) start() {
 	token := c.Mint("--workspace", rig.Workspace+"/"+c.prefix, "--write", "/", "--mode", map[bool]string{true: "review", false: "direct"}[c.review])
+	if c.revoke {
+		c.revokeDuringCut(token)
+	}
 	script := fmt.Sprintf("large=%d", c.large) + crashScript
 	if !c.sandbox {
 		c.mount = c.Mount("--grant", token)
@@ -103,6 +109,20 @@ func (c *crashRound) start() {
 	}
 	c.workload = launch(token, c.Busybox(), `echo note > /tmp/note; echo "ack note"; `+script).Start()
 	c.client = c.workload
+}
+
+// revokeDuringCut revokes a grant while its cut writes new objects, and gives grantd time to notice.
+func (c *crashRound) revokeDuringCut(token string) {
+	claims, err := grant.Parse(token)
+	c.Check(err)
+	client, err := api.New(rig.GrantdSocket)
+	c.Check(err)
+	c.Proxy.Inject(s3proxy.Before(func() {
+		if _, err := client.Revoke(context.Background(), claims.ID); err != nil {
+			c.t.Error(err)
+		}
+		time.Sleep(500 * time.Millisecond)
+	}), s3proxy.Is(s3proxy.Put), s3proxy.Key(c.prefix+"new1"), s3proxy.Nth(1))
 }
 
 // owner returns the id of the shim or the mount's process, or 0 if that has gone.
@@ -289,6 +309,7 @@ func TestCrashAtNamedPoints(t *testing.T) {
 			c := newCrashRound(t, r, !slices.Contains([]string{"commit", "held", "publish"}, family))
 			c.ctr = family != "shim"
 			c.review = family == "held" || point == "commit-stowed" || point == "commit-held"
+			c.revoke = point == "commit-rolled-back"
 			if point == "commit-upload-started" || point == "commit-parts-stored" {
 				c.large = crashLarge
 			}

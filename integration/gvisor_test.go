@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/grantfs/grantfs/grantd/receipt"
@@ -155,8 +156,10 @@ func TestGVisorIsRequired(t *testing.T) {
 	r.CtrSandbox(token, r.Busybox(), "true", "--uidmap", "0:100000:65536", "--gidmap", "0:100000:65536").Run().Fails("in a user namespace")
 
 	t.Setenv("PATH", strings.ReplaceAll(os.Getenv("PATH"), rig.RunscDir+":", ""))
-	if _, err := exec.LookPath("runsc"); err == nil {
-		t.Skip("the rest needs a machine with no runsc of its own")
+	// The machine may have one of its own. The rig's mounts are private, so it is hidden only here.
+	for own, err := exec.LookPath("runsc"); err == nil; own, err = exec.LookPath("runsc") {
+		r.Check(syscall.Mount(os.DevNull, own, "", syscall.MS_BIND, ""))
+		t.Cleanup(func() { r.Check(syscall.Unmount(own, 0)) })
 	}
 	r.Containerd.Restart()
 	runGVisor(r, token, r.Busybox(), "true").Run().Exits(125, "this node has no runsc", "hint: install runsc")

@@ -281,21 +281,21 @@ func TestEverythingIsHeldWithNowhereToGo(t *testing.T) {
 
 func TestPlantedFiles(t *testing.T) {
 	outside := t.TempDir()
-	s := newSandbox(t, `mkdir .cache; ln -s `+outside+` was`)
+	s := newSandbox(t, `mkdir bin; ln -s `+outside+` was`)
 	s.must(os.WriteFile(filepath.Join(outside, "host"), []byte("x\n"), 0o644))
 	long := strings.Repeat(strings.Repeat("n", 250)+"/", 4) + "f"
-	s.run(`ln -s ` + outside + ` dirlink; ln -s ` + outside + `/host link; mkfifo fifo .cache/fifo; mknod null c 1 3
-		truncate -s 1T huge .cache/huge; truncate -s 1M small; touch .cache/.wh.x $'bad\xff' $'esc\e[2J\n'
+	s.run(`ln -s ` + outside + ` dirlink; ln -s ` + outside + `/host link; mkfifo fifo bin/fifo; mknod null c 1 3
+		truncate -s 1T huge bin/huge; truncate -s 1M small; touch bin/.wh.x $'bad\xff' $'esc\e[2J\n'
 		mkdir $'dir\xfe' .grantfs; touch $'dir\xfe/f' .grantfs/f; ln -s $'\xff' odd; touch -d @15000000000 late
 		rm was; mkdir was; echo x > was/host; mkdir -p $(dirname ` + long + `); touch ` + long)
 	r := s.capture(testFilter)
 	s.want(r,
-		"added file fs .cache/.wh.x",
-		"added fifo skipped .cache/fifo",
-		"added file skipped .cache/huge",
 		"added dir manifest .grantfs",
 		"added file skipped .grantfs/f",
 		`added file skipped "bad\xff"`,
+		"added file fs bin/.wh.x",
+		"added fifo skipped bin/fifo",
+		"added file skipped bin/huge",
 		"added symlink manifest dirlink",
 		`added dir skipped "dir\xfe"`,
 		"added file fs esc\x1b[2J\n",
@@ -375,7 +375,7 @@ func TestFailures(t *testing.T) {
 	if _, err := Capture(s.Overlay, testFilter, nil); !errors.Is(err, ErrGone) {
 		t.Errorf("a missing upper directory gave %v", err)
 	}
-	if _, err := ReadManifest(strings.NewReader(`{"version": 2}`)); err == nil {
+	if _, err := ReadManifest(strings.NewReader(`{"version": 3}`)); err == nil {
 		t.Error("an unknown version was accepted")
 	}
 }

@@ -8,11 +8,23 @@ import (
 	"github.com/grantfs/grantfs/grantd/api"
 )
 
+const outage = 500 * time.Millisecond
+
+// isUp reports the state of a peer that is up for each of the times in turn, with an outage after each.
+func isUp(times []time.Duration, since time.Duration) bool {
+	for _, up := range times {
+		if since < up+outage {
+			return since < up
+		}
+		since -= up + outage
+	}
+	return false
+}
+
 func TestPatienceIsForOneOutage(t *testing.T) {
-	const patience, outage, never = 30 * time.Second, 500 * time.Millisecond, 24 * time.Hour
+	const patience, never = 30 * time.Second, 24 * time.Hour
 	away := &api.Error{Code: api.CodeUnavailable}
 	for name, c := range map[string]struct {
-		// The peer is up for each of these times in turn, with an outage after each.
 		up []time.Duration
 		// An attempt moves for that long, and then waits in silence for its outcome.
 		moves, waits time.Duration
@@ -30,19 +42,9 @@ func TestPatienceIsForOneOutage(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				began := time.Now()
-				isUp := func() bool {
-					since := time.Since(began)
-					for _, up := range c.up {
-						if since < up+outage {
-							return since < up
-						}
-						since -= up + outage
-					}
-					return false
-				}
 				err := api.RetryFor(t.Context(), patience, func(moved func(int64)) error {
 					for start := time.Now(); time.Since(start) < c.moves+c.waits; time.Sleep(outage / 5) {
-						if !isUp() {
+						if !isUp(c.up, time.Since(began)) {
 							return away
 						}
 						if time.Since(start) < c.moves {

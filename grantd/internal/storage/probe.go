@@ -31,7 +31,8 @@ func (c Conditions) CanCopy(o Object) bool {
 }
 
 const (
-	probeText = "grantfs checks which conditions this store enforces\n"
+	// probeText is XML because some stores answer a request for an object's ACL or tags with the object.
+	probeText = "<note>grantfs checks which conditions this store enforces</note>\n"
 	wrongETag = "00000000000000000000000000000000"
 )
 
