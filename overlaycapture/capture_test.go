@@ -286,13 +286,13 @@ func TestPlantedFiles(t *testing.T) {
 	long := strings.Repeat(strings.Repeat("n", 250)+"/", 4) + "f"
 	s.run(`ln -s ` + outside + ` dirlink; ln -s ` + outside + `/host link; mkfifo fifo bin/fifo; mknod null c 1 3
 		truncate -s 1T huge bin/huge; truncate -s 1M small; touch bin/.wh.x $'bad\xff' $'esc\e[2J\n'
-		mkdir $'dir\xfe' .grantfs; touch $'dir\xfe/f' .grantfs/f; ln -s $'\xff' odd; touch -d @15000000000 late
+		mkdir $'dir\xfe' bin/.grantfs; touch $'dir\xfe/f' bin/.grantfs/.wh.f; ln -s $'\xff' odd; touch -d @15000000000 late
 		rm was; mkdir was; echo x > was/host; mkdir -p $(dirname ` + long + `); touch ` + long)
 	r := s.capture(testFilter)
 	s.want(r,
-		"added dir manifest .grantfs",
-		"added file skipped .grantfs/f",
 		`added file skipped "bad\xff"`,
+		"added dir layer bin/.grantfs",
+		"added file skipped bin/.grantfs/.wh.f",
 		"added file fs bin/.wh.x",
 		"added fifo skipped bin/fifo",
 		"added file skipped bin/huge",

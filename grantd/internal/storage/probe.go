@@ -31,8 +31,7 @@ func (c Conditions) CanCopy(o Object) bool {
 }
 
 const (
-	// probeText is XML because some stores answer a request for an object's ACL or tags with the object.
-	probeText = "<note>grantfs checks which conditions this store enforces</note>\n"
+	probeText = "grantfs checks which conditions this store enforces\n"
 	wrongETag = "00000000000000000000000000000000"
 )
 

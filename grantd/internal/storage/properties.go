@@ -149,7 +149,12 @@ type accessPolicy struct {
 
 func (s *Store) accessPolicy(ctx context.Context, bucket, key string) (accessPolicy, error) {
 	r := &request{verb: "read an object's ACL", method: http.MethodGet, bucket: bucket, key: key, query: url.Values{"acl": {""}}}
-	return attempt(ctx, s, r, decode[accessPolicy])
+	return attempt(ctx, s, r, func(reply *http.Response) (accessPolicy, error) {
+		if reply.ContentLength == 0 { // which is how some stores say that they have no ACLs
+			return accessPolicy{}, nil
+		}
+		return decode[accessPolicy](reply)
+	})
 }
 
 // privateTo returns the ACL that an object gets by default.
