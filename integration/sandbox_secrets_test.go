@@ -38,7 +38,7 @@ func TestSandboxKeepsSecretsOffTheNode(t *testing.T) {
 		Prints(inEnv + " http://127.0.0.1:61080\n" + inEnv + "\n" + onDemand)
 	// Apart from the container's own files, nothing on the node has a value.
 	r.Sh("/", `{ timeout 60 grep -rlsF -D skip -e `+inEnv+` -e `+onDemand+` --exclude-dir rootfs --exclude-dir workspace \
-		/run/containerd /var/lib || true; } | sed 's|.*overlayfs/grantfs/[^/]*||' | sort`).Prints("/tmp/b\n/usr/lib/a")
+		/run/containerd /var/lib || true; } | sed 's|.*overlayfs/grantfs/[^/]*/fs||' | sort`).Prints("/tmp/b\n/usr/lib/a")
 	box.Wait().Exits(1)
 	wantClean(r)
 
