@@ -89,7 +89,7 @@ if [ $variant = extract ]; then
 		dpkg --unpack --force-depends --skip-same-version ./*.deb
 		dpkg --configure --pending
 		sh -e /configure
-		mount -o remount,ro /
+		sync
 		echo the first boot is complete
 		busybox poweroff -f
 	END
