@@ -15,18 +15,18 @@ func limits(t *testing.T, v *rig.VM) {
 	const workspace = "s3://demo/limits"
 	token := mint(v, workspace, "--memory 64Mi --cpus 1 --pids 20")
 	for name, client := range map[string]string{
-		"cgroupfs": "grantfs run --grant " + token + " alpine --",
-		"systemd":  nerdctl(token) + " --rm --memory 1g alpine",
+		"grantfs": "grantfs run --grant " + token + " alpine --",
+		"nerdctl": nerdctl(token) + " --rm --memory 1g alpine",
 	} {
 		sandbox := v.Script(client + ` sh -c 'echo work > ` + name + `; sleep 3600
 			(for i in $(seq 30); do sleep 600 & done) || killall sleep
-			exec dd if=/dev/zero of=/dev/null bs=200M count=1'`).Start()
+			exec dd if=/dev/zero of=/dev/null bs=200M count=1 iflag=fullblock'`).Start()
 		v.Until("pgrep -xf 'sleep 3600'")
 		v.Sh(`pid=$(pgrep -xf 'sleep 3600'); cd "/sys/fs/cgroup$(cut -d: -f3- /proc/$pid/cgroup)"
 			cat memory.max cpu.max pids.max; kill $pid`).Prints("67108864\n100000 100000\n20")
 		sandbox.Wait().Exits(137, "can't fork")
 		if exit := runs(t, v)[0].Exit; exit.Stop != receipt.OutOfMemory {
-			t.Errorf("with the %s driver, the run ended with %+v", name, exit)
+			t.Errorf("under %s, the run ended with %+v", name, exit)
 		}
 		v.Sh("grantfs ws cat --workspace " + workspace + " " + name).Prints("work")
 	}
