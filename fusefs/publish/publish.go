@@ -6,6 +6,7 @@ import (
 	"context"
 	"io"
 	"slices"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -18,6 +19,9 @@ import (
 
 // Versions are pinned in calls of pinBatch, pinCalls at a time.
 const pinBatch, pinCalls = 1000, 4
+
+// pinAfter lets the system call that made a change return before its pins take the cores and the area's lock.
+const pinAfter = 10 * time.Millisecond
 
 // Publisher makes the cuts of one area, one at a time.
 type Publisher struct {
@@ -142,6 +146,7 @@ func (p *Publisher) KeepPinned(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-p.area.Resting():
+			time.Sleep(pinAfter)
 			_ = api.Retry(ctx, func() error { return p.Pin(ctx) }) // it fails only when ctx ends
 		}
 	}
