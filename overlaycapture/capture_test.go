@@ -375,6 +375,9 @@ func TestFailures(t *testing.T) {
 	if _, err := Capture(s.Overlay, testFilter, nil); !errors.Is(err, ErrGone) {
 		t.Errorf("a missing upper directory gave %v", err)
 	}
+	if _, err := ReadManifest(strings.NewReader(`{"version": 1, "entries": []}`)); err != nil {
+		t.Errorf("the first version gave %v", err)
+	}
 	if _, err := ReadManifest(strings.NewReader(`{"version": 3}`)); err == nil {
 		t.Error("an unknown version was accepted")
 	}

@@ -2,6 +2,7 @@ package server_test
 
 import (
 	"crypto/sha256"
+	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
@@ -81,6 +82,21 @@ func TestCaptureShowsOnlyToWhoCouldReadAllThatItsRunCould(t *testing.T) {
 			want(t, "under "+name+", whether "+path+" shows", w.shows(token, path), slices.Contains(c.shown, path))
 		}
 	}
+}
+
+func TestReceiptSpeaksForARunThatTheLedgerLacks(t *testing.T) {
+	earlier := newWorld(t)
+	run, path := earlier.captured(earlier.Workspace, reading("src"))
+	sealed := must(json.Marshal(must(earlier.Client.Receipt(earlier.ctx, run))(t)))(t)
+	t.Run("with another ledger", func(t *testing.T) {
+		w := newWorld(t)
+		w.Put(path, "secret")
+		reader := w.mint(w.Client, "builder", reading("outputs", "src"))
+		want(t, "with no receipt, whether it shows", w.shows(reader, path), false)
+		w.Put(".grantfs/receipts/"+run+"/1.json", string(sealed))
+		want(t, "with its receipt, whether it shows", w.shows(reader, path), true)
+		want(t, "without its inputs, whether it shows", w.shows(w.mint(w.Client, "builder", reading("outputs")), path), false)
+	})
 }
 
 func TestCaptureKeepsItsAuthorityInOtherWorkspaces(t *testing.T) {
