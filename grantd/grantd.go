@@ -91,7 +91,9 @@ func (d *Daemon) start(ctx context.Context) error {
 		return err
 	}
 	history := time.Duration(d.config.History)
-	g := gate.New(store, d.metrics.Ledger(db, d.log), gate.Options{History: history, SoleWriter: d.config.SoleWriter, Runs: db})
+	g := gate.New(store, d.metrics.Ledger(db, d.log), gate.Options{
+		History: history, SoleWriter: d.config.SoleWriter, Started: time.Now(), Runs: db,
+	})
 	d.onClose(func() error { g.Close(); return nil })
 	b := broker.New(db, d.log, v)
 	d.onClose(func() error { b.Close(); return nil })

@@ -25,6 +25,8 @@ type Options struct {
 	// SoleWriter says that nothing but this gate writes to the workspaces. Its own locks then keep updates from being
 	// lost, and it publishes even to a store that ignores conditions.
 	SoleWriter bool
+	// Started, if set, is when this process began, and so the last moment at which an earlier one can have sent a write.
+	Started time.Time
 	// Runs, if set, says which other workspaces overlap one. Without it, only listings show the indexes inside a workspace.
 	Runs index.Runs
 }

@@ -123,6 +123,12 @@ func (g *Gate) rollBackIdle(ctx context.Context, open *openCut) error {
 // rollBack puts back what a cut has changed, except where someone else has written since, and ends it. It can be
 // repeated, and the cut can be sent again at any point. The caller has locked the keys.
 func (g *Gate) rollBack(ctx context.Context, open *openCut) error {
+	// A write that an earlier grantd sent just before it died may still land, and would then stay.
+	select {
+	case <-time.After(time.Until(g.opts.Started.Add(lingering))):
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
 	progress, err := g.ledger.Progress(ctx, open.Run, open.Cut)
 	if err != nil {
 		return err
