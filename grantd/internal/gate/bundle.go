@@ -32,14 +32,6 @@ const (
 	lentBytes = 32 << 20
 )
 
-// Bundled says where in a bundle a version is.
-type Bundled struct {
-	// Name stands for the path and the version, and Bundle is the bundle's id.
-	Name, Bundle string
-	Offset, Size int64
-	Header       storage.Header
-}
-
 func bundleKey(ws grant.Workspace, id string) string { return ws.Key(bundleDir + id + ".tar") }
 
 // bundle starts to keep versions in as few bundles as will hold them. The reads run on from one bundle into the next.
@@ -112,7 +104,7 @@ func (t *transfer) putBundle(ctx context.Context, ws grant.Workspace, members []
 			return err
 		}
 		k.kept = span{from: bundle, offset: int64(archive.Len()), size: k.live.Size}
-		places = append(places, Bundled{versionName(k.path, k.live.ETag), id, k.kept.offset, k.kept.size, k.live.Header})
+		places = append(places, Bundled{Name: versionName(k.path, k.live.ETag), Bundle: id, Offset: k.kept.offset, Size: k.kept.size, Header: k.live.Header})
 		if _, err := w.Write(k.data); err != nil {
 			return err
 		}

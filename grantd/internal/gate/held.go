@@ -16,7 +16,7 @@ func (e *heldEntry) change() api.HeldChange {
 
 // incidental reports whether the change only records the attributes of a directory that has files. Such changes are
 // not shown; they go along with the files.
-func (e *heldEntry) incidental() bool { return e.Op == api.OpMkdir && !e.Empty }
+func (e *heldEntry) Implicit() bool { return e.Op == api.OpMkdir && !e.Empty }
 
 // Held lists the held changes of the run that req names, as far as run's grant lets it read their paths.
 func (g *Gate) Held(ctx context.Context, run *Run, req api.HeldRequest) ([]api.HeldChange, error) {
@@ -36,11 +36,11 @@ func (g *Gate) describeHeld(ctx context.Context, ws grant.Workspace, entries []*
 	changes := []api.HeldChange{}
 	var files []slot
 	for _, e := range entries {
-		if !e.incidental() {
+		if !e.Implicit() {
 			changes = append(changes, e.change())
 		}
-		if !e.slot().Dir {
-			files = append(files, e.slot())
+		if !e.Slot().Dir {
+			files = append(files, e.Slot())
 		}
 	}
 	now, err := g.describeSlots(ctx, ws, files)

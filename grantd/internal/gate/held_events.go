@@ -22,7 +22,7 @@ func (g *Gate) LogMissedHolds(ctx context.Context, run *Run) error {
 	last := map[slot]receipt.Event{}
 	err = g.ledger.Events(ctx, run.ID, func(e receipt.Event) error {
 		if e.Kind == receipt.Held || e.Kind == receipt.Applied || e.Kind == receipt.Discarded {
-			last[slot{e.Path, e.Dir}] = e
+			last[slot{Path: e.Path, Dir: e.Dir}] = e
 		}
 		return nil
 	})
@@ -31,7 +31,7 @@ func (g *Gate) LogMissedHolds(ctx context.Context, run *Run) error {
 	}
 	var missed []receipt.Event
 	for _, e := range state.entries {
-		if known := last[e.slot()]; !e.incidental() && (known.Kind != receipt.Held || known.Version != e.Version) {
+		if known := last[e.Slot()]; !e.Implicit() && (known.Kind != receipt.Held || known.Version != e.Version) {
 			missed = append(missed, e.event(run))
 		}
 	}

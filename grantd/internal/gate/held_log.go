@@ -92,8 +92,8 @@ type heldEntry struct {
 	logged bool
 }
 
-func (e *heldEntry) slot() slot {
-	return slot{e.Path, e.Op == api.OpMkdir || e.Op == api.OpRmdir}
+func (e *heldEntry) Slot() slot {
+	return slot{Path: e.Path, Dir: e.Op == api.OpMkdir || e.Op == api.OpRmdir}
 }
 
 // settlement says that a slot's change was applied or discarded. Expect is what a later change of the run replaces.
@@ -225,9 +225,9 @@ func (f *fold) add(segment *heldSegment) {
 		}
 	}
 	for _, e := range segment.Changes {
-		at := e.slot()
+		at := e.Slot()
 		settled, wasSettled := f.settled[at]
-		e.logged = !e.incidental()
+		e.logged = !e.Implicit()
 		if first := f.latest[at]; first != nil {
 			e.Base, e.Expect, e.Unready = first.Base, first.Expect, e.Unready || first.Unready
 			e.Synced, e.logged = e.Synced || first.Synced, e.logged || first.logged

@@ -44,7 +44,7 @@ func (g *Gate) Discard(ctx context.Context, run *Run, req api.HeldRequest) ([]ap
 	r := &review{g: g, run: run, HeldRequest: req, verb: "discard"}
 	return r.decide(ctx, receipt.Discarded, r.chooseAsReviewer, func(context.Context) (settled []settlement, _ error) {
 		for _, e := range r.entries {
-			settled = append(settled, settlement{e.slot(), e.Base})
+			settled = append(settled, settlement{e.Slot(), e.Base})
 		}
 		return settled, nil
 	})
@@ -135,7 +135,7 @@ func (r *review) choose(state *heldState) error {
 	// A directory's attributes go with the last held change below it.
 	hasChosen, hasOther := map[string]bool{}, map[string]bool{}
 	for _, e := range state.entries {
-		if e.incidental() {
+		if e.Implicit() {
 			continue
 		}
 		above := hasChosen
@@ -149,8 +149,8 @@ func (r *review) choose(state *heldState) error {
 		}
 	}
 	for _, e := range state.entries {
-		along := e.incidental() && (chosen[e] || hasChosen[e.Path] && !hasOther[e.Path]) && r.mayWrite(e)
-		if along || chosen[e] && !e.incidental() {
+		along := e.Implicit() && (chosen[e] || hasChosen[e.Path] && !hasOther[e.Path]) && r.mayWrite(e)
+		if along || chosen[e] && !e.Implicit() {
 			r.entries = append(r.entries, e)
 		}
 	}
@@ -253,7 +253,7 @@ func (r *review) publish(ctx context.Context) ([]settlement, error) {
 	}
 	settled := make([]settlement, len(r.entries))
 	for i, e := range r.entries {
-		settled[i] = settlement{e.slot(), c.steps[i].result.Version}
+		settled[i] = settlement{e.Slot(), c.steps[i].result.Version}
 	}
 	return settled, nil
 }
@@ -272,7 +272,7 @@ func (r *review) conclude(ctx context.Context, kind receipt.Kind) error {
 	for _, e := range r.entries {
 		if e.logged {
 			events = append(events, receipt.Event{
-				Kind: kind, Path: e.Path, Dir: e.slot().Dir, Version: e.Version, SHA256: e.SHA256, Size: e.Size,
+				Kind: kind, Path: e.Path, Dir: e.Slot().Dir, Version: e.Version, SHA256: e.SHA256, Size: e.Size,
 				Reason: r.signature(),
 			})
 		}

@@ -2,11 +2,11 @@ package gate
 
 import (
 	"context"
-	"math"
 	"time"
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/internal/ledger"
 	"github.com/grantfs/grantfs/grantd/receipt"
 )
 
@@ -68,80 +68,17 @@ type Ledger interface {
 	Workspaces(ctx context.Context) ([]grant.Workspace, error)
 }
 
-// CutRecord is the effect of one attempt at a cut.
-type CutRecord struct {
-	// Cut is the id under which Progress is stored, in place of any earlier one.
-	Cut      string
-	Progress Progress
-	// Holding, unless it is empty or the run is holding already, becomes why the run's later cuts are held.
-	Holding string
-	// Writes are added to the run's writes, which are a set of paths and versions.
-	Writes []Write
-	// Effects count as the run's, and as Holder's, whose held changes the cut applies.
-	Effects []Effect
-	Holder  string
-	// Events are appended to the run's log.
-	Events []receipt.Event
-	// Changed are paths in the run's workspace that other runs are to be told of, as far as their grants show them.
-	Changed []string
-	// Ends, if set, is the ID of the RecentCut that ends with this record.
-	Ends string
-}
+type (
+	CutRecord = ledger.CutRecord
+	RecentCut = ledger.RecentCut
+	Prior     = ledger.Prior
+	Progress  = ledger.Progress
+	Standing  = ledger.Standing
+	Write     = ledger.Write
+	Upload    = ledger.Upload
+	Effect    = ledger.Effect
+	Bundled   = ledger.Bundled
+	slot      = ledger.Slot
+)
 
-// Unended is the place among the notices of a cut that has not ended.
-const Unended int64 = math.MaxInt64
-
-// RecentCut is a cut from its first write until it is finished or rolled back, and for a while after that.
-type RecentCut struct {
-	// ID is new each time that the cut begins.
-	ID, Run, Cut string
-	Workspace    grant.Workspace
-}
-
-// Prior is what one change of a cut finds. Its Effect has no After.
-type Prior struct {
-	Op api.Op `json:"op"`
-	Effect
-	// WriteID is set if it does not follow from the cut's id.
-	WriteID string `json:"write_id,omitempty"`
-}
-
-// Progress is how far a cut has come. The ledger needs it only while the run may still send the cut again.
-type Progress struct {
-	// Results has one element for each change. Those whose fate is open have no Outcome.
-	Results  []api.Result `json:"results"`
-	Finished bool         `json:"finished"`
-	// Refusals says, by the index of a change, why the store would not carry it out. It outlasts a rollback.
-	Refusals map[int]string `json:"refusals,omitempty"`
-}
-
-// Standing is what decides how a run's cuts are treated.
-type Standing struct {
-	// Known means that the ledger has the run.
-	Known bool
-	// Holding, if set, is why every further cut is held.
-	Holding string
-	// Revoked means that the run's grant, or an ancestor of it, was revoked. A long cut asks again as it goes.
-	Revoked bool
-	// Open means that the run has not finished: it is running, or lost.
-	Open bool
-	// Overlapped means that another run in the same workspace has been open at some time since this one started.
-	Overlapped bool
-}
-
-// Write is a version that a run published or held. A directory has the version "".
-type Write struct {
-	Path, Version string
-	// Unlisted means that no allow pattern covers the path, so that the run sees it only as its own.
-	Unlisted bool
-}
-
-// Upload is a multipart upload that is neither complete nor aborted.
-type Upload struct {
-	Token string
-	// A Key that ends in a slash stands for all keys below it.
-	Bucket, Key string
-	// ID is the store's name for the upload. It is empty until the store has answered.
-	ID      string
-	Started time.Time
-}
+const Unended = ledger.Unended

@@ -75,7 +75,7 @@ func (g *Gate) entriesBefore(ctx context.Context, run *Run, cuts []RecentCut) (m
 		}
 		for _, p := range priors {
 			path, inside := strings.CutPrefix(c.Workspace.Key(p.Path), root)
-			at := slot{path, p.slot().Dir}
+			at := slot{Path: path, Dir: p.Slot().Dir}
 			switch _, known := then[at]; {
 			case c.Run == run.ID:
 				delete(then, at)

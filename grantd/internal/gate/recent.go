@@ -20,8 +20,6 @@ type openCut struct {
 	priors []Prior
 }
 
-func (p *Prior) slot() slot { return slot{p.Path, p.Op == api.OpMkdir || p.Op == api.OpRmdir} }
-
 func (g *Gate) priorsOf(ctx context.Context, c RecentCut) ([]Prior, error) {
 	if priors, ok := g.writes.priors.Get(c.ID); ok {
 		return priors, nil
@@ -83,12 +81,12 @@ func (c *commit) effects(steps []*step) (effects []Effect) {
 	first := map[slot]*Prior{}
 	if c.open != nil && c.resent {
 		for i := range c.open.priors {
-			first[c.open.priors[i].slot()] = &c.open.priors[i]
+			first[c.open.priors[i].Slot()] = &c.open.priors[i]
 		}
 	}
 	for _, s := range steps {
 		e := s.effect()
-		if p := first[slot{s.Path, s.isDir()}]; p != nil {
+		if p := first[slot{Path: s.Path, Dir: s.isDir()}]; p != nil {
 			now := e
 			e = p.Effect
 			e.After, e.SHA256 = now.After, now.SHA256

@@ -91,7 +91,7 @@ func (g *Gate) rewind(ctx context.Context, replay *Run) ([]api.HeldChange, error
 		note(new(r.Entry()))
 	}
 	for _, e := range slices.Backward(effects) { // so that the earliest has the last word
-		then[e.slot()] = e.Before
+		then[e.Slot()] = e.Before
 		note(e.After)
 		note(e.Before)
 	}

@@ -48,7 +48,7 @@ func (g *Gate) Compare(ctx context.Context, run, replay *Run) (*api.Comparison, 
 	either := maps.Clone(was)
 	maps.Copy(either, is)
 	for _, path := range slices.Sorted(maps.Keys(either)) {
-		if !(slot{Path: path}).readableBy(run) {
+		if !readableBy(slot{Path: path}, run) {
 			c.Hidden++
 			continue
 		}
@@ -76,13 +76,13 @@ func (g *Gate) compareInputs(ctx context.Context, run, replay *Run, c *api.Compa
 		return err
 	}
 	for _, path := range slices.Sorted(maps.Keys(opened)) {
-		if _, recorded := inputs[path]; !recorded && (slot{Path: path}).readableBy(run) {
+		if _, recorded := inputs[path]; !recorded && readableBy(slot{Path: path}, run) {
 			c.Unrecorded = append(c.Unrecorded, path)
 		}
 	}
 	var needed []api.Source
 	for _, path := range slices.Sorted(maps.Keys(inputs)) {
-		if inputs[path].Size > 0 && (slot{Path: path}).readableBy(run) {
+		if inputs[path].Size > 0 && readableBy(slot{Path: path}, run) {
 			needed = append(needed, api.Source{Path: path, Version: inputs[path].Version})
 		}
 	}

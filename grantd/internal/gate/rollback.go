@@ -28,7 +28,7 @@ func (o *openCut) locks() lockSet {
 	names := lockSet{}
 	for _, p := range o.priors {
 		names.addKey(o.Workspace, o.Workspace.Key(p.Path), p.Op != api.OpMkdir)
-		if p.Before != nil && !p.slot().Dir {
+		if p.Before != nil && !p.Slot().Dir {
 			names.add(historyLock(o.Workspace, p.Path, p.Before.Version), false)
 		}
 	}
@@ -163,7 +163,7 @@ func (g *Gate) planRollback(ctx context.Context, open *openCut) ([]*reversal, er
 	reversals, keys := make([]*reversal, len(open.priors)), make([]string, len(open.priors))
 	byKey := map[string]int{}
 	for i, p := range open.priors {
-		if keys[i] = ws.Key(p.Path); p.slot().Dir {
+		if keys[i] = ws.Key(p.Path); p.Slot().Dir {
 			keys[i] += "/"
 		}
 		byKey[keys[i]] = i

@@ -8,14 +8,8 @@ import (
 	"github.com/grantfs/grantfs/grantd/grant"
 )
 
-// slot is the place of a change. A path has one for a file and one for a directory.
-type slot struct {
-	Path string `json:"path"`
-	Dir  bool   `json:"dir,omitempty"`
-}
-
 // readableBy reports whether run may know what another run did there.
-func (s slot) readableBy(run *Run) bool {
+func readableBy(s slot, run *Run) bool {
 	if s.Dir {
 		return run.Rules.Dir(s.Path) == grant.Visible
 	}
@@ -38,17 +32,17 @@ func checkSelection(run *Run, req api.Selection) error {
 }
 
 // named returns the changes that run may read at or below paths, or for no paths all of them, and the paths that had none.
-func named[C interface{ slot() slot }](run *Run, changes []C, paths []string) (chosen []C, unmatched []string) {
+func named[C interface{ Slot() slot }](run *Run, changes []C, paths []string) (chosen []C, unmatched []string) {
 	matched := map[string]bool{}
 	for _, p := range paths {
 		matched[p] = false
 	}
 	for _, c := range changes {
-		if !c.slot().readableBy(run) {
+		if !readableBy(c.Slot(), run) {
 			continue
 		}
 		wanted := len(paths) == 0
-		for p := range dirsAbove(c.slot().Path + "/") {
+		for p := range dirsAbove(c.Slot().Path + "/") {
 			if _, asked := matched[p]; asked {
 				matched[p], wanted = true, true
 			}

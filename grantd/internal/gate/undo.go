@@ -47,7 +47,7 @@ func (g *Gate) Undo(ctx context.Context, run *Run, req api.UndoRequest) ([]api.U
 	}
 	defer unlockKeys()
 	blocked := !req.Partial && slices.ContainsFunc(reversals, func(r *reversal) bool {
-		return !r.incidental() && (r.outcome == api.UndoChanged || r.outcome == api.UndoGone)
+		return !r.Implicit() && (r.outcome == api.UndoChanged || r.outcome == api.UndoGone)
 	})
 	var due []*reversal
 	var undone []api.Undone
@@ -57,7 +57,7 @@ func (g *Gate) Undo(ctx context.Context, run *Run, req api.UndoRequest) ([]api.U
 				r.outcome = api.UndoWaiting
 			}
 		}
-		if !r.incidental() {
+		if !r.Implicit() {
 			undone = append(undone, api.Undone{Effect: r.Effect.Effect, Outcome: r.outcome})
 		}
 	}
@@ -80,7 +80,7 @@ func (g *Gate) chooseReversals(ctx context.Context, run *Run, req api.Selection)
 		return nil, err
 	}
 	effects = slices.DeleteFunc(effects, func(e *Effect) bool { return e.Capture })
-	if len(req.Paths) == 0 && slices.ContainsFunc(effects, func(e *Effect) bool { return !e.incidental() && !e.slot().readableBy(run) }) {
+	if len(req.Paths) == 0 && slices.ContainsFunc(effects, func(e *Effect) bool { return !e.Implicit() && !readableBy(e.Slot(), run) }) {
 		return nil, refuse("the caller's grant does not cover all its changes", "name the paths, or use a grant that reads and writes more")
 	}
 	effects, unmatched := named(run, effects, req.Paths)
@@ -90,7 +90,7 @@ func (g *Gate) chooseReversals(ctx context.Context, run *Run, req api.Selection)
 	var reversals []*reversal
 	var accesses []access
 	for _, e := range effects {
-		if !e.incidental() || run.Rules.Check(grant.Write, e.Path, false).Allowed && !run.Rules.Scratch(e.Path) {
+		if !e.Implicit() || run.Rules.Check(grant.Write, e.Path, false).Allowed && !run.Rules.Scratch(e.Path) {
 			reversals, accesses = append(reversals, &reversal{Effect: e}), append(accesses, access{Action: grant.Write, Path: e.Path})
 		}
 	}
@@ -150,14 +150,14 @@ func (g *Gate) locksOf(run *Run, reversals []*reversal) (lockSet, error) {
 func (g *Gate) planReversals(ctx context.Context, ws grant.Workspace, reversals []*reversal) error {
 	slots := make([]slot, len(reversals))
 	for i, r := range reversals {
-		slots[i] = r.slot()
+		slots[i] = r.Slot()
 	}
 	now, err := g.describeSlots(ctx, ws, slots)
 	if err != nil {
 		return err
 	}
 	for _, r := range reversals {
-		r.now = now[r.slot()]
+		r.now = now[r.Slot()]
 		r.outcome = r.judge()
 	}
 	return g.findRestored(ctx, ws, reversals)
@@ -246,7 +246,7 @@ func (g *Gate) describeSlots(ctx context.Context, ws grant.Workspace, slots []sl
 	}
 	dirRecords, err := snapshot.Dirs(ctx, dirs)
 	for _, dir := range dirs {
-		described[slot{dir, true}] = new(dirRecords[dir])
+		described[slot{Path: dir, Dir: true}] = new(dirRecords[dir])
 	}
 	return described, err
 }

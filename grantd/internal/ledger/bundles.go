@@ -8,11 +8,10 @@ import (
 	"time"
 
 	"github.com/grantfs/grantfs/grantd/grant"
-	"github.com/grantfs/grantfs/grantd/internal/gate"
 )
 
 // SaveBundled records where history has those versions.
-func (l *Ledger) SaveBundled(ctx context.Context, w grant.Workspace, places []gate.Bundled) error {
+func (l *Ledger) SaveBundled(ctx context.Context, w grant.Workspace, places []Bundled) error {
 	now := strconv.FormatInt(time.Now().UnixNano(), 10)
 	tuples := make([][6]string, len(places))
 	for i, p := range places {
@@ -30,8 +29,8 @@ func (l *Ledger) SaveBundled(ctx context.Context, w grant.Workspace, places []ga
 }
 
 // Bundled returns, oldest first, what SaveBundled has recorded under those names.
-func (l *Ledger) Bundled(ctx context.Context, w grant.Workspace, names []string) ([]gate.Bundled, error) {
-	return all(ctx, l.hot, func(rows *sql.Rows, p *gate.Bundled) error {
+func (l *Ledger) Bundled(ctx context.Context, w grant.Workspace, names []string) ([]Bundled, error) {
+	return all(ctx, l.hot, func(rows *sql.Rows, p *Bundled) error {
 		return rows.Scan(&p.Name, &p.Bundle, &p.Offset, &p.Size, intoJSON(&p.Header))
 	}, `SELECT name, bundle, start, size, header FROM bundled
 		WHERE workspace = $1 AND name IN (SELECT value ->> 0 FROM `+l.db.batch("$2")+`) ORDER BY created`, w.String(), singles(names))

@@ -49,7 +49,9 @@ func claimOf(ctx context.Context) string {
 	return id
 }
 
-// Claim implements gate.Ledger.
+// Claim locks names against other replicas until release is called. A name that maps to true is exclusive, and the others
+// are shared. If the claim cannot be renewed, the returned context ends at least margin before the names pass to another
+// replica, and from then on Record refuses that context.
 func (l *Ledger) Claim(ctx context.Context, names map[string]bool, margin time.Duration) (context.Context, func(), error) {
 	if !l.db.shared || len(names) == 0 {
 		return ctx, func() {}, nil

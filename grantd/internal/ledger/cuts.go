@@ -9,11 +9,10 @@ import (
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
-	"github.com/grantfs/grantfs/grantd/internal/gate"
 )
 
 // Record stores all that a cut has done, in one transaction.
-func (l *Ledger) Record(ctx context.Context, run string, r *gate.CutRecord) error {
+func (l *Ledger) Record(ctx context.Context, run string, r *CutRecord) error {
 	return l.write(ctx, l.durable, func(ctx context.Context, t *txn) error {
 		// A replica that has lost its turn must not overwrite what the next has recorded.
 		if err := t.fence(ctx); err != nil {
@@ -46,7 +45,7 @@ func (l *Ledger) Record(ctx context.Context, run string, r *gate.CutRecord) erro
 	})
 }
 
-func (t *txn) addWrites(ctx context.Context, run string, writes []gate.Write) error {
+func (t *txn) addWrites(ctx context.Context, run string, writes []Write) error {
 	tuples := make([][3]string, len(writes))
 	for i, w := range writes {
 		tuples[i] = [3]string{w.Path, w.Version, strconv.FormatBool(w.Unlisted)}
@@ -57,13 +56,13 @@ func (t *txn) addWrites(ctx context.Context, run string, writes []gate.Write) er
 }
 
 // Progress returns what was last recorded for a cut, or the zero value.
-func (l *Ledger) Progress(ctx context.Context, run, cut string) (p gate.Progress, err error) {
+func (l *Ledger) Progress(ctx context.Context, run, cut string) (p Progress, err error) {
 	err = l.db.QueryRowContext(ctx, `SELECT progress FROM cuts WHERE run_id = $1 AND id = $2`, run, cut).Scan(intoJSON(&p))
 	return p, orZero(err)
 }
 
 // Standing returns where a run stands. A run that the ledger does not know has the zero value.
-func (l *Ledger) Standing(ctx context.Context, run string) (s gate.Standing, err error) {
+func (l *Ledger) Standing(ctx context.Context, run string) (s Standing, err error) {
 	var grantID string
 	err = l.db.QueryRowContext(ctx, `SELECT TRUE, r.grant_id, r.holding, r.state <> 'finished',
 		EXISTS (SELECT 1 FROM lineage l JOIN grants a ON a.id = l.ancestor_id WHERE l.grant_id = r.grant_id AND a.revoked IS NOT NULL),
@@ -104,7 +103,7 @@ func (l *Ledger) Wrote(ctx context.Context, run string, versions []api.Source) (
 }
 
 // SaveUpload adds an upload, or replaces the one with the same Token.
-func (l *Ledger) SaveUpload(ctx context.Context, u gate.Upload) error {
+func (l *Ledger) SaveUpload(ctx context.Context, u Upload) error {
 	return l.exec(ctx, l.db, `INSERT INTO uploads (token, bucket, object_key, upload_id, started, claim) VALUES ($1, $2, $3, $4, $5, $6)
 		ON CONFLICT (token) DO UPDATE SET bucket = $2, object_key = $3, upload_id = $4, started = $5`,
 		u.Token, u.Bucket, u.Key, u.ID, u.Started.UnixNano(), claimOf(ctx))
@@ -116,8 +115,8 @@ func (l *Ledger) DropUpload(ctx context.Context, token string) error {
 }
 
 // Uploads returns the uploads of all runs, except those that began under a claim that still stands.
-func (l *Ledger) Uploads(ctx context.Context) ([]gate.Upload, error) {
-	return all(ctx, l.db, func(rows *sql.Rows, u *gate.Upload) error {
+func (l *Ledger) Uploads(ctx context.Context) ([]Upload, error) {
+	return all(ctx, l.db, func(rows *sql.Rows, u *Upload) error {
 		return rows.Scan(&u.Token, &u.Bucket, &u.Key, &u.ID, intoTime(&u.Started))
 	}, `SELECT token, bucket, object_key, upload_id, started FROM uploads WHERE NOT EXISTS (SELECT 1 FROM claims WHERE id = claim)`)
 }

@@ -13,7 +13,6 @@ import (
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
-	"github.com/grantfs/grantfs/grantd/internal/gate"
 	"github.com/grantfs/grantfs/grantd/internal/ledger/ledgertest"
 	"github.com/grantfs/grantfs/grantd/internal/vault"
 	"github.com/grantfs/grantfs/grantd/receipt"
@@ -71,7 +70,7 @@ func (f *fixture) run(c *grant.Claims, at int64) string {
 	return id
 }
 
-func (f *fixture) standing(run string) gate.Standing {
+func (f *fixture) standing(run string) Standing {
 	s, err := f.Standing(f.t.Context(), run)
 	check(f.t, err)
 	return s
@@ -173,9 +172,9 @@ func TestStanding(t *testing.T) {
 	check(t, f.FinishRun(ctx, early, receipt.Exit{}, time.Unix(2, 0)))
 	run := f.run(c, 3)
 	for _, reason := range []string{"", "first", "second"} {
-		check(t, f.Record(ctx, run, &gate.CutRecord{Holding: reason}))
+		check(t, f.Record(ctx, run, &CutRecord{Holding: reason}))
 	}
-	if s := f.standing(run); s != (gate.Standing{Known: true, Open: true, Holding: "first"}) {
+	if s := f.standing(run); s != (Standing{Known: true, Open: true, Holding: "first"}) {
 		t.Errorf("alone: %+v", s)
 	}
 	brief := f.run(c, 4)
@@ -191,7 +190,7 @@ func TestPruneKeepsWhatRecoveryNeeds(t *testing.T) {
 	c := f.grant("a")
 	done, unpublished, running := f.run(c, 1), f.run(c, 1), f.run(c, 1)
 	for _, run := range []string{done, unpublished, running} {
-		check(t, f.Record(ctx, run, &gate.CutRecord{Cut: "cut", Progress: gate.Progress{Finished: true}, Changed: []string{"x"}}))
+		check(t, f.Record(ctx, run, &CutRecord{Cut: "cut", Progress: Progress{Finished: true}, Changed: []string{"x"}}))
 	}
 	check(t, f.FinishRun(ctx, done, receipt.Exit{}, time.Unix(2, 0)))
 	check(t, f.FinishRun(ctx, unpublished, receipt.Exit{Unpublished: true}, time.Unix(2, 0)))
@@ -213,7 +212,7 @@ func TestPruneKeepsWhatRecoveryNeeds(t *testing.T) {
 func TestWritesAreASet(t *testing.T) {
 	f, ctx := open(t), t.Context()
 	run := f.run(f.grant("a"), 1)
-	record := &gate.CutRecord{Writes: []gate.Write{{Path: "out/a", Version: "1", Unlisted: true}, {Path: "b", Version: "1"}}}
+	record := &CutRecord{Writes: []Write{{Path: "out/a", Version: "1", Unlisted: true}, {Path: "b", Version: "1"}}}
 	check(t, errors.Join(f.Record(ctx, run, record), f.Record(ctx, run, record)))
 	owned, err := f.Owned(ctx, run)
 	check(t, err)
@@ -227,10 +226,10 @@ func TestWritesAreASet(t *testing.T) {
 func BenchmarkRecordCutOf1000(b *testing.B) {
 	f := open(b)
 	c := f.grant("a")
-	record := &gate.CutRecord{Cut: "cut"}
+	record := &CutRecord{Cut: "cut"}
 	for i := range 1000 {
 		path, version := fmt.Sprintf("src/package/file%d.go", i), strings.Repeat("0", 32)
-		record.Writes, record.Changed = append(record.Writes, gate.Write{Path: path, Version: version}), append(record.Changed, path)
+		record.Writes, record.Changed = append(record.Writes, Write{Path: path, Version: version}), append(record.Changed, path)
 		record.Events = append(record.Events, receipt.Event{Kind: receipt.Published, Path: path, Version: version})
 		record.Progress.Results = append(record.Progress.Results, api.Result{Outcome: api.Published, Version: version})
 	}
@@ -258,8 +257,8 @@ func TestOnlyAWorkspaceThatNeverTookAnythingIsForsaken(t *testing.T) {
 	expect(0, 0)
 
 	// The rights have been mended, and a node publishes what it had kept.
-	check(t, f.Record(ctx, first, &gate.CutRecord{
-		Cut: "c", Writes: []gate.Write{{Path: "f", Version: "v"}}, Events: []receipt.Event{{Kind: receipt.Published, Path: "f"}},
+	check(t, f.Record(ctx, first, &CutRecord{
+		Cut: "c", Writes: []Write{{Path: "f", Version: "v"}}, Events: []receipt.Event{{Kind: receipt.Published, Path: "f"}},
 	}))
 	if err := f.Forsake(ctx, first); !errors.Is(err, ErrCondition) {
 		t.Errorf("forsaking a run that has published: %v", err)

@@ -15,7 +15,6 @@ import (
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
-	"github.com/grantfs/grantfs/grantd/internal/gate"
 	"github.com/grantfs/grantfs/grantd/internal/ledger/ledgertest"
 	"github.com/grantfs/grantfs/grantd/receipt"
 )
@@ -114,7 +113,7 @@ func TestRacingWritersNumberALogWithNoGap(t *testing.T) {
 	p.race(n, func(l *Ledger, i int) error {
 		events := []receipt.Event{{Kind: receipt.Published, Path: fmt.Sprint(i)}, {Kind: receipt.Refused, Path: "same"}}
 		if i%3 == 0 {
-			return errors.Join(l.Record(ctx, run, &gate.CutRecord{Events: events}), l.FinishRun(ctx, run, receipt.Exit{}, time.Now()))
+			return errors.Join(l.Record(ctx, run, &CutRecord{Events: events}), l.FinishRun(ctx, run, receipt.Exit{}, time.Now()))
 		}
 		return errors.Join(l.Append(ctx, run, events), l.Report(ctx, run, []receipt.Event{{Seq: 1, Kind: receipt.Read}}))
 	})
@@ -172,7 +171,7 @@ func TestAFollowerSkipsNoNotice(t *testing.T) {
 	var writers errgroup.Group
 	for i := range n {
 		run := p.run(c, 1)
-		writers.Go(func() error { return p.other.Record(ctx, run, &gate.CutRecord{Changed: []string{fmt.Sprint(i)}}) })
+		writers.Go(func() error { return p.other.Record(ctx, run, &CutRecord{Changed: []string{fmt.Sprint(i)}}) })
 	}
 	for seen, seq := 0, int64(0); seen < n; {
 		notices, next, err := p.Notices(ctx, reader, seq)
@@ -288,7 +287,7 @@ func TestClaims(t *testing.T) {
 		held, release, err := f.Claim(ctx, names, -trusted)
 		check(t, err)
 		defer release()
-		check(t, errors.Join(f.Record(held, run, &gate.CutRecord{}), f.SaveUpload(held, gate.Upload{Token: "t"})))
+		check(t, errors.Join(f.Record(held, run, &CutRecord{}), f.SaveUpload(held, Upload{Token: "t"})))
 		_, leave, err := p.other.Claim(ctx, map[string]bool{"1": false}, time.Minute)
 		check(t, err)
 		leave()
@@ -302,7 +301,7 @@ func TestClaims(t *testing.T) {
 		if dead, err := p.other.Uploads(ctx); err != nil || len(dead) != 1 {
 			t.Errorf("the dead holder's uploads are %v, %v", dead, err)
 		}
-		if err := f.Record(held, run, &gate.CutRecord{}); !errors.Is(err, errLapsed) {
+		if err := f.Record(held, run, &CutRecord{}); !errors.Is(err, errLapsed) {
 			t.Errorf("the dead holder's record: %v", err)
 		}
 		if <-held.Done(); !errors.Is(context.Cause(held), errLapsed) {
