@@ -4,10 +4,8 @@ package audit
 
 import (
 	"bufio"
-	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"slices"
 	"strings"
@@ -15,12 +13,9 @@ import (
 	"time"
 
 	"github.com/grantfs/grantfs/fusefs/frames"
-	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/receipt"
 )
-
-const shipBatch = 2000
 
 // Log is safe for concurrent use.
 type Log struct {
@@ -176,42 +171,6 @@ func (l *Log) Refusals() []receipt.Event {
 	}
 	slices.SortFunc(events, func(a, b receipt.Event) int { return b.Time.Compare(a.Time) })
 	return events
-}
-
-// Ship sends grantd the events that it may not have yet. With none, it makes no request.
-func (l *Log) Ship(ctx context.Context, client *api.RunClient) error {
-	l.shipping.Lock()
-	defer l.shipping.Unlock()
-	err := l.ship(ctx, client)
-	if api.CodeOf(err) == api.CodeConflict { // grantd has lost some that it had
-		l.shipped = cursor{}
-		return l.ship(ctx, client)
-	}
-	return err
-}
-
-func (l *Log) ship(ctx context.Context, client *api.RunClient) error {
-	l.mu.Lock()
-	end := l.file.Size
-	l.mu.Unlock()
-
-	r := bufio.NewReader(io.NewSectionReader(&l.file, l.shipped.offset, end-l.shipped.offset))
-	for l.shipped.offset < end {
-		var batch []receipt.Event
-		next := l.shipped
-		for next.offset < end && len(batch) < shipBatch {
-			event, err := next.next(r)
-			if err != nil {
-				return fmt.Errorf("%s: %w", l.file.Name(), err)
-			}
-			batch = append(batch, event)
-		}
-		if err := client.Report(ctx, batch); err != nil {
-			return err
-		}
-		l.shipped = next
-	}
-	return nil
 }
 
 // Close closes the file.

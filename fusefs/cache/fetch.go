@@ -116,32 +116,22 @@ func (c *Cache) fetchLarge(ctx context.Context, b block) {
 
 // download passes each block to keep, in buf if it fits, and finishes its fetch.
 func (c *Cache) download(ctx context.Context, blocks []block, buf []byte, keep func(b block, data []byte)) {
+	ranges := make([]api.Range, len(blocks))
+	for i, b := range blocks {
+		ranges[i] = b.Range
+	}
+	read := c.opts.Client.NewResumableRead(ranges)
 	err := api.Retry(ctx, func() error {
-		ranges := make([]api.Range, len(blocks))
-		for i, b := range blocks {
-			ranges[i] = b.Range
-		}
-		var away error
-		err := c.opts.Client.ReadInto(ctx, ranges, buf, func(i int, data []byte, failure error) error {
-			if api.CodeOf(failure) == api.CodeUnavailable {
-				away = failure
-				return nil
-			}
+		return read.Attempt(ctx, buf, func(i int, data []byte, failure error) error {
 			if failure == nil {
 				keep(blocks[i], data)
 			}
 			c.finish(blocks[i], failure)
-			blocks[i].name = ""
 			return nil
 		})
-		blocks = slices.DeleteFunc(blocks, func(b block) bool { return b.name == "" })
-		if err == nil {
-			err = away
-		}
-		return err
 	})
-	for _, b := range blocks {
-		c.finish(b, err)
+	for _, i := range read.Missing() {
+		c.finish(blocks[i], err)
 	}
 }
 

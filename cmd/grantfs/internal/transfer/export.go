@@ -211,7 +211,9 @@ func (x *exporter) download(ctx context.Context, s *Session, entries []api.Entry
 			group.Go(func() error { return x.deliver(f, api.Range{}, nil, nil) })
 			continue
 		}
-		for r := range ranges(f.entry, 0, f.entry.Size) {
+		for offset := int64(0); offset < f.entry.Size; offset += api.MaxRangeSize {
+			source := api.Source{Path: f.entry.Path, Version: f.entry.Version, Offset: offset}
+			r := api.Range{Source: source, Size: min(f.entry.Size-offset, api.MaxRangeSize)}
 			if len(next.ranges) == batchRanges || next.bytes+r.Size > batchBytes {
 				send()
 			}

@@ -7,10 +7,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
 
+	"github.com/grantfs/grantfs/fusefs/audit"
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/receipt"
@@ -88,9 +88,6 @@ func (s *Session) ID() string { return s.run.ID() }
 // Claims returns the grant that the session works under.
 func (s *Session) Claims() *grant.Claims { return s.claims }
 
-// eventsPerReport keeps a report well within grantd's limit on a request.
-const eventsPerReport = 1000
-
 // Record adds events to the run's log, as its node. Any that do not reach grantd go with the next call.
 func (s *Session) Record(ctx context.Context, events ...receipt.Event) error {
 	s.reporting.Lock()
@@ -99,22 +96,13 @@ func (s *Session) Record(ctx context.Context, events ...receipt.Event) error {
 		e.Witness, e.Seq, e.Time = receipt.Node, int64(len(s.events))+1, time.Now()
 		s.events = append(s.events, e)
 	}
-	err := s.report(ctx)
-	if api.CodeOf(err) == api.CodeConflict { // they would leave a gap
-		s.reported = 0
-		return s.report(ctx)
+	read := func(from, limit int) ([]receipt.Event, int, error) {
+		end := min(from+limit, len(s.events))
+		return s.events[from:end], end, nil
 	}
-	return err
-}
-
-func (s *Session) report(ctx context.Context) error {
-	for part := range slices.Chunk(s.events[s.reported:], eventsPerReport) {
-		if err := s.retry(ctx, func(ctx context.Context, _ func(int64)) error { return s.run.Report(ctx, part) }); err != nil {
-			return err
-		}
-		s.reported += len(part)
-	}
-	return nil
+	return audit.Ship(&s.reported, read, func(batch []receipt.Event) error {
+		return s.retry(ctx, func(ctx context.Context, _ func(int64)) error { return s.run.Report(ctx, batch) })
+	})
 }
 
 // Close finishes the run, even if ctx has ended. failure is the error that the work ended with, if any.
