@@ -113,19 +113,19 @@ func All(ctx context.Context, asking func(name string)) error {
 	}
 }
 
+// await asks the holder of a Delay to end, and waits for its answer.
 func await(ctx context.Context, name string) error {
 	conn, err := new(net.Dialer).DialContext(ctx, "unix", prefix+name)
 	if errors.Is(err, syscall.ECONNREFUSED) { // it has just ended
 		return nil
 	}
-	if err != nil {
-		return err
+	if err == nil {
+		defer conn.Close()
+		defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+		_, _ = io.Copy(io.Discard, conn) // a reset also means that it has ended
 	}
-	defer conn.Close()
-	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	_, _ = io.Copy(io.Discard, conn) // a reset is as much an end as a close
 	if ctx.Err() != nil {
 		return fmt.Errorf("%s has not ended: %w", name, context.Cause(ctx))
 	}
-	return nil
+	return err
 }

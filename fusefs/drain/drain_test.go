@@ -55,14 +55,23 @@ func TestAllWaitsForADelayThatBeginsMeanwhile(t *testing.T) {
 }
 
 func TestAllNamesWhatHasNotEnded(t *testing.T) {
-	d := newDelay(t, "slow")
-	ctx, cancel := context.WithCancel(t.Context())
-	go func() {
-		<-d.Asked()
-		cancel()
-	}()
-	if err := All(ctx, func(string) {}); !errors.Is(err, context.Canceled) || !strings.Contains(err.Error(), "slow has not ended") {
-		t.Errorf("All returned %v", err)
+	for when, interrupt := range map[string]func(*Delay, context.CancelFunc){
+		"before it is asked": func(_ *Delay, cancel context.CancelFunc) { cancel() },
+		"after it is asked": func(d *Delay, cancel context.CancelFunc) {
+			go func() {
+				<-d.Asked()
+				cancel()
+			}()
+		},
+	} {
+		t.Run(when, func(t *testing.T) {
+			d := newDelay(t, "slow")
+			ctx, cancel := context.WithCancel(t.Context())
+			err := All(ctx, func(string) { interrupt(d, cancel) })
+			if !errors.Is(err, context.Canceled) || !strings.Contains(err.Error(), "slow has not ended") {
+				t.Errorf("All returned %v", err)
+			}
+		})
 	}
 }
 
