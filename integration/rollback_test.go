@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"os"
 	"path"
 	"strings"
 	"testing"
@@ -166,6 +167,10 @@ func TestRevocationOnAFullDisk(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	r.Grantd.Stop()
 	r.SmallDisk(grantdState, "16m")
+	// The reserve has a disk of its own, so that a temporary file that grantd removes never frees a page for it.
+	reserveDisk := r.TempDir()
+	r.SmallDisk(reserveDisk, "1m")
+	r.Check(os.Symlink(reserveDisk+"/reserve", grantdState+"/ledger.db-revoked"))
 	r.WriteFile("/etc/grantfs/grantd.yaml", "monitor: "+monitorAddress)
 	r.Grantd.Start()
 	parent, kept, unsaved := r.Mint("--write", "/"), r.Mint("--read", "/"), r.Mint("--read", "/")
@@ -174,7 +179,9 @@ func TestRevocationOnAFullDisk(t *testing.T) {
 	m.Sh("echo staged > staged").OK()
 	monitorAwaitStatus(r, "/readyz", http.StatusOK)
 
-	r.Sh(grantdState, "cat /dev/zero > filler").Fails("No space left")
+	for _, disk := range []string{grantdState, reserveDisk} {
+		r.Sh(disk, "cat /dev/zero > filler").Fails("No space left")
+	}
 	r.Sh("/", "for i in {1..300}; do grantfs grant mint --workspace s3://"+rig.Bucket+" --agent a > /dev/null || exit; done").Fails("disk is full")
 	if status, page := monitorGet(r, "/readyz"); status != http.StatusServiceUnavailable || !strings.Contains(page, "disk is full") {
 		t.Errorf("/readyz answers %d %s", status, page)
@@ -187,7 +194,7 @@ func TestRevocationOnAFullDisk(t *testing.T) {
 	r.Grantfs("ws", "ls", "--grant", child).Fails("was revoked")
 
 	// A file system that copies on write has no room even for bytes that replace others.
-	r.Sh(grantdState, "truncate -s 0 ledger.db-revoked; cat /dev/zero >> filler").Fails("No space left")
+	r.Sh(reserveDisk, "truncate -s 0 reserve; cat /dev/zero >> filler").Fails("No space left")
 	r.Grantfs("grant", "revoke", unsaved).Fails("is revoked, but", "would forget it at a restart")
 	r.Grantfs("ws", "ls", "--grant", unsaved).Fails("was revoked")
 
