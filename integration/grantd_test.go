@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"net"
 	"path/filepath"
 	"syscall"
 	"testing"
@@ -28,6 +29,30 @@ func TestGrantdLooksAfterItsStore(t *testing.T) {
 	}
 	r.Grantd.Start()
 	r.Command("grantd", "store-env").Run().Prints(settings)
+}
+
+func TestGrantdStopsCleanlyWhileItStarts(t *testing.T) {
+	r := rig.New(t, rig.Options{})
+	database, err := net.Listen("tcp", "127.0.0.1:0")
+	r.Check(err)
+	defer database.Close()
+	dir := r.TempDir()
+	r.WriteFile(dir+"/grantd.yaml", "ledger: postgres://grantd@"+database.Addr().String()+"/ledger\nsecrets_key_file: key")
+	serve := r.Command("grantd", "serve", "--config", dir+"/grantd.yaml", "--store", r.Proxy.URL, "--state-dir", dir, "--socket", dir+"/socket")
+	serve.Env = r.Grantd.Env
+	grantd := serve.Start()
+
+	// The database never answers, so grantd is still opening its ledger when the signal comes.
+	accepted := make(chan net.Conn, 1)
+	go func() {
+		if conn, err := database.Accept(); err == nil {
+			accepted <- conn
+		}
+	}()
+	r.Eventually("grantd to call the database", func() bool { return len(accepted) > 0 || grantd.Ended() })
+	grantd.Signal(syscall.SIGTERM)
+	grantd.Wait().Exits(0, "shutting down before serving")
+	r.Check((<-accepted).Close())
 }
 
 func TestGrantdRefusesABadSetUp(t *testing.T) {

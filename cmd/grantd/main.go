@@ -79,6 +79,10 @@ func serveCommand() *cobra.Command {
 		// Untouched, this takes no memory. It keeps a small heap from being collected over and over in a burst of requests.
 		defer runtime.KeepAlive(make([]byte, 24<<20))
 		daemon, err := grantd.Start(ctx, config, slog.Default())
+		if err != nil && ctx.Err() != nil { // a signal interrupted the start, which is no failure
+			slog.Info("shutting down before serving", "interrupted", err)
+			return nil
+		}
 		if err != nil {
 			return err
 		}
