@@ -7,7 +7,10 @@ import (
 	"github.com/grantfs/grantfs/integration/rig"
 )
 
+// longest are the tests that take the most time.
+var longest = []string{"TestKubernetes", "TestInstall", "TestManual"}
+
 func TestMain(m *testing.M) {
-	rig.Enter("faults")
+	rig.EnterEach(longest, "faults")
 	m.Run()
 }

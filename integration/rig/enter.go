@@ -41,10 +41,12 @@ var foreignVars = regexp.MustCompile(`^(AWS_|CONTAINERD_|DOCKER_|OTEL_|GRANTD_|N
 // Enter builds the checkout with the given build tags and runs this program again in namespaces of its own, with the
 // binaries and the pinned tools on its PATH. It returns only there. Call it first in TestMain or main.
 func Enter(tags ...string) {
-	if isolate.Inside() {
-		return
+	if !isolate.Inside() {
+		exit(withBinaries(tags, spawn))
 	}
-	status, err := spawn(tags)
+}
+
+func exit(status int, err error) {
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "rig:", err)
 		status = 1
@@ -55,33 +57,44 @@ func Enter(tags ...string) {
 // Source returns the root of the checkout.
 func Source() string { return os.Getenv(sourceVar) }
 
-func spawn(tags []string) (status int, err error) {
+// withBinaries calls run while binVar names a directory of the binaries under test, and sourceVar the checkout.
+func withBinaries(tags []string, run func() (int, error)) (status int, err error) {
 	if _, err := os.Stat(cacheDir + "/bin/containerd"); err != nil || os.Geteuid() != 0 {
 		return 0, errors.New("the rig needs root and its tools\n  hint: run `sudo make tools` once, then run this as root")
 	}
-	module, err := exec.Command("go", "env", "GOMOD").Output()
+	if Source() == "" {
+		module, err := exec.Command("go", "env", "GOMOD").Output()
+		if err != nil {
+			return 0, fmt.Errorf("cannot find the checkout: go env: %w", err)
+		}
+		os.Setenv(sourceVar, filepath.Dir(string(module)))
+	}
+	if os.Getenv(binVar) != "" {
+		return run()
+	}
+	bin, err := os.MkdirTemp(cacheDir, "run-")
 	if err != nil {
-		return 0, fmt.Errorf("cannot find the checkout: go env: %w", err)
+		return 0, err
 	}
-	source := filepath.Dir(string(module))
-	bin := os.Getenv(binVar)
-	if bin == "" {
-		if bin, err = os.MkdirTemp(cacheDir, "run-"); err != nil {
-			return 0, err
-		}
-		defer func() { err = errors.Join(err, os.RemoveAll(bin)) }()
-		if err := build(source, tags, bin); err != nil {
-			return 0, err
-		}
+	defer func() { err = errors.Join(err, os.RemoveAll(bin)) }()
+	if err := build(Source(), tags, bin); err != nil {
+		return 0, err
 	}
+	os.Setenv(binVar, bin)
+	return run()
+}
+
+// spawn runs this program in new namespaces, with the binaries and the pinned tools on its PATH.
+func spawn() (status int, err error) {
 	for _, setting := range os.Environ() {
 		if name, _, _ := strings.Cut(setting, "="); foreignVars.MatchString(setting) {
 			os.Unsetenv(name)
 		}
 	}
-	os.Setenv(sourceVar, source)
 	os.Setenv("CONTAINERD_SUPPRESS_DEPRECATION_WARNINGS", "true")
-	os.Setenv("PATH", bin+":"+cacheDir+"/bin:"+GiteaDir+":"+RunscDir+":"+cacheDir+"/minio:"+os.Getenv("PATH")+":/usr/sbin:/sbin:"+distroDir+"/bin")
+	os.Setenv("PATH", strings.Join([]string{
+		os.Getenv(binVar), cacheDir + "/bin", GiteaDir, RunscDir, cacheDir + "/minio", os.Getenv("PATH"), "/usr/sbin", "/sbin", distroDir + "/bin",
+	}, ":"))
 	// Containers' cgroups are named after their containerd namespace, which keeps concurrent rigs apart.
 	os.Setenv(namespaceVar, "grantfs-test-"+strings.ToLower(rand.Text()[:10]))
 	return isolate.Spawn(), removeCgroups()
