@@ -30,7 +30,10 @@ apt() {
 need() {
 	missing=
 	for pair; do
-		[ -e "${pair%:*}" ] || command -v "${pair%:*}" >/dev/null || missing="$missing ${pair#*:}"
+		case $pair in
+		/*) [ -e "${pair%:*}" ] ;;
+		*) command -v "${pair%:*}" >/dev/null ;;
+		esac || missing="$missing ${pair#*:}"
 	done
 	if [ -n "$missing" ]; then
 		echo "installing$missing"
