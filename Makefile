@@ -18,6 +18,8 @@ endif
 export PATH := $(goroot)/bin:$(PATH):/usr/sbin:/sbin
 
 PKGS ?= ./...
+# An end-to-end test mostly waits, so more run at once than a small machine has cores.
+JOBS ?= 4
 ARCHES ?= amd64 arm64
 BUILD_FLAGS ?= -ldflags=-s
 root = $(DESTDIR)$(PREFIX)
@@ -51,7 +53,7 @@ test-unit: tools
 test-stores: tools
 	@for store in minio garage; do \
 		if ! PATH=/var/cache/grantfs-test/$$store:$$PATH command -v $$store >/dev/null; then \
-			echo "SKIPPED: the tests on $$store, which is not installed; see docs/testing.md"; continue; \
+			echo "SKIPPED: the tests on $$store, which is not installed; see docs/internals/testing.md"; continue; \
 		fi; \
 		echo "on $$store:"; \
 		GRANTFS_TEST_STORE=$$store CGO_ENABLED=0 go test -skip 'FaultAtEveryRequest|^Test(List|Search|ATreePut|ReadGivesUp)' \
@@ -59,7 +61,7 @@ test-stores: tools
 	done
 
 test-integration: tools
-	CGO_ENABLED=0 go test -count=1 -timeout=30m ./integration $(value ARGS)
+	CGO_ENABLED=0 go test -count=1 -timeout=30m -parallel=$(JOBS) ./integration $(value ARGS)
 
 test-stock: tools
 	@integration/tools/install.sh stock

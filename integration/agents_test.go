@@ -32,8 +32,8 @@ func TestPythonExampleAsTheManualShowsIt(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	r.Put("src/a b.c", "int x;\n// TODO: café\n")
 	r.Put("private/b.c", "// TODO: hidden\n")
-	dir, script := r.TempDir(), manualTexts(r, "agents.md", "", "sh")[1]
-	r.WriteFile(dir+"/todo.py", manualTexts(r, "agents.md", "", "python")[0])
+	dir, script := r.TempDir(), manualTexts(r, "api.md", "From Python", "sh")[0]
+	r.WriteFile(dir+"/todo.py", r.ReadFile(rig.Source()+"/docs/examples/todo.py"))
 	const line = "src/a b.c:2: // TODO: café\n"
 
 	r.Sh(dir, script).Prints("published 1")

@@ -22,7 +22,7 @@ import (
 	"github.com/grantfs/grantfs/integration/rig/s3proxy"
 )
 
-// BenchmarkReplicas gives the figures of docs/replicas.md.
+// BenchmarkReplicas gives the figures for replicas in docs/performance.md.
 func BenchmarkReplicas(b *testing.B) {
 	r := newReplicated(b, "", func(_ *rig.Rig, direct string) string { return direct })
 	single, err := api.New(rig.GrantdSocket)

@@ -20,13 +20,19 @@ func TestLinksLeadSomewhereAndToEveryPage(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	changes, err := os.ReadFile(root + "/CHANGELOG.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	pages = append(pages, Page{Name: "CHANGELOG.md", Prose: string(changes)})
 	anchors := map[string]bool{} // as GitHub makes them
 	for _, page := range pages {
 		for _, heading := range page.Headings {
 			anchors[page.Name+"#"+strings.ReplaceAll(notInAnchor.ReplaceAllString(strings.ToLower(heading), ""), " ", "-")] = true
 		}
 	}
-	inReadme := map[string]bool{"README.md": true}
+	const index = "docs/README.md"
+	indexed := map[string]bool{"README.md": true, "CHANGELOG.md": true, index: true}
 	for _, page := range pages {
 		for _, match := range link.FindAllStringSubmatch(span.ReplaceAllString(page.Prose, "_"), -1) {
 			file, anchor := page.Name, match[2]
@@ -36,14 +42,14 @@ func TestLinksLeadSomewhereAndToEveryPage(t *testing.T) {
 			if _, err := os.Stat(filepath.Join(root, file)); err != nil || anchor != "" && !anchors[file+anchor] {
 				t.Errorf("%s links to %s, which does not exist", page.Name, file+anchor)
 			}
-			if page.Name == "README.md" {
-				inReadme[file] = true
+			if page.Name == index {
+				indexed[file] = true
 			}
 		}
 	}
 	for _, page := range pages {
-		if !inReadme[page.Name] {
-			t.Errorf("the README does not link to %s", page.Name)
+		if !indexed[page.Name] {
+			t.Errorf("%s does not link to %s", index, page.Name)
 		}
 	}
 }

@@ -1,5 +1,5 @@
 // Package manual reads the commands that the README and the pages under docs/ show, for the tests that run them.
-// docs/testing.md describes the comments that it understands.
+// docs/internals/testing.md describes the comments that it understands.
 package manual
 
 import (
@@ -52,9 +52,10 @@ var (
 
 // Read returns the pages of the checkout at root.
 func Read(root string) ([]Page, error) {
-	paths, _ := filepath.Glob(root + "/docs/*.md") // the pattern is well formed
+	paths, _ := filepath.Glob(root + "/docs/*.md") // the patterns are well formed
+	internals, _ := filepath.Glob(root + "/docs/internals/*.md")
 	var pages []Page
-	for _, path := range append(paths, root+"/README.md") {
+	for _, path := range slices.Concat(paths, internals, []string{root + "/README.md"}) {
 		text, err := os.ReadFile(path)
 		if err != nil {
 			return nil, err

@@ -58,7 +58,7 @@ func (k Kind) Program() (string, error) {
 			return path, nil
 		}
 	}
-	return "", fmt.Errorf("%s is not installed: put it on the PATH, or see docs/testing.md", k)
+	return "", fmt.Errorf("%s is not installed: put it on the PATH, or see docs/internals/testing.md", k)
 }
 
 // SkipIfAbsent skips a test of Garage on a machine that lacks it.

@@ -1,6 +1,6 @@
 // Package index keeps what an S3 listing lacks: each file's mode, times, link target and digest, and where a pack holds
 // a copy of it. The index is a set of immutable segments in the workspace's own bucket. It only annotates: the listing
-// says what exists, and a record applies only to the version that it names. docs/storage.md gives the formats.
+// says what exists, and a record applies only to the version that it names. docs/internals/formats.md has the format.
 package index
 
 import (
