@@ -61,9 +61,10 @@ func FindBuiltin(ctx context.Context, config Config) (Builtin, error) {
 	b, err := readBuiltin(config.private(builtinFile))
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		return b, fmt.Errorf("%s holds no built-in store\n  hint: give the same --config and --state-dir as to `grantd serve`", config.StateDir)
+		return b, api.WithHint(fmt.Errorf("%s holds no built-in store", config.StateDir),
+			"give the same --config and --state-dir as to `grantd serve`")
 	case errors.Is(err, fs.ErrPermission):
-		return b, fmt.Errorf("%w\n  hint: run this as root", err)
+		return b, api.WithHint(err, "run this as root")
 	}
 	return b, err
 }
@@ -74,7 +75,8 @@ func readBuiltin(path string) (b Builtin, err error) {
 		return b, err
 	}
 	if err := json.Unmarshal(text, &b); err != nil || b.Version != builtinVersion {
-		return b, fmt.Errorf("%s is damaged or from a newer grantd\n  hint: remove it to get new keys for the same buckets", path)
+		return b, api.WithHint(fmt.Errorf("%s is damaged or from a newer grantd", path),
+			"remove it to get new keys for the same buckets")
 	}
 	return b, nil
 }
@@ -116,7 +118,8 @@ func findStoreProgram() (string, error) {
 	}
 	path, err := exec.LookPath(storeProgram)
 	if err != nil {
-		return "", fmt.Errorf("cannot find %s beside grantd or on PATH\n  hint: install it, or use --store aws or --store URL", storeProgram)
+		return "", api.WithHint(fmt.Errorf("cannot find %s beside grantd or on PATH", storeProgram),
+			"install it, or use --store aws or --store URL")
 	}
 	return path, nil
 }

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/conf"
 	"github.com/grantfs/grantfs/grantd/internal/broker/models"
 	"github.com/grantfs/grantfs/grantd/internal/broker/source"
@@ -92,7 +93,8 @@ func (c Config) complete() (Config, error) {
 	c.LostAfter = cmp.Or(c.LostAfter, conf.Duration(2*time.Minute))
 	switch {
 	case strings.HasPrefix(c.Store, "s3://"):
-		return c, fmt.Errorf("the store %q is a bucket\n  hint: the store is aws or an S3 service's https:// URL; each grant names its bucket with --workspace", c.Store)
+		return c, api.WithHint(fmt.Errorf("the store %q is a bucket", c.Store),
+			"the store is aws or an S3 service's https:// URL; each grant names its bucket with --workspace")
 	case c.Store != StoreBuiltin && c.Store != StoreAWS && !strings.Contains(c.Store, "://"):
 		return c, fmt.Errorf("the store %q is not builtin, aws or the URL of an S3 service", c.Store)
 	case c.Store == StoreBuiltin && c.KMSKey != "":
@@ -118,16 +120,17 @@ func (c Config) checkLedger() error {
 	switch {
 	case c.Ledger == "":
 	case !ledger.IsURL(c.Ledger):
-		return errors.New("ledger is not a postgres:// URL\n  hint: leave it out to keep the ledger in SQLite, in the state directory")
+		return api.WithHint(errors.New("ledger is not a postgres:// URL"),
+			"leave it out to keep the ledger in SQLite, in the state directory")
 	case c.Store == StoreBuiltin:
-		return errors.New("cannot use the built-in store with a PostgreSQL ledger: each replica would have buckets of its own\n" +
-			"  hint: set store to aws or to the URL of an S3 service")
+		return api.WithHint(errors.New("cannot use the built-in store with a PostgreSQL ledger: each replica would have buckets of its own"),
+			"set store to aws or to the URL of an S3 service")
 	case c.SoleWriter:
-		return errors.New("cannot use sole_writer with a PostgreSQL ledger: only the store's conditions can stop a replica that has stalled\n" +
-			"  hint: use a store with conditional writes, or one grantd with SQLite")
+		return api.WithHint(errors.New("cannot use sole_writer with a PostgreSQL ledger: only the store's conditions can stop a replica that has stalled"),
+			"use a store with conditional writes, or one grantd with SQLite")
 	case c.SecretsKeyFile == "":
-		return errors.New("a PostgreSQL ledger needs secrets_key_file, with the same key on every replica\n" +
-			"  hint: `openssl rand -hex 32` makes one")
+		return api.WithHint(errors.New("a PostgreSQL ledger needs secrets_key_file, with the same key on every replica"),
+			"`openssl rand -hex 32` makes one")
 	}
 	return nil
 }

@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/internal/auth"
 	"github.com/grantfs/grantfs/grantd/internal/broker"
 	"github.com/grantfs/grantfs/grantd/internal/gate"
@@ -151,7 +152,7 @@ func (d *Daemon) background(job func(context.Context)) {
 func (d *Daemon) lockState() error {
 	dir := d.config.private("")
 	if err := cmp.Or(os.MkdirAll(d.config.StateDir, 0o711), os.MkdirAll(dir, 0o700), os.Chmod(dir, 0o700)); err != nil {
-		return fmt.Errorf("cannot keep state: %w\n  hint: run grantd as root, or name another place with --state-dir", err)
+		return api.WithHint(fmt.Errorf("cannot keep state: %w", err), "run grantd as root, or name another place with --state-dir")
 	}
 	lock, err := os.Open(dir)
 	if err != nil {
@@ -161,7 +162,8 @@ func (d *Daemon) lockState() error {
 	d.onClose(func() error { return errors.Join(unix.Flock(int(lock.Fd()), unix.LOCK_UN), lock.Close()) })
 	err = unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB)
 	if errors.Is(err, unix.EWOULDBLOCK) {
-		return fmt.Errorf("another grantd is using %s\n  hint: stop it, or give this one its own --state-dir and --socket", d.config.StateDir)
+		return api.WithHint(fmt.Errorf("another grantd is using %s", d.config.StateDir),
+			"stop it, or give this one its own --state-dir and --socket")
 	}
 	return err
 }
@@ -176,7 +178,7 @@ func (d *Daemon) openLedger(ctx context.Context) (*ledger.Ledger, error) {
 
 // unlock opens the vault, and sees to it that the ledger has a signing key which only that vault opens.
 func (d *Daemon) unlock(ctx context.Context, db *ledger.Ledger) (*vault.Vault, error) {
-	const lost = "\n  hint: name the key that the ledger was written with as secrets_key_file; " +
+	const lost = "name the key that the ledger was written with as secrets_key_file; " +
 		"if it is lost, `grantd restored` revokes every grant and starts on a new signing key"
 	sealed, err := db.HasSealedKey(ctx)
 	if err != nil {
@@ -184,13 +186,13 @@ func (d *Daemon) unlock(ctx context.Context, db *ledger.Ledger) (*vault.Vault, e
 	}
 	v, err := broker.OpenVault(ctx, db, d.config.SecretsKeyFile, !sealed)
 	if sealed && errors.Is(err, os.ErrNotExist) {
-		return nil, fmt.Errorf("%w"+lost, err)
+		return nil, api.WithHint(err, lost)
 	} else if err != nil {
 		return nil, err
 	}
 	db.UseVault(v)
 	if err := db.EnsureKey(ctx); errors.Is(err, vault.ErrKey) {
-		return nil, fmt.Errorf("cannot use the key in %s: %w"+lost, d.config.SecretsKeyFile, err)
+		return nil, api.WithHint(fmt.Errorf("cannot use the key in %s: %w", d.config.SecretsKeyFile, err), lost)
 	} else if err != nil {
 		return nil, err
 	}

@@ -17,6 +17,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/internal/server"
 )
@@ -32,7 +33,7 @@ const (
 func (d *Daemon) listen(ctx context.Context) ([]net.Listener, error) {
 	socket, err := listenUnix(ctx, d.config.Socket)
 	if err != nil {
-		return nil, fmt.Errorf("cannot listen on %s: %w\n  hint: name another place with --socket", d.config.Socket, err)
+		return nil, api.WithHint(fmt.Errorf("cannot listen on %s: %w", d.config.Socket, err), "name another place with --socket")
 	}
 	d.closeLater(socket)
 	if d.config.TLS.Listen == "" {

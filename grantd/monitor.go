@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/grantfs/grantfs/grantd/api"
 )
 
 // leastFree is the free space below which grantd is unready. It is about what SQLite's log grows to between checkpoints.
@@ -23,7 +25,7 @@ func (d *Daemon) monitor(ctx context.Context) error {
 	}
 	l, err := new(net.ListenConfig).Listen(ctx, "tcp", d.config.Monitor)
 	if err != nil {
-		return fmt.Errorf("cannot serve the monitor: %w\n  hint: set monitor to a free HOST:PORT, such as 127.0.0.1:9464", err)
+		return api.WithHint(fmt.Errorf("cannot serve the monitor: %w", err), "set monitor to a free HOST:PORT, such as 127.0.0.1:9464")
 	}
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", d.metrics.Handler())

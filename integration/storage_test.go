@@ -18,7 +18,7 @@ func TestStorageShowsAFaultyNodeOnlyItsGrant(t *testing.T) {
 	}
 	node, err := conf.LoadNode("")
 	r.Check(err)
-	client, err := api.Dial(node)
+	client, err := node.Dial()
 	r.Check(err)
 	start := api.StartRequest{ID: api.NewID(), Token: r.Mint("--read", "src", "--deny", "*.pem"), Agent: rig.Agent}
 	start.Kind = api.KindMount

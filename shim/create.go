@@ -41,7 +41,7 @@ func (s *service) Create(ctx context.Context, r *taskapi.CreateTaskRequest) (cre
 	defer s.creating.Unlock()
 	p, err := readPlan(r)
 	if err != nil {
-		return nil, refusal(err)
+		return nil, spec.EncodeRefusal(err)
 	}
 	if spec.IsPause(p.spec, r.GetID()) {
 		return s.createPause(ctx, r, p.spec)
@@ -60,7 +60,7 @@ func (s *service) Create(ctx context.Context, r *taskapi.CreateTaskRequest) (cre
 	fault.Point("shim-mounted")
 	s.track(c)
 	if err = c.confine(p); err != nil {
-		err = refusal(err)
+		err = spec.EncodeRefusal(err)
 	} else {
 		err = c.lendSpec(ctx, *p.spec, func() (err error) {
 			created, err = s.runc.Create(ctx, r)
@@ -144,7 +144,7 @@ func (p plan) refuse(ctx context.Context, id string, reason error) error {
 	if err := run.Refuse(ctx, p.options(id), reason); err != nil {
 		log.G(ctx).WithError(err).Warn("cannot record a refused start")
 	}
-	return refusal(reason)
+	return spec.EncodeRefusal(reason)
 }
 
 // enterRun makes c a member of the shim's run, which it starts if none is under way.
@@ -174,7 +174,7 @@ func (s *service) enterRun(ctx context.Context, c *container, p plan) (err error
 		return p.refuse(ctx, c.id, err)
 	}
 	if c.pod, err = startPod(ctx, options, c, s.pause != nil); err != nil {
-		return refusal(err)
+		return spec.EncodeRefusal(err)
 	}
 	s.pod = c.pod
 	return nil

@@ -19,7 +19,7 @@ import (
 // the bundle has only a link to the shim's memory, and afterwards the spec as it was given.
 func (c *container) lendSpec(ctx context.Context, s specs.Spec, create func() error) error {
 	if err := c.isolate(ctx, &s); err != nil {
-		return refusal(err)
+		return spec.EncodeRefusal(err)
 	}
 	lasting, err := json.Marshal(s)
 	if err != nil {
@@ -27,7 +27,7 @@ func (c *container) lendSpec(ctx context.Context, s specs.Spec, create func() er
 	}
 	granted, err := c.pod.run.Environment(ctx, "http://"+gateway.Address)
 	if err != nil {
-		return refusal(err)
+		return spec.EncodeRefusal(err)
 	}
 	c.env, s.Process = slices.Concat(gateway.Environment(c.pod.run.Claims()), granted), new(*s.Process)
 	spec.SetEnvironment(s.Process, c.env, c.pod.open())

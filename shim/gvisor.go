@@ -125,7 +125,7 @@ func (s *service) killExec(ctx context.Context, c *container, r *taskapi.KillReq
 		return errgrpc.ToGRPCf(errdefs.ErrNotFound, "process is not running")
 	}
 	if err := c.runnable(); err != nil {
-		return refusal(err)
+		return spec.EncodeRefusal(err)
 	}
 	pid, err := os.ReadFile(runsc.InnerPidFile(filepath.Join(c.bundle, r.GetExecID()+".pid")))
 	if err != nil {

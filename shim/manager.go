@@ -19,6 +19,7 @@ import (
 
 	"github.com/grantfs/grantfs/fusefs/run"
 	"github.com/grantfs/grantfs/grantd/receipt"
+	"github.com/grantfs/grantfs/shim/spec"
 )
 
 // manager starts shims as runc's does, and cleans up after them with runs in mind.
@@ -30,7 +31,7 @@ func (m manager) Start(ctx context.Context, params *bootapi.BootstrapParams) (*b
 		if extension.GetValue().MessageIs(&runtimeoptions.Options{}) {
 			options, err := readOptions(extension.GetValue())
 			if err != nil {
-				return nil, refusal(err)
+				return nil, spec.EncodeRefusal(err)
 			}
 			if extension.Value, err = anypb.New(options.runc); err != nil {
 				return nil, err

@@ -30,10 +30,10 @@ func (s *service) Start(ctx context.Context, r *taskapi.StartRequest) (*taskapi.
 		if c.logRefusal(err); r.GetExecID() == "" {
 			err = errors.Join(err, c.signal(syscall.SIGKILL, true)) // or it would wait, and keep its run going
 		}
-		return nil, refusal(err)
+		return nil, spec.EncodeRefusal(err)
 	}
 	if err := c.runnable(); err != nil {
-		return nil, refusal(err)
+		return nil, spec.EncodeRefusal(err)
 	}
 	process := c.process
 	if r.GetExecID() != "" {
@@ -42,7 +42,7 @@ func (s *service) Start(ctx context.Context, r *taskapi.StartRequest) (*taskapi.
 		c.mu.Unlock()
 	}
 	if err := c.pod.run.Log().Once(receipt.Event{Kind: receipt.Exec, Target: c.id, Process: &process}); err != nil {
-		return nil, refusal(fmt.Errorf("cannot start a process that the run's log has no room for: %w", err))
+		return nil, spec.EncodeRefusal(fmt.Errorf("cannot start a process that the run's log has no room for: %w", err))
 	}
 	return s.runc.Start(ctx, r)
 }
@@ -54,18 +54,18 @@ func (s *service) Exec(ctx context.Context, r *taskapi.ExecProcessRequest) (*emp
 		return nil, err
 	}
 	if c.isPause() {
-		return nil, refusal(errPause)
+		return nil, spec.EncodeRefusal(errPause)
 	}
 	var process specs.Process
 	if err := json.Unmarshal(r.GetSpec().GetValue(), &process); err != nil {
-		return nil, refusal(fmt.Errorf("cannot read the spec of the exec: %w", err))
+		return nil, spec.EncodeRefusal(fmt.Errorf("cannot read the spec of the exec: %w", err))
 	}
 	if err := spec.CheckProcess(&process, c.pod.options.Token); err != nil {
 		c.logRefusal(err)
-		return nil, refusal(err)
+		return nil, spec.EncodeRefusal(err)
 	}
 	if err := c.runnable(); err != nil {
-		return nil, refusal(err)
+		return nil, spec.EncodeRefusal(err)
 	}
 	spec.SetEnvironment(&process, c.env, c.pod.open())
 	spec.ConfineProcess(&process, c.workdir)

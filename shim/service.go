@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"strings"
 	"sync"
 
 	eventtypes "github.com/containerd/containerd/api/events"
@@ -67,11 +66,6 @@ func (s *service) find(id string) (*container, error) {
 	return nil, errgrpc.ToGRPCf(errdefs.ErrNotFound, "container not created")
 }
 
-// refusal words an error for containerd's clients, which print it on one line after prefixes of their own.
-func refusal(err error) error {
-	return errors.New(spec.RefusalPrefix + strings.ReplaceAll(err.Error(), "\n  hint: ", spec.RefusalHint))
-}
-
 // Update changes a container's limits within those of its grant.
 func (s *service) Update(ctx context.Context, r *taskapi.UpdateTaskRequest) (*emptypb.Empty, error) {
 	c, err := s.find(r.GetID())
@@ -82,10 +76,10 @@ func (s *service) Update(ctx context.Context, r *taskapi.UpdateTaskRequest) (*em
 		return s.runc.Update(ctx, r)
 	}
 	if c.gVisor != nil {
-		return nil, refusal(errGVisorUpdate)
+		return nil, spec.EncodeRefusal(errGVisorUpdate)
 	}
 	if c.held().cutOff {
-		return nil, refusal(errCutOff)
+		return nil, spec.EncodeRefusal(errCutOff)
 	}
 	c.updating.Lock()
 	defer c.updating.Unlock()
@@ -93,11 +87,11 @@ func (s *service) Update(ctx context.Context, r *taskapi.UpdateTaskRequest) (*em
 	var next specs.LinuxResources
 	current, err := json.Marshal(c.resources)
 	if err := errors.Join(err, json.Unmarshal(current, &next), json.Unmarshal(r.GetResources().GetValue(), &next)); err != nil {
-		return nil, refusal(fmt.Errorf("cannot read the new limits: %w", err))
+		return nil, spec.EncodeRefusal(fmt.Errorf("cannot read the new limits: %w", err))
 	}
 	next.Devices = c.resources.Devices
 	if err := c.limits.Bound(&next); err != nil {
-		return nil, refusal(err)
+		return nil, spec.EncodeRefusal(err)
 	}
 	if r.Resources.Value, err = json.Marshal(next); err != nil {
 		return nil, err
@@ -156,7 +150,7 @@ func (s *service) Resume(_ context.Context, r *taskapi.ResumeRequest) (*emptypb.
 
 // Checkpoint refuses.
 func (s *service) Checkpoint(context.Context, *taskapi.CheckpointTaskRequest) (*emptypb.Empty, error) {
-	return nil, refusal(errCheckpoint)
+	return nil, spec.EncodeRefusal(errCheckpoint)
 }
 
 // Shutdown ends the shim if it has no container, and none on the way.

@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"syscall"
 	"time"
+
+	"github.com/grantfs/grantfs/grantd/api"
 )
 
 // Background prepares a process that outlives its parent and its terminal. It logs to the state directory. The caller
@@ -38,7 +40,7 @@ func (h *header) startRecovery(id string) (*exec.Cmd, error) {
 		err = cmd.Start()
 	}
 	if err != nil {
-		return nil, fmt.Errorf("cannot start the recovery of run %s: %w\n  hint: run `grantfs recover`", id, err)
+		return nil, api.WithHint(fmt.Errorf("cannot start the recovery of run %s: %w", id, err), "run `grantfs recover`")
 	}
 	return cmd, nil
 }

@@ -44,7 +44,7 @@ func Locate(dir string) (Mounted, error) {
 // CheckMountpoint returns the real path of dir if a workspace can be mounted there.
 func CheckMountpoint(dir string) (string, error) {
 	if m, err := Locate(dir); err == nil {
-		return "", fmt.Errorf("cannot mount at %s: a workspace is mounted at %s\n  hint: grantfs unmount %[2]s", dir, m.Mountpoint)
+		return "", api.WithHint(fmt.Errorf("cannot mount at %s: a workspace is mounted at %s", dir, m.Mountpoint), "grantfs unmount "+m.Mountpoint)
 	}
 	return realPath(dir)
 }
@@ -77,8 +77,8 @@ func mountAt(path string) (*mountinfo.Info, error) {
 func (m Mounted) Call(stateDir string, use func(*api.RunClient) error) error {
 	dir, err := os.Open(runDir(stateDir, m.ID))
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) {
-		return fmt.Errorf("%s has no run for the mount at %s\n  hint: use the user and the --config that mounted it",
-			stateDir, m.Mountpoint)
+		return api.WithHint(fmt.Errorf("%s has no run for the mount at %s", stateDir, m.Mountpoint),
+			"use the user and the --config that mounted it")
 	} else if err != nil {
 		return err
 	}

@@ -109,10 +109,10 @@ func readRecord(dir string) (*record, error) {
 	}
 	first, rest, _ := bytes.Cut(text, []byte("\n"))
 	if err = json.Unmarshal(first, &r.header); r.Version != formatVersion && r.Version != 0 {
-		return nil, fmt.Errorf("%s has version %d and this grantfs knows only %d\n  hint: recover with the grantfs that wrote it",
-			r.path, r.Version, formatVersion)
+		return nil, api.WithHint(fmt.Errorf("%s has version %d and this grantfs knows only %d", r.path, r.Version, formatVersion),
+			"recover with the grantfs that wrote it")
 	} else if err != nil || r.Version == 0 || r.Claims == nil {
-		return nil, fmt.Errorf("%s is damaged\n  hint: the run's changes are in %s; remove it to give them up", r.path, dir)
+		return nil, api.WithHint(fmt.Errorf("%s is damaged", r.path), "the run's changes are in "+dir+"; remove it to give them up")
 	}
 	for line := range bytes.Lines(rest) {
 		var n note

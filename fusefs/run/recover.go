@@ -123,7 +123,7 @@ func (d *dir) recover(ctx context.Context) error {
 	if err := rec.removeMount(); err != nil {
 		return err
 	}
-	client, err := api.Dial(rec.Node)
+	client, err := rec.Node.Dial()
 	if err != nil {
 		return err
 	}

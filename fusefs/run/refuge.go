@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/grantfs/grantfs/grantd/api"
 )
 
 // releasePatience is how long a container that is started again waits for the recovery of its last run.
@@ -41,7 +43,7 @@ func (c Container) awaitRelease() error {
 			return nil
 		}
 		if time.Now().After(deadline) {
-			return fmt.Errorf("the last run of container %s is not captured yet\n  hint: run `grantfs recover`", c.ID)
+			return api.WithHint(fmt.Errorf("the last run of container %s is not captured yet", c.ID), "run `grantfs recover`")
 		}
 	}
 }

@@ -104,8 +104,8 @@ func (r *record) inherit(c Container) error {
 	}
 	var left legacy
 	if json.Unmarshal(text, &left) != nil || left.Version != formatVersion {
-		return fmt.Errorf("cannot tell which secrets container %s held before: %s is damaged or of another version\n"+
-			"  hint: start a new container", c.ID, c.legacyFile())
+		return api.WithHint(fmt.Errorf("cannot tell which secrets container %s held before: %s is damaged or of another version", c.ID, c.legacyFile()),
+			"start a new container")
 	}
 	return r.append(note{Secrets: left.Secrets})
 }

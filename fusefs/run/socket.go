@@ -99,8 +99,9 @@ func reply[Out any](w http.ResponseWriter, out Out, err error) {
 
 func fail(w http.ResponseWriter, err error) {
 	failure, ok := errors.AsType[*api.Error](err)
-	if !ok {
-		failure = &api.Error{Code: api.CodeInternal, Message: err.Error()}
+	if !ok || failure.Code == "" {
+		failure = api.Flatten(err)
+		failure.Code = api.CodeInternal
 	}
 	w.WriteHeader(failure.Code.Status())
 	_ = json.NewEncoder(w).Encode(failure)

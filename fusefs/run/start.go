@@ -63,7 +63,7 @@ func (o Options) request() api.StartRequest {
 func Refuse(ctx context.Context, o Options, reason error) error {
 	ctx, cancel := context.WithTimeout(ctx, reportPatience)
 	defer cancel()
-	client, err := api.Dial(o.Node)
+	client, err := o.Node.Dial()
 	if err != nil {
 		return err
 	}
@@ -83,7 +83,7 @@ func Refuse(ctx context.Context, o Options, reason error) error {
 func Start(ctx context.Context, o Options) (*Run, error) {
 	ctx, cancel := context.WithTimeout(ctx, startPatience)
 	defer cancel()
-	client, err := api.Dial(o.Node)
+	client, err := o.Node.Dial()
 	if err != nil {
 		return nil, err
 	}
@@ -220,7 +220,7 @@ func (r *Run) attach(o Options) (err error) {
 // makeStateDir returns the state directory's path without links, as mount tables will show it.
 func makeStateDir(path string) (string, error) {
 	if err := os.MkdirAll(path, 0o755); err != nil {
-		return "", fmt.Errorf("cannot use the state directory: %w\n  hint: set state_dir in the node's configuration", err)
+		return "", api.WithHint(fmt.Errorf("cannot use the state directory: %w", err), "set state_dir in the node's configuration")
 	}
 	return realPath(path)
 }

@@ -13,38 +13,46 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
-
-	"github.com/grantfs/grantfs/grantd/conf"
 )
 
 // startupWait is how long a new client waits for the socket of a grantd that was started a moment ago.
 const startupWait = 2 * time.Second
 
-// Dial returns a client for the grantd that a node's configuration names. It connects on first use.
-func Dial(node conf.Node) (*Client, error) {
+// Endpoint says where a grantd is and how to authenticate to it.
+type Endpoint struct {
+	// Addr is the path of a socket or an https:// URL.
+	Addr string
+	// CAFile holds the certificates that a remote grantd's must chain to. Empty means the system's.
+	CAFile string
+	// CredentialFile holds the API key or OIDC token for a remote grantd. It is read again for each call.
+	CredentialFile string
+}
+
+// Dial returns a client that connects on first use.
+func Dial(to Endpoint) (*Client, error) {
 	transport := &http.Transport{MaxIdleConnsPerHost: 32, IdleConnTimeout: time.Minute, DisableCompression: true}
-	c := &Client{addr: node.Grantd, http: &http.Client{Transport: transport}}
+	c := &Client{addr: to.Addr, http: &http.Client{Transport: transport}}
 	switch {
-	case strings.HasPrefix(node.Grantd, "https://"):
-		c.base, c.credentialFile = strings.TrimSuffix(node.Grantd, "/"), node.CredentialFile
-		roots, err := LoadCA(node.CAFile)
+	case strings.HasPrefix(to.Addr, "https://"):
+		c.base, c.credentialFile = strings.TrimSuffix(to.Addr, "/"), to.CredentialFile
+		roots, err := LoadCA(to.CAFile)
 		if err != nil {
 			return nil, err
 		}
 		transport.TLSClientConfig = &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12}
 		transport.DialContext = (&net.Dialer{Timeout: 10 * time.Second}).DialContext
 		transport.TLSHandshakeTimeout = 10 * time.Second
-	case node.Grantd == "" || strings.Contains(node.Grantd, "://"):
-		return nil, fmt.Errorf("grantd's address %q is neither the path of a socket nor an https:// URL", node.Grantd)
+	case to.Addr == "" || strings.Contains(to.Addr, "://"):
+		return nil, fmt.Errorf("grantd's address %q is neither the path of a socket nor an https:// URL", to.Addr)
 	default:
 		c.base = "http://grantd"
-		transport.DialContext = (&socket{path: node.Grantd, patience: time.Now().Add(startupWait)}).dial
+		transport.DialContext = (&socket{path: to.Addr, patience: time.Now().Add(startupWait)}).dial
 	}
 	return c, nil
 }
 
 // New returns a client for the grantd, or the run's socket, at addr.
-func New(addr string) (*Client, error) { return Dial(conf.Node{Grantd: addr}) }
+func New(addr string) (*Client, error) { return Dial(Endpoint{Addr: addr}) }
 
 // LoadCA reads PEM certificates. For the empty path it returns nil, which to crypto/tls means the system's.
 func LoadCA(path string) (*x509.CertPool, error) {

@@ -9,17 +9,15 @@ import (
 	"strings"
 	"testing"
 	"time"
-
-	"github.com/grantfs/grantfs/grantd/conf"
 )
 
 func TestDialRefusesWhatItCannotUse(t *testing.T) {
-	for message, node := range map[string]conf.Node{
-		"neither the path of a socket": {Grantd: "http://127.0.0.1:1"},
-		"cannot read ca_file":          {Grantd: "https://127.0.0.1:1", CAFile: filepath.Join(t.TempDir(), "absent")},
-		"no PEM certificate":           {Grantd: "https://127.0.0.1:1", CAFile: "dial.go"},
+	for message, to := range map[string]Endpoint{
+		"neither the path of a socket": {Addr: "http://127.0.0.1:1"},
+		"cannot read ca_file":          {Addr: "https://127.0.0.1:1", CAFile: filepath.Join(t.TempDir(), "absent")},
+		"no PEM certificate":           {Addr: "https://127.0.0.1:1", CAFile: "dial.go"},
 	} {
-		if _, err := Dial(node); err == nil || !strings.Contains(err.Error(), message) {
+		if _, err := Dial(to); err == nil || !strings.Contains(err.Error(), message) {
 			t.Errorf("got %v, want %q", err, message)
 		}
 	}

@@ -20,6 +20,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
 )
 
@@ -88,9 +89,9 @@ func decode[T any](data []byte, value *T) error {
 			}
 			return root.Decode(value)
 		case err != nil && tabbed.Match(data):
-			return fmt.Errorf("%w\n  hint: indent with spaces, not tabs", err)
+			return api.WithHint(err, "indent with spaces, not tabs")
 		case err != nil && starred.Match(data):
-			return fmt.Errorf("%w\n  hint: put a value that starts with * in quotes", err)
+			return api.WithHint(err, "put a value that starts with * in quotes")
 		case err != nil:
 			return err
 		case isNull(document.Content[0]):

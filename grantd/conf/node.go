@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"strings"
 	"time"
+
+	"github.com/grantfs/grantfs/grantd/api"
 )
 
 // NodeFile is where a node's configuration is by default.
@@ -96,4 +98,9 @@ func anchor(dir string, paths ...*string) (err error) {
 		}
 	}
 	return nil
+}
+
+// Dial returns a client for the node's grantd. It connects on first use.
+func (n Node) Dial() (*api.Client, error) {
+	return api.Dial(api.Endpoint{Addr: n.Grantd, CAFile: n.CAFile, CredentialFile: n.CredentialFile})
 }

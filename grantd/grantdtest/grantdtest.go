@@ -81,7 +81,7 @@ func Start(t testing.TB, options ...func(*grantd.Config)) *Daemon {
 	d.Node, err = conf.LoadNode(os.DevNull)
 	d.must(err)
 	d.Node.Grantd, d.Node.StateDir = d.config.Socket, filepath.Join(dir, "node")
-	d.Client, err = api.Dial(d.Node)
+	d.Client, err = d.Node.Dial()
 	d.must(err)
 	return d
 }

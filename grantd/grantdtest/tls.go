@@ -15,7 +15,6 @@ import (
 
 	"github.com/grantfs/grantfs/grantd"
 	"github.com/grantfs/grantfs/grantd/api"
-	"github.com/grantfs/grantfs/grantd/conf"
 )
 
 // Certificate returns a self-signed certificate for 127.0.0.1 and its key, as PEM.
@@ -51,7 +50,7 @@ func (d *Daemon) CAFile() string { return d.config.TLS.CertFile }
 // Remote returns a client that calls URL with an API key or an OIDC token.
 func (d *Daemon) Remote(credential string) *api.Client {
 	d.t.Helper()
-	client, err := api.Dial(conf.Node{Grantd: d.URL, CAFile: d.CAFile(), CredentialFile: writeFile(d.t, credential+"\n")})
+	client, err := api.Dial(api.Endpoint{Addr: d.URL, CAFile: d.CAFile(), CredentialFile: writeFile(d.t, credential+"\n")})
 	d.must(err)
 	return client
 }

@@ -8,6 +8,7 @@ import (
 	"net/http"
 
 	"github.com/grantfs/grantfs/grantd/address"
+	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/receipt"
 )
@@ -46,7 +47,7 @@ func (g *Gateway) grant() (*compiled, error) {
 func (g *Gateway) admit(ctx context.Context, hostPort string, req *http.Request) (to destination, _ *failure) {
 	var err error
 	if to.host, err = grant.ParseHost(hostPort); err != nil {
-		return to, &failure{status: http.StatusBadRequest, message: err.Error()}
+		return to, &failure{http.StatusBadRequest, err}
 	}
 	c, err := g.grant()
 	if err != nil {
@@ -83,7 +84,7 @@ func (g *Gateway) decide(c *compiled, host grant.Host, req *http.Request) (recei
 	}
 	if err := grant.Confine(req); err != nil {
 		g.options.Log.Refuse(receipt.Event{Action: grant.Request, Target: target, Reason: err.Error()})
-		return receipt.Event{}, &failure{http.StatusForbidden, fmt.Sprintf("cannot send %s: %v", target, err), "send the request without it"}
+		return receipt.Event{}, failf(http.StatusForbidden, "send the request without it", "cannot send %s: %v", target, err)
 	}
 	return receipt.Event{Kind: receipt.Requested, Action: grant.Request, Target: target}, nil
 }
@@ -91,15 +92,15 @@ func (g *Gateway) decide(c *compiled, host grant.Host, req *http.Request) (recei
 // refuse records and explains the grant's refusal of an action.
 func (g *Gateway) refuse(c *compiled, a grant.Action, target string, d grant.Decision) *failure {
 	event := receipt.Event{Action: a, Target: fmt.Sprintf("%.*s", grant.MaxRequestPath, target), Reason: d.Rule.String(), Hint: d.Hint(a, target)}
-	message, hint := c.claims.Refusal(a, target, d)
+	denied := api.Denied(c.claims, a, target, d)
 	if d.Rule.Kind == grant.NoTunnel {
 		// Many clients show nothing of a failed CONNECT, and whoami shows the event.
 		way := "send them to " + baseURL(d.Rule.Pattern) + "/PATH"
 		event.Reason, event.Hint = event.Reason+": "+way, ""
-		hint = way + "; for the whole host, " + hint
+		denied.Hint = way + "; for the whole host, " + denied.Hint
 	}
 	g.options.Log.Refuse(event)
-	return &failure{http.StatusForbidden, message, hint}
+	return &failure{http.StatusForbidden, denied}
 }
 
 // unreached explains why there is no connection to a host, and records the refusal if an address rule is why.
@@ -107,10 +108,10 @@ func (g *Gateway) unreached(to destination, err error) *failure {
 	if failed, ok := errors.AsType[*failure](err); ok {
 		return failed
 	}
-	failed := &failure{status: http.StatusBadGateway}
+	status, hint := http.StatusBadGateway, ""
 	if closed, ok := errors.AsType[*address.ClosedError](err); ok {
-		err, failed.status = closed, http.StatusForbidden
-		failed.hint = fmt.Sprintf("the node's operator can add %s to egress_addresses in its configuration", closed.Range())
+		err, status = closed, http.StatusForbidden
+		hint = fmt.Sprintf("the node's operator can add %s to egress_addresses in its configuration", closed.Range())
 		g.options.Log.Refuse(receipt.Event{
 			Action: grant.Connect, Target: to.host.String(),
 			Reason: "it leads to " + closed.Kind + ", which the node's egress_addresses does not open",
@@ -118,6 +119,5 @@ func (g *Gateway) unreached(to destination, err error) *failure {
 	} else if lookup, ok := errors.AsType[*net.DNSError](err); ok {
 		err = errors.New(lookup.Err) // without the address of the node's name server
 	}
-	failed.message = fmt.Sprintf("cannot connect to %s: %v", to.host, err)
-	return failed
+	return failf(status, hint, "cannot connect to %s: %v", to.host, err)
 }

@@ -1,7 +1,6 @@
 package gateway
 
 import (
-	"fmt"
 	"net/http"
 	"net/url"
 	"slices"
@@ -25,9 +24,8 @@ func isForBaseURL(req *http.Request) bool {
 func (g *Gateway) fromBaseURL(w http.ResponseWriter, req *http.Request) {
 	to, err := url.Parse(strings.Replace(req.URL.EscapedPath()[1:], "/", "://", 1))
 	if err != nil {
-		(&failure{
-			http.StatusBadRequest, fmt.Sprintf("%.100q names no host", req.URL.Path), "write " + baseURL("https://HOST/PATH"),
-		}).write(w)
+		failf(http.StatusBadRequest, "write "+baseURL("https://HOST/PATH"),
+			"%.100q names no host", req.URL.Path).write(w)
 		return
 	}
 	to.RawQuery, req.URL = req.URL.RawQuery, to

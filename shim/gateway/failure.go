@@ -5,22 +5,21 @@ import (
 	"io"
 	"net/http"
 	"strings"
+
+	"github.com/grantfs/grantfs/grantd/api"
 )
 
 // failure is a reply of the gateway's own.
 type failure struct {
-	status        int
-	message, hint string
+	status int
+	error
 }
 
-func (f *failure) Error() string { return f.message }
-
-func (f *failure) text() string {
-	if f.hint == "" {
-		return "grantfs: " + f.message + "\n"
-	}
-	return "grantfs: " + f.message + "\n  hint: " + f.hint + "\n"
+func failf(status int, hint, format string, args ...any) *failure {
+	return &failure{status, api.WithHint(fmt.Errorf(format, args...), hint)}
 }
+
+func (f *failure) text() string { return "grantfs: " + f.Error() + "\n" }
 
 func (f *failure) write(w http.ResponseWriter) {
 	http.Error(w, strings.TrimSuffix(f.text(), "\n"), f.status)

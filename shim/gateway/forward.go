@@ -2,7 +2,6 @@ package gateway
 
 import (
 	"context"
-	"fmt"
 	"net"
 	"net/http"
 	"net/http/httputil"
@@ -24,10 +23,8 @@ func newTransport(dial func(ctx context.Context, network, hostPort string) (net.
 func (g *Gateway) toHost(w http.ResponseWriter, req *http.Request, adapt func(http.RoundTripper) http.RoundTripper) {
 	// TRACE echoes a request's headers, among which would be the company proxy's password.
 	if address.DefaultPort(req.URL.Scheme) == "" || req.Method == http.MethodTrace {
-		(&failure{
-			http.StatusBadRequest, fmt.Sprintf("the gateway does not forward %.20s for %.20s URLs", req.Method, req.URL.Scheme),
-			"open a tunnel with CONNECT",
-		}).write(w)
+		failf(http.StatusBadRequest, "open a tunnel with CONNECT",
+			"the gateway does not forward %.20s for %.20s URLs", req.Method, req.URL.Scheme).write(w)
 		return
 	}
 	if conn := g.ownServer(req.URL); conn != nil {
@@ -62,17 +59,15 @@ func (g *Gateway) toBroker(w http.ResponseWriter, req *http.Request) {
 	path := req.URL.Path
 	if !slices.ContainsFunc(services, below) || strings.Contains(req.URL.EscapedPath(), "//") ||
 		slices.ContainsFunc(strings.Split(path, "/"), dots) {
-		(&failure{
-			http.StatusNotFound, fmt.Sprintf("the gateway serves nothing at %.100q", path),
-			"use it as an HTTP proxy, or use a base URL from the environment",
-		}).write(w)
+		failf(http.StatusNotFound, "use it as an HTTP proxy, or use a base URL from the environment",
+			"the gateway serves nothing at %.100q", path).write(w)
 		return
 	}
 	forward(w, req, g.options.Client.Broker(), func(*http.Request) {}, badGateway)
 }
 
 func badGateway(err error) *failure {
-	return &failure{status: http.StatusBadGateway, message: err.Error()}
+	return &failure{http.StatusBadGateway, err}
 }
 
 // forward streams a request and its reply, both at once, and passes on each part as it arrives.

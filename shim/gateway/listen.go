@@ -2,7 +2,6 @@ package gateway
 
 import (
 	"context"
-	"fmt"
 	"net"
 	"net/http"
 	"sync"
@@ -37,11 +36,8 @@ func (l boundedListener) Accept() (net.Conn, error) {
 	}
 }
 
-var errBusy = &failure{
-	status:  http.StatusServiceUnavailable,
-	message: fmt.Sprintf("the sandbox has %d connections through the gateway, which is the limit", maxConnections),
-	hint:    "close some, or make fewer requests at once",
-}
+var errBusy = failf(http.StatusServiceUnavailable, "close some, or make fewer requests at once",
+	"the sandbox has %d connections through the gateway, which is the limit", maxConnections)
 
 type boundedConn struct {
 	*net.TCPConn

@@ -79,7 +79,7 @@ func start(t testing.TB, node conf.Node, egress ...string) *fixture {
 	if node.Grantd == "" {
 		node.Grantd = filepath.Join(t.TempDir(), "absent")
 	}
-	client, err := api.Dial(node)
+	client, err := node.Dial()
 	check(t, err)
 	node.EgressAddresses = []netip.Prefix{netip.MustParsePrefix(opened + "/32")}
 	f.Gateway = New(Options{Node: node, Claims: f.claims.Load, Log: log, Client: client.As("r1"), Stopped: f.stopped})

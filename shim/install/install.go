@@ -15,6 +15,7 @@ import (
 
 	"github.com/google/renameio/v2"
 
+	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/conf"
 )
 
@@ -46,7 +47,7 @@ func install(ctx context.Context, handlerFile, dir string) error {
 	}
 	defer programs.Close()
 	if err := syscall.Chroot(nodeRoot); err != nil {
-		return fmt.Errorf("cannot enter the node's file system: %w\n  hint: run privileged, with hostPID", err)
+		return api.WithHint(fmt.Errorf("cannot enter the node's file system: %w", err), "run privileged, with hostPID")
 	}
 	d := daemon{program: "containerd", file: "/etc/containerd/config.toml", restart: []string{"systemctl", "restart", "containerd"}}
 	// A node whose containerd cannot take the handler is left as it is.

@@ -30,9 +30,6 @@ const (
 	ResumesAnnotation = "io.grantfs.resumes"
 	// NodeOptions is the type of runtime options whose body is a conf.Node in JSON.
 	NodeOptions = "io.grantfs.node.v1"
-	// RefusalPrefix marks where the shim's own words begin in an error from containerd, and RefusalHint the way out.
-	RefusalPrefix = "grantfs: "
-	RefusalHint   = "; hint: "
 )
 
 // Places inside a sandbox.

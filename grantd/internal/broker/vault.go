@@ -18,21 +18,22 @@ func OpenVault(ctx context.Context, l *ledger.Ledger, keyFile string, create boo
 	if err != nil && !errors.Is(err, ledger.ErrNotFound) {
 		return nil, err
 	}
-	const restore = "\n  hint: name the key that the ledger's secrets were set with as secrets_key_file"
+	const restore = "name the key that the ledger's secrets were set with as secrets_key_file"
 	v, err := vault.Load(keyFile, create && sample == nil)
 	if errors.Is(err, fs.ErrNotExist) && sample != nil {
-		return nil, fmt.Errorf("%v"+restore, err) // not wrapped: a caller's hint for a missing file would not fit
+		return nil, &api.Error{Message: err.Error(), Hint: restore} // not wrapped: a caller's hint for a missing file would not fit
 	} else if err != nil {
 		return nil, err
 	}
 	if sample != nil {
 		if _, err := openSecret(v, sample); err != nil {
-			return nil, fmt.Errorf("cannot use the key in %s: %w"+restore, keyFile, err)
+			return nil, api.WithHint(fmt.Errorf("cannot use the key in %s: %w", keyFile, err), restore)
 		}
 	}
 	err = l.AgreeOnSecretsKey(ctx, v.Digest)
 	if errors.Is(err, ledger.ErrCondition) {
-		err = fmt.Errorf("cannot use the key in %s: the ledger's first replica had another\n  hint: give every replica the same secrets_key_file", keyFile)
+		err = api.WithHint(fmt.Errorf("cannot use the key in %s: the ledger's first replica had another", keyFile),
+			"give every replica the same secrets_key_file")
 	}
 	return v, err
 }

@@ -52,8 +52,8 @@ func IsURL(source string) bool {
 func openPostgres(ctx context.Context, url string) (*Ledger, error) {
 	config, err := pgx.ParseConfig(url)
 	if err != nil { // whose text quotes the URL, and cannot tell where the password is in a malformed one
-		return nil, errors.New("cannot use the ledger's URL, or a PG variable or a file that goes with it\n" +
-			"  hint: write postgres://USER@HOST:PORT/DATABASE?sslmode=verify-full, and give the password as PGPASSWORD")
+		return nil, api.WithHint(errors.New("cannot use the ledger's URL, or a PG variable or a file that goes with it"),
+			"write postgres://USER@HOST:PORT/DATABASE?sslmode=verify-full, and give the password as PGPASSWORD")
 	}
 	for name, value := range sessionSettings {
 		config.RuntimeParams[name] = cmp.Or(config.RuntimeParams[name], value)
@@ -112,7 +112,7 @@ func limitSilence(network, _ string, raw syscall.RawConn) (err error) {
 func (l *Ledger) setUp(ctx context.Context) error {
 	conn, err := l.urgent.Conn(ctx)
 	if err != nil {
-		return fmt.Errorf("%w\n  hint: check ledger in grantd's configuration, and the password in PGPASSWORD or PGPASSFILE", err)
+		return api.WithHint(err, "check ledger in grantd's configuration, and the password in PGPASSWORD or PGPASSFILE")
 	}
 	defer conn.Close()
 	if err := checkDatabase(ctx, conn); err != nil {
@@ -138,11 +138,11 @@ func checkDatabase(ctx context.Context, conn *sql.Conn) error {
 	case err != nil:
 		return err
 	case !bytewise: // searches by a path's prefix would miss some paths
-		return errors.New("the database does not hold UTF-8 in the order of its bytes\n" +
-			"  hint: make one with CREATE DATABASE grantfs TEMPLATE template0 ENCODING 'UTF8' LOCALE 'C'")
+		return api.WithHint(errors.New("the database does not hold UTF-8 in the order of its bytes"),
+			"make one with CREATE DATABASE grantfs TEMPLATE template0 ENCODING 'UTF8' LOCALE 'C'")
 	case skew > maxSkew:
-		return fmt.Errorf("this machine's clock is %v from the database's, and replicas must agree on the order of changes\n"+
-			"  hint: synchronise both with NTP", skew.Round(time.Millisecond))
+		return api.WithHint(fmt.Errorf("this machine's clock is %v from the database's, and replicas must agree on the order of changes", skew.Round(time.Millisecond)),
+			"synchronise both with NTP")
 	}
 	return nil
 }

@@ -16,7 +16,8 @@ const skippedEditions = 1000
 const noticeRestored api.NoticeKind = "restored"
 
 // ErrEmpty means that the ledger has never been served.
-var ErrEmpty = errors.New("the ledger is empty\n  hint: put the backup in place first, and give the same --config and --state-dir as to `grantd serve`")
+var ErrEmpty error = api.WithHint(errors.New("the ledger is empty"),
+	"put the backup in place first, and give the same --config and --state-dir as to `grantd serve`")
 
 // Restored makes a ledger that has come from a backup safe to serve, and returns how many grants it revoked. The ledger
 // cannot know which grants were revoked since, what they spent, or whether its key was retired. So it ends them all.

@@ -14,6 +14,7 @@ import (
 	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
 
+	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/internal/ledger"
 )
 
@@ -74,7 +75,8 @@ func (s *Stamp) evidence(ctx context.Context, l *ledger.Ledger) (string, error) 
 	}
 	var stamp stampContent
 	if json.Unmarshal(text, &stamp) != nil || stamp.Format != stampFormat {
-		return "", fmt.Errorf("%s is damaged or from a newer grantd\n  hint: remove it, and run `grantd restored` if the ledger is from a backup", s.Path)
+		return "", api.WithHint(fmt.Errorf("%s is damaged or from a newer grantd", s.Path),
+			"remove it, and run `grantd restored` if the ledger is from a backup")
 	}
 	generation, err := l.Generation(ctx)
 	switch born := birthOf(s.Path); {

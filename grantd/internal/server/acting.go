@@ -58,7 +58,7 @@ func (s *Server) bareRun(ctx context.Context, record *ledger.Run) (*run, error) 
 func (s *Server) startedRun(c *call, id string) (*ledger.Run, error) {
 	record, err := s.Ledger.Run(c.ctx, id)
 	if errors.Is(err, ledger.ErrNotFound) || err == nil && record.Caller != c.caller.Name {
-		return nil, failf(api.CodeNotFound, "%s has started no run %.40q", c.caller.Name, id)
+		return nil, api.Errorf(api.CodeNotFound, "%s has started no run %.40q", c.caller.Name, id)
 	}
 	return record, err
 }

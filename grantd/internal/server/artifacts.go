@@ -23,7 +23,7 @@ func artifactPath(c *call, r *run) (string, error) {
 	}
 	switch r.claims.Outputs {
 	case "":
-		return "", hinted(failf(api.CodeDenied, "grant %s has no output area", r.claims.ShortID()), "mint with --outputs")
+		return "", api.WithHint(api.Errorf(api.CodeDenied, "grant %s has no output area", r.claims.ShortID()), "mint with --outputs")
 	case "/":
 		return name, nil
 	}
@@ -65,7 +65,7 @@ func (s *Server) getArtifact(c *call, r *run) error {
 	}
 	artifact, err := s.Ledger.Artifact(c.ctx, r.claims.Workspace, target, entry.Version)
 	if errors.Is(err, ledger.ErrNotFound) {
-		return hinted(failf(api.CodeNotFound, "%q was not written as an artifact", target), "read it as a file")
+		return api.WithHint(api.Errorf(api.CodeNotFound, "%q was not written as an artifact", target), "read it as a file")
 	}
 	if err != nil {
 		return err

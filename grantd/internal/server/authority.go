@@ -44,7 +44,7 @@ func (s *Server) standingOf(g ledger.Grant) (*standing, error) {
 func (s *Server) standing(ctx context.Context, id string) (*standing, error) {
 	g, err := s.Ledger.Grant(ctx, id)
 	if errors.Is(err, ledger.ErrNotFound) {
-		return nil, hinted(failf(api.CodeDenied, "grantd has no record of grant %s", id), "mint a new one")
+		return nil, api.WithHint(api.Errorf(api.CodeDenied, "grantd has no record of grant %s", id), "mint a new one")
 	}
 	if err != nil {
 		return nil, err
@@ -66,12 +66,12 @@ func (g *standing) ended(now time.Time) error {
 	id := g.claims.ShortID()
 	switch {
 	case g.Revoked != nil && g.Revoked.Grant != g.claims.ID:
-		return hinted(failf(api.CodeRevoked, "grant %s was revoked by %s, with its ancestor %.8s", id, g.Revoked.By, g.Revoked.Grant),
+		return api.WithHint(api.Errorf(api.CodeRevoked, "grant %s was revoked by %s, with its ancestor %.8s", id, g.Revoked.By, g.Revoked.Grant),
 			"mint a new one")
 	case g.Revoked != nil:
-		return hinted(failf(api.CodeRevoked, "grant %s was revoked by %s", id, g.Revoked.By), "mint a new one")
+		return api.WithHint(api.Errorf(api.CodeRevoked, "grant %s was revoked by %s", id, g.Revoked.By), "mint a new one")
 	case !now.Before(g.claims.Expiry()):
-		return hinted(failf(api.CodeExpired, "grant %s expired at %s", id, g.claims.Expiry().UTC().Format(time.RFC3339)),
+		return api.WithHint(api.Errorf(api.CodeExpired, "grant %s expired at %s", id, g.claims.Expiry().UTC().Format(time.RFC3339)),
 			"mint a new one; `grantfs grant extend` works only before a grant runs out")
 	}
 	return nil
@@ -88,7 +88,7 @@ func (s *Server) authenticate(ctx context.Context, token string) (*standing, err
 	if !ok {
 		claims, err := grant.Authenticate(token, ring.public)
 		if err != nil {
-			return nil, hinted(failf(api.CodeDenied, "%v", err), "use a token from this grantd, as `grantfs grant mint` prints it")
+			return nil, api.WithHint(api.Errorf(api.CodeDenied, "%v", err), "use a token from this grantd, as `grantfs grant mint` prints it")
 		}
 		id = claims.ID
 		ring.signed.Add(token, id)
@@ -122,14 +122,14 @@ func (s *Server) present(c *call, token, agent string) (*standing, error) {
 	audience := g.claims.Agent
 	switch {
 	case agent != "" && agent != audience:
-		return nil, hinted(failf(api.CodeDenied, "%v: its audience is %s, not %.200q", grant.ErrAudience, audience, agent),
+		return nil, api.WithHint(api.Errorf(api.CodeDenied, "%v: its audience is %s, not %.200q", grant.ErrAudience, audience, agent),
 			"name the agent that the grant was minted for, or mint one for this agent")
 	case !c.caller.Represents(audience) && (agent == "" || !c.caller.VouchesFor(audience)):
 		hint := "call as that agent, or get a grant with --agent " + c.caller.Name
 		if agent != "" {
 			hint += ", or start the run on a node that the policy lets vouch for " + audience
 		}
-		return nil, hinted(failf(api.CodeDenied, "%v: its audience is %s, and you are %s", grant.ErrAudience, audience, c.caller.Name), hint)
+		return nil, api.WithHint(api.Errorf(api.CodeDenied, "%v: its audience is %s, and you are %s", grant.ErrAudience, audience, c.caller.Name), hint)
 	}
 	if err := s.confirm(c, g); err != nil {
 		return nil, err

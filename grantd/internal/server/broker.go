@@ -25,7 +25,7 @@ func (r *run) brokered() *broker.Run {
 func unfinished(next runHandler) runHandler {
 	return func(c *call, r *run) error {
 		if r.record.State == api.StateFinished {
-			return hinted(failf(api.CodeConflict, "run %s has finished", r.record.ID), "start a new run")
+			return api.WithHint(api.Errorf(api.CodeConflict, "run %s has finished", r.record.ID), "start a new run")
 		}
 		return next(c, r)
 	}
@@ -35,7 +35,7 @@ func unfinished(next runHandler) runHandler {
 func (s *Server) environment(c *call, r *run) error {
 	return exchange(c, maxRequest, func(req api.EnvironmentRequest) ([]api.Variable, error) {
 		if u, err := url.Parse(req.Gateway); err != nil || u.Host == "" || req.Gateway != "http://"+u.Host {
-			return nil, failf(api.CodeInvalid, "the gateway must be http://HOST:PORT, not %.200q", req.Gateway)
+			return nil, api.Errorf(api.CodeInvalid, "the gateway must be http://HOST:PORT, not %.200q", req.Gateway)
 		}
 		variables := []api.Variable{}
 		for _, name := range slices.Sorted(maps.Keys(s.Services)) {
@@ -71,11 +71,11 @@ func (s *Server) forward(c *call, r *run) error {
 	name := c.r.PathValue("service")
 	service, ok := s.Services[name]
 	if !ok {
-		return failf(api.CodeNotFound, "grantd has no service %.40q", name)
+		return api.Errorf(api.CodeNotFound, "grantd has no service %.40q", name)
 	}
 	req := c.forService()
 	if broker.Climbs(req.URL) {
-		return failf(api.CodeInvalid, `the path %.200q has a "." or ".." segment`, req.URL.Path)
+		return api.Errorf(api.CodeInvalid, `the path %.200q has a "." or ".." segment`, req.URL.Path)
 	}
 	// An upstream may answer while the request's body is still on its way.
 	_ = c.control.EnableFullDuplex() // fails only where there is nothing to enable

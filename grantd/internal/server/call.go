@@ -120,7 +120,7 @@ func (c *call) Read(p []byte) (int, error) {
 	_ = c.control.SetReadDeadline(time.Now().Add(readStall)) // fails only if the read does
 	n, err := c.r.Body.Read(p)
 	if err != nil && !errors.Is(err, io.EOF) {
-		return n, failf(api.CodeUnavailable, "the request was cut short: %v", err)
+		return n, api.Errorf(api.CodeUnavailable, "the request was cut short: %v", err)
 	}
 	_ = c.control.SetReadDeadline(time.Time{})
 	return n, err
@@ -139,7 +139,7 @@ func undelivered(err error) error {
 	if err == nil {
 		return nil
 	}
-	return failf(api.CodeUnavailable, "the reply was cut short: %v", err)
+	return api.Errorf(api.CodeUnavailable, "the reply was cut short: %v", err)
 }
 
 func (c *call) reply(body any) error {
@@ -160,7 +160,7 @@ func decode[T any](c *call, limit int64) (T, error) {
 	in, dec, err := decodeFirst[T](c, limit)
 	// Reading to the end also lets the HTTP server notice when the client hangs up.
 	if err == nil && dec.More() {
-		err = failf(api.CodeInvalid, "the request holds more than one JSON value")
+		err = api.Errorf(api.CodeInvalid, "the request holds more than one JSON value")
 	}
 	return in, err
 }
@@ -175,10 +175,10 @@ func decodeFirst[T any](c *call, limit int64) (in T, dec *json.Decoder, err erro
 	case api.CodeOf(err) != "":
 		return in, nil, err
 	case err != nil && limited.N == 0:
-		tooLarge := failf(api.CodeInvalid, "the request's JSON is over the limit of %s", humanize.IBytes(uint64(limit)))
+		tooLarge := api.Errorf(api.CodeInvalid, "the request's JSON is over the limit of %s", humanize.IBytes(uint64(limit)))
 		return in, nil, &statusError{http.StatusRequestEntityTooLarge, tooLarge}
 	case err != nil && !errors.Is(err, io.EOF):
-		return in, nil, failf(api.CodeInvalid, "the request is malformed: %.300s", err)
+		return in, nil, api.Errorf(api.CodeInvalid, "the request is malformed: %.300s", err)
 	}
 	return in, dec, nil
 }
@@ -233,7 +233,7 @@ func (c *call) number(name string) (int, error) {
 	text := cmp.Or(c.r.URL.Query().Get(name), "0")
 	n, err := strconv.Atoi(text)
 	if err != nil || n < 0 {
-		return 0, failf(api.CodeInvalid, "%s must be a whole number, not %.40q", name, text)
+		return 0, api.Errorf(api.CodeInvalid, "%s must be a whole number, not %.40q", name, text)
 	}
 	return n, nil
 }
@@ -243,7 +243,7 @@ func (c *call) flag(name string) (bool, error) {
 	text := cmp.Or(c.r.URL.Query().Get(name), "false")
 	on, err := strconv.ParseBool(text)
 	if err != nil {
-		return false, failf(api.CodeInvalid, "%s must be true or false, not %.40q", name, text)
+		return false, api.Errorf(api.CodeInvalid, "%s must be true or false, not %.40q", name, text)
 	}
 	return on, nil
 }
@@ -252,7 +252,7 @@ func (c *call) flag(name string) (bool, error) {
 func (c *call) limit() (int, error) {
 	n, err := c.number("limit")
 	if n > maxListed {
-		return 0, failf(api.CodeInvalid, "limit can be at most %d", maxListed)
+		return 0, api.Errorf(api.CodeInvalid, "limit can be at most %d", maxListed)
 	}
 	return cmp.Or(n, defaultListed), err
 }

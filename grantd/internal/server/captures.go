@@ -156,7 +156,7 @@ func (s *Server) admitNamed(ctx context.Context, claims *grant.Claims, runs []st
 			}
 		}
 		if !sees {
-			return hinted(failf(api.CodeDenied, "the capture of run %s may hold files that %s cannot read", run, who),
+			return api.WithHint(api.Errorf(api.CodeDenied, "the capture of run %s may hold files that %s cannot read", run, who),
 				"ask someone who can read all that the run could")
 		}
 	}
@@ -178,6 +178,6 @@ func (s *Server) admitHeir(ctx context.Context, claims *grant.Claims, old *run, 
 	if err != nil || sees {
 		return err
 	}
-	return hinted(failf(api.CodeDenied, "%s of run %s may hold files that grant %s cannot read", given, old.record.ID, claims.ShortID()),
+	return api.WithHint(api.Errorf(api.CodeDenied, "%s of run %s may hold files that grant %s cannot read", given, old.record.ID, claims.ShortID()),
 		"mint with all that the run could read, or name its capture with --read "+old.claims.CapturePath(old.record.ID))
 }

@@ -45,7 +45,7 @@ func (s *Server) readable(c *call, r *run, path string) (*api.Entry, error) {
 // those bytes, if they have been read.
 func (s *Server) download(c *call, r *run, entry *api.Entry, head []byte, header http.Header) error {
 	if want := c.ifMatch(); want != "" && want != api.AnyVersion && want != entry.Version {
-		return &statusError{http.StatusPreconditionFailed, failf(api.CodeConflict, "%q is no longer at that version", entry.Path)}
+		return &statusError{http.StatusPreconditionFailed, api.Errorf(api.CodeConflict, "%q is no longer at that version", entry.Path)}
 	}
 	header.Set("Etag", `"`+entry.Version+`"`)
 	header.Set("Last-Modified", time.Unix(0, entry.Mtime).UTC().Format(http.TimeFormat))
@@ -92,7 +92,7 @@ var rangePattern = regexp.MustCompile(`^bytes=(\d{0,18})-(\d{0,18})$`)
 func parseRange(text string, size int64) (start, end int64, err error) {
 	m := rangePattern.FindStringSubmatch(text)
 	if m == nil || m[1]+m[2] == "" {
-		return 0, 0, failf(api.CodeInvalid, "the Range %.80q is not one of bytes=FIRST-LAST, bytes=FIRST- and bytes=-COUNT", text)
+		return 0, 0, api.Errorf(api.CodeInvalid, "the Range %.80q is not one of bytes=FIRST-LAST, bytes=FIRST- and bytes=-COUNT", text)
 	}
 	// An absent number is 0, and the pattern rules out any other failure.
 	first, _ := strconv.ParseInt(m[1], 10, 64)
@@ -106,7 +106,7 @@ func parseRange(text string, size int64) (start, end int64, err error) {
 		start, end = first, min(last+1, size)
 	}
 	if start >= end {
-		outside := failf(api.CodeInvalid, "the Range %s selects none of the file's %d bytes", text, size)
+		outside := api.Errorf(api.CodeInvalid, "the Range %s selects none of the file's %d bytes", text, size)
 		return 0, 0, &statusError{http.StatusRequestedRangeNotSatisfiable, outside}
 	}
 	return start, end, nil

@@ -34,9 +34,9 @@ func (s *Server) checkLinks(c *call, g *standing, info *api.RunInfo) error {
 	case link.As == receipt.Retry || link.As == receipt.Undo:
 		return nil
 	case link.As != receipt.Replay && link.As != receipt.Resume:
-		return failf(api.CodeInvalid, "a run follows another as its retry, resume, replay or undo, not as %.40q", link.As)
+		return api.Errorf(api.CodeInvalid, "a run follows another as its retry, resume, replay or undo, not as %.40q", link.As)
 	case info.View != "":
-		return failf(api.CodeInvalid, "a run cannot both view another and %s one", link.As)
+		return api.Errorf(api.CodeInvalid, "a run cannot both view another and %s one", link.As)
 	}
 	if err := api.CanFollow(&old.Run, link.As); err != nil {
 		return err
@@ -73,7 +73,7 @@ func (s *Server) followedRun(c *call, ref string, claims *grant.Claims) (*ledger
 func (s *Server) earlierRun(c *call, ref string, claims *grant.Claims) (*ledger.Run, error) {
 	old, err := s.findRun(c, ref)
 	if err == nil && old.Workspace != claims.Workspace {
-		err = failf(api.CodeInvalid, "run %s is in %s, and the grant is for %s", old.ID, old.Workspace, claims.Workspace)
+		err = api.Errorf(api.CodeInvalid, "run %s is in %s, and the grant is for %s", old.ID, old.Workspace, claims.Workspace)
 	}
 	return old, err
 }
@@ -126,7 +126,7 @@ func (s *Server) takeOver(ctx context.Context, r *run) error {
 func notReplaying(next runHandler) runHandler {
 	return func(c *call, r *run) error {
 		if r.gate.Replay {
-			return failf(api.CodeDenied, "run %s is a replay, which changes nothing", r.record.ID)
+			return api.Errorf(api.CodeDenied, "run %s is a replay, which changes nothing", r.record.ID)
 		}
 		return next(c, r)
 	}
@@ -164,7 +164,7 @@ func (s *Server) compare(c *call, r *run) error {
 			return nil, err
 		}
 		if record.Follows.As != receipt.Replay {
-			return nil, failf(api.CodeInvalid, "run %s is not a replay", record.ID)
+			return nil, api.Errorf(api.CodeInvalid, "run %s is not a replay", record.ID)
 		}
 		replay, err := s.runOf(c.ctx, record)
 		if err != nil {

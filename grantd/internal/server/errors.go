@@ -3,7 +3,6 @@ package server
 import (
 	"context"
 	"errors"
-	"fmt"
 	"regexp"
 
 	"github.com/grantfs/grantfs/grantd/api"
@@ -17,15 +16,6 @@ type statusError struct {
 
 func (e *statusError) Unwrap() error { return e.error }
 
-func failf(code api.Code, format string, args ...any) *api.Error {
-	return &api.Error{Code: code, Message: fmt.Sprintf(format, args...)}
-}
-
-func hinted(e *api.Error, hint string) *api.Error {
-	e.Hint = hint
-	return e
-}
-
 // explain returns what a client is told of an error. The text of an unforeseen one is only for the log, since it may
 // name what the client is not to know of.
 func (c *call) explain(err error) (failure *api.Error, status int) {
@@ -34,11 +24,11 @@ func (c *call) explain(err error) (failure *api.Error, status int) {
 	}
 	failure, ok := errors.AsType[*api.Error](err)
 	switch {
-	case ok:
+	case ok && failure.Code != "":
 	case c.ctx.Err() != nil, errors.Is(err, context.Canceled): // the second when a replica loses a lock
-		failure = failf(api.CodeUnavailable, "the call was broken off")
+		failure = api.Errorf(api.CodeUnavailable, "the call was broken off")
 	default:
-		failure = hinted(failf(api.CodeInternal, "grantd failed unexpectedly"), "see grantd's log")
+		failure = api.WithHint(api.Errorf(api.CodeInternal, "grantd failed unexpectedly"), "see grantd's log")
 	}
 	if e, ok := errors.AsType[*statusError](err); ok {
 		return failure, e.status
@@ -54,7 +44,7 @@ var (
 // checkID checks an id that a client chose. A run's becomes part of bucket keys.
 func checkID(noun, id string) error {
 	if !idPattern.MatchString(id) {
-		return failf(api.CodeInvalid, "a %s's id must be 20 lower-case hex digits, not %.40q", noun, id)
+		return api.Errorf(api.CodeInvalid, "a %s's id must be 20 lower-case hex digits, not %.40q", noun, id)
 	}
 	return nil
 }
@@ -70,9 +60,9 @@ func resolve[T any](noun, ref string, find func() ([]T, error)) (*T, error) {
 	}
 	switch len(found) {
 	case 0:
-		return nil, failf(api.CodeNotFound, "there is no %s %.40q that you may see", noun, ref)
+		return nil, api.Errorf(api.CodeNotFound, "there is no %s %.40q that you may see", noun, ref)
 	case 1:
 		return &found[0], nil
 	}
-	return nil, hinted(failf(api.CodeInvalid, "more than one %s starts with %s", noun, ref), "give more of the id")
+	return nil, api.WithHint(api.Errorf(api.CodeInvalid, "more than one %s starts with %s", noun, ref), "give more of the id")
 }

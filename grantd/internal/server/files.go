@@ -78,7 +78,7 @@ func (s *Server) commit(c *call, r *run) error {
 	}
 	body := bufio.NewReader(io.MultiReader(dec.Buffered(), c))
 	if next, err := body.ReadByte(); err == nil && next != '\n' {
-		return failf(api.CodeInvalid, "a cut's JSON must be followed by a newline, and then its bytes")
+		return api.Errorf(api.CodeInvalid, "a cut's JSON must be followed by a newline, and then its bytes")
 	}
 	result, err := s.Gate.Commit(c.ctx, r.gate, &cut, body)
 	if err != nil {

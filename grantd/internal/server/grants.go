@@ -116,8 +116,8 @@ func (s *Server) revoke(c *call) error {
 		s.Guard.Revoked(c.ctx, g.claims)
 	}
 	if errors.Is(err, ledger.ErrVolatile) {
-		volatile := failf(api.CodeUnavailable, "grant %s is revoked, but grantd cannot write that to its disk, and would forget it at a restart", g.claims.ShortID())
-		return errors.Join(hinted(volatile, "free some space in grantd's state directory, and revoke it again"), err)
+		volatile := api.Errorf(api.CodeUnavailable, "grant %s is revoked, but grantd cannot write that to its disk, and would forget it at a restart", g.claims.ShortID())
+		return errors.Join(api.WithHint(volatile, "free some space in grantd's state directory, and revoke it again"), err)
 	} else if err != nil {
 		return err
 	}

@@ -56,7 +56,7 @@ func (s *Server) publicKeys(c *call) error {
 
 func (s *Server) rotateKeys(c *call) error {
 	if !c.caller.Is(auth.Admin) {
-		return failf(api.CodeDenied, "%s cannot rotate keys: that takes the role admin", c.caller.Name)
+		return api.Errorf(api.CodeDenied, "%s cannot rotate keys: that takes the role admin", c.caller.Name)
 	}
 	if err := s.Ledger.RotateKey(c.ctx); err != nil {
 		return err
@@ -76,7 +76,7 @@ func (s *Server) sign(ctx context.Context, claims *grant.Claims) (string, error)
 	}
 	token, err := ring.signer.Sign(claims)
 	if err != nil {
-		return "", failf(api.CodeInvalid, "%v", err)
+		return "", api.Errorf(api.CodeInvalid, "%v", err)
 	}
 	return token, nil
 }

@@ -64,9 +64,9 @@ func (s *Server) issueChild(c *call, parent *grant.Claims, d api.Delegation) (ap
 // scopeError tells a scope that is too wide from one that is malformed.
 func scopeError(err error) error {
 	if errors.Is(err, grant.ErrWider) {
-		return failf(api.CodeDenied, "%v", err)
+		return api.Errorf(api.CodeDenied, "%v", err)
 	}
-	return failf(api.CodeInvalid, "%v", err)
+	return api.Errorf(api.CodeInvalid, "%v", err)
 }
 
 func (s *Server) issue(c *call, claims *grant.Claims, notes []string) (api.Minted, error) {
@@ -76,7 +76,7 @@ func (s *Server) issue(c *call, claims *grant.Claims, notes []string) (api.Minte
 	}
 	err = s.Ledger.AddGrant(c.ctx, claims, token, time.Now())
 	if errors.Is(err, ledger.ErrCondition) {
-		err = hinted(failf(api.CodeDenied, "%d grants already descend from grant %s", ledger.MaxDescendants, claims.Chain[0]),
+		err = api.WithHint(api.Errorf(api.CodeDenied, "%d grants already descend from grant %s", ledger.MaxDescendants, claims.Chain[0]),
 			"mint a new root grant")
 	}
 	return api.Minted{Token: token, Notes: notes}, err
@@ -98,7 +98,7 @@ func (s *Server) widen(ctx context.Context, id string, more grant.Scope) (*ledge
 			return nil, nil, err
 		}
 		if err := grant.Within(claims, parent.claims); err != nil {
-			return nil, nil, hinted(failf(api.CodeDenied, "%v", err), "widen or extend its parent, "+parent.claims.ShortID()+", first")
+			return nil, nil, api.WithHint(api.Errorf(api.CodeDenied, "%v", err), "widen or extend its parent, "+parent.claims.ShortID()+", first")
 		}
 		if err := s.admitNamed(ctx, claims, newlyNamed(claims, g.claims), "its parent", parent.claims); err != nil {
 			return nil, nil, err
@@ -110,7 +110,7 @@ func (s *Server) widen(ctx context.Context, id string, more grant.Scope) (*ledge
 
 func (s *Server) extend(c *call, req api.ExtendRequest) (api.Minted, error) {
 	if req.TTL <= 0 {
-		return api.Minted{}, failf(api.CodeInvalid, "give a ttl: how long from now the grant is to last")
+		return api.Minted{}, api.Errorf(api.CodeInvalid, "give a ttl: how long from now the grant is to last")
 	}
 	g, err := s.findGrant(c)
 	if err != nil {
@@ -143,7 +143,7 @@ func (s *Server) checkOversees(c *call, claims *grant.Claims, verb string) error
 	}
 	above, err := s.Ledger.Delegated(c.ctx, claims.ID, c.caller.Name)
 	if err == nil && !above {
-		return hinted(failf(api.CodeDenied, "%s cannot %s grant %s", c.caller.Name, verb, claims.ShortID()),
+		return api.WithHint(api.Errorf(api.CodeDenied, "%s cannot %s grant %s", c.caller.Name, verb, claims.ShortID()),
 			"ask "+claims.User+", an agent that it was delegated from, or an administrator")
 	}
 	return err

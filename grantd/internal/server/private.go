@@ -11,7 +11,7 @@ import (
 func (c *call) container() (string, error) {
 	name := c.r.URL.Query().Get("container")
 	if name != "" && (strings.Contains(name, "/") || grant.CheckPath(name) != nil) {
-		return "", failf(api.CodeInvalid, "%.80q is not the name of a container", name)
+		return "", api.Errorf(api.CodeInvalid, "%.80q is not the name of a container", name)
 	}
 	return name, nil
 }
@@ -26,10 +26,10 @@ func (s *Server) keepPrivate(c *call, r *run) error {
 		return err
 	}
 	if !r.claims.Capture {
-		return failf(api.CodeDenied, "grant %s has capture off", r.claims.ShortID())
+		return api.Errorf(api.CodeDenied, "grant %s has capture off", r.claims.ShortID())
 	}
 	if size == 0 || int64(size) > min(r.claims.Disk+api.CaptureSlack, api.MaxFileSize) {
-		return failf(api.CodeInvalid, "private state of %d bytes does not fit the disk of grant %s", size, r.claims.ShortID())
+		return api.Errorf(api.CodeInvalid, "private state of %d bytes does not fit the disk of grant %s", size, r.claims.ShortID())
 	}
 	state := api.PrivateState{Container: container, Size: int64(size), SHA256: c.r.URL.Query().Get("sha256")}
 	if err := s.Gate.KeepPrivate(c.ctx, r.gate, state, c); err != nil {

@@ -89,7 +89,7 @@ func (s *Server) showReceipt(c *call) error {
 	}
 	r, err := s.newestReceipt(c.ctx, run)
 	if errors.Is(err, ledger.ErrCondition) {
-		return hinted(failf(api.CodeConflict, "run %s is still running, and gets its receipt when it ends", run.ID),
+		return api.WithHint(api.Errorf(api.CodeConflict, "run %s is still running, and gets its receipt when it ends", run.ID),
 			"`grantfs runs show` has its log so far")
 	}
 	if err != nil {
@@ -125,7 +125,7 @@ func (s *Server) newestReceipt(ctx context.Context, run *ledger.Run) (*receipt.R
 		err = fmt.Errorf("%w: it is of another run or edition", receipt.ErrMalformed)
 	}
 	if errors.Is(err, receipt.ErrMalformed) {
-		return nil, hinted(failf(api.CodeConflict, "the bucket's receipt of run %s is damaged: %v", run.ID, err),
+		return nil, api.WithHint(api.Errorf(api.CodeConflict, "the bucket's receipt of run %s is damaged: %v", run.ID, err),
 			"find out who changed it; once it is moved away, grantd seals the run again")
 	}
 	return r, err

@@ -39,13 +39,13 @@ func (s *Server) ask(c *call, r *run) error {
 func checkAsk(claims *grant.Claims, ask api.AskRequest) error {
 	switch {
 	case !claims.MayAsk:
-		return hinted(failf(api.CodeDenied, "grant %s may not ask for more", claims.ShortID()), "mint it with --may-ask")
+		return api.WithHint(api.Errorf(api.CodeDenied, "grant %s may not ask for more", claims.ShortID()), "mint it with --may-ask")
 	case ask.Scope.IsZero():
-		return failf(api.CodeInvalid, "the request asks for nothing")
+		return api.Errorf(api.CodeInvalid, "the request asks for nothing")
 	case len(ask.Reason) > maxReason:
-		return failf(api.CodeInvalid, "a reason can have at most %d bytes", maxReason)
+		return api.Errorf(api.CodeInvalid, "a reason can have at most %d bytes", maxReason)
 	case ask.Wait < 0 || time.Duration(ask.Wait) > api.MaxWait:
-		return failf(api.CodeInvalid, "a request can wait for at most %s", grant.Duration(api.MaxWait))
+		return api.Errorf(api.CodeInvalid, "a request can wait for at most %s", grant.Duration(api.MaxWait))
 	}
 	return checkID("request", ask.ID)
 }
@@ -61,10 +61,10 @@ func (s *Server) file(ctx context.Context, r *run, ask api.AskRequest) (*api.Sco
 	q, err := s.Ledger.Request(ctx, ask.ID, time.Now())
 	switch {
 	case errors.Is(err, ledger.ErrNotFound):
-		return nil, hinted(failf(api.CodeInvalid, "grant %s already has %d pending requests", r.claims.ShortID(), maxPending),
+		return nil, api.WithHint(api.Errorf(api.CodeInvalid, "grant %s already has %d pending requests", r.claims.ShortID(), maxPending),
 			"wait for an answer to one of them")
 	case err == nil && q.Run != r.record.ID:
-		return nil, failf(api.CodeConflict, "another request has the id %s", ask.ID)
+		return nil, api.Errorf(api.CodeConflict, "another request has the id %s", ask.ID)
 	}
 	return q, err
 }
@@ -164,7 +164,7 @@ func (s *Server) approve(c *call, d api.Decision) (*api.ScopeRequest, error) {
 			own = c.caller.Name == q.Agent && asker.Kind != api.KindSandbox
 		}
 		if own {
-			return nil, hinted(failf(api.CodeDenied, "%s cannot approve its own request", c.caller.Name),
+			return nil, api.WithHint(api.Errorf(api.CodeDenied, "%s cannot approve its own request", c.caller.Name),
 				"ask another approver, or next time give the agent a name of its own with --agent")
 		}
 		a, _, err := s.widen(c.ctx, q.Grant, q.Scope)
@@ -186,7 +186,7 @@ func (s *Server) deny(c *call, d api.Decision) (*api.ScopeRequest, error) {
 // decide brings the request that the URL names to a state, with the amendment that goes with that.
 func (s *Server) decide(c *call, d api.Decision, state api.RequestState, amend func(*api.ScopeRequest) (*ledger.Amendment, error)) (*api.ScopeRequest, error) {
 	if len(d.Answer) > maxReason {
-		return nil, failf(api.CodeInvalid, "an answer can have at most %d bytes", maxReason)
+		return nil, api.Errorf(api.CodeInvalid, "an answer can have at most %d bytes", maxReason)
 	}
 	ref := c.r.PathValue("ref")
 	q, err := resolve("request", ref, func() ([]api.ScopeRequest, error) {
@@ -196,7 +196,7 @@ func (s *Server) decide(c *call, d api.Decision, state api.RequestState, amend f
 		return nil, err
 	}
 	if !c.caller.Is(auth.Approver) && c.caller.Name != q.User {
-		return nil, hinted(failf(api.CodeDenied, "%s cannot decide request %s", c.caller.Name, q.ID),
+		return nil, api.WithHint(api.Errorf(api.CodeDenied, "%s cannot decide request %s", c.caller.Name, q.ID),
 			"ask "+q.User+", or someone with the role approver")
 	}
 	settled, err := s.settle(c.ctx, q, func() (*ledger.Verdict, error) {
@@ -204,7 +204,7 @@ func (s *Server) decide(c *call, d api.Decision, state api.RequestState, amend f
 		return &ledger.Verdict{By: c.caller.Name, Answer: d.Answer, Amendment: a}, err
 	})
 	if err == nil && settled.State != state {
-		return nil, hinted(failf(api.CodeConflict, "request %s is already %s", q.ID, settled.State), "the agent can ask again")
+		return nil, api.WithHint(api.Errorf(api.CodeConflict, "request %s is already %s", q.ID, settled.State), "the agent can ask again")
 	}
 	return settled, err
 }

@@ -38,7 +38,7 @@ func (s *Server) start(c *call, req api.StartRequest) (*run, error) {
 		return nil, err
 	}
 	if !slices.Contains([]api.RunKind{api.KindSandbox, api.KindMount, api.KindAPI}, req.Kind) {
-		return nil, failf(api.CodeInvalid, "a run's kind must be sandbox, mount or api, not %.40q", req.Kind)
+		return nil, api.Errorf(api.CodeInvalid, "a run's kind must be sandbox, mount or api, not %.40q", req.Kind)
 	}
 	g, err := s.present(c, req.Token, req.Agent)
 	if err != nil {
@@ -60,7 +60,7 @@ func (s *Server) start(c *call, req api.StartRequest) (*run, error) {
 		return nil, err
 	}
 	if record.Caller != c.caller.Name || record.Grant != g.claims.ID {
-		return nil, failf(api.CodeConflict, "another run has the id %s", req.ID)
+		return nil, api.Errorf(api.CodeConflict, "another run has the id %s", req.ID)
 	}
 	return s.runOf(c.ctx, record)
 }
@@ -84,7 +84,7 @@ func (s *Server) findRun(c *call, ref string) (*ledger.Run, error) {
 	}
 	last, err := s.Ledger.LastRun(c.ctx, c.viewer())
 	if errors.Is(err, ledger.ErrNotFound) {
-		return nil, failf(api.CodeNotFound, "there is no run yet that you may see")
+		return nil, api.Errorf(api.CodeNotFound, "there is no run yet that you may see")
 	}
 	return last, err
 }
@@ -116,14 +116,14 @@ func (c *call) runFilter() (f api.RunFilter, err error) {
 	}
 	for name, moment := range f.Times() {
 		if text := query.Get(name); text != "" && (moment.UnmarshalText([]byte(text)) != nil || !time.Unix(0, moment.UnixNano()).Equal(*moment)) {
-			return f, failf(api.CodeInvalid, "%s must be a time of this age, such as 2030-01-31T09:00:00Z, not %.40q", name, text)
+			return f, api.Errorf(api.CodeInvalid, "%s must be a time of this age, such as 2030-01-31T09:00:00Z, not %.40q", name, text)
 		}
 	}
 	if !slices.Contains([]api.RunState{"", api.StateRunning, api.StateFinished, api.StateLost, api.StateRefused}, f.State) {
-		return f, failf(api.CodeInvalid, "a run's state is running, finished, lost or refused, not %.40q", f.State)
+		return f, api.Errorf(api.CodeInvalid, "a run's state is running, finished, lost or refused, not %.40q", f.State)
 	}
 	if f.Grant != "" && !refPattern.MatchString(f.Grant) {
-		return f, failf(api.CodeInvalid, "%.40q is not a grant's id, or the start of one", f.Grant)
+		return f, api.Errorf(api.CodeInvalid, "%.40q is not a grant's id, or the start of one", f.Grant)
 	}
 	f.Limit, err = c.limit()
 	return f, err
@@ -141,12 +141,12 @@ func (s *Server) report(c *call, r *run) error {
 	return exchange(c, maxBatch, func(events []receipt.Event) (struct{}, error) {
 		for _, e := range events {
 			if !receipt.Node.CanWitness(e.Kind) {
-				return struct{}{}, failf(api.CodeInvalid, "a node cannot report an event of the kind %.40q", e.Kind)
+				return struct{}{}, api.Errorf(api.CodeInvalid, "a node cannot report an event of the kind %.40q", e.Kind)
 			}
 		}
 		err := s.Ledger.Report(c.ctx, r.record.ID, events)
 		if errors.Is(err, ledger.ErrCondition) {
-			err = hinted(failf(api.CodeConflict, "the events would leave a gap in the log of run %s", r.record.ID), "send them again from the first")
+			err = api.WithHint(api.Errorf(api.CodeConflict, "the events would leave a gap in the log of run %s", r.record.ID), "send them again from the first")
 		}
 		return struct{}{}, err
 	})
@@ -170,7 +170,7 @@ func (s *Server) finish(c *call, r *run) error {
 // reach refuses as denied whatever the store's reason, so that a node can tell that from trouble of grantd's own.
 func (s *Server) reach(c *call, r *run) error {
 	if barred, ok := errors.AsType[*api.Error](s.Gate.Reach(c.ctx, r.claims.Workspace)); ok {
-		return hinted(failf(api.CodeDenied, "cannot use %s: %s", r.claims.Workspace, barred.Message), barred.Hint)
+		return api.WithHint(api.Errorf(api.CodeDenied, "cannot use %s: %s", r.claims.Workspace, barred.Message), barred.Hint)
 	}
 	return c.reply(struct{}{})
 }

@@ -158,7 +158,7 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	// The mux would redirect a/../b to b, and the request would then act on a file that it did not name.
 	if !isClean(r.URL.EscapedPath()) {
 		s.serve(w, r, func(*call) error {
-			return failf(api.CodeInvalid, `the path %.200q has an empty, "." or ".." segment`, r.URL.Path)
+			return api.Errorf(api.CodeInvalid, `the path %.200q has an empty, "." or ".." segment`, r.URL.Path)
 		})
 		return
 	}
@@ -177,7 +177,7 @@ func describe(c *call) error {
 }
 
 func noRoute(c *call) error {
-	return hinted(failf(api.CodeNotFound, "the API has no %s %.200q", c.r.Method, c.r.URL.Path), "see GET /v1/openapi.yaml")
+	return api.WithHint(api.Errorf(api.CodeNotFound, "the API has no %s %.200q", c.r.Method, c.r.URL.Path), "see GET /v1/openapi.yaml")
 }
 
 type peerKey struct{}

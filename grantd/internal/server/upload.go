@@ -81,8 +81,7 @@ func (s *Server) checkWritable(c *call, r *run, path string) error {
 	if err := s.Ledger.Append(c.ctx, r.record.ID, []receipt.Event{refusal}); err != nil {
 		return err
 	}
-	message, hint := r.claims.Refusal(grant.Write, path, d)
-	return &api.Error{Code: api.CodeDenied, Message: message, Hint: hint}
+	return api.Denied(r.claims, grant.Write, path, d)
 }
 
 // base returns the version that a change is conditional on, if the request's If-Match agrees with what is there.
@@ -92,16 +91,16 @@ func (c *call) base(path string, old *api.Entry) (string, error) {
 		version = old.Version
 	}
 	if none := c.r.Header.Get("If-None-Match"); none != "" && (none != "*" || c.ifMatch() != "") {
-		return "", failf(api.CodeInvalid, "a write takes either If-Match or If-None-Match: *")
+		return "", api.Errorf(api.CodeInvalid, "a write takes either If-Match or If-None-Match: *")
 	}
 	switch want := c.ifMatch(); want {
 	case version, api.AnyVersion:
 		return version, nil
 	case "":
-		return "", &statusError{http.StatusPreconditionFailed, hinted(failf(api.CodeConflict, "%q already exists", path),
+		return "", &statusError{http.StatusPreconditionFailed, api.WithHint(api.Errorf(api.CodeConflict, "%q already exists", path),
 			"send its version as If-Match, or If-Match: * to replace whatever is there")}
 	}
-	return "", &statusError{http.StatusPreconditionFailed, hinted(failf(api.CodeConflict, "%q is no longer at that version", path),
+	return "", &statusError{http.StatusPreconditionFailed, api.WithHint(api.Errorf(api.CodeConflict, "%q is no longer at that version", path),
 		"read it again, and send the new version as If-Match")}
 }
 
@@ -114,15 +113,15 @@ func (c *call) mediaType() (string, error) {
 	const maxLength = 255
 	name, parameters, err := mime.ParseMediaType(text)
 	if err != nil || len(text) > maxLength {
-		return "", failf(api.CodeInvalid, "the Content-Type %.80q is not a media type", text)
+		return "", api.Errorf(api.CodeInvalid, "the Content-Type %.80q is not a media type", text)
 	}
 	return mime.FormatMediaType(name, parameters), nil
 }
 
 // content returns the request's body and its size. One of unknown length goes to disk first, since a cut states sizes.
 func (s *Server) content(c *call, limit int64) (io.ReadCloser, int64, error) {
-	tooLarge := &statusError{http.StatusRequestEntityTooLarge, hinted(
-		failf(api.CodeInvalid, "the file is over the grant's limit of %s", grant.Size(limit)), "mint with a larger --disk")}
+	tooLarge := &statusError{http.StatusRequestEntityTooLarge, api.WithHint(
+		api.Errorf(api.CodeInvalid, "the file is over the grant's limit of %s", grant.Size(limit)), "mint with a larger --disk")}
 	if c.r.ContentLength > limit {
 		return nil, 0, tooLarge
 	}

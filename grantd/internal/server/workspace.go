@@ -15,7 +15,7 @@ func (s *Server) inWorkspace(next runHandler) handler {
 		var record *ledger.Run
 		switch token, id := c.r.Header.Get(api.GrantHeader), c.r.Header.Get(api.RunHeader); {
 		case (token == "") == (id == ""):
-			return failf(api.CodeInvalid, "send either a token as %s or a run's id as %s", api.GrantHeader, api.RunHeader)
+			return api.Errorf(api.CodeInvalid, "send either a token as %s or a run's id as %s", api.GrantHeader, api.RunHeader)
 		case token != "":
 			record, err = s.implicitRun(c, token)
 		default:
@@ -92,7 +92,7 @@ func (s *Server) lookUp(c *call, r *run, path string) (*api.Entry, error) {
 		return nil, err
 	}
 	if entries[0].Type() == api.TypeDir {
-		return nil, failf(api.CodeInvalid, "%q is a directory", path)
+		return nil, api.Errorf(api.CodeInvalid, "%q is a directory", path)
 	}
 	return &entries[0], nil
 }
@@ -101,14 +101,14 @@ func (s *Server) lookUp(c *call, r *run, path string) (*api.Entry, error) {
 func (s *Server) existing(c *call, r *run, path string) (*api.Entry, error) {
 	entry, err := s.lookUp(c, r, path)
 	if err == nil && entry == nil {
-		return nil, failf(api.CodeNotFound, "there is no file %q that grant %s shows", path, r.claims.ShortID())
+		return nil, api.Errorf(api.CodeNotFound, "there is no file %q that grant %s shows", path, r.claims.ShortID())
 	}
 	return entry, err
 }
 
 func checkPath(r *run, path string) error {
 	if err := r.claims.Workspace.CheckPath(path); err != nil {
-		return failf(api.CodeInvalid, "%v", err)
+		return api.Errorf(api.CodeInvalid, "%v", err)
 	}
 	return nil
 }

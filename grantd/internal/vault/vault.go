@@ -16,6 +16,8 @@ import (
 	"strings"
 
 	"github.com/google/renameio/v2"
+
+	"github.com/grantfs/grantfs/grantd/api"
 )
 
 const (
@@ -55,7 +57,8 @@ func Load(file string, create bool) (*Vault, error) {
 	}
 	key, err := hex.DecodeString(strings.TrimSpace(string(text)))
 	if err != nil || len(key) != keySize {
-		return nil, fmt.Errorf("the key for secrets in %s is not %d hex digits\n  hint: `openssl rand -hex %d` makes one", file, 2*keySize, keySize)
+		return nil, api.WithHint(fmt.Errorf("the key for secrets in %s is not %d hex digits", file, 2*keySize),
+			fmt.Sprintf("`openssl rand -hex %d` makes one", keySize))
 	}
 	return New([keySize]byte(key)), nil
 }

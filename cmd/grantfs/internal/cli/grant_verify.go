@@ -112,8 +112,7 @@ func needs(claims *grant.Claims, rules *grant.Rules, action grant.Action, typed 
 			return fmt.Errorf("--%s: %w", action, err)
 		}
 		if d := rules.Check(action, path, false); !d.Allowed {
-			message, hint := claims.Refusal(action, path, d)
-			refusals = append(refusals, &api.Error{Code: api.CodeDenied, Message: message, Hint: hint})
+			refusals = append(refusals, api.Denied(claims, action, path, d))
 		}
 	}
 	return errors.Join(refusals...)

@@ -50,7 +50,7 @@ func newApp() *app {
 			return nil, api.WithHint(errors.New("this command needs grantd, which a sandbox cannot reach"),
 				"in a sandbox, use whoami, sync, delegate, ask and secret get; `grant verify --keys` works offline")
 		}
-		return api.Dial(node)
+		return node.Dial()
 	})
 	return a
 }

@@ -4,6 +4,8 @@ import (
 	"errors"
 
 	"github.com/spf13/cobra"
+
+	"github.com/grantfs/grantfs/grantd/api"
 )
 
 func runsPrivateCommand(a *app) *cobra.Command {
@@ -19,7 +21,7 @@ contents are the workload's, links included, so do not unpack it as root.`,
 	container := cmd.Flags().String("container", "", "in a pod, the container's `NAME`")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if isTerminal(cmd.OutOrStdout()) {
-			return errors.New("an archive does not belong on a terminal\n  hint: send it to a file, or to tar --zstd -t")
+			return api.WithHint(errors.New("an archive does not belong on a terminal"), "send it to a file, or to tar --zstd -t")
 		}
 		client, err := a.client()
 		if err != nil {

@@ -2,10 +2,10 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/grantfs/grantfs/grantd/api"
@@ -45,11 +45,8 @@ func passed(check, format string, args ...any) Finding {
 
 // failed makes a finding of an error. Its hint, if it has one, is a better fix than the general one.
 func failed(check string, err error, fix string) Finding {
-	detail, hint, hinted := strings.Cut(err.Error(), "\n  hint: ")
-	if hinted {
-		fix = hint
-	}
-	return Finding{Check: check, Status: Failed, Detail: detail, Fix: fix}
+	e := api.Flatten(err)
+	return Finding{Check: check, Status: Failed, Detail: e.Message, Fix: cmp.Or(e.Hint, fix)}
 }
 
 // after returns f, and the checks that its failure rules out.

@@ -221,11 +221,8 @@ func withOrdinaryProcess(ctx context.Context, client oci.Client, c *containers.C
 // explain finds the words that matter in containerd's account of a failed start.
 func explain(err error) error {
 	text := strings.TrimSuffix(err.Error(), ": "+errdefs.ErrUnknown.Error())
-	if _, refusal, ok := strings.Cut(text, spec.RefusalPrefix); ok {
-		if cause, hint, ok := strings.Cut(refusal, spec.RefusalHint); ok {
-			return api.WithHint(errors.New(cause), hint)
-		}
-		return errors.New(refusal)
+	if refusal, ok := spec.DecodeRefusal(text); ok {
+		return refusal
 	}
 	if _, cause, ok := strings.Cut(text, "unable to start container process: "); ok {
 		return fmt.Errorf("cannot start the command: %s", strings.TrimPrefix(cause, "exec: "))

@@ -70,9 +70,11 @@ func (b *Sandboxes) run(ctx context.Context, in runInput) (ran, error) {
 	name := cmp.Or(in.Image, b.Images[0])
 	switch {
 	case !slices.Contains(b.Images, name):
-		return ran{}, fmt.Errorf("cannot run %.200q: the images are %s\n  hint: your user can add one with --image", name, strings.Join(b.Images, ", "))
+		return ran{}, api.WithHint(fmt.Errorf("cannot run %.200q: the images are %s", name, strings.Join(b.Images, ", ")),
+			"your user can add one with --image")
 	case len(in.Command) > maxCommand:
-		return ran{}, fmt.Errorf("the command is over the limit of %s\n  hint: write it to a file, and run that", report.Size(maxCommand))
+		return ran{}, api.WithHint(fmt.Errorf("the command is over the limit of %s", report.Size(maxCommand)),
+			"write it to a file, and run that")
 	}
 	if err := b.slots.Acquire(ctx, 1); err != nil {
 		return ran{}, err

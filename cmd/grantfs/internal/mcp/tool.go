@@ -12,6 +12,7 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/report"
+	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
 )
 
@@ -30,13 +31,24 @@ var (
 	reaching = sdk.ToolAnnotations{DestructiveHint: new(true), OpenWorldHint: new(true)}
 )
 
-// forModel words the hints that were written for someone at a shell.
-var forModel = strings.NewReplacer(
+// toolNames gives the tool that stands for each shell command that grantd's hints name.
+var toolNames = strings.NewReplacer(
 	"ask from inside the sandbox: grantfs ask ", "call the ask tool for ",
 	"`grantfs ws ls`", "the list tool",
-	"hint: mint ", "hint: your user can mint ",
-	"; mint with ", "; your user can mint with ",
 )
+
+// forModel returns an error with a hint that a model can follow: it has tools and no shell, and cannot mint.
+func forModel(err error) error {
+	e := api.Flatten(err)
+	steps := strings.Split(toolNames.Replace(e.Hint), "; ")
+	for i, step := range steps {
+		if strings.HasPrefix(step, "mint ") {
+			steps[i] = "your user can " + step
+		}
+	}
+	e.Hint = strings.Join(steps, "; ")
+	return e
+}
 
 // handler does what a tool is for.
 type handler[In, Out any] = func(context.Context, In) (Out, error)
@@ -53,7 +65,7 @@ func add[In, Out any](s *server, name string, effect sdk.ToolAnnotations, descri
 			s.recorder.called(ctx, name, req.Params.Arguments, outcome(out, err))
 		}
 		if err != nil {
-			return nil, out, errors.New(report.Clip(forModel.Replace(err.Error()), maxFailure))
+			return nil, out, errors.New(report.Clip(forModel(err).Error(), maxFailure))
 		}
 		// The SDK's own text would show a model every <, > and & of its code as an escape.
 		var text strings.Builder

@@ -89,9 +89,11 @@ func (w *workspace) edit(ctx context.Context, in editInput) (written, error) {
 	text := content.String()
 	switch first := strings.Index(text, in.Old); {
 	case in.Old == "" || first < 0:
-		return written{}, fmt.Errorf("cannot edit %s: old is empty or not in it\n  hint: copy it from what read returns, with its white space and line ends", path)
+		return written{}, api.WithHint(fmt.Errorf("cannot edit %s: old is empty or not in it", path),
+			"copy it from what read returns, with its white space and line ends")
 	case !in.All && first != strings.LastIndex(text, in.Old):
-		return written{}, fmt.Errorf("cannot edit %s: old is in it more than once\n  hint: include more of the text around it, or set all", path)
+		return written{}, api.WithHint(fmt.Errorf("cannot edit %s: old is in it more than once", path),
+			"include more of the text around it, or set all")
 	}
 	if err := checkSize(path, file.Size+int64(strings.Count(text, in.Old))*int64(len(in.New)-len(in.Old))); err != nil {
 		return written{}, err
@@ -164,6 +166,6 @@ func checkSize(path string, size int64) error {
 	if size <= maxFile {
 		return nil
 	}
-	return fmt.Errorf("cannot write %s: %s is over the limit of %s\n  hint: work on it with a command in a sandbox",
-		path, report.Size(size), report.Size(maxFile))
+	return api.WithHint(fmt.Errorf("cannot write %s: %s is over the limit of %s", path, report.Size(size), report.Size(maxFile)),
+		"work on it with a command in a sandbox")
 }
