@@ -77,12 +77,12 @@ func (d *device) read(p []byte) (int, error) {
 	}
 }
 
-// NodeChanged implements tree.Observer.
+// NodeChanged implements dircache.Observer.
 func (d *device) NodeChanged(id tree.ID) {
 	notify(d, fuse.NOTIFY_INVAL_INODE, fuse.NotifyInvalInodeOut{Ino: uint64(id)}, nil)
 }
 
-// EntryChanged implements tree.Observer.
+// EntryChanged implements dircache.Observer.
 func (d *device) EntryChanged(dir tree.ID, name string) {
 	notify(d, fuse.NOTIFY_INVAL_ENTRY, fuse.NotifyInvalEntryOut{Parent: uint64(dir), NameLen: uint32(len(name))}, []byte(name+"\x00"))
 }

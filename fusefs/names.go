@@ -61,10 +61,10 @@ func (k *kernel) OpenDir(<-chan struct{}, *fuse.OpenIn, *fuse.OpenOut) fuse.Stat
 }
 
 func (k *kernel) ReadDirPlus(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEntryList) fuse.Status {
-	return k.status(k.tree.ReadDir(caller(&in.InHeader), nodeOf(&in.InHeader), in.Offset, func(d tree.Dirent, hold func() tree.Entry) bool {
+	return k.status(k.tree.ReadDir(caller(&in.InHeader), nodeOf(&in.InHeader), in.Offset, func(d tree.Dirent, ref func() tree.Entry) bool {
 		entry := out.AddDirLookupEntry(fuse.DirEntry{Name: d.Name, Mode: d.Kind, Ino: d.Ino, Off: d.Cookie})
-		if entry != nil && hold != nil {
-			fillEntry(entry, hold())
+		if entry != nil && ref != nil {
+			fillEntry(entry, ref())
 		}
 		return entry != nil
 	}))

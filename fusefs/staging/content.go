@@ -24,7 +24,7 @@ func (a *Area) Drop(in *Inode) {
 // Write stages p at off. Every path of the inode must be tracked.
 func (a *Area) Write(in *Inode, p []byte, off int64) error {
 	defer a.changing(in)()
-	if err := a.localize(in); err != nil {
+	if err := a.copyUp(in); err != nil {
 		return err
 	}
 	return a.spoolBytes(in, p, off, func() []record {
@@ -53,7 +53,7 @@ func (a *Area) Damage(in *Inode) {
 func (a *Area) Truncate(in *Inode, size int64) error {
 	defer a.changing(in)()
 	if size > 0 {
-		if err := a.localize(in); err != nil {
+		if err := a.copyUp(in); err != nil {
 			return err
 		}
 	}
@@ -167,15 +167,15 @@ func (a *Area) spoolBytes(in *Inode, p []byte, off int64, records func() []recor
 	return a.commit(all)
 }
 
-// Localize does now what the first change of content would, so that Exposed tells what is then left to pin.
-func (a *Area) Localize(in *Inode) error {
+// CopyUp does now what the first change of content would, so that NeedsPin tells what is then left to pin.
+func (a *Area) CopyUp(in *Inode) error {
 	defer a.changing(in)()
-	return a.localize(in)
+	return a.copyUp(in)
 }
 
-// localize copies a small, cached file into a spool ahead of its first change. The change then needs nothing from the
+// copyUp copies a small, cached file into a spool ahead of its first change. The change then needs nothing from the
 // bucket, and the cache gets the whole new version.
-func (a *Area) localize(in *Inode) error {
+func (a *Area) copyUp(in *Inode) error {
 	a.mu.Lock()
 	size, wanted := in.Size, in.extents == nil && in.Size > 0 && in.Size <= cache.BlockSize && in.Size < a.left()/2
 	a.unlock()

@@ -25,15 +25,15 @@ func (a *Area) rest(in *Inode) {
 	}
 }
 
-// Exposed returns the stored version that a change to in would rest on, unless that is pinned or about to be.
-func (a *Area) Exposed(in *Inode) (cache.Object, bool) {
+// NeedsPin returns the stored version that a change to in would rest on, unless that is pinned or about to be.
+func (a *Area) NeedsPin(in *Inode) (cache.Object, bool) {
 	a.mu.Lock()
 	defer a.unlock()
 	_, known := a.resting[in]
 	return in.origin, !known && in.restsOnOrigin()
 }
 
-// Pinned notes that the version that Exposed returned is in history.
+// Pinned notes that the version that NeedsPin returned is in history.
 func (a *Area) Pinned(in *Inode, origin cache.Object) {
 	a.mu.Lock()
 	defer a.unlock()

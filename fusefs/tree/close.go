@@ -3,39 +3,30 @@ package tree
 import (
 	"slices"
 	"time"
+
+	"github.com/grantfs/grantfs/fusefs/dircache"
+	"github.com/grantfs/grantfs/fusefs/staging"
 )
 
 const (
-	// closeTakes is how soon the release of a file follows the close of its last descriptor, if the thread gets to run.
-	closeTakes = time.Millisecond
-	// closeLimit is how long a thread may be waiting for a core instead.
-	closeLimit = 200 * time.Millisecond
+	// releaseDelay is how soon the release of a file follows the close of its last descriptor, if the thread gets to run.
+	releaseDelay = time.Millisecond
+	// maxReleaseDelay allows for a thread that is waiting for a core instead.
+	maxReleaseDelay = 200 * time.Millisecond
 )
-
-// closing is a close that staging takes for the file's last, until that proves wrong.
-type closing struct {
-	by    Caller
-	began time.Time
-}
-
-// closings has those that no release has followed yet. A timer is set whenever there are some.
-type closings struct {
-	open  map[*node]closing
-	timed bool
-}
 
 // Close notes that a descriptor for writing is being closed. It may have duplicates; if not, Release follows.
 func (t *Tree) Close(c Caller, id ID, owner uint64) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	n := t.nodes[id]
-	if n == nil || t.stopped() != nil {
+	n := t.nodes.Get(id)
+	if n == nil || t.mu.Err() != nil {
 		return nil
 	}
-	last, err := t.area.Closing(n.inode, owner)
+	last, err := t.area.Closing(n.Inode, owner)
 	if last {
-		t.closings.open[n] = closing{c, time.Now()}
-		t.timeClosings()
+		t.closes.pending[n] = pendingClose{c, time.Now()}
+		t.closes.schedule()
 	}
 	return err
 }
@@ -43,38 +34,53 @@ func (t *Tree) Close(c Caller, id ID, owner uint64) error {
 // Release ends an Open or a Create.
 func (t *Tree) Release(id ID, write bool) error {
 	t.mu.Lock()
-	n := t.nodes[id]
+	n := t.nodes.Get(id)
 	if write {
-		delete(t.closings.open, n)
+		delete(t.closes.pending, n)
 	}
 	t.mu.Unlock()
-	if n == nil || t.stopped() != nil {
+	if n == nil || t.mu.Err() != nil {
 		return nil
 	}
-	return t.area.Release(n.inode, write)
+	return t.area.Release(n.Inode, write)
 }
 
-func (t *Tree) timeClosings() {
-	if !t.closings.timed && len(t.closings.open) > 0 {
-		t.closings.timed = true
-		time.AfterFunc(closeTakes, t.checkClosings)
+// closeTracker watches the closes that staging has taken for a file's last. If no release follows one, the descriptor
+// had a duplicate, and the file is marked as open again.
+type closeTracker struct {
+	mu        *dircache.Monitor
+	area      *staging.Area
+	pending   map[*node]pendingClose
+	scheduled bool
+}
+
+type pendingClose struct {
+	by    Caller
+	began time.Time
+}
+
+// schedule keeps a timer set for as long as any close is pending.
+func (ct *closeTracker) schedule() {
+	if !ct.scheduled && len(ct.pending) > 0 {
+		ct.scheduled = true
+		time.AfterFunc(releaseDelay, ct.check)
 	}
 }
 
-// checkClosings takes back the closes whose threads have gone on to other things.
-func (t *Tree) checkClosings() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	for n, c := range t.closings.open {
+// check takes back the closes whose threads have gone on to other things.
+func (ct *closeTracker) check() {
+	ct.mu.Lock()
+	defer ct.mu.Unlock()
+	for n, c := range ct.pending {
 		age := time.Since(c.began)
-		if age < closeTakes || age < closeLimit && slices.Contains(c.by.status("State"), "R") {
+		if age < releaseDelay || age < maxReleaseDelay && slices.Contains(c.by.status("State"), "R") {
 			continue
 		}
-		delete(t.closings.open, n)
-		if t.stopped() == nil {
-			_ = t.area.StillOpen(n.inode) // the next write or release puts it right
+		delete(ct.pending, n)
+		if ct.mu.Err() == nil {
+			_ = ct.area.StillOpen(n.Inode) // if this fails, the next write or release puts it right
 		}
 	}
-	t.closings.timed = false
-	t.timeClosings()
+	ct.scheduled = false
+	ct.schedule()
 }

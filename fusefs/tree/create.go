@@ -6,6 +6,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/grantfs/grantfs/fusefs/dircache"
 	"github.com/grantfs/grantfs/fusefs/staging"
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
@@ -43,8 +44,8 @@ func (t *Tree) Create(c Caller, dirID ID, name string, mode uint32, flags int) (
 	var n *node
 	if name != "" {
 		n, err = t.make(c, dir, name, spec, Writes(flags))
-	} else if err = t.mayAdd(c, dir, unnamed, spec.Mode); err == nil {
-		n = t.fresh(c, dir, spec)
+	} else {
+		n, err = t.makeUnnamed(c, dir, spec)
 	}
 	if errors.Is(err, syscall.EEXIST) && flags&syscall.O_EXCL == 0 {
 		err = syscall.ESTALE // it has just appeared in the bucket, and the client will look again
@@ -52,16 +53,20 @@ func (t *Tree) Create(c Caller, dirID ID, name string, mode uint32, flags int) (
 	if err != nil {
 		return Entry{}, err
 	}
-	n.opened, n.fetched = true, true
-	t.area.Acquire(n.inode, Writes(flags))
+	n.Usage.NoteCreated()
+	t.area.Acquire(n.Inode, Writes(flags))
 	return t.entryOf(c, dir, name, n), nil
 }
 
-// unnamed stands in for the name of a file that has none yet.
-const unnamed = "new"
+func (t *Tree) makeUnnamed(c Caller, dir *node, spec Spec) (*node, error) {
+	if err := t.mayAdd(c, dir, anyName, spec.Mode); err != nil {
+		return nil, err
+	}
+	return t.newNode(c, dir, spec), nil
+}
 
 func (t *Tree) make(c Caller, dir *node, name string, spec Spec, open bool) (*node, error) {
-	if err := t.vacant(c, dir, name); err != nil {
+	if err := t.checkAbsent(c, dir, name); err != nil {
 		return nil, err
 	}
 	if err := t.mayAdd(c, dir, name, spec.Mode); err != nil {
@@ -70,26 +75,25 @@ func (t *Tree) make(c Caller, dir *node, name string, spec Spec, open bool) (*no
 	if !utf8.ValidString(spec.Target) {
 		return nil, syscall.EILSEQ
 	}
-	n := t.fresh(c, dir, spec)
-	if n.dir != nil {
-		seen := dir.dir.sighting(name)
-		n.dir.listed, n.dir.seenUnder, n.dir.local = seen.began, seen.rules, true
+	n := t.newNode(c, dir, spec)
+	if n.Dir != nil {
+		n.Dir.StartEmpty(dir.Dir, name)
 	}
 	if err := t.bind(dir, name, n, open); err != nil {
-		t.unused(n)
+		t.nodes.FreeIfUnused(n)
 		return nil, err
 	}
 	return n, nil
 }
 
-// vacant checks that nothing visible has the name.
-func (t *Tree) vacant(c Caller, dir *node, name string) error {
-	if dir.dir.listed.IsZero() {
-		if err := t.load(c, dir, name); err != nil {
+// checkAbsent checks that nothing visible has the name.
+func (t *Tree) checkAbsent(c Caller, dir *node, name string) error {
+	if !dir.Dir.Listed() {
+		if err := t.loader.Load(c, dir, name); err != nil {
 			return err
 		}
 	}
-	if dir.child(name) != nil {
+	if dir.Child(name) != nil {
 		return syscall.EEXIST
 	}
 	return nil
@@ -97,63 +101,53 @@ func (t *Tree) vacant(c Caller, dir *node, name string) error {
 
 // mayAdd checks that a file of the given mode may get the name.
 func (t *Tree) mayAdd(c Caller, dir *node, name string, mode uint32) error {
-	if !dir.linked() {
+	if !dir.Linked() {
 		return syscall.ENOENT
 	}
-	if err := t.mayStore(join(dir.dir.path, name), mode); err != nil {
+	if err := t.grant.allowNew(dir.Dir.Join(name), mode); err != nil {
 		return err
 	}
-	if !t.permits(c, dir, mayWrite|mayExec) {
+	if !t.modes.permits(c, dir, mayWrite|mayExec) {
 		return syscall.EACCES
 	}
 	return nil
 }
 
-// mayStore checks that the bucket can hold the path, and that the grant allows a file of the given mode there.
-func (t *Tree) mayStore(path string, mode uint32) error {
-	switch err := t.claims.Workspace.CheckPath(path); {
-	case errors.Is(err, grant.ErrTooLong):
-		return syscall.ENAMETOOLONG
-	case err != nil && !utf8.ValidString(path):
-		return syscall.EILSEQ
-	case mode&api.TypeMask == api.TypeSymlink:
-		return t.allow(grant.Symlink, path)
-	}
-	return t.allow(grant.Write, path)
-}
-
-func (t *Tree) fresh(c Caller, dir *node, spec Spec) *node {
+// newNode makes a node that belongs to the caller, or to the group of a set-gid directory.
+func (t *Tree) newNode(c Caller, dir *node, spec Spec) *node {
 	kind, gid := spec.Mode&api.TypeMask, c.GID
-	if t.area.Stat(dir.inode).Mode&syscall.S_ISGID != 0 {
-		if gid = dir.gid; kind == api.TypeDir {
+	if t.area.Stat(dir.Inode).Mode&syscall.S_ISGID != 0 {
+		gid = dir.GID
+		if kind == api.TypeDir {
 			spec.Mode |= syscall.S_ISGID
 		}
 	}
 	now := time.Now().UnixNano()
-	n := t.newNode(t.area.New(api.Attr{Mode: spec.Mode, Mtime: now, Ctime: now, Ino: t.claimIno(0)}, spec.Target), kind)
-	n.uid, n.gid, n.owned, n.rdev, n.atime = c.UID, gid, true, spec.Rdev, now
+	n := t.nodes.New(api.Attr{Mode: spec.Mode, Mtime: now, Ctime: now}, spec.Target)
+	n.UID, n.GID, n.Owned = c.UID, gid, true
+	n.Rdev, n.Atime = spec.Rdev, now
 	return n
 }
 
-// bind gives n one more name.
+// bind gives n one more name. open says that it is being created open for writing.
 func (t *Tree) bind(dir *node, name string, n *node, open bool) error {
-	path := join(dir.dir.path, name)
-	stored := t.stores(n.kind, path)
+	path := dir.Dir.Join(name)
+	stored := t.nodes.Stores(n.Kind, path)
 	t.trackDir(dir)
 	err := t.area.Update(func(tx *staging.Tx) {
-		if len(n.names) > 0 {
+		if len(n.Names) > 0 {
 			touch(tx, n)
 		}
 		if open {
-			tx.Unclosed(n.inode)
+			tx.Unclosed(n.Inode)
 		}
-		tx.Bind(path, n.inode)
+		tx.Bind(path, n.Inode)
 		touchDir(tx, dir, count(stored))
 	})
 	if err != nil {
 		return err
 	}
-	t.attach(dir, name, n, nil)
+	t.nodes.Attach(dir, name, n, nil)
 	return nil
 }
 
@@ -164,19 +158,19 @@ func (t *Tree) Link(c Caller, id, dirID ID, name string) (Entry, error) {
 		return Entry{}, err
 	}
 	defer t.mu.Unlock()
-	n := t.nodes[id]
+	n := t.nodes.Get(id)
 	if n == nil {
 		return Entry{}, syscall.ESTALE
 	}
-	if t.writable(n) {
-		if err := t.secure(c, n, false); err != nil {
+	if t.grant.writable(n) {
+		if err := t.content.pin(c, n, false); err != nil {
 			return Entry{}, err
 		}
 	}
-	if err := t.vacant(c, dir, name); err != nil {
+	if err := t.checkAbsent(c, dir, name); err != nil {
 		return Entry{}, err
 	}
-	if err := t.mayAdd(c, dir, name, n.kind); err != nil {
+	if err := t.mayAdd(c, dir, name, n.Kind); err != nil {
 		return Entry{}, err
 	}
 	if err := t.prepareChange(n); err != nil {
@@ -190,18 +184,18 @@ func (t *Tree) Link(c Caller, id, dirID ID, name string) (Entry, error) {
 
 // prepareChange checks that the grant allows changing n under each of its names, and has staging track them.
 func (t *Tree) prepareChange(n *node) error {
-	if n.superseded {
+	if n.Superseded {
 		return syscall.ESTALE
 	}
-	if n.id == RootID && !t.writable(n) {
-		return t.refusal()
+	if n.ID == dircache.RootID && !t.grant.writable(n) {
+		return t.grant.refusal()
 	}
-	if len(n.names) == 1 { // a file has several only through Link, which has dealt with each
-		path := n.names[0].path()
-		if err := t.allow(grant.Change, path); err != nil {
+	if len(n.Names) == 1 { // a file gets more names only through Link, which has checked and tracked each
+		path := n.Names[0].Path()
+		if err := t.grant.allow(grant.Change, path); err != nil {
 			return err
 		}
-		t.area.Track(path, n.inode)
+		t.area.Track(path, n.Inode)
 	}
 	return nil
 }
@@ -213,11 +207,11 @@ func (t *Tree) Remove(c Caller, parentID ID, name string, dir bool) error {
 		return err
 	}
 	defer t.mu.Unlock()
-	if err := t.loadToRemove(c, parent); err != nil {
+	if err := t.loader.LoadToRemove(c, parent); err != nil {
 		return err
 	}
-	if n := parent.child(name); dir && n != nil && n.dir != nil {
-		if err := t.load(c, n, ""); err != nil {
+	if n := parent.Child(name); dir && n != nil && n.Dir != nil {
+		if err := t.loader.Load(c, n, ""); err != nil {
 			return err
 		}
 	}
@@ -225,45 +219,45 @@ func (t *Tree) Remove(c Caller, parentID ID, name string, dir bool) error {
 	if err != nil {
 		return err
 	}
-	if err := replaceable(e.node, dir); err != nil {
+	if err := replaceable(e.Node, dir); err != nil {
 		return err
 	}
 	t.trackDir(parent)
 	err = t.area.Update(func(tx *staging.Tx) {
-		touch(tx, e.node)
-		tx.Bind(e.path(), nil)
-		touchDir(tx, parent, -count(e.stored))
+		touch(tx, e.Node)
+		tx.Bind(e.Path(), nil)
+		touchDir(tx, parent, -count(e.Stored))
 	})
 	if err == nil {
-		t.remove(e)
+		t.nodes.Remove(e)
 	}
 	return err
 }
 
 // removable returns the entry if the caller may take it away, and has staging track it.
 func (t *Tree) removable(c Caller, parent *node, name string) (*entry, error) {
-	e := parent.dir.byName[name]
+	e := parent.Dir.ByName[name]
 	if e == nil {
 		return nil, syscall.ENOENT
 	}
-	if err := t.allow(grant.Change, e.path()); err != nil {
+	if err := t.grant.allow(grant.Change, e.Path()); err != nil {
 		return nil, err
 	}
-	if !t.permits(c, parent, mayWrite|mayExec) {
+	if !t.modes.permits(c, parent, mayWrite|mayExec) {
 		return nil, syscall.EACCES
 	}
-	t.area.Track(e.path(), e.node.inode)
-	return e, t.mayUnlink(c, e)
+	t.area.Track(e.Path(), e.Node.Inode)
+	return e, t.modes.mayUnlink(c, e)
 }
 
-// replaceable checks that n can give way to a directory, if dir is set, or else to a file.
+// replaceable checks that n may be replaced by a directory, if dir is set, or else to a file.
 func replaceable(n *node, dir bool) error {
 	switch {
-	case dir && n.dir == nil:
+	case dir && n.Dir == nil:
 		return syscall.ENOTDIR
-	case !dir && n.dir != nil:
+	case !dir && n.Dir != nil:
 		return syscall.EISDIR
-	case dir && len(n.dir.byName) > 0:
+	case dir && len(n.Dir.ByName) > 0:
 		return syscall.ENOTEMPTY
 	}
 	return nil
@@ -271,20 +265,20 @@ func replaceable(n *node, dir bool) error {
 
 // trackDir lets a change of a directory's entries be published as a change of the directory, where the grant allows.
 func (t *Tree) trackDir(dir *node) {
-	if dir.id != RootID && t.rules.Check(grant.Change, dir.dir.path, true).Allowed {
-		t.area.Track(dir.dir.path, dir.inode)
+	if dir.ID != dircache.RootID && t.nodes.Rules.Check(grant.Change, dir.Dir.Path, true).Allowed {
+		t.area.Track(dir.Dir.Path, dir.Inode)
 	}
 }
 
-func touch(tx *staging.Tx, n *node) { tx.Attr(n.inode).Ctime = time.Now().UnixNano() }
+func touch(tx *staging.Tx, n *node) { tx.Attr(n.Inode).Ctime = time.Now().UnixNano() }
 
 // touchDir records a change of entries that alters the number of stored ones by delta.
 func touchDir(tx *staging.Tx, dir *node, delta int) {
-	attr := tx.Attr(dir.inode)
+	attr := tx.Attr(dir.Inode)
 	attr.Mtime = time.Now().UnixNano()
 	attr.Ctime = attr.Mtime
-	tx.SetEmpty(dir.inode, dir.dir.stored+delta == 0 && !dir.dir.hasUnseen())
-	tx.Touch(dir.inode)
+	tx.SetEmpty(dir.Inode, dir.Dir.Stored+delta == 0 && !dir.Dir.HasUnseen())
+	tx.Touch(dir.Inode)
 }
 
 func count(b bool) int {

@@ -7,7 +7,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/grantfs/grantfs/fusefs/cache"
 	"github.com/grantfs/grantfs/grantd/receipt"
 )
 
@@ -22,7 +21,7 @@ func Writes(flags int) bool { return flags&syscall.O_ACCMODE != syscall.O_RDONLY
 
 // Open checks and notes an open(2). The file keeps its version until it is closed.
 func (t *Tree) Open(c Caller, id ID, flags int, client Preloader) error {
-	n, err := t.enterSteady(c, id)
+	n, err := t.enterAfterPreload(c, id)
 	if err != nil {
 		return err
 	}
@@ -32,25 +31,25 @@ func (t *Tree) Open(c Caller, id ID, flags int, client Preloader) error {
 	}
 	if flags&syscall.O_TRUNC != 0 {
 		// This open shows nothing of the present version, so it does not make overwriting that version safe.
-		return t.openEmptied(c, n, Writes(flags))
+		return t.openTruncated(c, n, Writes(flags))
 	}
 	if flags&syscall.O_ACCMODE != syscall.O_WRONLY {
-		t.noteUse(c, n)
+		t.loader.NoteOpen(n, c.PID)
 	}
-	if !t.preload(n, flags, client) && !n.confirmed {
-		if err := cmp.Or(t.confirm(c, n, flags), t.mayOpen(c, n, flags)); err != nil {
+	if !t.content.preload(n, flags, client) && !n.Confirmed {
+		if err := cmp.Or(t.content.confirm(c, n, flags), t.mayOpen(c, n, flags)); err != nil {
 			return err
 		}
-		n.confirmed = true
-		t.preload(n, flags, client)
+		n.Confirmed = true
+		t.content.preload(n, flags, client)
 	}
-	if err := t.stopped(); err != nil { // Revoke may have come too early to withdraw what was preloaded
+	if err := t.mu.Err(); err != nil { // a Revoke during the preload may have missed its pages
 		return err
 	}
 	if err := t.noteRead(n); err != nil {
 		return err
 	}
-	t.area.Acquire(n.inode, Writes(flags))
+	t.area.Acquire(n.Inode, Writes(flags))
 	return nil
 }
 
@@ -67,42 +66,42 @@ func (t *Tree) mayOpen(c Caller, n *node, flags int) error {
 			return err
 		}
 	}
-	if !t.permits(c, n, want) {
+	if !t.modes.permits(c, n, want) {
 		return syscall.EACCES
 	}
-	if n.incomplete {
+	if n.Incomplete {
 		return errIncomplete
 	}
 	return nil
 }
 
-func (t *Tree) openEmptied(c Caller, n *node, write bool) error {
-	t.area.Acquire(n.inode, write)
-	err := t.area.Truncate(n.inode, 0)
+func (t *Tree) openTruncated(c Caller, n *node, write bool) error {
+	t.area.Acquire(n.Inode, write)
+	err := t.area.Truncate(n.Inode, 0)
 	if err == nil {
 		err = t.dropSetID(c, n)
 	}
 	if err != nil {
-		_ = t.area.Release(n.inode, write)
+		_ = t.area.Release(n.Inode, write)
 	}
 	return err
 }
 
 // noteRead logs the stored version that the run is about to see, and makes its later writes conditional on it.
 func (t *Tree) noteRead(n *node) error {
-	if origin := t.area.Stat(n.inode).Origin; origin.Version != "" {
+	if origin := t.area.Stat(n.Inode).Origin; origin.Version != "" {
 		event := receipt.Event{Kind: receipt.Read, Path: origin.Path, Version: origin.Version, Size: origin.Size}
 		if err := t.opts.Log.Once(event); err != nil {
 			return err
 		}
 	}
-	if len(n.names) > 0 {
-		t.area.Opened(n.names[0].path(), n.inode)
+	if len(n.Names) > 0 {
+		t.area.Opened(n.Names[0].Path(), n.Inode)
 	}
 	return nil
 }
 
-// file returns an open file, for work that does not need the tree.
+// file returns an open file, for work that is done with the tree unlocked.
 func (t *Tree) file(c Caller, id ID) (*node, error) {
 	n, err := t.enter(c, id)
 	if err == nil {
@@ -117,29 +116,13 @@ func (t *Tree) Read(c Caller, id ID, p []byte, off int64) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	count, err := t.read(n, p, off)
+	count, err := t.content.read(n, p, off)
 	if gone(err) {
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		t.lost(n)
+		t.nodes.MarkGone(n)
 	}
 	return count, err
-}
-
-func (t *Tree) read(n *node, p []byte, off int64) (int, error) {
-	for {
-		var origin cache.Object
-		count, err := t.area.Read(n.inode, p, off, func(o cache.Object, p []byte, off int64) error {
-			if origin = o; o.Size > cache.BlockSize {
-				t.opts.Cache.ReadAhead(t.ctx, &n.cursor, o, off, int64(len(p)))
-			}
-			return t.opts.Cache.ReadAt(t.ctx, o, p, off)
-		})
-		// The run's own cut may be what took the version away.
-		if !gone(err) || !t.area.Rebased(t.ctx, n.inode, origin) {
-			return count, err
-		}
-	}
 }
 
 // Write writes to a file that is open for writing. mapped says that the bytes come from a shared mapping, whose user
@@ -149,15 +132,16 @@ func (t *Tree) Write(c Caller, id ID, p []byte, off int64, mapped bool) error {
 	if err != nil {
 		return err
 	}
-	if err = t.secure(c, n, true); err == nil {
+	err = t.content.pin(c, n, true)
+	if err == nil {
 		err = t.dropSetID(c, n)
 	}
 	t.mu.Unlock()
 	if err == nil {
-		err = t.area.Write(n.inode, p, off)
+		err = t.area.Write(n.Inode, p, off)
 	}
-	if err != nil && mapped && t.stopped() == nil {
-		t.area.Damage(n.inode)
+	if err != nil && mapped && t.mu.Err() == nil {
+		t.area.Damage(n.Inode)
 	}
 	return err
 }
@@ -172,16 +156,16 @@ func (t *Tree) Allocate(c Caller, id ID, mode uint32, off, length int64) error {
 	if err != nil {
 		return err
 	}
-	err = t.secure(c, n, false)
+	err = t.content.pin(c, n, false)
 	t.mu.Unlock()
 	if err != nil {
 		return err
 	}
 	if mode&zeroes != 0 {
-		err = t.area.Punch(n.inode, off, length)
+		err = t.area.Punch(n.Inode, off, length)
 	}
-	if err == nil && mode&unix.FALLOC_FL_KEEP_SIZE == 0 && off+length > t.area.Stat(n.inode).Size {
-		err = t.area.Truncate(n.inode, off+length)
+	if err == nil && mode&unix.FALLOC_FL_KEEP_SIZE == 0 && off+length > t.area.Stat(n.Inode).Size {
+		err = t.area.Truncate(n.Inode, off+length)
 	}
 	return err
 }
@@ -192,7 +176,7 @@ func (t *Tree) Seek(c Caller, id ID, off int64, data bool) (int64, error) {
 	if err != nil {
 		return 0, err
 	}
-	return t.area.Seek(n.inode, off, data)
+	return t.area.Seek(n.Inode, off, data)
 }
 
 // Sync makes a file, or the names in a directory, survive a power cut on this node. It does not publish.
@@ -201,11 +185,11 @@ func (t *Tree) Sync(c Caller, id ID) error {
 	if err != nil {
 		return err
 	}
-	if n.dir == nil {
+	if n.Dir == nil {
 		t.mu.Unlock()
-		return t.area.Sync(n.inode)
+		return t.area.Sync(n.Inode)
 	}
-	path := n.dir.path
+	path := n.Dir.Path
 	t.mu.Unlock()
 	return t.area.SyncDir(path)
 }

@@ -2,7 +2,6 @@ package tree
 
 import (
 	"cmp"
-	"slices"
 	"syscall"
 	"time"
 
@@ -16,10 +15,9 @@ const (
 
 	dotCookie    = 1
 	dotDotCookie = 2
-	endCookie    = 1 << 52
 )
 
-// Attr is what stat reports. It holds until the Observer hears otherwise.
+// Attr is what stat reports. It is valid until the observer hears otherwise.
 type Attr struct {
 	api.Attr
 	Atime           int64
@@ -38,17 +36,17 @@ type Entry struct {
 }
 
 func (t *Tree) attr(n *node) Attr {
-	st := t.area.Stat(n.inode)
+	st := t.area.Stat(n.Inode)
 	a := Attr{
-		Attr: st.Attr, Atime: cmp.Or(n.atime, st.Mtime), Size: st.Size, Allocated: st.Allocated,
-		Links: uint32(len(n.names)), UID: n.uid, GID: n.gid, Rdev: n.rdev,
+		Attr: st.Attr, Atime: cmp.Or(n.Atime, st.Mtime), Size: st.Size, Allocated: st.Allocated,
+		Links: uint32(len(n.Names)), UID: n.UID, GID: n.GID, Rdev: n.Rdev,
 	}
-	if n.dir != nil {
+	if n.Dir != nil {
 		a.Size, a.Allocated = 4096, 4096
-		if n.linked() {
+		if n.Linked() {
 			a.Links = 1 // tells find that the number of subdirectories is unknown
-			if !n.dir.listed.IsZero() {
-				a.Links = 2 + n.dir.subdirs
+			if n.Dir.Listed() {
+				a.Links = 2 + n.Dir.Subdirs
 			}
 		}
 	}
@@ -58,12 +56,12 @@ func (t *Tree) attr(n *node) Attr {
 // entryOf gives the client n, which may be nil, as found in dir under that name.
 func (t *Tree) entryOf(c Caller, dir *node, name string, n *node) Entry {
 	var e Entry
-	if t.cacheable(c, dir) && !t.advancing {
-		e.TTL = t.nameTrustedFor(dir, name)
+	if t.modes.cacheable(c, dir) {
+		e.TTL = t.loader.NameTTL(dir, name)
 	}
 	if n != nil {
-		t.hold(n)
-		e.ID, e.Attr = n.id, t.attr(n)
+		t.nodes.Ref(n)
+		e.ID, e.Attr = n.ID, t.attr(n)
 	}
 	return e
 }
@@ -86,24 +84,24 @@ func (t *Tree) Lookup(c Caller, dirID ID, name string) (Entry, error) {
 	}
 	defer t.mu.Unlock()
 	switch {
-	case dir.dir == nil:
+	case dir.Dir == nil:
 		return Entry{}, syscall.ENOTDIR
-	case !t.permits(c, dir, mayExec):
+	case !t.modes.permits(c, dir, mayExec):
 		return Entry{}, syscall.EACCES
 	case len(name) > MaxName:
 		return Entry{}, syscall.ENAMETOOLONG
 	}
-	path := join(dir.dir.path, name)
-	// The run can see what it writes, and it looks a name up before creating it.
-	beyond := !t.rules.Check(grant.Read, path, false).Allowed && !t.rules.Check(grant.Write, path, false).Allowed
-	if !beyond || t.rules.Dir(path) != grant.Hidden {
-		if err := t.load(c, dir, name); err != nil {
+	path := dir.Dir.Join(name)
+	// A name that the run may only write is not forbidden: it sees what it writes, and looks a name up before creating it.
+	forbidden := !t.nodes.Rules.Check(grant.Read, path, false).Allowed && !t.nodes.Rules.Check(grant.Write, path, false).Allowed
+	if !forbidden || t.nodes.Rules.Dir(path) != grant.Hidden {
+		if err := t.loader.Load(c, dir, name); err != nil {
 			return Entry{}, err
 		}
 	}
-	n := dir.child(name)
-	if n == nil && beyond {
-		t.opts.Log.Check(t.rules, grant.Read, path, false)
+	n := dir.Child(name)
+	if n == nil && forbidden {
+		t.opts.Log.Check(t.nodes.Rules, grant.Read, path, false) // logs the refusal
 	}
 	return t.entryOf(c, dir, name, n), nil
 }
@@ -116,54 +114,38 @@ type Dirent struct {
 	Cookie uint64
 }
 
-// ReadDir passes the entries after cookie to add until it returns false. add may call hold, except for "." and "..",
-// where that is nil, to get a reference. What it was given holds until the Observer hears of the directory.
-func (t *Tree) ReadDir(c Caller, id ID, cookie uint64, add func(d Dirent, hold func() Entry) bool) error {
+// ReadDir passes the entries after cookie to add until it returns false. add may call ref, except for "." and "..",
+// where that is nil, to get a reference. What it was given is valid until the observer hears of the directory.
+func (t *Tree) ReadDir(c Caller, id ID, cookie uint64, add func(d Dirent, ref func() Entry) bool) error {
 	dir, err := t.enter(c, id)
 	if err != nil {
 		return err
 	}
 	defer t.mu.Unlock()
-	if cookie == 0 || dir.dir.listed.IsZero() {
-		if !t.permits(c, dir, mayRead) {
+	if cookie == 0 || !dir.Dir.Listed() {
+		if !t.modes.permits(c, dir, mayRead) {
 			return syscall.EACCES
 		}
-		if err := t.visit(c, dir); err != nil {
+		if err := t.loader.LoadToRead(c, dir, c.PID); err != nil {
 			return err
 		}
 	}
-	t.expireLater(dir)
+	t.loader.ExpireLater(dir)
 	dirent := func(name string, n *node, cookie uint64) Dirent {
-		return Dirent{name, n.kind, t.area.Stat(n.inode).Ino, cookie}
+		return Dirent{name, n.Kind, t.area.Stat(n.Inode).Ino, cookie}
 	}
 	if cookie < dotCookie && !add(dirent(".", dir, dotCookie), nil) ||
-		cookie < dotDotCookie && !add(dirent("..", cmp.Or(dir.parent(), dir), dotDotCookie), nil) {
+		cookie < dotDotCookie && !add(dirent("..", cmp.Or(dir.Parent(), dir), dotDotCookie), nil) {
 		return nil
 	}
 	var e *entry
-	hold := func() Entry { return t.entryOf(c, dir, e.name, e.node) }
-	at, _ := dir.dir.find(cookie)
-	for _, e = range slices.Backward(dir.dir.order[:at]) {
-		if e.node != nil && !add(dirent(e.name, e.node, e.cookie), hold) {
+	ref := func() Entry { return t.entryOf(c, dir, e.Name, e.Node) }
+	for e = range dir.Dir.After(cookie) {
+		if !add(dirent(e.Name, e.Node, e.Cookie), ref) {
 			break
 		}
 	}
 	return nil
-}
-
-// expireLater withdraws a directory's entries when its listing runs out, so that the next reader causes a new one.
-func (t *Tree) expireLater(dir *node) {
-	if dir.dir.expiring {
-		return
-	}
-	dir.dir.expiring = true
-	time.AfterFunc(t.trustedFor(dir), func() {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		if dir.dir.expiring = false; t.stopped() == nil {
-			t.changed(dir, "")
-		}
-	})
 }
 
 // Readlink returns a link's target.
@@ -173,7 +155,7 @@ func (t *Tree) Readlink(c Caller, id ID) (string, error) {
 		return "", err
 	}
 	defer t.mu.Unlock()
-	return t.area.Stat(n.inode).Target, t.noteRead(n)
+	return t.area.Stat(n.Inode).Target, t.noteRead(n)
 }
 
 // Access answers access(2) as the operations themselves would.
@@ -183,18 +165,11 @@ func (t *Tree) Access(c Caller, id ID, mask uint32) error {
 		return err
 	}
 	defer t.mu.Unlock()
-	if mask&mayWrite != 0 && !t.writable(n) {
-		return t.refusal()
+	if mask&mayWrite != 0 && !t.grant.writable(n) {
+		return t.grant.refusal()
 	}
-	if !t.permits(c, n, mask) {
+	if !t.modes.permits(c, n, mask) {
 		return syscall.EACCES
 	}
 	return nil
-}
-
-func (t *Tree) writable(n *node) bool {
-	if n.dir != nil { // a directory is writable if a file with an ordinary name can be made in it
-		return t.rules.Check(grant.Write, join(n.dir.path, unnamed), true).Allowed
-	}
-	return len(n.names) == 0 || t.rules.Check(grant.Change, n.names[0].path(), true).Allowed
 }

@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/grantfs/grantfs/fusefs/dircache"
 	"github.com/grantfs/grantfs/fusefs/staging"
 	"github.com/grantfs/grantfs/grantd/grant"
 )
@@ -23,7 +24,7 @@ func (t *Tree) Rename(c Caller, fromID ID, fromName string, toID ID, toName stri
 		return err
 	}
 	defer t.mu.Unlock()
-	toDir := t.nodes[toID]
+	toDir := t.nodes.Get(toID)
 	if toDir == nil {
 		return syscall.ESTALE
 	}
@@ -35,12 +36,12 @@ func (t *Tree) Rename(c Caller, fromID ID, fromName string, toID ID, toName stri
 	}
 	exchange := flags == unix.RENAME_EXCHANGE
 	source, target, err := t.renameEnds(c, fromDir, fromName, toDir, toName, flags)
-	if err != nil || target != nil && target.node == source.node {
+	if err != nil || target != nil && target.Node == source.Node {
 		return err
 	}
-	moves, err := t.plan(nil, source, join(toDir.dir.path, toName))
+	moves, err := t.planMoves(nil, source, toDir.Dir.Join(toName))
 	if err == nil && exchange {
-		moves, err = t.plan(moves, target, source.path())
+		moves, err = t.planMoves(moves, target, source.Path())
 	}
 	if err == nil {
 		err = t.stageRename(moves, source, toDir, target, exchange)
@@ -49,46 +50,46 @@ func (t *Tree) Rename(c Caller, fromID ID, fromName string, toID ID, toName stri
 		return err
 	}
 
-	n := source.node
-	t.detach(source)
+	n := source.Node
+	t.nodes.Detach(source)
 	if exchange {
-		other := target.node
-		t.detach(target)
-		t.attach(fromDir, fromName, other, source)
+		other := target.Node
+		t.nodes.Detach(target)
+		t.nodes.Attach(fromDir, fromName, other, source)
 	} else if target != nil {
-		t.remove(target)
+		t.nodes.Remove(target)
 	}
-	t.attach(toDir, toName, n, target)
+	t.nodes.Attach(toDir, toName, n, target)
 	for _, m := range moves {
-		if m.entry.node != nil {
-			t.place(m.entry)
+		if m.entry.Node != nil {
+			t.nodes.UpdatePath(m.entry)
 		}
 	}
 	return nil
 }
 
-// loadForRename returns with all that the rename touches listed, and the tree locked since it last looked.
+// loadForRename lists all that the rename touches. It repeats until one pass has not had to unlock the tree.
 func (t *Tree) loadForRename(c Caller, fromDir *node, fromName string, toDir *node, toName string) error {
-	if err := t.loadToRemove(c, fromDir); err != nil {
+	if err := t.loader.LoadToRemove(c, fromDir); err != nil {
 		return err
 	}
-	if toDir.dir.listed.IsZero() {
-		if err := t.load(c, toDir, toName); err != nil {
+	if !toDir.Dir.Listed() {
+		if err := t.loader.Load(c, toDir, toName); err != nil {
 			return err
 		}
 	}
-	if n := fromDir.child(fromName); n != nil && n.dir == nil && t.writable(n) {
-		if err := t.secure(c, n, false); err != nil {
+	if n := fromDir.Child(fromName); n != nil && n.Dir == nil && t.grant.writable(n) {
+		if err := t.content.pin(c, n, false); err != nil {
 			return err
 		}
 	}
 	for again, began := true, time.Now(); again; {
 		again = false
-		for _, n := range []*node{fromDir.child(fromName), toDir.child(toName)} {
-			if n == nil || n.dir == nil {
+		for _, n := range []*node{fromDir.Child(fromName), toDir.Child(toName)} {
+			if n == nil || n.Dir == nil {
 				continue
 			}
-			waited, err := t.loadAll(c, n, began)
+			waited, err := t.loader.LoadSubtree(c, n, began)
 			if err != nil {
 				return err
 			}
@@ -100,17 +101,18 @@ func (t *Tree) loadForRename(c Caller, fromDir *node, fromName string, toDir *no
 
 // renameEnds checks the two names of a rename, and returns their entries. target is nil if the new name is free.
 func (t *Tree) renameEnds(c Caller, fromDir *node, fromName string, toDir *node, toName string, flags uint32) (source, target *entry, err error) {
-	if source, err = t.removable(c, fromDir, fromName); err != nil {
+	source, err = t.removable(c, fromDir, fromName)
+	if err != nil {
 		return nil, nil, err
 	}
-	n := source.node
-	if err := t.mayAdd(c, toDir, toName, n.kind); err != nil {
+	n := source.Node
+	if err := t.mayAdd(c, toDir, toName, n.Kind); err != nil {
 		return nil, nil, err
 	}
-	if n.dir != nil && fromDir != toDir && !t.permits(c, n, mayWrite) { // its ".." changes
+	if n.Dir != nil && fromDir != toDir && !t.modes.permits(c, n, mayWrite) { // its ".." changes
 		return nil, nil, syscall.EACCES
 	}
-	switch taken := toDir.child(toName) != nil; {
+	switch taken := toDir.Child(toName) != nil; {
 	case !taken && flags == unix.RENAME_EXCHANGE:
 		return nil, nil, syscall.ENOENT
 	case !taken:
@@ -118,29 +120,31 @@ func (t *Tree) renameEnds(c Caller, fromDir *node, fromName string, toDir *node,
 	case flags == unix.RENAME_NOREPLACE:
 		return nil, nil, syscall.EEXIST
 	}
-	if target, err = t.removable(c, toDir, toName); err == nil && flags == 0 && target.node != n {
-		err = replaceable(target.node, n.dir != nil)
+	target, err = t.removable(c, toDir, toName)
+	if err == nil && flags == 0 && target.Node != n {
+		err = replaceable(target.Node, n.Dir != nil)
 	}
 	return source, target, err
 }
 
-// plan checks and appends the moves of e and of everything below it, parents first.
-func (t *Tree) plan(moves []move, e *entry, to string) ([]move, error) {
-	from := e.path()
-	if err := t.allow(grant.Change, from); err != nil {
+// planMoves checks and appends the moves of e and of everything below it, parents first.
+func (t *Tree) planMoves(moves []move, e *entry, to string) ([]move, error) {
+	from := e.Path()
+	if err := t.grant.allow(grant.Change, from); err != nil {
 		return nil, err
 	}
-	if err := t.mayStore(to, e.node.kind); err != nil {
+	if err := t.grant.allowNew(to, e.Node.Kind); err != nil {
 		return nil, err
 	}
-	t.area.Track(from, e.node.inode)
+	t.area.Track(from, e.Node.Inode)
 	moves = append(moves, move{e, from, to})
-	if e.node.dir == nil {
+	if e.Node.Dir == nil {
 		return moves, nil
 	}
-	for name, sub := range e.node.dir.byName {
+	for name, sub := range e.Node.Dir.ByName {
 		var err error
-		if moves, err = t.plan(moves, sub, join(to, name)); err != nil {
+		moves, err = t.planMoves(moves, sub, dircache.Join(to, name))
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -152,40 +156,40 @@ func (t *Tree) stageRename(moves []move, source *entry, toDir *node, target *ent
 	delta := map[*node]int{}
 	arriving := make(map[string]bool, len(moves))
 	for _, m := range moves {
-		from, to := m.entry.parent, m.entry.parent
+		from, to := m.entry.Parent, m.entry.Parent
 		switch m.entry {
 		case source:
 			to = toDir
 		case target:
-			to = source.parent
+			to = source.Parent
 		}
-		delta[from] -= count(m.entry.stored)
-		delta[to] += count(t.stores(m.entry.node.kind, m.to))
+		delta[from] -= count(m.entry.Stored)
+		delta[to] += count(t.nodes.Stores(m.entry.Node.Kind, m.to))
 		arriving[m.to] = true
 	}
 	if target != nil && !exchange {
-		delta[toDir] -= count(target.stored)
+		delta[toDir] -= count(target.Stored)
 	}
-	t.trackDir(source.parent)
+	t.trackDir(source.Parent)
 	t.trackDir(toDir)
 
 	return t.area.Update(func(tx *staging.Tx) {
-		touch(tx, source.node)
+		touch(tx, source.Node)
 		if target != nil {
-			touch(tx, target.node)
+			touch(tx, target.Node)
 		}
 		for _, m := range moves {
-			if d := m.entry.node.dir; d != nil {
-				tx.SetEmpty(m.entry.node.inode, d.stored+delta[m.entry.node] == 0)
+			if d := m.entry.Node.Dir; d != nil {
+				tx.SetEmpty(m.entry.Node.Inode, d.Stored+delta[m.entry.Node] == 0)
 			}
-			tx.Bind(m.to, m.entry.node.inode)
+			tx.Bind(m.to, m.entry.Node.Inode)
 		}
 		for _, m := range moves {
 			if !arriving[m.from] {
 				tx.Bind(m.from, nil)
 			}
 		}
-		touchDir(tx, source.parent, delta[source.parent])
+		touchDir(tx, source.Parent, delta[source.Parent])
 		touchDir(tx, toDir, delta[toDir])
 	})
 }

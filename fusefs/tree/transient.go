@@ -1,38 +1,40 @@
 package tree
 
-import "github.com/grantfs/grantfs/grantd/receipt"
+import (
+	"slices"
+
+	"github.com/grantfs/grantfs/grantd/receipt"
+)
 
 // Transients returns an event for each special file, hard link and owner that the bucket will not keep.
 func (t *Tree) Transients() []receipt.Event {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.appendTransients(nil, t.root)
+	return t.appendTransients(nil, t.nodes.Root)
 }
 
 func (t *Tree) appendTransients(events []receipt.Event, dir *node) []receipt.Event {
-	for _, e := range dir.dir.order {
-		if e.node == nil {
-			continue
-		}
+	for _, e := range slices.Backward(slices.Collect(dir.Dir.After(0))) { // oldest first
 		if reason := t.transience(e); reason != "" {
-			events = append(events, receipt.Event{Kind: receipt.Skipped, Path: e.path(), Reason: reason})
+			events = append(events, receipt.Event{Kind: receipt.Skipped, Path: e.Path(), Reason: reason})
 		}
-		if e.node.dir != nil {
-			events = t.appendTransients(events, e.node)
+		if e.Node.Dir != nil {
+			events = t.appendTransients(events, e.Node)
 		}
 	}
 	return events
 }
 
+// transience returns what the bucket will not keep of an entry, or "".
 func (t *Tree) transience(e *entry) string {
-	switch n := e.node; {
-	case !e.stored && t.rules.Scratch(e.path()):
+	switch n := e.Node; {
+	case !e.Stored && t.nodes.Rules.Scratch(e.Path()):
 		return ""
-	case !e.stored:
+	case !e.Stored:
 		return "a FIFO, socket or device lasts only as long as the run"
-	case len(n.names) > 1:
+	case len(n.Names) > 1:
 		return "a hard link is stored as a separate file"
-	case n.uid != t.opts.UID || n.gid != t.opts.GID:
+	case n.UID != t.opts.UID || n.GID != t.opts.GID:
 		return "its owner lasts only as long as the run"
 	}
 	return ""

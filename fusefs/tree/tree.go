@@ -1,21 +1,31 @@
-// Package tree is the workspace as one run sees it: the bucket's listings, loaded lazily, with the run's staged changes
-// on top. It checks every operation against the grant. It knows nothing of FUSE, but is shaped for a client that caches:
-// nodes have ids and reference counts, answers say how long they hold, and an Observer hears when they stop holding.
+// Package tree applies the rules of POSIX, and the grant, to each operation on a workspace. Names come from a
+// dircache.Table, and changes go to a staging.Area.
 //
-// One mutex guards the whole tree. It is released while waiting for grantd and while file bytes move.
+// It knows nothing of FUSE, but is shaped for a client that caches: nodes have ids and reference counts, answers say how
+// long they are valid, and an observer hears when they stop being so.
+//
+// One lock guards the whole tree. It is released while waiting for grantd and while file bytes move.
 package tree
 
 import (
 	"context"
-	"sync"
 	"syscall"
 	"time"
 
 	"github.com/grantfs/grantfs/fusefs/audit"
 	"github.com/grantfs/grantfs/fusefs/cache"
+	"github.com/grantfs/grantfs/fusefs/dircache"
 	"github.com/grantfs/grantfs/fusefs/staging"
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
+)
+
+// ID names a node for as long as the client has a reference to it.
+type ID = dircache.ID
+
+type (
+	node  = dircache.Node
+	entry = dircache.Entry
 )
 
 // Options are the parts of a run that its tree uses.
@@ -29,7 +39,7 @@ type Options struct {
 	UID, GID uint32
 	// RootUID is the root of the workload's user namespace, which has the same rights as the node's.
 	RootUID uint32
-	// RefreshEvery is how long a listing is trusted.
+	// RefreshEvery is how long a listing is valid.
 	RefreshEvery time.Duration
 	// Seq is the notice up to which the tree at first shows other runs' cuts.
 	Seq int64
@@ -37,65 +47,56 @@ type Options struct {
 
 // Tree is safe for concurrent use. Its operations fail with a syscall.Errno or with an *api.Error.
 type Tree struct {
-	opts    Options
-	area    *staging.Area
-	ctx     context.Context // ends at Stop
-	cancel  context.CancelFunc
-	started time.Time
-	notices notices
+	*dircache.Refresher
+	opts Options
+	area *staging.Area
 
-	mu     sync.Mutex
-	claims *grant.Claims
-	rules  *grant.Rules
-	frozen bool
-	// progress is closed and replaced whenever something happens that an operation may be waiting for.
-	progress chan struct{}
-	root     *node
-	lastID   ID
-	nodes    map[ID]*node    // those that the client holds
-	inos     map[uint64]bool // inode numbers in use
-	users    users
-	lister   lister
-	prefetch prefetcher
-	closings closings
-	// seq is the notice up to which other runs' cuts are shown. advancing is set while it is about to change.
-	seq       int64
-	advancing bool
-	// pinsPaid is when the pins that changes have waited for will no longer count against them.
-	pinsPaid time.Time
+	mu      *dircache.Monitor
+	frozen  bool
+	nodes   *dircache.Table
+	loader  *dircache.Loader
+	grant   grantChecker
+	modes   modeChecker
+	content content
+	closes  closeTracker
 }
 
 // New returns a tree that has not listed anything yet.
 func New(opts Options) (*Tree, error) {
-	rules, err := opts.Claims.Rules()
+	nodes, err := dircache.NewTable(opts.Area, opts.Claims, opts.UID, opts.GID)
 	if err != nil {
 		return nil, err
 	}
-	t := &Tree{
-		opts: opts, area: opts.Area, started: time.Now(), claims: opts.Claims, rules: rules,
-		progress: make(chan struct{}), nodes: map[ID]*node{}, inos: map[uint64]bool{},
-		lister:   lister{ready: map[string]listing{}, calls: map[*listCall]bool{}},
-		closings: closings{open: map[*node]closing{}}, seq: opts.Seq,
-	}
-	t.ctx, t.cancel = context.WithCancel(context.Background())
-	t.root = t.impliedDir("")
-	t.hold(t.root)
-	t.plantWriteRoots(nil)
-	return t, nil
+	loader := dircache.NewLoader(nodes, dircache.Options{
+		Source:   func(seq int64) dircache.Source { return opts.Client.AsOf(seq) },
+		Prefetch: opts.Cache.Prefetch, Log: opts.Log, TTL: opts.RefreshEvery, Seq: opts.Seq,
+	})
+	mu := nodes.Monitor
+	return &Tree{
+		Refresher: dircache.NewRefresher(loader), opts: opts, area: opts.Area, mu: mu, nodes: nodes, loader: loader,
+		grant:   grantChecker{nodes: nodes, log: opts.Log},
+		modes:   modeChecker{nodes: nodes, area: opts.Area, rootUID: opts.RootUID},
+		content: content{mu: mu, nodes: nodes, area: opts.Area, cache: opts.Cache, client: opts.Client},
+		closes:  closeTracker{mu: mu, area: opts.Area, pending: map[*node]pendingClose{}},
+	}, nil
+}
+
+// Observe sets who hears when an answer stops being valid. Call it before the first operation.
+func (t *Tree) Observe(o dircache.Observer) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.nodes.Observe(o)
 }
 
 // SetGrant puts an extended or widened grant in force, and shows what it has made visible.
 func (t *Tree) SetGrant(ctx context.Context, claims *grant.Claims) error {
-	rules, err := claims.Rules()
+	t.area.SetQuota(claims.Disk)
+	t.mu.Lock()
+	err := t.nodes.SetGrant(claims)
+	t.mu.Unlock()
 	if err != nil {
 		return err
 	}
-	t.area.SetQuota(claims.Disk)
-	t.mu.Lock()
-	shown := t.rules.WriteRoots()
-	t.claims, t.rules = claims, rules
-	t.plantWriteRoots(shown)
-	t.mu.Unlock()
 	return t.RefreshAll(ctx)
 }
 
@@ -104,7 +105,7 @@ func (t *Tree) Freeze(frozen bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.frozen = frozen
-	t.announce()
+	t.mu.Broadcast()
 }
 
 // Stop fails every operation from now on, those that are waiting included. Files that are open for writing stay so in
@@ -112,31 +113,30 @@ func (t *Tree) Freeze(frozen bool) {
 func (t *Tree) Stop() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.cancel()
-	t.announce()
+	t.mu.Stop()
 }
 
-// Revoke is Stop for a client that goes on running: it also withdraws all that the client has cached.
+// Revoke is Stop for a client that goes on running: it also invalidates all that the client has cached.
 func (t *Tree) Revoke() {
-	t.Stop()
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for _, n := range t.nodes {
-		t.changed(n, "")
+	t.mu.Stop()
+	for n := range t.nodes.Referenced() {
+		t.nodes.Invalidate(n, "")
 	}
-	for name := range t.root.dir.byName {
-		t.changed(t.root, name)
+	for name := range t.nodes.Root.Dir.ByName {
+		t.nodes.Invalidate(t.nodes.Root, name)
 	}
 }
 
 // enter locks the tree for an operation on a node. If it fails, the tree is not locked.
 func (t *Tree) enter(c Caller, id ID) (*node, error) {
 	t.mu.Lock()
-	err := t.stopped()
+	err := t.mu.Err()
 	for t.frozen && err == nil {
-		err = t.wait(c)
+		err = t.mu.Wait(c)
 	}
-	n := t.nodes[id]
+	n := t.nodes.Get(id)
 	if err == nil && n == nil {
 		err = syscall.ESTALE
 	}
@@ -147,48 +147,30 @@ func (t *Tree) enter(c Caller, id ID) (*node, error) {
 	return n, nil
 }
 
-func (t *Tree) stopped() error {
-	if t.ctx.Err() != nil {
-		return syscall.EACCES
+// enterAfterPreload is enter for an operation that may lead to a change of content, and so must not overlap a preload.
+func (t *Tree) enterAfterPreload(c Caller, id ID) (*node, error) {
+	n, err := t.enter(c, id)
+	if err != nil {
+		return nil, err
 	}
-	return nil
-}
-
-func (t *Tree) announce() {
-	close(t.progress)
-	t.progress = make(chan struct{})
-}
-
-// wait unlocks the tree until something happens or a short time has passed. Signals do not end a wait, because programs
-// do not expect EINTR from a disk; but the kernel cannot end a killed process until its request is answered.
-func (t *Tree) wait(c Caller) error {
-	const tick = 50 * time.Millisecond
-	progress := t.progress
-	t.mu.Unlock()
-	defer t.mu.Lock()
-	select {
-	case <-progress:
-	case <-time.After(tick):
-		if c.killed() {
-			return syscall.EINTR
+	for n.Preloading {
+		if err := t.mu.Wait(c); err != nil {
+			t.mu.Unlock()
+			return nil, err
 		}
 	}
-	return t.stopped()
+	return n, nil
 }
 
-// allow checks a change against the grant. Whatever a run can see it may read, so only writability is in question.
-func (t *Tree) allow(action grant.Action, path string) error {
-	if t.opts.Log.Check(t.rules, action, path, true) {
-		return nil
+// Forget gives up references that the client got with entries. A file that has no name keeps its content until then.
+func (t *Tree) Forget(id ID, refs uint64) {
+	t.mu.Lock()
+	n := t.nodes.Get(id)
+	unused := n != nil && id != dircache.RootID && t.nodes.Unref(n, refs)
+	t.mu.Unlock()
+	if unused {
+		t.area.Drop(n.Inode)
 	}
-	return t.refusal()
-}
-
-func (t *Tree) refusal() error {
-	if t.claims.Mode == grant.ReadOnly {
-		return syscall.EROFS
-	}
-	return syscall.EACCES
 }
 
 // Space returns the size of the workspace's disk and how much of it is free, in bytes.
