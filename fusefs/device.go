@@ -18,9 +18,9 @@ const (
 	// spinFor is how long the reader looks for the next request before it sleeps. A program that works through files
 	// comes back sooner than that, and sooner than a sleeping core wakes.
 	spinFor = 50 * time.Microsecond
-	// A spin that finds nothing is a miss, and one that finds a request makes up for one. With n misses standing, the
-	// next 2ⁿ⁻¹-1 spins are left out. So little is wasted on a program that takes its time, or on a node whose cores
-	// are all needed.
+	// Spinning backs off exponentially. A spin that finds nothing adds a miss, and one that finds a request takes one
+	// away. At n misses, the next 2ⁿ⁻¹-1 spins are skipped. So little is wasted on a program that takes its time, or on
+	// a node whose cores are all needed.
 	maxMisses = 8
 )
 
@@ -33,7 +33,7 @@ type device struct {
 	// not, and a mapping of the file then shows what the node last kept in that memory (CVE-2024-44947).
 	clearsTail bool
 
-	misses, skips int // belong to whoever reads
+	misses, skips int // these belong to the reader
 	writeBacks
 }
 
@@ -41,7 +41,7 @@ func newDevice(fd int, release Release) *device {
 	return &device{fd: fd, file: os.NewFile(uintptr(fd), "/dev/fuse"), clearsTail: release.AtLeast(6, 11)}
 }
 
-// transfer is for calls that do not wait, and so need not tell Go's scheduler.
+// transfer makes a read or write system call. It never blocks, so it need not tell Go's scheduler.
 func (d *device) transfer(call uintptr, p []byte) (int, unix.Errno) {
 	n, _, errno := unix.RawSyscall(call, uintptr(d.fd), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)))
 	return int(n), errno
@@ -53,7 +53,7 @@ func (d *device) read(p []byte) (int, error) {
 	for {
 		switch n, errno := d.take(p); {
 		case errno == 0:
-			if !began.IsZero() && time.Since(began) < spinFor { // and not because the thread lost its core meanwhile
+			if !began.IsZero() && time.Since(began) < spinFor { // a longer spin means that the thread lost its core
 				d.misses = max(d.misses-1, 0)
 			}
 			return n, nil
@@ -99,7 +99,7 @@ func (d *device) Preload(id tree.ID, size int, read func(p []byte) bool) {
 	}
 }
 
-// notify fails only if the kernel has already forgotten what the notice is about.
+// notify fails only if the kernel has already forgotten what the message is about.
 func notify[T fuse.NotifyInvalInodeOut | fuse.NotifyInvalEntryOut | fuse.NotifyStoreOut](d *device, code fuse.Status, body T, tail []byte) {
 	head := struct {
 		fuse.OutHeader

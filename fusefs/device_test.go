@@ -29,7 +29,8 @@ func TestPartOfAPageIsPreloadedOnlyWhereTheKernelClearsTheRest(t *testing.T) {
 		d.Preload(2, c.size, func([]byte) bool { return true })
 		_ = d.file.Close()
 		sent, err := io.ReadAll(kernel)
-		if _ = kernel.Close(); err != nil || len(sent) > c.size != c.want {
+		_ = kernel.Close()
+		if err != nil || len(sent) > c.size != c.want {
 			t.Errorf("for a file of %d bytes, Linux %s was sent %d: %v", c.size, c.release, len(sent), err)
 		}
 	}

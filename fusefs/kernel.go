@@ -38,7 +38,7 @@ func (k *kernel) status(err error) fuse.Status {
 		return fuse.OK
 	}
 	// An errno within another error is about the node's own files; only a lack of space means something to the caller.
-	if errno, ok := err.(syscall.Errno); ok { //nolint:errorlint // see above
+	if errno, ok := err.(syscall.Errno); ok { //nolint:errorlint // a wrapped errno must not match
 		return fuse.Status(errno)
 	}
 	switch code := api.CodeOf(err); {

@@ -24,8 +24,10 @@ const Type = "fuse." + name
 const (
 	name       = "grantfs"
 	fusermount = "fusermount3"
-	maxIO      = 1 << 20
-	maxAsks    = 64 // background requests in flight
+	// maxIO is the largest read or write that the kernel sends by default.
+	maxIO = 1 << 20
+	// maxBackground bounds the read-ahead and write-back requests that the kernel has in flight.
+	maxBackground = 64
 )
 
 // Options say how to mount.
@@ -56,12 +58,13 @@ func Mount(dir string, t *tree.Tree, o Options) (*Mounted, error) {
 	log := slog.With("run", o.Source)
 	opts := &fuse.MountOptions{
 		Logger:   slog.NewLogLogger(log.Handler(), slog.LevelWarn),
-		MaxWrite: maxIO, MaxBackground: maxAsks,
+		MaxWrite: maxIO, MaxBackground: maxBackground,
 		DisableXAttrs: true, EnableSymlinkCaching: true,
 		// A node's bytes change only through the kernel, so its page cache stays good whatever the mtime does.
 		ExplicitDataCacheControl: true,
 		ExtraCapabilities:        fuse.CAP_ATOMIC_O_TRUNC | fuse.CAP_HANDLE_KILLPRIV_V2,
-		DisabledCapabilities:     fuse.CAP_PASSTHROUGH,
+		// Passthrough cannot be revoked, and bypasses the quota.
+		DisabledCapabilities: fuse.CAP_PASSTHROUGH,
 	}
 	k := &kernel{RawFileSystem: fuse.NewDefaultRawFileSystem(), tree: t, log: log, gVisor: o.GVisor}
 	attach := mountDirect
@@ -77,12 +80,12 @@ func Mount(dir string, t *tree.Tree, o Options) (*Mounted, error) {
 		return nil, fmt.Errorf("cannot mount %s: %w", dir, err)
 	}
 	k.device = newDevice(fd, RunningRelease())
-	s := &server{device: k.device, log: log, protocol: fuse.NewProtocolServer(k, opts), inbox: newBuffer(maxIO), done: make(chan struct{})}
-	if err := s.greet(); err != nil {
+	s := newServer(k.device, fuse.NewProtocolServer(k, opts), log)
+	if err := s.handshake(); err != nil {
 		return nil, errors.Join(fmt.Errorf("cannot mount %s: %w", dir, err), s.device.file.Close(), Detach(dir))
 	}
 	t.Observe(s.device)
-	paceCollector()
+	limitHeapGrowth()
 	go s.read()
 	widenReadAhead(dir)
 	return &Mounted{dir: dir, device: s.device, done: s.done}, nil
@@ -143,8 +146,8 @@ func mountAsUser(dir string, o Options) (int, error) {
 func widenReadAhead(dir string) {
 	var st unix.Statx_t
 	if unix.Statx(unix.AT_FDCWD, dir, unix.AT_STATX_DONT_SYNC, 0, &st) == nil {
-		knob := fmt.Sprintf("/sys/class/bdi/%d:%d/read_ahead_kb", st.Dev_major, st.Dev_minor)
-		_ = os.WriteFile(knob, []byte(strconv.Itoa(maxIO>>10)), 0)
+		setting := fmt.Sprintf("/sys/class/bdi/%d:%d/read_ahead_kb", st.Dev_major, st.Dev_minor)
+		_ = os.WriteFile(setting, []byte(strconv.Itoa(maxIO>>10)), 0)
 	}
 }
 

@@ -4,15 +4,13 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
-	"sync/atomic"
-	"time"
 	"unsafe"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 )
 
-// The requests that the loop tells apart.
+// These are the opcodes that the server tells apart. go-fuse does not export them.
 const (
 	opForget      = 2
 	opRead        = 15
@@ -28,40 +26,31 @@ const (
 	opReadDirPlus = 44
 )
 
-const (
-	// relieveAfter is how often the reader is checked for being stuck in one request.
-	relieveAfter = time.Millisecond
-	// bulk is the size from which copying a request's bytes takes longer than finding another reader.
-	bulk = 128 << 10
-	// aloneAfter is how many requests in a row make a thread count as the mount's only user.
-	aloneAfter = 8
-)
+// largeIO is the size from which copying a request's bytes takes longer than starting another reader.
+const largeIO = 128 << 10
 
-// server answers the kernel. One goroutine, the reader, takes requests and answers them itself, because most take less
-// time than waking another thread would. It is relieved by a new one before a slow request that might keep others
-// waiting, in the middle of one that turns out slow, and before every request for as long as an earlier one is unanswered.
+// server answers the kernel. It takes the place of go-fuse's own loop, in which most of a request's time goes into
+// waking threads.
 type server struct {
 	device   *device
 	log      *slog.Logger
 	protocol *fuse.ProtocolServer
+	handover handover
 	inbox    *buffer // has room for any request, and belongs to the reader
-	// caller is the thread that has made the last streak requests. Both belong to the reader.
-	caller uint32
-	streak int
 	// answering keeps the device open for those who have yet to reply.
 	answering sync.RWMutex
 	// done is closed when the mount is gone and every request has been dealt with.
 	done chan struct{}
-
-	// turn is odd while the reader answers a request. Whoever makes it even again decides who reads next.
-	turn atomic.Uint64
-	// aside counts the requests that former readers are answering.
-	aside    atomic.Int32
-	watching atomic.Bool
 }
 
-// greet answers the kernel's first request, which settles what the two sides can do.
-func (s *server) greet() error {
+func newServer(device *device, protocol *fuse.ProtocolServer, log *slog.Logger) *server {
+	s := &server{device: device, log: log, protocol: protocol, inbox: newBuffer(maxIO), done: make(chan struct{})}
+	s.handover.startReader = func() { go s.read() }
+	return s
+}
+
+// handshake answers the kernel's first request, in which the two sides agree on what they can do.
+func (s *server) handshake() error {
 	if err := unix.SetNonblock(s.device.fd, true); err != nil {
 		return err
 	}
@@ -74,7 +63,7 @@ func (s *server) greet() error {
 	return err
 }
 
-// read takes requests until it is relieved or the mount is gone.
+// read takes requests until it has handed over, or the mount is gone.
 func (s *server) read() {
 	for reader := true; reader; {
 		request, n, err := s.next()
@@ -99,7 +88,7 @@ func (s *server) next() (*buffer, int, error) {
 	if err != nil {
 		return nil, 0, err
 	}
-	if n >= bulk {
+	if n >= largeIO {
 		request := s.inbox
 		s.inbox = newBuffer(maxIO)
 		return request, n, nil
@@ -109,11 +98,11 @@ func (s *server) next() (*buffer, int, error) {
 	return request, n, nil
 }
 
-// answer reports whether the caller is still the reader.
+// answer replies to a request, and reports whether the caller is still the reader.
 func (s *server) answer(request []byte) bool {
 	header := (*fuse.InHeader)(unsafe.Pointer(&request[0]))
-	op, payload := header.Opcode, wanted(header)
-	if op == opInterrupt { // see Tree.wait
+	op, payload := header.Opcode, replySize(header)
+	if op == opInterrupt { // signals do not end a wait; see dircache.Monitor.Wait
 		return true
 	}
 	if isWriteBack(request) {
@@ -121,18 +110,12 @@ func (s *server) answer(request []byte) bool {
 	}
 	s.answering.RLock()
 	defer s.answering.RUnlock()
-	slow := op == opFsync || op == opFsyncDir || len(request)+payload >= bulk
-	// Only read-ahead and write-back bring several requests of one thread at once.
-	alone := s.alone(header.Pid) && op != opRead && !isWriteBack(request)
-	turn := s.turn.Add(1)
-	switch {
-	case op == opForget || op == opBatchForget: // nobody waits for these, so nothing else would bound their number
-		s.watch(turn)
-	case slow && !alone || s.aside.Load() > 0:
-		s.relieve(turn)
-	default:
-		s.watch(turn)
-	}
+	turn := s.handover.begin(expectation{
+		thread:  header.Pid,
+		slow:    op == opFsync || op == opFsyncDir || len(request)+payload >= largeIO,
+		async:   op == opRead || isWriteBack(request),
+		noReply: op == opForget || op == opBatchForget,
+	})
 
 	out := newBuffer(payload)
 	defer out.free()
@@ -141,10 +124,7 @@ func (s *server) answer(request []byte) bool {
 		n = int(unsafe.Sizeof(fuse.OutHeader{}))
 		*(*fuse.OutHeader)(unsafe.Pointer(&out.bytes[0])) = fuse.OutHeader{Length: uint32(n), Status: -int32(failure), Unique: header.Unique}
 	}
-	reader := s.turn.CompareAndSwap(turn, turn+1)
-	if !reader {
-		s.aside.Add(-1)
-	}
+	reader := s.handover.end(turn)
 	if n == 0 {
 		return reader
 	}
@@ -155,18 +135,9 @@ func (s *server) answer(request []byte) bool {
 	return reader
 }
 
-// alone notes who has made a request, and reports whether nobody else has lately.
-func (s *server) alone(pid uint32) bool {
-	if pid != 0 && pid != s.caller { // 0 is the kernel's own
-		s.caller, s.streak = pid, 0
-	}
-	s.streak = min(s.streak+1, aloneAfter)
-	return s.streak == aloneAfter
-}
-
-// wanted returns how many bytes of data the request that begins with h asks for. The library needs room for them even
+// replySize returns how many bytes of data the request that begins with h asks for. The library needs room for them even
 // to refuse it.
-func wanted(h *fuse.InHeader) int {
+func replySize(h *fuse.InHeader) int {
 	switch request := unsafe.Pointer(h); h.Opcode {
 	case opRead, opReadDir, opReadDirPlus:
 		return int((*fuse.ReadIn)(request).Size)
@@ -176,26 +147,4 @@ func wanted(h *fuse.InHeader) int {
 		return int((*fuse.IoctlIn)(request).OutSize)
 	}
 	return 0
-}
-
-// relieve starts another reader, if the present one is still in that turn.
-func (s *server) relieve(turn uint64) {
-	if s.turn.CompareAndSwap(turn, turn+1) {
-		s.aside.Add(1)
-		go s.read()
-	}
-}
-
-// watch sees to it that the reader is relieved if it stays in one request. An idle mount has no timer.
-func (s *server) watch(turn uint64) {
-	if s.watching.Swap(true) {
-		return
-	}
-	time.AfterFunc(relieveAfter, func() {
-		s.relieve(turn)
-		s.watching.Store(false)
-		if now := s.turn.Load(); now%2 == 1 {
-			s.watch(now)
-		}
-	})
 }

@@ -13,8 +13,9 @@ import (
 
 const (
 	writeBackPoll = time.Millisecond
-	// busyPatience is how long other requests may hide that no write-back is left in the kernel's queue.
-	busyPatience = time.Second
+	// busyTimeout ends the wait on a mount whose queue never empties. A queue that has brought no write-back for that
+	// long holds only other requests.
+	busyTimeout = time.Second
 )
 
 // writeBacks counts the writes of mapped pages that have been read from the device and not yet answered.
@@ -40,7 +41,8 @@ func (d *device) take(p []byte) (int, unix.Errno) {
 	return n, errno
 }
 
-// backlog looks at the queue last, because an answer lets the kernel add the next write-back to it.
+// backlog reports whether a write-back is being answered, and whether the kernel has any request queued. It looks at the
+// queue last, because an answer lets the kernel add the next write-back to it.
 func (d *device) backlog() (writing, queued bool) {
 	d.taking.Lock()
 	defer d.taking.Unlock()
@@ -60,7 +62,7 @@ func (m *Mounted) AwaitWriteBack(ctx context.Context) {
 		switch writing, queued := m.device.backlog(); {
 		case writing:
 			last = time.Now()
-		case !queued || time.Since(last) > busyPatience:
+		case !queued || time.Since(last) > busyTimeout:
 			return
 		}
 	}

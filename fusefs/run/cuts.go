@@ -64,7 +64,7 @@ func (r *Run) sync(ctx context.Context, _ struct{}) (api.Synced, error) {
 	// Looking now costs less than afterwards, because the run's new directories are not yet in the bucket.
 	refreshed := make(chan error, 1)
 	go func() {
-		r.catchUp(ctx)
+		r.watcher.catchUp(ctx)
 		refreshed <- api.Retry(ctx, func() error { return r.tree.RefreshAll(ctx) })
 	}()
 

@@ -31,11 +31,12 @@ type Run struct {
 	Reached func() error
 
 	*state
-	cache  *cache.Cache
-	tree   *tree.Tree
-	view   *view
-	mount  *fusefs.Mounted
-	server *http.Server
+	cache   *cache.Cache
+	tree    *tree.Tree
+	view    *view
+	watcher *watcher
+	mount   *fusefs.Mounted
+	server  *http.Server
 	// delay keeps a shutdown of the machine waiting until the run has finished.
 	delay *drain.Delay
 
@@ -46,8 +47,6 @@ type Run struct {
 	renewing sync.Mutex
 	token    string
 	roots    roots
-	// heard is nudged by each heartbeat.
-	heard chan struct{}
 
 	stopOnce  sync.Once
 	stopped   chan struct{}
@@ -64,7 +63,7 @@ type Run struct {
 	unfinished error
 	// idle is set once a host mount has been removed with nobody using it.
 	idle atomic.Bool
-	// unmounted is nudged when the run's socket ends a host mount.
+	// unmounted is signaled when the run's socket ends a host mount.
 	unmounted  chan struct{}
 	finishOnce sync.Once
 	finished   chan struct{}

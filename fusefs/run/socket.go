@@ -137,7 +137,7 @@ func (r *Run) ask(ctx context.Context, req api.AskRequest) (api.ScopeRequest, er
 	if err := r.renew(ctx); err != nil {
 		return decided, err
 	}
-	return decided, r.view.update(ctx, r.Claims)
+	return decided, r.view.refresh(ctx, r.Claims)
 }
 
 func (r *Run) unmount(_ context.Context, req api.UnmountRequest) (receipt.Exit, error) {
@@ -148,7 +148,7 @@ func (r *Run) unmount(_ context.Context, req api.UnmountRequest) (receipt.Exit, 
 			Hint:    "leave it and close its files (`fuser -vm DIR` lists who has not), or use --force",
 		}
 	}
-	nudge(r.unmounted)
+	signal(r.unmounted)
 	<-r.finished
 	return r.exit, nil
 }

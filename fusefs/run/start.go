@@ -92,7 +92,7 @@ func Start(ctx context.Context, o Options) (*Run, error) {
 		return nil, err
 	}
 	r := &Run{
-		ID: o.ID, heard: make(chan struct{}, 1), unmounted: make(chan struct{}, 1),
+		ID: o.ID, unmounted: make(chan struct{}, 1),
 		stopped: make(chan struct{}), finished: make(chan struct{}), roots: roots{byID: map[string]Root{}},
 	}
 	r.Reached = reach(client.As(o.ID))
@@ -112,10 +112,10 @@ func Start(ctx context.Context, o Options) (*Run, error) {
 		freeze = r.tree.Freeze
 	}
 	r.guarding.start(func(ctx context.Context) { r.guard(ctx, freeze) })
-	r.working.start(r.watch)
-	r.working.start(r.view.show)
+	r.working.start(r.watcher.watch)
+	r.working.start(r.view.keepAdvancing)
 	r.working.start(r.publisher.KeepPinned)
-	r.working.start(func(ctx context.Context) { r.view.follow(ctx, r.Claims) })
+	r.working.start(func(ctx context.Context) { r.view.keepRefreshing(ctx, r.Claims) })
 	r.working.start(every(o.Node.PublishEvery, r.timedCut))
 	r.working.start(every(tendEvery, r.tend))
 	r.working.start(func(context.Context) { r.record.adoptOrphans() })
@@ -189,6 +189,10 @@ func (r *Run) open(o Options, client *api.RunClient, started api.Started, undo *
 		return err
 	}
 	r.view = newView(r.tree, claims, started.Seq)
+	r.watcher = &watcher{
+		stream: client.Watch, maxSilence: node.FreezeAfter, view: r.view, stop: r.stop, renew: r.renew,
+		heartbeats: make(chan struct{}, 1),
+	}
 	if r.server, err = r.serve(); err != nil {
 		return err
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"sync"
 
-	"github.com/grantfs/grantfs/fusefs/tree"
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
 )
@@ -26,52 +25,62 @@ func (c *changes) add(paths []string) {
 
 func (c *changes) all() bool { return len(c.paths) > maxChanged }
 
-func newView(t *tree.Tree, claims *grant.Claims, seq int64) *view {
-	return &view{tree: t, shown: claims, heard: changes{seq: seq}, outdated: make(chan struct{}, 1), arrived: make(chan struct{}, 1)}
+// refresher is the part of a *tree.Tree that a view drives.
+type refresher interface {
+	Advance(ctx context.Context, seq int64, paths []string, all bool) error
+	Refresh(ctx context.Context, paths []string) error
+	RefreshAll(ctx context.Context) error
+	SetGrant(ctx context.Context, claims *grant.Claims) error
 }
 
-// view brings the tree up to date with notices. That waits for the store, which the watch must never do.
+// view brings the tree up to date with notices, off the watch's goroutine, which must never wait. It does so in two
+// steps. advance makes a cut visible at once, with no request. refresh then lists the changed directories again, which
+// waits for the store.
 type view struct {
-	tree *tree.Tree
-	// outdated is nudged when there is something for update to do.
-	outdated chan struct{}
+	tree refresher
+	// needsAdvance and needsRefresh are signaled when there is work for that step.
+	needsAdvance, needsRefresh chan struct{}
 
-	mu sync.Mutex
-	// heard is what the tree has yet to show, and shownPaths what it has yet to list again.
-	heard, shownPaths changes
-	// arrived is nudged when there is something for advance to do.
-	arrived   chan struct{}
+	mu                   sync.Mutex
+	toAdvance, toRefresh changes
+
 	advancing sync.Mutex
 
-	updating sync.Mutex
-	shown    *grant.Claims
+	refreshing sync.Mutex
+	shown      *grant.Claims // the grant that the tree has
 }
 
-// hear takes whole cuts, unless it has them already.
-func (v *view) hear(c changes) {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	if c.seq > v.heard.seq {
-		v.heard.seq = c.seq
-		v.heard.add(c.paths)
-		nudge(v.arrived)
+func newView(tree refresher, claims *grant.Claims, seq int64) *view {
+	return &view{
+		tree: tree, shown: claims, toAdvance: changes{seq: seq},
+		needsAdvance: make(chan struct{}, 1), needsRefresh: make(chan struct{}, 1),
 	}
 }
 
-// seq returns the last notice that it has heard.
+// receive takes whole cuts, unless it has them already.
+func (v *view) receive(c changes) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if c.seq > v.toAdvance.seq {
+		v.toAdvance.seq = c.seq
+		v.toAdvance.add(c.paths)
+		signal(v.needsAdvance)
+	}
+}
+
+// seq returns the last notice that it has received.
 func (v *view) seq() int64 {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	return v.heard.seq
+	return v.toAdvance.seq
 }
 
-// show has the tree show cuts as they are heard of. Unlike follow it does not wait for the store.
-func (v *view) show(ctx context.Context) {
+func (v *view) keepAdvancing(ctx context.Context) {
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-v.arrived:
+		case <-v.needsAdvance:
 			v.advance(ctx)
 		}
 	}
@@ -81,41 +90,42 @@ func (v *view) advance(ctx context.Context) {
 	v.advancing.Lock()
 	defer v.advancing.Unlock()
 	v.mu.Lock()
-	c := v.heard
-	v.heard.paths = nil
+	c := v.toAdvance
+	v.toAdvance.paths = nil
 	v.mu.Unlock()
 	_ = v.tree.Advance(ctx, c.seq, c.paths, c.all()) // it fails only when ctx ends
-	v.relist(c.paths)
+	v.queueRefresh(c.paths)
 }
 
-// relist leaves paths to update.
-func (v *view) relist(paths []string) {
+func (v *view) queueRefresh(paths []string) {
+	if len(paths) == 0 {
+		return
+	}
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	if v.shownPaths.add(paths); len(paths) > 0 {
-		nudge(v.outdated)
-	}
+	v.toRefresh.add(paths)
+	signal(v.needsRefresh)
 }
 
-func (v *view) follow(ctx context.Context, claims func() *grant.Claims) {
+func (v *view) keepRefreshing(ctx context.Context, claims func() *grant.Claims) {
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-v.outdated:
-			// After any other failure, listings catch up when they run out.
-			_ = api.Retry(ctx, func() error { return v.update(ctx, claims) })
+		case <-v.needsRefresh:
+			// After a failure other than an outage, listings catch up when they expire.
+			_ = api.Retry(ctx, func() error { return v.refresh(ctx, claims) })
 		}
 	}
 }
 
-// update shows the latest grant and the changes noted so far.
-func (v *view) update(ctx context.Context, claims func() *grant.Claims) (err error) {
-	v.updating.Lock()
-	defer v.updating.Unlock()
+// refresh shows the latest grant, and lists again what has changed so far.
+func (v *view) refresh(ctx context.Context, claims func() *grant.Claims) (err error) {
+	v.refreshing.Lock()
+	defer v.refreshing.Unlock()
 	v.mu.Lock()
-	c := v.shownPaths
-	v.shownPaths.paths = nil
+	c := v.toRefresh
+	v.toRefresh.paths = nil
 	v.mu.Unlock()
 
 	latest := claims()
@@ -130,7 +140,7 @@ func (v *view) update(ctx context.Context, claims func() *grant.Claims) (err err
 	if err == nil {
 		v.shown = latest
 	} else if api.CodeOf(err) == api.CodeUnavailable {
-		v.relist(c.paths)
+		v.queueRefresh(c.paths)
 	}
 	return err
 }
