@@ -111,7 +111,7 @@ func TestAttributesOfACopiedTree(t *testing.T) {
 	withStore(r, "/", "rclone copy :s3:demo/team/ws/bin :s3:demo/copy").OK()
 	inMount(r, "copy", showBin).Prints(bin)
 
-	// Each file is asked once.
+	// grantd reads each file's metadata once, and keeps it in the index.
 	r.Eventually("the answers to be stored", func() bool {
 		r.Grantd.Stop()
 		r.Grantd.Start()
@@ -120,7 +120,7 @@ func TestAttributesOfACopiedTree(t *testing.T) {
 		return strings.Contains(list, "link -> tool") && r.Proxy.Count(s3proxy.Is(s3proxy.Head), s3proxy.Key("copy/tool")) == 0
 	})
 
-	// A copy with the index along needs no asking, except for a file whose ETag has changed.
+	// A copy that includes the index needs no object's metadata, except for a file whose ETag has changed.
 	r.Sh(r.TempDir(), `mkdir z; head -c 6M /dev/zero > z/a; cp z/a z/large; chmod 711 z/large
 		grantfs ws import --workspace `+rig.Workspace+`/team/ws .`).OK()
 	withStore(r, "/", `rclone copy :s3:demo/team/ws :s3:demo/whole --exclude large

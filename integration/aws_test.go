@@ -114,7 +114,7 @@ func TestAWSSetUp(t *testing.T) {
 	m.Sh(`mkdir empty; for i in $(seq 10); do echo $i > small$i; done; chmod 755 small1; ln -s small1 link
 		head -c 20M /dev/urandom > large; grantfs sync; sha256sum <large >/run/large.sum`).OK()
 	m.Unmount().OK()
-	writes := s3proxy.Is(s3proxy.Put, s3proxy.Copy, s3proxy.Create, s3proxy.Complete) // an upload whose id is lost is looked for
+	writes := s3proxy.Is(s3proxy.Put, s3proxy.Copy, s3proxy.Create, s3proxy.Complete) // grantd lists uploads to find one whose id was lost
 	r.Proxy.Inject(s3proxy.LostReply, writes, s3proxy.Not(s3proxy.Key("/probe/")), s3proxy.Once())
 	m = r.Mount("--grant", token)
 	m.Sh(`mv small2 moved; echo new > small3; rm small4 small5; chmod 600 small6; echo more >> large`).OK()
@@ -178,7 +178,8 @@ func awsCheckPolicy(t *testing.T, r *rig.Rig, policy awsPolicy) {
 	}
 	slices.Sort(needed)
 	slices.Sort(allowed)
-	if needed = slices.Compact(needed); !slices.Equal(needed, allowed) || len(unused) > 0 {
+	needed = slices.Compact(needed)
+	if !slices.Equal(needed, allowed) || len(unused) > 0 {
 		t.Errorf("grantd needs %q and is allowed %q; it never made %q", needed, allowed, slices.Sorted(maps.Keys(unused)))
 	}
 }

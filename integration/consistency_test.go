@@ -106,7 +106,7 @@ var storedPrograms = map[string]storedProgram{
 	},
 }
 
-// TestConsistency has each program's own checker judge the bucket after every cut, and after each way of ending a run.
+// TestConsistency has each program's own checker verify the bucket after every cut, and after each way of ending a run.
 func TestConsistency(t *testing.T) {
 	for name, program := range storedPrograms {
 		t.Run(name, func(t *testing.T) {
@@ -115,14 +115,14 @@ func TestConsistency(t *testing.T) {
 			seed := r.TempDir()
 			r.Sh(seed, program.create).OK()
 			r.Grantfs("ws", "import", "--workspace", rig.Workspace, seed).OK()
-			first := c.judge("at first", c.copyOut(c.snapshot()), c.check)
+			first := c.runChecker("at first", c.copyOut(c.snapshot()), c.check)
 			for round := range *consistencyRounds {
 				c.round(round, rand.New(rand.NewPCG(*consistencySeed, uint64(round))))
 			}
 			if c.most <= first {
 				t.Errorf("no work was published: the count is still %d", first)
 			}
-			t.Logf("%d states were judged, and the count went from %d to %d", c.judged, first, c.most)
+			t.Logf("%d states were checked, and the count went from %d to %d", c.checked, first, c.most)
 		})
 	}
 }
@@ -131,9 +131,9 @@ type consistency struct {
 	*rig.Rig
 	storedProgram
 	t *testing.T
-	// objects spares a snapshot the objects that have not changed.
-	objects      map[string]storedObject
-	judged, most int
+	// objects caches contents by ETag, so that a snapshot downloads only what has changed.
+	objects       map[string]storedObject
+	checked, most int
 }
 
 type storedObject struct{ etag, content string }
@@ -175,7 +175,7 @@ func (c *consistency) export() string {
 	return dir
 }
 
-func (c *consistency) judge(when, dir, check string) int {
+func (c *consistency) runChecker(when, dir, check string) int {
 	c.t.Helper()
 	result := c.Sh(dir, check)
 	count, err := strconv.Atoi(strings.TrimSpace(result.Stdout))
@@ -183,11 +183,11 @@ func (c *consistency) judge(when, dir, check string) int {
 		c.t.Fatalf("%s the files are damaged: %v", when, result)
 	}
 	c.Check(os.RemoveAll(dir))
-	c.judged, c.most = c.judged+1, max(c.most, count)
+	c.checked, c.most = c.checked+1, max(c.most, count)
 	return count
 }
 
-// betweenCuts takes n snapshots. Each is taken while a cut waits to announce itself, which it does before it writes.
+// betweenCuts takes n snapshots. Each is taken while the proxy holds up a cut's intent, which is its first write.
 func (c *consistency) betweenCuts(n int) (states []map[string]string) {
 	waiting, over := make(chan chan struct{}), make(chan struct{})
 	defer close(over)
@@ -228,7 +228,7 @@ func (c *consistency) round(round int, random *rand.Rand) {
 	states := c.betweenCuts(4 + random.IntN(5))
 	run, shown := lastRun(c.Rig), c.export()
 
-	// The end comes while a cut is writing.
+	// The run is ended while the store is slow to take one of a cut's writes.
 	rule := c.Proxy.Inject(s3proxy.Before(func() { time.Sleep(300 * time.Millisecond) }),
 		s3proxy.Is(s3proxy.Put, s3proxy.Part), s3proxy.Not(s3proxy.Key(".grantfs/")), s3proxy.Nth(1+random.IntN(8)))
 	c.Eventually("a cut to write", func() bool { return rule.Hits() > 0 })
@@ -258,18 +258,18 @@ func (c *consistency) round(round int, random *rand.Rand) {
 	mountAwaitNoRuns(c.Rig)
 
 	for i, state := range states {
-		c.judge(fmt.Sprintf("in round %d, after cut %d,", round, i), c.copyOut(state), c.check)
+		c.runChecker(fmt.Sprintf("in round %d, after cut %d,", round, i), c.copyOut(state), c.check)
 	}
-	c.judge(fmt.Sprintf("in round %d, as another run sees them,", round), shown, c.check)
-	c.judge(fmt.Sprintf("in round %d, after %s,", round, ending), c.copyOut(c.snapshot()), c.check)
+	c.runChecker(fmt.Sprintf("in round %d, as another run sees them,", round), shown, c.check)
+	c.runChecker(fmt.Sprintf("in round %d, after %s,", round, ending), c.copyOut(c.snapshot()), c.check)
 	if c.checkHeld != "" {
 		held := c.TempDir()
 		c.Grantfs("ws", "export", "--run", run.ID, held).OK()
-		c.judge(fmt.Sprintf("in round %d, with what is held,", round), held, c.checkHeld)
+		c.runChecker(fmt.Sprintf("in round %d, with what is held,", round), held, c.checkHeld)
 		return
 	}
 	if result := c.Grantfs("runs", "apply", run.ID); result.Status != 0 {
 		result.Exits(1, "holds no changes")
 	}
-	c.judge(fmt.Sprintf("in round %d, after the apply,", round), c.copyOut(c.snapshot()), c.check)
+	c.runChecker(fmt.Sprintf("in round %d, after the apply,", round), c.copyOut(c.snapshot()), c.check)
 }

@@ -248,7 +248,10 @@ func (c *crashRound) missing(run api.Run) (steps []string) {
 		}
 	}
 	holds := func(key, want string) func() bool {
-		return func() bool { got, _ := c.Lookup(c.prefix + key); return got == want }
+		return func() bool {
+			got, _ := c.Lookup(c.prefix + key)
+			return got == want
+		}
 	}
 	for name, want := range c.files() {
 		check(name, holds(name, want))
@@ -276,8 +279,8 @@ func (c *crashRound) checkClean() {
 		}
 	}()
 	c.await("nothing to be left", func() bool {
-		sheltered, _ := filepath.Glob("/var/lib/containerd/*/grantfs*/*")
-		left = append(c.Leftovers(), sheltered...)
+		keptSnapshots, _ := filepath.Glob("/var/lib/containerd/*/grantfs*/*")
+		left = append(c.Leftovers(), keptSnapshots...)
 		return len(left) == 0
 	})
 }
@@ -318,11 +321,12 @@ func TestCrashAtNamedPoints(t *testing.T) {
 				c.Arm("run-exited")
 			}
 			c.start()
-			if family == "recover" { // nothing watches over a recovery
+			if family == "recover" { // a recovery that dies is not restarted automatically
 				c.await("the recovery to die", reached)
 				c.Grantfs("recover").OK()
 			}
-			if c.finish(); !reached() {
+			c.finish()
+			if !reached() {
 				t.Error("the round never came to that point")
 			}
 		})
@@ -374,7 +378,10 @@ func (c *crashRound) awaitMoment(random *rand.Rand) {
 		step = "new" + strconv.Itoa(1+random.IntN(crashSteps))
 	case 1:
 		step = "never"
-		c.Proxy.Inject(s3proxy.Before(func() { arrived.Store(true); time.Sleep(20 * time.Millisecond) }),
+		c.Proxy.Inject(s3proxy.Before(func() {
+			arrived.Store(true)
+			time.Sleep(20 * time.Millisecond)
+		}),
 			s3proxy.Key(c.prefix), s3proxy.Not(s3proxy.Is(s3proxy.List)), s3proxy.Nth(1+random.IntN(30)))
 	}
 	c.start()

@@ -47,7 +47,8 @@ func TestAnotherRunNeverSeesHalfACut(t *testing.T) {
 		for i := range 4000 {
 			name := names[i*i/3%len(names)]
 			n, err := strconv.Atoi(strings.TrimSpace(r.ReadFile(reader.Path(name))))
-			if r.Check(err); n < seen {
+			r.Check(err)
+			if n < seen {
 				t.Fatalf("%s is from cut %d, after a file from cut %d", name, n, seen)
 			}
 			if n == seen {
@@ -60,7 +61,8 @@ func TestAnotherRunNeverSeesHalfACut(t *testing.T) {
 		}
 		return seen == cuts
 	})
-	if writing.Wait().OK(); steps < 2 {
+	writing.Wait().OK()
+	if steps < 2 {
 		t.Errorf("the reader saw only %d cuts", steps)
 	}
 }
@@ -80,7 +82,7 @@ func TestFileClosedJustBeforeACrashIsPublished(t *testing.T) {
 func TestAnotherToolReplacesAFile(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	large := strings.Repeat("large\n", 1<<20)
-	// Each case leaves its file as want, whichever comes first of the change and the other tool's write.
+	// In each case the file must end up as want, whether the run's change or the other tool's write comes first.
 	for name, c := range map[string]struct{ old, change, file, want string }{
 		"append":       {"old\n", "echo x >> f", "f", "old\nx\n"},
 		"append large": {large, "echo x >> f", "f", large + "x\n"},
@@ -94,12 +96,13 @@ func TestAnotherToolReplacesAFile(t *testing.T) {
 			r.Put(prefix+"f", c.old)
 			m, _ := mountAll(r, "--workspace", rig.Workspace+"/"+prefix)
 			run := lastRun(r).ID
-			// Whatever is not done by the time that the change returns would come too late.
+			// The node must have secured the stored bytes by the time that the system call returns.
 			m.Sh(c.change).OK()
 			stall := r.Proxy.Inject(s3proxy.Stall)
 			r.Put(prefix+"f", "theirs\n")
 			stall.Remove()
-			if m.Unmount(); r.Grantfs("ws", "cat", "--run", run, c.file).Exits(0).Stdout != c.want {
+			m.Unmount()
+			if r.Grantfs("ws", "cat", "--run", run, c.file).Exits(0).Stdout != c.want {
 				t.Errorf("the run's version of %s is not whole", c.file)
 			}
 			r.Holds(prefix+"f", "theirs\n")

@@ -170,7 +170,7 @@ func dockerLifeCycle(t *testing.T, d docker) {
 	d.Docker("pause", "kept").OK()
 	d.Docker("unpause", "kept").OK()
 
-	// Docker's own commands still reach a root that is in the refuge.
+	// Docker's own commands still reach a root file system that the shim has moved aside for its capture.
 	d.Sh(d.TempDir(), "docker cp kept:/runs copy; docker cp copy kept:/copy; docker diff kept | grep /copy").Prints("A /copy")
 	d.Docker("run", "--rm", d.Docker("commit", "kept").OK(), "cat", "/copy").Prints("run")
 
@@ -241,7 +241,7 @@ func dockerShimDies(_ *testing.T, d docker) {
 	recovered("restarted")
 	d.Docker("start", "--attach", "restarted").Prints("kept")
 
-	// Docker mounts a root that is still in the refuge, as when it restarts a container after a power cut.
+	// Docker mounts a root file system that is still moved aside, as when it restarts a container after a power cut.
 	died = d.Arm("recover-opened")
 	crash("early")
 	d.Eventually("the recovery dies", func() bool { return died() && len(d.PIDs("grantfs", "recover")) == 0 })
@@ -255,7 +255,7 @@ func dockerDaemonDies(_ *testing.T, d docker) {
 	d.start(d.Mint(), "orphan", "echo kept | tee /tmp/note outputs/orphan; trap exit TERM; echo ready; sleep inf & wait", "--rm")
 	d.daemon.Kill()
 	d.daemon.Start()
-	mountAwaitNoRuns(d.Rig) // a dockerd that starts stops what its forerunner left
+	mountAwaitNoRuns(d.Rig) // a new dockerd stops the containers that the last one left
 	d.Holds("outputs/orphan", "kept\n")
 	d.Holds(d.captured("fs/tmp/note"), "kept\n")
 }

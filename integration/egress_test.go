@@ -20,7 +20,8 @@ func egressServeMail(t *testing.T, r *rig.Rig) {
 		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
 			fmt.Fprint(conn, "220 ready\r\n")
 			for line := make([]byte, 512); err == nil; {
-				if _, err = conn.Read(line); err == nil {
+				_, err = conn.Read(line)
+				if err == nil {
 					_, err = io.WriteString(conn, "250 mail\r\n")
 				}
 			}

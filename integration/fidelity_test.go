@@ -37,7 +37,7 @@ func TestMountDoesWhatADiskDoes(t *testing.T) {
 		r.Check(unix.Munmap(data))
 	})
 	t.Run("a sync takes every page of a mapping", func(t *testing.T) {
-		const size, stride = 16 << 20, 8 << 10 // pages that are not neighbours come one to a request
+		const size, stride = 16 << 20, 8 << 10 // the kernel sends one request for each page that is not next to another
 		r, f := r.For(t), open(t, "scattered")
 		r.Check(f.Truncate(size))
 		data, err := unix.Mmap(int(f.Fd()), 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
@@ -129,7 +129,8 @@ func readWhileChanging(t *testing.T, r *rig.Rig, path string) {
 			r.Check(os.Rename(fmt.Sprint(path, "/go", i), fmt.Sprint(path, "/new", i)))
 		}
 	}
-	if slices.Sort(seen); len(seen) != 400 || len(slices.Compact(seen)) != 400 {
+	slices.Sort(seen)
+	if len(seen) != 400 || len(slices.Compact(seen)) != 400 {
 		t.Errorf("saw %d entries that stayed, want each of 400 once", len(seen))
 	}
 	r.Check(os.RemoveAll(path))

@@ -76,9 +76,9 @@ func changeEachEntry(t *testing.T, r *rig.Rig) {
 }
 
 // readDuringCut reads bytes that are only in a version which the run has just replaced, before its node knows that.
-// History does not have a run's own versions.
+// History cannot supply them, because it does not keep versions that a run replaced itself.
 func readDuringCut(t *testing.T, r *rig.Rig) {
-	data := noise(1, 6<<20)
+	data := randomBytes(1, 6<<20)
 	r.Put("database", data)
 	m := r.Mount("--grant", mintFull(r))
 	file, err := os.OpenFile(m.Path("database"), os.O_RDWR, 0)
@@ -100,7 +100,10 @@ func readDuringCut(t *testing.T, r *rig.Rig) {
 		<-asked
 	}
 	defer r.Proxy.Heal()
-	r.Proxy.Inject(func(e s3proxy.Exchange) { e.Forward(); close(asked) }, s3proxy.Is(s3proxy.Get), s3proxy.Key("history/"), s3proxy.Nth(1))
+	r.Proxy.Inject(func(e s3proxy.Exchange) {
+		e.Forward()
+		close(asked)
+	}, s3proxy.Is(s3proxy.Get), s3proxy.Key("history/"), s3proxy.Nth(1))
 	r.Proxy.Inject(s3proxy.Before(read), s3proxy.Is(s3proxy.Put), s3proxy.Key("index/"), s3proxy.Not(s3proxy.Key(".intent")), s3proxy.Nth(1))
 	_, err = file.WriteAt([]byte("two"), 0)
 	r.Check(err)

@@ -23,7 +23,8 @@ import (
 func wantFiles(t *testing.T, m *rig.Mount, want ...string) {
 	t.Helper()
 	got := strings.Split(strings.TrimSuffix(m.Sh(`find . -type f -printf '%P\0'`).Exits(0).Stdout, "\x00"), "\x00")
-	if slices.Sort(got); !slices.Equal(got, slices.Sorted(slices.Values(want))) {
+	slices.Sort(got)
+	if !slices.Equal(got, slices.Sorted(slices.Values(want))) {
 		t.Errorf("find shows %q, want %q", got, want)
 	}
 }
@@ -87,7 +88,7 @@ func TestFilesKeysThatAreNoPaths(t *testing.T) {
 	}
 	var record struct{ Skipped []receipt.Event }
 	r.Check(json.Unmarshal([]byte(r.Grantfs("runs", "show", "--json", "last").OK()), &record))
-	for _, start := range []string{"a", "odd//", "odd/../", "odd/./", "odd/…"} { // each up to its unusable segment
+	for _, start := range []string{"a", "odd//", "odd/../", "odd/./", "odd/…"} { // each key is reported only up to its unusable segment
 		if !slices.ContainsFunc(record.Skipped, func(e receipt.Event) bool { return e.Path == start && e.Reason != "" }) {
 			t.Errorf("the run's record does not report %q, only %+v", start, record.Skipped)
 		}

@@ -16,8 +16,8 @@ import (
 	"github.com/grantfs/grantfs/integration/rig/s3proxy"
 )
 
-// noise returns bytes that do not repeat, so that a misplaced block shows.
-func noise(seed byte, size int) string {
+// randomBytes returns bytes that do not repeat, so that a misplaced block shows.
+func randomBytes(seed byte, size int) string {
 	data := make([]byte, size)
 	_, _ = rand.NewChaCha8([32]byte{seed}).Read(data) // never fails
 	return string(data)
@@ -28,7 +28,7 @@ func TestFilesChangePartOfAnObject(t *testing.T) {
 	sizes := map[string]int{"small": 10_000, "large": 12<<20 + 5}
 	for dir, size := range sizes {
 		for _, name := range []string{"append", "shrink", "regrow", "map"} {
-			r.Put(dir+"/"+name, noise(1, size))
+			r.Put(dir+"/"+name, randomBytes(1, size))
 		}
 	}
 	coldRun(r, `
@@ -43,7 +43,7 @@ func TestFilesChangePartOfAnObject(t *testing.T) {
 	r.EmptyCache()
 	m := r.Mount("--grant", mintFull(r))
 	for dir, size := range sizes {
-		old := noise(1, size)
+		old := randomBytes(1, size)
 		for name, want := range map[string]string{
 			"append": old + "tail",
 			"shrink": old[:5000],
@@ -140,7 +140,7 @@ func TestFilesSaveOverAnotherRunsChange(t *testing.T) {
 func TestFilesReplacedWhileRead(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	const size = 96 << 20 // more than is read ahead
-	old, replacement := noise(1, size), noise(2, size)
+	old, replacement := randomBytes(1, size), randomBytes(2, size)
 	r.Put("data", old)
 	m := r.Mount("--grant", mintFull(r))
 	file, err := os.Open(m.Path("data"))

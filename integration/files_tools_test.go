@@ -132,7 +132,8 @@ func TestFilesSQLite(t *testing.T) {
 func wantKeys(t *testing.T, r *rig.Rig, want ...string) {
 	t.Helper()
 	got := slices.DeleteFunc(r.Keys(""), func(key string) bool { return strings.HasPrefix(key, "outputs/") })
-	if slices.Sort(want); !slices.Equal(got, want) {
+	slices.Sort(want)
+	if !slices.Equal(got, want) {
 		t.Errorf("the bucket has %q, want %q", got, want)
 	}
 }

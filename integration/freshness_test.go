@@ -13,14 +13,14 @@ import (
 	"github.com/grantfs/grantfs/integration/rig/s3proxy"
 )
 
-// freshnessScene shows what the kernel may have cached: a listing, a missing name, a deleted one and a file's bytes.
-const freshnessScene = `cd dir; ls | xargs; cat created changed deleted 2>/dev/null | xargs || true`
+// showDir is a script that prints what the kernel may have cached: a listing, a missing name, a deleted one and a file's bytes.
+const showDir = `cd dir; ls | xargs; cat created changed deleted 2>/dev/null | xargs || true`
 
 func freshnessMount(r *rig.Rig) *rig.Mount {
 	r.Put("dir/changed", "old\n")
 	r.Put("dir/deleted", "doomed\n")
 	m := r.Mount("--grant", mintFull(r))
-	m.Sh(freshnessScene).Prints("changed deleted\nold doomed")
+	m.Sh(showDir).Prints("changed deleted\nold doomed")
 	return m
 }
 
@@ -37,20 +37,20 @@ func TestFreshnessOfAnotherRunsPublish(t *testing.T) {
 	reader, writer := freshnessMount(r), r.Mount("--grant", mintFull(r))
 	writer.Sh("cd dir; echo new > changed; echo born > created; rm deleted").OK()
 	writer.Sync().OK()
-	r.Eventually("the reader to see the publish", func() bool { return reader.Sh(freshnessScene).OK() == freshnessAfter })
+	r.Eventually("the reader to see the publish", func() bool { return reader.Sh(showDir).OK() == freshnessAfter })
 
-	// No listing runs out within the test, so only a notice can show these. A busy machine may delay any number of them.
-	// A poll or a timer would delay all, since each is published just after the last has shown.
-	round := 0
-	r.Eventually("a publish to show within a second", func() bool {
-		round++
+	// No listing runs out within the test, so only a notice can show these. Each is published just after the last has shown,
+	// so a node that polled would be late by its whole interval every time.
+	var delays []time.Duration
+	for round := range 20 {
 		text := fmt.Sprintln("round", round)
 		r.WriteFile(writer.Path("dir/changed"), text)
 		writer.Sync().OK()
 		published := time.Now()
 		r.Eventually(text, func() bool { return r.ReadFile(reader.Path("dir/changed")) == text })
-		return time.Since(published) < time.Second
-	})
+		delays = append(delays, time.Since(published))
+	}
+	wantWithinASecond(t, "showing another run's publish", delays)
 }
 
 func TestFreshnessAfterSync(t *testing.T) {
@@ -58,7 +58,7 @@ func TestFreshnessAfterSync(t *testing.T) {
 	m := freshnessMount(r)
 	freshnessChangeOutside(r)
 	m.Sync().OK()
-	m.Sh(freshnessScene).Prints(freshnessAfter)
+	m.Sh(showDir).Prints(freshnessAfter)
 }
 
 func TestFreshnessAfterASyncWithoutGrantd(t *testing.T) {
@@ -68,14 +68,14 @@ func TestFreshnessAfterASyncWithoutGrantd(t *testing.T) {
 	freshnessChangeOutside(r)
 	r.Command("timeout", "60", "grantfs", "sync", m.Dir).Run().OK() // a call to grantd is retried for twice as long
 	r.Grantd.Start()
-	m.Sh(freshnessScene).Prints(freshnessAfter)
+	m.Sh(showDir).Prints(freshnessAfter)
 }
 
 func TestFreshnessAfterTheInterval(t *testing.T) {
 	r := rig.New(t, rig.Options{Node: "refresh_every: 300ms"})
 	m := freshnessMount(r)
 	freshnessChangeOutside(r)
-	r.Eventually("the mount to see the changes", func() bool { return m.Sh(freshnessScene).OK() == freshnessAfter })
+	r.Eventually("the mount to see the changes", func() bool { return m.Sh(showDir).OK() == freshnessAfter })
 }
 
 func TestFreshnessWhileListingAhead(t *testing.T) {
@@ -108,7 +108,7 @@ func TestFreshnessWhileListingAhead(t *testing.T) {
 
 func TestOpenFileKeepsItsVersion(t *testing.T) {
 	r := rig.New(t, rig.Options{})
-	old := noise(1, 10<<20)
+	old := randomBytes(1, 10<<20)
 	r.Put("replaced", old)
 	r.Put("deleted", old)
 	reader, writer := r.Mount("--grant", mintFull(r)), r.Mount("--grant", mintFull(r))

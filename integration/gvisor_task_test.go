@@ -106,7 +106,7 @@ func TestGVisorRevocation(t *testing.T) {
 }
 
 func TestGVisorFreezesWithoutGrantd(t *testing.T) {
-	r := rig.New(t, rig.Options{Node: "freeze_after: 2s"})
+	r := rig.New(t, rig.Options{Node: quickFreeze})
 	r.Put("cold/file", "arrived\n")
 	box := sandboxStart(r, mintGVisor(r, "--read", "**"), "box", "ls cold >&2; echo ready; read _; cat cold/file > outputs/copy", "--rm")
 	r.Grantd.Kill()

@@ -109,7 +109,8 @@ func TestSummaryNamesHeldDirectories(t *testing.T) {
 	r.Grantfs("runs", "discard", id, "src/empty").OK()
 	r.Grantfs("runs", "apply", id).OK()
 	shown := r.Grantfs("runs", "show", id).OK()
-	if wantText(t, shown, "discarded (1 path)\n  src/empty/"); strings.Contains(shown, "\nheld (") {
+	wantText(t, shown, "discarded (1 path)\n  src/empty/")
+	if strings.Contains(shown, "\nheld (") {
 		t.Errorf("a settled change is still shown as held:\n%s", shown)
 	}
 	r.Sh(r.TempDir(), "grantfs receipt get "+id+" > receipt; grantfs receipt verify receipt").OK()

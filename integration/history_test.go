@@ -32,7 +32,7 @@ func TestEveryRepositorysHistoryIsHidden(t *testing.T) {
 	run(pry, "--read", "**", "--deny", "deep/er/app/lib/.env").Prints("svc/.git linked/.git end")
 	run(pry, "--read", "**", "--deny", ".env", "--read", "hub.git").Prints("hub.git end")
 
-	// The API is no way round.
+	// The workspace API hides the history too.
 	token := r.Mint("--read", "**", "--deny", ".env")
 	r.Grantfs("ws", "cat", "--grant", token, "svc/.git/HEAD").Exits(1, "not found", "--read svc/.git")
 
@@ -43,7 +43,7 @@ func TestEveryRepositorysHistoryIsHidden(t *testing.T) {
 		git -C ../own fsck --no-progress; git -C ../own rev-list --count HEAD`, "--write", "/", "--deny", ".env").Prints("3")
 	run(`for d in new copy own; do git -C $d fsck --no-progress; git -C $d rev-list --count HEAD; done | xargs`, "--read", "**").Prints("3 2 3")
 
-	// One that would take the place of a hidden one does not.
+	// A repository that would replace a hidden one is not published.
 	head := r.Get("svc/.git/HEAD")
 	run(`git init -q -b other svc`, "--write", "/", "--deny", ".env").Exits(75)
 	wantText(t, r.Grantfs("runs", "diff", "last").OK(), "refs/heads/other")
@@ -54,7 +54,8 @@ func TestRunNotesADenyPatternThatHidesNothing(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	r.Put("app/.env", "secret")
 	result := r.Grantfs("run", "--workspace", rig.Workspace, "--read", "**", "--deny", ".env", "--deny", ".evn", r.Busybox(), "--", "true")
-	if result.OK(); strings.Count(result.Stderr, "hides nothing") != 1 || !strings.Contains(result.Stderr, `note: --deny ".evn" hides nothing`) {
+	result.OK()
+	if strings.Count(result.Stderr, "hides nothing") != 1 || !strings.Contains(result.Stderr, `note: --deny ".evn" hides nothing`) {
 		t.Errorf("got %s", result.Stderr)
 	}
 }

@@ -10,12 +10,16 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/grantfs/grantfs/integration/manual"
 	"github.com/grantfs/grantfs/integration/rig"
 )
 
 const installVersion = "v1.2.3"
+
+// buildTimeout allows for compiling grantfs with an empty cache, while other tests have the cores.
+const buildTimeout = 20 * time.Minute
 
 var installPrograms = []string{"grantfs", "grantd", "containerd-shim-grantfs-v1", "grantfs-store"}
 
@@ -33,10 +37,13 @@ func newInstallation(t *testing.T, repository string) installation {
 	if out, err := exec.Command("cp", "-a", "/var/lib/dpkg/.", database).CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}
-	hasGrantfs := func(dir string) bool { _, err := os.Stat(dir + "/grantfs"); return err == nil }
+	hasGrantfs := func(dir string) bool {
+		_, err := os.Stat(dir + "/grantfs")
+		return err == nil
+	}
 	path := slices.DeleteFunc(filepath.SplitList(os.Getenv("PATH")), hasGrantfs)
 	t.Setenv("PATH", os.Getenv("PATH")) // put back only after the rig has ended
-	r := rig.New(t, rig.Options{})
+	r := rig.New(t, rig.Options{Timeout: buildTimeout})
 	r.Grantd.Stop()
 	r.Store.Stop()
 	r.Check(os.Setenv("PATH", strings.Join(path, ":")+":/usr/local/bin:/usr/bin"))
@@ -109,7 +116,9 @@ func TestInstall(t *testing.T) {
 		in.Bind(in.TempDir(), rig.Source())
 		in.Check(os.Symlink(rig.Source(), dir+"/grantfs"))
 		in.section("From source", dir)
-		in.Sh(rig.Source(), "make dist BUILD_FLAGS=-ldflags=-s ARCHES="+runtime.GOARCH+"; mv dist/* "+release).OK()
+		dist := in.Script(rig.Source(), "make dist BUILD_FLAGS=-ldflags=-s ARCHES="+runtime.GOARCH+"; mv dist/* "+release)
+		dist.Timeout = buildTimeout
+		dist.Run().OK()
 		in.works("/usr/local", "site-functions")
 	})
 	if !built {

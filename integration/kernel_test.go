@@ -81,7 +81,10 @@ func TestKernelShortcutsChangeNothing(t *testing.T) {
 		defer file.Close()
 		_, err = file.WriteString("safe")
 		r.Check(err)
-		r.Eventually("a timed cut to take the open file", func() bool { text, _ := r.Lookup("dsync"); return text == "safe" })
+		r.Eventually("a timed cut to take the open file", func() bool {
+			text, _ := r.Lookup("dsync")
+			return text == "safe"
+		})
 	})
 
 	t.Run("a first open puts no old bytes over new ones", func(t *testing.T) {
@@ -90,7 +93,10 @@ func TestKernelShortcutsChangeNothing(t *testing.T) {
 			name := m.Path(fmt.Sprint("raced", i))
 			r.Check(os.WriteFile(name, old, 0o644))
 			var reading errgroup.Group
-			reading.Go(func() error { _, err := os.ReadFile(name); return err })
+			reading.Go(func() error {
+				_, err := os.ReadFile(name)
+				return err
+			})
 			if i%2 == 0 {
 				r.Check(os.WriteFile(name, []byte("old"), 0o644))
 			} else {

@@ -36,7 +36,7 @@ func TestKubernetes(t *testing.T) {
 	run("init container and two containers", func(t *testing.T, k cluster) {
 		k.ends("pair", "Succeeded")
 		k.Holds("outputs/init", "prepared\n")
-		k.Holds("outputs/fetched", "scratch\n") // never published, so it came through one view and one loopback
+		k.Holds("outputs/fetched", "scratch\n") // it was never published, so the containers share a mount and a loopback
 		k.Holds("outputs/interfaces", "lo\n")
 		k.Holds("outputs/visible", "a\n")
 		run := k.finishedRun("pair")
@@ -82,7 +82,7 @@ func TestKubernetes(t *testing.T) {
 		}
 	})
 	run("probes", func(t *testing.T, k cluster) {
-		const ready = "{.status.containerStatuses[*].ready}" // exec, http, tcp
+		const ready = "{.status.containerStatuses[*].ready}" // the exec, HTTP and TCP probes
 		k.await("open", ready, "true true true")
 		k.await("closed", ready, "true false false")
 		k.Command("kubectl", "events", "--for", "pod/closed", "--watch").Start().Await("connection refused")
@@ -93,7 +93,10 @@ func TestKubernetes(t *testing.T) {
 	run("traffic", func(_ *testing.T, k cluster) {
 		k.Kubectl("expose", "pod/open", "--port", "80", "--target-port", "8080").OK()
 		service := k.Kubectl("get", "service/open", "-o", "jsonpath={.spec.clusterIP}").OK()
-		k.Eventually("an answer through the Service", func() bool { body, _ := fetch(service + "/src/a"); return body == "one\n" })
+		k.Eventually("an answer through the Service", func() bool {
+			body, _ := fetch(service + "/src/a")
+			return body == "one\n"
+		})
 		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "outside") }))
 		defer server.Close()
 		url := "http://" + k.Link(rig.NodeIP, server.Listener.Addr().String()).Address
@@ -123,7 +126,8 @@ func TestKubernetes(t *testing.T) {
 		k.Eventually("the publish, and the kubelet to lose patience", func() bool {
 			return stall.Hits() > 0 && strings.Contains(k.Containerd.Log(), `Kill container \"`+id)
 		})
-		if k.await("deleted", "{.status.phase}", "Running"); deletion.Ended() {
+		k.await("deleted", "{.status.phase}", "Running")
+		if deletion.Ended() {
 			t.Fatal("the pod went before its publish")
 		}
 		stall.Remove()

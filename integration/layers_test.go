@@ -14,7 +14,7 @@ const module = "github.com/grantfs/grantfs/"
 // layers lists the product's packages from the bottom up; a name also stands for the packages below it. A package may
 // import its own layer and lower ones.
 var layers = [][]string{
-	{"grantd/grant", "grantd/address", "grantd/mask", "grantd/version", "grantd/fault"},
+	{"grantd/grant", "grantd/address", "grantd/mask", "grantd/ordered", "grantd/version", "grantd/fault"},
 	{"grantd/receipt", "grantd/conf"},
 	{"grantd/api"},
 	{"fusefs/tree", "fusefs/staging", "fusefs/cache", "fusefs/audit", "fusefs/frames"},
@@ -23,8 +23,8 @@ var layers = [][]string{
 	{"shim", "cmd/grantfs", "cmd/containerd-shim-grantfs-v1"},
 }
 
-// unaware lists what packages must not depend on, even through others.
-var unaware = []struct{ packages, of []string }{
+// forbidden lists what packages must not depend on, even through others.
+var forbidden = []struct{ packages, of []string }{
 	{
 		[]string{"cmd/grantfs", "cmd/containerd-shim-grantfs-v1"},
 		[]string{"github.com/aws", "github.com/versity", "modernc.org/sqlite", module + "grantd/internal"},
@@ -39,7 +39,7 @@ var unaware = []struct{ packages, of []string }{
 
 func isBelow(pkg, name string) bool { return strings.HasPrefix(pkg+"/", name+"/") }
 
-// layerOf goes by the longest name that fits. It is -1 for grantd's own packages and for tests' helpers.
+// layerOf returns the layer of the longest name that covers pkg. It is -1 for grantd's own packages and for tests' helpers.
 func layerOf(pkg string) int {
 	layer, longest := -1, 0
 	for i, names := range layers {
@@ -80,9 +80,9 @@ func TestImportsRunOneWay(t *testing.T) {
 	}
 }
 
-func TestPackagesStayUnaware(t *testing.T) {
+func TestForbiddenDependencies(t *testing.T) {
 	deps := packages(t, "Deps")
-	for _, rule := range unaware {
+	for _, rule := range forbidden {
 		for _, pkg := range rule.packages {
 			if len(deps[module+pkg]) == 0 {
 				t.Errorf("there is no package %s", pkg)

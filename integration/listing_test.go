@@ -42,7 +42,7 @@ func TestListingOfALargeDirectoryIsAvoided(t *testing.T) {
 			t.Errorf("it took %d downloads and %d pages after the first", gets, laterPages.Load())
 		}
 	})
-	step("many files earn a listing", func(t *testing.T, r *rig.Rig, m *rig.Mount) {
+	step("many lookups lead to a listing", func(t *testing.T, r *rig.Rig, m *rig.Mount) {
 		m.Sh("stat -c %s big/f{1000..1999} | sort -u").Prints("5")
 		if n := r.Proxy.Count(s3proxy.Is(s3proxy.Head)); n > 500 {
 			t.Errorf("%d names were asked for singly", n)

@@ -7,8 +7,8 @@ import (
 	"github.com/grantfs/grantfs/integration/rig"
 )
 
-// longest are the tests that take the most time.
-var longest = []string{"TestKubernetes", "TestInstall", "TestManual"}
+// longest lists the tests that take the most time, so that they start first.
+var longest = []string{"TestKubernetes", "TestConsistency", "TestInstall", "TestReplicas", "TestManual", "TestModels"}
 
 func TestMain(m *testing.M) {
 	rig.EnterEach(longest, "faults")

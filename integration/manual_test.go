@@ -56,7 +56,8 @@ func manualStandIns(t *testing.T) *strings.Replacer {
 	}))
 	web.Listener.Close()
 	var err error
-	if web.Listener, err = net.Listen("tcp", "127.0.0.2:80"); err != nil {
+	web.Listener, err = net.Listen("tcp", "127.0.0.2:80")
+	if err != nil {
 		t.Fatal(err)
 	}
 	web.Start()
@@ -72,6 +73,7 @@ func manualRun(t *testing.T, r *rig.Rig, page string, blocks []manual.Block, dir
 	script := manual.NewScript(page, blocks, r.TempDir())
 	cmd := r.Script(dir, script.Text)
 	cmd.Env = r.StoreEnv()
+	cmd.Timeout = buildTimeout // a page may compile grantfs; the rig's own timeout ends one that hangs
 	cmd.Run().OK()
 	for _, err := range script.Check() {
 		t.Error(err)
@@ -113,7 +115,8 @@ func TestManual(t *testing.T) {
 		}
 		var blocks []manual.Block
 		for _, block := range page.Blocks {
-			if block.Text = standIns.Replace(block.Text); block.Config {
+			block.Text = standIns.Replace(block.Text)
+			if block.Config {
 				o.Grantd += block.Text
 			} else if block.Runs() {
 				blocks = append(blocks, block)

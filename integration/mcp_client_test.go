@@ -42,7 +42,7 @@ type toolReply struct {
 		Allow []string `json:"allow_patterns"`
 	}
 
-	// shown is what a model gets to see, and failed whether that is an error.
+	// shown is the text that a model would see, and failed says whether it is an error.
 	shown  string
 	failed bool
 }
@@ -64,7 +64,7 @@ func tryMCP(t *testing.T, command ...string) (*mcpAgent, error) {
 	if err != nil {
 		return nil, err
 	}
-	t.Cleanup(func() { _ = session.Close() }) // a test that cares for the status closes it first
+	t.Cleanup(func() { _ = session.Close() }) // a test that checks the exit status has closed it already
 	return &mcpAgent{session, t, cmd}, nil
 }
 

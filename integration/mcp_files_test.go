@@ -14,7 +14,7 @@ func TestMCPFiles(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	for name, test := range map[string]func(*testing.T, *rig.Rig){
 		"changes": mcpChanges, "refusals": mcpRefusals, "bounds": mcpBounds, "races": mcpRaces, "review": mcpReview,
-		"flood": mcpFlood,
+		"flood": mcpManyFileCalls,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, r.For(t)) })
 	}
@@ -137,7 +137,7 @@ func mcpBounds(t *testing.T, r *rig.Rig) {
 	}
 }
 
-func mcpFlood(t *testing.T, r *rig.Rig) {
+func mcpManyFileCalls(t *testing.T, r *rig.Rig) {
 	const calls, atOnce = 24, 8
 	for i := range calls {
 		r.Put(fmt.Sprint("flood/file", i), "text")
@@ -166,7 +166,7 @@ func mcpRaces(t *testing.T, r *rig.Rig) {
 	r.Put("race/tally", "end")
 	wantEqual(t, "the additions", raceToAdd(t, "race/tally", agents[0], agents[0], agents[1], agents[1]), "++++end")
 
-	// Another tool gets in after grantd has looked, and before the store is written.
+	// Another tool writes the file between grantd's check and grantd's write.
 	version := agents[0].call("read", toolArgs{"path": "race/tally"}).Version
 	r.Proxy.Inject(s3proxy.Before(func() { r.Put("race/tally", "theirs") }), s3proxy.Is(s3proxy.Put), s3proxy.Key("race/tally"), s3proxy.Nth(1))
 	agents[0].refused("write", toolArgs{"path": "race/tally", "text": "ours", "version": version}, "read it")

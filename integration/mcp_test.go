@@ -19,7 +19,7 @@ func TestMCPSandboxes(t *testing.T) {
 	r.Put("docs/guide", "read me\n")
 	for name, test := range map[string]func(*testing.T, *rig.Rig){
 		"commands": mcpCommands, "endings": mcpEndings, "asking": mcpAsking, "revocation": mcpRevocation, "inside": mcpInside,
-		"crowd": mcpCrowd,
+		"crowd": mcpManyCommands,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Cleanup(func() { sandboxNoTrace(r.For(t)) })
@@ -43,7 +43,8 @@ func mcpCommands(t *testing.T, r *rig.Rig) {
 	wantText(t, verifiedReceipt(r, ran.Run), "sh build/job.sh", "build/a")
 
 	long := a.call("run", toolArgs{"command": "seq 200000"}).Stdout
-	if wantText(t, long, "1\n2\n3\n", "bytes cut here", "199999\n200000\n"); len(long) > 17<<10 {
+	wantText(t, long, "1\n2\n3\n", "bytes cut here", "199999\n200000\n")
+	if len(long) > 17<<10 {
 		t.Errorf("got %d bytes of output", len(long))
 	}
 
@@ -55,8 +56,8 @@ func mcpCommands(t *testing.T, r *rig.Rig) {
 	}
 }
 
-// forever is a command that publishes a file, leaves another for capture, and never ends.
-func forever(name string) toolArgs {
+// endlessCommand is a command that publishes a file, leaves another for capture, and never ends.
+func endlessCommand(name string) toolArgs {
 	return toolArgs{"command": fmt.Sprintf("trap '' TERM; echo > /%s; touch outputs/%[1]s; grantfs sync; sleep 600", name)}
 }
 
@@ -65,7 +66,7 @@ func mcpEndings(t *testing.T, r *rig.Rig) {
 	a := serveGrant(t, token, "--image", r.Busybox())
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	cancelled, other := a.start(ctx, "run", forever("cancelled")), a.start(t.Context(), "run", forever("other"))
+	cancelled, other := a.start(ctx, "run", endlessCommand("cancelled")), a.start(t.Context(), "run", endlessCommand("other"))
 	awaitKey(r, "outputs/cancelled")
 	awaitKey(r, "outputs/other")
 	cancel()
@@ -85,12 +86,12 @@ func mcpEndings(t *testing.T, r *rig.Rig) {
 	r.Check(a.Close())
 	sandboxNoTrace(r)
 
-	// The SDK's client would cancel its calls first, which one that dies does not.
+	// Closing the SDK's client would cancel its calls first, which a client that dies does not do.
 	busy := func(name string) *rig.Process {
 		server := r.Command("grantfs", "mcp", "--grant", token, "--image", r.Busybox()).Start()
 		server.Send(`{"jsonrpc":"2.0","id":1,"method":"initialize","params":{"protocolVersion":"2025-06-18","capabilities":{},"clientInfo":{"name":"raw","version":"1"}}}
 {"jsonrpc":"2.0","method":"notifications/initialized"}
-{"jsonrpc":"2.0","id":2,"method":"tools/call","params":{"name":"run","arguments":{"command":"` + forever(name)["command"].(string) + `"}}}
+{"jsonrpc":"2.0","id":2,"method":"tools/call","params":{"name":"run","arguments":{"command":"` + endlessCommand(name)["command"].(string) + `"}}}
 `)
 		awaitKey(r, "outputs/"+name)
 		return server
@@ -105,10 +106,10 @@ func mcpEndings(t *testing.T, r *rig.Rig) {
 	wantText(t, fmt.Sprint(r.Keys("outputs/rootfs/")), "/fs/killed")
 }
 
-func mcpCrowd(t *testing.T, r *rig.Rig) {
+func mcpManyCommands(t *testing.T, r *rig.Rig) {
 	a := serveGrant(t, r.Mint("--read", "src"), "--image", r.Busybox())
 	for i := range 6 {
-		a.start(t.Context(), "run", forever(fmt.Sprint("crowd", i)))
+		a.start(t.Context(), "run", endlessCommand(fmt.Sprint("crowd", i)))
 	}
 	r.Eventually("four sandboxes", func() bool { return strings.Count(fmt.Sprint(r.Keys("outputs/")), "crowd") >= 4 })
 	wantEqual(t, "a read meanwhile", a.call("read", toolArgs{"path": "src/a"}).Text, "one\n")
@@ -169,7 +170,7 @@ func mcpRevocation(t *testing.T, r *rig.Rig) {
 	child.refused("read", toolArgs{"path": "docs/guide"}, "not found")
 	run := a.call("whoami", nil).Run
 
-	running := a.start(t.Context(), "run", forever("revoked"))
+	running := a.start(t.Context(), "run", endlessCommand("revoked"))
 	awaitKey(r, "outputs/revoked")
 	r.Grantfs("grant", "revoke", token).OK()
 	child.refused("read", toolArgs{"path": "src/a"}, "revoked")
@@ -185,7 +186,7 @@ func mcpRevocation(t *testing.T, r *rig.Rig) {
 	wantText(t, verifiedReceipt(r, run), `"delegated"`)
 	r.Grantfs("mcp", "--grant", token).Exits(77, "revoked")
 
-	// A session whose grant runs out finishes its run unprompted, and goes on saying why.
+	// A session whose grant runs out finishes its run without any call, and refuses later calls with that reason.
 	r.Eventually("the run to end", func() bool {
 		runs := r.Grantfs("runs", "ls", "--agent", "brief", "--limit", "1").OK()
 		return strings.Contains(runs, "expired")

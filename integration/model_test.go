@@ -25,21 +25,21 @@ var (
 	modelFirst = flag.Uint64("model.first", 1, "the model test's first seed")
 )
 
-// side is a directory to which the model test does things, with its open files.
-type side struct {
+// subject is one of the two directories that the model test operates on, with its open files.
+type subject struct {
 	root string
 	open [3]*os.File
 }
 
-func (s *side) closeAll() {
+func (s *subject) closeAll() {
 	for i, f := range s.open {
 		f.Close()
 		s.open[i] = nil
 	}
 }
 
-// step does one random operation. Given equal generators, it does the same on both sides.
-func (s *side) step(rnd *rand.Rand) (what string, err error) {
+// step does one random operation. Given equal generators, it does the same on both subjects.
+func (s *subject) step(rnd *rand.Rand) (what string, err error) {
 	name := func() string {
 		parts := make([]string, 1+rnd.IntN(5)/2)
 		for i := range parts {
@@ -108,8 +108,8 @@ type fileState struct {
 	content string
 }
 
-// survey reads a tree. Unless allTimes is set it leaves out the times that came from a clock.
-func survey(r *rig.Rig, root string, allTimes bool) map[string]fileState {
+// readTree reads a tree. Unless allTimes is set it leaves out the times that came from a clock.
+func readTree(r *rig.Rig, root string, allTimes bool) map[string]fileState {
 	files := map[string]fileState{}
 	r.Check(filepath.WalkDir(root, func(path string, d fs.DirEntry, err error) error {
 		if err != nil || path == root {
@@ -139,7 +139,7 @@ type modelRun struct {
 	rig         *rig.Rig
 	token, keys string
 	mount       *rig.Mount
-	disk, fuse  side
+	disk, fuse  subject
 	history     []string
 }
 
@@ -159,7 +159,7 @@ func (m *modelRun) same(when string, got, want map[string]fileState) {
 }
 
 func (m *modelRun) compareTrees() {
-	m.same("in the mount", survey(m.rig, m.fuse.root, false), survey(m.rig, m.disk.root, false))
+	m.same("in the mount", readTree(m.rig, m.fuse.root, false), readTree(m.rig, m.disk.root, false))
 	for i, f := range m.disk.open {
 		if f != nil && m.rig.ReadFile(procPath(f)) != m.rig.ReadFile(procPath(m.fuse.open[i])) {
 			m.Fatalf("descriptor %d has the wrong bytes; history:\n%s", i, strings.Join(m.history, "\n"))
@@ -171,7 +171,7 @@ func procPath(f *os.File) string { return fmt.Sprintf("/proc/self/fd/%d", f.Fd()
 
 // compareBucket checks what a plain S3 client sees.
 func (m *modelRun) compareBucket() {
-	disk := survey(m.rig, m.disk.root, false)
+	disk := readTree(m.rig, m.disk.root, false)
 	got, want := map[string]fileState{}, map[string]fileState{}
 	for _, key := range m.rig.Keys(m.keys) {
 		if path, marker := strings.CutSuffix(key[len(m.keys):], "/"); !marker && path != "" {
@@ -197,7 +197,7 @@ func (m *modelRun) start() {
 func (m *modelRun) remount(kill bool) {
 	m.disk.closeAll()
 	m.fuse.closeAll()
-	before := survey(m.rig, m.fuse.root, true)
+	before := readTree(m.rig, m.fuse.root, true)
 	if kill {
 		m.rig.Check(syscall.Kill(m.mount.PID, syscall.SIGKILL))
 		m.rig.Eventually("recovery", func() bool {
@@ -210,7 +210,7 @@ func (m *modelRun) remount(kill bool) {
 	m.compareBucket()
 	m.rig.EmptyCache()
 	m.start()
-	m.same("in the next run", survey(m.rig, m.fuse.root, true), before)
+	m.same("in the next run", readTree(m.rig, m.fuse.root, true), before)
 
 	// Hard links last only as long as a run.
 	m.rig.Sh(m.disk.root, `cp -a --no-preserve=links . ../copy; find . -mindepth 1 -delete; cp -a ../copy/. .; rm -r ../copy`).OK()

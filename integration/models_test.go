@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"net/http"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -13,15 +14,16 @@ import (
 	"github.com/grantfs/grantfs/integration/rig/modelmock"
 )
 
-// sdkImage returns an image that has the program in sdkclient.
-func sdkImage(r *rig.Rig) string {
-	path := filepath.Join(r.Dir, "sdkclient")
-	build := r.Command("go", "build", "-buildvcs=false", "-tags=sdkclient", "-ldflags=-s", "-o", path, "./integration/sdkclient")
-	build.Dir, build.Env = rig.Source(), []string{"CGO_ENABLED=0"}
-	build.Run().OK()
-	program, err := os.ReadFile(path)
-	r.Check(err)
-	return r.Import(rig.Image{Name: "sdk", Files: map[string]string{"bin/sdkclient": string(program)}})
+// buildSDKClient returns the path of the program in sdkclient. The first build can take minutes, so it comes before the rig
+// and its timeouts.
+func buildSDKClient(t *testing.T) string {
+	path := filepath.Join(t.TempDir(), "sdkclient")
+	build := exec.CommandContext(t.Context(), "go", "build", "-buildvcs=false", "-tags=sdkclient", "-ldflags=-s", "-o", path, "./integration/sdkclient")
+	build.Dir, build.Env = rig.Source(), append(os.Environ(), "CGO_ENABLED=0")
+	if out, err := build.CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, out)
+	}
+	return path
 }
 
 // pausing holds a stream back after its first word, until it is told to resume.
@@ -45,13 +47,14 @@ func (w pausing) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
 func TestModels(t *testing.T) {
 	const key = "the-platform's-own-key"
+	program := buildSDKClient(t)
 	up := modelmock.Start()
 	t.Cleanup(up.Close)
 	r := rig.New(t, rig.Options{Grantd: up.Config()})
 	set := r.Command("grantfs", "secret", "set", modelmock.Secret, "--platform", "--internal")
 	set.Stdin = strings.NewReader(key + "\n")
 	set.Run().OK()
-	image := sdkImage(r)
+	image := r.Import(rig.Image{Name: "sdk", Files: map[string]string{"bin/sdkclient": r.ReadFile(program)}})
 	token := r.Mint("--model", "gpt-*", "--model", modelmock.Embedder, "--model", modelmock.Claude, "--budget", "0.50")
 
 	t.Run("the official clients work unchanged", func(t *testing.T) {

@@ -181,9 +181,9 @@ func TestMountRevoked(t *testing.T) {
 func TestMountExpires(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	r.Put("open", "good")
-	extended, token := mountAll(r, "--ttl", "5s")
+	extended, token := mountAll(r, "--ttl", shortTTL)
 	r.Grantfs("grant", "extend", token, "--ttl", "1h").OK()
-	m, _ := mountAll(r, "--ttl", "5s")
+	m, _ := mountAll(r, "--ttl", shortTTL)
 	m.Sh(`echo closed > closed`).OK()
 	open := mountHoldOpen(r, m, "open")
 
@@ -197,7 +197,7 @@ func TestMountExpires(t *testing.T) {
 }
 
 func TestMountFreezesWhileCutOff(t *testing.T) {
-	r := rig.New(t, rig.Options{Node: "freeze_after: 1500ms"})
+	r := rig.New(t, rig.Options{Node: quickFreeze})
 	m, _ := mountAll(r)
 	m.Sh(`ls`).OK()
 	r.Grantd.Signal(syscall.SIGSTOP) // silent, with its connections open

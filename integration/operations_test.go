@@ -34,7 +34,10 @@ func monitorGet(r *rig.Rig, path string) (int, string) {
 }
 
 func monitorAwaitStatus(r *rig.Rig, path string, want int) {
-	r.Eventually(fmt.Sprint(path, " to answer ", want), func() bool { status, _ := monitorGet(r, path); return status == want })
+	r.Eventually(fmt.Sprint(path, " to answer ", want), func() bool {
+		status, _ := monitorGet(r, path)
+		return status == want
+	})
 }
 
 // monitorAwait waits until the series that start with prefix exist, and their sum passes a test.
@@ -182,7 +185,7 @@ func TestOperations(t *testing.T) {
 
 	t.Run("shutdown", func(t *testing.T) {
 		r := r.For(t)
-		r.SetNode("freeze_after: 2s")
+		r.SetNode(quickFreeze)
 		m, _ := mountAll(r)
 		id := lastRun(r).ID
 		m.Sh(`echo last > last`).OK()

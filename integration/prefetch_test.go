@@ -21,7 +21,7 @@ func TestPrefetchFollowsUse(t *testing.T) {
 	if n := r.Proxy.Count(data...); n != 1 {
 		t.Errorf("one cat fetched %d files", n)
 	}
-	if n := r.Proxy.Count(s3proxy.Is(s3proxy.List)); n > 20 { // four for each name, and a look into the lone directory
+	if n := r.Proxy.Count(s3proxy.Is(s3proxy.List)); n > 20 { // four for each name, and one to list the only directory
 		t.Errorf("one cat made %d listings", n)
 	}
 

@@ -41,7 +41,7 @@ func wantEvents(t *testing.T, r *receipt.Receipt, want ...string) {
 	}
 }
 
-// Verification is a second implementation of the gate's judgement, so it must accept all that honest runs do.
+// Verification applies the grant independently of grantd's own checks, so this makes sure that it accepts honest runs.
 func TestReceiptsOfRealRunsVerify(t *testing.T) {
 	shared := rig.New(t, rig.Options{})
 	for _, name := range []string{"in/a", "in/b", "in/key.pem", "deep/er/old", "deep/er/gone", "deep/er/part", "outputs/theirs"} {
@@ -75,7 +75,8 @@ func TestReceiptsOfRealRunsVerify(t *testing.T) {
 		r.Check(syscall.Kill(m.PID, syscall.SIGKILL))
 		r.Eventually("the run is recovered", func() bool { return lastRun(r).Exit != nil })
 		got := lastReceipt(r)
-		if wantEvents(t, got, "read in/b", "published deep/er/closed"); got.Run.Exit.Stop != receipt.Crashed {
+		wantEvents(t, got, "read in/b", "published deep/er/closed")
+		if got.Run.Exit.Stop != receipt.Crashed {
 			t.Errorf("the exit is %+v", got.Run.Exit)
 		}
 	})

@@ -30,7 +30,7 @@ func BenchmarkReplicas(b *testing.B) {
 	b.Run("revocation", func(b *testing.B) { benchRevocation(b, r.For(b)) })
 	b.Run("runs/sqlite", func(b *testing.B) { benchRuns(b, r.For(b), single) })
 	b.Run("runs/one-replica", func(b *testing.B) {
-		r.b.Stop() // or it would seal half of the receipts
+		r.b.Stop() // otherwise this replica would sign half of the receipts
 		defer r.b.Start()
 		benchRuns(b, r.For(b), r.a.Client)
 	})
@@ -50,7 +50,7 @@ func benchRevocation(b *testing.B, r *replicated) {
 			if n.Kind == api.NoticeRevoked {
 				return done
 			} else if began.IsZero() {
-				time.Sleep(rand.N(100 * time.Millisecond)) // or each would come just after the poll that ended the last
+				time.Sleep(rand.N(100 * time.Millisecond)) // otherwise each revocation would come just after a poll
 				began = time.Now()
 				_, err = r.a.Revoke(b.Context(), id)
 			}
@@ -106,7 +106,7 @@ func wholeRun(ctx context.Context, at *api.Client, ws grant.Workspace) error {
 	}
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	go func() { _ = run.Watch(ctx, 0, func(api.Notice) error { return nil }) }() // until stop
+	go func() { _ = run.Watch(ctx, 0, func(api.Notice) error { return nil }) }() // it returns when the context is cancelled
 	if published, err := newTextCut("result", "outputs/result").send(run); err != nil || published != 1 {
 		return fmt.Errorf("published %d files: %w", published, err)
 	}
@@ -124,7 +124,7 @@ func cpuOf(pids []int) (total time.Duration) {
 		}
 		_, after, _ := strings.Cut(string(stat), ") ")
 		for _, field := range strings.Fields(after)[11:15] {
-			ticks, _ := strconv.Atoi(field) // the kernel wrote it
+			ticks, _ := strconv.Atoi(field) // the kernel's own numbers always parse
 			total += time.Duration(ticks) * 10 * time.Millisecond
 		}
 	}

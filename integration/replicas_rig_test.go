@@ -24,11 +24,11 @@ type replicated struct {
 	*rig.Rig
 	postgres *postgres.Server
 	a, b     *replica
-	// balancer is the one address of both.
+	// balancer is a load balancer in front of both.
 	balancer *rig.Link
 }
 
-// newReplicated starts the replicas with further configuration. route gives the address at which a finds PostgreSQL.
+// newReplicated starts the replicas with further configuration. route gives the address at which replica a finds PostgreSQL.
 func newReplicated(t testing.TB, config string, route func(r *rig.Rig, direct string) string) *replicated {
 	r := &replicated{Rig: rig.New(t, rig.Options{Files: tlsFiles(t)})}
 	admit(r.Rig, "node-1", "access: [{names: node-1, roles: [node, auditor], vouches_for: builder}]")

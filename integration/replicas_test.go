@@ -22,7 +22,7 @@ import (
 
 var writeAll = grant.Scope{Write: []string{"/"}}
 
-// largeText takes a multipart upload.
+// largeText is large enough to need a multipart upload.
 func largeText() string { return strings.Repeat("x", 20<<20) }
 
 func TestReplicas(t *testing.T) {
@@ -39,7 +39,7 @@ func TestReplicas(t *testing.T) {
 	}{
 		{"a key that one rotates signs at the other", replicasShareKeys},
 		{"a revocation at one stops the other's sandbox", replicasShareRevocations},
-		{"a watch at one hears of the other's cuts, and keeps its run from being lost", replicasShareNews},
+		{"a watch at one hears of the other's cuts, and keeps its run from being lost", replicasShareNotices},
 		{"a budget holds across both", func(t *testing.T, r *replicated) { replicasShareBudgets(t, r, up) }},
 		{"of two conflicting cuts one is published whole", replicasTakeTurns},
 		{"neither aborts the other's upload", replicasSpareUploads},
@@ -91,7 +91,7 @@ func replicasShareRevocations(t *testing.T, r *replicated) {
 	}
 }
 
-func replicasShareNews(t *testing.T, r *replicated) {
+func replicasShareNotices(t *testing.T, r *replicated) {
 	watched, silent := r.run(r.b, grant.Scope{Read: []string{"news"}}), r.run(r.b, writeAll)
 	var last atomic.Int64
 	var told atomic.Bool
@@ -155,7 +155,7 @@ func replicasTakeTurns(t *testing.T, r *replicated) {
 		for i := range 12 {
 			paths = append(paths, fmt.Sprintf("turns/%d/%d", round, i))
 		}
-		// In opposite orders, so that the store's conditions alone would give each cut some of the files.
+		// The cuts write in opposite orders, so that the store's conditions alone would give each cut some of the files.
 		cuts := []*textCut{newTextCut("0", paths...), newTextCut("1", paths...)}
 		slices.Reverse(cuts[1].Changes)
 		var published [2]int
@@ -218,7 +218,10 @@ func replicasOutlastTheLedger(t *testing.T, r *replicated) {
 	r.Check(r.postgres.Start())
 
 	if err := result(); err != nil { // as after a slow restart; a node then sends the cut again
-		r.Check(api.Retry(t.Context(), func() error { _, err := cut.send(run); return err }))
+		r.Check(api.Retry(t.Context(), func() error {
+			_, err := cut.send(run)
+			return err
+		}))
 	}
 	box.Wait().OK()
 	r.Holds("restart/cut", cut.text)
@@ -235,8 +238,11 @@ func replicaIsCutOff(t *testing.T, r *replicated, toLedger *rig.Link) {
 	watching, stop := context.WithCancel(t.Context())
 	defer stop()
 	go func() {
-		_ = run.Watch(watching, 0, func(api.Notice) error { heard.Store(new(time.Now())); return nil })
-	}() // until stop
+		_ = run.Watch(watching, 0, func(api.Notice) error {
+			heard.Store(new(time.Now()))
+			return nil
+		})
+	}() // it returns when the context is cancelled
 	r.Eventually("a heartbeat", func() bool { return heard.Load() != nil })
 	stall, result := r.sendStalled(first, run, s3proxy.Complete)
 

@@ -11,7 +11,7 @@ import (
 	"github.com/grantfs/grantfs/integration/rig/s3proxy"
 )
 
-// Every other test relies on this check to find nothing.
+// Every other test relies on the rig's check for leftovers, so that check must be able to fail.
 func TestRigFindsLeftovers(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	upload, err := r.S3.CreateMultipartUpload(context.Background(), &s3.CreateMultipartUploadInput{Bucket: new(rig.Bucket), Key: new("unfinished")})

@@ -123,7 +123,10 @@ func TestReplicasNoticeADatabaseThatWentBack(t *testing.T) {
 		}
 	}
 	alone("CREATE DATABASE snapshot TEMPLATE " + database)
-	r.Eventually("the revocation", func() bool { _, err := r.a.Revoke(ctx, leakedID); return err == nil })
+	r.Eventually("the revocation", func() bool {
+		_, err := r.a.Revoke(ctx, leakedID)
+		return err == nil
+	})
 	r.Eventually("its marker", func() bool { return len(r.Keys(markerDir)) == 2 })
 	alone("DROP DATABASE "+database, "CREATE DATABASE "+database+" TEMPLATE snapshot")
 
@@ -188,7 +191,8 @@ func TestRevocationOnAFullDisk(t *testing.T) {
 	}
 
 	r.Grantfs("grant", "revoke", parent).OK()
-	m.Sh("sleep 1; touch late").Fails("Permission denied")
+	r.Eventually("the mount to hear of it", func() bool { return m.Sh("test -w .").Status != 0 })
+	m.Sh("touch late").Fails("Permission denied")
 	r.Grantfs("ws", "ls", "--grant", child).Fails("was revoked")
 	r.Grantd.Restart()
 	r.Grantfs("ws", "ls", "--grant", child).Fails("was revoked")

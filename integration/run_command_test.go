@@ -34,7 +34,8 @@ func TestRunPullsRunsAndSumsUp(t *testing.T) {
 		}
 
 		res = r.Grantfs("run", "--grant", r.Mint("--read", "src"), image, "ls", "-R", "src")
-		if res.Prints("src:\na.txt"); strings.Contains(res.Stderr, "pulling") {
+		res.Prints("src:\na.txt")
+		if strings.Contains(res.Stderr, "pulling") {
 			t.Errorf("pulled again: %v", res)
 		}
 		sandboxNoTrace(r)

@@ -1,11 +1,15 @@
 package integration
 
 import (
+	"fmt"
 	"os"
 	"strings"
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
+	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/receipt"
 	"github.com/grantfs/grantfs/integration/rig"
@@ -14,6 +18,40 @@ import (
 
 func sandboxAwaitState(r *rig.Rig, name, want string) {
 	r.Eventually(name+" is "+want, func() bool { return sandboxInspect(r, name, ".State.Status") == want })
+}
+
+func awaitDeath(r *rig.Rig, pid string) {
+	r.Eventually("process "+pid+" to end", func() bool {
+		_, err := os.Stat("/proc/" + pid)
+		return err != nil
+	})
+}
+
+func TestSandboxDiesWithinASecondOfARevocation(t *testing.T) {
+	r := rig.New(t, rig.Options{})
+	client, err := api.New(rig.GrantdSocket)
+	r.Check(err)
+	var delays []time.Duration
+	for round := range 5 {
+		root, name := r.Mint(), fmt.Sprint("box", round)
+		child := r.Grantfs("grant", "delegate", root, "--agent", rig.Agent).OK()
+		box := sandboxStart(r, child, name, "echo ready; read _")
+		pid := sandboxInspect(r, name, ".State.Pid")
+		r.ReadFile("/proc/" + pid + "/status") // it is alive
+		claims, err := grant.Parse(root)
+		r.Check(err)
+		revoked := time.Now()
+		var revoking errgroup.Group // the call goes on to write to the store after the revocation has taken effect
+		revoking.Go(func() error {
+			_, err := client.Revoke(t.Context(), claims.ID)
+			return err
+		})
+		awaitDeath(r, pid)
+		delays = append(delays, time.Since(revoked))
+		r.Check(revoking.Wait())
+		box.Wait().Exits(receipt.StatusStopped)
+	}
+	wantWithinASecond(t, "killing a sandbox under a revoked parent", delays)
 }
 
 func TestSandboxRevocationReachesDescendants(t *testing.T) {
@@ -33,17 +71,15 @@ func TestSandboxRevocationReachesDescendants(t *testing.T) {
 	bystander := sandboxStart(r, r.Mint(), "bystander", "echo ready; read _; true")
 	r.Nerdctl("pause", "paused").OK()
 	r.Eventually("a read is blocked", func() bool { return stall.Hits() > 0 })
-	var procs []string
+	var pids []string
 	for name := range boxes {
-		procs = append(procs, "/proc/"+sandboxInspect(r, name, ".State.Pid"))
+		pids = append(pids, sandboxInspect(r, name, ".State.Pid"))
 	}
 
-	start := time.Now()
 	r.Grantfs("grant", "revoke", root).OK()
-	for _, proc := range procs {
-		r.Eventually("the sandbox is dead", func() bool { _, err := os.Stat(proc); return err != nil })
+	for _, pid := range pids {
+		awaitDeath(r, pid)
 	}
-	t.Logf("all were dead %v after `grant revoke` was started", time.Since(start))
 	for _, box := range boxes {
 		box.Wait().Exits(receipt.StatusStopped)
 	}
@@ -62,7 +98,7 @@ func TestSandboxRevocationReachesDescendants(t *testing.T) {
 }
 
 func TestSandboxFreezesWithoutGrantd(t *testing.T) {
-	r := rig.New(t, rig.Options{Node: "freeze_after: 500ms"})
+	r := rig.New(t, rig.Options{Node: quickFreeze})
 	r.Put("cold/file", "arrived\n")
 	token := r.Mint("--read", "**")
 	// One process ticks while the other waits in a FUSE call, where the kernel cannot freeze it.
@@ -91,12 +127,12 @@ func TestSandboxFreezesWithoutGrantd(t *testing.T) {
 func TestSandboxFollowsItsGrantsClock(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	r.Busybox()
-	extended := r.Mint("--ttl", "4s", "--write", "/")
+	extended := r.Mint("--ttl", shortTTL, "--write", "/")
 	long := sandboxStart(r, extended, "long", "echo run >> runs; echo ready; read _; true")
 	r.Grantfs("grant", "extend", extended, "--ttl", "1h").OK()
 
 	// This grant is the younger, so when it runs out the other token has too.
-	token := r.Mint("--ttl", "4s")
+	token := r.Mint("--ttl", shortTTL)
 	short := sandboxStart(r, token, "short", "echo in time > outputs/early; echo ready; read _")
 	r.Nerdctl("pause", "short").OK()
 	short.Wait().Exits(receipt.StatusStopped)
@@ -111,7 +147,7 @@ func TestSandboxFollowsItsGrantsClock(t *testing.T) {
 	long.Wait().OK()
 	r.Nerdctl("start", "long").OK()
 	r.Eventually("the container runs again", func() bool {
-		r.Nerdctl("stop", "--time", "1", "long").OK()
+		r.Nerdctl("exec", "long", "grantfs", "sync") // this fails if the container has already ended and published
 		return r.Get("runs") == "run\nrun\n"
 	})
 }

@@ -97,7 +97,7 @@ func TestSandboxLimits(t *testing.T) {
 	r.Nerdctl("exec", "box", "sh", "-c", sandboxLimits).Prints("33554432 50000 50")
 	r.Nerdctl("update", "--memory", "1g", "--pids-limit", "1000", "box").OK()
 	r.Nerdctl("exec", "box", "sh", "-c", sandboxLimits).Prints("67108864 50000 50")
-	box.Wait().Exits(137) // for want of memory
+	box.Wait().Exits(137) // killed at the memory limit
 	r.Holds("outputs/kept", "kept\n")
 	if summary := r.Grantfs("runs", "show", "last").OK(); sandboxRuns(r)[0].Exit.Stop != receipt.OutOfMemory ||
 		!strings.Contains(summary, "memory") {

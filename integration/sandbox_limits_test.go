@@ -24,7 +24,7 @@ func TestSandboxDisk(t *testing.T) {
 			}
 		})
 	}
-	// What the root takes, the workspace cannot have.
+	// The root file system and the workspace share one quota.
 	r.Sandbox(token, r.Busybox(), `head -c 5m /dev/zero > /tmp/big
 		until [ $(($(stat -f -c '%a * %S' .))) -lt 4000000 ]; do sleep 0.05; done
 		dd if=/dev/zero of=outputs/refused bs=1M count=5`).Run().Exits(1, "quota")

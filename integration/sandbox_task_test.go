@@ -166,7 +166,10 @@ func TestSandboxThatCannotPublishExits75(t *testing.T) {
 	if status := sandboxInspect(r, "box", ".State.ExitCode"); status != "75" {
 		t.Errorf("after a restart of containerd the status is %s", status)
 	}
-	r.Eventually("recovery publishes", func() bool { body, _ := r.Lookup("outputs/late"); return body == "late\n" })
+	r.Eventually("recovery publishes", func() bool {
+		body, _ := r.Lookup("outputs/late")
+		return body == "late\n"
+	})
 }
 
 func TestSandboxOfAKilledShim(t *testing.T) {
@@ -191,7 +194,10 @@ func TestSandboxOfAKilledShim(t *testing.T) {
 		r.Arm("shim-exited")
 		r.CtrSandbox(token, r.Busybox(), "echo kept > /tmp/note").Run().Fails()
 		note := "outputs/rootfs/" + sandboxRuns(r)[0].ID + "/fs/tmp/note"
-		r.Eventually("recovery captures a removed container", func() bool { body, _ := r.Lookup(note); return body == "kept\n" })
+		r.Eventually("recovery captures a removed container", func() bool {
+			body, _ := r.Lookup(note)
+			return body == "kept\n"
+		})
 		sandboxNoTrace(r)
 	})
 }

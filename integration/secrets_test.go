@@ -12,7 +12,7 @@ import (
 
 func TestSecrets(t *testing.T) {
 	r := rig.New(t, rig.Options{})
-	// Scripts and searches spell the mark in two parts, so that it is whole only in a value.
+	// Scripts and searches spell the marker in two parts, so that only a secret's value contains it whole.
 	const mark = "dummy-" + "MARK"
 	set := func(name string, flags ...string) {
 		cmd := r.Command(append([]string{"grantfs", "secret", "set", name}, flags...)...)

@@ -17,6 +17,14 @@ const (
 	credentialFile    = "/etc/grantfs/node.key"
 )
 
+// These times are as short as a busy machine allows. Other tests run while one waits for them.
+const (
+	// shortTTL leaves time to start a sandbox and act in it before its grant runs out.
+	shortTTL = "15s"
+	// quickFreeze is several of grantd's heartbeats long, so that a run freezes only when grantd is really gone.
+	quickFreeze = "freeze_after: 5s"
+)
+
 // tlsFiles are those that tlsConfig names, for rig.Options. The policy is empty.
 func tlsFiles(t testing.TB) map[string]string {
 	cert, key := grantdtest.Certificate(t)
@@ -28,7 +36,7 @@ func tlsConfig(address string) string {
 	return fmt.Sprintf("policy: %s\ntls: {listen: %q, cert_file: %s, key_file: %s}\n", policyFile, address, certFile, keyFile)
 }
 
-// admit gives the node a credential, and replaces the policy by one that knows it under a name and has the further rules.
+// admit gives the node an API key, and writes a policy with that key under name, followed by the given rules.
 func admit(r *rig.Rig, name, rules string) {
 	r.WriteFile(policyFile, r.Sh("/", "grantd api-key "+name+" 2>&1 >"+credentialFile).OK()+"\n"+rules)
 }

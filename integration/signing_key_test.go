@@ -24,7 +24,7 @@ func TestTheLedgerAloneCannotSign(t *testing.T) {
 	r.Grantd.Start()
 	r.Grantfs("ws", "ls", "--grant", token).OK()
 
-	// A key that is lost costs the live grants, and nothing else.
+	// Losing the key revokes the live grants, and loses nothing else.
 	r.Grantd.Stop()
 	r.Sh(grantdState, "rm secrets.key; grantd restored").OK()
 	r.Grantd.Start()

@@ -56,7 +56,10 @@ func startGitea(t *testing.T, r *rig.Rig) (token string) {
 		return r.Script(dir, "HOME=$PWD USER="+user+" TMPDIR=$PWD exec setpriv --reuid "+id+" --regid "+id+" --clear-groups gitea -c $PWD/app.ini "+args)
 	}
 	server := gitea("web").Start()
-	t.Cleanup(func() { server.Signal(syscall.SIGKILL); server.Wait() })
+	t.Cleanup(func() {
+		server.Signal(syscall.SIGKILL)
+		server.Wait()
+	})
 	r.Eventually("Gitea to listen", func() bool {
 		if server.Ended() {
 			t.Fatalf("Gitea ended:\n%s", server.Output())
@@ -90,7 +93,7 @@ func TestSourceOnGitea(t *testing.T) {
 	gitea("PATCH", "repos/acme/before", `{"name": "after"}`).OK()
 	gitea("POST", "repos/acme/planner/branch_protections", `{"rule_name": "release"}`).OK()
 
-	// In a script, refused fails unless a command does with the message.
+	// The shell function refused requires that a command fails with a given message.
 	run := func(r *rig.Rig, script string, sources ...string) rig.Result {
 		flags := []string{"--capture", "off"}
 		for _, source := range sources {

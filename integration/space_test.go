@@ -34,13 +34,13 @@ func TestRunningOutOfSpace(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r := rig.New(t, rig.Options{Node: "state_dir: /var/lib/node\npublish_every: 1h"})
 			r.SmallDisk("/var/lib/node", limit.disk)
-			stored := noise(1, 3<<20)
+			stored := randomBytes(1, 3<<20)
 			r.Put("stored", stored)
 			m := r.Mount("--grant", mintFull(r, "--disk", limit.quota))
-			early := noise(2, 1<<20)
+			early := randomBytes(2, 1<<20)
 			r.WriteFile(m.Path("early"), early)
 
-			if err := os.WriteFile(m.Path("too-much"), []byte(noise(3, 32<<20)), 0o644); !errors.Is(err, limit.errno) {
+			if err := os.WriteFile(m.Path("too-much"), []byte(randomBytes(3, 32<<20)), 0o644); !errors.Is(err, limit.errno) {
 				t.Fatalf("writing past the limit gives %v, want %v", err, limit.errno)
 			}
 			if r.ReadFile(m.Path("early")) != early || r.ReadFile(m.Path("stored")) != stored {
@@ -67,7 +67,7 @@ func TestExitWithAFullDisk(t *testing.T) {
 			r := rig.New(t, rig.Options{Node: "state_dir: /var/lib/node\npublish_every: 1h"})
 			r.SmallDisk("/var/lib/node", "24m")
 			m := r.Mount("--grant", mintFull(r))
-			// The cut names all these paths, for which the room at the journal's end is too little.
+			// The cut's record lists all these paths, and does not fit in the space that the journal has left.
 			deep := strings.Repeat(strings.Repeat("d", 250)+"/", 3)
 			m.Sh("mkdir -p " + deep + "; (cd " + deep + "; touch {1..2500}); rm -r d*").OK()
 			m.Sh("echo precious > early; head -c 32M /dev/zero > too-much").Fails("No space left")
@@ -97,7 +97,7 @@ func TestScratchStaysOutOfTheBucket(t *testing.T) {
 func TestCacheIsShared(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	r.Put("public/small", "version 1\n")
-	r.Put("public/large", noise(1, 6<<20))
+	r.Put("public/large", randomBytes(1, 6<<20))
 	r.Put("private/key", "secret\n")
 	const sums = "md5sum public/* private/*"
 	first := r.Sandbox(mintFull(r), r.Busybox(), sums).Run().OK()
@@ -116,9 +116,9 @@ func TestCacheIsShared(t *testing.T) {
 func TestCacheIsBounded(t *testing.T) {
 	const limit = 16 << 20
 	r := rig.New(t, rig.Options{Node: fmt.Sprint("cache_size: ", limit)})
-	files := map[string]string{"larger-than-the-cache": noise(100, 2*limit)}
+	files := map[string]string{"larger-than-the-cache": randomBytes(100, 2*limit)}
 	for i := range 40 {
-		files[fmt.Sprint("dir/", i)] = noise(byte(i), 1<<20)
+		files[fmt.Sprint("dir/", i)] = randomBytes(byte(i), 1<<20)
 	}
 	for key, body := range files {
 		r.Put(key, body)

@@ -19,7 +19,7 @@ func TestStoreFaultsAreRetried(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := rig.New(t, rig.Options{})
-			large := noise(1, 20<<20)
+			large := randomBytes(1, 20<<20)
 			r.Put("large", large)
 			for _, name := range []string{"replaced", "appended", "deleted", "moved"} {
 				r.Put("dir/"+name, "old "+name+"\n")
@@ -33,7 +33,7 @@ func TestStoreFaultsAreRetried(t *testing.T) {
 			m.Sh(`cat large large > doubled; cd dir; cat replaced
 				echo new > replaced; echo more >> appended; rm deleted; mv moved away; echo new > created`).Prints("old replaced")
 			m.Sync().OK()
-			// These rest on versions whose replies may have been lost.
+			// These changes are conditional on versions that grantd wrote without getting the store's reply.
 			r.Proxy.Heal()
 			r.Proxy.Inject(fault, s3proxy.Once())
 			m.Sh(`echo again >> dir/created; printf X | dd of=doubled bs=1 seek=9000000 conv=notrunc status=none`).OK()
@@ -55,7 +55,7 @@ func TestStoreFaultsAreRetried(t *testing.T) {
 // The stalls are never lifted, so grantd has to give up on each and ask again. They overlap, to wait only once.
 func TestStoreStallsAreRetried(t *testing.T) {
 	r := rig.New(t, rig.Options{})
-	body := noise(1, 100_000)
+	body := randomBytes(1, 100_000)
 	r.Put("silent/file", body)
 	r.Put("halting/file", body)
 	rules := []*s3proxy.Rule{

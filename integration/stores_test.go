@@ -11,13 +11,13 @@ import (
 	"github.com/grantfs/grantfs/integration/rig/s3server"
 )
 
-// The gate's own tests run on each store too. This adds the mount, the CLI and grantd's configuration.
+// The commit's own tests run on each store too. This adds the mount, the CLI and grantd's configuration.
 func TestPublishingOnEachStore(t *testing.T) {
 	for _, kind := range s3server.All {
 		t.Run(string(kind), func(t *testing.T) {
 			kind.SkipIfAbsent(t)
 			r := rig.New(t, rig.Options{Store: kind})
-			large, names := noise(1, 12<<20), []string{"replaced", "appended", "deleted", "moved", "script"}
+			large, names := randomBytes(1, 12<<20), []string{"replaced", "appended", "deleted", "moved", "script"}
 			r.Put("large", large)
 			for _, name := range names {
 				_, err := r.S3.PutObject(t.Context(), &s3.PutObjectInput{
@@ -31,7 +31,8 @@ func TestPublishingOnEachStore(t *testing.T) {
 					return
 				}
 				out, err := r.S3.GetObjectTagging(t.Context(), &s3.GetObjectTaggingInput{Bucket: new(rig.Bucket), Key: &key})
-				if r.Check(err); len(out.TagSet) != 1 || *out.TagSet[0].Value != name {
+				r.Check(err)
+				if len(out.TagSet) != 1 || *out.TagSet[0].Value != name {
 					t.Errorf("%s lacks the tag of %s", key, name)
 				}
 			}

@@ -7,5 +7,5 @@ import (
 )
 
 func TestThreeGenerationsOfAgentsUnderOneGrant(t *testing.T) {
-	story.NewStage(t, t.Output()).Tell(1)
+	story.NewTranscript(t, t.Output()).RunStory(1)
 }

@@ -45,7 +45,7 @@ func TestSystemdUnits(t *testing.T) {
 	r.Holds("note", "kept\n")
 }
 
-// mountCutPower ends the last mount together with the recovery that stands by it, as a reboot would.
+// mountCutPower ends the last mount together with its standby recovery process, as a reboot would.
 func mountCutPower(r *rig.Rig, m *rig.Mount) {
 	dir := rig.StateDir + "/runs/" + lastRun(r).ID
 	processes := func() []int { return append(r.PIDs("grantfs", "recover", dir), r.PIDs("grantfs", m.Dir)...) }

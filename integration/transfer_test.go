@@ -22,7 +22,8 @@ func TestTransfersOfALargeFileTakeLittleMemory(t *testing.T) {
 		"grantfs ws cat --workspace s3://demo large | cmp - in/large",
 	} {
 		result, peak := r.Script(dir, script).Measure()
-		if result.OK(); peak > limit {
+		result.OK()
+		if peak > limit {
 			t.Errorf("%s took %d MiB", script, peak>>20)
 		}
 	}

@@ -16,7 +16,7 @@ const inUserNamespace = `! grep -q '^ *0  *0 ' /proc/self/uid_map || exit 1
 	su agent -c 'echo three >> outputs/theirs/file; ! chown root outputs/theirs/file'
 	touch /etc/passwd /etc/mine; su agent -c 'touch /home/agent/theirs'`
 
-// wantUnshifted checks what inUserNamespace has left in the bucket, and in the directory of its capture.
+// wantUnshifted checks that the bucket and the capture show the owners as inUserNamespace saw them, not as the node did.
 func wantUnshifted(t *testing.T, r *rig.Rig, capture string) {
 	t.Helper()
 	r.Holds("outputs/theirs/file", "one\ntwo\nthree\n")

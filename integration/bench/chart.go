@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// colours stay apart for readers who cannot tell red from green.
+// colours can be told apart by readers who cannot tell red from green.
 var colours = map[string]string{
 	"grantfs": "#d55e00", "sandbox": "#882255", "ws": "#cc79a7", "http": "#332288", "disk": "#999999", "copy": "#000000",
 	"client": "#999933", "geesefs": "#0072b2", "juicefs": "#009e73", "rclone": "#56b4e9", "s3fs": "#e69f00",
@@ -29,7 +29,7 @@ func chart(peers []peer, table []*comparison) string {
 	x := func(seconds float64) float64 {
 		return float64(left) + decade*(min(max(math.Log10(seconds), least), most)-least)
 	}
-	// mark is a dot, or an arrowhead for a time beyond it. Peers are staggered, so that equal times hide nothing.
+	// mark draws a dot, or an arrowhead for a peer that was stopped. Peers are staggered, so that equal times hide nothing.
 	mark := func(p peer, x, y float64, beyond bool) {
 		switch {
 		case beyond:

@@ -7,7 +7,7 @@ import (
 	"github.com/grantfs/grantfs/integration/rig"
 )
 
-// A comparison is what came of one row.
+// A comparison holds every peer's results for one row.
 type comparison struct {
 	row
 	// outcomes has grantfs's own interfaces first.
@@ -15,7 +15,7 @@ type comparison struct {
 	verdicts []verdict
 }
 
-// An outcome is what came of one row with one peer.
+// An outcome holds one peer's results for one row.
 type outcome struct {
 	peer    peer
 	samples []sample
@@ -27,12 +27,14 @@ func compare(w row, peers []peer) *comparison {
 	c := &comparison{row: w}
 	reference := &outcome{peer: disk}
 	for _, p := range peers {
-		if c.outcomes = append(c.outcomes, &outcome{peer: p}); p.name == disk.name {
+		c.outcomes = append(c.outcomes, &outcome{peer: p})
+		if p.name == disk.name {
 			reference = c.outcomes[len(c.outcomes)-1]
 		}
 	}
 	if w.want == "" {
-		if reference.add(w); reference.failed {
+		reference.add(w)
+		if reference.failed {
 			c.outcomes = []*outcome{reference}
 			return c
 		}
@@ -40,7 +42,7 @@ func compare(w row, peers []peer) *comparison {
 	}
 	for run := range *runs { // peers take turns, so that a slow minute hurts them alike
 		for _, o := range c.outcomes {
-			if len(o.samples) == run && !o.failed && (run == 0 || !c.settled(o)) {
+			if len(o.samples) == run && !o.failed && (run == 0 || !c.tooSlowToRepeat(o)) {
 				o.add(w)
 			}
 		}
@@ -64,8 +66,8 @@ func (o *outcome) add(w row) {
 	})
 }
 
-// settled reports whether a peer is so slow that further runs would only cost time.
-func (c *comparison) settled(o *outcome) bool {
+// tooSlowToRepeat reports whether a peer is so slow that further runs would only cost time.
+func (c *comparison) tooSlowToRepeat(o *outcome) bool {
 	took, ours := o.samples[0].elapsed, c.ours()
 	return o.over() || took > 30*time.Second || !o.peer.ours && ours != nil && took > max(2*time.Second, 4*ours.samples[0].elapsed)
 }

@@ -11,7 +11,7 @@ const (
 	largeSize = 512 << 20
 	// image is the root of the Debian test image.
 	image = "/var/cache/grantfs-test/debian"
-	// plain leaves out what not every peer keeps.
+	// plain leaves out the kinds of file that some peers cannot store.
 	plain = `plain() { find $1 -type l -delete; find $1 -type d -empty -delete; chmod -R a-x,u=rwX,go=rX $1
 		echo "The fixture $1 has $(find $1 -type f | wc -l) files, $(du -sm --apparent-size $1 | cut -f1) MiB." >&2; };`
 )
@@ -41,12 +41,13 @@ func fixtures() string { return os.TempDir() + "/fixtures" }
 
 var mention = regexp.MustCompile(`\$FIXTURES/([\w.]+)`)
 
-// provide makes the fixtures that a script mentions, unless they exist, and returns their names.
-func provide(r *rig.Rig, script string) (names []string) {
+// makeFixtures makes the fixtures that a script mentions, unless they exist, and returns their names.
+func makeFixtures(r *rig.Rig, script string) (names []string) {
 	r.Check(os.MkdirAll(fixtures(), 0o755))
 	for _, match := range mention.FindAllStringSubmatch(script, -1) {
 		name := match[1]
-		if names = append(names, name); !exists(fixtures() + "/" + name) {
+		names = append(names, name)
+		if !exists(fixtures() + "/" + name) {
 			os.Stdout.WriteString(shell(r, fixtures(), recipes[name]).Run().Exits(0).Stderr)
 		}
 	}
@@ -73,7 +74,7 @@ func upload(r *rig.Rig, name string) {
 // grown has the directory of each bucket that grow has made, by its script.
 var grown = map[string]string{}
 
-// grow makes the bucket what a script makes of a fixture's objects. It does so once, and later rigs get the same bucket.
+// grow fills the bucket by running a script on a fixture's objects. It does so once, and later rigs get the same bucket.
 func grow(r *rig.Rig, fixture, script string) {
 	if dir, ok := grown[script]; ok {
 		r.Bind(dir, rig.BucketDir)

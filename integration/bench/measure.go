@@ -15,8 +15,8 @@ const timeout = 15 * time.Minute
 
 // A sample is one measurement.
 type sample struct {
-	// opening is the time that mounting took, which elapsed includes only if the row says so.
-	opening, elapsed time.Duration
+	// mounting is the time that mounting took, which elapsed includes only if the row says so.
+	mounting, elapsed time.Duration
 	// over is set if the peer was stopped at the limit. elapsed is then the limit, and nothing else is known.
 	over bool
 	// gets counts the requests for the content of workspace files.
@@ -30,7 +30,7 @@ type sample struct {
 // measure does a row's work once, in a new rig.
 func measure(t *limited, w row, p peer) sample {
 	r := rig.New(t, rig.Options{Timeout: timeout})
-	arrange(r, w, p)
+	setUpBucket(r, w, p)
 	startClock := func() {
 		r.Proxy.SetDelay(*cmp.Or(w.delay, delay))
 		r.Proxy.Forget()
@@ -40,13 +40,13 @@ func measure(t *limited, w row, p peer) sample {
 	startClock()
 	began := time.Now()
 	s := open(r, w, p)
-	out.opening = time.Since(began)
+	out.mounting = time.Since(began)
 	script := cmp.Or(w.by[p.name], w.script)
-	s.stock(script)
+	s.copyFixtures(script)
 	if w.warmUp != "" {
 		r.Proxy.SetDelay(0)
 		s.prepare(w.warmUp)
-		settle(r)
+		awaitIdle(r)
 		startClock()
 	}
 
@@ -72,9 +72,10 @@ func measure(t *limited, w row, p peer) sample {
 	stopProfile()
 
 	if w.withMounting {
-		out.elapsed += out.opening
+		out.elapsed += out.mounting
 	}
-	if out.memory[0] = s.peak; s.server != 0 {
+	out.memory[0] = s.peak
+	if s.server != 0 {
 		out.memory[0] = r.PeakMemory(s.server)
 	}
 	if p.ours {
@@ -85,8 +86,8 @@ func measure(t *limited, w row, p peer) sample {
 	return out
 }
 
-// arrange fills the bucket and leaves the node and grantd cold.
-func arrange(r *rig.Rig, w row, p peer) {
+// setUpBucket fills the bucket and leaves the node and grantd cold.
+func setUpBucket(r *rig.Rig, w row, p peer) {
 	if p.setUp != nil {
 		p.setUp(r)
 	}
@@ -100,7 +101,7 @@ func arrange(r *rig.Rig, w row, p peer) {
 		if p.keeps == localFiles {
 			return
 		}
-		settle(r)
+		awaitIdle(r)
 		if !keepCache {
 			r.EmptyCache()
 		}
@@ -119,12 +120,12 @@ func arrange(r *rig.Rig, w row, p peer) {
 	if w.earlier != "" {
 		earlierRun(w.earlier, w.keepCache)
 	}
-	provide(r, w.script+" "+w.by[p.name])
+	makeFixtures(r, w.script+" "+w.by[p.name])
 	r.Sh(r.Dir, "sync -f .").OK()
 }
 
-// settle waits until what a peer does in the background has ended.
-func settle(r *rig.Rig) {
+// awaitIdle waits until what a peer does in the background has ended.
+func awaitIdle(r *rig.Rig) {
 	r.Eventually("the store to fall quiet", func() bool {
 		before := r.Proxy.Count()
 		time.Sleep(300 * time.Millisecond)
@@ -159,7 +160,7 @@ type limited struct {
 	passed atomic.Bool
 }
 
-// watch kills the server of another tool's mount at the limit. If it has, inTime ends the measurement.
+// watch kills the server of another tool's mount at the limit. If that has happened, inTime ends the measurement.
 func (t *limited) watch(s *session, limit time.Duration) (inTime func()) {
 	if s.peer.ours || s.server == 0 {
 		return func() {}

@@ -17,7 +17,7 @@ func touchMemory(r *rig.Rig, w row) {
 	}
 	pages, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 	r.Check(err)
-	_ = unix.Madvise(pages, unix.MADV_HUGEPAGE) // only quicker
+	_ = unix.Madvise(pages, unix.MADV_HUGEPAGE) // this only makes it quicker
 	r.Check(unix.Madvise(pages, unix.MADV_POPULATE_WRITE))
 	r.Check(unix.Munmap(pages))
 }

@@ -94,8 +94,8 @@ func openSandbox(s *session) {
 		cmd.Timeout = timeout
 		return cmd.Run().OK()
 	}
-	s.stock = func(script string) {
-		for _, fixture := range provide(s.r, script) {
+	s.copyFixtures = func(script string) {
+		for _, fixture := range makeFixtures(s.r, script) {
 			shell(s.r, fixtures(), "tar -c "+fixture+" | nerdctl exec -i "+name+" tar -xC $FIXTURES").Run().OK()
 		}
 	}

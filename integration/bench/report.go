@@ -60,7 +60,7 @@ func (c *comparison) print(out io.Writer) {
 			times := sorted(o, func(s sample) float64 { return s.elapsed.Seconds() })
 			cells[2] = digits(times[0]) + "–" + digits(times[len(times)-1])
 			copy(cells[4:], []string{
-				digits(median(o, func(s sample) float64 { return s.opening.Seconds() })),
+				digits(median(o, func(s sample) float64 { return s.mounting.Seconds() })),
 				digits(o.requests()), digits(o.gets()), digits(o.moved()), o.peaks(),
 			})
 			for i := range parties {

@@ -20,7 +20,7 @@ type row struct {
 	seed string
 	// grow is a script that multiplies the seed's objects in the store's own directory. The row must not change them.
 	grow string
-	// earlier is a script that an earlier run has made durable: one of the peer's writer.
+	// earlier is a script that an earlier run, made by the peer's writer, has run and made durable.
 	earlier string
 	// keepCache lets the peer keep what the earlier run left on the node.
 	keepCache bool
@@ -46,9 +46,9 @@ type row struct {
 	delay *time.Duration
 	// withMounting puts the time to mount on the clock.
 	withMounting bool
-	// patient triples -limit, for a target that a shorter wait could not settle.
-	patient bool
-	targets []target
+	// longLimit triples -limit, for a target that a shorter wait could not decide.
+	longLimit bool
+	targets   []target
 }
 
 const otherMounts = "geesefs juicefs rclone s3fs"
@@ -64,7 +64,7 @@ func (w row) among(peers []peer) []peer {
 }
 
 func (w row) limit() time.Duration {
-	if w.patient {
+	if w.longLimit {
 		return 3 * *limit
 	}
 	return *limit

@@ -19,9 +19,9 @@ type session struct {
 	// server is the id of the process that serves the mount. With none, peak is the most memory that a command took.
 	server int
 	peak   int64
-	// run runs a script in the workspace, and stock readies the fixtures that it mentions.
-	run   func(script string) string
-	stock func(script string)
+	// run runs a script in the workspace, and copyFixtures readies the fixtures that it mentions.
+	run          func(script string) string
+	copyFixtures func(script string)
 	// load makes the bucket's files available, flush makes changes durable, and close ends the run.
 	load, flush, close func()
 }
@@ -34,7 +34,7 @@ func open(r *rig.Rig, w row, p peer) *session {
 	}
 	r.Check(os.MkdirAll(s.dir, 0o755))
 	s.run = func(script string) string { return s.command(s.dir, script).Run().OK() }
-	s.stock = func(script string) { provide(r, script) }
+	s.copyFixtures = func(script string) { makeFixtures(r, script) }
 	if w.image != nil {
 		s.env = []string{strings.Join(append(append([]string{"RUN=nerdctl run --rm --net none"}, p.runtime(s)...), w.image(r)), " ")}
 	} else {
@@ -54,7 +54,7 @@ func (s *session) command(dir, script string) *rig.Cmd {
 	return cmd
 }
 
-// measured is run for a script whose memory is the peer's.
+// measured is like run, and counts the script's peak memory as the peer's.
 func (s *session) measured(script string) string {
 	result, peak := s.command(s.dir, script).Measure()
 	s.peak = max(s.peak, peak)
@@ -63,13 +63,13 @@ func (s *session) measured(script string) string {
 
 // prepare runs a script off the clock and makes it durable.
 func (s *session) prepare(script string) {
-	s.stock(script)
+	s.copyFixtures(script)
 	s.load()
 	s.run(script)
 	s.flush()
 }
 
-// await is for the clock: it asks more often than the rig would.
+// await polls more often than the rig's Eventually, because its delay counts in the measured time.
 func await(done func() bool) {
 	for !done() {
 		time.Sleep(5 * time.Millisecond)
@@ -77,7 +77,7 @@ func await(done func() bool) {
 }
 
 func shell(r *rig.Rig, dir, script string) *rig.Cmd {
-	provide(r, script)
+	makeFixtures(r, script)
 	cmd := r.Script(dir, script)
 	cmd.Timeout, cmd.Env = timeout, append([]string{"FIXTURES=" + fixtures(), "SOURCE=" + rig.Source()}, gitEnv...)
 	return cmd

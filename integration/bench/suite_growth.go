@@ -50,7 +50,7 @@ var growthRows = []row{
 	}, {
 		name: "wide", title: "Cold `ls` of a directory of 100,000 files", peers: "grantfs ws client geesefs", seed: "many",
 		grow:   `mkdir wide; for i in {1..100}; do tar -c --xattrs -C many . | tar -x --xattrs -C wide --transform s/file/$i-/; done`,
-		script: "ls wide | wc -l", want: "100000", patient: true,
+		script: "ls wide | wc -l", want: "100000", longLimit: true,
 		by:      map[string]string{"ws": "grantfs ws ls wide | wc -l", "client": "rclone lsf $REMOTE/wide | wc -l"},
 		targets: []target{within(1.25, "client")},
 	}, {

@@ -20,7 +20,7 @@ const (
 // mainRows is the work that grantfs is tuned to.
 var mainRows = []row{
 	{
-		name: "cold-grep", title: "Cold `grep -r`, tree put by another tool", seed: "tree", script: grep, patient: true,
+		name: "cold-grep", title: "Cold `grep -r`, tree put by another tool", seed: "tree", script: grep, longLimit: true,
 		targets: []target{faster(50, otherMounts), faster(1.5, "copy"), memoryUnder(60)},
 	}, {
 		name: "cold-grep-own", title: "Cold `grep -r`, tree put by the peer itself", earlier: untar, script: grep,

@@ -21,13 +21,13 @@ const (
 var untunedRows = slices.Concat([]row{
 	{
 		name: "packages-install", title: "Unpack `node_modules`, until durable", peers: withMounts,
-		warmUp: "ls", script: "tar -xf $FIXTURES/node_modules.tar", stored: files, patient: true,
+		warmUp: "ls", script: "tar -xf $FIXTURES/node_modules.tar", stored: files, longLimit: true,
 	}, {
 		name: "packages-load", title: "Cold `require` of webpack, ESLint and Babel", peers: withMounts, seed: "node_modules",
 		script: `node -p '["webpack", "eslint", "@babel/core"].map(name => typeof require("./node_modules/" + name)).join()'`,
 	}, {
 		name: "packages-remove", title: "Cold `rm -rf node_modules`, until durable", peers: withMounts,
-		seed: "node_modules", script: "rm -rf node_modules", stored: files, patient: true,
+		seed: "node_modules", script: "rm -rf node_modules", stored: files, longLimit: true,
 	}, {
 		name: "build", title: "Cold `make -j2` of 60 C files, until durable", peers: withMounts,
 		seed: "project", script: "make -s -j2 -C project", stored: "cd project; ls | cksum; chmod +x main; ./main",
@@ -109,7 +109,7 @@ func varied() (rows []row) {
 	vary := func(suffix, condition, peers string, change func(*row), names ...string) {
 		for _, w := range mainRows {
 			if slices.Contains(names, w.name) {
-				w.name, w.title, w.peers, w.targets, w.patient = w.name+suffix, w.title+", "+condition, peers, nil, false
+				w.name, w.title, w.peers, w.targets, w.longLimit = w.name+suffix, w.title+", "+condition, peers, nil, false
 				change(&w)
 				rows = append(rows, w)
 			}

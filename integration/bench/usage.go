@@ -68,7 +68,7 @@ func (s *session) profile() (stop func()) {
 	cmd := s.r.Script("/", "exec "+*during)
 	cmd.Env = []string{fmt.Sprint("PEER_PID=", s.server), fmt.Sprint("GRANTD_PID=", s.r.Grantd.PID()), fmt.Sprint("STORE_PID=", s.r.Store.PID())}
 	profiler := cmd.Start()
-	time.Sleep(time.Second) // for it to attach
+	time.Sleep(time.Second) // gives the profiler time to attach
 	return func() {
 		profiler.Signal(syscall.SIGINT)
 		profiler.Wait()

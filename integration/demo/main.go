@@ -33,7 +33,7 @@ func main() {
 
 func demo(t rig.T) {
 	heading("Starting a private containerd and grantd, and building an image.")
-	r := story.NewStage(t, os.Stdout)
+	r := story.NewTranscript(t, os.Stdout)
 	r.Set("IMAGE", r.Busybox())
 
 	heading("1. Put this repository in a workspace, with a key that no agent should see.")
@@ -61,7 +61,7 @@ func demo(t rig.T) {
 	}
 	r.Holds("src/go.mod", r.ReadFile(rig.Source()+"/go.mod"))
 
-	r.Tell(6)
+	r.RunStory(6)
 }
 
 func heading(text string) { story.Heading(os.Stdout, text) }

@@ -91,7 +91,8 @@ func Parse(name, text string) (Page, error) {
 		case hidden:
 			page.Blocks = append(page.Blocks, Block{Line: line, Language: "sh", Text: commands + "\n", Heading: heading, Hidden: true})
 		case why != nil:
-			if next.TestedBy, next.NotRun = why[2], why[3]; why[1] != "" {
+			next.TestedBy, next.NotRun = why[2], why[3]
+			if why[1] != "" {
 				rest = next
 			}
 		case comment == "grantd.yaml":

@@ -66,7 +66,7 @@ func (r recipe) build(layout *Layout, tag, arch, bin string) (oci.Descriptor, er
 func certificates() File {
 	var text []byte
 	for root := range bundle.Roots() {
-		if root.Constraint == nil { // a file of certificates cannot express one
+		if root.Constraint == nil { // a file of certificates cannot express a constraint
 			text = append(text, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: root.Certificate})...)
 		}
 	}

@@ -94,7 +94,8 @@ func (c *Cmd) Start() *Process {
 	if c.Stdin == nil {
 		p.stdin, err = cmd.StdinPipe()
 	}
-	if err = errors.Join(err, cmd.Start()); err != nil {
+	err = errors.Join(err, cmd.Start())
+	if err != nil {
 		cancel()
 		r.t.Fatalf("%s: %v", p.line, err)
 	}

@@ -58,7 +58,7 @@ func (r *Rig) StartDocker(o DockerOptions) *Daemon {
 			dockerd.Stop()
 			r.kept = append(r.kept, "/run/docker/netns/default") // it leaves this after a container on the node's network
 		}
-		// Rigs share one network namespace.
+		// The rigs of one test share a network namespace.
 		r.Check(exec.Command("ip", "link", "delete", "docker0").Run())
 	})
 	return dockerd

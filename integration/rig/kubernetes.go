@@ -175,7 +175,7 @@ func (r *Rig) layOutCluster() {
 			-subj /O=system:masters/CN=rig -addext subjectAltName=IP:127.0.0.1,IP:`+NodeIP+`
 		ip address add `+NodeIP+` dev lo
 		ip route add `+serviceRange+` dev lo src `+NodeIP).OK()
-	// Rigs share one network namespace.
+	// The rigs of one test share a network namespace.
 	r.t.Cleanup(func() {
 		r.Sh("/", "ip address del "+NodeIP+"/32 dev lo; for table in filter nat mangle; do iptables -t $table -F; done").OK()
 	})

@@ -86,7 +86,10 @@ func (r *Rig) checkLeftovers() {
 	}
 	r.removeContainers()
 	var left []string
-	if !poll(patience/2, func() bool { left = r.Leftovers(); return len(left) == 0 }) {
+	if !poll(patience/2, func() bool {
+		left = r.Leftovers()
+		return len(left) == 0
+	}) {
 		r.t.Errorf("left behind:\n%s", strings.Join(left, "\n"))
 	}
 }
@@ -103,7 +106,7 @@ func (r *Rig) tearDown() {
 		r.Proxy.Close()
 	}
 	poll(patience, func() bool { return removeCgroups() == nil }) // a dying process holds its cgroup for a moment
-	// Rigs share one network namespace, and the next one's nerdctl would refuse a subnet that is taken.
+	// The rigs of one test share a network namespace, and the next one's nerdctl would refuse a subnet that is taken.
 	if _, err := net.InterfaceByName(bridge); err == nil {
 		r.Check(exec.Command("ip", "link", "delete", bridge).Run())
 	}

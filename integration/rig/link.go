@@ -54,7 +54,7 @@ func (l *Link) pass(to, from net.Conn) {
 	for buf := make([]byte, 32<<10); ; {
 		n, readErr := from.Read(buf)
 		l.cut.RLock()
-		l.cut.RUnlock() //nolint:staticcheck // only waits
+		l.cut.RUnlock() //nolint:staticcheck // the lock blocks while the link is cut
 		if _, err := to.Write(buf[:n]); err != nil || readErr != nil {
 			return
 		}

@@ -54,7 +54,11 @@ func spawnEach(first []string) (status int, err error) {
 	rank := func(name string) int { return slices.Index(slices.Concat(first, []string{name}), name) }
 	slices.SortStableFunc(names, func(a, b string) int { return rank(a) - rank(b) })
 
-	if failed := runTests(ctx, names, parallel); len(failed) > 0 {
+	failed, err := runTests(ctx, names, parallel)
+	if err != nil {
+		return 0, fmt.Errorf("some tests did not start: %w", err)
+	}
+	if len(failed) > 0 {
 		fmt.Printf("%d of %d tests failed: %s\nFAIL\n", len(failed), len(names), strings.Join(failed, " "))
 		return 1, nil
 	}
@@ -69,12 +73,15 @@ var (
 )
 
 // runTests prints each test's output when that test has ended, and returns the names of those that failed.
-func runTests(ctx context.Context, names []string, parallel int) (failed []string) {
+func runTests(ctx context.Context, names []string, parallel int) (failed []string, err error) {
 	var mu sync.Mutex
 	var group errgroup.Group
 	group.SetLimit(parallel)
 	for _, name := range names {
 		group.Go(func() error {
+			if ctx.Err() != nil {
+				return ctx.Err()
+			}
 			cmd := testProcess(ctx, "-test.run=^"+name+"$")
 			out, err := cmd.CombinedOutput()
 			report := bytes.NewBuffer(verdict.ReplaceAll(out, nil))
@@ -90,8 +97,8 @@ func runTests(ctx context.Context, names []string, parallel int) (failed []strin
 			return nil
 		})
 	}
-	_ = group.Wait() // failures are in failed
-	return failed
+	err = group.Wait()
+	return failed, err
 }
 
 // testProcess returns a command that runs this binary with one more flag, in one set of namespaces.

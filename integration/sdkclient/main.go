@@ -68,7 +68,10 @@ var calls = map[string]func() (string, error){
 
 	"other-model": func() (string, error) { return chat("o-dear") },
 	"long":        func() (string, error) { return message(20_000) },
-	"files":       func() (string, error) { _, err := gpt.Files.List(ctx, openai.FileListParams{}); return "", err },
+	"files": func() (string, error) {
+		_, err := gpt.Files.List(ctx, openai.FileListParams{})
+		return "", err
+	},
 }
 
 func main() {

@@ -64,13 +64,13 @@ func sandbox(grant, script string) string {
 	return fmt.Sprintf("grantfs run --grant $%s $IMAGE -- sh -ec '%s'", grant, script)
 }
 
-// Tell runs the story. Its steps are numbered from first.
-func (s *Stage) Tell(first int) {
+// RunStory runs the story. Its steps are numbered from first.
+func (s *Transcript) RunStory(first int) {
 	step := func(text string) {
 		Heading(s.out, fmt.Sprintf("%d. %s", first, text))
 		first++
 	}
-	inputs := s.setScene()
+	inputs := s.setUp()
 
 	step("A planner gets a root grant, and delegates parts of it to a reviewer and a builder.")
 	s.Keep("PLANNER", "grantfs grant mint --workspace "+workspace+` --agent planner --read '**' --deny '*.pem' \
@@ -113,8 +113,8 @@ func (s *Stage) Tell(first int) {
 	s.checkBucket(inputs, builds)
 }
 
-// setScene fills the workspace and the git host, and gives grantd its credentials. It returns the workspace's files.
-func (s *Stage) setScene() map[string]string {
+// setUp fills the workspace and the git host, and gives grantd its credentials. It returns the workspace's files.
+func (s *Transcript) setUp() map[string]string {
 	dir := s.TempDir()
 	s.Sh(dir, buildPackage).OK()
 	inputs := map[string]string{"src/plan.md": "Greet the user.\n", "src/deploy.pem": "a private key\n", greet: s.ReadFile(dir + "/greet.deb")}
@@ -137,18 +137,18 @@ func (s *Stage) setScene() map[string]string {
 }
 
 // decode reads the JSON that a command prints.
-func decode[T any](s *Stage, line string, into *T) {
+func decode[T any](s *Transcript, line string, into *T) {
 	s.Check(json.Unmarshal([]byte(s.script(line).Run().OK()), into))
 }
 
-func (s *Stage) expect(what string, ok bool) {
+func (s *Transcript) expect(what string, ok bool) {
 	if !ok {
 		s.t.Errorf("it is not so that %s", what)
 	}
 }
 
 // checkReceipts verifies the receipt of each run in the workspace, and returns the ids of the builder's runs.
-func (s *Stage) checkReceipts() []string {
+func (s *Transcript) checkReceipts() []string {
 	s.Set("DIR", s.TempDir())
 	s.Show("grantfs runs ls --limit 5")
 	s.Show("grantfs keys show --json > $DIR/keys.json")
@@ -189,7 +189,7 @@ func (s *Stage) checkReceipts() []string {
 	return []string{failed.Run.ID, retry.Run.ID}
 }
 
-func (s *Stage) checkBucket(inputs map[string]string, builds []string) {
+func (s *Transcript) checkBucket(inputs map[string]string, builds []string) {
 	want := []string{"build/answer.json", "build/greeting", "build/pushed", "outputs/rootfs/.gitignore"}
 	for path, text := range inputs {
 		s.Holds(prefix+path, text)
@@ -206,7 +206,8 @@ func (s *Stage) checkBucket(inputs map[string]string, builds []string) {
 		}
 	}
 	slices.Sort(got)
-	if slices.Sort(want); !slices.Equal(got, want) {
+	slices.Sort(want)
+	if !slices.Equal(got, want) {
 		s.t.Errorf("the bucket has %q, want %q", got, want)
 	}
 	head, err := s.git.Git(repo, "rev-parse", "main")

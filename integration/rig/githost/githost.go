@@ -78,7 +78,7 @@ func (r Repos) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	}).ServeHTTP(w, req)
 }
 
-// ServeCreate answers POST …/orgs/{org}/repos, with the status taken if the name is.
+// ServeCreate answers POST …/orgs/{org}/repos, with the status taken if the name already exists.
 func (r Repos) ServeCreate(w http.ResponseWriter, req *http.Request, taken int) {
 	var body struct{ Name string }
 	err := json.NewDecoder(req.Body).Decode(&body)

@@ -16,7 +16,7 @@ import (
 // The namespaces' first process never reaches main. It has to reap orphans, which would take exit statuses away from
 // os/exec if the program proper did it.
 func init() {
-	if os.Getenv(stageVar) != stageInit {
+	if os.Getenv(roleVar) != roleInit {
 		return
 	}
 	status, err := supervise()
@@ -41,7 +41,7 @@ func supervise() (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	cmd := self(stageInside)
+	cmd := self(roleInside)
 	if err := start(cmd); err != nil {
 		return 0, err
 	}

@@ -17,11 +17,11 @@ import (
 	"syscall"
 )
 
-// stageVar tells the three processes apart: the caller, the namespaces' init, and the program proper.
+// roleVar tells the three processes apart: the caller, the namespaces' init, and the program proper.
 const (
-	stageVar    = "GRANTFS_ISOLATE"
-	stageInit   = "init"
-	stageInside = "inside"
+	roleVar    = "GRANTFS_ISOLATE"
+	roleInit   = "init"
+	roleInside = "inside"
 )
 
 // Enter returns only inside the namespaces. Outside, it runs the program there and exits with its status.
@@ -32,7 +32,7 @@ func Enter() {
 }
 
 // Inside reports whether this process runs in the namespaces.
-func Inside() bool { return os.Getenv(stageVar) == stageInside }
+func Inside() bool { return os.Getenv(roleVar) == roleInside }
 
 // Spawn runs this program in new namespaces, with a TMPDIR of its own, and returns its exit status.
 func Spawn() int {
@@ -53,7 +53,7 @@ func spawn() (status int, err error) {
 	if err := os.Chmod(tmp, 0o777|os.ModeSticky); err != nil {
 		return 0, err
 	}
-	cmd := self(stageInit)
+	cmd := self(roleInit)
 	cmd.Env = append(cmd.Env, "TMPDIR="+tmp, "AWS_EC2_METADATA_DISABLED=true")
 	cmd.SysProcAttr = &syscall.SysProcAttr{
 		Cloneflags: syscall.CLONE_NEWNET | syscall.CLONE_NEWNS | syscall.CLONE_NEWPID,
@@ -70,10 +70,10 @@ func spawn() (status int, err error) {
 	return cmd.ProcessState.ExitCode(), nil
 }
 
-// self returns a command that runs this program as the given stage.
-func self(stage string) *exec.Cmd {
+// self returns a command that runs this program as the given role.
+func self(role string) *exec.Cmd {
 	return &exec.Cmd{
-		Path: "/proc/self/exe", Args: os.Args, Env: append(os.Environ(), stageVar+"="+stage),
+		Path: "/proc/self/exe", Args: os.Args, Env: append(os.Environ(), roleVar+"="+role),
 		Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr,
 	}
 }

@@ -84,7 +84,7 @@ func (s *Server) Start() error {
 		return err
 	}
 	defer log.Close()
-	host, port, _ := net.SplitHostPort(s.Address) // which a listener gave
+	host, port, _ := net.SplitHostPort(s.Address) // the address came from a listener, so it parses
 	// The compiler's library is not installed, so a query that seemed costly enough to compile would fail.
 	s.process = s.command("postgres", "-h", host, "-p", port, "-k", "", "--dynamic_shared_memory_type=mmap", "--max_connections=400", "--jit=off")
 	s.process.Stdout, s.process.Stderr = log, log
@@ -109,7 +109,7 @@ func (s *Server) log() string {
 	return string(text)
 }
 
-// URL returns that of a database, with the password.
+// URL returns a database's URL, with the password.
 func (s *Server) URL(database string) string {
 	return fmt.Sprintf("postgres://%s:%s@%s/%s?sslmode=disable", User, Password, s.Address, database)
 }

@@ -45,7 +45,7 @@ func (e Exchange) reply() *httptest.ResponseRecorder {
 // Status answers with an S3 error. The store sees nothing.
 func Status(status int, code string) Fault { return Refuse(status, code, "injected by s3proxy") }
 
-// Refuse is Status with the store's own words.
+// Refuse is like Status, with a message of the caller's choice.
 func Refuse(status int, code, message string) Fault {
 	return func(e Exchange) {
 		_, _ = io.Copy(io.Discard, e.Request.Body) // or the client may see a reset instead
@@ -123,7 +123,7 @@ func (e Exchange) sendHalf() {
 	reply := e.reply()
 	maps.Copy(e.Writer.Header(), reply.Header())
 	e.Writer.WriteHeader(reply.Code)
-	_, _ = e.Writer.Write(reply.Body.Next(reply.Body.Len() / 2)) // a client that has left is as good
+	_, _ = e.Writer.Write(reply.Body.Next(reply.Body.Len() / 2)) // it makes no difference if the client has left
 	_ = http.NewResponseController(e.Writer).Flush()
 }
 
@@ -148,7 +148,7 @@ func StripConditions(accessKey, secretKey string) Fault {
 			r.Header.Del(name)
 		}
 		if r.URL.Query().Has("delete") {
-			body, _ := io.ReadAll(r.Body) // the store refuses what is left of a cut one
+			body, _ := io.ReadAll(r.Body) // the store refuses a body that was cut short
 			body = etagElement.ReplaceAll(body, nil)
 			sum := md5.Sum(body)
 			r.Body, r.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))

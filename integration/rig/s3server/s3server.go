@@ -69,7 +69,7 @@ func (k Kind) SkipIfAbsent(t testing.TB) {
 	}
 }
 
-// Server is how to start one, any number of times.
+// Server says how to start an S3 server, any number of times.
 type Server struct {
 	Args, Env []string
 

@@ -102,7 +102,8 @@ func TestUndoReplayAndResume(t *testing.T) {
 		reader := mint("--read", "**", "--mode", "read-only")
 		got := r.Grantfs("runs", "replay", original.ID, "--grant", reader).Exits(1, "COLOUR").Stdout
 		expect := "differs outputs/env matches src/out never recorded the variable COLOUR"
-		if got = strings.Join(strings.Fields(got), " "); got != expect {
+		got = strings.Join(strings.Fields(got), " ")
+		if got != expect {
 			t.Errorf("the replay reports %q, want %q", got, expect)
 		}
 		for _, token := range []string{reader, mint("--write", "/", "--secret", "REPLAYED", "--network", "open")} {

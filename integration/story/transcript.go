@@ -19,8 +19,8 @@ import (
 // tokenLine is how a sandbox hands a child's token to whoever starts that child.
 var tokenLine = regexp.MustCompile(`(?m)^([A-Z]+)=(eyJ\S+)\n`)
 
-// Stage is a rig with a model provider and a git host, which shows the commands that it runs.
-type Stage struct {
+// Transcript is a rig with a model provider and a git host. It prints each command that it runs, and the output.
+type Transcript struct {
 	*rig.Rig
 	t      rig.T
 	out    io.Writer
@@ -29,13 +29,13 @@ type Stage struct {
 	env    []string
 }
 
-// NewStage starts a stage, which stops with t.
-func NewStage(t rig.T, out io.Writer) *Stage {
+// NewTranscript starts a rig that stops with t.
+func NewTranscript(t rig.T, out io.Writer) *Transcript {
 	repos, err := os.MkdirTemp("", "grantfs-story-")
 	if err != nil {
 		t.Fatalf("%v", err)
 	}
-	s := &Stage{t: t, out: out, models: modelmock.Start(), git: githost.Start(repos)}
+	s := &Transcript{t: t, out: out, models: modelmock.Start(), git: githost.Start(repos)}
 	t.Cleanup(func() {
 		s.models.Close()
 		s.git.Close()
@@ -54,51 +54,52 @@ func Heading(out io.Writer, text string) {
 }
 
 // Set gives later commands a variable.
-func (s *Stage) Set(name, value string) { s.env = append(s.env, name+"="+value) }
+func (s *Transcript) Set(name, value string) { s.env = append(s.env, name+"="+value) }
 
-// Keep shows a command, and sets a variable to its output.
-func (s *Stage) Keep(name, line string) {
+// Keep prints a command, and sets a variable to its output.
+func (s *Transcript) Keep(name, line string) {
 	fmt.Fprintf(s.out, "$ %s=$(%s)\n", name, line)
 	s.Set(name, s.script(line).Run().OK())
 }
 
 // Show shows a command, which must succeed, and its output.
-func (s *Stage) Show(line string) rig.Result { return s.end(s.start(line)).Exits(0) }
+func (s *Transcript) Show(line string) rig.Result { return s.end(s.start(line)).Exits(0) }
 
-func (s *Stage) script(line string) *rig.Cmd {
+func (s *Transcript) script(line string) *rig.Cmd {
 	cmd := s.Script(rig.Source(), line)
 	cmd.Env = s.env
 	return cmd
 }
 
-// scene is a command that is under way, and how much of its output has been shown.
-type scene struct {
+// shownCommand is a running command, with a record of which lines of its output have been shown.
+type shownCommand struct {
 	*rig.Process
 	shown map[string]int
 }
 
-func (s *Stage) start(line string) *scene {
+func (s *Transcript) start(line string) *shownCommand {
 	fmt.Fprintln(s.out, "$", line)
-	return &scene{s.script(line).Start(), map[string]int{}}
+	return &shownCommand{s.script(line).Start(), map[string]int{}}
 }
 
 // await waits for a command to print text, and shows what it has printed since.
-func (s *Stage) await(c *scene, text string) {
+func (s *Transcript) await(c *shownCommand, text string) {
 	c.Await(text)
-	s.relay(c)
+	s.showNewLines(c)
 }
 
-func (s *Stage) end(c *scene) rig.Result {
+func (s *Transcript) end(c *shownCommand) rig.Result {
 	res := c.Wait()
-	s.relay(c)
+	s.showNewLines(c)
 	return res
 }
 
-// relay shows a command's new lines. It keeps the tokens among them as variables, out of sight.
-func (s *Stage) relay(c *scene) {
+// showNewLines shows a command's new lines. It keeps the tokens among them as variables, out of sight.
+func (s *Transcript) showNewLines(c *shownCommand) {
 	seen := map[string]int{}
 	for line := range strings.Lines(c.Output()) {
-		if seen[line]++; seen[line] <= c.shown[line] {
+		seen[line]++
+		if seen[line] <= c.shown[line] {
 			continue
 		}
 		if token := tokenLine.FindStringSubmatch(line); token != nil {
