@@ -2,21 +2,24 @@ package storage
 
 import (
 	"context"
-	"encoding/xml"
 	"errors"
-	"net/http"
-	"net/url"
 	"slices"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/aws-sdk-go-v2/service/s3/types"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
 )
 
 // Delete removes the version o, or any version if o has no ETag. It fails with ErrChanged if the key holds another. A
 // key that holds nothing is no error.
 func (s *Store) Delete(ctx context.Context, bucket string, o Object) error {
-	r := &request{verb: "delete an object", method: http.MethodDelete, bucket: bucket, key: o.Key}
-	r.set("If-Match", s.versionFor(o.ETag))
-	err := s.perform(ctx, r)
+	r := &request{verb: "delete an object", bucket: bucket}
+	_, err := send(ctx, s, r, func(ctx context.Context, try option) (*s3.DeleteObjectOutput, error) {
+		return s.client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: &bucket, Key: &o.Key, IfMatch: s.writeCondition(o.ETag)}, try)
+	})
 	if errors.Is(err, ErrNotFound) || nothingToDelete(errorCode(err)) {
 		return nil
 	}
@@ -31,10 +34,10 @@ func nothingToDelete(code string) bool {
 // DeleteMany is Delete for many objects, a page at a time. It returns the keys that hold another version.
 func (s *Store) DeleteMany(ctx context.Context, bucket string, objects []Object) (changed []string, err error) {
 	for page := range slices.Chunk(objects, PageSize) {
-		ids := make([]namedVersion, 0, len(page))
+		ids := make([]types.ObjectIdentifier, 0, len(page))
 		for _, o := range page {
 			if InXML(o.Key) == o.Key {
-				ids = append(ids, namedVersion{o.Key, s.versionFor(o.ETag)})
+				ids = append(ids, types.ObjectIdentifier{Key: &o.Key, ETag: s.writeCondition(o.ETag)})
 			} else if err := s.Delete(ctx, bucket, o); errors.Is(err, ErrChanged) {
 				changed = append(changed, o.Key)
 			} else if err != nil {
@@ -53,39 +56,25 @@ func (s *Store) DeleteMany(ctx context.Context, bucket string, objects []Object)
 	return changed, nil
 }
 
-type namedVersion struct {
-	Key  string
-	ETag string `xml:",omitempty"`
-}
-
-func (s *Store) deletePage(ctx context.Context, bucket string, ids []namedVersion) ([]string, error) {
-	body, err := xml.Marshal(struct {
-		XMLName xml.Name `xml:"http://s3.amazonaws.com/doc/2006-03-01/ Delete"`
-		Object  []namedVersion
-	}{Object: ids})
-	if err != nil {
-		return nil, err
-	}
-	r := &request{verb: "delete objects", method: http.MethodPost, bucket: bucket, query: url.Values{"delete": {""}}, body: body}
-	r.addMD5() // this call needs a checksum, and MD5 is the one that every store takes
-	r.set("Content-Type", "application/xml")
-	return attempt(ctx, s, r, func(reply *http.Response) (changed []string, err error) {
-		out, err := decode[struct {
-			Deleted []struct{}
-			Error   []struct{ Key, Code, Message string }
-		}](reply)
+func (s *Store) deletePage(ctx context.Context, bucket string, ids []types.ObjectIdentifier) ([]string, error) {
+	in := &s3.DeleteObjectsInput{Bucket: &bucket, Delete: &types.Delete{Objects: ids}}
+	// This call needs a checksum, and MD5 is the one that every store takes.
+	withMD5 := s3.WithAPIOptions(smithyhttp.AddContentChecksumMiddleware)
+	return send(ctx, s, &request{verb: "delete objects", bucket: bucket}, func(ctx context.Context, try option) (changed []string, err error) {
+		out, err := s.client.DeleteObjects(ctx, in, try, withMD5)
 		if err != nil {
 			return nil, err
 		}
-		if len(out.Deleted)+len(out.Error) < len(ids) {
+		if len(out.Deleted)+len(out.Errors) < len(ids) {
 			return nil, errCutShort
 		}
-		for _, e := range out.Error { // each key fails on its own, inside a 200
+		for _, e := range out.Errors { // each key fails on its own, inside a 200
+			r := &refusal{code: aws.ToString(e.Code), message: aws.ToString(e.Message)}
 			switch {
-			case e.Code == "PreconditionFailed":
-				changed = append(changed, e.Key)
-			case !nothingToDelete(e.Code):
-				return nil, (&refusal{Code: e.Code, Message: e.Message}).late()
+			case r.code == "PreconditionFailed":
+				changed = append(changed, aws.ToString(e.Key))
+			case !nothingToDelete(r.code):
+				return nil, r.inside200()
 			}
 		}
 		return changed, nil

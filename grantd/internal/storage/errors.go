@@ -3,15 +3,14 @@ package storage
 import (
 	"cmp"
 	"crypto/tls"
-	"encoding/xml"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
+	"github.com/aws/smithy-go"
 
 	"github.com/grantfs/grantfs/grantd/api"
 )
@@ -35,40 +34,44 @@ var (
 // Gone reports whether err says that a key no longer holds the version that was asked for.
 func Gone(err error) bool { return errors.Is(err, ErrNotFound) || errors.Is(err, ErrChanged) }
 
-// refusal is the store's own account of a failure. Its methods are those by which the SDK knows what to try again.
+// refusal is an error reply from the store. ErrorCode and HTTPStatusCode let the SDK judge whether it is transient.
 type refusal struct {
-	Code, Message string
-	// Region is the bucket's, if the store says.
-	Region string
+	code, message string
+	// region is the bucket's region, if the reply names it.
+	region string
 	status int
 }
 
-func (r *refusal) ErrorCode() string   { return r.Code }
+func (r *refusal) ErrorCode() string   { return r.code }
 func (r *refusal) HTTPStatusCode() int { return r.status }
 
 func (r *refusal) Error() string {
-	if r.Message == "" {
-		return cmp.Or(r.Code, fmt.Sprint("status ", r.status, " ", http.StatusText(r.status)))
+	if r.message == "" {
+		return cmp.Or(r.code, fmt.Sprint("status ", r.status, " ", http.StatusText(r.status)))
 	}
-	return r.Code + ": " + r.Message
+	return r.code + ": " + r.message
 }
 
-func refusalIn(reply *http.Response) error {
-	const longest = 64 << 10
-	r := &refusal{status: reply.StatusCode, Region: reply.Header.Get("X-Amz-Bucket-Region")}
-	body, _ := io.ReadAll(io.LimitReader(reply.Body, longest))
-	_ = xml.Unmarshal(body, r) // the status is enough, and all that HEAD or a proxy gives
+// describe takes the code and the message from the SDK's error, except those that the SDK makes up where the reply has none.
+func (r *refusal) describe(e smithy.APIError) {
+	const missing = "UnknownError"
+	if e.ErrorCode() == missing || e.ErrorMessage() == http.StatusText(r.status) && e.ErrorCode() == strings.ReplaceAll(e.ErrorMessage(), " ", "") {
+		return
+	}
+	r.code = e.ErrorCode()
+	if e.ErrorMessage() != missing {
+		r.message = e.ErrorMessage()
+	}
+}
+
+// inside200 gives a refusal that came in the body of a 200 the status that it would have had on its own. A store answers
+// a slow operation with 200 at once, and may fail it later. Like the SDK, this treats an unknown code as a server error.
+func (r *refusal) inside200() error {
+	r.status = cmp.Or(statusOfCode[r.code], http.StatusInternalServerError)
 	return r
 }
 
-// late gives a refusal that came inside a 200 the status that it would have had on its own. Like the SDK, it takes an
-// unknown one for the store's fault.
-func (r *refusal) late() error {
-	r.status = cmp.Or(lateStatus[r.Code], http.StatusInternalServerError)
-	return r
-}
-
-var lateStatus = map[string]int{
+var statusOfCode = map[string]int{
 	"AccessDenied":       http.StatusForbidden,
 	"EntityTooLarge":     http.StatusBadRequest,
 	"EntityTooSmall":     http.StatusBadRequest,
@@ -83,11 +86,11 @@ var lateStatus = map[string]int{
 	"PreconditionFailed": http.StatusPreconditionFailed,
 }
 
-// Barred reports whether the store turned a request away for a reason that only a person can mend: there is no such
+// Barred reports whether the store turned a request away for a reason that only an operator can fix: there is no such
 // bucket, it is in another region, or grantd lacks the right.
 func Barred(err error) bool {
 	code := errorCode(err)
-	return code == "NoSuchBucket" || code == "InvalidBucketName" || elsewhere(err) || statusOf(err) == http.StatusForbidden
+	return code == "NoSuchBucket" || code == "InvalidBucketName" || wrongRegion(err) || statusOf(err) == http.StatusForbidden
 }
 
 // Refused reports whether the store has turned a request away for good, for a reason that may concern only its key.
@@ -97,11 +100,11 @@ func Refused(err error) bool {
 		return false
 	}
 	status := statusOf(err)
-	return (status/100 == 4 || status == http.StatusNotImplemented) && api.CodeOf(err) == api.CodeInternal && !elsewhere(err) && !unidentified(err)
+	return (status/100 == 4 || status == http.StatusNotImplemented) && api.CodeOf(err) == api.CodeInternal && !wrongRegion(err) && !badCredentials(err)
 }
 
-// Unexplained reports whether err is an api.CodeUnavailable for which nothing is known to be away or busy, so that waiting
-// may never help.
+// Unexplained reports whether err is an api.CodeUnavailable with no sign of an outage or of throttling, so that
+// retrying may never help.
 func Unexplained(err error) bool { return errors.Is(err, errUnexplained) }
 
 // MarkUnexplained returns e as such a failure.
@@ -116,13 +119,13 @@ func BadName(err error) bool {
 	return false
 }
 
-// Cause returns the store's own account of a failure, if it gave one. The message may name any key of the request.
+// Cause returns the code and the message of the store's error reply, if there was one. The message may name any key of the request.
 func Cause(err error) (code, message string) {
 	r, ok := errors.AsType[*refusal](err)
 	if !ok {
 		return "", ""
 	}
-	return (&refusal{Code: r.Code, status: r.status}).Error(), r.Message
+	return (&refusal{code: r.code, status: r.status}).Error(), r.message
 }
 
 func expired(err error) bool {
@@ -130,8 +133,8 @@ func expired(err error) bool {
 	return code == "ExpiredToken" || code == "TokenRefreshRequired"
 }
 
-// unidentified reports whether the store does not accept grantd's credentials at all.
-func unidentified(err error) bool {
+// badCredentials reports whether the store does not accept grantd's credentials at all.
+func badCredentials(err error) bool {
 	switch errorCode(err) {
 	case "InvalidAccessKeyId", "InvalidToken", "InvalidTokenId", "SignatureDoesNotMatch":
 		return true
@@ -139,8 +142,8 @@ func unidentified(err error) bool {
 	return expired(err) || statusOf(err) == http.StatusUnauthorized
 }
 
-// elsewhere recognises the three ways in which S3 says that a bucket is in another region.
-func elsewhere(err error) bool {
+// wrongRegion recognises the three ways in which S3 says that a bucket is in another region.
+func wrongRegion(err error) bool {
 	status := statusOf(err)
 	return status == http.StatusMovedPermanently || status == http.StatusTemporaryRedirect || errorCode(err) == "AuthorizationHeaderMalformed"
 }
@@ -157,7 +160,7 @@ func damaged(err error) bool {
 // errorCode returns the S3 error code in err, or "".
 func errorCode(err error) string {
 	if r, ok := errors.AsType[*refusal](err); ok {
-		return r.Code
+		return r.code
 	}
 	return ""
 }
@@ -191,7 +194,7 @@ func misconfigured(err error) bool {
 	return untrusted || plain
 }
 
-// outage reports whether a transient failure says that the store is away or busy, and not that it failed at the request.
+// outage reports whether a transient failure says that the store is unreachable or busy, rather than that this request broke.
 func outage(err error) bool {
 	switch statusOf(err) {
 	case 0:
@@ -238,20 +241,20 @@ func classify(err error, verb, bucket string) error {
 	return &classified{e, err}
 }
 
-// remedy returns the way out of a failure that does not pass by itself, if one is known.
+// remedy returns the hint for a permanent failure, if one is known.
 func remedy(err error) string {
 	code, message := Cause(err)
 	said := strings.ToLower(code + " " + message)
 	switch {
 	case errors.Is(err, errNoCredentials):
 		return "start grantd with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, AWS_PROFILE or a role"
-	case errors.Is(err, errNotRenewed), unidentified(err):
+	case errors.Is(err, errNotRenewed), badCredentials(err):
 		return "check grantd's credentials"
 	case misconfigured(err):
 		return "check the store's URL, or name its certificate's authority in AWS_CA_BUNDLE where grantd runs"
 	case code == "RequestTimeTooSkewed":
 		return "synchronise the clocks of grantd and the store with NTP"
-	case elsewhere(err):
+	case wrongRegion(err):
 		return "set AWS_REGION to the bucket's region where grantd runs"
 	case code == "InvalidObjectState":
 		return "the object is archived: restore it first"
@@ -267,7 +270,7 @@ func remedy(err error) string {
 	return ""
 }
 
-// classified reads as its class, and keeps its cause for errorCode and statusOf.
+// classified has the message of its class, and keeps its cause for errorCode and statusOf.
 type classified struct{ class, cause error }
 
 func (c *classified) Error() string   { return c.class.Error() }

@@ -1,7 +1,6 @@
 package storage
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +8,9 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
 )
 
 // ErrRange means that a version is shorter than the range that was asked of it.
@@ -16,11 +18,7 @@ var ErrRange = errors.New("the range lies outside the object")
 
 // Head describes the object at key.
 func (s *Store) Head(ctx context.Context, bucket, key string) (Object, error) {
-	head := func() (Object, error) {
-		r := &request{verb: "look up an object", method: http.MethodHead, bucket: bucket, key: key}
-		return attempt(ctx, s, r, func(reply *http.Response) (Object, error) { return describe(key, reply), nil })
-	}
-	o, err := head()
+	o, err := s.head(ctx, bucket, key)
 	if !Refused(err) {
 		return o, err
 	}
@@ -28,107 +26,151 @@ func (s *Store) Head(ctx context.Context, bucket, key string) (Object, error) {
 	if _, _, err := s.Peek(ctx, bucket, key, 1); err != nil && !errors.Is(err, ErrRange) {
 		return Object{}, err
 	}
-	return head()
+	return s.head(ctx, bucket, key)
 }
 
-func describe(key string, reply *http.Response) Object {
-	h := reply.Header
-	o := Object{Key: key, ETag: unquote(h.Get("Etag")), Size: max(reply.ContentLength, 0), Header: Header{
-		ContentType: h.Get("Content-Type"), ContentEncoding: h.Get("Content-Encoding"),
-		CacheControl: h.Get("Cache-Control"), ContentDisposition: h.Get("Content-Disposition"), Metadata: map[string]string{},
-	}}
-	for name, values := range h {
-		if name, ok := strings.CutPrefix(name, metadataPrefix); ok {
-			o.Metadata[strings.ToLower(name)] = values[0]
+func (s *Store) head(ctx context.Context, bucket, key string) (Object, error) {
+	return send(ctx, s, &request{verb: "look up an object", bucket: bucket}, func(ctx context.Context, try option) (Object, error) {
+		out, err := s.client.HeadObject(ctx, &s3.HeadObjectInput{Bucket: &bucket, Key: &key}, try)
+		if err != nil {
+			return Object{}, err
 		}
+		return s.describe(bucket, key, &s3.GetObjectOutput{
+			ETag: out.ETag, ContentLength: out.ContentLength, LastModified: out.LastModified, Metadata: out.Metadata,
+			ContentType: out.ContentType, ContentEncoding: out.ContentEncoding, ContentDisposition: out.ContentDisposition,
+			CacheControl: out.CacheControl, StorageClass: out.StorageClass, TagCount: out.TagCount,
+			ServerSideEncryption: out.ServerSideEncryption, SSEKMSKeyId: out.SSEKMSKeyId,
+		}), nil
+	})
+}
+
+// describe returns the object that a reply is about, and caches how it is encrypted.
+func (s *Store) describe(bucket, key string, out *s3.GetObjectOutput) Object {
+	o := Object{
+		Key: key, ETag: unquote(out.ETag), Size: aws.ToInt64(out.ContentLength), Modified: aws.ToTime(out.LastModified),
+		Header: Header{
+			ContentType: aws.ToString(out.ContentType), ContentEncoding: aws.ToString(out.ContentEncoding),
+			CacheControl: aws.ToString(out.CacheControl), ContentDisposition: aws.ToString(out.ContentDisposition),
+			Metadata: out.Metadata,
+		},
+		class:      ownClass(string(out.StorageClass)),
+		encryption: Encryption{string(out.ServerSideEncryption), aws.ToString(out.SSEKMSKeyId)},
+		tagged:     aws.ToInt32(out.TagCount) != 0,
 	}
-	o.class, o.encryption = ownClass(h.Get(classHeader)), encryptionIn(h)
-	o.tagged = cmp.Or(h.Get("X-Amz-Tagging-Count"), "0") != "0"
-	o.Modified, _ = http.ParseTime(h.Get("Last-Modified")) // the object is no less there without one
+	if o.Metadata == nil { // nil would mean that the metadata is not known
+		o.Metadata = map[string]string{}
+	}
+	s.cacheEncryption(bucket, key, o.ETag, o.encryption)
 	return o
+}
+
+// get sends a GetObject and passes the reply to read, again if the reply is cut short. It returns ErrChanged unless the
+// reply is of the version etag or that is "". byteRange is "" for the whole object.
+func (s *Store) get(ctx context.Context, bucket, key, etag, byteRange string, read func(*s3.GetObjectOutput) error) (Object, error) {
+	in := &s3.GetObjectInput{Bucket: &bucket, Key: &key, IfMatch: quote(etag), Range: optional(byteRange)}
+	out, err := send(ctx, s, &request{verb: "read an object", bucket: bucket}, func(ctx context.Context, try option) (*s3.GetObjectOutput, error) {
+		out, err := s.client.GetObject(ctx, in, try)
+		if err != nil {
+			return nil, err
+		}
+		defer out.Body.Close()
+		if etag != "" && unquote(out.ETag) != etag { // some stores ignore If-Match
+			return nil, ErrChanged
+		}
+		return out, read(out)
+	})
+	if err != nil {
+		return Object{}, err
+	}
+	return s.describe(bucket, key, out), nil
+}
+
+func fill(buf []byte, body io.Reader) error {
+	if _, err := io.ReadFull(body, buf); err != nil {
+		return errCutShort
+	}
+	return nil
 }
 
 // Fetch is Head and Get in one request. It fills buf with the whole of the version o, or fails as Gone.
 func (s *Store) Fetch(ctx context.Context, bucket string, o Object, buf []byte) (Object, error) {
-	r := &request{verb: "read an object", method: http.MethodGet, bucket: bucket, key: o.Key}
-	r.set("If-Match", quote(o.ETag))
-	return attempt(ctx, s, r, func(reply *http.Response) (Object, error) {
-		if unquote(reply.Header.Get("Etag")) != o.ETag {
-			return Object{}, ErrChanged
+	return s.get(ctx, bucket, o.Key, o.ETag, "", func(out *s3.GetObjectOutput) error {
+		if unquote(out.ETag) != o.ETag { // get lets any version pass if o names none
+			return ErrChanged
 		}
-		if _, err := io.ReadFull(reply.Body, buf); err != nil {
-			return Object{}, errCutShort
-		}
-		return describe(o.Key, reply), nil
+		return fill(buf, out.Body)
 	})
 }
 
 // Peek describes the object at key, and returns up to limit of its first bytes. An empty one fails with ErrRange.
 func (s *Store) Peek(ctx context.Context, bucket, key string, limit int64) (o Object, head []byte, err error) {
-	r := &request{verb: "read an object", method: http.MethodGet, bucket: bucket, key: key}
-	r.set("Range", fmt.Sprint("bytes=0-", limit-1))
-	head, err = attempt(ctx, s, r, func(reply *http.Response) ([]byte, error) {
-		o = describe(key, reply)
-		// A store may answer a range that covers the object with the plain object.
-		if _, total, ranged := strings.Cut(reply.Header.Get("Content-Range"), "/"); ranged {
-			o.Size, _ = strconv.ParseInt(total, 10, 64) // what is no number is no size
+	var size int64
+	o, err = s.get(ctx, bucket, key, "", fmt.Sprint("bytes=0-", limit-1), func(out *s3.GetObjectOutput) error {
+		// A store may answer a range that covers the object with the whole object and no Content-Range.
+		size = aws.ToInt64(out.ContentLength)
+		if _, total, ranged := strings.Cut(aws.ToString(out.ContentRange), "/"); ranged {
+			size, _ = strconv.ParseInt(total, 10, 64) // a total that is not a number gives 0
 		}
-		if o.Size <= 0 {
-			return nil, ErrRange
+		if size <= 0 {
+			return ErrRange
 		}
-		buf := make([]byte, min(o.Size, limit))
-		if _, err := io.ReadFull(reply.Body, buf); err != nil {
-			return nil, errCutShort
-		}
-		return buf, nil
+		head = make([]byte, min(size, limit))
+		return fill(head, out.Body)
 	})
 	if statusOf(err) == http.StatusRequestedRangeNotSatisfiable {
 		err = ErrRange
 	}
-	return o, head, err
+	if err != nil {
+		return Object{}, nil, err
+	}
+	o.Size = size
+	return o, head, nil
 }
 
 // Get fills buf with the bytes at offset of one version, or fails with ErrChanged, ErrNotFound or ErrRange. An etag of
 // "" takes any version, which suits only keys that are written once.
 func (s *Store) Get(ctx context.Context, bucket, key, etag string, offset int64, buf []byte) error {
 	if len(buf) == 0 {
-		o, err := s.Head(ctx, bucket, key)
-		if err == nil && etag != "" && o.ETag != etag {
-			return ErrChanged
-		}
-		return err
+		return s.checkVersion(ctx, bucket, key, etag)
 	}
 	span := fmt.Sprintf("%d-%d", offset, offset+int64(len(buf))-1)
-	r := &request{verb: "read an object", method: http.MethodGet, bucket: bucket, key: key}
-	r.set("If-Match", quote(etag))
-	r.set("Range", "bytes="+span)
-	_, err := attempt(ctx, s, r, func(reply *http.Response) (int, error) {
-		got := reply.Header.Get("Content-Range")
-		// A store may answer a range that covers the object with the plain object.
-		whole := got == "" && offset == 0 && reply.ContentLength == int64(len(buf))
-		switch {
-		case etag != "" && unquote(reply.Header.Get("Etag")) != etag: // some stores ignore If-Match
-			return 0, ErrChanged
-		case !whole && !strings.HasPrefix(got, "bytes "+span+"/"):
-			return 0, ErrRange
-		}
-		n, err := io.ReadFull(reply.Body, buf)
-		if err != nil {
-			return n, errCutShort
-		}
-		return n, nil
-	})
-	if statusOf(err) == http.StatusRequestedRangeNotSatisfiable {
-		// The reply does not say which version was too short.
-		if err = s.Get(ctx, bucket, key, etag, 0, nil); err == nil {
+	_, err := s.get(ctx, bucket, key, etag, "bytes="+span, func(out *s3.GetObjectOutput) error {
+		got := aws.ToString(out.ContentRange)
+		// A store may answer a range that covers the object with the whole object and no Content-Range.
+		whole := got == "" && offset == 0 && aws.ToInt64(out.ContentLength) == int64(len(buf))
+		if !whole && !strings.HasPrefix(got, "bytes "+span+"/") {
 			return ErrRange
 		}
+		return fill(buf, out.Body)
+	})
+	if statusOf(err) != http.StatusRequestedRangeNotSatisfiable {
+		return err
+	}
+	// The reply does not say which version was too short.
+	if err := s.checkVersion(ctx, bucket, key, etag); err != nil {
+		return err
+	}
+	return ErrRange
+}
+
+// checkVersion fails as Gone unless key holds the version etag, or any version if that is "".
+func (s *Store) checkVersion(ctx context.Context, bucket, key, etag string) error {
+	o, err := s.Head(ctx, bucket, key)
+	if err == nil && etag != "" && o.ETag != etag {
+		return ErrChanged
 	}
 	return err
 }
 
 // ReadAll returns the whole of one version of the object at key, which the caller knows to fit in memory.
 func (s *Store) ReadAll(ctx context.Context, bucket, key string) ([]byte, error) {
-	r := &request{verb: "read an object", method: http.MethodGet, bucket: bucket, key: key}
-	return attempt(ctx, s, r, func(reply *http.Response) ([]byte, error) { return io.ReadAll(reply.Body) })
+	var data []byte
+	_, err := s.get(ctx, bucket, key, "", "", func(out *s3.GetObjectOutput) (err error) {
+		data, err = io.ReadAll(out.Body)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return data, nil
 }

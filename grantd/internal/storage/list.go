@@ -5,10 +5,13 @@ import (
 	"errors"
 	"net/http"
 	"net/url"
-	"strconv"
 	"strings"
 	"time"
 	"unicode/utf8"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 
 	"github.com/grantfs/grantfs/grantd/api"
 )
@@ -48,31 +51,44 @@ type Page struct {
 // keys as Garbled, and ends no page on one, because the next page would then start in the wrong place.
 func (s *Store) List(ctx context.Context, bucket string, q Query) (Page, error) {
 	page, err := s.list(ctx, bucket, q)
-	for err == nil && page.endsInDoubt() {
+	for err == nil && page.mayEndGarbled() {
 		shorter := q
-		if shorter.Limit = len(page.Objects) + len(page.Prefixes) - 1; shorter.Limit < 1 {
+		shorter.Limit = len(page.Objects) + len(page.Prefixes) - 1
+		if shorter.Limit < 1 {
 			return Page{}, &api.Error{
 				Code:    api.CodeInternal,
 				Message: "cannot list objects in bucket " + bucket + ": the store garbles keys that have control characters",
 				Hint:    "rename those objects, or use a store that honours encoding-type=url",
 			}
 		}
-		if page, err = s.list(ctx, bucket, shorter); page.Next != nil {
-			page.Next.Limit = q.Limit
-		}
+		page, err = s.list(ctx, bucket, shorter)
 	}
-	for i := 0; err == nil && !page.encoded && i < len(page.Objects); i++ {
-		if o := &page.Objects[i]; strings.ContainsRune(o.Key, utf8.RuneError) {
-			if err = s.Get(ctx, bucket, o.Key, o.ETag, 0, nil); Gone(err) {
-				o.Garbled, err = true, nil
-			}
-		}
+	if page.Next != nil {
+		page.Next.Limit = q.Limit
 	}
-	return page, err
+	if err != nil || page.encoded {
+		return page, err
+	}
+	return page, s.markGarbled(ctx, bucket, page.Objects)
 }
 
-// endsInDoubt reports whether the place at which the page breaks off may be garbled.
-func (p *Page) endsInDoubt() bool {
+// markGarbled looks up each key that has a U+FFFD, because a real key can have one too.
+func (s *Store) markGarbled(ctx context.Context, bucket string, objects []Object) error {
+	for i, o := range objects {
+		if !strings.ContainsRune(o.Key, utf8.RuneError) {
+			continue
+		}
+		err := s.checkVersion(ctx, bucket, o.Key, o.ETag)
+		if err != nil && !Gone(err) {
+			return err
+		}
+		objects[i].Garbled = err != nil
+	}
+	return nil
+}
+
+// mayEndGarbled reports whether the position from which the next page would start may be garbled.
+func (p *Page) mayEndGarbled() bool {
 	if p.encoded || p.Next == nil {
 		return false
 	}
@@ -81,74 +97,70 @@ func (p *Page) endsInDoubt() bool {
 }
 
 func (s *Store) list(ctx context.Context, bucket string, q Query) (Page, error) {
-	query := url.Values{"list-type": {"2"}, "encoding-type": {"url"}, "prefix": {q.Prefix}}
-	if q.token != "" {
-		query.Set("continuation-token", q.token)
-	} else if q.After != "" {
-		query.Set("start-after", q.After)
+	in := &s3.ListObjectsV2Input{Bucket: &bucket, Prefix: &q.Prefix, EncodingType: types.EncodingTypeUrl, ContinuationToken: optional(q.token)}
+	if q.token == "" {
+		in.StartAfter = optional(q.After)
 	}
 	if q.Delimited {
-		query.Set("delimiter", "/")
+		in.Delimiter = new("/")
 	}
 	if q.Limit > 0 {
-		query.Set("max-keys", strconv.Itoa(min(q.Limit, PageSize)))
+		in.MaxKeys = new(int32(min(q.Limit, PageSize)))
 	}
-	r := &request{verb: "list objects", method: http.MethodGet, bucket: bucket, query: query}
-	return attempt(ctx, s, r, func(reply *http.Response) (Page, error) {
-		waited := time.Since(r.sent)
-		out, err := decode[listing](reply)
+	r := &request{verb: "list objects", bucket: bucket}
+	return send(ctx, s, r, func(ctx context.Context, try option) (Page, error) {
+		out, err := s.client.ListObjectsV2(ctx, in, try)
 		if err != nil {
 			return Page{}, err
 		}
-		page, err := out.page(q)
-		if now, err := http.ParseTime(reply.Header.Get("Date")); err == nil {
-			page.Began = now.Add(-waited)
+		page, err := pageOf(out, q)
+		if now, err := http.ParseTime(r.latest.header.Get("Date")); err == nil {
+			page.Began = now.Add(-r.latest.latency)
 		}
 		return page, err
 	})
 }
 
-// listing is the reply to ListObjectsV2.
-type listing struct {
-	IsTruncated                         *bool
-	NextContinuationToken, EncodingType string
-	CommonPrefixes                      []struct{ Prefix string }
-	Contents                            []struct {
-		Key, ETag, StorageClass string
-		Size                    int64
-		LastModified            time.Time
+func pageOf(out *s3.ListObjectsV2Output, q Query) (Page, error) {
+	page := Page{
+		Objects: make([]Object, len(out.Contents)), Prefixes: make([]string, len(out.CommonPrefixes)),
+		encoded: out.EncodingType == types.EncodingTypeUrl,
 	}
-}
-
-func (l *listing) page(q Query) (page Page, err error) {
+	q.token = aws.ToString(out.NextContinuationToken)
 	switch {
-	case l.IsTruncated == nil: // it is some other document
+	case out.IsTruncated == nil: // the SDK takes an empty reply, or another document, for an empty listing
 		return Page{}, errCutShort
-	case *l.IsTruncated && l.NextContinuationToken == "":
+	case *out.IsTruncated && q.token == "":
 		return Page{}, errNoToken
-	case *l.IsTruncated:
-		q.token, page.Next = l.NextContinuationToken, &q
+	case *out.IsTruncated:
+		page.Next = &q
 	}
-	page.Objects, page.Prefixes = make([]Object, len(l.Contents)), make([]string, len(l.CommonPrefixes))
-	page.encoded = l.EncodingType == "url"
-	unescape := func(key string) (string, error) {
-		if !page.encoded {
-			return key, nil
-		}
-		return url.QueryUnescape(key)
-	}
-	for i, o := range l.Contents {
-		page.Objects[i] = Object{ETag: unquote(o.ETag), Size: o.Size, Modified: o.LastModified.Truncate(time.Second), class: ownClass(o.StorageClass)}
-		if page.Objects[i].Key, err = unescape(o.Key); err != nil {
+	for i, o := range out.Contents {
+		key, err := page.decode(o.Key)
+		if err != nil {
 			return Page{}, err
 		}
+		page.Objects[i] = Object{
+			Key: key, ETag: unquote(o.ETag), Size: aws.ToInt64(o.Size),
+			Modified: aws.ToTime(o.LastModified).Truncate(time.Second), class: ownClass(string(o.StorageClass)),
+		}
 	}
-	for i, p := range l.CommonPrefixes {
-		if page.Prefixes[i], err = unescape(p.Prefix); err != nil {
+	for i, p := range out.CommonPrefixes {
+		prefix, err := page.decode(p.Prefix)
+		if err != nil {
 			return Page{}, err
 		}
+		page.Prefixes[i] = prefix
 	}
 	return page, nil
+}
+
+// decode undoes the URL encoding of a listed key, which the SDK leaves in place.
+func (p *Page) decode(key *string) (string, error) {
+	if !p.encoded {
+		return aws.ToString(key), nil
+	}
+	return url.QueryUnescape(aws.ToString(key))
 }
 
 var errNoToken = errors.New("the store gave no way to continue a listing; grantd needs ListObjectsV2")

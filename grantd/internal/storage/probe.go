@@ -149,7 +149,7 @@ func (p *prober) obeys(ctx context.Context, o Object, request func(Condition) er
 	for _, m := range premises {
 		err := request(m.of(o))
 		if m == current && Gone(err) { // a request that was repeated after a lost reply has failed on its own work
-			now := p.Get(ctx, p.bucket, o.Key, o.ETag, 0, nil)
+			now := p.checkVersion(ctx, p.bucket, o.Key, o.ETag)
 			if Gone(now) {
 				return true, nil
 			}
@@ -313,15 +313,15 @@ func (p *prober) tryEncryption(ctx context.Context, plain Object, f *Features) e
 // tryACL writes an ACL that gives nobody more, and yet is not the one that S3 takes where ACLs are switched off.
 func (p *prober) tryACL(ctx context.Context, plain Object, f *Features) error {
 	policy, err := p.accessPolicy(ctx, p.bucket, plain.Key)
-	if err != nil || policy.Owner == "" {
+	if err != nil || policy.owner == "" {
 		return err
 	}
-	acl := privateTo(policy.Owner)
+	acl := privateTo(policy.owner)
 	acl.ReadACP = acl.FullControl
 	_, err = p.occupyWith(ctx, Properties{ACL: acl})
 	// Where grantd may read ACLs and not write them, a file that has one is held rather than published without it.
 	if !unsupported(err) {
-		f.Owner = policy.Owner
+		f.Owner = policy.owner
 	}
 	return err
 }

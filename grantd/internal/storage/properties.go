@@ -5,10 +5,12 @@ import (
 	"context"
 	"fmt"
 	"hash/maphash"
-	"net/http"
 	"net/url"
 	"strings"
 
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	"golang.org/x/sync/errgroup"
 )
 
@@ -23,8 +25,7 @@ type Properties struct {
 
 // Encryption says how the store encrypts an object.
 type Encryption struct {
-	Algorithm string `xml:"SSEAlgorithm"`
-	Key       string `xml:"KMSMasterKeyID"`
+	Algorithm, Key string
 }
 
 // ACL lists the grantees of each permission, as S3's headers do.
@@ -44,21 +45,8 @@ type Features struct {
 	Owner string
 }
 
-const (
-	algorithmHeader = "X-Amz-Server-Side-Encryption"
-	kmsKeyHeader    = algorithmHeader + "-Aws-Kms-Key-Id"
-	classHeader     = "X-Amz-Storage-Class"
-	storeManaged    = "AES256"
-)
-
-func encryptionIn(h http.Header) Encryption {
-	return Encryption{h.Get(algorithmHeader), h.Get(kmsKeyHeader)}
-}
-
-func (e Encryption) addTo(r *request) {
-	r.set(algorithmHeader, e.Algorithm)
-	r.set(kmsKeyHeader, e.Key)
-}
+// storeManaged is the algorithm of encryption with a key that the store manages.
+const storeManaged = "AES256"
 
 // own returns e, unless the default protects an object at least as well.
 func (f Features) own(e Encryption) Encryption {
@@ -81,20 +69,15 @@ func ownClass(class string) string {
 	return class
 }
 
-// addProperties adds to a request that makes an object.
-func (s *Store) addProperties(r *request, p Properties) {
-	r.creates = true
+// creation returns a request that creates an object with the properties p. Without an encryption of its own, the object
+// gets the configured KMS key, or else the encryption that the bucket requires to be named.
+func (s *Store) creation(verb, bucket string, p Properties) *request {
 	var configured Encryption
 	if s.kmsKey != "" {
 		configured = Encryption{"aws:kms", s.kmsKey}
 	}
-	cmp.Or(p.Encryption, configured, s.demandsOf(r.bucket).encryption).addTo(r)
-	r.set(classHeader, p.StorageClass)
-	r.set("X-Amz-Tagging", p.Tags)
-	r.set("X-Amz-Grant-Read", p.ACL.Read)
-	r.set("X-Amz-Grant-Read-Acp", p.ACL.ReadACP)
-	r.set("X-Amz-Grant-Write-Acp", p.ACL.WriteACP)
-	r.set("X-Amz-Grant-Full-Control", p.ACL.FullControl)
+	p.Encryption = cmp.Or(p.Encryption, configured, s.requirementsOf(bucket).encryption)
+	return &request{verb: verb, bucket: bucket, creates: &p}
 }
 
 // Inspect returns o with its properties, and asks only for what o and f leave open. If o has no ETag or comes from a
@@ -127,33 +110,40 @@ func (s *Store) Inspect(ctx context.Context, bucket string, o Object, f Features
 }
 
 func (s *Store) tags(ctx context.Context, bucket, key string) (string, error) {
-	r := &request{verb: "read an object's tags", method: http.MethodGet, bucket: bucket, key: key, query: url.Values{"tagging": {""}}}
-	out, err := attempt(ctx, s, r, decode[struct {
-		Tags []struct{ Key, Value string } `xml:"TagSet>Tag"`
-	}])
-	tags := url.Values{}
-	for _, tag := range out.Tags {
-		tags.Set(tag.Key, tag.Value)
-	}
-	return strings.ReplaceAll(tags.Encode(), "+", "%20"), err // not every store takes a plus for a space
+	r := &request{verb: "read an object's tags", bucket: bucket}
+	return send(ctx, s, r, func(ctx context.Context, try option) (string, error) {
+		out, err := s.client.GetObjectTagging(ctx, &s3.GetObjectTaggingInput{Bucket: &bucket, Key: &key}, try)
+		if err != nil {
+			return "", err
+		}
+		if r.latest.received == 0 { // the SDK takes an empty reply for an object without tags
+			return "", errCutShort
+		}
+		tags := url.Values{}
+		for _, tag := range out.TagSet {
+			tags.Set(aws.ToString(tag.Key), aws.ToString(tag.Value))
+		}
+		return strings.ReplaceAll(tags.Encode(), "+", "%20"), nil // not every store takes a plus for a space
+	})
 }
 
-// accessPolicy is the reply to GetObjectAcl.
+// accessPolicy is an object's owner and its ACL. Both are empty on a store that has no ACLs.
 type accessPolicy struct {
-	Owner  string `xml:"Owner>ID"`
-	Grants []struct {
-		Grantee    struct{ ID, URI string }
-		Permission string
-	} `xml:"AccessControlList>Grant"`
+	owner  string
+	grants []types.Grant
 }
 
 func (s *Store) accessPolicy(ctx context.Context, bucket, key string) (accessPolicy, error) {
-	r := &request{verb: "read an object's ACL", method: http.MethodGet, bucket: bucket, key: key, query: url.Values{"acl": {""}}}
-	return attempt(ctx, s, r, func(reply *http.Response) (accessPolicy, error) {
-		if reply.ContentLength == 0 { // which is how some stores say that they have no ACLs
-			return accessPolicy{}, nil
+	return send(ctx, s, &request{verb: "read an object's ACL", bucket: bucket}, func(ctx context.Context, try option) (accessPolicy, error) {
+		out, err := s.client.GetObjectAcl(ctx, &s3.GetObjectAclInput{Bucket: &bucket, Key: &key}, try)
+		if err != nil {
+			return accessPolicy{}, err
 		}
-		return decode[accessPolicy](reply)
+		policy := accessPolicy{grants: out.Grants}
+		if out.Owner != nil {
+			policy.owner = aws.ToString(out.Owner.ID)
+		}
+		return policy, nil
 	})
 }
 
@@ -163,15 +153,18 @@ func privateTo(owner string) ACL { return ACL{FullControl: fmt.Sprintf("id=%q", 
 // beyond returns the ACL that gives the policy's rights to an object of owner's, or nothing if that is the default.
 func (p accessPolicy) beyond(owner string) ACL {
 	acl := privateTo(owner)
-	lists := map[string]*string{"READ": &acl.Read, "READ_ACP": &acl.ReadACP, "WRITE_ACP": &acl.WriteACP, "FULL_CONTROL": &acl.FullControl}
-	for _, g := range p.Grants {
+	lists := map[types.Permission]*string{
+		types.PermissionRead: &acl.Read, types.PermissionReadAcp: &acl.ReadACP,
+		types.PermissionWriteAcp: &acl.WriteACP, types.PermissionFullControl: &acl.FullControl,
+	}
+	for _, g := range p.grants {
 		list := lists[g.Permission] // WRITE means nothing on an object
-		if list == nil || g.Grantee.ID == owner {
+		if list == nil || g.Grantee == nil || aws.ToString(g.Grantee.ID) == owner {
 			continue
 		}
-		grantee := fmt.Sprintf("id=%q", g.Grantee.ID)
-		if g.Grantee.URI != "" {
-			grantee = fmt.Sprintf("uri=%q", g.Grantee.URI)
+		grantee := fmt.Sprintf("id=%q", aws.ToString(g.Grantee.ID))
+		if uri := aws.ToString(g.Grantee.URI); uri != "" {
+			grantee = fmt.Sprintf("uri=%q", uri)
 		}
 		*list = strings.TrimPrefix(*list+", "+grantee, ", ")
 	}
@@ -181,8 +174,8 @@ func (p accessPolicy) beyond(owner string) ACL {
 	return acl
 }
 
-// rememberedVersions bounds the versions whose encryption the store remembers.
-const rememberedVersions = 1 << 15
+// cachedVersions bounds the versions whose encryption is cached, to a few megabytes. A miss costs one HEAD.
+const cachedVersions = 1 << 15
 
 var versionSeed = maphash.MakeSeed()
 
@@ -190,10 +183,10 @@ func versionHash(bucket, key, etag string) uint64 {
 	return maphash.Comparable(versionSeed, [...]string{bucket, key, etag})
 }
 
-// noteEncryption remembers how a reply says that an object's version is encrypted.
-func (s *Store) noteEncryption(r *request, reply *http.Response) {
-	if etag := unquote(reply.Header.Get("Etag")); etag != "" && r.query == nil {
-		s.encryptions.Add(versionHash(r.bucket, r.key, etag), encryptionIn(reply.Header))
+// cacheEncryption remembers how a reply says that an object's version is encrypted.
+func (s *Store) cacheEncryption(bucket, key, etag string, e Encryption) {
+	if etag != "" {
+		s.encryptions.Add(versionHash(bucket, key, etag), e)
 	}
 }
 

@@ -1,13 +1,19 @@
 package storage
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"crypto/md5"
+	"encoding/base64"
+	"encoding/binary"
 	"fmt"
 	"hash/crc32"
-	"net/http"
 	"strings"
 
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	"github.com/aws/smithy-go/encoding/httpbinding"
 
 	"github.com/grantfs/grantfs/grantd/api"
@@ -43,92 +49,114 @@ type Condition struct {
 // Expect returns the condition that a key holds the version etag or, for "", nothing.
 func Expect(etag string) Condition { return Condition{Absent: etag == "", ETag: etag} }
 
-func (s *Store) addCondition(r *request, c Condition) {
-	r.set("If-Match", s.versionFor(c.ETag))
+func (s *Store) ifMatch(c Condition) *string {
 	if c.bare {
-		r.set("If-Match", c.ETag)
+		return optional(c.ETag)
 	}
+	return s.writeCondition(c.ETag)
+}
+
+func (c Condition) ifNoneMatch() *string {
 	if c.Absent {
-		r.set("If-None-Match", "*")
+		return new("*")
 	}
+	return nil
 }
 
-const metadataPrefix = "X-Amz-Meta-"
-
-func (h Header) addTo(r *request) {
-	r.set("Content-Type", cmp.Or(h.ContentType, "application/octet-stream"))
-	r.set("Content-Encoding", h.ContentEncoding)
-	r.set("Content-Disposition", h.ContentDisposition)
-	r.set("Cache-Control", h.CacheControl)
-	for name, value := range h.Metadata {
-		r.header.Set(metadataPrefix+name, value)
-	}
-}
+func (h Header) contentType() *string { return new(cmp.Or(h.ContentType, "application/octet-stream")) }
 
 // Put writes an object and returns its version.
 func (s *Store) Put(ctx context.Context, bucket, key string, data []byte, h Header, c Condition) (string, error) {
-	r := &request{verb: "write an object", method: http.MethodPut, bucket: bucket, key: key, body: data}
-	h.addTo(r)
-	s.addCondition(r, c)
-	s.addProperties(r, h.Own)
-	// Some stores take the end of a connection for the end of the body, and only a checksum makes them refuse it.
-	if s.demandsOf(bucket).md5 {
-		r.addMD5()
-	} else {
-		r.set(crcHeader, encodeCRC(crc32.ChecksumIEEE(data)))
-	}
-	return attempt(ctx, s, r, func(reply *http.Response) (string, error) {
-		if s.kmsKey != "" && !strings.HasPrefix(reply.Header.Get(algorithmHeader), "aws:kms") {
+	r := s.creation("write an object", bucket, h.Own)
+	r.withCRC = !s.requirementsOf(bucket).md5
+	return send(ctx, s, r, func(ctx context.Context, try option) (string, error) {
+		p := r.creates
+		in := &s3.PutObjectInput{
+			Bucket: &bucket, Key: &key, Body: bytes.NewReader(data), IfMatch: s.ifMatch(c), IfNoneMatch: c.ifNoneMatch(),
+			ContentType: h.contentType(), ContentEncoding: optional(h.ContentEncoding), Metadata: h.Metadata,
+			ContentDisposition: optional(h.ContentDisposition), CacheControl: optional(h.CacheControl),
+			ServerSideEncryption: types.ServerSideEncryption(p.Encryption.Algorithm), SSEKMSKeyId: optional(p.Encryption.Key),
+			StorageClass: types.StorageClass(p.StorageClass), Tagging: optional(p.Tags),
+			GrantRead: optional(p.ACL.Read), GrantReadACP: optional(p.ACL.ReadACP),
+			GrantWriteACP: optional(p.ACL.WriteACP), GrantFullControl: optional(p.ACL.FullControl),
+		}
+		// Some stores take the end of a connection for the end of the body, and only a checksum makes them refuse it.
+		if r.withCRC {
+			in.ChecksumCRC32 = new(encodeCRC(crc32.ChecksumIEEE(data)))
+		} else {
+			in.ContentMD5 = contentMD5(data)
+		}
+		out, err := s.client.PutObject(ctx, in, try)
+		if err != nil {
+			return "", err
+		}
+		encryption := Encryption{string(out.ServerSideEncryption), aws.ToString(out.SSEKMSKeyId)}
+		if s.kmsKey != "" && !strings.HasPrefix(encryption.Algorithm, "aws:kms") {
 			return "", errUnencrypted
 		}
-		return versionInHeader(reply)
+		s.cacheEncryption(bucket, key, unquote(out.ETag), encryption)
+		return versionOf(out.ETag)
 	})
 }
 
-// errUnencrypted fails the probe, and so comes before any cut.
+func encodeCRC(sum uint32) string {
+	return base64.StdEncoding.EncodeToString(binary.BigEndian.AppendUint32(nil, sum))
+}
+
+func contentMD5(data []byte) *string {
+	sum := md5.Sum(data)
+	return new(base64.StdEncoding.EncodeToString(sum[:]))
+}
+
+// errUnencrypted first shows in Probe, so no user's file is written unencrypted.
 var errUnencrypted = &api.Error{
 	Code: api.CodeInternal, Message: "the store ignores the request to encrypt with kms_key",
 	Hint: "use a store with SSE-KMS, or take kms_key out of grantd's configuration",
 }
 
-// MaxCopy is the size up to which Copy is meant to be used. Larger objects are copied sooner in parts.
+// MaxCopy is the size up to which Copy is meant to be used. A larger object is copied faster in parallel parts.
 const MaxCopy = 64 << 20
 
 // Copy has the store copy the version from to key, and returns the new version. If from has no ETag it takes any
 // version. The copy gets h or, if that has no Metadata, the original's header with h's properties.
 func (s *Store) Copy(ctx context.Context, bucket, key string, from Object, h Header, c Condition) (string, error) {
-	r := &request{verb: "copy an object", method: http.MethodPut, bucket: bucket, key: key, moves: from.Size}
-	r.copyFrom(from)
-	if h.Metadata != nil {
-		r.set("X-Amz-Metadata-Directive", "REPLACE")
-		h.addTo(r)
-	}
-	if h.ReplaceTags {
-		r.set("X-Amz-Tagging-Directive", "REPLACE")
-	}
-	s.addCondition(r, c)
-	s.addProperties(r, h.Own)
-	return attempt(ctx, s, r, versionInBody)
+	r := s.creation("copy an object", bucket, h.Own)
+	r.copied = from.Size
+	return send(ctx, s, r, func(ctx context.Context, try option) (string, error) {
+		p := r.creates
+		in := &s3.CopyObjectInput{
+			Bucket: &bucket, Key: &key, IfMatch: s.ifMatch(c), IfNoneMatch: c.ifNoneMatch(),
+			CopySource: copySource(bucket, from), CopySourceIfMatch: quote(from.ETag),
+			ServerSideEncryption: types.ServerSideEncryption(p.Encryption.Algorithm), SSEKMSKeyId: optional(p.Encryption.Key),
+			StorageClass: types.StorageClass(p.StorageClass), Tagging: optional(p.Tags),
+			GrantRead: optional(p.ACL.Read), GrantReadACP: optional(p.ACL.ReadACP),
+			GrantWriteACP: optional(p.ACL.WriteACP), GrantFullControl: optional(p.ACL.FullControl),
+		}
+		if h.Metadata != nil {
+			in.MetadataDirective, in.Metadata = types.MetadataDirectiveReplace, h.Metadata
+			in.ContentType, in.ContentEncoding = h.contentType(), optional(h.ContentEncoding)
+			in.ContentDisposition, in.CacheControl = optional(h.ContentDisposition), optional(h.CacheControl)
+		}
+		if h.ReplaceTags {
+			in.TaggingDirective = types.TaggingDirectiveReplace
+		}
+		out, err := s.client.CopyObject(ctx, in, try)
+		if err != nil {
+			return "", err
+		}
+		if out.CopyObjectResult == nil {
+			return "", errCutShort
+		}
+		return versionOf(out.CopyObjectResult.ETag)
+	})
 }
 
-func (r *request) copyFrom(o Object) {
-	r.set("X-Amz-Copy-Source", httpbinding.EscapePath(r.bucket+"/"+o.Key, false))
-	r.set("X-Amz-Copy-Source-If-Match", quote(o.ETag))
+func copySource(bucket string, o Object) *string {
+	return new(httpbinding.EscapePath(bucket+"/"+o.Key, false))
 }
 
-func versionInHeader(reply *http.Response) (string, error) {
-	return versionOf(reply.Header.Get("Etag"))
-}
-
-func versionInBody(reply *http.Response) (string, error) {
-	result, err := decode[struct{ ETag string }](reply)
-	if err != nil {
-		return "", err
-	}
-	return versionOf(result.ETag)
-}
-
-func versionOf(etag string) (string, error) {
+// versionOf returns the version that a write has made. A reply that names none is incomplete.
+func versionOf(etag *string) (string, error) {
 	if unquote(etag) == "" {
 		return "", errCutShort
 	}

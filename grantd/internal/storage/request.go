@@ -1,160 +1,144 @@
 package storage
 
 import (
-	"bytes"
 	"context"
-	"encoding/xml"
 	"errors"
-	"io"
 	"net/http"
-	"net/url"
-	"sync"
+	"runtime"
 	"time"
 
-	smithyxml "github.com/aws/smithy-go/encoding/xml"
-	smithyhttp "github.com/aws/smithy-go/transport/http"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/cenkalti/backoff/v5"
 )
 
-// request is one S3 operation. The SDK finds the credentials and the endpoint, and signs. Its own operations are not
-// used, because their middleware takes more CPU than the rest of a small request, and cannot retry a cut reply.
+// The retries of one request last a few seconds, which covers a dropped connection or a burst of throttling. A longer
+// outage is reported, because nodes wait for those without holding one of grantd's request slots.
+const (
+	maxTries   = 8
+	firstPause = 20 * time.Millisecond
+	maxPause   = time.Second
+)
+
+// request is the state that the tries of one S3 operation share.
 type request struct {
 	// verb completes "cannot … in bucket B".
-	verb, method, bucket, key string
-	query                     url.Values
-	header                    http.Header
-	body                      []byte
-	// moves is how many bytes the store has to move on its own side before it answers.
-	moves int64
-	// creates marks a request that says how a new object is to be stored.
-	creates bool
+	verb, bucket string
+	// copied is how many bytes the store has to copy on its own side before it answers.
+	copied int64
+	// creates has the properties of the object that the request creates, if it creates one. adapt may change them.
+	creates *Properties
+	// withCRC marks a Put that carries a CRC-32, which adapt may replace with an MD5.
+	withCRC bool
 
 	tries int
-	sent  time.Time
-	// region is the one for which the latest try was signed.
-	region string
-	// unnamed is the refusal that the request met before it named the bucket's encryption.
-	unnamed *refusal
+	// latest is the try that is under way, or the last one.
+	latest *try
+	// beforeEncryption is the refusal that made the request name the bucket's default encryption.
+	beforeEncryption *refusal
 	// refusedCRC means that the request has an MD5 because the store refused it with a CRC.
 	refusedCRC bool
-	// stalled means that a try has run out of patience. The store may be only slow, so the next ones get more.
+	// stalled means that a try has timed out. The store may only be slow, so later tries wait longer.
 	stalled bool
 }
 
-// set adds a header by its canonical name, unless the value is empty.
-func (r *request) set(name, value string) {
-	if r.header == nil {
-		r.header = http.Header{}
+// option binds an SDK operation to one try: it sets the bucket's region and the HTTP client that watches for stalls.
+type option = func(*s3.Options)
+
+// operation calls the SDK with the option that it is given, and reads the whole reply.
+type operation[T any] func(context.Context, option) (T, error)
+
+// send runs an operation, and retries transient failures until they end as api.CodeUnavailable. The SDK's own retries
+// are not used, because they end when a reply begins and so cannot repeat a download that is cut short.
+func send[T any](ctx context.Context, s *Store, r *request, op operation[T]) (T, error) {
+	var zero T
+	if err := s.slots.Acquire(ctx, 1); err != nil {
+		return zero, err
 	}
-	if value != "" {
-		r.header[name] = []string{value}
+	// The slot is held through pauses, which lowers the load on a store that is throttling.
+	defer s.slots.Release(1)
+	growStack()
+	pause := backoff.NewExponentialBackOff()
+	pause.InitialInterval, pause.Multiplier, pause.MaxInterval = firstPause, 2, maxPause
+	out, err := backoff.Retry(ctx, func() (T, error) {
+		out, err := sendAdapting(ctx, s, r, op)
+		if err != nil && !transient(err) {
+			err = backoff.Permanent(err)
+		}
+		return out, err
+	}, backoff.WithBackOff(pause), backoff.WithMaxTries(maxTries), backoff.WithMaxElapsedTime(max(2*s.stall, defaultStall)))
+	switch {
+	case err == nil:
+		return out, nil
+	case ctx.Err() != nil:
+		return zero, ctx.Err()
 	}
+	return zero, classify(err, r.verb, r.bucket)
+}
+
+// growStack makes the goroutine's stack large enough for an SDK operation. Most requests run on a new goroutine, whose stack
+// would otherwise be doubled and copied several times from deep inside the middleware, where each copy is costly.
+//
+//go:noinline
+func growStack() {
+	var frame [16 << 10]byte
+	runtime.KeepAlive(&frame)
+}
+
+// sendOnce makes one try. A failure that the store explains is returned as a *refusal.
+func sendOnce[T any](ctx context.Context, s *Store, r *request, op operation[T]) (T, error) {
+	var zero T
+	region, err := s.client.regionOf(ctx, r.bucket)
+	if err != nil {
+		return zero, err
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	t := &try{store: s, region: region, timeout: r.stallTimeout(s.stall), cancel: cancel}
+	defer t.stopTimer()
+	r.latest = t
+	r.tries++
+	out, err := op(ctx, t.bind)
+	if err != nil {
+		r.stalled = r.stalled || errors.Is(context.Cause(ctx), errStalled)
+		return zero, t.explain(err)
+	}
+	s.learn(r)
+	return out, nil
 }
 
 const (
-	// slowestMove is the least that a store is expected to copy in a second.
-	slowestMove = 2 << 20
-	// morePatience is how many times as long a request may stall once it has done so.
-	morePatience = 4
-	// smallBody fits in a socket's buffer, so there is no progress to watch. As a plain copy it leaves with its header.
-	smallBody = 64 << 10
+	// slowestCopy is the fewest bytes that a store is expected to copy in a second.
+	slowestCopy = 2 << 20
+	// stallFactor multiplies the timeout once a request has stalled, so that a store that is merely slow gets to answer.
+	stallFactor = 4
 )
 
-// exchange sends r once. It gives up if the store stalls; time spent on grantd's own side does not count.
-func exchange[T any](ctx context.Context, s *Store, r *request, read func(*http.Response) (T, error)) (out T, err error) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	defer func() { r.stalled = r.stalled || errors.Is(context.Cause(ctx), errStalled) }()
-	req, err := s.signer.sign(ctx, r)
-	if err != nil {
-		return out, err
-	}
-	patience := s.stall + time.Duration(r.moves/slowestMove)*time.Second
+// stallTimeout returns how long the next try may go without progress.
+func (r *request) stallTimeout(base time.Duration) time.Duration {
 	if r.stalled {
-		patience += (morePatience - 1) * s.stall
+		base *= stallFactor
 	}
-	timer := time.AfterFunc(patience, func() { cancel(errStalled) })
-	defer timer.Stop()
-	if len(r.body) > smallBody {
-		req.Body = &requestBody{rest: r.body, progress: func() { timer.Reset(patience) }}
-		defer req.Body.Close()
-	} else if len(r.body) > 0 {
-		req.Body = io.NopCloser(bytes.NewReader(bytes.Clone(r.body)))
-	}
-	r.tries++
-	r.sent = time.Now()
-	reply, err := s.transport.RoundTrip(req)
-	if s.observe != nil {
-		s.observe(req, reply, r.sent)
-	}
-	if err != nil {
-		cancel(err)
-		return out, &smithyhttp.RequestSendError{Err: context.Cause(ctx)}
-	}
-	defer reply.Body.Close()
-	reply.Body = &replyBody{reply.Body, timer, patience}
-	if reply.StatusCode/100 != 2 {
-		return out, refusalIn(reply)
-	}
-	s.learn(r, reply)
-	return read(reply)
+	return base + time.Duration(r.copied/slowestCopy)*time.Second
 }
 
-// requestBody lends the caller's buffer until it is closed. A transport may go on reading after an early reply.
-type requestBody struct {
-	mu       sync.Mutex
-	rest     []byte
-	progress func()
-}
+func errOf[T any](_ T, err error) error { return err }
 
-func (b *requestBody) Read(p []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if len(b.rest) == 0 {
-		return 0, io.EOF
+// optional returns a field for the SDK, which leaves out nil and would send an empty string.
+func optional(value string) *string {
+	if value == "" {
+		return nil
 	}
-	b.progress()
-	n := copy(p, b.rest)
-	b.rest = b.rest[n:]
-	return n, nil
+	return &value
 }
 
-func (b *requestBody) Close() error {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.rest = nil
-	return nil
-}
-
-type replyBody struct {
-	io.ReadCloser
-	timer    *time.Timer
-	patience time.Duration
-}
-
-func (b *replyBody) Read(p []byte) (int, error) {
-	b.timer.Reset(b.patience)
-	n, err := b.ReadCloser.Read(p)
-	b.timer.Stop()
-	if err != nil && !errors.Is(err, io.EOF) {
-		return n, errCutShort
+func (s *Store) createBucket(ctx context.Context, bucket string) error {
+	s.creating.Lock() // versitygw fails one of two calls that overlap
+	defer s.creating.Unlock()
+	_, err := sendOnce(ctx, s, &request{bucket: bucket}, func(ctx context.Context, try option) (*s3.CreateBucketOutput, error) {
+		return s.client.CreateBucket(ctx, &s3.CreateBucketInput{Bucket: &bucket}, try)
+	})
+	if statusOf(err) == http.StatusConflict { // another request created it first
+		return nil
 	}
-	return n, err
-}
-
-// decode reads a reply's XML. A slow operation is answered with 200 at once, so the document may yet be an error.
-func decode[T any](reply *http.Response) (out T, err error) {
-	body, err := io.ReadAll(reply.Body)
-	if err != nil {
-		return out, err
-	}
-	d := xml.NewDecoder(bytes.NewReader(body))
-	root, err := smithyxml.FetchRootElement(d)
-	var failure refusal
-	switch failed := root.Name.Local == "Error"; {
-	case err == nil && failed && d.DecodeElement(&failure, &root) == nil:
-		return out, failure.late()
-	case err == nil && !failed && d.DecodeElement(&out, &root) == nil:
-		return out, nil
-	}
-	return out, errCutShort
+	return err
 }

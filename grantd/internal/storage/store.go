@@ -21,13 +21,15 @@ import (
 )
 
 const (
-	// InFlight is how many requests one job should keep going at once.
+	// InFlight is how many requests one job should keep going at once. At a round trip of 20 to 40 ms that is about the
+	// 3,500 writes a second that S3 allows a prefix.
 	InFlight = 128
-	// maxRequests bounds the requests of all jobs together.
+	// maxRequests bounds the requests of all jobs together. It leaves room for others beside one job at full speed.
 	maxRequests = 2 * InFlight
 
 	defaultRegion = "us-east-1"
-	defaultStall  = 5 * time.Second
+	// defaultStall is far above a healthy store's time to the first byte, and short enough to hide a dead connection.
+	defaultStall = 5 * time.Second
 	// expiryWindow is how long before a role's credentials expire they are renewed.
 	expiryWindow = 5 * time.Minute
 )
@@ -44,16 +46,16 @@ type Options struct {
 	KMSKey string
 	// ID names the service in cache keys. The default is the endpoint.
 	ID string
-	// Stall is how long a request may make no progress before it is tried again, with more patience. The default is 5 s.
+	// Stall is how long a request may make no progress before it is tried again with a longer timeout. The default is 5 s.
 	Stall time.Duration
-	// Observe, if set, hears of each try once its reply has begun. The reply is nil if there is none.
+	// Observe, if set, is called for each try when its reply begins, or with a nil reply when it fails without one.
 	Observe func(req *http.Request, reply *http.Response, sent time.Time)
 }
 
 // Store is a client for one S3 service. It is safe for concurrent use.
 type Store struct {
 	transport http.RoundTripper
-	signer    *signer
+	client    *client
 	kmsKey    string
 	observe   func(*http.Request, *http.Response, time.Time)
 	id        string
@@ -62,8 +64,8 @@ type Store struct {
 	creating  sync.Mutex
 	slots     *semaphore.Weighted
 
-	demands     *lru.Cache[string, demands]
-	encryptions *lru.Cache[uint64, Encryption]
+	requirements *lru.Cache[string, requirements]
+	encryptions  *lru.Cache[uint64, Encryption]
 	// bareETags means that the store takes a write's condition only without quotes, as some releases of Ceph do.
 	bareETags atomic.Bool
 	// equalParts means that the store has refused an upload whose parts differ in size, as R2 does.
@@ -97,7 +99,7 @@ func Open(ctx context.Context, opts Options) (*Store, error) {
 	s := &Store{
 		// The configuration may have added certificate authorities to the client.
 		transport: cfg.HTTPClient.(*awshttp.BuildableClient).GetTransport(),
-		signer:    newSigner(cfg, opts.Endpoint),
+		client:    newClient(cfg, opts.Endpoint),
 		kmsKey:    opts.KMSKey,
 		observe:   opts.Observe,
 		id:        cmp.Or(opts.ID, opts.Endpoint, "aws"),
@@ -105,8 +107,8 @@ func Open(ctx context.Context, opts Options) (*Store, error) {
 		stall:     cmp.Or(opts.Stall, defaultStall),
 		slots:     semaphore.NewWeighted(maxRequests),
 	}
-	s.demands, _ = lru.New[string, demands](rememberedBuckets) // fails only for a size below 1
-	s.encryptions, _ = lru.New[uint64, Encryption](rememberedVersions)
+	s.requirements, _ = lru.New[string, requirements](cachedBuckets) // fails only for a size below 1
+	s.encryptions, _ = lru.New[uint64, Encryption](cachedVersions)
 	return s, nil
 }
 
@@ -121,7 +123,7 @@ type Object struct {
 	Size int64
 	// Modified is in whole seconds, which is all that every kind of reply carries.
 	Modified time.Time
-	// Garbled marks a listed key that is not the object's own; see Store.List.
+	// Garbled means that the store has listed the object under a key other than its real one; see Store.List.
 	Garbled bool
 	// Header is not known from a listing.
 	Header
@@ -134,20 +136,20 @@ type Object struct {
 }
 
 // unquote returns the version in a reply's ETag.
-func unquote(etag string) string { return strings.Trim(etag, `"`) }
+func unquote(etag *string) string { return strings.Trim(aws.ToString(etag), `"`) }
 
-// quote returns a version in the form that conditions take, or "" for "".
-func quote(etag string) string {
+// quote returns a version in the form that conditions take, or nil for "".
+func quote(etag string) *string {
 	if etag == "" {
-		return ""
+		return nil
 	}
-	return `"` + etag + `"`
+	return new(`"` + etag + `"`)
 }
 
-// versionFor returns a version in the form that the store takes as the condition of a write.
-func (s *Store) versionFor(etag string) string {
+// writeCondition returns a version in the form that the store takes as the condition of a write, or nil for "".
+func (s *Store) writeCondition(etag string) *string {
 	if s.bareETags.Load() {
-		return etag
+		return optional(etag)
 	}
 	return quote(etag)
 }

@@ -1,0 +1,142 @@
+package storage
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/credentials"
+	"github.com/aws/aws-sdk-go-v2/credentials/ec2rolecreds"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"golang.org/x/sync/errgroup"
+)
+
+// recorder keeps the last request, sends nothing, and answers with success.
+type recorder struct{ req *http.Request }
+
+func (r *recorder) Do(req *http.Request) (*http.Response, error) { return r.RoundTrip(req) }
+
+func (r *recorder) RoundTrip(req *http.Request) (*http.Response, error) {
+	r.req = req
+	return &http.Response{StatusCode: http.StatusOK, Header: http.Header{"Etag": {`"1"`}}, Body: io.NopCloser(strings.NewReader(""))}, nil
+}
+
+// recordedStore returns a store with the configuration cfg whose requests go only to the recorder.
+func recordedStore(t testing.TB, cfg aws.Config, endpoint string) (*Store, *recorder) {
+	s, err := Open(t.Context(), Options{AccessKey: "unused", SecretKey: "unused"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	sent := new(recorder)
+	s.client, s.transport = newClient(cfg, endpoint), sent
+	return s, sent
+}
+
+var sessionKeys = credentials.NewStaticCredentialsProvider("id", "secret", "session")
+
+// scope returns the region and the service for which a request is signed.
+func scope(req *http.Request) string {
+	return strings.Join(strings.Split(req.Header.Get("Authorization"), "/")[2:4], "/")
+}
+
+func TestTrimmedRequestsGoWhereTheWholeSDKSendsThem(t *testing.T) {
+	for _, c := range []struct{ region, endpoint, bucket string }{
+		{"us-east-1", "", "plain"},
+		{"eu-west-1", "", "with.dots"},
+		{"aws-global", "", "plain"},
+		{"cn-north-1", "", "plain"},
+		{"auto", "https://store.test", "plain"},
+		{"auto", "https://store.test:9000/below/", "plain"},
+	} {
+		want := new(recorder)
+		cfg := aws.Config{Region: c.region, HTTPClient: want, Credentials: sessionKeys}
+		sdk := s3.NewFromConfig(cfg, func(o *s3.Options) { o.BaseEndpoint, o.UsePathStyle = optional(c.endpoint), c.endpoint != "" })
+		s, got := recordedStore(t, cfg, c.endpoint)
+		for _, key := range []string{"a", "dir/", "a b+c%2F?d=e#f", "é/~*'(x)", "d//../x", "line\nbreak"} {
+			_, sdkErr := sdk.HeadObject(t.Context(), &s3.HeadObjectInput{Bucket: &c.bucket, Key: &key})
+			_, err := s.Head(t.Context(), c.bucket, key)
+			if err := errors.Join(sdkErr, err); err != nil {
+				t.Fatal(err)
+			}
+			if got.req.URL.String() != want.req.URL.String() || got.req.Header.Get("X-Amz-Security-Token") != "session" {
+				t.Errorf("%v, %q: %s with %v, want %s", c, key, got.req.URL, got.req.Header, want.req.URL)
+			}
+			if scope(got.req) != scope(want.req) {
+				t.Errorf("%v: signed for %s, want %s", c, scope(got.req), scope(want.req))
+			}
+		}
+	}
+}
+
+// The test servers speak plain HTTP, and the SDK switches to trailers only over TLS.
+func TestWritesOverTLSHaveAPlainBodyAndAChecksumHeader(t *testing.T) {
+	s, sent := recordedStore(t, aws.Config{Region: "us-east-1", Credentials: sessionKeys}, "")
+	ctx, data := t.Context(), make([]byte, 3<<20)
+	for checksum, write := range map[string]func() error{
+		"X-Amz-Checksum-Crc32": func() error { return errOf(s.Put(ctx, "demo", "f", data, Header{}, Condition{})) },
+		"Content-Md5":          func() error { return errOf(s.PutPart(ctx, Upload{Bucket: "demo", Key: "f", ID: "1"}, 0, data)) },
+	} {
+		if err := write(); err != nil {
+			t.Fatal(err)
+		}
+		h := sent.req.Header
+		if h.Get(checksum) == "" || h.Get("X-Amz-Content-Sha256") != "UNSIGNED-PAYLOAD" || sent.req.ContentLength != int64(len(data)) ||
+			h.Get("X-Amz-Trailer")+h.Get("Content-Encoding")+h.Get("Expect") != "" {
+			t.Errorf("%d bytes were sent with %v", sent.req.ContentLength, h)
+		}
+	}
+}
+
+func TestInstanceRoleLooksInTheInstancesRegion(t *testing.T) {
+	for source, want := range map[string]string{ec2rolecreds.ProviderName: "cn-north-1", "environment": defaultRegion} {
+		keys := aws.CredentialsProviderFunc(func(context.Context) (aws.Credentials, error) {
+			return aws.Credentials{AccessKeyID: "id", SecretAccessKey: "secret", Source: source}, nil
+		})
+		s, sent := recordedStore(t, aws.Config{Credentials: keys}, "")
+		if s.client.instanceRegion == nil {
+			t.Fatal("with no region configured, the instance is never asked")
+		}
+		s.client.instanceRegion = func(context.Context) (string, error) { return "cn-north-1", nil }
+		if _, err := s.Head(t.Context(), "demo", "f"); err != nil {
+			t.Fatal(err)
+		}
+		if scope(sent.req) != want+"/s3" || !strings.Contains(sent.req.URL.Host, want) {
+			t.Errorf("with credentials from %s, a request goes to %s and is signed for %s", source, sent.req.URL.Host, scope(sent.req))
+		}
+	}
+}
+
+func TestMissingCredentialsAreNamed(t *testing.T) {
+	none := aws.CredentialsProviderFunc(func(context.Context) (aws.Credentials, error) {
+		return aws.Credentials{}, errors.New("no role")
+	})
+	s, _ := recordedStore(t, aws.Config{Credentials: none}, "https://store.test")
+	_, err := s.List(t.Context(), "demo", Query{})
+	if err == nil || !strings.Contains(err.Error(), "grantd has no credentials: no role") || !strings.Contains(err.Error(), "AWS_ACCESS_KEY_ID") {
+		t.Errorf("got %v", err)
+	}
+}
+
+// BenchmarkSmallRequests measures the CPU that the client spends on a request, without the network.
+func BenchmarkSmallRequests(b *testing.B) {
+	s, _ := recordedStore(b, aws.Config{Region: "us-east-1", Credentials: sessionKeys}, "https://store.test")
+	ctx, data := b.Context(), make([]byte, 4096)
+	for name, call := range map[string]func() error{
+		"get": func() error { return errOf(s.ReadAll(ctx, "demo", "f")) },
+		"put": func() error { return errOf(s.Put(ctx, "demo", "f", data, Header{}, Condition{})) },
+	} {
+		b.Run(name, func(b *testing.B) {
+			for b.Loop() {
+				var g errgroup.Group // a new goroutine has a small stack, as most callers do
+				g.Go(call)
+				if err := g.Wait(); err != nil {
+					b.Fatal(err)
+				}
+			}
+		})
+	}
+}
