@@ -31,7 +31,7 @@ func TestOpenLogKeepsNothingElseWaiting(t *testing.T) {
 
 // Each cut gives files in several directories one number. Having seen it in one, a reader never finds a lower one.
 func TestAnotherRunNeverSeesHalfACut(t *testing.T) {
-	r := rig.New(t, rig.Options{})
+	r := rig.New(t, rig.Options{Node: "publish_every: 1h"}) // a timed cut could fall in the middle of a round
 	names := []string{"a/first", "a/second", "b/deep/third", "fourth"}
 	for _, name := range names {
 		r.Put(name, "0\n")
