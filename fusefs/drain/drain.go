@@ -1,8 +1,9 @@
-// Package drain lets a machine that is going down tell its runs so, and wait for them.
+// Package drain tells a machine's runs that it is shutting down, and waits until they have ended.
 //
-// Whoever must end before containerd and grantd do listens on an abstract socket. The kernel lists those for all users and
-// state directories alike, drops one whose process dies, and hides them from a sandbox, which has a network namespace of its
-// own. A connection from root is the request to end, and its close is the answer.
+// Each process that must end before containerd and grantd listens on an abstract Unix socket. Such sockets need no registry:
+// the kernel lists them for all users and state directories, removes one when its process dies, and hides them from
+// sandboxes, which have their own network namespaces. Root connects to ask the process to end, and the process closes the
+// connection when it has.
 package drain
 
 import (
@@ -32,7 +33,7 @@ type Delay struct {
 	release  context.CancelFunc
 }
 
-// NewDelay registers something that All waits for, under a name that nothing else on the machine has.
+// NewDelay makes All wait for the caller. The name must be unique on the machine.
 func NewDelay(name string) (*Delay, error) {
 	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: prefix + name})
 	if err != nil {
@@ -44,10 +45,10 @@ func NewDelay(name string) (*Delay, error) {
 	return d, nil
 }
 
-// Asked is closed when the machine is going down.
+// Asked is closed when the machine is shutting down.
 func (d *Delay) Asked() <-chan struct{} { return d.asked }
 
-// Release lets the shutdown go on. It may be repeated.
+// Release lets the shutdown go on. It is safe to call more than once.
 func (d *Delay) Release() {
 	_ = d.listener.Close() // it may be closed already
 	d.release()
@@ -81,8 +82,8 @@ func fromRoot(conn *net.UnixConn) (root bool) {
 	return err == nil && root
 }
 
-// All asks every holder of a Delay to end, and returns once each has answered, those that began meanwhile included. It calls
-// asking with the name of each. The caller must be root.
+// All asks every holder of a Delay to end, and returns once all are released, including those that were created meanwhile.
+// It calls asking with each name first. The caller must be root.
 func All(ctx context.Context, asking func(name string)) error {
 	asked := map[string]bool{}
 	for {
@@ -113,7 +114,7 @@ func All(ctx context.Context, asking func(name string)) error {
 	}
 }
 
-// await asks the holder of a Delay to end, and waits for its answer.
+// await asks the holder of a Delay to end, and waits until the Delay is released.
 func await(ctx context.Context, name string) error {
 	conn, err := new(net.Dialer).DialContext(ctx, "unix", prefix+name)
 	if errors.Is(err, syscall.ECONNREFUSED) { // it has just ended

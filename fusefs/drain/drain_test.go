@@ -75,7 +75,7 @@ func TestAllNamesWhatHasNotEnded(t *testing.T) {
 	}
 }
 
-func TestOnlyRootIsHeard(t *testing.T) {
+func TestOnlyRootCanAsk(t *testing.T) {
 	d := newDelay(t, "run")
 	must(t, syscall.Seteuid(1000))
 	conn, err := net.Dial("unix", prefix+"run")
