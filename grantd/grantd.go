@@ -98,7 +98,7 @@ func (d *Daemon) start(ctx context.Context) error {
 	d.onClose(func() error { g.Close(); return nil })
 	b := broker.New(db, d.log, v)
 	d.onClose(func() error { b.Close(); return nil })
-	services, err := d.services(b, g)
+	services, err := d.services(b, g.Records)
 	if err != nil {
 		return err
 	}

@@ -6,12 +6,12 @@ import (
 	"github.com/grantfs/grantfs/grantd/internal/broker"
 	"github.com/grantfs/grantfs/grantd/internal/broker/models"
 	"github.com/grantfs/grantfs/grantd/internal/broker/source"
-	"github.com/grantfs/grantfs/grantd/internal/gate"
+	"github.com/grantfs/grantfs/grantd/internal/gate/records"
 )
 
 // services returns what sandboxes can reach through their gateways.
-func (d *Daemon) services(b *broker.Broker, g *gate.Gate) (map[string]broker.Service, error) {
-	calls, err := models.New(b, g, d.config.Models)
+func (d *Daemon) services(b *broker.Broker, r *records.Records) (map[string]broker.Service, error) {
+	calls, err := models.New(b, r, d.config.Models)
 	if err != nil {
 		return nil, err
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/address"
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
-	"github.com/grantfs/grantfs/grantd/internal/gate"
+	"github.com/grantfs/grantfs/grantd/internal/gate/access"
 	"github.com/grantfs/grantfs/grantd/internal/ledger"
 	"github.com/grantfs/grantfs/grantd/internal/vault"
 )
@@ -23,7 +23,7 @@ type Run struct {
 	Rules  *grant.Rules
 	// Record is the run as the ledger has it, and Gate as the gate knows it.
 	Record *ledger.Run
-	Gate   *gate.Run
+	Gate   *access.Run
 }
 
 // Service is something that a sandbox reaches under one base URL of its gateway.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/internal/gate"
+	"github.com/grantfs/grantfs/grantd/internal/gate/access"
 	"github.com/grantfs/grantfs/grantd/internal/storage"
 	"github.com/grantfs/grantfs/integration/rig/s3proxy"
 	"github.com/grantfs/grantfs/integration/rig/s3server"
@@ -72,7 +73,7 @@ func TestManySmallVersionsShareBundles(t *testing.T) {
 	}
 
 	first := api.Source{Path: old[0].Path, Version: old[0].Version}
-	check(b.Pin(b.ctx, reader, api.PinRequest{Sources: []api.Source{first}}))
+	check(b.Commits.Pin(b.ctx, reader, api.PinRequest{Sources: []api.Source{first}}))
 	first.Offset = old[0].Size - 1
 	if got := b.readRanges(reader, api.Range{Source: first, Size: 2000})[0]; !strings.HasPrefix(got, "!") || len(got) > 20 {
 		t.Errorf("a read past the end of a bundled version gave %d bytes", len(got))
@@ -94,7 +95,7 @@ func TestManySmallVersionsShareBundles(t *testing.T) {
 func TestUndoRestoresTheTypeThatTheSameBytesHadThen(t *testing.T) {
 	b := newBench(t)
 	// write gives files a type, and always the same bytes.
-	write := func(files int, base, kind string) (*gate.Run, string) {
+	write := func(files int, base, kind string) (*access.Run, string) {
 		var edits []edit
 		for i := range files {
 			edits = append(edits, writeOf(fmt.Sprint(i), base, "same").with(func(c *api.Change) { c.ContentType, c.Attr = kind, api.Attr{} }))
@@ -102,7 +103,7 @@ func TestUndoRestoresTheTypeThatTheSameBytesHadThen(t *testing.T) {
 		run := b.start(everything)
 		return run, b.commit(run, api.Published, edits...)[0].Version
 	}
-	remove := func(files int, base string) *gate.Run {
+	remove := func(files int, base string) *access.Run {
 		var edits []edit
 		for i := range files {
 			edits = append(edits, deleteOf(fmt.Sprint(i), base))
@@ -117,7 +118,7 @@ func TestUndoRestoresTheTypeThatTheSameBytesHadThen(t *testing.T) {
 	rewrite, _ := write(listed, "", "text/x-second")
 	retyping, _ := write(listed, version, "text/x-third")
 	for _, undone := range []struct {
-		run  *gate.Run
+		run  *access.Run
 		want string
 	}{{remove(listed, version), "text/x-third"}, {retyping, "text/x-second"}, {rewrite, ""}, {removal, "text/x-first"}} {
 		b.undo(undone.run, false)
@@ -129,7 +130,7 @@ func TestUndoRestoresTheTypeThatTheSameBytesHadThen(t *testing.T) {
 func TestABundleThatIsGoneIsMissedLikeAnyHistory(t *testing.T) {
 	b := newBench(t)
 	for _, lose := range []func(){
-		func() { check(b.Expire(b.ctx, time.Now().AddDate(0, 0, 8))) },
+		func() { check(b.History.Expire(b.ctx, time.Now().AddDate(0, 0, 8))) },
 		func() { check(b.S3.Direct.Delete(b.ctx, b.ws.Bucket, storage.Object{Key: b.reserved("history")[0]})) },
 	} {
 		b.ws.Prefix += "/again"

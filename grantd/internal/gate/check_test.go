@@ -38,7 +38,7 @@ func TestAFaultyNodeCannotListOrReadOutsideItsGrant(t *testing.T) {
 			t.Errorf("one of %d listings is %+v", len(listings), l)
 		}
 	}
-	if got := must(b.Stat(b.ctx, run, api.StatRequest{Paths: append(hidden, "private", "docs", ".grantfs")})); len(got) > 0 {
+	if got := must(b.View.Stat(b.ctx, run, api.StatRequest{Paths: append(hidden, "private", "docs", ".grantfs")})); len(got) > 0 {
 		t.Errorf("Stat shows %+v", got)
 	}
 	if got := b.search(run, api.SearchRequest{Pattern: "secret"}); len(got) > 0 {
@@ -60,8 +60,8 @@ func TestAFaultyNodeCannotListOrReadOutsideItsGrant(t *testing.T) {
 			t.Errorf("%q reads as %q, want %q", path, got[0], want)
 		}
 		if want == "!invalid" && path != "" {
-			_, statErr := b.Stat(b.ctx, run, api.StatRequest{Paths: []string{path}})
-			listErr := b.List(b.ctx, run, api.ListRequest{Dirs: []string{path}}, nil)
+			_, statErr := b.View.Stat(b.ctx, run, api.StatRequest{Paths: []string{path}})
+			listErr := b.View.List(b.ctx, run, api.ListRequest{Dirs: []string{path}}, nil)
 			if api.CodeOf(statErr) != api.CodeInvalid || api.CodeOf(listErr) != api.CodeInvalid {
 				t.Errorf("for %q, Stat gives %v and List %v", path, statErr, listErr)
 			}
@@ -99,7 +99,7 @@ func TestARunReadsOnlyItsOwnVersionsInTheOutputArea(t *testing.T) {
 		t.Errorf("another run reads %q", got)
 	}
 	b.put("outputs/report", "replaced")
-	if got := must(b.Stat(b.ctx, run, api.StatRequest{Paths: []string{"outputs/report", "outputs/sub/deep/f"}})); !slices.Equal(got, own[1:]) {
+	if got := must(b.View.Stat(b.ctx, run, api.StatRequest{Paths: []string{"outputs/report", "outputs/sub/deep/f"}})); !slices.Equal(got, own[1:]) {
 		t.Errorf("after a replacement Stat shows %+v", got)
 	}
 }
@@ -108,9 +108,9 @@ func TestRequestsPastTheLimitsAreRefused(t *testing.T) {
 	b := newBench(t)
 	run := b.start(everything)
 	read := func(version string, offset, size int64) error {
-		return b.Read(b.ctx, run, api.ReadRequest{Ranges: []api.Range{{Source: api.Source{Path: "f", Version: version, Offset: offset}, Size: size}}}, nil)
+		return b.View.Read(b.ctx, run, api.ReadRequest{Ranges: []api.Range{{Source: api.Source{Path: "f", Version: version, Offset: offset}, Size: size}}}, nil)
 	}
-	_, manyPaths := b.Stat(b.ctx, run, api.StatRequest{Paths: make([]string, 5000)})
+	_, manyPaths := b.View.Stat(b.ctx, run, api.StatRequest{Paths: make([]string, 5000)})
 	for name, err := range map[string]error{
 		"no version":           read("", 0, 1),
 		"a list of versions":   read(`a", "b`, 0, 1),
@@ -119,13 +119,13 @@ func TestRequestsPastTheLimitsAreRefused(t *testing.T) {
 		"an offset that wraps": read("v", 1<<63-1, 2),
 		"a negative size":      read("v", 0, -1),
 		"a large range":        read("v", 0, api.MaxRangeSize+1),
-		"many ranges":          b.Read(b.ctx, run, api.ReadRequest{Ranges: make([]api.Range, api.MaxRanges+1)}, nil),
+		"many ranges":          b.View.Read(b.ctx, run, api.ReadRequest{Ranges: make([]api.Range, api.MaxRanges+1)}, nil),
 		"many paths":           manyPaths,
-		"a negative ahead":     b.List(b.ctx, run, api.ListRequest{Ahead: -2}, nil),
-		"a bad pattern":        b.Search(b.ctx, run, api.SearchRequest{Pattern: "("}, nil),
-		"a long pattern":       b.Search(b.ctx, run, api.SearchRequest{Pattern: strings.Repeat("a", api.MaxPatternSize+1)}, nil),
-		"a glob that climbs":   b.Search(b.ctx, run, api.SearchRequest{Glob: "../*"}, nil),
-		"many matches":         b.Search(b.ctx, run, api.SearchRequest{Limit: api.MaxMatches + 1}, nil),
+		"a negative ahead":     b.View.List(b.ctx, run, api.ListRequest{Ahead: -2}, nil),
+		"a bad pattern":        b.Search.Search(b.ctx, run, api.SearchRequest{Pattern: "("}, nil),
+		"a long pattern":       b.Search.Search(b.ctx, run, api.SearchRequest{Pattern: strings.Repeat("a", api.MaxPatternSize+1)}, nil),
+		"a glob that climbs":   b.Search.Search(b.ctx, run, api.SearchRequest{Glob: "../*"}, nil),
+		"many matches":         b.Search.Search(b.ctx, run, api.SearchRequest{Limit: api.MaxMatches + 1}, nil),
 	} {
 		if api.CodeOf(err) != api.CodeInvalid {
 			t.Errorf("%s: %v", name, err)
@@ -159,7 +159,7 @@ func TestNothingIsReadOffTheRecord(t *testing.T) {
 	run := b.start(everything)
 	req := api.ReadRequest{Ranges: []api.Range{{Source: api.Source{Path: "f", Version: b.put("f", "x")}, Size: 1}}}
 	for range 2 {
-		if err := g.Read(b.ctx, run, req, nil); !errors.Is(err, errDiskFull) || b.S3.Proxy.Count(s3proxy.Is(s3proxy.Get)) > 0 {
+		if err := g.View.Read(b.ctx, run, req, nil); !errors.Is(err, errDiskFull) || b.S3.Proxy.Count(s3proxy.Is(s3proxy.Get)) > 0 {
 			t.Errorf("Read: %v", err)
 		}
 	}

@@ -125,7 +125,7 @@ func TestCapture(t *testing.T) {
 	}
 	b.commit(run, api.Published, writeOf("out/later", "", "later"))
 
-	must(b.Apply(b.ctx, b.start(everything), api.HeldRequest{Run: run.ID, Paths: []string{"outputs"}}))
+	must(b.Review.Apply(b.ctx, b.start(everything), api.HeldRequest{Run: run.ID, Paths: []string{"outputs"}}))
 	if got := b.plain()[dir+"etc/k.pem"]; got != "key" {
 		t.Errorf("the applied capture is %q", got)
 	}

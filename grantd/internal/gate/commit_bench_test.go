@@ -55,7 +55,7 @@ func newTree(files int) (edits []edit) {
 func (b *bench) streamer(path string, size int) func() {
 	run, cut := b.start(everything), &parcelOf(putOf(path, "", inline(size))).Cut
 	return func() {
-		b.expectOutcomes(must(b.Commit(b.ctx, run, cut, io.LimitReader(rand.NewChaCha8([32]byte{}), int64(size)))).Results, api.Published)
+		b.expectOutcomes(must(b.Commits.Commit(b.ctx, run, cut, io.LimitReader(rand.NewChaCha8([32]byte{}), int64(size)))).Results, api.Published)
 	}
 }
 

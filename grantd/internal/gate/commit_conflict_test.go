@@ -11,7 +11,7 @@ import (
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
-	"github.com/grantfs/grantfs/grantd/internal/gate"
+	"github.com/grantfs/grantfs/grantd/internal/gate/access"
 	"github.com/grantfs/grantfs/integration/rig/s3proxy"
 	"github.com/grantfs/grantfs/integration/rig/s3server"
 )
@@ -148,7 +148,7 @@ func TestSlowSenderHoldsUpOnlyTheKeysThatItPublishes(t *testing.T) {
 		run, p := b.start(scope), parcelOf(writeOf(path, "", "12"), mkdirOf("dir", false))
 		body, sender := io.Pipe()
 		slow.Go(func() {
-			if got := must(b.Commit(b.ctx, run, &p.Cut, body)).Results[0].Outcome; got != want {
+			if got := must(b.Commits.Commit(b.ctx, run, &p.Cut, body)).Results[0].Outcome; got != want {
 				t.Errorf("the slow %s is %s", path, got)
 			}
 		})
@@ -165,7 +165,7 @@ func TestSlowSenderHoldsUpOnlyTheKeysThatItPublishes(t *testing.T) {
 
 	impatient, cancel := context.WithTimeout(b.ctx, 50*time.Millisecond)
 	defer cancel()
-	if _, err := b.Commit(impatient, b.start(everything), &parcelOf(putOf("dir/a/below", "")).Cut, strings.NewReader("")); err == nil {
+	if _, err := b.Commits.Commit(impatient, b.start(everything), &parcelOf(putOf("dir/a/below", "")).Cut, strings.NewReader("")); err == nil {
 		t.Error("a cut went past another that is making a file of its directory")
 	}
 }
@@ -174,11 +174,10 @@ func TestRevocationHoldsACutThatIsUnderWay(t *testing.T) {
 	b := newBench(t)
 	base := b.put("replaced", "base")
 	b.probed()
-	revokeAt := func(op s3proxy.Op) *gate.Run {
+	revokeAt := func(op s3proxy.Op) *access.Run {
 		run := b.start(everything)
 		b.S3.Proxy.Inject(s3proxy.Before(func() {
 			check(b.ledger.Revoke(b.ctx, run.Claims.ID, "admin", time.Now()))
-			time.Sleep(250 * time.Millisecond) // the gate asks five times a second
 		}), s3proxy.Is(op), inWorkspace, s3proxy.First(1))
 		return run
 	}
@@ -201,7 +200,7 @@ func TestStrictCutsOfOneRunGoSideBySide(t *testing.T) {
 	large := noise(1, mib)
 	body, sender := io.Pipe()
 	var slow sync.WaitGroup
-	slow.Go(func() { must(b.Write(b.ctx, run, writeOf("slow", "", large+"2").Change, body)) })
+	slow.Go(func() { must(b.Commits.Write(b.ctx, run, writeOf("slow", "", large+"2").Change, body)) })
 	must(io.WriteString(sender, large))
 	must(b.write(run, writeOf("quick", "", "quick")))
 	must(io.WriteString(sender, "2"))

@@ -14,6 +14,7 @@ import (
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/internal/gate"
+	"github.com/grantfs/grantfs/grantd/internal/ledger"
 	"github.com/grantfs/grantfs/grantd/receipt"
 	"github.com/grantfs/grantfs/integration/rig/s3proxy"
 )
@@ -33,11 +34,11 @@ func (l mortalLedger) unlessDead(write func() error) error {
 	return write()
 }
 
-func (l mortalLedger) Record(ctx context.Context, run string, r *gate.CutRecord) error {
+func (l mortalLedger) Record(ctx context.Context, run string, r *ledger.CutRecord) error {
 	return l.unlessDead(func() error { return l.Ledger.Record(ctx, run, r) })
 }
 
-func (l mortalLedger) SaveUpload(ctx context.Context, u gate.Upload) error {
+func (l mortalLedger) SaveUpload(ctx context.Context, u ledger.Upload) error {
 	return l.unlessDead(func() error { return l.Ledger.SaveUpload(ctx, u) })
 }
 
@@ -152,7 +153,7 @@ func (b *bench) survive(seed scenario, fault *s3proxy.Rule, dead *atomic.Bool, f
 			continue
 		}
 		files++
-		entries := must(b.Stat(b.ctx, run, api.StatRequest{Paths: []string{c.Path}}))
+		entries := must(b.View.Stat(b.ctx, run, api.StatRequest{Paths: []string{c.Path}}))
 		if len(entries) != 1 || entries[0].Version != results[i].Version || entries[0].Attr != c.Attr {
 			b.t.Fatalf("%s: %s has the result %+v, and is shown as %+v", b.ws, c.Path, results[i], entries)
 		}

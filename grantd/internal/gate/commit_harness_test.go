@@ -12,7 +12,7 @@ import (
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
-	"github.com/grantfs/grantfs/grantd/internal/gate"
+	"github.com/grantfs/grantfs/grantd/internal/gate/access"
 	"github.com/grantfs/grantfs/grantd/internal/storage"
 	"github.com/grantfs/grantfs/grantd/receipt"
 )
@@ -84,20 +84,20 @@ func parcelOf(edits ...edit) *parcel {
 	return p
 }
 
-func (b *bench) send(run *gate.Run, p *parcel) ([]api.Result, error) {
-	result, err := b.Commit(b.ctx, run, &p.Cut, strings.NewReader(p.body))
+func (b *bench) send(run *access.Run, p *parcel) ([]api.Result, error) {
+	result, err := b.Commits.Commit(b.ctx, run, &p.Cut, strings.NewReader(p.body))
 	if err != nil {
 		return nil, err
 	}
 	return result.Results, nil
 }
 
-func (b *bench) write(run *gate.Run, e edit) (api.Result, error) {
-	return b.Write(b.ctx, run, e.Change, strings.NewReader(e.data))
+func (b *bench) write(run *access.Run, e edit) (api.Result, error) {
+	return b.Commits.Write(b.ctx, run, e.Change, strings.NewReader(e.data))
 }
 
 // commit sends a cut, all of whose changes must have that outcome.
-func (b *bench) commit(run *gate.Run, want api.Outcome, edits ...edit) []api.Result {
+func (b *bench) commit(run *access.Run, want api.Outcome, edits ...edit) []api.Result {
 	b.t.Helper()
 	results, err := b.send(run, parcelOf(edits...))
 	if err != nil {
@@ -171,7 +171,7 @@ func (b *bench) expectNoUploads() {
 	}
 }
 
-func (b *bench) finish(runs ...*gate.Run) {
+func (b *bench) finish(runs ...*access.Run) {
 	for _, run := range runs {
 		check(b.ledger.FinishRun(b.ctx, run.ID, receipt.Exit{}, time.Now()))
 	}
@@ -186,12 +186,12 @@ func (b *bench) probed() {
 }
 
 // heldFiles returns what holder holds: each put's content as a viewing run reads it, and "-" for a deletion.
-func (b *bench) heldFiles(holder *gate.Run) map[string]string {
+func (b *bench) heldFiles(holder *access.Run) map[string]string {
 	viewer := b.start(everything)
 	defer b.finish(viewer)
-	viewer.View = &gate.Run{ID: holder.ID, Claims: viewer.Claims, Rules: viewer.Rules}
+	viewer.View = &access.Run{ID: holder.ID, Claims: viewer.Claims, Rules: viewer.Rules}
 	files := map[string]string{}
-	for _, c := range must(b.Held(b.ctx, viewer, api.HeldRequest{Run: holder.ID})) {
+	for _, c := range must(b.Review.Held(b.ctx, viewer, api.HeldRequest{Run: holder.ID})) {
 		switch c.Op {
 		case api.OpPut:
 			var ranges []api.Range
@@ -208,7 +208,7 @@ func (b *bench) heldFiles(holder *gate.Run) map[string]string {
 	return files
 }
 
-func (b *bench) expectHeld(holder *gate.Run, want map[string]string) {
+func (b *bench) expectHeld(holder *access.Run, want map[string]string) {
 	b.t.Helper()
 	if got := b.heldFiles(holder); !maps.Equal(got, want) {
 		b.t.Fatalf("the run holds %v, want %v", brief(got), brief(want))

@@ -28,12 +28,13 @@ func (b *bench) awaitIntents(n int) {
 func TestACutThatWillBeSentAgainKeepsItsIntent(t *testing.T) {
 	b := newBench(t)
 	run, p := b.start(everything), parcelOf(writeOf("f", "", "whole"))
-	_, err := b.Commit(b.ctx, run, &p.Cut, strings.NewReader("who"))
+	_, err := b.Commits.Commit(b.ctx, run, &p.Cut, strings.NewReader("who"))
 	b.expectCode(err, api.CodeInvalid)
 	first := b.intents()
 
 	b.commit(b.start(everything), api.Published, writeOf("g", "", "later"))
-	if b.awaitIntents(1); len(first) != 1 || !slices.Equal(b.intents(), first) {
+	b.awaitIntents(1)
+	if len(first) != 1 || !slices.Equal(b.intents(), first) {
 		t.Errorf("the intents are %v, and after the failure were %v", b.intents(), first)
 	}
 	b.expectOutcomes(must(b.send(run, p)), api.Published)

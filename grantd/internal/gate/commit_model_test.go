@@ -10,7 +10,7 @@ import (
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
-	"github.com/grantfs/grantfs/grantd/internal/gate"
+	"github.com/grantfs/grantfs/grantd/internal/gate/access"
 	"github.com/grantfs/grantfs/integration/rig/s3proxy"
 )
 
@@ -88,12 +88,12 @@ func TestRandomCutsMatchAModelWhetherPublishedAppliedOrUndone(t *testing.T) {
 		holder := m.play(b, reviewed, api.Held, 6, func() {})
 		b.expectPlain(published)
 		admin := b.start(everything)
-		must(b.Apply(b.ctx, admin, api.HeldRequest{Run: holder}))
+		must(b.Review.Apply(b.ctx, admin, api.HeldRequest{Run: holder}))
 		b.finish(admin)
 		b.expectPlain(m.files)
-		b.undo(&gate.Run{ID: holder}, false)
+		b.undo(&access.Run{ID: holder}, false)
 		b.expectPlain(published)
-		b.undo(&gate.Run{ID: second}, false)
+		b.undo(&access.Run{ID: second}, false)
 		b.expectPlain(begun)
 	}
 }

@@ -79,7 +79,8 @@ func TestNewObjectsGoFirstAndDeletionsLast(t *testing.T) {
 	for _, r := range b.S3.Proxy.Requests(mutation, inWorkspace) {
 		order = append(order, strings.TrimPrefix(r.Key, b.ws.Key("")))
 	}
-	if slices.Sort(order[:2]); !slices.Equal(order, []string{"later", "object", "ref", "lock"}) {
+	slices.Sort(order[:2])
+	if !slices.Equal(order, []string{"later", "object", "ref", "lock"}) {
 		t.Errorf("the order of writes was %v", order)
 	}
 }

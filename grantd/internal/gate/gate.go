@@ -1,93 +1,110 @@
-// Package gate is the one way from a run to the bucket. It checks every action against the run's grant, and trusts no
-// check made on a node.
+// Package gate is the one way from a run to the bucket. It only puts the parts together, and its tests try them together on
+// a real store and a real ledger. Each part imports only those that are listed after it:
+//
+//	review   apply, discard, resume, undo, and comparing a replay
+//	commit   the write path: publish or hold a cut
+//	reindex  correct the index from the objects' metadata
+//	search   find files and lines
+//	view     list, stat and read
+//	records  receipts, private state and model replies
+//	access   check an action against the grant, and log it
+//	history  replaced versions, and what each cut changed
+//	held     the log of a run's held changes
+//	objects  find and write many objects at once
+//	lock     locks on runs and keys
+//	paths    take paths apart
 package gate
 
 import (
+	"cmp"
 	"context"
-	"slices"
 	"time"
 
-	lru "github.com/hashicorp/golang-lru/v2"
-	"golang.org/x/sync/semaphore"
-
-	"github.com/grantfs/grantfs/grantd/api"
-	"github.com/grantfs/grantfs/grantd/grant"
-	"github.com/grantfs/grantfs/grantd/internal/pool"
+	"github.com/grantfs/grantfs/grantd/internal/gate/access"
+	"github.com/grantfs/grantfs/grantd/internal/gate/commit"
+	"github.com/grantfs/grantfs/grantd/internal/gate/held"
+	"github.com/grantfs/grantfs/grantd/internal/gate/history"
+	"github.com/grantfs/grantfs/grantd/internal/gate/lock"
+	"github.com/grantfs/grantfs/grantd/internal/gate/objects"
+	"github.com/grantfs/grantfs/grantd/internal/gate/records"
+	"github.com/grantfs/grantfs/grantd/internal/gate/reindex"
+	"github.com/grantfs/grantfs/grantd/internal/gate/review"
+	"github.com/grantfs/grantfs/grantd/internal/gate/search"
+	"github.com/grantfs/grantfs/grantd/internal/gate/view"
 	"github.com/grantfs/grantfs/grantd/internal/storage"
 	"github.com/grantfs/grantfs/grantd/internal/storage/index"
-	"github.com/grantfs/grantfs/grantd/receipt"
 )
+
+const defaultHistory = 7 * 24 * time.Hour
+
+// Ledger is what the parts need of grantd's database.
+type Ledger interface {
+	access.Ledger
+	commit.Ledger
+	history.Ledger
+	lock.Ledger
+	objects.Ledger
+	reindex.Ledger
+	review.Ledger
+	view.Ledger
+}
 
 // Options tune a gate.
 type Options struct {
 	// History is how long replaced versions and packs are kept. The default is 7 days.
 	History time.Duration
-	// SoleWriter says that nothing but this gate writes to the workspaces. Its own locks then keep updates from being
-	// lost, and it publishes even to a store that ignores conditions.
+	// SoleWriter says that nothing but grantd writes to the workspaces.
 	SoleWriter bool
-	// Started, if set, is when this process began, and so the last moment at which an earlier one can have sent a write.
+	// Started is when this process began.
 	Started time.Time
 	// Runs, if set, says which other workspaces overlap one. Without it, only listings show the indexes inside a workspace.
 	Runs index.Runs
 }
 
-// Gate serves the runs of one store. It is safe for concurrent use.
+// Gate is the parts that serve the runs of one store.
 type Gate struct {
-	store  *storage.Store
-	index  *index.Index
-	ledger Ledger
-	opts   Options
+	Access  *access.Checker
+	View    *view.Viewer
+	Search  *search.Searcher
+	Commits *commit.Committer
+	Review  *review.Reviewer
+	Reindex *reindex.Reindexer
+	Records *records.Records
+	History *history.History
+	Objects *objects.Client
+	Locks   *lock.Tables
 
-	// logging lets a run's concurrent calls share a transaction of the ledger.
-	logging *pool.Pool[string, []receipt.Event, struct{}]
-	reads   *lru.Cache[readID, struct{}]
-	// readRoom bounds the bytes that all reads together hold in memory.
-	readRoom *semaphore.Weighted
-	writes   *writeState
-	// reached has the workspaces to which the store has let grantd through.
-	reached *lru.Cache[grant.Workspace, struct{}]
-	// rewinds has, by a replay's id, what takes the workspace back for it.
-	rewinds *lru.Cache[string, []api.HeldChange]
+	index *index.Index
+	stop  context.CancelFunc
 }
 
 // New returns a gate, which must be closed.
-func New(store *storage.Store, ledger Ledger, opts Options) *Gate {
-	if opts.History == 0 {
-		opts.History = 7 * 24 * time.Hour
-	}
-	reads, _ := lru.New[readID, struct{}](rememberedReads) // fails only for a size below 1
-	rewinds, _ := lru.New[string, []api.HeldChange](rememberedRewinds)
-	reached, _ := lru.New[grant.Workspace, struct{}](rememberedWorkspaces)
-	g := &Gate{
-		store: store, index: index.New(store, opts.Runs), ledger: ledger, opts: opts, rewinds: rewinds, reached: reached,
-		reads: reads, readRoom: semaphore.NewWeighted(gateReadBytes), writes: newWriteState(ledger),
-	}
-	g.logging = pool.New(g.writes.lifetime, 1, func(ctx context.Context, run string, calls [][]receipt.Event) (struct{}, error) {
-		return struct{}{}, ledger.Append(ctx, run, slices.Concat(calls...))
+func New(store *storage.Store, l Ledger, opts Options) *Gate {
+	lifetime, stop := context.WithCancel(context.Background())
+	g := &Gate{Locks: lock.New(l), index: index.New(store, opts.Runs), stop: stop}
+	g.Objects = objects.New(store, l, g.Locks, opts.SoleWriter)
+	log := held.NewLog(g.Objects)
+	g.History = history.New(history.Options{
+		Objects: g.Objects, Index: g.index, Held: log, Ledger: l, Locks: g.Locks, Lifetime: cmp.Or(opts.History, defaultHistory),
 	})
+	g.Access = access.NewChecker(lifetime, l, log)
+	g.Records = records.New(g.Objects, g.Locks)
+	g.View = view.New(view.Options{Objects: g.Objects, Index: g.index, History: g.History, Held: log, Access: g.Access, Ledger: l})
+	g.Search = search.New(g.View)
+	g.Reindex = reindex.New(g.index, g.View, g.Access, l)
+	g.Commits = commit.New(lifetime, commit.Options{
+		Objects: g.Objects, Index: g.index, History: g.History, Held: log, Access: g.Access, Ledger: l, Locks: g.Locks,
+		Started: opts.Started,
+	})
+	g.Review = &review.Reviewer{
+		Objects: g.Objects, History: g.History, Log: log, Access: g.Access, View: g.View, Commits: g.Commits, Ledger: l, Locks: g.Locks,
+	}
 	return g
 }
 
 // Close stops the gate's background work.
 func (g *Gate) Close() {
-	g.writes.close()
+	g.stop()
+	g.Commits.Wait()
 	g.index.Close()
 }
-
-// Run is a run as the gate sees it for one call. The caller has verified the grant, and that it is in force.
-type Run struct {
-	ID      string
-	Claims  *grant.Claims
-	Rules   *grant.Rules
-	Started time.Time
-	// View, if set, is the run through whose eyes this one reads: it sees that run's held changes, and only what both
-	// grants show.
-	View *Run
-	// Replay means that the run sees the workspace as View did in its time, and that its cuts change nothing.
-	Replay bool
-	// Resumed means that the run sees the changes that it took over and still holds.
-	Resumed bool
-}
-
-// SeesBucket reports whether the run sees the workspace as it is, with no held or undone change laid over it.
-func (r *Run) SeesBucket() bool { return r.View == nil && !r.Resumed }

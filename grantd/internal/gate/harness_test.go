@@ -16,6 +16,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/internal/gate"
+	"github.com/grantfs/grantfs/grantd/internal/gate/access"
 	"github.com/grantfs/grantfs/grantd/internal/ledger"
 	"github.com/grantfs/grantfs/grantd/internal/ledger/ledgertest"
 	"github.com/grantfs/grantfs/grantd/internal/storage"
@@ -38,6 +39,13 @@ func must[T any](v T, err error) T {
 func check(err error) {
 	if err != nil {
 		panic(err)
+	}
+}
+
+// await returns once the gate has reached a state that it does not announce. The test's timeout bounds it.
+func await(reached func() bool) {
+	for !reached() {
+		time.Sleep(time.Millisecond)
 	}
 }
 
@@ -96,13 +104,13 @@ func (b *bench) restart() {
 }
 
 // start begins a run under a new grant, for an agent of its own.
-func (b *bench) start(scope grant.Scope) *gate.Run {
+func (b *bench) start(scope grant.Scope) *access.Run {
 	id, now := api.NewID(), time.Now()
 	claims, _, err := scope.Root(b.ws, "user", "agent-"+id, now)
 	check(err)
 	check(b.ledger.AddGrant(b.ctx, claims, "token", now))
 	check(b.ledger.StartRun(b.ctx, ledger.NewRun{ID: id, Caller: "user", Claims: claims}, now))
-	return &gate.Run{ID: id, Claims: claims, Rules: must(claims.Rules()), Started: now}
+	return &access.Run{ID: id, Claims: claims, Rules: must(claims.Rules()), Started: now}
 }
 
 // put writes a file as another tool would, and returns its version.
@@ -124,7 +132,7 @@ func (b *bench) seed(files map[string]string) {
 }
 
 // publish commits new files as one cut of run, and returns their entries, sorted by path.
-func (b *bench) publish(run *gate.Run, files map[string]string) []api.Entry {
+func (b *bench) publish(run *access.Run, files map[string]string) []api.Entry {
 	cut := &api.Cut{ID: api.NewID()}
 	var body strings.Builder
 	var entries []api.Entry
@@ -134,16 +142,16 @@ func (b *bench) publish(run *gate.Run, files map[string]string) []api.Entry {
 		body.WriteString(files[path])
 		entries = append(entries, e)
 	}
-	for i, r := range must(b.Commit(b.ctx, run, cut, strings.NewReader(body.String()))).Results {
+	for i, r := range must(b.Commits.Commit(b.ctx, run, cut, strings.NewReader(body.String()))).Results {
 		entries[i].Version = r.Version
 	}
 	return entries
 }
 
 // listings returns what List sends, by directory.
-func (b *bench) listings(run *gate.Run, ahead int, dirs ...string) map[string]api.Listing {
+func (b *bench) listings(run *access.Run, ahead int, dirs ...string) map[string]api.Listing {
 	got := map[string]api.Listing{}
-	check(b.List(b.ctx, run, api.ListRequest{Dirs: dirs, Ahead: ahead}, func(l api.Listing) error {
+	check(b.View.List(b.ctx, run, api.ListRequest{Dirs: dirs, Ahead: ahead}, func(l api.Listing) error {
 		if _, twice := got[l.Dir]; twice {
 			b.t.Errorf("%q was listed twice", l.Dir)
 		}
@@ -154,7 +162,7 @@ func (b *bench) listings(run *gate.Run, ahead int, dirs ...string) map[string]ap
 }
 
 // tree walks the workspace as a node does, asking for each directory that has not arrived yet. It returns every entry.
-func (b *bench) tree(run *gate.Run, ahead int) map[string]api.Entry {
+func (b *bench) tree(run *access.Run, ahead int) map[string]api.Entry {
 	entries, known := map[string]api.Entry{}, map[string]api.Listing{}
 	for queue := []string{""}; len(queue) > 0; queue = queue[1:] {
 		if _, ok := known[queue[0]]; !ok {
@@ -164,7 +172,8 @@ func (b *bench) tree(run *gate.Run, ahead int) map[string]api.Entry {
 			maps.Copy(known, b.listings(run, ahead, queue[0]))
 		}
 		for _, e := range known[queue[0]].Entries {
-			if entries[e.Path] = e; e.Type() == api.TypeDir {
+			entries[e.Path] = e
+			if e.Type() == api.TypeDir {
 				queue = append(queue, e.Path)
 			}
 		}
@@ -191,7 +200,7 @@ func names(entries map[string]api.Entry) []string {
 }
 
 // read returns the content of each file, or else "!" and the code of its failure.
-func (b *bench) read(run *gate.Run, files ...api.Entry) []string {
+func (b *bench) read(run *access.Run, files ...api.Entry) []string {
 	ranges := make([]api.Range, len(files))
 	for i, e := range files {
 		ranges[i] = api.Range{Source: api.Source{Path: e.Path, Version: e.Version}, Size: e.Size}
@@ -199,10 +208,11 @@ func (b *bench) read(run *gate.Run, files ...api.Entry) []string {
 	return b.readRanges(run, ranges...)
 }
 
-func (b *bench) readRanges(run *gate.Run, ranges ...api.Range) []string {
+func (b *bench) readRanges(run *access.Run, ranges ...api.Range) []string {
 	got, answered := make([]string, len(ranges)), 0
-	check(b.Read(b.ctx, run, api.ReadRequest{Ranges: ranges}, func(i int, data []byte, failure *api.Error) error {
-		if got[i], answered = string(data), answered+1; failure != nil {
+	check(b.View.Read(b.ctx, run, api.ReadRequest{Ranges: ranges}, func(i int, data []byte, failure *api.Error) error {
+		got[i], answered = string(data), answered+1
+		if failure != nil {
 			got[i] += "!" + string(failure.Code)
 		}
 		return nil
@@ -214,7 +224,7 @@ func (b *bench) readRanges(run *gate.Run, ranges ...api.Range) []string {
 }
 
 // events returns the run's events of one kind.
-func (b *bench) events(run *gate.Run, kind receipt.Kind) []receipt.Event {
+func (b *bench) events(run *access.Run, kind receipt.Kind) []receipt.Event {
 	var events []receipt.Event
 	check(b.ledger.Events(b.ctx, run.ID, func(e receipt.Event) error {
 		if e.Kind == kind {

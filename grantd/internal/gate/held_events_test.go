@@ -11,18 +11,20 @@ import (
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/internal/gate"
+	"github.com/grantfs/grantfs/grantd/internal/gate/access"
+	"github.com/grantfs/grantfs/grantd/internal/ledger"
 	"github.com/grantfs/grantfs/grantd/receipt"
 )
 
 // powerless is a ledger whose machine goes down as a cut is recorded.
 type powerless struct{ gate.Ledger }
 
-func (powerless) Record(context.Context, string, *gate.CutRecord) error {
+func (powerless) Record(context.Context, string, *ledger.CutRecord) error {
 	return errors.New("the power is cut")
 }
 
 // heldEvents returns by path what does not depend on the run or the moment.
-func (b *bench) heldEvents(run *gate.Run) []receipt.Event {
+func (b *bench) heldEvents(run *access.Run) []receipt.Event {
 	events := b.events(run, receipt.Held)
 	for i, e := range events {
 		events[i].Seq, events[i].Time, events[i].Version = 0, time.Time{}, e.Version[:min(len(e.Version), len("held-"))]
@@ -49,7 +51,7 @@ func TestHoldsThatAPowerCutKeptFromTheLogAreAdded(t *testing.T) {
 	}
 	b.restart()
 	for range 2 {
-		check(b.LogMissedHolds(b.ctx, crashed))
+		check(b.Commits.LogMissedHolds(b.ctx, crashed))
 		if got, want := b.heldEvents(crashed), b.heldEvents(whole); len(got) != 7 || !reflect.DeepEqual(got, want) {
 			t.Fatalf("the log has\n%+v, want\n%+v", got, want)
 		}

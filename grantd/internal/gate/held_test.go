@@ -9,7 +9,7 @@ import (
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
-	"github.com/grantfs/grantfs/grantd/internal/gate"
+	"github.com/grantfs/grantfs/grantd/internal/gate/access"
 	"github.com/grantfs/grantfs/grantd/internal/ledger"
 	"github.com/grantfs/grantfs/grantd/internal/storage"
 	"github.com/grantfs/grantfs/grantd/receipt"
@@ -18,7 +18,7 @@ import (
 
 var reviewed = grant.Scope{Read: []string{"**"}, Write: []string{"/"}, Mode: grant.Review}
 
-func heldOf(holder *gate.Run, paths ...string) api.HeldRequest {
+func heldOf(holder *access.Run, paths ...string) api.HeldRequest {
 	return api.HeldRequest{Run: holder.ID, Paths: paths}
 }
 
@@ -41,12 +41,12 @@ func TestReviewHoldsEverythingUntilApplied(t *testing.T) {
 		"edited": "v2+", "moved": "-", "d/moved": "moved", "d/final": "temp", "d/hollow/": "mkdir", "d/link": "moved", "outputs/earlier": "over",
 	})
 	admin := b.start(everything)
-	if c := must(b.Held(b.ctx, admin, heldOf(run, "edited")))[0]; c.Base != edited || c.Current.Version != edited || c.SHA256 != digest("v2+") {
+	if c := must(b.Review.Held(b.ctx, admin, heldOf(run, "edited")))[0]; c.Base != edited || c.Current.Version != edited || c.SHA256 != digest("v2+") {
 		t.Errorf("the held change is %+v", c)
 	}
 
 	b.finish(run)
-	if applied := must(b.Apply(b.ctx, admin, heldOf(run))); len(applied) != 7 || len(b.events(run, receipt.Applied)) != 7 {
+	if applied := must(b.Review.Apply(b.ctx, admin, heldOf(run))); len(applied) != 7 || len(b.events(run, receipt.Applied)) != 7 {
 		t.Errorf("applied %+v, with the events %+v", applied, b.events(run, receipt.Applied))
 	}
 	b.expectPlain(map[string]string{
@@ -62,7 +62,7 @@ func TestReviewHoldsEverythingUntilApplied(t *testing.T) {
 
 func TestStoppedRunMayOnlyHold(t *testing.T) {
 	b := newBench(t)
-	expiredFor := func(d time.Duration) *gate.Run {
+	expiredFor := func(d time.Duration) *access.Run {
 		run := b.start(builder)
 		run.Claims.Expires = time.Now().Add(-d).Unix()
 		return run
@@ -70,7 +70,7 @@ func TestStoppedRunMayOnlyHold(t *testing.T) {
 	b.commit(expiredFor(9*time.Minute), api.Published, writeOf("out/in-time", "", "x"))
 	revoked := b.start(builder)
 	check(b.ledger.Revoke(b.ctx, revoked.Claims.ID, "admin", time.Now()))
-	for _, run := range []*gate.Run{expiredFor(11 * time.Minute), revoked} {
+	for _, run := range []*access.Run{expiredFor(11 * time.Minute), revoked} {
 		b.commit(run, api.Held, writeOf("out/late", "", "x"))
 		_, err := b.send(run, parcelOf(writeOf("src/late", "", "x")))
 		b.expectCode(err, api.CodeDenied)
@@ -83,7 +83,8 @@ func TestOneHeldChangeLeavesTheRestPublished(t *testing.T) {
 	good := b.put("open", "good")
 	run := b.start(everything)
 	results := must(b.send(run, parcelOf(writeOf("closed", "", "closed"), writeOf("open", good, "half").heldFor("it was open for writing"))))
-	if b.expectOutcomes(results, api.Published, api.Held); results[1].Reason != "it was open for writing" {
+	b.expectOutcomes(results, api.Published, api.Held)
+	if results[1].Reason != "it was open for writing" {
 		t.Errorf("the reason is %q", results[1].Reason)
 	}
 	b.expectOutcomes(must(b.send(run, parcelOf(writeOf("later", "", "later"), writeOf("open", results[1].Version, "more")))), api.Published, api.Held)
@@ -103,12 +104,12 @@ func TestHeldChangesOutliveTheLedgerHistoryAndTheirSources(t *testing.T) {
 	b.ledger = must(ledger.Open(b.ctx, filepath.Join(t.TempDir(), "new.db")))
 	b.restart()
 	admin := b.start(everything)
-	check(b.Expire(b.ctx, time.Now().AddDate(10, 0, 0)))
+	check(b.History.Expire(b.ctx, time.Now().AddDate(10, 0, 0)))
 	same := b.start(everything)
 	same.Claims.Agent = run.Claims.Agent
-	_, err := b.Apply(b.ctx, same, heldOf(run))
+	_, err := b.Review.Apply(b.ctx, same, heldOf(run))
 	b.expectCode(err, api.CodeDenied)
-	must(b.Apply(b.ctx, admin, heldOf(run)))
+	must(b.Review.Apply(b.ctx, admin, heldOf(run)))
 	b.expectPlain(map[string]string{"source": "other", "copy": "source"})
 }
 
@@ -116,14 +117,14 @@ func TestDecidingTakesTheCallersOwnAuthority(t *testing.T) {
 	b := newBench(t)
 	run := b.start(reviewed)
 	held := b.commit(run, api.Held, writeOf("src/a", "", "a"), writeOf("out/b", "", "b"), writeOf("out/key.pem", "", "key"))
-	as := func(f func(*grant.Claims)) *gate.Run {
+	as := func(f func(*grant.Claims)) *access.Run {
 		caller := b.start(everything)
 		f(caller.Claims)
 		return caller
 	}
 	narrow := b.start(builder)
 	for name, attempt := range map[string]struct {
-		caller *gate.Run
+		caller *access.Run
 		paths  []string
 		want   api.Code
 	}{
@@ -138,24 +139,24 @@ func TestDecidingTakesTheCallersOwnAuthority(t *testing.T) {
 		"a hidden path":         {narrow, []string{"out/key.pem"}, api.CodeNotFound},
 		"an absent path":        {narrow, []string{"out/none.pem"}, api.CodeNotFound},
 	} {
-		_, applied := b.Apply(b.ctx, attempt.caller, heldOf(run, attempt.paths...))
-		_, discarded := b.Discard(b.ctx, attempt.caller, heldOf(run, attempt.paths...))
+		_, applied := b.Review.Apply(b.ctx, attempt.caller, heldOf(run, attempt.paths...))
+		_, discarded := b.Review.Discard(b.ctx, attempt.caller, heldOf(run, attempt.paths...))
 		if api.CodeOf(applied) != attempt.want || api.CodeOf(discarded) != attempt.want {
 			t.Errorf("%s: apply gave %v, and discard %v", name, applied, discarded)
 		}
 	}
-	if seen := must(b.Held(b.ctx, narrow, heldOf(run))); len(seen) != 2 {
+	if seen := must(b.Review.Held(b.ctx, narrow, heldOf(run))); len(seen) != 2 {
 		t.Errorf("the narrow grant is shown %+v", seen)
 	}
 	narrow.View = run
 	if got := b.read(narrow, api.Entry{Path: "out/b", Version: held[2].Version, Size: 3})[0]; !strings.HasPrefix(got, "!") {
 		t.Errorf("a hidden file's held version reads as %q under another path", got)
 	}
-	_, err := b.Held(b.ctx, narrow, api.HeldRequest{Run: "../index"})
+	_, err := b.Review.Held(b.ctx, narrow, api.HeldRequest{Run: "../index"})
 	b.expectCode(err, api.CodeInvalid)
 
-	must(b.Apply(b.ctx, b.start(builder), heldOf(run, "out")))
-	must(b.Discard(b.ctx, b.start(everything), heldOf(run, "src")))
+	must(b.Review.Apply(b.ctx, b.start(builder), heldOf(run, "out")))
+	must(b.Review.Discard(b.ctx, b.start(everything), heldOf(run, "src")))
 	b.expectPlain(map[string]string{"out/b": "b"})
 	b.expectHeld(run, map[string]string{"out/key.pem": "key"})
 }
@@ -166,11 +167,11 @@ func TestApplyOverANewerVersionNeedsForce(t *testing.T) {
 	run, admin := b.start(everything), b.start(everything)
 	theirs := b.put("f", "theirs")
 	b.commit(run, api.Held, writeOf("new", "", "new"), writeOf("f", base, "mine"))
-	_, err := b.Apply(b.ctx, admin, heldOf(run))
+	_, err := b.Review.Apply(b.ctx, admin, heldOf(run))
 	b.expectCode(err, api.CodeConflict)
 	b.expectPlain(map[string]string{"f": "theirs"})
 
-	must(b.Apply(b.ctx, admin, api.HeldRequest{Run: run.ID, Force: true}))
+	must(b.Review.Apply(b.ctx, admin, api.HeldRequest{Run: run.ID, Force: true}))
 	b.expectPlain(map[string]string{"f": "mine", "new": "new"})
 	if got := b.read(admin, api.Entry{Path: "f", Version: theirs, Size: 6})[0]; got != "theirs" {
 		t.Errorf("history has %q", got)
@@ -178,7 +179,7 @@ func TestApplyOverANewerVersionNeedsForce(t *testing.T) {
 
 	// The run is still live, and its next changes build on what was applied.
 	b.commit(run, api.Held, writeOf("f", base, "mine again"), deleteOf("new", ""))
-	must(b.Apply(b.ctx, admin, heldOf(run)))
+	must(b.Review.Apply(b.ctx, admin, heldOf(run)))
 	b.expectPlain(map[string]string{"f": "mine again"})
 }
 
@@ -188,11 +189,11 @@ func TestInterruptedApplyCanBeRepeatedByAnotherRun(t *testing.T) {
 	run := b.start(reviewed)
 	b.commit(run, api.Held, writeOf("new", "", "new"), writeOf("f", base, "mine"))
 	b.S3.Proxy.Inject(s3proxy.Status(http.StatusForbidden, "Gone"), s3proxy.Is(s3proxy.Put), s3proxy.Key(b.ws.Key("f")))
-	_, err := b.Apply(b.ctx, b.start(everything), heldOf(run))
+	_, err := b.Review.Apply(b.ctx, b.start(everything), heldOf(run))
 	b.expectCode(err, api.CodeInternal)
 	b.expectPlain(map[string]string{"f": "base"})
 	b.S3.Proxy.Heal()
-	must(b.Apply(b.ctx, b.start(everything), heldOf(run)))
+	must(b.Review.Apply(b.ctx, b.start(everything), heldOf(run)))
 	b.expectPlain(map[string]string{"f": "mine", "new": "new"})
 	b.expectHeld(run, nil)
 }
@@ -205,7 +206,7 @@ func TestChangeOnVanishedBytesIsLost(t *testing.T) {
 	appended := putOf("g", "", stored("f", base, 0, 4), inline(1), stored("f", base, 0, 4)).sending("!")
 	b.expectOutcomes(must(b.send(run, parcelOf(writeOf("new", "", "new"), appended))), api.Held, api.Lost)
 	b.expectHeld(run, map[string]string{"new": "new", "g": "\x00\x00\x00\x00!"})
-	_, err := b.Apply(b.ctx, b.start(everything), heldOf(run))
+	_, err := b.Review.Apply(b.ctx, b.start(everything), heldOf(run))
 	b.expectCode(err, api.CodeConflict)
 }
 
@@ -215,10 +216,10 @@ func TestUnknownHeldFormatIsRefusedAndKept(t *testing.T) {
 	b.commit(run, api.Held, writeOf("f", "", "f"))
 	b.finish(run)
 	must(b.S3.Direct.Put(b.ctx, b.ws.Bucket, b.reserved("held/" + run.ID + "/log")[0], []byte(`{"format":2}`), storage.Header{}, storage.Condition{}))
-	if _, err := b.Held(b.ctx, b.start(everything), heldOf(run)); err == nil || !strings.Contains(err.Error(), "format 2") {
+	if _, err := b.Review.Held(b.ctx, b.start(everything), heldOf(run)); err == nil || !strings.Contains(err.Error(), "format 2") {
 		t.Errorf("got %v", err)
 	}
-	if err := b.Expire(b.ctx, time.Now()); err == nil || len(b.reserved("held")) != 2 {
+	if err := b.History.Expire(b.ctx, time.Now()); err == nil || len(b.reserved("held")) != 2 {
 		t.Errorf("Expire gave %v, and left %v", err, b.reserved("held"))
 	}
 }

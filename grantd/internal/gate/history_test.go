@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/grantfs/grantfs/grantd/api"
-	"github.com/grantfs/grantfs/grantd/internal/gate"
+	"github.com/grantfs/grantfs/grantd/internal/ledger"
 	"github.com/grantfs/grantfs/grantd/internal/storage"
 	"github.com/grantfs/grantfs/integration/rig/s3proxy"
 )
@@ -30,7 +30,7 @@ func TestHistoryKeepsWhatOthersMayNeedUntilItExpires(t *testing.T) {
 		{6, []string{"v1", "by", "!stale", "v3", "v4"}}, // nobody else can have read v2
 		{8, []string{"!stale", "!stale", "!stale", "!stale", "v4"}},
 	} {
-		check(b.Expire(b.ctx, time.Now().AddDate(0, 0, then.days)))
+		check(b.History.Expire(b.ctx, time.Now().AddDate(0, 0, then.days)))
 		if got := b.read(other, all...); !slices.Equal(got, then.want) {
 			t.Errorf("after %d days the versions read as %q, want %q", then.days, got, then.want)
 		}
@@ -42,7 +42,7 @@ func TestPinnedBytesOutlastAnOutsideWriter(t *testing.T) {
 	pinned, unpinned, hidden := b.put("src/a", "old"), b.put("src/b", "old"), b.put("hidden", "old")
 	run := b.start(builder)
 	pin := func(path, version string) error {
-		return b.Pin(b.ctx, run, api.PinRequest{Sources: []api.Source{{Path: path, Version: version}}})
+		return b.Commits.Pin(b.ctx, run, api.PinRequest{Sources: []api.Source{{Path: path, Version: version}}})
 	}
 	check(pin("src/a", pinned))
 	b.seed(map[string]string{"src/a": "new", "src/b": "new"})
@@ -59,7 +59,7 @@ func TestPinnedVersionIsCopiedOnce(t *testing.T) {
 	b := newBench(t)
 	run := b.start(everything)
 	a, c := b.put("a", "a"), b.put("c", "c")
-	check(b.Pin(b.ctx, run, api.PinRequest{Sources: []api.Source{{Path: "a", Version: a}, {Path: "c", Version: c}}}))
+	check(b.Commits.Pin(b.ctx, run, api.PinRequest{Sources: []api.Source{{Path: "a", Version: a}, {Path: "c", Version: c}}}))
 	check(b.S3.Direct.Delete(b.ctx, b.ws.Bucket, storage.Object{Key: b.reserved("history")[0]}))
 	b.S3.Proxy.Forget()
 	b.commit(run, api.Published, deleteOf("a", a), deleteOf("c", c))
@@ -92,14 +92,14 @@ func TestExpireClearsAwayWhatCrashesLeave(t *testing.T) {
 		return u
 	}
 	known, unknown, foreign := begin("known"), begin("unknown"), begin("unknown-to-grantd")
-	check(b.ledger.SaveUpload(b.ctx, gate.Upload{Token: "1", Bucket: known.Bucket, Key: known.Key, ID: known.ID, Started: time.Now()}))
-	check(b.ledger.SaveUpload(b.ctx, gate.Upload{Token: "2", Bucket: unknown.Bucket, Key: unknown.Key, Started: time.Now()}))
+	check(b.ledger.SaveUpload(b.ctx, ledger.Upload{Token: "1", Bucket: known.Bucket, Key: known.Key, ID: known.ID, Started: time.Now()}))
+	check(b.ledger.SaveUpload(b.ctx, ledger.Upload{Token: "2", Bucket: unknown.Bucket, Key: unknown.Key, Started: time.Now()}))
 	run := b.start(reviewed)
 	b.commit(run, api.Held, writeOf("f", "", "superseded"))
 	b.commit(run, api.Held, writeOf("f", "", "latest"))
 	data := "held/" + run.ID + "/data"
 
-	check(b.Expire(b.ctx, time.Now()))
+	check(b.History.Expire(b.ctx, time.Now()))
 	if left := must(b.S3.Direct.Uploads(b.ctx, b.ws.Bucket, "")); len(left) != 1 || left[0].ID != foreign.ID {
 		t.Errorf("the uploads are %+v", left)
 	}
@@ -107,7 +107,8 @@ func TestExpireClearsAwayWhatCrashesLeave(t *testing.T) {
 		t.Errorf("a live run's held content is %v", b.reserved(data))
 	}
 	b.finish(run)
-	if check(b.Expire(b.ctx, time.Now())); len(b.reserved(data)) != 1 {
+	check(b.History.Expire(b.ctx, time.Now()))
+	if len(b.reserved(data)) != 1 {
 		t.Errorf("a finished run's held content is %v", b.reserved(data))
 	}
 	b.expectHeld(run, map[string]string{"f": "latest"})
@@ -120,14 +121,14 @@ func TestExpireIsNotFailedByAWorkspaceThatBarsGrantd(t *testing.T) {
 	_, err := b.send(run, parcelOf(writeOf("f", "", "f")))
 	b.expectCode(err, api.CodeInternal)
 	for days, want := range []int{1, 0} {
-		check(b.Expire(b.ctx, time.Now().AddDate(0, 0, 2*days)))
+		check(b.History.Expire(b.ctx, time.Now().AddDate(0, 0, 2*days)))
 		if known := must(b.ledger.Uploads(b.ctx)); len(known) != want {
 			t.Errorf("after %d days the ledger has the uploads %v", 2*days, known)
 		}
 	}
 
 	b.S3.Proxy.Heal()
-	check(b.Pin(b.ctx, run, api.PinRequest{Sources: []api.Source{{Path: "g", Version: b.put("g", "g")}}}))
+	check(b.Commits.Pin(b.ctx, run, api.PinRequest{Sources: []api.Source{{Path: "g", Version: b.put("g", "g")}}}))
 	b.S3.Proxy.Inject(denied, s3proxy.Is(s3proxy.DeleteMany))
-	b.expectCode(b.Expire(b.ctx, time.Now().AddDate(0, 0, 8)), api.CodeInternal) // a right that is missing still shows
+	b.expectCode(b.History.Expire(b.ctx, time.Now().AddDate(0, 0, 8)), api.CodeInternal) // a right that is missing still shows
 }

@@ -14,7 +14,7 @@ import (
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
-	"github.com/grantfs/grantfs/grantd/internal/gate"
+	"github.com/grantfs/grantfs/grantd/internal/gate/access"
 	"github.com/grantfs/grantfs/grantd/internal/storage"
 	"github.com/grantfs/grantfs/integration/rig/s3proxy"
 )
@@ -35,11 +35,13 @@ func randomKeys(rng *rand.Rand, n int) []string {
 	for range n {
 		var key string
 		for range rng.IntN(5) {
-			if key += dirs[rng.IntN(len(dirs))] + "/"; rng.IntN(8) == 0 {
+			key += dirs[rng.IntN(len(dirs))] + "/"
+			if rng.IntN(8) == 0 {
 				key = fmt.Sprintf("n%d/", rng.IntN(60))
 			}
 		}
-		if key += files[rng.IntN(len(files))]; key != "" {
+		key += files[rng.IntN(len(files))]
+		if key != "" {
 			keys = append(keys, key)
 		}
 	}
@@ -47,7 +49,7 @@ func randomKeys(rng *rand.Rand, n int) []string {
 }
 
 // shownByRule works out from the rules alone, key by key, what a run is to see.
-func shownByRule(run *gate.Run, keys []string) []string {
+func shownByRule(run *access.Run, keys []string) []string {
 	shown := map[string]bool{}
 	for _, key := range keys {
 		found := !strings.HasSuffix(key, "/") && run.Rules.Check(grant.Read, key, false).Allowed
@@ -55,7 +57,8 @@ func shownByRule(run *gate.Run, keys []string) []string {
 			shown[key] = true
 		}
 		for dir := path.Dir(key); dir != "."; dir = path.Dir(dir) {
-			if found = found || run.Rules.Dir(dir) == grant.Visible; found {
+			found = found || run.Rules.Dir(dir) == grant.Visible
+			if found {
 				shown[dir+"/"] = true
 			}
 		}
@@ -88,7 +91,8 @@ func TestListAndStatAgreeOnARealStore(t *testing.T) {
 	keys, files := randomKeys(rand.New(rand.NewPCG(2, 2)), 500), map[string]string{}
 	asked := map[string]bool{"absent": true, "a!/below": true}
 	for i, key := range keys {
-		if files[key] = ""; i < 40 {
+		files[key] = ""
+		if i < 40 {
 			asked[strings.TrimSuffix(key, "/")], asked[strings.Split(key, "/")[0]] = true, true
 		}
 	}
@@ -104,7 +108,7 @@ func TestListAndStatAgreeOnARealStore(t *testing.T) {
 				want = append(want, e)
 			}
 		}
-		if got := must(b.Stat(b.ctx, run, api.StatRequest{Paths: paths})); !slices.Equal(got, want) {
+		if got := must(b.View.Stat(b.ctx, run, api.StatRequest{Paths: paths})); !slices.Equal(got, want) {
 			t.Errorf("under %v, Stat gives\n%v\nand List\n%v", scope.Read, got, want)
 		}
 	}
@@ -172,7 +176,7 @@ func TestALikelyDirectoryIsListedOnlyWithinTheBudget(t *testing.T) {
 	for ahead, want := range map[int]struct{ entries, scanned int }{1: {0, 1000}, 2000: {0, 2000}, 3000: {2500, 2500}} {
 		before := list.scanned("")
 		var got []api.Listing
-		check(b.List(b.ctx, b.start(everything), api.ListRequest{Likely: []string{"m/d0"}, Ahead: ahead}, func(l api.Listing) error {
+		check(b.View.List(b.ctx, b.start(everything), api.ListRequest{Likely: []string{"m/d0"}, Ahead: ahead}, func(l api.Listing) error {
 			got = append(got, l)
 			return nil
 		}))
@@ -189,7 +193,7 @@ func TestNearSubtreesComeAsTheyWouldByName(t *testing.T) {
 	for _, scope := range listScopes {
 		run := b.start(scope)
 		whole := b.listings(run, api.Everything, "")
-		check(b.List(b.ctx, run, api.ListRequest{Near: near, Ahead: api.Everything}, func(l api.Listing) error {
+		check(b.View.List(b.ctx, run, api.ListRequest{Near: near, Ahead: api.Everything}, func(l api.Listing) error {
 			if !slices.Equal(l.Entries, whole[l.Dir].Entries) {
 				t.Errorf("under %v, %q has %v, want %v", scope.Read, l.Dir, l.Entries, whole[l.Dir].Entries)
 			}
@@ -205,7 +209,7 @@ func TestListFailsRatherThanLeaveSomethingOut(t *testing.T) {
 	without := func(match s3proxy.Match) (files int, err error) {
 		b.restart()
 		defer b.S3.Proxy.Inject(s3proxy.Status(403, "AccessDenied"), match).Remove()
-		err = b.List(b.ctx, run, api.ListRequest{Dirs: []string{""}, Ahead: api.Everything}, func(l api.Listing) error {
+		err = b.View.List(b.ctx, run, api.ListRequest{Dirs: []string{""}, Ahead: api.Everything}, func(l api.Listing) error {
 			if l.Dir != "" {
 				files += len(l.Entries)
 			}
@@ -238,7 +242,7 @@ func TestAViewShowsHeldChangesThroughBothGrants(t *testing.T) {
 		return api.Change{Op: api.OpPut, Path: p, Base: versions[p], Content: []api.Piece{{Size: 4}}}
 	}
 	remove := func(p string) api.Change { return api.Change{Op: api.OpDelete, Path: p, Base: versions[p]} }
-	must(b.Commit(b.ctx, holder, &api.Cut{ID: api.NewID(), Changes: []api.Change{
+	must(b.Commits.Commit(b.ctx, holder, &api.Cut{ID: api.NewID(), Changes: []api.Change{
 		put("src/new/deep/f"), put("src/keys/a.pem"), put("src/swap/f"), put("outputs/note"), put("src/edited"),
 		remove("src/deleted"), remove("src/old/f"), remove("src/swap"), {Op: api.OpRmdir, Path: "src/old"},
 		{Op: api.OpMkdir, Path: "src/empty", Empty: true, Attr: api.Attr{Mode: api.TypeDir | 0o700}},
@@ -254,7 +258,7 @@ func TestAViewShowsHeldChangesThroughBothGrants(t *testing.T) {
 		if want := []string{"held", "held", "old", "!not_found"}; !slices.Equal(got, want) {
 			t.Errorf("read %q, want %q", got, want)
 		}
-		stat := must(b.Stat(b.ctx, viewer, api.StatRequest{Paths: []string{"src/edited", "src/deleted", "src/old", "src/keys/a.pem", "src/empty", "src/swap"}}))
+		stat := must(b.View.Stat(b.ctx, viewer, api.StatRequest{Paths: []string{"src/edited", "src/deleted", "src/old", "src/keys/a.pem", "src/empty", "src/swap"}}))
 		if want := []api.Entry{tree["src/edited"], tree["src/empty"], tree["src/swap"]}; !slices.Equal(stat, want) || stat[1].Perm() != 0o700 {
 			t.Errorf("Stat gives %v, want %v", stat, want)
 		}

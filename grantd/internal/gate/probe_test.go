@@ -56,7 +56,8 @@ func TestFailedProbeIsRepeatedAndLeavesNoUpload(t *testing.T) {
 	b.S3.Proxy.Heal()
 	b.expectOutcomes(must(b.send(run, p)), api.Published)
 	b.expectNoUploads()
-	if check(b.Expire(b.ctx, time.Now().Add(2*time.Hour))); len(b.reserved("probe")) > 0 {
+	check(b.History.Expire(b.ctx, time.Now().Add(2*time.Hour)))
+	if len(b.reserved("probe")) > 0 {
 		t.Errorf("the failed probe left %v", b.reserved("probe"))
 	}
 }

@@ -14,7 +14,7 @@ import (
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
-	"github.com/grantfs/grantfs/grantd/internal/gate"
+	"github.com/grantfs/grantfs/grantd/internal/gate/access"
 	"github.com/grantfs/grantfs/integration/rig/s3proxy"
 	"github.com/grantfs/grantfs/integration/rig/s3server"
 )
@@ -149,7 +149,7 @@ func TestHeldChangesKeepProperties(t *testing.T) {
 			path, held := edits[0].Path, b.commit(run, api.Held, edits...)[0].Version
 			b.commit(run, api.Held, putOf("last", "", stored(path, held, 0, 3)), deleteOf(path, held))
 			b.expectCopiesProtected()
-			must(b.Apply(b.ctx, b.start(everything), api.HeldRequest{Run: run.ID}))
+			must(b.Review.Apply(b.ctx, b.start(everything), api.HeldRequest{Run: run.ID}))
 			b.expectProperties("after the apply", "last", b.all)
 		}
 	})
@@ -228,7 +228,7 @@ func TestListedAndPinnedFilesKeepProperties(t *testing.T) {
 			edits, sources := b.renameMany(20, b.all) // enough to be listed, and too few for a bundle
 			run := b.start(everything)
 			if pinned {
-				check(b.Pin(b.ctx, run, api.PinRequest{Sources: sources}))
+				check(b.Commits.Pin(b.ctx, run, api.PinRequest{Sources: sources}))
 			}
 			b.commit(run, api.Published, edits...)
 			b.expectProperties("after the cut", "new/0", b.all)
@@ -264,7 +264,7 @@ func TestPropertiesCostARenameNoRequest(t *testing.T) {
 			b.probed()
 			run := b.start(everything)
 			if pinned {
-				check(b.Pin(b.ctx, run, api.PinRequest{Sources: sources}))
+				check(b.Commits.Pin(b.ctx, run, api.PinRequest{Sources: sources}))
 			}
 			b.commit(run, api.Published, edits...)
 			if n := b.S3.Proxy.Count(); n > 2*files+25 {
@@ -281,7 +281,7 @@ func TestBytesUnderAnUnusableKeyAreNotCopied(t *testing.T) {
 	b.S3.Proxy.Heal()
 	b.S3.Proxy.Inject(s3proxy.Refuse(http.StatusForbidden, "AccessDenied", "not authorized to perform: kms:GenerateDataKey"),
 		func(r s3proxy.Request) bool { return r.Header.Get("X-Amz-Server-Side-Encryption-Aws-Kms-Key-Id") != "" })
-	for _, run := range []*gate.Run{b.start(everything), b.start(reviewed)} {
+	for _, run := range []*access.Run{b.start(everything), b.start(reviewed)} {
 		results := b.sendUntilDone(run, parcelOf(
 			putOf("edited", edited, stored("edited", edited, 0, 3), inline(1)).sending("!"), writeOf("replaced", replaced, "new")))
 		b.expectOutcomes(results, api.Lost, api.Held)

@@ -14,6 +14,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/internal/gate"
+	"github.com/grantfs/grantfs/grantd/internal/gate/access"
 	"github.com/grantfs/grantfs/grantd/internal/storage"
 	"github.com/grantfs/grantfs/grantd/receipt"
 	"github.com/grantfs/grantfs/integration/rig/s3proxy"
@@ -35,7 +36,7 @@ func sourceTree(files int) map[string]string {
 }
 
 // readTree lists and reads a workspace as a node does during a scan, and checks what it gets.
-func (b *bench) readTree(run *gate.Run, want map[string]string) {
+func (b *bench) readTree(run *access.Run, want map[string]string) {
 	files := slices.DeleteFunc(slices.Collect(maps.Values(b.tree(run, api.Everything))), func(e api.Entry) bool { return e.Type() == api.TypeDir })
 	slices.SortFunc(files, func(a, b api.Entry) int { return strings.Compare(a.Path, b.Path) })
 	if len(files) != len(want) {
@@ -90,7 +91,8 @@ func TestACutDoesNotWaitForItsPacks(t *testing.T) {
 	b.publish(run, tree)
 	b.readTree(run, tree)
 	stalled.Remove()
-	if b.restart(); len(b.reserved("packs")) != 1 {
+	b.restart()
+	if len(b.reserved("packs")) != 1 {
 		t.Errorf("the gate closed with the packs %v, want one", b.reserved("packs"))
 	}
 }
@@ -131,7 +133,7 @@ func TestPacksAreOnlyAShortcut(t *testing.T) {
 		t.Errorf("with a damaged pack, %d objects were read; want all %d", n, len(tree))
 	}
 
-	check(b.Expire(b.ctx, time.Now().Add(8*24*time.Hour)))
+	check(b.History.Expire(b.ctx, time.Now().Add(8*24*time.Hour)))
 	if left := b.S3.Keys(t, b.ws.Bucket, pack); len(left) > 0 {
 		t.Errorf("the pack has not expired")
 	}
@@ -145,7 +147,7 @@ func TestAReplacedVersionComesFromHistoryOrIsStale(t *testing.T) {
 	reader := b.start(everything)
 	b.seed(map[string]string{"by-run": "old", "by-tool": "old", "deleted": "old"})
 	tree := b.tree(reader, 0)
-	must(b.Commit(b.ctx, b.start(everything), &api.Cut{ID: api.NewID(), Changes: []api.Change{
+	must(b.Commits.Commit(b.ctx, b.start(everything), &api.Cut{ID: api.NewID(), Changes: []api.Change{
 		{Op: api.OpPut, Path: "by-run", Base: tree["by-run"].Version, Content: []api.Piece{{Size: 3}}},
 		{Op: api.OpDelete, Path: "deleted", Base: tree["deleted"].Version},
 	}}, strings.NewReader("new")))
@@ -235,7 +237,7 @@ func BenchmarkFiftyReaders(t *testing.B) {
 			run := b.start(everything)
 			readers.Go(func() {
 				var ranges []api.Range
-				check(g.List(b.ctx, run, api.ListRequest{Dirs: []string{""}, Ahead: api.Everything}, func(l api.Listing) error {
+				check(g.View.List(b.ctx, run, api.ListRequest{Dirs: []string{""}, Ahead: api.Everything}, func(l api.Listing) error {
 					for _, e := range l.Entries {
 						if e.Type() == api.TypeFile && e.Path != large.Path {
 							ranges = append(ranges, api.Range{Source: api.Source{Path: e.Path, Version: e.Version}, Size: e.Size})
@@ -247,7 +249,7 @@ func BenchmarkFiftyReaders(t *testing.B) {
 					ranges = append(ranges, api.Range{Source: src, Size: chunk})
 				}
 				for batch := range slices.Chunk(ranges, 512) {
-					check(g.Read(b.ctx, run, api.ReadRequest{Ranges: batch}, func(_ int, _ []byte, failure *api.Error) error {
+					check(g.View.Read(b.ctx, run, api.ReadRequest{Ranges: batch}, func(_ int, _ []byte, failure *api.Error) error {
 						if failure != nil {
 							return failure
 						}

@@ -11,7 +11,7 @@ import (
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
-	"github.com/grantfs/grantfs/grantd/internal/gate"
+	"github.com/grantfs/grantfs/grantd/internal/gate/access"
 	"github.com/grantfs/grantfs/integration/rig/s3proxy"
 	"github.com/grantfs/grantfs/integration/rig/s3server"
 )
@@ -43,7 +43,7 @@ func (b *bench) refuseDeletion(path string) *s3proxy.Rule {
 }
 
 // sendToNewGates sends a cut as a node does, and each time to a grantd that remembers nothing.
-func (b *bench) sendToNewGates(run *gate.Run, p *parcel) []api.Result {
+func (b *bench) sendToNewGates(run *access.Run, p *parcel) []api.Result {
 	b.t.Helper()
 	for range 3 {
 		results, err := b.send(run, p)
@@ -133,7 +133,7 @@ func TestRefusalOfOneKeyHoldsTheWholeCut(t *testing.T) {
 			b.commit(run, api.Held, writeOf("later", "", "later"))
 
 			reviewer := b.start(everything)
-			_, err := b.Apply(b.ctx, reviewer, api.HeldRequest{Run: run.ID})
+			_, err := b.Review.Apply(b.ctx, reviewer, api.HeldRequest{Run: run.ID})
 			expectSays(t, fmt.Sprint(err), append(c.says, fmt.Sprintf("%q", edits[0].Path))...)
 			b.expectPlain(before)
 			b.S3.Proxy.Heal()
@@ -142,7 +142,7 @@ func TestRefusalOfOneKeyHoldsTheWholeCut(t *testing.T) {
 				expectEqual(t, "what is held", []string{held[edits[0].Path], held["db"]}, []string{*c.lost, "2"})
 				return
 			}
-			must(b.Apply(b.ctx, reviewer, api.HeldRequest{Run: run.ID}))
+			must(b.Review.Apply(b.ctx, reviewer, api.HeldRequest{Run: run.ID}))
 			after := b.plain()
 			expectEqual(t, "the files", []string{after[edits[0].Path], after["new"], after["db"], after["wal"]}, []string{edits[0].data, "new", "2", ""})
 			b.expectNoUploads()
@@ -182,11 +182,11 @@ func TestCallerHearsWhichKeyIsRefused(t *testing.T) {
 	source := api.Source{Path: "cold", Version: base}
 	_, written := b.write(run, writeOf("cold", base, "new"))
 	var read error
-	check(b.Read(b.ctx, run, api.ReadRequest{Ranges: []api.Range{{Source: source, Size: 3}}}, func(_ int, _ []byte, failure *api.Error) error {
+	check(b.View.Read(b.ctx, run, api.ReadRequest{Ranges: []api.Range{{Source: source, Size: 3}}}, func(_ int, _ []byte, failure *api.Error) error {
 		read = failure
 		return nil
 	}))
-	for _, err := range []error{written, read, b.Pin(b.ctx, run, api.PinRequest{Sources: []api.Source{source}})} {
+	for _, err := range []error{written, read, b.Commits.Pin(b.ctx, run, api.PinRequest{Sources: []api.Source{source}})} {
 		expectSays(t, fmt.Sprint(err), `"cold"`, "InvalidObjectState", "restore it")
 		if api.CodeOf(err) == api.CodeUnavailable {
 			t.Errorf("%v would be tried again", err)
@@ -201,10 +201,10 @@ func TestResumedRunNamesTheRefusedKey(t *testing.T) {
 	check(b.ledger.Revoke(b.ctx, old.Claims.ID, "admin", time.Now()))
 	b.commit(old, api.Held, writeOf("a", "", "a"), writeOf("b", "", "b"))
 	b.S3.Proxy.Inject(denied, s3proxy.Is(s3proxy.Put, s3proxy.Copy), b.at("b"))
-	check(b.Resume(b.ctx, run, old))
+	check(b.Review.Resume(b.ctx, run, old))
 	b.expectPlain(nil)
 	b.expectHeld(run, map[string]string{"a": "a", "b": "b"})
-	expectSays(t, must(b.Held(b.ctx, run, api.HeldRequest{Run: run.ID, Paths: []string{"b"}}))[0].Reason, "AccessDenied")
+	expectSays(t, must(b.Review.Held(b.ctx, run, api.HeldRequest{Run: run.ID, Paths: []string{"b"}}))[0].Reason, "AccessDenied")
 }
 
 func TestRefusalDoesNotNameAnotherPath(t *testing.T) {

@@ -30,7 +30,7 @@ func TestTheLedgerFindsTheIndexesInsideAWorkspace(t *testing.T) {
 	run := b.start(everything)
 	for i := range 12 {
 		path := fmt.Sprintf("w%d/d/f", i)
-		expectEqual(t, path, must(b.Stat(b.ctx, run, api.StatRequest{Paths: []string{path}}))[0].Attr, fileAttr)
+		expectEqual(t, path, must(b.View.Stat(b.ctx, run, api.StatRequest{Paths: []string{path}}))[0].Attr, fileAttr)
 	}
 }
 
@@ -49,7 +49,7 @@ func TestADamagedIndexInAHiddenDirectoryDoesNotShow(t *testing.T) {
 	b.nest(2)
 	b.put("w0/.grantfs/index/x.segment", "damaged")
 	expectEqual(t, "the attributes", b.tree(b.start(grant.Scope{Read: []string{"w1"}}), api.Everything)["w1/d/f"].Attr, fileAttr)
-	_, err := b.Stat(b.ctx, b.start(everything), api.StatRequest{Paths: []string{"w0/d/f"}})
+	_, err := b.View.Stat(b.ctx, b.start(everything), api.StatRequest{Paths: []string{"w0/d/f"}})
 	if err == nil || !strings.Contains(err.Error(), "x.segment") {
 		t.Errorf("a file below the damaged index gives %v", err)
 	}

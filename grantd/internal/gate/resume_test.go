@@ -27,17 +27,17 @@ func TestResumingLetsNoAgentPublishWhatItHolds(t *testing.T) {
 	} {
 		next := b.start(everything)
 		attempt.change(next.Claims)
-		expectEqual(t, name, api.CodeOf(b.AdmitResume(b.ctx, next, old, attempt.caller)), attempt.want)
+		expectEqual(t, name, api.CodeOf(b.Review.AdmitResume(b.ctx, next, old, attempt.caller)), attempt.want)
 	}
 
 	proxy, own := b.start(reviewed), b.start(everything)
-	check(b.AdmitResume(b.ctx, proxy, old, agent))
-	check(b.Resume(b.ctx, proxy, old))
+	check(b.Review.AdmitResume(b.ctx, proxy, old, agent))
+	check(b.Review.Resume(b.ctx, proxy, old))
 	own.Claims.Agent = agent
-	_, err := b.Apply(b.ctx, own, heldOf(proxy))
+	_, err := b.Review.Apply(b.ctx, own, heldOf(proxy))
 	b.expectCode(err, api.CodeDenied)
 	b.expectPlain(map[string]string{})
-	must(b.Apply(b.ctx, b.start(everything), heldOf(proxy)))
+	must(b.Review.Apply(b.ctx, b.start(everything), heldOf(proxy)))
 	b.expectPlain(map[string]string{"a": "a"})
 }
 
@@ -49,7 +49,7 @@ func TestResumingPublishesNoHalfWrittenFile(t *testing.T) {
 	check(b.ledger.Revoke(b.ctx, old.Claims.ID, "admin", time.Now()))
 	b.commit(old, api.Held, writeOf("closed", "", "closed"), writeOf("open", half[0].Version, "half, and more"))
 
-	check(b.Resume(b.ctx, next, old))
+	check(b.Review.Resume(b.ctx, next, old))
 	b.expectPlain(map[string]string{"closed": "closed", "open": "good"})
 	b.expectHeld(next, map[string]string{"open": "half, and more"})
 }
@@ -65,12 +65,12 @@ func TestARepeatedDecisionGetsItsAnswerAgain(t *testing.T) {
 		return text
 	}
 	for range 2 {
-		expectEqual(t, "the discard", told(b.Discard(b.ctx, reviewer, heldOf(run, "c"))), "put c;")
+		expectEqual(t, "the discard", told(b.Review.Discard(b.ctx, reviewer, heldOf(run, "c"))), "put c;")
 	}
 	for range 2 {
-		expectEqual(t, "the apply", told(b.Apply(b.ctx, reviewer, heldOf(run))), "put a;delete b;")
+		expectEqual(t, "the apply", told(b.Review.Apply(b.ctx, reviewer, heldOf(run))), "put a;delete b;")
 	}
-	expectEqual(t, "another run's apply", told(b.Apply(b.ctx, b.start(everything), heldOf(run))), "")
-	_, err := b.Apply(b.ctx, reviewer, heldOf(run, "c"))
+	expectEqual(t, "another run's apply", told(b.Review.Apply(b.ctx, b.start(everything), heldOf(run))), "")
+	_, err := b.Review.Apply(b.ctx, reviewer, heldOf(run, "c"))
 	b.expectCode(err, api.CodeNotFound)
 }

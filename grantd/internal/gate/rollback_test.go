@@ -14,14 +14,14 @@ import (
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
-	"github.com/grantfs/grantfs/grantd/internal/gate"
+	"github.com/grantfs/grantfs/grantd/internal/gate/access"
 	"github.com/grantfs/grantfs/grantd/receipt"
 	"github.com/grantfs/grantfs/integration/rig/s3proxy"
 	"github.com/grantfs/grantfs/integration/rig/s3server"
 )
 
 // sendUntilDone sends a cut as a node does.
-func (b *bench) sendUntilDone(run *gate.Run, p *parcel) (results []api.Result) {
+func (b *bench) sendUntilDone(run *access.Run, p *parcel) (results []api.Result) {
 	check(api.Retry(b.ctx, func() (err error) {
 		results, err = b.send(run, p)
 		return err
@@ -30,15 +30,16 @@ func (b *bench) sendUntilDone(run *gate.Run, p *parcel) (results []api.Result) {
 }
 
 // shown returns each file's mode and content, and each directory, as a run is shown them.
-func (b *bench) shown(run *gate.Run, asOf *int64) map[string]string {
+func (b *bench) shown(run *access.Run, asOf *int64) map[string]string {
 	var entries []api.Entry
-	check(b.List(b.ctx, run, api.ListRequest{Dirs: []string{""}, Ahead: api.Everything, AsOf: asOf}, func(l api.Listing) error {
+	check(b.View.List(b.ctx, run, api.ListRequest{Dirs: []string{""}, Ahead: api.Everything, AsOf: asOf}, func(l api.Listing) error {
 		entries = append(entries, l.Entries...)
 		return nil
 	}))
 	files := map[string]string{}
 	for _, e := range entries {
-		if files[e.Path] = "dir"; e.Type() != api.TypeDir {
+		files[e.Path] = "dir"
+		if e.Type() != api.TypeDir {
 			files[e.Path] = fmt.Sprintf("%o %s", e.Perm(), b.read(run, e)[0])
 		}
 	}
@@ -46,7 +47,7 @@ func (b *bench) shown(run *gate.Run, asOf *int64) map[string]string {
 }
 
 // wideCut has run publish some files, and returns a cut that changes them in every way.
-func (b *bench) wideCut(run *gate.Run) *parcel {
+func (b *bench) wideCut(run *access.Run) *parcel {
 	first := b.commit(run, api.Published, writeOf("db/data", "", "data 1"), writeOf("db/journal", "", "journal 1"),
 		writeOf("old/f", "", "moved"), writeOf("trade", "", "trade"), writeOf("script", "", "script"), mkdirOf("hollow", true))
 	version := func(i int) string { return first[i].Version }
@@ -93,12 +94,12 @@ func TestOtherRunsSeeNothingOfACutUntilItHasEnded(t *testing.T) {
 	b.ws = outer
 	p := b.wideCut(run)
 	seq := must(b.ledger.LastNotice(b.ctx))
-	before := map[*gate.Run]map[string]string{
+	before := map[*access.Run]map[string]string{
 		reader: b.shown(reader, nil), narrow: b.shown(narrow, nil), nested: {"data": "640 data 1", "journal": "640 journal 1"},
 	}
 	paths := slices.Sorted(maps.Keys(afterWideCut))
 	paths = append(paths, "db/journal", "old", "old/f", "hollow")
-	stat := func() string { return fmt.Sprint(must(b.Stat(b.ctx, reader, api.StatRequest{Paths: paths}))) }
+	stat := func() string { return fmt.Sprint(must(b.View.Stat(b.ctx, reader, api.StatRequest{Paths: paths}))) }
 	statBefore := stat()
 	var looking sync.Mutex
 	look := b.S3.Proxy.Inject(s3proxy.Before(func() {
@@ -108,12 +109,13 @@ func TestOtherRunsSeeNothingOfACutUntilItHasEnded(t *testing.T) {
 			b.expectFiles("during the cut", b.shown(r, nil), want)
 		}
 		expectEqual(t, "stat", stat(), statBefore)
-		if e, head, _ := b.Peek(b.ctx, reader, "db/data"); e != nil && string(head) != "data 1" {
+		if e, head, _ := b.View.Peek(b.ctx, reader, "db/data"); e != nil && string(head) != "data 1" {
 			t.Errorf("a peek gave %q", head)
 		}
 	}), changing)
 	must(b.send(run, p))
-	if look.Remove(); look.Hits() < wideCutRequests() {
+	look.Remove()
+	if look.Hits() < wideCutRequests() {
 		t.Errorf("looked only %d times", look.Hits())
 	}
 	b.expectFiles("after the cut", b.shown(reader, nil), afterWideCut)
@@ -140,39 +142,38 @@ func TestRevocationRollsACutBackFromAnyPoint(t *testing.T) {
 		before, plain := b.shown(run, nil), b.plain()
 		b.S3.Proxy.Inject(s3proxy.Before(func() {
 			check(b.ledger.Revoke(b.ctx, run.Claims.ID, "admin", time.Now()))
-			time.Sleep(250 * time.Millisecond) // the gate asks five times a second
 		}), changing, s3proxy.Nth(n))
 		b.expectOutcomes(b.sendUntilDone(run, p), slices.Repeat([]api.Outcome{api.Held}, len(p.Changes))...)
 		b.S3.Proxy.Heal()
 		b.expectPlain(plain)
 		reviewer := b.start(everything)
 		b.expectFiles("after the rollback", b.shown(reviewer, nil), before)
-		if effects := must(b.Published(b.ctx, reviewer, api.Selection{Run: run.ID, Paths: []string{"new"}})); len(effects) > 0 {
+		if effects := must(b.Review.Published(b.ctx, reviewer, api.Selection{Run: run.ID, Paths: []string{"new"}})); len(effects) > 0 {
 			t.Errorf("the run is said to have published %+v", effects)
 		}
 		if events := b.events(run, receipt.Discarded); len(events) == 0 || events[0].Reason != receipt.RolledBack {
 			t.Errorf("the log has %+v", events)
 		}
-		must(b.Apply(b.ctx, reviewer, api.HeldRequest{Run: run.ID}))
+		must(b.Review.Apply(b.ctx, reviewer, api.HeldRequest{Run: run.ID}))
 		b.expectFiles("after the apply", b.shown(reviewer, nil), afterWideCut)
 	}
 }
 
 // breakOff sends a cut whose sender goes away before its last byte.
-func (b *bench) breakOff(run *gate.Run, p *parcel) {
+func (b *bench) breakOff(run *access.Run, p *parcel) {
 	body := io.MultiReader(strings.NewReader(p.body[:len(p.body)-1]), iotest.ErrReader(errors.New("the node has gone")))
-	_, err := b.Commit(b.ctx, run, &p.Cut, body)
+	_, err := b.Commits.Commit(b.ctx, run, &p.Cut, body)
 	b.expectCode(err, api.CodeUnavailable)
 }
 
 func TestCutThatIsBrokenOffIsRolledBackAndCanComeAgain(t *testing.T) {
 	b := newBench(t)
-	for name, cause := range map[string]func(run *gate.Run){
-		"ended": func(run *gate.Run) {
+	for name, cause := range map[string]func(run *access.Run){
+		"ended": func(run *access.Run) {
 			b.finish(run)
-			check(b.RollBackAbandoned(b.ctx))
+			check(b.Commits.RollBackAbandoned(b.ctx))
 		},
-		"rival": func(*gate.Run) {
+		"rival": func(*access.Run) {
 			rival := b.start(everything)
 			taken := b.commit(rival, api.Published, writeOf("new/f", "", "theirs"))
 			b.commit(rival, api.Published, deleteOf("new/f", taken[0].Version))
@@ -183,7 +184,7 @@ func TestCutThatIsBrokenOffIsRolledBackAndCanComeAgain(t *testing.T) {
 		p := b.wideCut(run)
 		before, plain := b.shown(run, nil), b.plain()
 		b.breakOff(run, p)
-		check(b.RollBackAbandoned(b.ctx))
+		check(b.Commits.RollBackAbandoned(b.ctx))
 		if maps.Equal(b.plain(), plain) {
 			t.Fatal("the cut of a running run has left no trace")
 		}
@@ -219,10 +220,10 @@ func TestCutThatAPowerCutHasDamagedIsRolledBack(t *testing.T) {
 	b.sendUntilDone(run, p)
 	b.expectPlain(plain)
 	reviewer := b.start(everything)
-	_, err := b.Apply(b.ctx, reviewer, api.HeldRequest{Run: run.ID, Force: true})
+	_, err := b.Review.Apply(b.ctx, reviewer, api.HeldRequest{Run: run.ID, Force: true})
 	b.expectCode(err, api.CodeConflict)
 	b.expectPlain(plain)
-	for _, c := range must(b.Held(b.ctx, reviewer, api.HeldRequest{Run: run.ID})) {
+	for _, c := range must(b.Review.Held(b.ctx, reviewer, api.HeldRequest{Run: run.ID})) {
 		expectEqual(t, c.Path+" is incomplete", c.Incomplete, c.Path == "db/data")
 	}
 }
@@ -239,7 +240,7 @@ func TestRunsOwnLargeFileIsKeptOnlyDuringTheCut(t *testing.T) {
 	b.expectOutcomes(b.sendUntilDone(run, parcelOf(writeOf("db", base, second), deleteOf("doomed", doomed))), api.Held, api.Held)
 	b.expectPlain(map[string]string{"db": first, "wal": "wal", "doomed": "theirs"})
 	// The bytes may be back under another ETag, and that is no conflict.
-	must(b.Apply(b.ctx, b.start(everything), api.HeldRequest{Run: run.ID, Paths: []string{"db"}}))
+	must(b.Review.Apply(b.ctx, b.start(everything), api.HeldRequest{Run: run.ID, Paths: []string{"db"}}))
 }
 
 func TestApplyThatLosesARaceChangesNothing(t *testing.T) {
@@ -247,7 +248,7 @@ func TestApplyThatLosesARaceChangesNothing(t *testing.T) {
 	run, base := b.start(reviewed), b.put("raced", "base")
 	b.commit(run, api.Held, writeOf("new", "", "new"), writeOf("raced", base, "mine"))
 	b.S3.Proxy.Inject(s3proxy.Before(func() { b.put("raced", "theirs") }), changing, s3proxy.Key("raced"), s3proxy.First(1))
-	_, err := b.Apply(b.ctx, b.start(everything), api.HeldRequest{Run: run.ID})
+	_, err := b.Review.Apply(b.ctx, b.start(everything), api.HeldRequest{Run: run.ID})
 	b.expectCode(err, api.CodeConflict)
 	b.expectPlain(map[string]string{"raced": "theirs"})
 }
@@ -260,7 +261,7 @@ func TestResumePublishesNothingThatDependsOnAHeldFile(t *testing.T) {
 		check(b.ledger.Revoke(b.ctx, old.Claims.ID, "admin", time.Now()))
 		b.commit(old, api.Held, writeOf("journal", "", "journal"), writeOf("db", "", "1").with(func(c *api.Change) { c.Synced = synced }))
 		b.commit(old, api.Held, writeOf("db", "", "half").heldFor("open"))
-		check(b.Resume(b.ctx, b.start(everything), old))
+		check(b.Review.Resume(b.ctx, b.start(everything), old))
 		b.expectPlain(map[bool]map[string]string{false: {"journal": "journal"}}[synced])
 	}
 }

@@ -8,13 +8,13 @@ import (
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
-	"github.com/grantfs/grantfs/grantd/internal/gate"
+	"github.com/grantfs/grantfs/grantd/internal/gate/access"
 )
 
 // search returns the matches, sorted, much as grep prints them.
-func (b *bench) search(run *gate.Run, req api.SearchRequest) []string {
+func (b *bench) search(run *access.Run, req api.SearchRequest) []string {
 	var lines []string
-	check(b.Search(b.ctx, run, req, func(m api.Match) error {
+	check(b.Search.Search(b.ctx, run, req, func(m api.Match) error {
 		switch {
 		case m.Truncated:
 			lines = append(lines, "~more")
@@ -39,7 +39,7 @@ func TestSearch(t *testing.T) {
 		"src/key.pem": "TODO hidden", "blob": "\x00TODO\nTODO\n",
 		"data/large": strings.Repeat("fifteen letters\n", filler) + "across the end: NEEDLE\n" + strings.Repeat("x", 5<<20) + "NEEDLE" + strings.Repeat("y", 1000) + "\nNEEDLE",
 	})
-	must(b.Commit(b.ctx, b.start(everything), &api.Cut{ID: api.NewID(), Changes: []api.Change{
+	must(b.Commits.Commit(b.ctx, b.start(everything), &api.Cut{ID: api.NewID(), Changes: []api.Change{
 		{Op: api.OpPut, Path: "src/link", Target: "TODO", Attr: api.Attr{Mode: api.TypeSymlink | 0o777}},
 	}}, strings.NewReader("")))
 	run := b.start(grant.Scope{Read: []string{"**"}, Deny: []string{"*.pem"}})

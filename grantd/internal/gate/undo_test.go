@@ -13,15 +13,17 @@ import (
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/internal/gate"
+	"github.com/grantfs/grantfs/grantd/internal/gate/access"
+	"github.com/grantfs/grantfs/grantd/internal/ledger"
 	"github.com/grantfs/grantfs/grantd/internal/storage"
 	"github.com/grantfs/grantfs/grantd/receipt"
 	"github.com/grantfs/grantfs/integration/rig/s3proxy"
 )
 
 // undo undoes run in a new one, and returns that with the outcomes by path.
-func (b *bench) undo(run *gate.Run, partial bool) (*gate.Run, map[string]api.UndoOutcome) {
+func (b *bench) undo(run *access.Run, partial bool) (*access.Run, map[string]api.UndoOutcome) {
 	undoer, outcomes := b.start(everything), map[string]api.UndoOutcome{}
-	for _, u := range must(b.Undo(b.ctx, undoer, api.UndoRequest{Selection: api.Selection{Run: run.ID}, Partial: partial})) {
+	for _, u := range must(b.Review.Undo(b.ctx, undoer, api.UndoRequest{Selection: api.Selection{Run: run.ID}, Partial: partial})) {
 		outcomes[u.Path] = u.Outcome
 	}
 	return undoer, outcomes
@@ -90,7 +92,7 @@ func TestUndoLeavesLaterChangesAndNamesWhatIsGone(t *testing.T) {
 	run, other := b.start(everything), b.start(everything)
 	expired := b.put("expired", "old")
 	b.commit(run, api.Published, writeOf("expired", expired, "new"))
-	check(b.Expire(b.ctx, time.Now().Add(30*24*time.Hour)))
+	check(b.History.Expire(b.ctx, time.Now().Add(30*24*time.Hour)))
 	v := b.commit(run, api.Published, writeOf("plain", old["plain"], "new"), writeOf("rewritten", old["rewritten"], "new"),
 		writeOf("chmod", old["chmod"], "new"), writeOf("between", old["between"], "new"), deleteOf("removed", old["removed"]))[0].Version
 	b.put("rewritten", "theirs")
@@ -133,10 +135,10 @@ func TestAReplayNamesAnInputThatIsGoneThoughItWasNeverOpened(t *testing.T) {
 	appended := putOf("log", v, stored("log", v, 0, 3), inline(1)).sending("!")
 	original, replay := b.start(everything), b.start(everything)
 	b.commit(original, api.Published, appended)
-	check(b.Expire(b.ctx, time.Now().Add(30*24*time.Hour)))
+	check(b.History.Expire(b.ctx, time.Now().Add(30*24*time.Hour)))
 	replay.View, replay.Replay = original, true
 	b.commit(replay, api.Replayed, appended)
-	expectEqual(t, "the inputs that are gone", must(b.Compare(b.ctx, b.start(everything), replay)).Gone, []string{"log"})
+	expectEqual(t, "the inputs that are gone", must(b.Review.Compare(b.ctx, b.start(everything), replay)).Gone, []string{"log"})
 }
 
 func TestUndoAndItsListingTakeAuthorityOverEachPath(t *testing.T) {
@@ -148,24 +150,24 @@ func TestUndoAndItsListingTakeAuthorityOverEachPath(t *testing.T) {
 	b.commit(run, api.Published, writeOf("outputs/report", "", "mine"), writeOf("src/a", "", "a"))
 	all, report := api.Selection{Run: run.ID}, api.Selection{Run: run.ID, Paths: []string{"outputs"}}
 
-	for _, caller := range []*gate.Run{run, b.start(agent)} {
-		if shown := must(b.Published(b.ctx, caller, all)); len(shown) != 1 || shown[0].Path != "src/a" {
+	for _, caller := range []*access.Run{run, b.start(agent)} {
+		if shown := must(b.Review.Published(b.ctx, caller, all)); len(shown) != 1 || shown[0].Path != "src/a" {
 			t.Errorf("a grant that does not read the output area is shown %+v", shown)
 		}
 		caller.View = run
 		expectEqual(t, "the unseen version", b.read(caller, api.Entry{Path: "outputs/report", Version: unseen, Size: 6}), []string{"!not_found"})
-		_, err := b.Undo(b.ctx, caller, api.UndoRequest{Selection: all})
+		_, err := b.Review.Undo(b.ctx, caller, api.UndoRequest{Selection: all})
 		b.expectCode(err, api.CodeDenied)
-		_, err = b.Undo(b.ctx, caller, api.UndoRequest{Selection: report})
+		_, err = b.Review.Undo(b.ctx, caller, api.UndoRequest{Selection: report})
 		b.expectCode(err, api.CodeNotFound)
 	}
 	for _, scope := range []grant.Scope{{Read: []string{"**"}}, {Write: []string{"/"}, Mode: grant.Review}} {
-		_, err := b.Undo(b.ctx, b.start(scope), api.UndoRequest{Selection: all})
+		_, err := b.Review.Undo(b.ctx, b.start(scope), api.UndoRequest{Selection: all})
 		b.expectCode(err, api.CodeDenied)
 	}
 	owner := b.start(everything)
 	owner.View = run
-	expectEqual(t, "what the owner reads", b.read(owner, *must(b.Published(b.ctx, owner, report))[0].Before), []string{"unseen"})
+	expectEqual(t, "what the owner reads", b.read(owner, *must(b.Review.Published(b.ctx, owner, report))[0].Before), []string{"unseen"})
 	b.undo(run, false)
 	b.expectPlain(map[string]string{"outputs/report": "unseen"})
 }
@@ -173,7 +175,7 @@ func TestUndoAndItsListingTakeAuthorityOverEachPath(t *testing.T) {
 // forgetful loses what a cut has done, as when grantd dies before it records that.
 type forgetful struct{ gate.Ledger }
 
-func (forgetful) Record(context.Context, string, *gate.CutRecord) error { return io.ErrUnexpectedEOF }
+func (forgetful) Record(context.Context, string, *ledger.CutRecord) error { return io.ErrUnexpectedEOF }
 
 func TestACutThatWasSentAgainCanBeUndone(t *testing.T) {
 	b := newBench(t)
@@ -186,7 +188,7 @@ func TestACutThatWasSentAgainCanBeUndone(t *testing.T) {
 		putOf("edited", v[0].Version, stored("edited", v[0].Version, 0, 3), inline(1)).sending("!"))
 	dying := gate.New(b.S3.Store, forgetful{b.ledger}, b.opts)
 	defer dying.Close()
-	if _, err := dying.Commit(b.ctx, run, &cut.Cut, strings.NewReader(cut.body)); err == nil {
+	if _, err := dying.Commits.Commit(b.ctx, run, &cut.Cut, strings.NewReader(cut.body)); err == nil {
 		t.Fatal("the first attempt succeeded")
 	}
 	results := must(b.send(run, cut))
@@ -224,7 +226,7 @@ func TestAReplayIsComparedWithAnOriginalThatHasNoDigest(t *testing.T) {
 		replay := b.start(everything)
 		replay.View, replay.Replay = original, true
 		b.commit(replay, api.Replayed, appended(text))
-		return must(b.Compare(b.ctx, b.start(everything), replay)).Outputs[0].Verdict
+		return must(b.Review.Compare(b.ctx, b.start(everything), replay)).Outputs[0].Verdict
 	}
 	expectEqual(t, "the verdicts", []api.Verdict{verdict("!"), verdict("?")}, []api.Verdict{api.Matches, api.Differs})
 	check(b.S3.Direct.Delete(b.ctx, b.ws.Bucket, storage.Object{Key: b.ws.Key("huge")}))
@@ -242,11 +244,9 @@ func TestUndoSeesAChangeThatWasUnderWayWhenItBegan(t *testing.T) {
 	go func() {
 		changed <- errOf(b.send(other, parcelOf(putOf("f", version, stored("f", version, 0, 3)).with(withMode(0o700)))))
 	}()
-	for stall.Hits() == 0 {
-		time.Sleep(time.Millisecond)
-	}
+	await(func() bool { return stall.Hits() > 0 })
 	go func() {
-		b.AwaitLockers(2)
+		await(func() bool { return b.Locks.Keys.Len() == 2 })
 		stall.Remove()
 	}()
 	_, outcomes := b.undo(run, false)

@@ -57,7 +57,7 @@ type counting struct {
 	log *slog.Logger
 }
 
-func (c counting) Record(ctx context.Context, run string, r *gate.CutRecord) error {
+func (c counting) Record(ctx context.Context, run string, r *ledger.CutRecord) error {
 	if err := c.Ledger.Record(ctx, run, r); err != nil {
 		return err
 	}

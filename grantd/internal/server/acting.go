@@ -7,7 +7,7 @@ import (
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
-	"github.com/grantfs/grantfs/grantd/internal/gate"
+	"github.com/grantfs/grantfs/grantd/internal/gate/access"
 	"github.com/grantfs/grantfs/grantd/internal/ledger"
 	"github.com/grantfs/grantfs/grantd/receipt"
 )
@@ -19,7 +19,7 @@ const recheckEvery = 250 * time.Millisecond
 type run struct {
 	*standing
 	record *ledger.Run
-	gate   *gate.Run
+	gate   *access.Run
 	// rehearsal is set for a replay, whose claims and rules already have it applied.
 	rehearsal *api.Rehearsal
 }
@@ -49,7 +49,7 @@ func (s *Server) bareRun(ctx context.Context, record *ledger.Run) (*run, error) 
 	if err != nil {
 		return nil, err
 	}
-	return &run{standing: g, record: record, gate: &gate.Run{
+	return &run{standing: g, record: record, gate: &access.Run{
 		ID: record.ID, Claims: g.claims, Rules: s.readingRules(ctx, g.authority), Started: record.Started,
 	}}, nil
 }

@@ -93,7 +93,7 @@ func (s *Server) listArtifacts(c *call, r *run) error {
 		for _, a := range batch {
 			req.Paths = append(req.Paths, a.Path)
 		}
-		entries, err := s.Gate.Stat(c.ctx, r.gate, api.StatRequest{Paths: slices.Compact(req.Paths)})
+		entries, err := s.Gate.View.Stat(c.ctx, r.gate, api.StatRequest{Paths: slices.Compact(req.Paths)})
 		if err != nil {
 			return err
 		}

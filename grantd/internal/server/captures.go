@@ -62,7 +62,7 @@ func (s *Server) origin(ctx context.Context, w grant.Workspace, run string) (o o
 
 func (s *Server) originInReceipt(ctx context.Context, w grant.Workspace, run string) (o origin, _ error) {
 	for edition := 1; ; edition++ {
-		r, err := s.Gate.Receipt(ctx, w, run, edition)
+		r, err := s.Gate.Records.Receipt(ctx, w, run, edition)
 		if err != nil {
 			// One that cannot be parsed says as little as one that is missing.
 			if api.CodeOf(err) != api.CodeUnavailable && ctx.Err() == nil || errors.Is(err, storage.ErrNotFound) {

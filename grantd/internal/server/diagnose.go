@@ -21,6 +21,6 @@ func (s *Server) diagnose(c *call, req api.DiagnoseRequest) (d api.Diagnosis, er
 		return d, api.WithHint(api.Errorf(api.CodeDenied, "%s cannot probe the store: that takes the role admin", c.caller.Name),
 			"run this as an administrator")
 	}
-	d.Store, err = s.Gate.Diagnose(c.ctx, req.Workspace)
+	d.Store, err = s.Gate.Objects.Diagnose(c.ctx, req.Workspace)
 	return d, err
 }

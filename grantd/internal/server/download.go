@@ -16,7 +16,7 @@ func (s *Server) getFile(c *call, r *run) (err error) {
 	var entry *api.Entry
 	var head []byte
 	if c.r.Method == http.MethodGet && c.ifMatch() == "" && c.r.Header.Get("Range") == "" {
-		entry, head, err = s.Gate.Peek(c.ctx, r.gate, c.r.PathValue("path"))
+		entry, head, err = s.Gate.View.Peek(c.ctx, r.gate, c.r.PathValue("path"))
 	}
 	if entry == nil && err == nil {
 		entry, err = s.readable(c, r, c.r.PathValue("path"))
@@ -34,7 +34,7 @@ func (s *Server) readable(c *call, r *run, path string) (*api.Entry, error) {
 	if api.CodeOf(err) != api.CodeInvalid {
 		return entry, err
 	}
-	file, _, peekErr := s.Gate.Peek(c.ctx, r.gate, path)
+	file, _, peekErr := s.Gate.View.Peek(c.ctx, r.gate, path)
 	if file == nil && peekErr == nil {
 		return nil, err
 	}
@@ -79,7 +79,7 @@ func (s *Server) download(c *call, r *run, entry *api.Entry, head []byte, header
 			return err
 		}
 	}
-	err := s.Gate.Stream(c.ctx, r.gate, api.Source{Path: entry.Path, Version: entry.Version, Offset: offset}, end-offset, write)
+	err := s.Gate.View.Stream(c.ctx, r.gate, api.Source{Path: entry.Path, Version: entry.Version, Offset: offset}, end-offset, write)
 	if err == nil && !c.begun { // the file is empty
 		return write(nil)
 	}

@@ -5,7 +5,7 @@ import (
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
-	"github.com/grantfs/grantfs/grantd/internal/gate"
+	"github.com/grantfs/grantfs/grantd/internal/gate/access"
 	"github.com/grantfs/grantfs/grantd/internal/ledger"
 	"github.com/grantfs/grantfs/grantd/receipt"
 )
@@ -41,13 +41,13 @@ func (s *Server) checkLinks(c *call, g *standing, info *api.RunInfo) error {
 	if err := api.CanFollow(&old.Run, link.As); err != nil {
 		return err
 	}
-	next := &gate.Run{Claims: g.claims, Rules: s.readingRules(c.ctx, g.authority)}
+	next := &access.Run{Claims: g.claims, Rules: s.readingRules(c.ctx, g.authority)}
 	stopped, err := s.bareRun(c.ctx, old)
 	if err != nil {
 		return err
 	}
 	if link.As == receipt.Replay {
-		if err := s.Gate.AdmitReplay(c.ctx, next, old.ID); err != nil || len(stopped.claims.Models) == 0 {
+		if err := s.Gate.Review.AdmitReplay(c.ctx, next, old.ID); err != nil || len(stopped.claims.Models) == 0 {
 			return err
 		}
 		return s.admitHeir(c.ctx, g.claims, stopped, "the model replies")
@@ -57,7 +57,7 @@ func (s *Server) checkLinks(c *call, g *standing, info *api.RunInfo) error {
 			return err
 		}
 	}
-	return s.Gate.AdmitResume(c.ctx, next, stopped.gate, c.caller.Name)
+	return s.Gate.Review.AdmitResume(c.ctx, next, stopped.gate, c.caller.Name)
 }
 
 // followedRun is earlierRun, but a node may also follow another node's run under a grant for the same user and agent.
@@ -79,7 +79,7 @@ func (s *Server) earlierRun(c *call, ref string, claims *grant.Claims) (*ledger.
 }
 
 // gateRun returns an earlier run as the gate sees it.
-func (s *Server) gateRun(ctx context.Context, id string) (*gate.Run, error) {
+func (s *Server) gateRun(ctx context.Context, id string) (*access.Run, error) {
 	record, err := s.Ledger.Run(ctx, id)
 	if err != nil {
 		return nil, err
@@ -119,7 +119,7 @@ func (s *Server) takeOver(ctx context.Context, r *run) error {
 	if err != nil {
 		return err
 	}
-	return s.Gate.Resume(ctx, r.gate, old)
+	return s.Gate.Review.Resume(ctx, r.gate, old)
 }
 
 // notReplaying refuses a replay the calls that would have an effect beyond its own log.
@@ -139,7 +139,7 @@ func (s *Server) published(c *call, r *run) error {
 			return nil, err
 		}
 		req.Run = old.ID
-		return orEmpty(s.Gate.Published(c.ctx, r.gate, req))
+		return orEmpty(s.Gate.Review.Published(c.ctx, r.gate, req))
 	})
 }
 
@@ -153,7 +153,7 @@ func (s *Server) undo(c *call, r *run) error {
 			return nil, err
 		}
 		req.Run = old.ID
-		return orEmpty(s.Gate.Undo(c.ctx, r.gate, req))
+		return orEmpty(s.Gate.Review.Undo(c.ctx, r.gate, req))
 	})
 }
 
@@ -170,6 +170,6 @@ func (s *Server) compare(c *call, r *run) error {
 		if err != nil {
 			return nil, err
 		}
-		return s.Gate.Compare(c.ctx, r.gate, replay.gate)
+		return s.Gate.Review.Compare(c.ctx, r.gate, replay.gate)
 	})
 }

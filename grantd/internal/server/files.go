@@ -7,12 +7,12 @@ import (
 	"io"
 
 	"github.com/grantfs/grantfs/grantd/api"
-	"github.com/grantfs/grantfs/grantd/internal/gate"
+	"github.com/grantfs/grantfs/grantd/internal/gate/access"
 	"github.com/grantfs/grantfs/grantd/internal/ledger"
 )
 
 // streamed makes a handler of a method of the gate that produces items.
-func streamed[In, Item any](produce func(context.Context, *gate.Run, In, func(Item) error) error) runHandler {
+func streamed[In, Item any](produce func(context.Context, *access.Run, In, func(Item) error) error) runHandler {
 	return func(c *call, r *run) error {
 		in, err := decode[In](c, maxBatch)
 		if err != nil {
@@ -24,7 +24,7 @@ func streamed[In, Item any](produce func(context.Context, *gate.Run, In, func(It
 
 func (s *Server) stat(c *call, r *run) error {
 	return exchange(c, maxBatch, func(req api.StatRequest) ([]api.Entry, error) {
-		return orEmpty(s.Gate.Stat(c.ctx, r.gate, req))
+		return orEmpty(s.Gate.View.Stat(c.ctx, r.gate, req))
 	})
 }
 
@@ -38,7 +38,7 @@ func orEmpty[T any](items []T, err error) ([]T, error) {
 
 func (s *Server) pin(c *call, r *run) error {
 	return exchange(c, maxBatch, func(req api.PinRequest) (struct{}, error) {
-		return struct{}{}, s.Gate.Pin(c.ctx, r.gate, req)
+		return struct{}{}, s.Gate.Commits.Pin(c.ctx, r.gate, req)
 	})
 }
 
@@ -49,7 +49,7 @@ func (s *Server) read(c *call, r *run) error {
 	}
 	c.w.Header().Set("Content-Type", "application/octet-stream")
 	answered := make([]bool, len(req.Ranges))
-	err = s.Gate.Read(c.ctx, r.gate, req, func(index int, data []byte, failure *api.Error) error {
+	err = s.Gate.View.Read(c.ctx, r.gate, req, func(index int, data []byte, failure *api.Error) error {
 		if c.ctx.Err() != nil {
 			return c.ctx.Err()
 		}
@@ -80,7 +80,7 @@ func (s *Server) commit(c *call, r *run) error {
 	if next, err := body.ReadByte(); err == nil && next != '\n' {
 		return api.Errorf(api.CodeInvalid, "a cut's JSON must be followed by a newline, and then its bytes")
 	}
-	result, err := s.Gate.Commit(c.ctx, r.gate, &cut, body)
+	result, err := s.Gate.Commits.Commit(c.ctx, r.gate, &cut, body)
 	if err != nil {
 		return err
 	}
@@ -88,7 +88,7 @@ func (s *Server) commit(c *call, r *run) error {
 }
 
 // onHeld makes a handler of a method of the gate that works on another run's held changes.
-func (s *Server) onHeld(f func(context.Context, *gate.Run, api.HeldRequest) ([]api.HeldChange, error)) runHandler {
+func (s *Server) onHeld(f func(context.Context, *access.Run, api.HeldRequest) ([]api.HeldChange, error)) runHandler {
 	return func(c *call, r *run) error {
 		return exchange(c, maxBatch, func(req api.HeldRequest) ([]api.HeldChange, error) {
 			if err := checkID("run", req.Run); err != nil {

@@ -22,7 +22,7 @@ func (s *Server) mint(c *call, req api.MintRequest) (api.Minted, error) {
 		// The notes may tell only of what the caller could read with no deny pattern of their own.
 		req.Scope.Deny, req.Fit = nil, true
 		if undenied, _, err := c.caller.Mint(req, time.Now()); err == nil {
-			notes = append(notes, s.Gate.IdleDenies(c.ctx, undenied, denies)...)
+			notes = append(notes, s.Gate.View.IdleDenies(c.ctx, undenied, denies)...)
 		}
 	}
 	return s.issue(c, claims, notes)

@@ -32,7 +32,7 @@ func (s *Server) keepPrivate(c *call, r *run) error {
 		return api.Errorf(api.CodeInvalid, "private state of %d bytes does not fit the disk of grant %s", size, r.claims.ShortID())
 	}
 	state := api.PrivateState{Container: container, Size: int64(size), SHA256: c.r.URL.Query().Get("sha256")}
-	if err := s.Gate.KeepPrivate(c.ctx, r.gate, state, c); err != nil {
+	if err := s.Gate.Records.KeepPrivate(c.ctx, r.gate, state, c); err != nil {
 		return err
 	}
 	return c.reply(struct{}{})
@@ -47,7 +47,7 @@ func (s *Server) showPrivate(c *call) error {
 	if err != nil {
 		return err
 	}
-	return s.Gate.CopyPrivate(c.ctx, r.Workspace, r.ID, container, func(size int64) {
+	return s.Gate.Records.CopyPrivate(c.ctx, r.Workspace, r.ID, container, func(size int64) {
 		s.Log.Info("serving a run's private state", "run", r.ID, "to", c.caller.Name)
 		c.w.Header().Set("Content-Type", "application/zstd")
 		c.w.Header().Set("Content-Length", strconv.FormatInt(size, 10))

@@ -76,7 +76,7 @@ func (s *Server) seal(ctx context.Context, run string) (*receipt.Receipt, error)
 	if err := r.Seal(ring.signer); err != nil {
 		return nil, err
 	}
-	if err := s.Gate.PutReceipt(ctx, r); err != nil {
+	if err := s.Gate.Records.PutReceipt(ctx, r); err != nil {
 		return nil, err
 	}
 	return r, s.Ledger.Sealed(ctx, run, r.Edition)
@@ -117,7 +117,7 @@ func (s *Server) newestReceipt(ctx context.Context, run *ledger.Run) (*receipt.R
 	if edition == 0 || run.State == api.StateRunning {
 		return s.seal(ctx, run.ID)
 	}
-	r, err := s.Gate.Receipt(ctx, run.Workspace, run.ID, edition)
+	r, err := s.Gate.Records.Receipt(ctx, run.Workspace, run.ID, edition)
 	switch {
 	case errors.Is(err, storage.ErrNotFound):
 		return s.seal(ctx, run.ID)

@@ -26,8 +26,8 @@ func (s *Server) startRun(c *call, req api.StartRequest) (api.Started, error) {
 	if err := s.takeOver(c.ctx, r); err != nil {
 		return api.Started{}, err
 	}
-	s.Gate.Sample(r.claims.Workspace, r.rules)
-	s.Gate.Prepare(r.gate)
+	s.Gate.Reindex.Sample(r.claims.Workspace, r.rules)
+	s.Gate.Commits.Prepare(r.gate)
 	s.Log.Info("started a run", "run", req.ID, "kind", req.Kind, "grant", r.claims.ID, "agent", r.claims.Agent,
 		"workspace", r.claims.Workspace, "caller", c.caller.Name)
 	return api.Started{Token: r.Token, Store: s.Store, Seq: r.record.FirstNotice, Rehearsal: r.rehearsal}, nil
@@ -155,7 +155,7 @@ func (s *Server) report(c *call, r *run) error {
 func (s *Server) finish(c *call, r *run) error {
 	return exchange(c, maxRequest, func(exit receipt.Exit) (struct{}, error) {
 		if exit.Stop == receipt.Crashed {
-			if err := s.Gate.LogMissedHolds(c.ctx, r.gate); err != nil {
+			if err := s.Gate.Commits.LogMissedHolds(c.ctx, r.gate); err != nil {
 				s.Log.Warn("a run's log may lack some of what it holds", "run", r.record.ID, "error", err)
 			}
 		}
@@ -169,7 +169,7 @@ func (s *Server) finish(c *call, r *run) error {
 
 // reach refuses as denied whatever the store's reason, so that a node can tell that from trouble of grantd's own.
 func (s *Server) reach(c *call, r *run) error {
-	if barred, ok := errors.AsType[*api.Error](s.Gate.Reach(c.ctx, r.claims.Workspace)); ok {
+	if barred, ok := errors.AsType[*api.Error](s.Gate.Objects.Reach(c.ctx, r.claims.Workspace)); ok {
 		return api.WithHint(api.Errorf(api.CodeDenied, "cannot use %s: %s", r.claims.Workspace, barred.Message), barred.Hint)
 	}
 	return c.reply(struct{}{})

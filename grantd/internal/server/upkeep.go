@@ -33,11 +33,11 @@ func (s *Server) Upkeep(ctx context.Context) {
 	})
 	wg.Go(func() {
 		s.every(ctx, min(expireEvery, s.History), "expire history", func(now time.Time) error {
-			return errors.Join(s.Gate.Expire(ctx, now), s.Ledger.Prune(ctx, now.Add(-noticeLifetime)))
+			return errors.Join(s.Gate.History.Expire(ctx, now), s.Ledger.Prune(ctx, now.Add(-noticeLifetime)))
 		})
 	})
 	wg.Go(func() {
-		s.every(ctx, s.LostAfter/4, "roll back abandoned cuts", func(time.Time) error { return s.Gate.RollBackAbandoned(ctx) })
+		s.every(ctx, s.LostAfter/4, "roll back abandoned cuts", func(time.Time) error { return s.Gate.Commits.RollBackAbandoned(ctx) })
 	})
 	wg.Go(func() {
 		s.every(ctx, sealEvery, "seal receipts", func(now time.Time) error { return s.sealDue(ctx, now) })

@@ -163,7 +163,7 @@ func (s *Server) deleteFile(c *call, r *run) error {
 
 // change commits one change.
 func (s *Server) change(c *call, r *run, change api.Change, body io.Reader) (*api.Written, error) {
-	result, err := s.Gate.Write(c.ctx, r.gate, change, body)
+	result, err := s.Gate.Commits.Write(c.ctx, r.gate, change, body)
 	if api.CodeOf(err) == api.CodeConflict {
 		return nil, &statusError{http.StatusPreconditionFailed, err}
 	}

@@ -7,7 +7,7 @@ import (
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
-	"github.com/grantfs/grantfs/grantd/internal/gate"
+	"github.com/grantfs/grantfs/grantd/internal/gate/access"
 	"github.com/grantfs/grantfs/grantd/internal/ledger"
 )
 
@@ -122,7 +122,7 @@ func visiblePaths(r *run, n ledger.Notice) (paths []string) {
 	return paths
 }
 
-func shows(r *gate.Run, path string) bool {
+func shows(r *access.Run, path string) bool {
 	visible := r.Rules.Check(grant.Read, path, false).Allowed || r.Rules.Dir(path) == grant.Visible
 	return visible && (r.View == nil || shows(r.View, path))
 }

@@ -39,7 +39,7 @@ func (s *Server) implicitRun(c *call, token string) (*ledger.Run, error) {
 	if !errors.Is(err, ledger.ErrNotFound) {
 		return record, err
 	}
-	s.Gate.Sample(g.claims.Workspace, g.rules)
+	s.Gate.Reindex.Sample(g.claims.Workspace, g.rules)
 	run := ledger.NewRun{ID: api.NewID(), Caller: c.caller.Name, Claims: g.claims, Info: api.RunInfo{Kind: api.KindAPI}, Implicit: true}
 	if err := s.Ledger.StartRun(c.ctx, run, time.Now()); err != nil {
 		return nil, err
@@ -57,7 +57,7 @@ func (s *Server) listFiles(c *call, r *run) error {
 		req.Ahead = api.Everything
 	}
 	return stream(c, func(send func(api.Entry) error) error {
-		return s.Gate.List(c.ctx, r.gate, req, func(l api.Listing) error {
+		return s.Gate.View.List(c.ctx, r.gate, req, func(l api.Listing) error {
 			if !recursive && l.Dir != req.Dirs[0] {
 				return nil
 			}
@@ -79,7 +79,9 @@ func (s *Server) searchFiles(c *call, r *run) error {
 	}
 	query := c.r.URL.Query()
 	req := api.SearchRequest{Pattern: query.Get("pattern"), Glob: query.Get("glob"), IgnoreCase: ignoreCase, Limit: limit}
-	return stream(c, func(send func(api.Match) error) error { return s.Gate.Search(c.ctx, r.gate, req, promptly(c, send)) })
+	return stream(c, func(send func(api.Match) error) error {
+		return s.Gate.Search.Search(c.ctx, r.gate, req, promptly(c, send))
+	})
 }
 
 // lookUp returns the file or link at a path, or nil if it is hidden or absent.
@@ -87,7 +89,7 @@ func (s *Server) lookUp(c *call, r *run, path string) (*api.Entry, error) {
 	if err := checkPath(r, path); err != nil {
 		return nil, err
 	}
-	entries, err := s.Gate.Stat(c.ctx, r.gate, api.StatRequest{Paths: []string{path}})
+	entries, err := s.Gate.View.Stat(c.ctx, r.gate, api.StatRequest{Paths: []string{path}})
 	if err != nil || len(entries) == 0 {
 		return nil, err
 	}

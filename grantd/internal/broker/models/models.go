@@ -18,7 +18,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/internal/broker"
-	"github.com/grantfs/grantfs/grantd/internal/gate"
+	"github.com/grantfs/grantfs/grantd/internal/gate/records"
 	"github.com/grantfs/grantfs/grantd/receipt"
 )
 
@@ -34,15 +34,15 @@ const (
 // Service is the broker.Service for models.
 type Service struct {
 	broker    *broker.Broker
-	gate      *gate.Gate
+	records   *records.Records
 	providers []Provider
 	rooms     *lru.Cache[string, *semaphore.Weighted]
 	saving    *semaphore.Weighted
 }
 
 // New returns a service for the providers, which it prefers in their order, or what is wrong with one of them.
-func New(b *broker.Broker, g *gate.Gate, providers []Provider) (*Service, error) {
-	s := &Service{broker: b, gate: g, providers: slices.Clone(providers), saving: semaphore.NewWeighted(maxSaving)}
+func New(b *broker.Broker, r *records.Records, providers []Provider) (*Service, error) {
+	s := &Service{broker: b, records: r, providers: slices.Clone(providers), saving: semaphore.NewWeighted(maxSaving)}
 	for i := range s.providers {
 		if err := s.providers[i].check(); err != nil {
 			return nil, fmt.Errorf("cannot use the model provider %.100q: %w", providers[i].Name, err)

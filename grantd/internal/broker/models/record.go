@@ -75,7 +75,7 @@ func (s *Service) save(ctx context.Context, run *broker.Run, request string, r r
 		defer s.saving.Release(size)
 		ctx, cancel := context.WithTimeout(ctx, savePatience)
 		defer cancel()
-		if err := s.gate.KeepReply(ctx, run.Claims.Workspace, run.ID, recordName(request, nth), record); err != nil {
+		if err := s.records.KeepReply(ctx, run.Claims.Workspace, run.ID, recordName(request, nth), record); err != nil {
 			s.broker.Log.Error("cannot record a model's reply", "run", run.ID, "error", err)
 		}
 	}()
@@ -95,7 +95,7 @@ func (s *Service) Flush(ctx context.Context) error {
 // be on its way to the store, from any replica.
 func (s *Service) load(ctx context.Context, ws grant.Workspace, run, request string, nth int64) ([]byte, error) {
 	for deadline := time.Now().Add(savePatience); ; time.Sleep(savePatience / 50) {
-		if record, err := s.gate.Reply(ctx, ws, run, recordName(request, nth)); record != nil || err != nil {
+		if record, err := s.records.Reply(ctx, ws, run, recordName(request, nth)); record != nil || err != nil {
 			return record, err
 		}
 		if numbered, err := s.broker.Ledger.Replies(ctx, run, request); err != nil || numbered < nth || time.Now().After(deadline) {

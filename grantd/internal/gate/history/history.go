@@ -1,0 +1,76 @@
+// Package history keeps the versions that cuts replace or delete, and what each cut has changed, until they expire.
+// Readers of old versions, rollback, undo and replay rest on it. It checks no grant: its callers do.
+package history
+
+import (
+	"context"
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+
+	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/internal/gate/held"
+	"github.com/grantfs/grantfs/grantd/internal/gate/lock"
+	"github.com/grantfs/grantfs/grantd/internal/gate/objects"
+	"github.com/grantfs/grantfs/grantd/internal/ledger"
+	"github.com/grantfs/grantfs/grantd/internal/storage/index"
+)
+
+// Dir holds plain copies of objects, and bundles of them. Its last segment is the version of this layout.
+const Dir = grant.Reserved + "/history/1/"
+
+const (
+	cachedPins   = 1 << 15
+	cachedPriors = 64
+)
+
+// Ledger is what history needs of grantd's database.
+type Ledger interface {
+	SaveBundled(ctx context.Context, w grant.Workspace, places []ledger.Bundled) error
+	Bundled(ctx context.Context, w grant.Workspace, names []string) ([]ledger.Bundled, error)
+	Unbundle(ctx context.Context, w grant.Workspace, names []string) error
+	DropBundled(ctx context.Context, w grant.Workspace, before time.Time) error
+
+	CutsAfter(ctx context.Context, w grant.Workspace, seq int64) ([]ledger.RecentCut, error)
+	Priors(ctx context.Context, id string) ([]ledger.Prior, error)
+	Effects(ctx context.Context, run string) ([]ledger.Effect, error)
+
+	Workspaces(ctx context.Context) ([]grant.Workspace, error)
+	Standing(ctx context.Context, run string) (ledger.Standing, error)
+}
+
+// Options are what a History is made of.
+type Options struct {
+	Objects *objects.Client
+	Index   *index.Index
+	Held    *held.Log
+	Ledger  Ledger
+	Locks   *lock.Tables
+	// Lifetime is how long replaced versions and packs are kept.
+	Lifetime time.Duration
+}
+
+// History serves all workspaces of one store. It is safe for concurrent use.
+type History struct {
+	Options
+	// pins has recent pins by the names of their locks. It only saves requests.
+	pins *lru.Cache[string, pin]
+	// priors is by the ID of a recent cut.
+	priors *lru.Cache[string, []ledger.Prior]
+}
+
+// New returns a History.
+func New(opts Options) *History {
+	return &History{opts, objects.NewCache[string, pin](cachedPins), objects.NewCache[string, []ledger.Prior](cachedPriors)}
+}
+
+// Key returns the key of a version's plain copy.
+func Key(ws grant.Workspace, path, version string) string {
+	return ws.Key(Dir + objects.VersionName(path, version))
+}
+
+// LockName names the lock that whoever writes or reads a version's plain copy shares, and that Expire takes exclusively.
+// A bundle needs none, because it is never written again.
+func LockName(ws grant.Workspace, path, version string) string {
+	return lock.Name(ws, Key(ws, path, version))
+}

@@ -1,0 +1,128 @@
+// Package records stores what grantd keeps of a run in the workspace's reserved area, which no grant reaches: its
+// receipts, its private state and its model replies. Callers decide who may have them.
+package records
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"path"
+
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/internal/gate/access"
+	"github.com/grantfs/grantfs/grantd/internal/gate/history"
+	"github.com/grantfs/grantfs/grantd/internal/gate/lock"
+	"github.com/grantfs/grantfs/grantd/internal/gate/objects"
+	"github.com/grantfs/grantfs/grantd/internal/storage"
+	"github.com/grantfs/grantfs/grantd/receipt"
+)
+
+// Records serves all workspaces of one store.
+type Records struct {
+	objects *objects.Client
+	locks   *lock.Tables
+}
+
+// New returns a Records.
+func New(o *objects.Client, locks *lock.Tables) *Records { return &Records{o, locks} }
+
+func receiptKey(ws grant.Workspace, run string, edition int) string {
+	return ws.Key(fmt.Sprintf("%s/receipts/%s/%d.json", grant.Reserved, run, edition))
+}
+
+func privateKey(ws grant.Workspace, run, container string) string {
+	return ws.Key(path.Join(grant.Reserved, "private", run, container, "state.tar.zst"))
+}
+
+// replyKey lies in history, so that a reply expires with the inputs that a replay would also need.
+func replyKey(ws grant.Workspace, run, name string) string {
+	return ws.Key(history.Dir + "replies/" + run + "/" + name)
+}
+
+// PutReceipt stores a receipt beside the run's earlier editions. None of them ever expires.
+func (r *Records) PutReceipt(ctx context.Context, signed *receipt.Receipt) error {
+	text, err := json.Marshal(signed)
+	if err != nil {
+		return err
+	}
+	ws := signed.Run.Workspace
+	header := storage.Header{ContentType: "application/json"}
+	_, err = r.objects.Put(ctx, ws.Bucket, receiptKey(ws, signed.Run.ID, signed.Edition), text, header, storage.Condition{})
+	if storage.Barred(err) {
+		r.objects.MarkBarred(ws)
+	}
+	return err
+}
+
+// Receipt returns an edition of a run's receipt as the bucket has it, or storage.ErrNotFound.
+func (r *Records) Receipt(ctx context.Context, ws grant.Workspace, run string, edition int) (*receipt.Receipt, error) {
+	text, err := r.objects.ReadAll(ctx, ws.Bucket, receiptKey(ws, run, edition))
+	if err != nil {
+		return nil, err
+	}
+	return receipt.Parse(text)
+}
+
+// KeepPrivate stores the private state of one of a run's containers. It also serves a run whose grant has ended.
+func (r *Records) KeepPrivate(ctx context.Context, run *access.Run, state api.PrivateState, body io.Reader) error {
+	ws := run.Claims.Workspace
+	ctx, unlock, err := r.locks.Runs.Lock(ctx, lock.Set{run.ID: true})
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	enforced, err := r.objects.Conditions(ctx, ws)
+	if err != nil {
+		return err
+	}
+	t := r.objects.NewTransfer(ctx, ws, enforced, objects.NewBody(body, state.Size))
+	defer t.Close()
+	t.Write(&objects.Target{
+		Key: privateKey(ws, run.ID, state.Container), Header: storage.Header{ContentType: "application/zstd"},
+		Content: objects.Content{{Size: state.Size, Inline: true}}, SHA256: state.SHA256, Name: "the private state",
+		Done: func(_ objects.Written, err error) error { return err },
+	})
+	return t.Wait()
+}
+
+// CopyPrivate writes what KeepPrivate has stored to w, after telling begin its size.
+func (r *Records) CopyPrivate(ctx context.Context, ws grant.Workspace, run, container string, begin func(size int64), w io.Writer) error {
+	o, err := r.objects.Head(ctx, ws.Bucket, privateKey(ws, run, container))
+	if errors.Is(err, storage.ErrNotFound) {
+		return &api.Error{
+			Code: api.CodeNotFound, Message: fmt.Sprintf("run %s has no private state", path.Join(run, container)),
+			Hint: "it is kept when a container exits, if the grant has capture on; in a pod, name the container",
+		}
+	} else if err != nil {
+		return err
+	}
+	buf := make([]byte, min(o.Size, objects.PartSize))
+	for at := int64(0); at < o.Size; at += objects.PartSize {
+		part := buf[:min(o.Size-at, objects.PartSize)]
+		if err := r.objects.Get(ctx, ws.Bucket, o.Key, o.ETag, at, part); err != nil {
+			return err
+		}
+		if at == 0 {
+			begin(o.Size)
+		}
+		if _, err := w.Write(part); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// KeepReply records a reply that a run had from a model.
+func (r *Records) KeepReply(ctx context.Context, ws grant.Workspace, run, name string, reply []byte) error {
+	_, err := r.objects.Put(ctx, ws.Bucket, replyKey(ws, run, name), reply, storage.Header{}, storage.Condition{})
+	return err
+}
+
+// Reply returns what KeepReply recorded, or nil if there is no such record.
+func (r *Records) Reply(ctx context.Context, ws grant.Workspace, run, name string) ([]byte, error) {
+	reply, err := r.objects.ReadAll(ctx, ws.Bucket, replyKey(ws, run, name))
+	return reply, objects.Ignore(err, storage.ErrNotFound)
+}

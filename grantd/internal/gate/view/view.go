@@ -1,0 +1,57 @@
+// Package view shows a run its workspace: listings, attributes and bytes, as far as its grant allows, with held changes
+// laid over them and other runs' unfinished cuts taken out.
+package view
+
+import (
+	"context"
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/internal/gate/access"
+	"github.com/grantfs/grantfs/grantd/internal/gate/held"
+	"github.com/grantfs/grantfs/grantd/internal/gate/history"
+	"github.com/grantfs/grantfs/grantd/internal/gate/objects"
+	"github.com/grantfs/grantfs/grantd/internal/ledger"
+	"github.com/grantfs/grantfs/grantd/internal/storage/index"
+	"github.com/grantfs/grantfs/grantd/receipt"
+)
+
+const cachedRewinds = 16
+
+// Ledger is what a Viewer needs of grantd's database.
+type Ledger interface {
+	LastNotice(ctx context.Context) (int64, error)
+	CutsAfter(ctx context.Context, w grant.Workspace, seq int64) ([]ledger.RecentCut, error)
+
+	Events(ctx context.Context, run string, each func(receipt.Event) error) error
+	Wrote(ctx context.Context, run string, versions []api.Source) ([]bool, error)
+	EffectsSince(ctx context.Context, w grant.Workspace, since time.Time) ([]ledger.Effect, error)
+}
+
+// Options are what a Viewer is made of.
+type Options struct {
+	Objects *objects.Client
+	Index   *index.Index
+	History *history.History
+	Held    *held.Log
+	Access  *access.Checker
+	Ledger  Ledger
+}
+
+// Viewer serves all runs of one store. It is safe for concurrent use.
+type Viewer struct {
+	Options
+	// readMemory bounds the bytes that all reads together hold.
+	readMemory *semaphore.Weighted
+	// rewinds has, by a replay's id, the changes that take the workspace back for it.
+	rewinds *lru.Cache[string, []api.HeldChange]
+}
+
+// New returns a viewer.
+func New(opts Options) *Viewer {
+	return &Viewer{opts, semaphore.NewWeighted(allReadBytes), objects.NewCache[string, []api.HeldChange](cachedRewinds)}
+}
