@@ -41,7 +41,8 @@ func TestFreezerOfVersion2(t *testing.T) {
 		must(f.set(frozen))
 		for start := time.Now(); ; time.Sleep(time.Millisecond) {
 			events, err := os.ReadFile(filepath.Join(dir, "cgroup.events"))
-			if must(err); strings.Contains(string(events), "frozen 1") == frozen {
+			must(err)
+			if strings.Contains(string(events), "frozen 1") == frozen {
 				break
 			}
 			if time.Since(start) > time.Minute {

@@ -145,13 +145,15 @@ func (c *container) signal(sig syscall.Signal, all bool) error {
 	var err error
 	switch {
 	case !all || sig == syscall.SIGKILL: // the others die with the first, and gVisor passes a signal on to the workload's
-		if err = first.Signal(sig); errors.Is(err, os.ErrProcessDone) {
+		err = first.Signal(sig)
+		if errors.Is(err, os.ErrProcessDone) {
 			err = nil
 		}
 	case c.gVisor == nil:
 		err = signalAll(first, sig)
 	default:
-		if err = c.runnable(); err == nil {
+		err = c.runnable()
+		if err == nil {
 			err = c.gVisor.signal(sig, "--all")
 		}
 	}

@@ -59,7 +59,8 @@ func (s *service) Create(ctx context.Context, r *taskapi.CreateTaskRequest) (cre
 	}
 	fault.Point("shim-mounted")
 	s.track(c)
-	if err = c.confine(p); err != nil {
+	err = c.confine(p)
+	if err != nil {
 		err = spec.EncodeRefusal(err)
 	} else {
 		err = c.lendSpec(ctx, *p.spec, func() (err error) {
@@ -96,7 +97,8 @@ func readPlan(r *taskapi.CreateTaskRequest) (p plan, err error) {
 	if err != nil {
 		return p, err
 	}
-	if r.Options, err = options.forRunc(read.Linux.CgroupsPath); err != nil {
+	r.Options, err = options.forRunc(read.Linux.CgroupsPath)
+	if err != nil {
 		return p, err
 	}
 	p.node, err = options.node()
@@ -118,7 +120,8 @@ func (s *service) check(r *taskapi.CreateTaskRequest, p *plan) (err error) {
 		s.pause.Resolve(p.spec)
 		node.Pause = s.pause.Pid
 	}
-	if err = spec.Check(p.spec, node); err != nil {
+	err = spec.Check(p.spec, node)
+	if err != nil {
 		return err
 	}
 	p.root, err = findRoot(r, p.spec)
@@ -163,7 +166,8 @@ func (s *service) enterRun(ctx context.Context, c *container, p plan) (err error
 		}
 	}
 	options := p.options(c.id)
-	if options.Program, err = findProgram(); err == nil {
+	options.Program, err = findProgram()
+	if err == nil {
 		// The marker comes first, so that a shim that dies while the run starts is cleaned up after.
 		err = c.mark(options)
 	}
@@ -173,7 +177,8 @@ func (s *service) enterRun(ctx context.Context, c *container, p plan) (err error
 	if err != nil {
 		return p.refuse(ctx, c.id, err)
 	}
-	if c.pod, err = startPod(ctx, options, c, s.pause != nil); err != nil {
+	c.pod, err = startPod(ctx, options, c, s.pause != nil)
+	if err != nil {
 		return spec.EncodeRefusal(err)
 	}
 	s.pod = c.pod
@@ -188,7 +193,8 @@ func (c *container) confine(p plan) (err error) {
 			return err
 		}
 	}
-	if c.limits, err = spec.LimitsOf(r.Claims(), swapCounted()); err != nil {
+	c.limits, err = spec.LimitsOf(r.Claims(), swapCounted())
+	if err != nil {
 		return err
 	}
 	box := spec.Sandbox{Limits: c.limits, Network: c.pod.networkPath(), Open: c.pod.open(), Binds: []spec.Bind{

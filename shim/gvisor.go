@@ -60,11 +60,13 @@ func (c *container) isolate(ctx context.Context, s *specs.Spec) error {
 	if err != nil {
 		return err
 	}
-	if options.runc.BinaryName, err = runsc.Link(c.bundle); err != nil {
+	options.runc.BinaryName, err = runsc.Link(c.bundle)
+	if err != nil {
 		return err
 	}
 	options.runc.NoPivotRoot, options.runc.NoNewKeyring = false, false // runsc has no such flags
-	if c.request.Options, err = typeurl.MarshalAnyToProto(options.runc); err != nil {
+	c.request.Options, err = typeurl.MarshalAnyToProto(options.runc)
+	if err != nil {
 		return err
 	}
 	namespace, _ := namespaces.Namespace(ctx) // runc's service refuses a request without one

@@ -45,7 +45,8 @@ func (s *service) askForImage(id string, r *spec.Request) error {
 		return err
 	}
 	container := found.GetContainer()
-	if r.Image = cmp.Or(r.Image, container.GetImage()); r.ImageDigest != "" {
+	r.Image = cmp.Or(r.Image, container.GetImage())
+	if r.ImageDigest != "" {
 		return nil
 	}
 	image, err := imagesapi.NewImagesClient(conn).Get(ctx, &imagesapi.GetImageRequest{Name: container.GetImage()})

@@ -33,7 +33,8 @@ func (m manager) Start(ctx context.Context, params *bootapi.BootstrapParams) (*b
 			if err != nil {
 				return nil, spec.EncodeRefusal(err)
 			}
-			if extension.Value, err = anypb.New(options.runc); err != nil {
+			extension.Value, err = anypb.New(options.runc)
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -59,7 +60,8 @@ func (m manager) Info(ctx context.Context, input io.Reader) (*types.RuntimeInfo,
 	if err != nil {
 		return nil, err
 	}
-	if data, err = proto.Marshal(forRunc); err != nil {
+	data, err = proto.Marshal(forRunc)
+	if err != nil {
 		return nil, err
 	}
 	return m.Shim.Info(ctx, bytes.NewReader(data))

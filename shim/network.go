@@ -17,7 +17,8 @@ func (p *pod) open() bool { return p.run.Claims().Network == grant.OpenNetwork }
 
 // connect readies the network of a container that has been created and not started. The first one's becomes the pod's.
 func (p *pod) connect(c *container) (err error) {
-	if c.devices, err = networkDevices(c.pid()); err != nil {
+	c.devices, err = networkDevices(c.pid())
+	if err != nil {
 		return err
 	}
 	p.mu.Lock()

@@ -63,7 +63,8 @@ func startPod(ctx context.Context, options run.Options, c *container, kept bool)
 	}
 	// enforce needs no run before a container has a process.
 	var err error
-	if p.run, err = run.Start(ctx, options); err != nil {
+	p.run, err = run.Start(ctx, options)
+	if err != nil {
 		return nil, err
 	}
 	p.gateway = gateway.New(gateway.Options{

@@ -27,7 +27,8 @@ func (s *service) Start(ctx context.Context, r *taskapi.StartRequest) (*taskapi.
 		return s.runc.Start(ctx, r)
 	}
 	if err := cmp.Or(c.unfit, c.checkDevices()); err != nil {
-		if c.logRefusal(err); r.GetExecID() == "" {
+		c.logRefusal(err)
+		if r.GetExecID() == "" {
 			err = errors.Join(err, c.signal(syscall.SIGKILL, true)) // or it would wait, and keep its run going
 		}
 		return nil, spec.EncodeRefusal(err)
@@ -69,7 +70,8 @@ func (s *service) Exec(ctx context.Context, r *taskapi.ExecProcessRequest) (*emp
 	}
 	spec.SetEnvironment(&process, c.env, c.pod.open())
 	spec.ConfineProcess(&process, c.workdir)
-	if r.Spec.Value, err = json.Marshal(process); err != nil {
+	r.Spec.Value, err = json.Marshal(process)
+	if err != nil {
 		return nil, err
 	}
 	done, err := s.runc.Exec(ctx, r)

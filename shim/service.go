@@ -59,7 +59,8 @@ func (s *service) find(id string) (*container, error) {
 	c := s.containers[id]
 	s.mu.Unlock()
 	if c != nil {
-		if <-c.created; c.pid() != 0 {
+		<-c.created
+		if c.pid() != 0 {
 			return c, nil
 		}
 	}
@@ -93,7 +94,8 @@ func (s *service) Update(ctx context.Context, r *taskapi.UpdateTaskRequest) (*em
 	if err := c.limits.Bound(&next); err != nil {
 		return nil, spec.EncodeRefusal(err)
 	}
-	if r.Resources.Value, err = json.Marshal(next); err != nil {
+	r.Resources.Value, err = json.Marshal(next)
+	if err != nil {
 		return nil, err
 	}
 	done, err := s.runc.Update(ctx, r)

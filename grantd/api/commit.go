@@ -162,7 +162,8 @@ func writeChanges(w *bufio.Writer, cut *Cut) error {
 	const end = "]}" // Changes is the last field
 	text = bytes.TrimSuffix(text, []byte(end))
 	for i := 0; err == nil && i < len(cut.Changes); i++ {
-		if _, err = w.Write(text); err == nil && i > 0 {
+		_, err = w.Write(text)
+		if err == nil && i > 0 {
 			err = w.WriteByte(',')
 		}
 		if err == nil {

@@ -88,7 +88,8 @@ func Retry(ctx context.Context, f func() error) error {
 	pause.InitialInterval, pause.MaxInterval = 50*time.Millisecond, 2*time.Second
 	var last error
 	_, _ = backoff.Retry(ctx, func() (struct{}, error) {
-		if last = f(); CodeOf(last) == CodeUnavailable {
+		last = f()
+		if CodeOf(last) == CodeUnavailable {
 			return struct{}{}, last
 		}
 		return struct{}{}, nil

@@ -49,7 +49,8 @@ func WriteFrame(w io.Writer, index int, data []byte, failure *Error) error {
 	var head [frameHeader]byte
 	if failure != nil {
 		var err error
-		if data, err = json.Marshal(failure); err != nil {
+		data, err = json.Marshal(failure)
+		if err != nil {
 			return err
 		}
 		head[8] = 1

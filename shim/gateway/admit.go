@@ -46,7 +46,8 @@ func (g *Gateway) grant() (*compiled, error) {
 // DNS query is a message to whoever owns the name.
 func (g *Gateway) admit(ctx context.Context, hostPort string, req *http.Request) (to destination, _ *failure) {
 	var err error
-	if to.host, err = grant.ParseHost(hostPort); err != nil {
+	to.host, err = grant.ParseHost(hostPort)
+	if err != nil {
 		return to, &failure{http.StatusBadRequest, err}
 	}
 	c, err := g.grant()
@@ -60,7 +61,8 @@ func (g *Gateway) admit(ctx context.Context, hostPort string, req *http.Request)
 	if err := g.options.Log.Once(event); err != nil {
 		return to, g.unreached(to, fmt.Errorf("the node cannot record it: %w", err))
 	}
-	if to.chained = g.dialer.chains(to.host.String()); to.chained {
+	to.chained = g.dialer.chains(to.host.String())
+	if to.chained {
 		err = g.dialer.screen(ctx, to.host.Name)
 	}
 	if err != nil {
@@ -79,7 +81,8 @@ func (g *Gateway) decide(c *compiled, host grant.Host, req *http.Request) (recei
 		return receipt.Event{}, g.refuse(c, grant.Connect, host.String(), d)
 	}
 	target := grant.Origin{Scheme: req.URL.Scheme, Host: host}.Request(req.Method, req.URL.EscapedPath())
-	if d = c.rules.Check(grant.Request, target, false); !d.Allowed {
+	d = c.rules.Check(grant.Request, target, false)
+	if !d.Allowed {
 		return receipt.Event{}, g.refuse(c, grant.Request, target, d)
 	}
 	if err := grant.Confine(req); err != nil {

@@ -23,7 +23,8 @@ func (d *dialer) login() (login, error) {
 		return "", nil
 	}
 	text, err := os.ReadFile(d.credentialFile)
-	if text = bytes.TrimRight(text, "\r\n"); err == nil && (!bytes.Contains(text, []byte(":")) || bytes.ContainsAny(text, "\r\n")) {
+	text = bytes.TrimRight(text, "\r\n")
+	if err == nil && (!bytes.Contains(text, []byte(":")) || bytes.ContainsAny(text, "\r\n")) {
 		err = errors.New("it must be one line, USER:PASSWORD")
 	}
 	if err != nil {

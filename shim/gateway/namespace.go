@@ -23,11 +23,13 @@ func inside[Socket any](netns *os.File, open func() (Socket, error)) (socket Soc
 	visit.Go(func() {
 		runtime.LockOSThread()
 		var home *os.File
-		if home, err = os.Open(threadNetwork); err != nil {
+		home, err = os.Open(threadNetwork)
+		if err != nil {
 			return
 		}
 		defer home.Close()
-		if err = enter(netns); err != nil {
+		err = enter(netns)
+		if err != nil {
 			return
 		}
 		socket, err = open()

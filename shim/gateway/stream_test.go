@@ -75,7 +75,8 @@ func TestQuickRepliesToUploadsArriveWhole(t *testing.T) {
 		reply, err := http.Post("http://"+Address+"/models/x", "text/plain", strings.NewReader(sent))
 		check(t, err)
 		got, err := io.ReadAll(reply.Body)
-		if reply.Body.Close(); err != nil || string(got) != sent {
+		reply.Body.Close()
+		if err != nil || string(got) != sent {
 			t.Fatalf("got %d of %d bytes: %s, %v", len(got), len(sent), reply.Status, err)
 		}
 	}
@@ -126,10 +127,12 @@ func TestConnectionsAndHeadersAreBounded(t *testing.T) {
 	dial(t).expect(503, "fewer requests at once", "GET http://app.test/")
 	last.Close()
 	for deadline := time.Now().Add(patience); ; time.Sleep(time.Millisecond) {
-		if last = dial(t); last.send("HEAD http://app.test/").StatusCode == http.StatusOK {
+		last = dial(t)
+		if last.send("HEAD http://app.test/").StatusCode == http.StatusOK {
 			break
 		}
-		if last.Close(); time.Now().After(deadline) {
+		last.Close()
+		if time.Now().After(deadline) {
 			t.Fatal("a closed tunnel's place is not given back")
 		}
 	}

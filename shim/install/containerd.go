@@ -86,7 +86,8 @@ func (d daemon) plan(ctx context.Context, h handler) ([]byte, error) {
 		return nil, err
 	}
 	if has, found := before.handler(); found {
-		if has.text = h.text; !reflect.DeepEqual(has, h) {
+		has.text = h.text
+		if !reflect.DeepEqual(has, h) {
 			return nil, api.WithHint(fmt.Errorf("containerd has another handler named %s", handlerName),
 				"remove it from "+d.file+", or give both the same runtime_type, runtime_path and pod_annotations")
 		}
@@ -170,7 +171,8 @@ func (d daemon) apply(ctx context.Context, text []byte) error {
 	unread, undo := d.file+unreadSuffix, func() error { return nil }
 	if text != nil {
 		var err error
-		if err = os.WriteFile(unread, nil, 0o600); err == nil {
+		err = os.WriteFile(unread, nil, 0o600)
+		if err == nil {
 			undo, err = d.write(text)
 		}
 		if err != nil {

@@ -104,7 +104,8 @@ func readConfiguration(dir string) (configuration, error) {
 		if strings.HasPrefix(e.Name(), "..") { // the kubelet's own
 			continue
 		}
-		if c[e.Name()], err = os.ReadFile(filepath.Join(dir, e.Name())); err != nil {
+		c[e.Name()], err = os.ReadFile(filepath.Join(dir, e.Name()))
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -229,7 +229,8 @@ func TestSetEnvironment(t *testing.T) {
 		true:  "PATH=/bin LD_LIBRARY_PATH=/l MINE=1 ftp_proxy=x TOKEN=granted",
 	} {
 		p := specs.Process{Env: strings.Fields("PATH=/bin LD_LIBRARY_PATH=/l MINE=1 TOKEN=a TOKEN=b ftp_proxy=x GRANTFS_GRANT=x OPENAI_BASE_URL=x")}
-		if SetEnvironment(&p, []string{"TOKEN=granted"}, open); strings.Join(p.Env, " ") != want {
+		SetEnvironment(&p, []string{"TOKEN=granted"}, open)
+		if strings.Join(p.Env, " ") != want {
 			t.Errorf("open %t: got %q", open, p.Env)
 		}
 	}
@@ -240,7 +241,8 @@ func TestWorkingDirectory(t *testing.T) {
 		{"/", "/", Workspace}, {"/", "/tmp", "/tmp"}, {"/app", "/app", "/app"}, {"/app", "/", "/"}, {"/", "/.", "/."},
 	} {
 		p := specs.Process{Cwd: c.exec}
-		if ConfineProcess(&p, Workdir(ordinary(t, oci.WithProcessCwd(c.container)))); p.Cwd != c.want {
+		ConfineProcess(&p, Workdir(ordinary(t, oci.WithProcessCwd(c.container))))
+		if p.Cwd != c.want {
 			t.Errorf("%+v: got %s", c, p.Cwd)
 		}
 	}

@@ -89,7 +89,8 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, handle handler) {
 		return
 	}
 	failure, status := c.explain(err)
-	if code = failure.Code; r.Context().Err() != nil {
+	code = failure.Code
+	if r.Context().Err() != nil {
 		code = codeAbandoned
 	}
 	s.logFailure(c, code, err)

@@ -50,7 +50,8 @@ func (s *Server) origin(ctx context.Context, w grant.Workspace, run string) (o o
 		o, err = s.originInReceipt(ctx, w, run)
 	} else if err == nil {
 		var g *standing
-		if g, err = s.standingOf(record.Authority); err == nil {
+		g, err = s.standingOf(record.Authority)
+		if err == nil {
 			o = originOf(g.claims, record.Follows, record.State == api.StateFinished)
 		}
 	}
@@ -151,7 +152,8 @@ func (s *Server) admitNamed(ctx context.Context, claims *grant.Claims, runs []st
 		var sees bool
 		for i := 0; i < len(givers) && !sees; i++ {
 			var err error
-			if sees, err = s.captureReader(givers[i], claims.Workspace).sees(ctx, run); err != nil {
+			sees, err = s.captureReader(givers[i], claims.Workspace).sees(ctx, run)
+			if err != nil {
 				return err
 			}
 		}

@@ -54,7 +54,8 @@ func (s *Server) download(c *call, r *run, entry *api.Entry, head []byte, header
 	status, offset, end := http.StatusOK, int64(0), entry.Size
 	if text := c.r.Header.Get("Range"); text != "" {
 		var err error
-		if offset, end, err = parseRange(text, entry.Size); err != nil {
+		offset, end, err = parseRange(text, entry.Size)
+		if err != nil {
 			return err
 		}
 		status = http.StatusPartialContent

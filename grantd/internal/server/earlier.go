@@ -30,7 +30,8 @@ func (s *Server) checkLinks(c *call, g *standing, info *api.RunInfo) error {
 	} else if err != nil {
 		return err
 	}
-	switch link.Run = old.ID; {
+	link.Run = old.ID
+	switch {
 	case link.As == receipt.Retry || link.As == receipt.Undo:
 		return nil
 	case link.As != receipt.Replay && link.As != receipt.Resume:
@@ -93,7 +94,8 @@ func (s *Server) gateRun(ctx context.Context, id string) (*access.Run, error) {
 
 // rehearse makes r a replay of the run that it follows.
 func (s *Server) rehearse(ctx context.Context, r *run) (err error) {
-	if r.gate.View, err = s.gateRun(ctx, r.record.Follows.Run); err != nil {
+	r.gate.View, err = s.gateRun(ctx, r.record.Follows.Run)
+	if err != nil {
 		return err
 	}
 	r.rehearsal = api.RehearsalOf(r.gate.View.Claims)
@@ -101,7 +103,8 @@ func (s *Server) rehearse(ctx context.Context, r *run) (err error) {
 	a, ok := s.compiled.Get(key)
 	if !ok {
 		a = &authority{claims: r.rehearsal.Over(r.claims)}
-		if a.rules, err = a.claims.Rules(); err != nil {
+		a.rules, err = a.claims.Rules()
+		if err != nil {
 			return err
 		}
 		s.compiled.Add(key, a)

@@ -54,7 +54,8 @@ func resolve[T any](noun, ref string, find func() ([]T, error)) (*T, error) {
 	var found []T
 	if refPattern.MatchString(ref) {
 		var err error
-		if found, err = find(); err != nil {
+		found, err = find()
+		if err != nil {
 			return nil, err
 		}
 	}

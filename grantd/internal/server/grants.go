@@ -47,7 +47,8 @@ func (s *Server) replyGrant(c *call, g *standing) error {
 	if err != nil {
 		return err
 	}
-	if records[0].Spent, err = s.Ledger.Spent(c.ctx, g.claims.ID); err != nil {
+	records[0].Spent, err = s.Ledger.Spent(c.ctx, g.claims.ID)
+	if err != nil {
 		return err
 	}
 	return c.reply(records[0])
@@ -122,7 +123,8 @@ func (s *Server) revoke(c *call) error {
 		return err
 	}
 	s.Log.Info("revoked a grant", "grant", g.claims.ID, "by", c.caller.Name)
-	if g, err = s.standing(c.ctx, g.claims.ID); err != nil {
+	g, err = s.standing(c.ctx, g.claims.ID)
+	if err != nil {
 		return err
 	}
 	return s.replyGrant(c, g)

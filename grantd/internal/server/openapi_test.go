@@ -91,7 +91,8 @@ func compareType(t *testing.T, where string, typ reflect.Type, schema *openapi3.
 		var names []string
 		for _, field := range reflect.VisibleFields(typ) {
 			if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name != "" {
-				if names = append(names, name); schema.Properties[name] != nil {
+				names = append(names, name)
+				if schema.Properties[name] != nil {
 					compareType(t, where+"."+name, field.Type, schema.Properties[name].Value)
 				}
 			}

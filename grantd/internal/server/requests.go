@@ -29,7 +29,8 @@ func (s *Server) ask(c *call, r *run) error {
 		if err != nil {
 			return nil, err
 		}
-		if q, err = s.settle(c.ctx, q, func() (*ledger.Verdict, error) { return s.judge(c.ctx, q) }); err != nil {
+		q, err = s.settle(c.ctx, q, func() (*ledger.Verdict, error) { return s.judge(c.ctx, q) })
+		if err != nil {
 			return nil, err
 		}
 		return s.awaitVerdict(c.ctx, r, q.ID)
@@ -106,7 +107,8 @@ func (s *Server) settle(ctx context.Context, q *api.ScopeRequest, decide func() 
 		if err := s.Ledger.Decide(ctx, q.ID, *verdict, time.Now()); err != nil && !errors.Is(err, ledger.ErrCondition) {
 			return nil, err
 		}
-		if q, err = s.Ledger.Request(ctx, q.ID, time.Now()); err != nil {
+		q, err = s.Ledger.Request(ctx, q.ID, time.Now())
+		if err != nil {
 			return nil, err
 		}
 	}

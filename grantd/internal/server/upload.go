@@ -35,7 +35,8 @@ func (s *Server) upload(c *call, r *run, path string) (*api.Written, error) {
 	unlooked := c.ifMatch() == "" && c.r.ContentLength >= 0 && r.gate.SeesBucket() && r.claims.Mode == grant.Direct && r.record.Holding == ""
 	var old *api.Entry
 	if !unlooked {
-		if old, err = s.lookUp(c, r, path); err != nil {
+		old, err = s.lookUp(c, r, path)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -46,7 +47,8 @@ func (s *Server) upload(c *call, r *run, path string) (*api.Written, error) {
 	if old != nil && old.Type() == api.TypeFile {
 		change.Attr.Mode = old.Mode
 	}
-	if change.Base, err = c.base(path, old); err != nil {
+	change.Base, err = c.base(path, old)
+	if err != nil {
 		return nil, err
 	}
 	body, size, err := s.content(c, min(r.claims.Disk, api.MaxFileSize))
@@ -135,7 +137,8 @@ func (s *Server) content(c *call, limit int64) (io.ReadCloser, int64, error) {
 	removeErr := os.Remove(spool.Name())
 	size, copyErr := io.Copy(spool, io.LimitReader(c, limit+1))
 	_, seekErr := spool.Seek(0, io.SeekStart)
-	if err = errors.Join(removeErr, copyErr, seekErr); err == nil && size > limit {
+	err = errors.Join(removeErr, copyErr, seekErr)
+	if err == nil && size > limit {
 		err = tooLarge
 	}
 	if err != nil {

@@ -69,7 +69,8 @@ func (w *watcher) catchUp(ctx context.Context) error {
 			return err
 		}
 		// The grant is read after the notices, so that it is at least as new as they say.
-		if w.record, err = w.Ledger.Run(ctx, w.record.ID); err != nil {
+		w.record, err = w.Ledger.Run(ctx, w.record.ID)
+		if err != nil {
 			return err
 		}
 		r, err := w.runOf(ctx, w.record)
@@ -79,7 +80,8 @@ func (w *watcher) catchUp(ctx context.Context) error {
 		if err := w.tell(r, notices); err != nil {
 			return err
 		}
-		if w.seq = next; len(notices) == 0 {
+		w.seq = next
+		if len(notices) == 0 {
 			return nil
 		}
 	}

@@ -177,7 +177,8 @@ func (g *Guard) vetConfig(name, content string) string {
 	var section string
 	for i, line := range strings.Split(content, "\n") {
 		if m := sectionLine.FindStringSubmatch(line); m != nil {
-			if section = m[1] + "."; m[2] != "" {
+			section = m[1] + "."
+			if m[2] != "" {
 				section += "*."
 			}
 		} else if m := settingLine.FindStringSubmatch(line); m != nil {

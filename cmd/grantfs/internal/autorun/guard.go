@@ -191,7 +191,8 @@ func fold(name string) string {
 	segments := strings.Split(strings.ToLower(strings.ToUpper(norm.NFD.String(name))), "/")
 	for i, segment := range segments {
 		folded, _, _ := strings.Cut(strings.Map(visible, segment), ":")
-		switch folded = strings.TrimRight(folded, ". "); folded {
+		folded = strings.TrimRight(folded, ". ")
+		switch folded {
 		case "":
 		case "git~1":
 			segments[i] = dotGit

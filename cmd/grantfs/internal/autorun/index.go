@@ -49,7 +49,8 @@ func indexPaths(index string, hashSize int) (paths []string, ok bool) {
 	compressed, rest := index[7] == 4, index[indexHeader:len(index)-hashSize]
 	var name string
 	for range binary.BigEndian.Uint32([]byte(index[8:12])) {
-		if name, rest, ok = indexEntry(rest, name, hashSize, compressed); !ok {
+		name, rest, ok = indexEntry(rest, name, hashSize, compressed)
+		if !ok {
 			return nil, false
 		}
 		paths = append(paths, name)

@@ -70,7 +70,8 @@ func (n *named) resolve(name string) string {
 		}
 		n.files[fold(next)] = "git reaches its hooks or settings through it"
 		links++
-		if rest = append(strings.Split(target, "/"), rest...); path.IsAbs(target) {
+		rest = append(strings.Split(target, "/"), rest...)
+		if path.IsAbs(target) {
 			resolved = "/"
 		}
 	}

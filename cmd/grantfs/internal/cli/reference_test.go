@@ -1,14 +1,22 @@
 package cli
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
+	"maps"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
+	"text/tabwriter"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/app"
+	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/ui"
 )
 
 var update = flag.Bool("update", false, "rewrite the reference in docs/cli.md from the help texts")
@@ -35,7 +43,7 @@ func TestReferenceMatchesHelp(t *testing.T) {
 		t.Fatal(err)
 	}
 	preface, _, _ := strings.Cut(string(text), marker)
-	want := preface + marker + reference(commands(newRoot(newApp())))
+	want := preface + marker + reference(commands(newRoot(app.New())))
 	if *update {
 		if err := os.WriteFile(manual, []byte(want), 0o644); err != nil {
 			t.Fatal(err)
@@ -45,29 +53,61 @@ func TestReferenceMatchesHelp(t *testing.T) {
 	}
 }
 
+// reference lists the shared flags once, and then each command with the flags that are its own.
 func reference(all []*cobra.Command) string {
+	var sections strings.Builder
+	groups := map[string]*pflag.FlagSet{}
+	for _, cmd := range all {
+		own := new(pflag.FlagSet)
+		var shared []string
+		cmd.LocalFlags().VisitAll(func(f *pflag.Flag) {
+			names := f.Annotations[ui.SharedAs]
+			if names == nil {
+				own.AddFlag(f)
+				return
+			}
+			group := cmp.Or(groups[names[0]], new(pflag.FlagSet))
+			if group.Lookup(f.Name) == nil {
+				group.AddFlag(f)
+			}
+			groups[names[0]] = group
+			shared = append(shared, names...)
+		})
+		slices.Sort(shared)
+		sections.WriteString(section(cmd, slices.Compact(shared), own))
+	}
+	text := "\n## Shared flags\n\n```text\n"
+	for _, name := range slices.Sorted(maps.Keys(groups)) {
+		if !strings.HasPrefix(name, "-") {
+			text += "\n" + name + ":\n"
+		}
+		text += flagLines(groups[name])
+	}
+	return text + "```\n" + sections.String()
+}
+
+func section(cmd *cobra.Command, shared []string, own *pflag.FlagSet) string {
+	level := strings.Repeat("#", 1+strings.Count(cmd.CommandPath(), " "))
+	usage := strings.TrimPrefix(ui.Synopsis(cmd), "grantfs ")
+	prose := cmd.Short + ". " + cmd.Long
+	if len(shared) > 0 {
+		prose += " Takes " + strings.Join(shared, ", ") + "."
+	}
+	text := fmt.Sprintf("\n%s `%s`\n\n%s\n", level, usage, strings.Join(strings.Fields(prose), " "))
+	if own.HasAvailableFlags() {
+		text += "\n```text\n" + flagLines(own) + "```\n"
+	}
+	return text
+}
+
+func flagLines(flags *pflag.FlagSet) string {
 	var b strings.Builder
-	b.WriteString("\n## Commands\n\n| Command | Purpose |\n|---|---|\n")
-	for _, cmd := range all {
-		if !cmd.HasSubCommands() {
-			name := strings.TrimPrefix(cmd.CommandPath(), "grantfs ")
-			fmt.Fprintf(&b, "| [`%s`](#grantfs-%s) | %s |\n", name, strings.ReplaceAll(name, " ", "-"), cmd.Short)
-		}
+	columns := tabwriter.NewWriter(&b, 0, 0, 2, ' ', 0)
+	for line := range strings.Lines(flags.FlagUsages()) {
+		name, usage, _ := strings.Cut(strings.TrimSpace(line), "   ")
+		fmt.Fprintf(columns, "%s\t%s\n", name, strings.TrimSpace(usage))
 	}
-	for _, cmd := range all {
-		level := strings.Repeat("#", 1+strings.Count(cmd.CommandPath(), " "))
-		fmt.Fprintf(&b, "\n%s %s\n\n%s.\n\n```text\n%s\n", level, cmd.CommandPath(), cmd.Short, synopsis(cmd))
-		if cmd.Long != "" {
-			fmt.Fprintf(&b, "\n%s\n", cmd.Long)
-		}
-		if flags := cmd.LocalFlags(); flags.HasAvailableFlags() {
-			fmt.Fprintf(&b, "\n%s", flags.FlagUsagesWrapped(110))
-		}
-		b.WriteString("```\n")
-		if cmd.Example != "" {
-			fmt.Fprintf(&b, "\n```sh\n%s\n```\n", strings.ReplaceAll("\n"+cmd.Example, "\n  ", "\n")[1:])
-		}
-	}
+	columns.Flush()
 	return b.String()
 }
 
@@ -75,7 +115,7 @@ func reference(all []*cobra.Command) string {
 var mention = regexp.MustCompile("(?:^|[ (])grantfs ((?:[^\n|>)\\\\]|\\\\\n)+)")
 
 func TestExamplesUseRealCommandsAndFlags(t *testing.T) {
-	root := newRoot(newApp())
+	root := newRoot(app.New())
 	for _, cmd := range append(commands(root), root) {
 		for _, match := range mention.FindAllStringSubmatch(cmd.Example, -1) {
 			line, _, _ := strings.Cut(match[1], " -- ")

@@ -1,69 +1,36 @@
 // Package cli is the grantfs command line.
 //
-// Each command is made by a function that takes the *app and is listed in newRoot. It writes results to
-// cmd.OutOrStdout() and everything else to cmd.ErrOrStderr(), passes text that it did not write through report.Safe,
-// and returns its failure, which Main prints.
+// Commands live in one package for each subject, and newRoot lists them. A command writes results to cmd.OutOrStdout()
+// and everything else to cmd.ErrOrStderr(), passes text that it did not write through report.Safe, and returns its
+// error, which Main prints.
 package cli
 
 import (
-	"context"
-	"errors"
 	"log/slog"
 	"os"
-	"os/signal"
-	"strings"
-	"sync"
-	"syscall"
 
 	"github.com/spf13/cobra"
 
-	"github.com/grantfs/grantfs/fusefs/run"
-	"github.com/grantfs/grantfs/grantd/api"
-	"github.com/grantfs/grantfs/grantd/conf"
+	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/app"
+	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/grants"
+	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/machine"
+	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/runs"
+	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/sandbox"
+	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/secrets"
+	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/ui"
+	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/ws"
 	"github.com/grantfs/grantfs/grantd/version"
 )
-
-// The headings under which the help lists commands; see cobra.Command.GroupID.
-const (
-	groupWork      = "work"
-	groupAuthority = "authority"
-	groupSandbox   = "sandbox"
-)
-
-// app is what all commands share. Nothing is loaded before a command asks for it.
-type app struct {
-	// configFile is the value of --config.
-	configFile string
-	node       func() (conf.Node, error)
-	client     func() (*api.Client, error)
-}
-
-func newApp() *app {
-	a := new(app)
-	a.node = sync.OnceValues(func() (conf.Node, error) { return conf.LoadNode(a.configFile) })
-	a.client = sync.OnceValues(func() (*api.Client, error) {
-		node, err := a.node()
-		if err != nil {
-			return nil, err
-		}
-		if _, err := os.Stat(run.SandboxSocket); err == nil && !strings.Contains(node.Grantd, "://") {
-			return nil, api.WithHint(errors.New("this command needs grantd, which a sandbox cannot reach"),
-				"in a sandbox, use whoami, sync, delegate, ask and secret get; `grant verify --keys` works offline")
-		}
-		return node.Dial()
-	})
-	return a
-}
 
 // Main runs the command line of this process and returns its exit status.
 func Main() int {
 	slog.SetDefault(slog.New(slog.NewTextHandler(os.Stderr, nil))) // for mounts and recoveries
-	root := newRoot(newApp())
+	root := newRoot(app.New())
 	cmd, err := root.ExecuteC()
-	return conclude(os.Stderr, cmd, err)
+	return ui.PrintError(os.Stderr, cmd, err)
 }
 
-func newRoot(a *app) *cobra.Command {
+func newRoot(a *app.App) *cobra.Command {
 	root := &cobra.Command{
 		Use:   "grantfs",
 		Short: "Give agents signed, scoped access to a workspace in S3",
@@ -76,44 +43,24 @@ grant allows, and what it writes is checked by grantd and published as plain obj
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.PersistentFlags().StringVar(&a.configFile, "config", "",
+	root.PersistentFlags().StringVar(&a.ConfigFile, "config", "",
 		"read this node's settings from `FILE` (default /etc/grantfs/node.yaml)")
-	root.AddGroup(
-		&cobra.Group{ID: groupWork, Title: "Work with a workspace:"},
-		&cobra.Group{ID: groupAuthority, Title: "Give and take authority:"},
-		&cobra.Group{ID: groupSandbox, Title: "From inside a sandbox:"},
-	)
-	for _, command := range []func(*app) *cobra.Command{
-		// One a line.
-		runCommand,
-		wsCommand,
-		runsCommand,
-		receiptCommand,
-		mcpCommand,
-		grantCommand,
-		keysCommand,
-		secretCommand,
-		requestsCommand,
-		mountCommand,
-		unmountCommand,
-		recoverCommand,
-		drainCommand,
-		doctorCommand,
-		syncCommand,
-		whoamiCommand,
-		delegateCommand,
-		askCommand,
-	} {
-		root.AddCommand(command(a))
-	}
-	explainMisuse(root)
+	addGroup(root, "Work with a workspace:",
+		sandbox.RunCommand(a), sandbox.MCPCommand(a), ws.Command(a), runs.Command(a), runs.ReceiptCommand(a),
+		machine.MountCommand(a), machine.UnmountCommand(a), machine.RecoverCommand(a), machine.DrainCommand(), machine.DoctorCommand(a))
+	addGroup(root, "Give and take authority:",
+		grants.Command(a), grants.KeysCommand(a), grants.RequestsCommand(a), secrets.Command(a))
+	addGroup(root, "From inside a sandbox:",
+		machine.SyncCommand(a), grants.WhoamiCommand(a), grants.DelegateCommand(a), grants.AskCommand(a))
+	ui.ReportMisuse(root)
 	return root
 }
 
-// interruptible returns a context that the first SIGINT or SIGTERM ends, so that a command can clean up. A second
-// signal kills the process. Commands that do not call it die at the first.
-func interruptible(cmd *cobra.Command) (context.Context, context.CancelFunc) {
-	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop)
-	return ctx, stop
+// addGroup adds commands that the help lists under one title.
+func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
+	root.AddGroup(&cobra.Group{ID: title, Title: title})
+	for _, cmd := range commands {
+		cmd.GroupID = title
+		root.AddCommand(cmd)
+	}
 }

@@ -73,7 +73,8 @@ func (s *signals) forward(ctx context.Context, task containerd.Task, box Sandbox
 		return nil
 	case syscall.SIGINT:
 		options = append(options, containerd.WithKillAll) // as Ctrl-C reaches a whole pipeline
-		if s.interrupts++; s.interrupts == interruptsToKill-1 {
+		s.interrupts++
+		if s.interrupts == interruptsToKill-1 {
 			s.notef("interrupt once more to kill the sandbox; what it wrote is still published")
 		}
 	}

@@ -93,7 +93,8 @@ func (w *workspace) search(ctx context.Context, in searchInput) (findings, error
 	out, left := findings{Matches: []api.Match{}}, room(maxReply)
 	err := w.opened.Search(ctx, api.SearchRequest{Pattern: in.Pattern, Glob: in.Glob, IgnoreCase: in.IgnoreCase}, func(m api.Match) error {
 		m.Version = "" // a change is to rest on what read has shown
-		if out.Cut = m.Truncated || !takes(&left, m); out.Cut {
+		out.Cut = m.Truncated || !takes(&left, m)
+		if out.Cut {
 			return errEnough
 		}
 		out.Matches = append(out.Matches, m)

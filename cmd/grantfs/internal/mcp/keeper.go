@@ -18,7 +18,8 @@ const KeepFlag = "keep"
 func startKeeper(container string) (dismiss func(), err error) {
 	keeper := exec.Command("/proc/self/exe", "mcp", "--"+KeepFlag, container)
 	keeper.Args[0], keeper.SysProcAttr = os.Args[0], &syscall.SysProcAttr{Setsid: true} // a client may kill the whole group
-	if _, err = keeper.StdinPipe(); err == nil {
+	_, err = keeper.StdinPipe()
+	if err == nil {
 		err = keeper.Start()
 	}
 	if err != nil {

@@ -50,7 +50,8 @@ func (w *workspace) read(ctx context.Context, in readInput) (excerpt, error) {
 	case in.Offset > file.Size:
 		return out, fmt.Errorf("cannot read %s from offset %d: it has %d bytes", path, in.Offset, file.Size)
 	case in.Line > 1:
-		if out.Offset, err = findLine(ctx, session, file, in.Line); err != nil {
+		out.Offset, err = findLine(ctx, session, file, in.Line)
+		if err != nil {
 			return out, err
 		}
 	}
@@ -103,7 +104,8 @@ func (s *lineSkipper) Write(p []byte) (int, error) {
 	for line := range bytes.Lines(p) {
 		s.offset += int64(len(line))
 		if line[len(line)-1] == '\n' {
-			if s.left--; s.left == 0 {
+			s.left--
+			if s.left == 0 {
 				return 0, errEnough
 			}
 		}

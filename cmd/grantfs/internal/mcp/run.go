@@ -104,7 +104,8 @@ func (b *Sandboxes) run(ctx context.Context, in runInput) (ran, error) {
 	}
 	out := ran{Status: status, TimedOut: late && status == statusKilled, Stdout: stdout.String(), Stderr: stderr.String()}
 	// The command has had its effects, and a failed call would have the agent run it again.
-	if out.Run, out.Summary, err = b.summarize(ctx, box.ID); err != nil {
+	out.Run, out.Summary, err = b.summarize(ctx, box.ID)
+	if err != nil {
 		out.Summary = "no summary: " + err.Error()
 	}
 	return out, nil

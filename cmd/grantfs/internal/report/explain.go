@@ -95,7 +95,8 @@ func explain(run api.Run, claims *grant.Claims, events []receipt.Event, target s
 	}
 	var err error
 	manifest := slices.IndexFunc(events, func(e receipt.Event) bool { return isManifest(run.ID, e) })
-	switch x.Outcome = untouched; {
+	x.Outcome = untouched
+	switch {
 	case len(x.Events) > 0:
 		x.Outcome, x.Why = transient, "it was written, and removed or renamed before it was due to be published"
 	case strings.HasPrefix(target, "/") && manifest >= 0:
@@ -222,7 +223,8 @@ func origin(run, eventPath string) string {
 	if !ok {
 		return ""
 	}
-	if _, rest, ok = strings.Cut(rest, "/"+overlaycapture.FilesDir+"/"); !ok {
+	_, rest, ok = strings.Cut(rest, "/"+overlaycapture.FilesDir+"/")
+	if !ok {
 		return ""
 	}
 	return "/" + rest

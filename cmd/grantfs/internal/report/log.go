@@ -49,7 +49,8 @@ func (l *Log) add(e receipt.Event) {
 		}
 		l.first[key] = &e
 	}
-	if l.events = append(l.events, &e); e.Target != "" {
+	l.events = append(l.events, &e)
+	if e.Target != "" {
 		return
 	}
 	name := e.Path

@@ -28,7 +28,8 @@ func TestPatch(t *testing.T) {
 			"diff --git a/f b/f\nnew file mode 120000\n--- /dev/null\n+++ b/f\n@@ -0,0 +1 @@\n+/etc\n\\ No newline at end of file\n"},
 	} {
 		comparison := transfer.Comparison{Old: []byte(c.before), New: []byte(c.after)}
-		if comparison.Path = c.path; c.is != 0 {
+		comparison.Path = c.path
+		if c.is != 0 {
 			comparison.After = &api.Entry{Size: int64(len(c.after)), Attr: api.Attr{Mode: c.is}}
 		}
 		if c.was != 0 {

@@ -41,7 +41,8 @@ func reachOf(fates map[receipt.Kind][]receipt.Event) Reach {
 		answered[pushKey(e)]++
 	}
 	for _, e := range fates[receipt.Pushing] {
-		if answered[pushKey(e)]--; answered[pushKey(e)] < 0 {
+		answered[pushKey(e)]--
+		if answered[pushKey(e)] < 0 {
 			e.Reason = "the host's verdict is unknown"
 			r.Pushes = append(r.Pushes, e)
 		}
@@ -113,7 +114,8 @@ func (s Summary) highlights() (facts []fact) {
 		for i, e := range events {
 			names[i] = subject(e)
 		}
-		if slices.Sort(names); len(names) > 0 {
+		slices.Sort(names)
+		if len(names) > 0 {
 			facts = append(facts, fact{name, Sample(slices.Compact(names))})
 		}
 	}

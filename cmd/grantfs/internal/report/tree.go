@@ -52,7 +52,8 @@ func FetchFamily(ctx context.Context, client *api.Client, s Summary) (Family, er
 	if own, ok := f.Grants[root]; ok && len(own.Claims.Chain) > 0 {
 		root = own.Claims.Chain[0]
 	}
-	if f.Runs, err = client.Runs(ctx, api.RunFilter{Grant: root, Limit: maxFamily}); err != nil {
+	f.Runs, err = client.Runs(ctx, api.RunFilter{Grant: root, Limit: maxFamily})
+	if err != nil {
 		return f, err
 	}
 	if !slices.ContainsFunc(f.Runs, func(r api.Run) bool { return r.ID == s.Run.ID }) {

@@ -1,0 +1,116 @@
+package sandbox
+
+import (
+	"context"
+	"io"
+	"maps"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/app"
+	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/ui"
+	"github.com/grantfs/grantfs/cmd/grantfs/internal/launch"
+	"github.com/grantfs/grantfs/cmd/grantfs/internal/report"
+	"github.com/grantfs/grantfs/cmd/grantfs/internal/transfer"
+	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/receipt"
+)
+
+// ResumeCommand returns `grantfs runs resume`.
+func ResumeCommand(a *app.App) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "resume RUN [--grant TOKEN | SCOPE] [-it] [-e NAME=VALUE] [-- COMMAND...]",
+		Short: "Continue a stopped sandbox under a fresh grant",
+		Long: `Restores RUN's captured root file system, takes over its held changes, and runs its
+command or COMMAND. With no --grant, the new one has RUN's scope, reads RUN's outputs,
+and adds SCOPE. The status is as for run.`,
+		Example: `  grantfs runs resume last
+  grantfs runs resume 7f3a --ttl 4h -it -- bash`,
+		Args: ui.Args("RUN", "[COMMAND...]"),
+	}
+	f := sandboxFlags(cmd).withTerminal(cmd)
+	f.scope = app.AddScopeFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		box, err := f.sandbox(args[1:])
+		if err != nil {
+			return err
+		}
+		s, err := f.follow(cmd, a, args[0], receipt.Resume, &box)
+		if err != nil {
+			return ui.WithStatus(err, statusNotStarted)
+		}
+		scope := s.resumedScope()
+		if f.scope.Given() {
+			typed, _, err := f.mintScope()
+			if err != nil {
+				return err
+			}
+			scope = typed.Over(scope)
+		}
+		if i := slices.IndexFunc(s.receipt.Events, func(e receipt.Entry) bool { return e.Kind == receipt.Resumed }); i >= 0 {
+			ui.Notef(cmd, "note: its held changes were already taken over %s", report.Safe(s.receipt.Events[i].Reason))
+		}
+		box.Prepare = s.restore
+		return f.runToEnd(cmd, a, s.receipt.Run.Image, box, scope, !f.scope.Given())
+	}
+	return cmd
+}
+
+// resumedScope returns the earlier run's scope, plus the right to read the files that it could see only because it
+// wrote them.
+func (s *followUp) resumedScope() grant.Scope {
+	scope := scopeOf(s.claims)
+	rules, err := s.claims.Rules()
+	if err != nil {
+		return scope // minting says what is wrong with it
+	}
+	own := map[string]bool{}
+	for _, e := range s.receipt.Events {
+		wrote := (e.Kind == receipt.Published || e.Kind == receipt.Held) && e.Action.OnPath()
+		// Naming a path in hidden history would show whatever is there now.
+		if d := rules.Check(grant.Read, e.Path, false); wrote && !d.Allowed && d.Rule.Kind != grant.HiddenHistory {
+			own[e.Path] = true
+		}
+	}
+	paths := slices.Sorted(maps.Keys(own))
+	if len(paths) > app.MaxScopePaths {
+		ui.Notef(s.cmd, "note: it wrote more outputs than a grant can name, so a new grant reads all of %s", report.Safe(s.claims.Outputs))
+		paths = []string{s.claims.Outputs}
+	}
+	if len(paths) > 0 {
+		scope.Read = append(scope.Read, app.ReadScope(paths...).Read...)
+	}
+	return scope
+}
+
+// restore puts the earlier run's capture back over the image. It is a launch.Prepare.
+func (s *followUp) restore(apply func(mediaType string, write func(io.Writer) error) error) error {
+	if !s.claims.Capture {
+		ui.Notef(s.cmd, "note: run %s had capture off, so the root file system is the image's", report.ShortID(s.receipt.Run.ID))
+		return nil
+	}
+	dir := s.claims.CapturePath(s.receipt.Run.ID)
+	return s.readEarlier(dir, func(ctx context.Context, session *transfer.Session) error {
+		capture, err := session.OpenCapture(ctx, s.receipt, dir)
+		if capture == nil || err != nil {
+			return err
+		}
+		if kind := capture.Packages(); kind != "" {
+			if err := apply(kind, func(w io.Writer) error { return capture.WritePackages(ctx, w) }); err != nil {
+				return err
+			}
+		}
+		if kind := capture.Private(); kind != "" {
+			fetch := func(w io.Writer) error { return s.client.CopyPrivate(ctx, w, s.receipt.Run.ID, "") }
+			if err := apply(kind, func(w io.Writer) error { return capture.WritePrivate(w, fetch) }); err != nil {
+				return err
+			}
+		}
+		err = apply(launch.PlainLayer, func(w io.Writer) error { return capture.WriteRest(ctx, w) })
+		if len(capture.Missing) > 0 {
+			ui.Notef(s.cmd, "note: not restored, because the capture lacks them: %s", report.Sample(capture.Missing))
+		}
+		return err
+	})
+}

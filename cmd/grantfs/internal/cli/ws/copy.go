@@ -1,0 +1,138 @@
+package ws
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/app"
+	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/ui"
+	"github.com/grantfs/grantfs/cmd/grantfs/internal/report"
+	"github.com/grantfs/grantfs/cmd/grantfs/internal/transfer"
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/grant"
+)
+
+// copyFlags are the flags that import and export share.
+type copyFlags struct {
+	exclude       *[]string
+	force, asJSON *bool
+}
+
+func addCopyFlags(cmd *cobra.Command) copyFlags {
+	return copyFlags{
+		exclude: cmd.Flags().StringArray("exclude", nil,
+			"skip what `GLOB` matches; with no slash, at any depth (repeatable)"),
+		force:  cmd.Flags().Bool("force", false, "also copy files whose size, mode and time are unchanged"),
+		asJSON: ui.JSONFlag(cmd),
+	}
+}
+
+func (f copyFlags) options(args []string) (transfer.Options, error) {
+	prefix, err := optionalPath(args, 1)
+	if err != nil {
+		return transfer.Options{}, err
+	}
+	excluded, err := grant.NewMatcher("--exclude", *f.exclude)
+	if err != nil {
+		return transfer.Options{}, err
+	}
+	return transfer.Options{Prefix: prefix, Exclude: excluded.Match, Force: *f.force}, nil
+}
+
+// print reports what a transfer did, unless it failed outright, and returns its error.
+func (f copyFlags) print(cmd *cobra.Command, verb string, tally transfer.Tally, err error) error {
+	switch {
+	case err != nil && !errors.Is(err, transfer.ErrUnpublished) && !errors.Is(err, transfer.ErrIncomplete):
+		return err
+	case *f.asJSON:
+		return errors.Join(err, ui.PrintJSON(cmd, tally))
+	}
+	fmt.Fprint(cmd.ErrOrStderr(), report.Transfer(verb, tally))
+	return err
+}
+
+func importCommand(a *app.App) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "import DIR [PREFIX]",
+		Short: "Copy a local directory into the workspace",
+		Long: `Keeps modes, times, links and empty directories, skips unchanged files, and deletes
+nothing. It names what it leaves out, and then exits with 75, unless that is only FIFOs,
+sockets, devices or .grantfs.`,
+		Example: `  grantfs ws import --workspace s3://demo ./project
+  grantfs ws import --workspace s3://demo ./lib vendor/lib --exclude .git --exclude '*.o'`,
+		Args: ui.Args("DIR", "[PREFIX]"),
+	}
+	job := app.NewJob(a, cmd)
+	flags := addCopyFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		options, err := flags.options(args)
+		if err != nil {
+			return err
+		}
+		// Opening a FIFO would block.
+		if info, err := os.Stat(args[0]); err == nil && !info.IsDir() {
+			return api.WithHint(cannot("import", args[0], syscall.ENOTDIR), "`grantfs ws put PATH FILE` writes one file")
+		}
+		dir, err := os.OpenRoot(args[0])
+		if err != nil {
+			return cannot("import", args[0], err)
+		}
+		defer dir.Close()
+		return job.Do(app.WriteScope(options.Prefix), func(ctx context.Context, s *transfer.Session) error {
+			progress, removeBar := progressBar(cmd, "importing")
+			options.Progress = progress
+			tally, err := s.Import(ctx, dir, options)
+			removeBar()
+			if errors.Is(err, transfer.ErrChanged) {
+				return api.WithHint(err, "import again once it is still, or leave it out with --exclude")
+			}
+			return mentionHeld(cmd, s, tally.Held > 0, flags.print(cmd, "imported", tally, err))
+		})
+	}
+	return cmd
+}
+
+func exportCommand(a *app.App) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "export DIR [PREFIX]",
+		Short: "Copy the workspace into a local directory",
+		Long: `Keeps modes (not setuid or setgid), times, links and empty directories, and replaces
+local files of the same names. Nothing is written outside DIR or through a link. What
+git or a similar tool would run by itself, such as a hook, needs --trust. It names what
+it leaves out, and then exits with 1.`,
+		Example: `  grantfs ws export --workspace s3://demo ./results outputs --exclude rootfs
+  grantfs ws export --run last ./proposed`,
+		Args: ui.Args("DIR", "[PREFIX]"),
+	}
+	job := app.NewJob(a, cmd).ViewFlag()
+	flags := addCopyFlags(cmd)
+	trust := cmd.Flags().StringArray("trust", nil, "write what `GLOB` matches even if a tool would run it (repeatable)")
+	job.Flags.NoteFit = true
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		options, err := flags.options(args)
+		if err != nil {
+			return err
+		}
+		trusted, err := grant.NewMatcher("--trust", *trust)
+		if err != nil {
+			return err
+		}
+		options.Trust = trusted.Match
+		return job.Do(listScope(options.Prefix), func(ctx context.Context, s *transfer.Session) error {
+			progress, removeBar := progressBar(cmd, "exporting")
+			options.Progress = progress
+			tally, err := s.Export(ctx, args[0], options)
+			removeBar()
+			if errors.Is(err, transfer.ErrNotDir) {
+				return api.WithHint(err, "`grantfs ws cat PATH` prints one file")
+			}
+			return flags.print(cmd, "exported", tally, err)
+		})
+	}
+	return cmd
+}
