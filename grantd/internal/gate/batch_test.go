@@ -55,6 +55,7 @@ func (b *bench) share(run *access.Run, edits ...edit) []api.Code {
 func errOf[T any](_ T, err error) error { return err }
 
 func TestChangesThatShareACut(t *testing.T) {
+	t.Parallel()
 	b := newBenchOn(t, s3server.Versitygw)
 	b.probed()
 	files := map[string]string{}

@@ -49,6 +49,7 @@ func (b *bench) crowd(size int) (old []api.Entry, cut *parcel, plain map[string]
 }
 
 func TestManySmallVersionsShareBundles(t *testing.T) {
+	t.Parallel()
 	b := newBenchOn(t, s3server.Versitygw)
 	old, cut, after := b.crowd(60 << 10)
 	before, plain := b.snapshot(), b.plain()
@@ -93,6 +94,7 @@ func TestManySmallVersionsShareBundles(t *testing.T) {
 }
 
 func TestUndoRestoresTheTypeThatTheSameBytesHadThen(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	// write gives files a type, and always the same bytes.
 	write := func(files int, base, kind string) (*access.Run, string) {
@@ -128,6 +130,7 @@ func TestUndoRestoresTheTypeThatTheSameBytesHadThen(t *testing.T) {
 }
 
 func TestABundleThatIsGoneIsMissedLikeAnyHistory(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	for _, lose := range []func(){
 		func() { check(b.History.Expire(b.ctx, time.Now().AddDate(0, 0, 8))) },
@@ -146,6 +149,7 @@ func TestABundleThatIsGoneIsMissedLikeAnyHistory(t *testing.T) {
 }
 
 func TestACutThatDiesAmongBundlesEndsRightAndCanBeUndone(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	var dead atomic.Bool
 	b.Close()

@@ -19,6 +19,7 @@ import (
 
 // A faulty node makes no checks of its own, and here even knows the names and versions of what is hidden from it.
 func TestAFaultyNodeCannotListOrReadOutsideItsGrant(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	files := map[string]string{"src/key.pem": "secret", "src2/f": "secret", "private/f": "secret", "outputs/earlier": "secret", "docs/a.txt": "secret"}
 	hidden := slices.Sorted(maps.Keys(files))
@@ -84,6 +85,7 @@ func TestAFaultyNodeCannotListOrReadOutsideItsGrant(t *testing.T) {
 }
 
 func TestARunReadsOnlyItsOwnVersionsInTheOutputArea(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	earlier := api.Entry{Path: "outputs/report", Version: b.put("outputs/report", "secret"), Size: 6}
 	b.seed(map[string]string{"outputs/sub/other": "secret", "outputs/theirs/f": "secret"})
@@ -105,6 +107,7 @@ func TestARunReadsOnlyItsOwnVersionsInTheOutputArea(t *testing.T) {
 }
 
 func TestRequestsPastTheLimitsAreRefused(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	run := b.start(everything)
 	read := func(version string, offset, size int64) error {
@@ -134,6 +137,7 @@ func TestRequestsPastTheLimitsAreRefused(t *testing.T) {
 }
 
 func TestAFloodOfRefusalsIsCounted(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	run := b.start(grant.Scope{})
 	files := make([]api.Entry, 1000)
@@ -153,6 +157,7 @@ var errDiskFull = errors.New("disk full")
 func (fullLedger) Append(context.Context, string, []receipt.Event) error { return errDiskFull }
 
 func TestNothingIsReadOffTheRecord(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	g := gate.New(b.S3.Store, fullLedger{b.ledger}, gate.Options{})
 	defer g.Close()

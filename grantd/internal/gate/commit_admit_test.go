@@ -15,6 +15,7 @@ var builder = grant.Scope{
 }
 
 func TestFaultyNodeCannotWriteOutsideItsGrant(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	source, unseen, key := b.put("src/a", "source"), b.put("outputs/earlier", "secret"), b.put("out/key.pem", "key")
 	before := b.plain()
@@ -58,6 +59,7 @@ func TestFaultyNodeCannotWriteOutsideItsGrant(t *testing.T) {
 }
 
 func TestOutputAreaIsADropBox(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	unseen := must(b.S3.Direct.Put(b.ctx, b.ws.Bucket, b.ws.Key("outputs/report"), []byte("secret"), storage.Header{ContentType: "text/secret"}, storage.Condition{}))
 	b.put("outputs/kept", "kept")
@@ -89,6 +91,7 @@ func TestOutputAreaIsADropBox(t *testing.T) {
 }
 
 func TestRunCannotClaimAnothersWriteByItsCutID(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	thief, p := b.start(builder), parcelOf(writeOf("outputs/x", "", "secret"))
 	theirs := must(b.send(b.start(builder), p))[0]
@@ -99,6 +102,7 @@ func TestRunCannotClaimAnothersWriteByItsCutID(t *testing.T) {
 }
 
 func TestCapture(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	b.put("secrets/x", "x")
 	run := b.start(builder)
@@ -132,6 +136,7 @@ func TestCapture(t *testing.T) {
 }
 
 func TestHistoryDoesNotConfirmAGuessAtAnUnseenFile(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	b.put("outputs/verdict", "pass")
 	run := b.start(builder)

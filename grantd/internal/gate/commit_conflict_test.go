@@ -17,6 +17,7 @@ import (
 )
 
 func TestOneFailedConditionHoldsTheCutAndTheRun(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	seen := b.put("changed", "first")
 	b.seed(map[string]string{"changed": "second", "file": "f", "dir/x": "x"})
@@ -54,6 +55,7 @@ func TestOneFailedConditionHoldsTheCutAndTheRun(t *testing.T) {
 }
 
 func TestHiddenFileKeepsItsDirectory(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	shown := b.put("out/d/a", "a")
 	b.put("out/d/key.pem", "key")
@@ -65,6 +67,7 @@ func TestHiddenFileKeepsItsDirectory(t *testing.T) {
 }
 
 func TestRivalCutsNeverInterleave(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	const files, rivals = 8, 6
 	var base string
@@ -102,6 +105,7 @@ func TestRivalCutsNeverInterleave(t *testing.T) {
 }
 
 func TestOutsideWriterWinsMidway(t *testing.T) {
+	t.Parallel()
 	b := newConditionalBench(t)
 	b.probed()
 	large, medium := noise(1, 9*mib), noise(2, 2*mib)
@@ -133,6 +137,7 @@ func TestOutsideWriterWinsMidway(t *testing.T) {
 }
 
 func TestDeletionSparesAVersionWrittenMidway(t *testing.T) {
+	t.Parallel()
 	b := newBenchOn(t, s3server.Versitygw)
 	base := b.put("raced", "base")
 	b.probed()
@@ -142,6 +147,7 @@ func TestDeletionSparesAVersionWrittenMidway(t *testing.T) {
 }
 
 func TestSlowSenderHoldsUpOnlyTheKeysThatItPublishes(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	var slow sync.WaitGroup
 	stall := func(scope grant.Scope, path string, want api.Outcome) (resume func()) {
@@ -171,6 +177,7 @@ func TestSlowSenderHoldsUpOnlyTheKeysThatItPublishes(t *testing.T) {
 }
 
 func TestRevocationHoldsACutThatIsUnderWay(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	base := b.put("replaced", "base")
 	b.probed()
@@ -195,6 +202,7 @@ func TestRevocationHoldsACutThatIsUnderWay(t *testing.T) {
 }
 
 func TestStrictCutsOfOneRunGoSideBySide(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	run := b.start(everything)
 	large := noise(1, mib)

@@ -4,10 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"log"
 	"net/http"
-	"os"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -78,8 +75,7 @@ func conflictingCut(b *bench) (*parcel, map[string]string, map[string]string) {
 
 // TestFaultAtEveryRequest makes each request of a cut fail in turn, in each way, and sends the cut until it is through.
 func TestFaultAtEveryRequest(t *testing.T) {
-	log.SetOutput(io.Discard) // each fault in a clean-up is logged
-	t.Cleanup(func() { log.SetOutput(os.Stderr) })
+	t.Parallel()
 	for name, seed := range map[string]scenario{
 		"every kind": everyKindOfChange, "rename": renameInParts, "upload": uploadInParts, "conflict": conflictingCut,
 	} {
@@ -168,6 +164,7 @@ func (b *bench) survive(seed scenario, fault *s3proxy.Rule, dead *atomic.Bool, f
 }
 
 func TestResentCutKnowsItsWorkUnderALaterWrite(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	var dead atomic.Bool
 	b.Close()
@@ -191,6 +188,7 @@ func TestResentCutKnowsItsWorkUnderALaterWrite(t *testing.T) {
 }
 
 func TestUndoRestoresTheTypeThatACrashedCutReplaced(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	typed := func(base, kind string) edit {
 		return writeOf("f", base, kind).with(func(c *api.Change) { c.ContentType = kind })

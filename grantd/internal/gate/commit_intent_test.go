@@ -26,6 +26,7 @@ func (b *bench) awaitIntents(n int) {
 }
 
 func TestACutThatWillBeSentAgainKeepsItsIntent(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	run, p := b.start(everything), parcelOf(writeOf("f", "", "whole"))
 	_, err := b.Commits.Commit(b.ctx, run, &p.Cut, strings.NewReader("who"))
@@ -42,6 +43,7 @@ func TestACutThatWillBeSentAgainKeepsItsIntent(t *testing.T) {
 }
 
 func TestACutsOwnIntentCostsItNoRequests(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	run, edits := b.start(everything), []edit{linkOf("file-link", "old")}
 	for i := range 20 {

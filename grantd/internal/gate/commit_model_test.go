@@ -75,6 +75,7 @@ func (m *model) play(b *bench, scope grant.Scope, want api.Outcome, cuts int, ea
 }
 
 func TestRandomCutsMatchAModelWhetherPublishedAppliedOrUndone(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	b.probed()
 	b.S3.Proxy.Inject(s3proxy.LostReply, mutation, s3proxy.Every(11))

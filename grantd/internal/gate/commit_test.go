@@ -16,6 +16,7 @@ import (
 )
 
 func TestCutBecomesPlainObjects(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	typed := storage.Header{ContentType: "text/x-custom", CacheControl: "no-cache", Metadata: map[string]string{"uid": "1000"}}
 	old := must(b.S3.Direct.Put(b.ctx, b.ws.Bucket, b.ws.Key("old.json"), []byte("old"), typed, storage.Condition{}))
@@ -70,6 +71,7 @@ var (
 )
 
 func TestNewObjectsGoFirstAndDeletionsLast(t *testing.T) {
+	t.Parallel()
 	b := newBenchOn(t, s3server.Versitygw)
 	ref, lock := b.put("ref", "1"), b.put("lock", "")
 	b.probed()
@@ -86,6 +88,7 @@ func TestNewObjectsGoFirstAndDeletionsLast(t *testing.T) {
 }
 
 func TestOddNamesCanBeWrittenRenamedAndDeleted(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	run := b.start(everything)
 	want := map[string]string{}
@@ -105,6 +108,7 @@ func TestOddNamesCanBeWrittenRenamedAndDeleted(t *testing.T) {
 }
 
 func TestSwappedNamesKeepTheirBytes(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	for _, size := range []int{10, 2 * mib} {
 		one, two := noise(1, size), noise(2, size+1)
@@ -122,6 +126,7 @@ func TestSwappedNamesKeepTheirBytes(t *testing.T) {
 }
 
 func TestFilesAndDirectoriesTradePlaces(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	file, inner := b.put("f", "file"), b.put("d/sub/x", "inner")
 	b.put("d/", "")
@@ -132,6 +137,7 @@ func TestFilesAndDirectoriesTradePlaces(t *testing.T) {
 }
 
 func TestLargeFilesStayInTheStore(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	run := b.start(everything)
 	data := noise(1, 20*mib)
@@ -159,6 +165,7 @@ func TestLargeFilesStayInTheStore(t *testing.T) {
 }
 
 func TestScatteredWritesReadEachPartOnce(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	const page = 4096
 	data := []byte(noise(1, 9*mib))
@@ -180,6 +187,7 @@ func TestScatteredWritesReadEachPartOnce(t *testing.T) {
 }
 
 func TestRequestsOfACut(t *testing.T) {
+	t.Parallel()
 	b := newBenchOn(t, s3server.Versitygw)
 	base := b.put("src/main.go", "old")
 	b.probed()
@@ -217,6 +225,7 @@ func TestRequestsOfACut(t *testing.T) {
 }
 
 func TestMalformedCutsChangeNothing(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	version := b.put("f", "12345")
 	run := b.start(everything)

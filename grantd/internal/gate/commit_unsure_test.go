@@ -11,6 +11,7 @@ import (
 )
 
 func TestAChangeThatLandedBeforeTheStoreWentAwayIsOnTheRecord(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		edit   func(base string) edit
 		kind   receipt.Kind

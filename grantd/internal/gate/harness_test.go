@@ -3,10 +3,15 @@ package gate_test
 import (
 	"cmp"
 	"context"
+	"flag"
+	"io"
+	"log"
 	"maps"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -28,6 +33,9 @@ import (
 
 func TestMain(m *testing.M) {
 	isolate.Enter()
+	log.SetOutput(io.Discard) // the tests cause thousands of failures that the gate logs
+	// The tests mostly wait for a store, so by default more run at once than a small machine has cores.
+	check(flag.Set("test.parallel", strconv.Itoa(max(6, runtime.NumCPU()))))
 	m.Run()
 }
 

@@ -34,6 +34,7 @@ func (b *bench) heldEvents(run *access.Run) []receipt.Event {
 }
 
 func TestHoldsThatAPowerCutKeptFromTheLogAreAdded(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	b.put("old/", "")
 	edits := []edit{

@@ -23,6 +23,7 @@ func heldOf(holder *access.Run, paths ...string) api.HeldRequest {
 }
 
 func TestReviewHoldsEverythingUntilApplied(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	edited, moved := b.put("edited", "v1"), b.put("moved", "moved")
 	b.put("outputs/earlier", "earlier")
@@ -61,6 +62,7 @@ func TestReviewHoldsEverythingUntilApplied(t *testing.T) {
 }
 
 func TestStoppedRunMayOnlyHold(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	expiredFor := func(d time.Duration) *access.Run {
 		run := b.start(builder)
@@ -79,6 +81,7 @@ func TestStoppedRunMayOnlyHold(t *testing.T) {
 }
 
 func TestOneHeldChangeLeavesTheRestPublished(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	good := b.put("open", "good")
 	run := b.start(everything)
@@ -93,6 +96,7 @@ func TestOneHeldChangeLeavesTheRestPublished(t *testing.T) {
 }
 
 func TestHeldChangesOutliveTheLedgerHistoryAndTheirSources(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	source := b.put("source", "source")
 	run := b.start(reviewed)
@@ -114,6 +118,7 @@ func TestHeldChangesOutliveTheLedgerHistoryAndTheirSources(t *testing.T) {
 }
 
 func TestDecidingTakesTheCallersOwnAuthority(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	run := b.start(reviewed)
 	held := b.commit(run, api.Held, writeOf("src/a", "", "a"), writeOf("out/b", "", "b"), writeOf("out/key.pem", "", "key"))
@@ -162,6 +167,7 @@ func TestDecidingTakesTheCallersOwnAuthority(t *testing.T) {
 }
 
 func TestApplyOverANewerVersionNeedsForce(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	base := b.put("f", "base")
 	run, admin := b.start(everything), b.start(everything)
@@ -184,6 +190,7 @@ func TestApplyOverANewerVersionNeedsForce(t *testing.T) {
 }
 
 func TestInterruptedApplyCanBeRepeatedByAnotherRun(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	base := b.put("f", "base")
 	run := b.start(reviewed)
@@ -199,6 +206,7 @@ func TestInterruptedApplyCanBeRepeatedByAnotherRun(t *testing.T) {
 }
 
 func TestChangeOnVanishedBytesIsLost(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	base := b.put("f", "base")
 	run := b.start(everything)
@@ -211,6 +219,7 @@ func TestChangeOnVanishedBytesIsLost(t *testing.T) {
 }
 
 func TestUnknownHeldFormatIsRefusedAndKept(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	run := b.start(reviewed)
 	b.commit(run, api.Held, writeOf("f", "", "f"))

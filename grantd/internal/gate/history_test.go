@@ -13,6 +13,7 @@ import (
 )
 
 func TestHistoryKeepsWhatOthersMayNeedUntilItExpires(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	version := func(path, version string) api.Entry { return api.Entry{Path: path, Version: version, Size: 2} }
 	v1, doomed := b.put("f", "v1"), b.put("doomed", "by")
@@ -38,6 +39,7 @@ func TestHistoryKeepsWhatOthersMayNeedUntilItExpires(t *testing.T) {
 }
 
 func TestPinnedBytesOutlastAnOutsideWriter(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	pinned, unpinned, hidden := b.put("src/a", "old"), b.put("src/b", "old"), b.put("hidden", "old")
 	run := b.start(builder)
@@ -56,6 +58,7 @@ func TestPinnedBytesOutlastAnOutsideWriter(t *testing.T) {
 }
 
 func TestPinnedVersionIsCopiedOnce(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	run := b.start(everything)
 	a, c := b.put("a", "a"), b.put("c", "c")
@@ -69,6 +72,7 @@ func TestPinnedVersionIsCopiedOnce(t *testing.T) {
 }
 
 func TestHistoryOfAFileTooLargeForOneCopy(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	const size = storage.MaxCopy + 6*mib
 	writer := b.start(everything)
@@ -85,6 +89,7 @@ func TestHistoryOfAFileTooLargeForOneCopy(t *testing.T) {
 }
 
 func TestExpireClearsAwayWhatCrashesLeave(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	begin := func(key string) storage.Upload {
 		u := storage.Upload{Bucket: b.ws.Bucket, Key: key}
@@ -115,6 +120,7 @@ func TestExpireClearsAwayWhatCrashesLeave(t *testing.T) {
 }
 
 func TestExpireIsNotFailedByAWorkspaceThatBarsGrantd(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	run, denied := b.start(everything), s3proxy.Status(http.StatusForbidden, "AccessDenied")
 	b.S3.Proxy.Inject(denied)

@@ -76,6 +76,7 @@ func expectNames(t *testing.T, entries map[string]api.Entry, want ...string) {
 }
 
 func TestListShowsWhatTheRulesAllowWhateverThePageSize(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	for seed := range uint64(36) {
 		rng := rand.New(rand.NewPCG(seed, 1))
@@ -87,6 +88,7 @@ func TestListShowsWhatTheRulesAllowWhateverThePageSize(t *testing.T) {
 }
 
 func TestListAndStatAgreeOnARealStore(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	keys, files := randomKeys(rand.New(rand.NewPCG(2, 2)), 500), map[string]string{}
 	asked := map[string]bool{"absent": true, "a!/below": true}
@@ -115,6 +117,7 @@ func TestListAndStatAgreeOnARealStore(t *testing.T) {
 }
 
 func TestOddKeysAreReportedAndTheirSiblingsWork(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	b.pretend(1000, "/rooted", "d/a", "d/a/b", "d//x", "d//y", "d/../up", "d/./here", "d/old_$folder$", "d/old/f",
 		"d/1+1 = 100%", "d/é", "d/e\u0301", "d/empty/", "d/\xff.pem", "d/"+strings.Repeat("n", 256)+"/f", "d/key.pem", "d/key.pem/f", "hidden//x")
@@ -136,6 +139,7 @@ func TestOddKeysAreReportedAndTheirSiblingsWork(t *testing.T) {
 }
 
 func TestListingCosts(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	b.put("m/d0/f7.txt", "")               // only listings are pretended
 	b.listings(b.start(everything), 0, "") // finds that there is no index above the workspace
@@ -171,6 +175,7 @@ func TestListingCosts(t *testing.T) {
 }
 
 func TestALikelyDirectoryIsListedOnlyWithinTheBudget(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	list := b.pretend(1000, spread("m", 1, 2500)...)
 	for ahead, want := range map[int]struct{ entries, scanned int }{1: {0, 1000}, 2000: {0, 2000}, 3000: {2500, 2500}} {
@@ -187,6 +192,7 @@ func TestALikelyDirectoryIsListedOnlyWithinTheBudget(t *testing.T) {
 }
 
 func TestNearSubtreesComeAsTheyWouldByName(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	b.pretend(40, randomKeys(rand.New(rand.NewPCG(3, 3)), 300)...)
 	near := []string{"", "a", "a", "a/b", "a-b", "a0", "b", "b/a", "b/a0", "b/b", "outputs", "absent"}
@@ -203,6 +209,7 @@ func TestNearSubtreesComeAsTheyWouldByName(t *testing.T) {
 }
 
 func TestListFailsRatherThanLeaveSomethingOut(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	run := b.start(everything)
 	b.publish(run, map[string]string{"a/f": "1", "b/f": "2"})
@@ -231,6 +238,7 @@ func TestListFailsRatherThanLeaveSomethingOut(t *testing.T) {
 }
 
 func TestAViewShowsHeldChangesThroughBothGrants(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	versions := map[string]string{}
 	for _, p := range []string{"src/edited", "src/deleted", "src/same", "src/old/f", "src/swap", "theirs/f", "mine/f"} {
@@ -266,6 +274,7 @@ func TestAViewShowsHeldChangesThroughBothGrants(t *testing.T) {
 }
 
 func TestAKeyThatTheStoreGarblesIsOddAndHidesNoOther(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	b.seed(map[string]string{"d/a": "", "d/b\x1b": "", "d/b1": "", "d/b2": "", "d/c\uFFFD": "", "d/e": ""})
 	// Like versitygw, this store ignores encoding-type, and its token is the page's last key.

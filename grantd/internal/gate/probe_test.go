@@ -18,6 +18,7 @@ import (
 )
 
 func TestStoreThatIgnoresConditions(t *testing.T) {
+	t.Parallel()
 	b := newConditionalBench(t)
 	base, doomed := b.put("shared", "base"), b.put("doomed", "doomed")
 	b.S3.Proxy.Inject(s3proxy.StripConditions(storagetest.AccessKey, storagetest.SecretKey))
@@ -48,6 +49,7 @@ func TestStoreThatIgnoresConditions(t *testing.T) {
 }
 
 func TestFailedProbeIsRepeatedAndLeavesNoUpload(t *testing.T) {
+	t.Parallel()
 	b := newBenchOn(t, s3server.Versitygw) // MinIO finds no upload by a prefix, and drops stale ones by itself
 	run, p := b.start(everything), parcelOf(writeOf("f", "", "f"))
 	b.S3.Proxy.Inject(s3proxy.Status(http.StatusForbidden, "AccessDenied"), s3proxy.Is(s3proxy.Abort))
@@ -63,6 +65,7 @@ func TestFailedProbeIsRepeatedAndLeavesNoUpload(t *testing.T) {
 }
 
 func TestProbeOfEachStore(t *testing.T) {
+	t.Parallel()
 	for kind, want := range map[s3server.Kind]storage.Conditions{
 		s3server.Versitygw: {Write: true, CopySource: true, Delete: true, DeleteMany: true, Sums: true, Features: storage.Features{Tags: true}},
 		s3server.MinIO:     {Write: true, CopySource: true, Sums: true, Features: storage.Features{Tags: true, Encrypts: true}},
@@ -106,6 +109,7 @@ func (b *bench) enforceTheRest(meddle func(key string)) {
 }
 
 func TestStoreThatEnforcesEveryCondition(t *testing.T) {
+	t.Parallel()
 	b := newBenchOn(t, s3server.Versitygw)
 	b.enforceTheRest(func(key string) {
 		if path := strings.TrimPrefix(key, b.ws.Key("")); strings.HasPrefix(path, "raced") {
@@ -131,6 +135,7 @@ func TestStoreThatEnforcesEveryCondition(t *testing.T) {
 }
 
 func TestStoreThatIgnoresConditionsInABatch(t *testing.T) {
+	t.Parallel()
 	b := newBenchOn(t, s3server.Versitygw)
 	b.S3.Proxy.Inject(s3proxy.StripConditions(storagetest.AccessKey, storagetest.SecretKey), s3proxy.Is(s3proxy.DeleteMany))
 	raced, other := b.put("raced", "base"), b.put("other", "base")
@@ -141,6 +146,7 @@ func TestStoreThatIgnoresConditionsInABatch(t *testing.T) {
 }
 
 func TestPartThatIsDamagedOnItsWayIsNotPublished(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	b.probed()
 	b.S3.Proxy.Inject(func(e s3proxy.Exchange) {
@@ -159,6 +165,7 @@ func TestPartThatIsDamagedOnItsWayIsNotPublished(t *testing.T) {
 
 // versitygw takes the end of a connection for the end of the body.
 func TestPutThatIsCutShortIsNotPublished(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	base := b.put("db", "old")
 	b.probed()
@@ -173,6 +180,7 @@ func TestPutThatIsCutShortIsNotPublished(t *testing.T) {
 }
 
 func TestStoreThatRefusesChecksums(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	b.S3.Proxy.Inject(func(e s3proxy.Exchange) {
 		if e.Request.Header.Get("X-Amz-Checksum-Algorithm")+e.Request.Header.Get("X-Amz-Checksum-Crc32") == "" {

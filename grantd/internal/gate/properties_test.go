@@ -125,6 +125,7 @@ var rewrites = map[string]func(version string, size int) []edit{
 }
 
 func TestRewritingAndUndoingKeepProperties(t *testing.T) {
+	t.Parallel()
 	onStoresWithProperties(t, func(b *furnishedBench) {
 		for name, rewrite := range rewrites {
 			for _, content := range []string{"old", noise(1, 9*mib)} {
@@ -142,6 +143,7 @@ func TestRewritingAndUndoingKeepProperties(t *testing.T) {
 }
 
 func TestHeldChangesKeepProperties(t *testing.T) {
+	t.Parallel()
 	onStoresWithProperties(t, func(b *furnishedBench) {
 		for name, rewrite := range rewrites {
 			b.ws.Prefix = name
@@ -156,6 +158,7 @@ func TestHeldChangesKeepProperties(t *testing.T) {
 }
 
 func TestRollbackKeepsProperties(t *testing.T) {
+	t.Parallel()
 	onStoresWithProperties(t, func(b *furnishedBench) {
 		for name, rewrite := range rewrites {
 			b.ws.Prefix = name
@@ -178,6 +181,7 @@ func TestRollbackKeepsProperties(t *testing.T) {
 }
 
 func TestWhosePropertiesARenameOverAFileLeaves(t *testing.T) {
+	t.Parallel()
 	b := newFurnishedBench(t, s3server.MinIO)
 	run := b.start(everything)
 	over := func(from, version, to string) {
@@ -203,6 +207,7 @@ func (b *furnishedBench) renameMany(files int, own properties) (edits []edit, so
 }
 
 func TestFileWithPropertiesStaysOutOfBundlesAndPacks(t *testing.T) {
+	t.Parallel()
 	b := newFurnishedBench(t, s3server.MinIO)
 	edits, _ := b.renameMany(70, b.all)
 	run := b.start(everything)
@@ -222,6 +227,7 @@ func TestFileWithPropertiesStaysOutOfBundlesAndPacks(t *testing.T) {
 }
 
 func TestListedAndPinnedFilesKeepProperties(t *testing.T) {
+	t.Parallel()
 	onStoresWithProperties(t, func(b *furnishedBench) {
 		for _, pinned := range []bool{false, true} {
 			b.ws.Prefix = fmt.Sprint("pinned-", pinned)
@@ -240,6 +246,7 @@ func TestListedAndPinnedFilesKeepProperties(t *testing.T) {
 }
 
 func TestTagsThatFitNoNoteSurviveAnUndo(t *testing.T) {
+	t.Parallel()
 	onStoresWithProperties(t, func(b *furnishedBench) {
 		var tags []string
 		for i := range 10 {
@@ -255,6 +262,7 @@ func TestTagsThatFitNoNoteSurviveAnUndo(t *testing.T) {
 }
 
 func TestPropertiesCostARenameNoRequest(t *testing.T) {
+	t.Parallel()
 	const files = 100
 	for _, kind := range []s3server.Kind{s3server.Versitygw, s3server.MinIO} {
 		b := &furnishedBench{bench: newBenchOn(t, kind)} // with no ACLs
@@ -275,6 +283,7 @@ func TestPropertiesCostARenameNoRequest(t *testing.T) {
 }
 
 func TestBytesUnderAnUnusableKeyAreNotCopied(t *testing.T) {
+	t.Parallel()
 	b := newFurnishedBench(t, s3server.MinIO)
 	own := properties{kmsKey: s3server.KMSKey}
 	edited, replaced := b.putWith("edited", "old", own), b.putWith("replaced", "old", own)

@@ -52,6 +52,7 @@ func (b *bench) readTree(run *access.Run, want map[string]string) {
 }
 
 func TestATreePutByGrantfsTakesFewRequests(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	tree := sourceTree(2354)
 	published := b.publish(b.start(everything), tree)
@@ -68,6 +69,7 @@ func TestATreePutByGrantfsTakesFewRequests(t *testing.T) {
 }
 
 func TestAnotherToolsTreeIsReadWithManyRequestsInFlight(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	tree := sourceTree(200)
 	b.seed(tree)
@@ -85,6 +87,7 @@ func TestAnotherToolsTreeIsReadWithManyRequestsInFlight(t *testing.T) {
 }
 
 func TestACutDoesNotWaitForItsPacks(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	stalled := b.S3.Proxy.Inject(s3proxy.Stall, s3proxy.Is(s3proxy.Put), s3proxy.Key("/packs/"))
 	run, tree := b.start(everything), sourceTree(40)
@@ -98,6 +101,7 @@ func TestACutDoesNotWaitForItsPacks(t *testing.T) {
 }
 
 func TestPacksAreOnlyAShortcut(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	run, tree := b.start(everything), sourceTree(40)
 	entries := b.publish(run, tree)
@@ -143,6 +147,7 @@ func TestPacksAreOnlyAShortcut(t *testing.T) {
 }
 
 func TestAReplacedVersionComesFromHistoryOrIsStale(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	reader := b.start(everything)
 	b.seed(map[string]string{"by-run": "old", "by-tool": "old", "deleted": "old"})
@@ -158,6 +163,7 @@ func TestAReplacedVersionComesFromHistoryOrIsStale(t *testing.T) {
 }
 
 func TestALargeFileIsReadInRangesAndLoggedOnce(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	run, content := b.start(everything), strings.Repeat("0123456789abcdefg", 1<<20)
 	version := b.put("large", content)
@@ -176,6 +182,7 @@ func TestALargeFileIsReadInRangesAndLoggedOnce(t *testing.T) {
 }
 
 func TestReadGivesUpOnceOnAStoreThatIsAway(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	files := make([]api.Entry, 1000)
 	for i := range files {

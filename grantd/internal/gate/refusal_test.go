@@ -67,6 +67,7 @@ func expectSays(t testing.TB, text string, want ...string) {
 }
 
 func TestRefusalOfOneKeyHoldsTheWholeCut(t *testing.T) {
+	t.Parallel()
 	const archived = "InvalidObjectState"
 	large := noise(1, 9*mib)
 	denyWrites := func(path string) func(*bench) {
@@ -151,6 +152,7 @@ func TestRefusalOfOneKeyHoldsTheWholeCut(t *testing.T) {
 }
 
 func TestReviewedRunHoldsAnEditOfAnArchivedFile(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	run, base := b.start(reviewed), b.put("log", "old")
 	b.archive("log")
@@ -161,6 +163,7 @@ func TestReviewedRunHoldsAnEditOfAnArchivedFile(t *testing.T) {
 }
 
 func TestOneArchivedFileAmongManyIsNamed(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	var edits []edit
 	for i := range 70 { // enough for a bundle
@@ -176,6 +179,7 @@ func TestOneArchivedFileAmongManyIsNamed(t *testing.T) {
 }
 
 func TestCallerHearsWhichKeyIsRefused(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	run, base := b.start(everything), b.put("cold", "old")
 	b.archive("cold")
@@ -196,6 +200,7 @@ func TestCallerHearsWhichKeyIsRefused(t *testing.T) {
 }
 
 func TestResumedRunNamesTheRefusedKey(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	old, run := b.start(everything), b.start(everything)
 	check(b.ledger.Revoke(b.ctx, old.Claims.ID, "admin", time.Now()))
@@ -208,6 +213,7 @@ func TestResumedRunNamesTheRefusedKey(t *testing.T) {
 }
 
 func TestRefusalDoesNotNameAnotherPath(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	base := b.put("secret", "old")
 	b.S3.Proxy.Inject(s3proxy.Refuse(http.StatusForbidden, "AccessDenied", "no access to secret"), s3proxy.Reads(b.ws.Key("secret")))
@@ -218,6 +224,7 @@ func TestRefusalDoesNotNameAnotherPath(t *testing.T) {
 }
 
 func TestLostRightsHoldNothing(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	b.probed()
 	run, p := b.start(everything), parcelOf(writeOf("a", "", "a"), writeOf("b", "", "b"))
@@ -240,6 +247,7 @@ func TestKeyThatAlwaysFailsIsHeldInTheEnd(t *testing.T) {
 }
 
 func TestCutThatAlwaysFailsIsNotRetriedForEver(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	b.probed()
 	run, p := b.start(everything), parcelOf(writeOf("f", "", "f"))

@@ -25,6 +25,7 @@ func (b *bench) nest(n int) {
 }
 
 func TestTheLedgerFindsTheIndexesInsideAWorkspace(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	b.nest(12)
 	run := b.start(everything)
@@ -35,6 +36,7 @@ func TestTheLedgerFindsTheIndexesInsideAWorkspace(t *testing.T) {
 }
 
 func TestAnIndexInsideAWorkspaceIsListedBesideTheDirectory(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	b.nest(2)
 	// Each waits for all the others: the directory, the two prefixes above, the workspace, and the two inside it.
@@ -45,6 +47,7 @@ func TestAnIndexInsideAWorkspaceIsListedBesideTheDirectory(t *testing.T) {
 }
 
 func TestADamagedIndexInAHiddenDirectoryDoesNotShow(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	b.nest(2)
 	b.put("w0/.grantfs/index/x.segment", "damaged")

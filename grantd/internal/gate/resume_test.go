@@ -9,6 +9,7 @@ import (
 )
 
 func TestResumingLetsNoAgentPublishWhatItHolds(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	old := b.start(everything)
 	check(b.ledger.Revoke(b.ctx, old.Claims.ID, "admin", time.Now()))
@@ -42,6 +43,7 @@ func TestResumingLetsNoAgentPublishWhatItHolds(t *testing.T) {
 }
 
 func TestResumingPublishesNoHalfWrittenFile(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	good := b.put("open", "good")
 	old, next := b.start(everything), b.start(everything)
@@ -55,6 +57,7 @@ func TestResumingPublishesNoHalfWrittenFile(t *testing.T) {
 }
 
 func TestARepeatedDecisionGetsItsAnswerAgain(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	run, reviewer := b.start(reviewed), b.start(everything)
 	b.commit(run, api.Held, writeOf("a", "", "a"), deleteOf("b", b.put("b", "b")), writeOf("c", "", "c"))

@@ -85,6 +85,7 @@ func (b *bench) expectFiles(what string, got, want map[string]string) {
 }
 
 func TestOtherRunsSeeNothingOfACutUntilItHasEnded(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	run, reader := b.start(everything), b.start(everything)
 	narrow := b.start(grant.Scope{Read: []string{"**"}, Deny: []string{"journal", "old"}})
@@ -124,6 +125,7 @@ func TestOtherRunsSeeNothingOfACutUntilItHasEnded(t *testing.T) {
 }
 
 func TestDirectoryOfAHiddenCutShowsOthersFiles(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	hidden, own := b.start(everything), b.start(everything)
 	seq := must(b.ledger.LastNotice(b.ctx))
@@ -133,6 +135,7 @@ func TestDirectoryOfAHiddenCutShowsOthersFiles(t *testing.T) {
 }
 
 func TestRevocationRollsACutBackFromAnyPoint(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	b.probed()
 	for n := 1; n <= wideCutRequests(); n++ {
@@ -167,6 +170,7 @@ func (b *bench) breakOff(run *access.Run, p *parcel) {
 }
 
 func TestCutThatIsBrokenOffIsRolledBackAndCanComeAgain(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	for name, cause := range map[string]func(run *access.Run){
 		"ended": func(run *access.Run) {
@@ -198,6 +202,7 @@ func TestCutThatIsBrokenOffIsRolledBackAndCanComeAgain(t *testing.T) {
 }
 
 func TestResentCutCanBeUndone(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	p := b.wideCut(b.start(everything))
 	run := b.start(everything)
@@ -209,6 +214,7 @@ func TestResentCutCanBeUndone(t *testing.T) {
 }
 
 func TestCutThatAPowerCutHasDamagedIsRolledBack(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	run := b.start(everything)
 	p := b.wideCut(run)
@@ -229,6 +235,7 @@ func TestCutThatAPowerCutHasDamagedIsRolledBack(t *testing.T) {
 }
 
 func TestRunsOwnLargeFileIsKeptOnlyDuringTheCut(t *testing.T) {
+	t.Parallel()
 	b := newBenchOn(t, s3server.Versitygw)
 	run, first, second := b.start(everything), noise(1, 9*mib), noise(2, mib)
 	base := b.commit(run, api.Published, writeOf("db", "", second))[0].Version
@@ -244,6 +251,7 @@ func TestRunsOwnLargeFileIsKeptOnlyDuringTheCut(t *testing.T) {
 }
 
 func TestApplyThatLosesARaceChangesNothing(t *testing.T) {
+	t.Parallel()
 	b := newConditionalBench(t)
 	run, base := b.start(reviewed), b.put("raced", "base")
 	b.commit(run, api.Held, writeOf("new", "", "new"), writeOf("raced", base, "mine"))
@@ -254,6 +262,7 @@ func TestApplyThatLosesARaceChangesNothing(t *testing.T) {
 }
 
 func TestResumePublishesNothingThatDependsOnAHeldFile(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	for _, synced := range []bool{false, true} {
 		b.ws.Prefix = fmt.Sprint("synced-", synced)

@@ -32,6 +32,7 @@ func (b *bench) search(run *access.Run, req api.SearchRequest) []string {
 }
 
 func TestSearch(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	const filler = (4<<20)/16 - 1 // puts the needle's line across the end of the first chunk
 	b.seed(map[string]string{
@@ -67,6 +68,7 @@ func TestSearch(t *testing.T) {
 }
 
 func TestSearchListsOnlyWhereItsGlobCanMatch(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	list := b.pretend(1000, slices.Concat(spread("vendor", 50, 100), spread("src", 3, 3))...)
 	if got := b.search(b.start(everything), api.SearchRequest{Glob: "src/**/f1.txt"}); len(got) != 3 || list.scanned("vendor") > 0 {

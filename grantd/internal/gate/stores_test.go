@@ -34,6 +34,7 @@ func (b *bench) writeInEveryWay() {
 }
 
 func TestBucketWithObjectLock(t *testing.T) {
+	t.Parallel()
 	b := newBenchOn(t, s3server.MinIO)
 	b.ws.Bucket += "-locked"
 	must(b.S3.SDK().CreateBucket(b.ctx, &s3.CreateBucketInput{Bucket: &b.ws.Bucket, ObjectLockEnabledForBucket: new(true)}))
@@ -56,6 +57,7 @@ func TestBucketWithObjectLock(t *testing.T) {
 }
 
 func TestPolicyThatWantsTheEncryptionNamed(t *testing.T) {
+	t.Parallel()
 	for _, algorithm := range []types.ServerSideEncryption{types.ServerSideEncryptionAes256, types.ServerSideEncryptionAwsKms} {
 		b := newBenchOn(t, s3server.MinIO)
 		if algorithm == types.ServerSideEncryptionAwsKms {
@@ -112,6 +114,7 @@ func (b *bench) wantEqualParts() (refusals *int) {
 }
 
 func TestStoreThatWantsEqualParts(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	refusals := b.wantEqualParts()
 	for _, prefix := range []string{"first", "second"} {
@@ -126,6 +129,7 @@ func TestStoreThatWantsEqualParts(t *testing.T) {
 }
 
 func TestStoreThatRefusesATrueCondition(t *testing.T) {
+	t.Parallel()
 	failed := s3proxy.Status(http.StatusPreconditionFailed, "PreconditionFailed")
 	writes := s3proxy.Is(s3proxy.Put, s3proxy.Complete, s3proxy.Delete)
 
@@ -150,6 +154,7 @@ func TestStoreThatRefusesATrueCondition(t *testing.T) {
 }
 
 func TestEachBucketIsProbed(t *testing.T) {
+	t.Parallel()
 	b := newConditionalBench(t)
 	b.probed()
 	b.ws.Bucket += "-lax"
@@ -159,6 +164,7 @@ func TestEachBucketIsProbed(t *testing.T) {
 }
 
 func TestSoleWriterLeavesTheCapturesIgnoreFileAlone(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	b.S3.Proxy.Inject(s3proxy.StripConditions(storagetest.AccessKey, storagetest.SecretKey))
 	b.Close()

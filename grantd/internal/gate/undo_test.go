@@ -53,6 +53,7 @@ func withMode(mode uint32) func(*api.Change) {
 }
 
 func TestUndoRestoresEveryKindOfChangeAndCanBeUndone(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	large := noise(1, 9*mib)
 	v := b.commit(b.start(everything), api.Published,
@@ -84,6 +85,7 @@ func TestUndoRestoresEveryKindOfChangeAndCanBeUndone(t *testing.T) {
 }
 
 func TestUndoLeavesLaterChangesAndNamesWhatIsGone(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	old := map[string]string{}
 	for _, path := range []string{"plain", "rewritten", "chmod", "removed", "between"} {
@@ -115,6 +117,7 @@ func TestUndoLeavesLaterChangesAndNamesWhatIsGone(t *testing.T) {
 }
 
 func TestUndoLeavesALaterFileOrDirectoryThatIsInTheWay(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	run := b.start(everything)
 	b.commit(run, api.Published, deleteOf("file", b.put("file", "old")), deleteOf("dir/f", b.put("dir/f", "old")), rmdirOf("dir"),
@@ -130,6 +133,7 @@ func TestUndoLeavesALaterFileOrDirectoryThatIsInTheWay(t *testing.T) {
 }
 
 func TestAReplayNamesAnInputThatIsGoneThoughItWasNeverOpened(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	v := b.put("log", "old")
 	appended := putOf("log", v, stored("log", v, 0, 3), inline(1)).sending("!")
@@ -142,6 +146,7 @@ func TestAReplayNamesAnInputThatIsGoneThoughItWasNeverOpened(t *testing.T) {
 }
 
 func TestUndoAndItsListingTakeAuthorityOverEachPath(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	unseen := b.put("outputs/report", "unseen")
 	agent := grant.Scope{Write: []string{"src"}}
@@ -178,6 +183,7 @@ type forgetful struct{ gate.Ledger }
 func (forgetful) Record(context.Context, string, *ledger.CutRecord) error { return io.ErrUnexpectedEOF }
 
 func TestACutThatWasSentAgainCanBeUndone(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	v := b.commit(b.start(everything), api.Published, writeOf("edited", "", "old"), linkOf("link", "edited"))
 	b.put("outputs/unseen", "unseen")
@@ -199,6 +205,7 @@ func TestACutThatWasSentAgainCanBeUndone(t *testing.T) {
 }
 
 func TestEveryFileOfOnePartHasADigest(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	medium, huge := noise(1, 6*mib), noise(2, 9*mib)
 	small, m, h := b.put("small", "small"), b.put("medium", medium), b.put("huge", huge)
@@ -214,6 +221,7 @@ func TestEveryFileOfOnePartHasADigest(t *testing.T) {
 }
 
 func TestAReplayIsComparedWithAnOriginalThatHasNoDigest(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	huge := noise(1, 9*mib)
 	h := b.put("huge", huge)
@@ -234,6 +242,7 @@ func TestAReplayIsComparedWithAnOriginalThatHasNoDigest(t *testing.T) {
 }
 
 func TestUndoSeesAChangeThatWasUnderWayWhenItBegan(t *testing.T) {
+	t.Parallel()
 	b := newBench(t)
 	run, other := b.start(everything), b.start(everything)
 	version := b.commit(run, api.Published, writeOf("f", b.put("f", "old"), "new"))[0].Version
