@@ -20,7 +20,7 @@ type Filter struct {
 	Hold func(path string) (reason string)
 	// HoldClones, if set, is why the files of git repositories must not be published.
 	HoldClones string
-	// Output judges the name of an output. It returns why that output must be held, or an error if it cannot be stored.
+	// Output checks the name of an output. It returns why that output must be held, or an error if it cannot be stored.
 	Output func(name string) (hold string, err error)
 	// Private takes the layer of private state, and must read it to its end.
 	Private func(content io.Reader) error
@@ -84,13 +84,13 @@ func capture(o Overlay, f Filter, put func(Output) error, names int) (*Manifest,
 	if err != nil {
 		return nil, err
 	}
-	src := source{upper, o.marks(), o.UIDs}
+	src := source{upper, o.xattrs(), o.UIDs}
 	place(s.changes, f, homes)
-	// After placing, so that the limits on what is stored also bound what is searched.
-	sniff := newSniffer(upper, f.Secrets)
+	// The search for secrets comes after placing, so that the limits on what is stored also bound what is searched.
+	secrets := newSecretFinder(upper, f.Secrets)
 	for _, c := range s.changes {
-		sniff.checkName(c)
-		if err := cmp.Or(sniff.checkContent(c), src.checkKey(c)); err != nil {
+		secrets.checkName(c)
+		if err := cmp.Or(secrets.checkContent(c), src.checkKey(c)); err != nil {
 			return nil, err
 		}
 	}
@@ -100,9 +100,9 @@ func capture(o Overlay, f Filter, put func(Output) error, names int) (*Manifest,
 
 // source reads the files of an upper directory.
 type source struct {
-	upper *os.File
-	marks marks
-	uids  IDMap
+	upper  *os.File
+	xattrs xattrs
+	uids   IDMap
 }
 
 // read passes a file and its content to use, and notes the digest. It skips a file whose data is not in the upper
@@ -113,7 +113,7 @@ func (s source) read(c *change, use func(f *os.File, content io.Reader) error) e
 		return err
 	}
 	defer f.Close()
-	if s.marks.has(f, "metacopy") {
+	if s.xattrs.has(f, "metacopy") {
 		c.skip("only its attributes were copied up, because the overlay had metacopy on")
 		return nil
 	}
@@ -149,7 +149,7 @@ func (w writer) write(m *Manifest, changes []*change) (err error) {
 	}
 	var hold string
 	m.Layer, err = w.layer(members[InLayer], func(content io.Reader) (err error) {
-		hold, err = w.own(LayerName, content)
+		hold, err = w.putGenerated(LayerName, content)
 		return err
 	})
 	if err != nil {
@@ -158,7 +158,8 @@ func (w writer) write(m *Manifest, changes []*change) (err error) {
 	if m.Layer != nil {
 		m.Layer.Held = hold
 	}
-	if m.Private, err = w.layer(members[Private], w.filter.Private); err != nil {
+	m.Private, err = w.layer(members[Private], w.filter.Private)
+	if err != nil {
 		return err
 	}
 	m.Entries = entries(changes)
@@ -166,7 +167,7 @@ func (w writer) write(m *Manifest, changes []*change) (err error) {
 	if err != nil {
 		return err
 	}
-	_, err = w.own(ManifestName, bytes.NewReader(append(text, '\n')))
+	_, err = w.putGenerated(ManifestName, bytes.NewReader(append(text, '\n')))
 	return err
 }
 
@@ -209,9 +210,10 @@ func (w writer) layer(members []*change, take func(content io.Reader) error) (*L
 	return layer, nil
 }
 
-// own puts an output that the capture itself has made.
-func (w writer) own(name string, content io.Reader) (hold string, err error) {
-	if hold, err = w.filter.Output(name); err != nil {
+// putGenerated puts an output that the capture itself has made.
+func (w writer) putGenerated(name string, content io.Reader) (hold string, err error) {
+	hold, err = w.filter.Output(name)
+	if err != nil {
 		return "", err
 	}
 	return hold, w.put(Output{Name: name, Perm: 0o644, Mtime: time.Now(), Content: content, Hold: hold})

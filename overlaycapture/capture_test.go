@@ -148,7 +148,8 @@ func (s *sandbox) want(r *result, lines ...string) {
 	if r.Layer != nil {
 		names = append(names, LayerName)
 	}
-	if slices.Sort(names); !slices.Equal(names, slices.Sorted(maps.Keys(r.outputs))) {
+	slices.Sort(names)
+	if !slices.Equal(names, slices.Sorted(maps.Keys(r.outputs))) {
 		s.Errorf("outputs %q, want %q", slices.Sorted(maps.Keys(r.outputs)), names)
 	}
 }

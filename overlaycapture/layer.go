@@ -95,11 +95,13 @@ func (lw *layerWriter) member(c *change) error {
 		dir, name := path.Split(c.Path)
 		h.Typeflag, h.Name = tar.TypeReg, dir+whiteoutPrefix+name
 	case c.Type == Dir:
-		h.Typeflag, h.Name, lw.dirs[c] = tar.TypeDir, c.Path+"/", true
+		h.Typeflag, h.Name = tar.TypeDir, c.Path+"/"
+		lw.dirs[c] = true
 	case c.Type == Symlink:
 		h.Typeflag, h.Linkname = tar.TypeSymlink, c.Target
 	case first != nil:
-		h.Typeflag, h.Linkname, c.SHA256 = tar.TypeLink, first.Path, first.SHA256
+		h.Typeflag, h.Linkname = tar.TypeLink, first.Path
+		c.SHA256 = first.SHA256
 	default:
 		return lw.read(c, func(f *os.File, content io.Reader) error { return lw.file(c, h, f, content) })
 	}

@@ -35,24 +35,24 @@ type Overlay struct {
 	Home string `json:"home,omitempty"`
 }
 
-// marks reads the attributes that overlayfs itself writes. Its value is their namespace; a workload can set those of
+// xattrs reads the attributes that overlayfs itself writes. Its value is their namespace; a workload can set those of
 // the other namespace, which therefore mean nothing.
-type marks string
+type xattrs string
 
-func (o Overlay) marks() marks {
+func (o Overlay) xattrs() xattrs {
 	if o.UserXattr {
 		return "user.overlay."
 	}
 	return "trusted.overlay."
 }
 
-func (m marks) opaque(dir *os.File) bool {
+func (m xattrs) opaque(dir *os.File) bool {
 	var value [1]byte
 	n, err := unix.Fgetxattr(fd(dir), string(m)+"opaque", value[:])
 	return err == nil && n == 1 && value[0] == 'y'
 }
 
-func (m marks) has(f *os.File, name string) bool {
+func (m xattrs) has(f *os.File, name string) bool {
 	_, err := unix.Fgetxattr(fd(f), string(m)+name, nil)
 	return err == nil
 }
@@ -117,7 +117,7 @@ func (s stack) lookup(name string) (*node, error) {
 }
 
 // enter returns the layers that make up the directory at name. It is empty if the view has no directory there.
-func (s stack) enter(name string, m marks) (stack, error) {
+func (s stack) enter(name string, m xattrs) (stack, error) {
 	var below stack
 	for _, dir := range s {
 		sub, err := openBeneath(dir, name, unix.O_DIRECTORY)
@@ -130,7 +130,8 @@ func (s stack) enter(name string, m marks) (stack, error) {
 			below.close()
 			return nil, err
 		}
-		if below = append(below, sub); m.opaque(sub) {
+		below = append(below, sub)
+		if m.opaque(sub) {
 			break
 		}
 	}
@@ -139,7 +140,7 @@ func (s stack) enter(name string, m marks) (stack, error) {
 
 // resolve returns the path, from the root, to which the absolute path p leads in the merged view. Links are read and
 // applied to the text of the path, so none can lead out.
-func (s stack) resolve(p string, m marks) (string, error) {
+func (s stack) resolve(p string, m xattrs) (string, error) {
 	const maxLinks = 40
 	for range maxLinks {
 		p = path.Clean("/" + p)
@@ -154,7 +155,7 @@ func (s stack) resolve(p string, m marks) (string, error) {
 
 // expandLink replaces the first link in rest, which lies below the directory at, by its target. With no link it
 // returns "".
-func (s stack) expandLink(at, rest string, m marks) (string, error) {
+func (s stack) expandLink(at, rest string, m xattrs) (string, error) {
 	name, rest, _ := strings.Cut(rest, "/")
 	if name == "" || len(name) > unix.NAME_MAX {
 		return "", nil

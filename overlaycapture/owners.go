@@ -25,8 +25,8 @@ func (m IDMap) inside(id uint32) uint32 {
 	return overflowID
 }
 
-// ownInside gives n, if there is one, the owners that the container saw.
-func (o Overlay) ownInside(n *node) {
+// mapOwners gives n, if there is one, the owners that the container saw.
+func (o Overlay) mapOwners(n *node) {
 	if n != nil {
 		n.Uid, n.Gid = o.UIDs.inside(n.Uid), o.GIDs.inside(n.Gid)
 	}

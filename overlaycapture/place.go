@@ -61,7 +61,7 @@ func clones(changes []*change) func(*change) bool {
 	}
 }
 
-// restrict marks a change whose content must not be published.
+// restrict xattrs a change whose content must not be published.
 func (c *change) restrict(f Filter, inClone func(*change) bool) {
 	switch {
 	case c.Place == Skipped || c.Change == Deleted || c.Type == Dir:
@@ -118,7 +118,8 @@ func (p *placer) placeOutput(c *change) {
 	if !p.spend(c) || c.Place == Held {
 		return
 	}
-	if c.Place = InFiles; hold != "" {
+	c.Place = InFiles
+	if hold != "" {
 		c.Place, c.Reason = Held, hold
 	}
 }

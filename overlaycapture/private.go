@@ -23,7 +23,7 @@ const (
 type homes map[string]bool
 
 func (o Overlay) homes(view stack) (homes, error) {
-	named, err := passwdHomes(view, o.marks())
+	named, err := passwdHomes(view, o.xattrs())
 	if err != nil {
 		return nil, err
 	}
@@ -32,7 +32,7 @@ func (o Overlay) homes(view stack) (homes, error) {
 		found[path.Clean("/" + home)[1:]] = true
 	}
 	for _, home := range []string{"/root", o.Home} {
-		resolved, err := view.resolve(home, o.marks())
+		resolved, err := view.resolve(home, o.xattrs())
 		if err != nil {
 			return nil, err
 		}
@@ -41,7 +41,7 @@ func (o Overlay) homes(view stack) (homes, error) {
 	return found, nil
 }
 
-func passwdHomes(view stack, m marks) (homes []string, _ error) {
+func passwdHomes(view stack, m xattrs) (homes []string, _ error) {
 	etc, err := view.enter("etc", m)
 	if err != nil {
 		return nil, err
@@ -69,18 +69,19 @@ func readStart(n *node, name string, size int64) ([]byte, error) {
 	return io.ReadAll(io.LimitReader(f, size))
 }
 
-// privateTop returns the dot name in a home directory at or below which c lies, or nil.
+// privateTop returns the dot file or dot directory of a home directory at or below which c lies, or nil.
 func (h homes) privateTop(c *change) (top *change) {
 	for ; c != nil; c = c.parent {
 		dir, name := path.Split(c.Path)
-		if dir = strings.TrimSuffix(dir, "/"); strings.HasPrefix(name, ".") && (h[dir] || path.Dir(dir) == "home") {
+		dir = strings.TrimSuffix(dir, "/")
+		if strings.HasPrefix(name, ".") && (h[dir] || path.Dir(dir) == "home") {
 			top = c
 		}
 	}
 	return top
 }
 
-// entries returns the manifest's entries. Of private state they name only the top, and what was skipped.
+// entries returns the manifest's entries. Of private state they name only each privateTop, and what was skipped.
 func entries(changes []*change) []Entry {
 	all, named := make([]Entry, 0, len(changes)), map[*change]bool{}
 	for _, c := range changes {
@@ -105,7 +106,8 @@ var (
 	secretName = regexp.MustCompile(`^(\.envrc|\.env\..*|.*\.(env|p12|pfx|ppk|jks|keystore)|id_(rsa|dsa|ecdsa|ed25519)(_sk)?)$`)
 	// examples are the endings with which such a file is meant to be shared.
 	examples = []string{".example", ".sample", ".template", ".dist"}
-	// keyStart is followed by the key itself, unlike a mention in a program. In JSON the line break is escaped.
+	// keyStart matches a key's header only with the key after it, so not where a program mentions one.
+	// In JSON the line break is escaped.
 	keyStart = regexp.MustCompile(`-----BEGIN [A-Z ]*PRIVATE KEY( BLOCK)?-----(\s|\\[rn])+([A-Za-z0-9+/]{32}|[A-Za-z-]+: )|AGE-SECRET-KEY-1[0-9A-Z]{58}`)
 )
 

@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Limits on one scan. A full desktop installation has about 300,000 names.
+// These bound the memory for one scan. A full desktop installation has about 300,000 names.
 const (
 	maxNames     = 500_000
 	maxNameBytes = 128 << 20
@@ -29,7 +29,7 @@ type change struct {
 	Entry
 	// parent is the directory that holds the path, whether or not that changed itself. It is nil at the top.
 	parent *change
-	// top is set for private state, and is the dot name in a home directory that it lies under.
+	// top is set for private state. It is the dot file or dot directory of a home directory at or below which it lies.
 	top *change
 	// inode is set for a file with several names.
 	inode uint64
@@ -51,7 +51,7 @@ type scanner struct {
 func (s *scanner) findStubs(view stack, mountpoints []string) error {
 	s.stubs = map[string]bool{}
 	for _, mountpoint := range mountpoints {
-		p, err := view.resolve(mountpoint, s.marks())
+		p, err := view.resolve(mountpoint, s.xattrs())
 		if err != nil {
 			return err
 		}
@@ -126,9 +126,9 @@ func (s *scanner) name(l level, name string) error {
 	if err != nil {
 		return err
 	}
-	s.ownInside(now)
+	s.mapOwners(now)
 	if !s.IDMapped {
-		s.ownInside(before)
+		s.mapOwners(before)
 	}
 	switch {
 	case now == nil && before == nil:
@@ -158,7 +158,8 @@ func (s *scanner) subdir(l level, name string, c *change, now, before *node) err
 	if l.depth == maxDepth {
 		c.skip(fmt.Sprintf("lies more than %d directories deep", maxDepth))
 	}
-	if c.checkName(); c.Place == Skipped {
+	c.checkName()
+	if c.Place == Skipped {
 		return s.add(c)
 	}
 	upper, err := openBeneath(l.upper, name, unix.O_DIRECTORY)
@@ -166,13 +167,13 @@ func (s *scanner) subdir(l level, name string, c *change, now, before *node) err
 		return err
 	}
 	defer upper.Close()
-	lower, err := l.lower.enter(name, s.marks())
+	lower, err := l.lower.enter(name, s.xattrs())
 	if err != nil {
 		return err
 	}
 	defer lower.close()
 
-	if s.marks().has(upper, "redirect") {
+	if s.xattrs().has(upper, "redirect") {
 		c.Reason = "was renamed under redirect_dir, so what it had from the image is not listed"
 	}
 	if !sameAttr(now, before) || c.Reason != "" {
@@ -181,7 +182,7 @@ func (s *scanner) subdir(l level, name string, c *change, now, before *node) err
 		}
 	}
 	found := len(s.changes)
-	err = s.dir(level{self: c, upper: upper, lower: lower, depth: l.depth + 1, opaque: l.opaque || s.marks().opaque(upper)})
+	err = s.dir(level{self: c, upper: upper, lower: lower, depth: l.depth + 1, opaque: l.opaque || s.xattrs().opaque(upper)})
 	if before == nil && s.stubs[c.Path] && len(s.changes) == found {
 		s.changes = s.changes[:found-1]
 	}
@@ -189,7 +190,8 @@ func (s *scanner) subdir(l level, name string, c *change, now, before *node) err
 }
 
 func (s *scanner) add(c *change) error {
-	if s.nameBytes -= len(c.Path) + len(c.Target); s.nameBytes < 0 {
+	s.nameBytes -= len(c.Path) + len(c.Target)
+	if s.nameBytes < 0 {
 		return errTooMany
 	}
 	c.checkName()

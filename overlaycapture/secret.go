@@ -14,8 +14,8 @@ import (
 const (
 	// hintShift leaves 24 bits of a rolling hash: few enough to say next to nothing of a value, and enough that the
 	// digest is seldom needed.
-	hintShift = 40
-	sniffSize = 256 << 10
+	hintShift   = 40
+	searchChunk = 256 << 10
 	// withheld stands for a path that would reveal a secret.
 	withheld = "(name withheld)"
 )
@@ -24,7 +24,7 @@ const (
 type Secret struct {
 	Name string `json:"name"`
 	Size int    `json:"size"`
-	// Base is that of the rolling hash, and the digest's salt. Hint is the top of the value's rolling hash.
+	// Base is the base of the rolling hash, and also the digest's salt. Hint is the top bits of the value's rolling hash.
 	Base   uint64 `json:"base"`
 	Hint   uint64 `json:"hint"`
 	Digest []byte `json:"digest"`
@@ -35,7 +35,7 @@ func NewSecret(name string, value []byte) Secret {
 	if trimmed := bytes.TrimSpace(value); len(trimmed) > 0 {
 		value = trimmed
 	}
-	s := Secret{Name: name, Size: len(value), Base: rand.Uint64()&^7 | 5} // such numbers have the longest period
+	s := Secret{Name: name, Size: len(value), Base: rand.Uint64()&^7 | 5} // a base of 5 modulo 8 has the longest period
 	hash, _ := s.roll(value)
 	s.Hint, s.Digest = hash>>hintShift, s.digest(value)
 	return s
@@ -75,8 +75,8 @@ func (s *Secret) In(data []byte) bool {
 	}
 }
 
-// sniffer looks for secrets in changes.
-type sniffer struct {
+// secretFinder looks for secrets in changes.
+type secretFinder struct {
 	upper   *os.File
 	secrets []Secret
 	// overlap is how much of one read the next must see again.
@@ -86,8 +86,8 @@ type sniffer struct {
 	known map[uint64]string
 }
 
-func newSniffer(upper *os.File, secrets []Secret) *sniffer {
-	s := &sniffer{upper: upper, secrets: secrets, known: map[uint64]string{}}
+func newSecretFinder(upper *os.File, secrets []Secret) *secretFinder {
+	s := &secretFinder{upper: upper, secrets: secrets, known: map[uint64]string{}}
 	for _, secret := range secrets {
 		s.overlap = max(s.overlap, secret.Size-1)
 	}
@@ -95,7 +95,7 @@ func newSniffer(upper *os.File, secrets []Secret) *sniffer {
 }
 
 // find returns the name of a secret that data holds, or "".
-func (s *sniffer) find(data []byte) string {
+func (s *secretFinder) find(data []byte) string {
 	for i := range s.secrets {
 		if s.secrets[i].In(data) {
 			return s.secrets[i].Name
@@ -105,7 +105,7 @@ func (s *sniffer) find(data []byte) string {
 }
 
 // checkName skips a change whose path or target holds a secret, and keeps both out of the manifest.
-func (s *sniffer) checkName(c *change) {
+func (s *secretFinder) checkName(c *change) {
 	if name := s.find([]byte(c.Path)); name != "" {
 		c.skip("its path holds the value of the secret " + name)
 		c.Path, c.Quoted = withheld, false
@@ -115,13 +115,14 @@ func (s *sniffer) checkName(c *change) {
 }
 
 // checkContent skips a file that was to be stored and holds a secret.
-func (s *sniffer) checkContent(c *change) (err error) {
+func (s *secretFinder) checkContent(c *change) (err error) {
 	if len(s.secrets) == 0 || c.Type != File || c.Change == Deleted || c.Place == Skipped {
 		return nil
 	}
 	name, seen := s.known[c.inode]
 	if !seen {
-		if name, err = s.search(c); err != nil {
+		name, err = s.search(c)
+		if err != nil {
 			return fmt.Errorf("cannot look for secrets in %q: %w", c.Path, err)
 		}
 		if c.inode != 0 {
@@ -134,16 +135,16 @@ func (s *sniffer) checkContent(c *change) (err error) {
 	return nil
 }
 
-func (s *sniffer) search(c *change) (string, error) {
+func (s *secretFinder) search(c *change) (string, error) {
 	f, err := openRegular(s.upper, c.Path)
 	if err != nil {
 		return "", err
 	}
 	defer f.Close()
 	if s.buf == nil {
-		s.buf = make([]byte, s.overlap+sniffSize)
+		s.buf = make([]byte, s.overlap+searchChunk)
 	}
-	for at := int64(0); at < c.Size; at += sniffSize {
+	for at := int64(0); at < c.Size; at += searchChunk {
 		n, err := f.ReadAt(s.buf, at)
 		if err != nil && !errors.Is(err, io.EOF) {
 			return "", err

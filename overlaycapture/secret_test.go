@@ -25,7 +25,7 @@ func TestSecretsAreNeverStored(t *testing.T) {
 	s := newSandbox(t)
 	s.run(fmt.Sprintf(`v=%s; mkdir -p tmp/$v usr/lib; touch tmp/$v/child
 		echo "key=$v" | tee tmp/plain tmp/denied.pem usr/lib/packed; ln usr/lib/packed usr/lib/twin; ln -s /$v tmp/link
-		(head -c %d /dev/zero; printf $v) > tmp/straddling; echo ${v%%9} | tee tmp/near usr/lib/near`, value, sniffSize-3))
+		(head -c %d /dev/zero; printf $v) > tmp/straddling; echo ${v%%9} | tee tmp/near usr/lib/near`, value, searchChunk-3))
 	filter := testFilter
 	filter.Secrets = []Secret{NewSecret("other", []byte("another, longer value")), NewSecret("token", []byte(value+"\n"))}
 	r := s.capture(filter)

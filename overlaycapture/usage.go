@@ -26,18 +26,18 @@ func Usage(upper string) (int64, error) {
 		return 0, err
 	}
 	defer dir.Close()
-	m := meter{linked: map[uint64]bool{}}
+	m := usage{linked: map[uint64]bool{}}
 	err = m.dir(dir, 0)
 	return m.bytes, err
 }
 
-type meter struct {
+type usage struct {
 	bytes int64
 	// linked holds the files with several names that have been counted.
 	linked map[uint64]bool
 }
 
-func (m *meter) dir(dir *os.File, depth int) error {
+func (m *usage) dir(dir *os.File, depth int) error {
 	if depth > usageDepth {
 		return ErrTooDeep
 	}
@@ -56,7 +56,7 @@ func (m *meter) dir(dir *os.File, depth int) error {
 	}
 }
 
-func (m *meter) name(dir *os.File, name string, depth int) error {
+func (m *usage) name(dir *os.File, name string, depth int) error {
 	n, err := lstat(dir, name)
 	if n == nil {
 		return err
@@ -66,7 +66,8 @@ func (m *meter) name(dir *os.File, name string, depth int) error {
 	} else if n.Nlink > 1 && !n.isDir() {
 		m.linked[n.Ino] = true
 	}
-	if m.bytes += max(n.Blocks*512, nameCost); !n.isDir() {
+	m.bytes += max(n.Blocks*512, nameCost)
+	if !n.isDir() {
 		return nil
 	}
 	sub, err := openBeneath(dir, name, unix.O_DIRECTORY)

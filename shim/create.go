@@ -218,7 +218,7 @@ func (c *container) confine(p plan) (err error) {
 	c.resources = p.spec.Linux.Resources
 	p.root.Mountpoints, p.root.Home = spec.Mountpoints(p.spec), spec.Home(p.spec)
 	err = r.AddContainer(run.Container{
-		ID: c.id, Name: c.name, Overlay: p.root.Overlay, Snapshot: filepath.Dir(p.root.Upper), Refuge: p.root.refuge,
+		ID: c.id, Name: c.name, Overlay: p.root.Overlay, Snapshot: filepath.Dir(p.root.Upper), KeepDir: p.root.refuge,
 	})
 	c.captured = err == nil
 	if c.captured && c.ofDocker {

@@ -21,7 +21,7 @@ import (
 type Log struct {
 	mu     sync.Mutex
 	file   logFile
-	listed map[receipt.Kind]int
+	logged map[receipt.Kind]int // how many events of each kind the file has
 	// repeats has a key for each event that Once has appended. Its value, unless nil, counts occurrences that the file
 	// does not show yet.
 	repeats  map[string]*receipt.Event
@@ -37,7 +37,10 @@ func Open(name string) (*Log, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &Log{file: logFile{File: frames.File{File: file}}, listed: map[receipt.Kind]int{}, repeats: map[string]*receipt.Event{}, refusals: map[string]*receipt.Event{}}
+	l := &Log{
+		file: logFile{File: frames.File{File: file}}, logged: map[receipt.Kind]int{},
+		repeats: map[string]*receipt.Event{}, refusals: map[string]*receipt.Event{},
+	}
 	var at cursor
 	for r := bufio.NewReader(file); ; {
 		event, err := at.next(r)
@@ -46,7 +49,7 @@ func Open(name string) (*Log, error) {
 		} else if err != nil {
 			return nil, errors.Join(fmt.Errorf("%s: %w", name, err), file.Close())
 		}
-		l.listed[event.Kind]++
+		l.logged[event.Kind]++
 	}
 	l.file.Size = at.offset
 	if err := errors.Join(file.Truncate(at.offset), l.file.Reserve(0)); err != nil {
@@ -78,7 +81,7 @@ func (l *Log) Refuse(event receipt.Event) {
 		l.refusals[key].Repeats++
 	}
 	l.refusals[key].Time = time.Now()
-	_ = l.once(event) // refused either way
+	_ = l.once(event) // the action is refused even if this fails
 }
 
 // Once appends the event unless it repeats an earlier one, in which case it is counted. An action whose event cannot be
@@ -89,9 +92,9 @@ func (l *Log) Once(event receipt.Event) error {
 	return l.once(l.bounded(event))
 }
 
-// bounded returns the event, unless it is news of a kind of which the log has its fill.
+// bounded returns the event or, if it is new and its kind has reached its limit, the event that counts all such.
 func (l *Log) bounded(event receipt.Event) receipt.Event {
-	if l.listed[event.Kind] < event.Kind.Limit() {
+	if l.logged[event.Kind] < event.Kind.Limit() {
 		return event
 	}
 	if _, seen := l.repeats[event.Key()]; seen {
@@ -122,7 +125,7 @@ func (l *Log) Append(events ...receipt.Event) error {
 	defer l.mu.Unlock()
 	for _, event := range events {
 		var err error
-		if l.listed[event.Kind] < event.Kind.Limit() {
+		if l.logged[event.Kind] < event.Kind.Limit() {
 			err = l.append(event)
 		} else {
 			err = l.once(event.Folded())
@@ -137,19 +140,20 @@ func (l *Log) Append(events ...receipt.Event) error {
 func (l *Log) append(event receipt.Event) error {
 	err := l.file.append(event, time.Now())
 	if err == nil {
-		l.listed[event.Kind]++
+		l.logged[event.Kind]++
 	}
 	return err
 }
 
-// Tally appends the counts of repeated events. Call it before the last Ship.
-func (l *Log) Tally() error {
+// AppendCounts appends the counts of repeated events. Call it before the last Ship.
+func (l *Log) AppendCounts() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	var events []receipt.Event
 	for key, count := range l.repeats {
 		if count != nil {
-			events, l.repeats[key] = append(events, *count), nil
+			events = append(events, *count)
+			l.repeats[key] = nil
 		}
 	}
 	slices.SortFunc(events, func(a, b receipt.Event) int { return strings.Compare(a.Subject(), b.Subject()) })

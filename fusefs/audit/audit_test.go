@@ -53,7 +53,7 @@ func TestRepeatsAreCounted(t *testing.T) {
 			t.Fatal("wrong decision")
 		}
 	}
-	check(t, log.Tally())
+	check(t, log.AppendCounts())
 	want := []string{"1 refused src/a +0 --write src", "2 refused src/a +3 --write src"}
 	if got := lines(t, log); !slices.Equal(got, want) || log.Refusals()[0].Repeats != 4 {
 		t.Errorf("got %q and %+v, want %q", got, log.Refusals(), want)
@@ -101,7 +101,8 @@ func TestEventsReadBackAcrossWindows(t *testing.T) {
 	for i, e := range want {
 		got, err := at.next(r)
 		check(t, err)
-		if e.Witness, e.Seq, e.Time = receipt.Node, int64(i+1), got.Time; !reflect.DeepEqual(got, e) || time.Since(got.Time).Abs() > time.Hour {
+		e.Witness, e.Seq, e.Time = receipt.Node, int64(i+1), got.Time
+		if !reflect.DeepEqual(got, e) || time.Since(got.Time).Abs() > time.Hour {
 			t.Fatalf("got %.200v, want %.200v", got, e)
 		}
 	}
@@ -135,7 +136,7 @@ func BenchmarkFirstRead(b *testing.B) {
 	}
 	defer log.Close()
 	for i := 0; b.Loop(); i++ {
-		log.listed[receipt.Read] = 0 // stay below the limit, past which reads are only counted
+		log.logged[receipt.Read] = 0 // stay below the limit, past which reads are only counted
 		if err := log.Once(receipt.Event{Kind: receipt.Read, Path: fmt.Sprint("src/package/file", i), Version: "0123456789abcdef0123456789abcdef"}); err != nil {
 			b.Fatal(err)
 		}

@@ -12,11 +12,12 @@ import (
 	"github.com/grantfs/grantfs/grantd/receipt"
 )
 
-// The file has a frame for each event, whose first byte names its format. Events are numbered by their place.
+// The file has a frame for each event, whose first byte names its format. Events are numbered by their position.
 const (
 	// formatJSON begins an event in JSON.
 	formatJSON = '{'
-	// formatRead is for the one event that programs wait for by the thousand: a time, a size, a path, NUL and a version.
+	// formatRead is a quicker encoding for reads, of which a scan logs thousands while it waits: a time, a size, a path,
+	// NUL and a version.
 	formatRead = 1
 )
 
@@ -45,10 +46,10 @@ func (f *logFile) append(e receipt.Event, now time.Time) error {
 	return f.Append(frame)
 }
 
-// cursor is a place between two events.
+// cursor is a position between two events.
 type cursor struct{ offset, seq int64 }
 
-// next reads the event at c, where r must stand, and moves c past it.
+// next reads the event at c, which must be r's position, and moves c past it.
 func (c *cursor) next(r io.Reader) (receipt.Event, error) {
 	var e receipt.Event
 	body, err := frames.Read(r)

@@ -6,7 +6,6 @@ import (
 	"encoding/binary"
 	"encoding/hex"
 	"io/fs"
-	"iter"
 	"strconv"
 	"sync"
 
@@ -17,11 +16,9 @@ import (
 	"github.com/grantfs/grantfs/grantd/grant"
 )
 
-// BlockSize is the unit in which files are fetched and kept.
+// BlockSize is the unit in which files are fetched and kept. It is large enough for a request to cost little beside its
+// bytes, and small enough for a random read.
 const BlockSize = 4 << 20
-
-// nameSize is the length of an object's name in the cache.
-const nameSize = 40
 
 // Object is one stored version of a file.
 type Object struct {
@@ -49,15 +46,15 @@ type Cache struct {
 	// prefetching counts the small objects that are being fetched ahead.
 	prefetching *semaphore.Weighted
 
-	// open ends at Close, which waits for those who hold working.
+	// open ends at Close, which then waits for the fetches that hold working.
 	open    context.Context
 	close   context.CancelFunc
 	working sync.RWMutex
 
 	mu       sync.Mutex
 	fetching map[string]*fetch
-	// spilled holds the last few small objects that the disk had no room for.
-	spilled *lru.Cache[string, []byte]
+	// overflow holds the last few small objects that the disk had no room for.
+	overflow *lru.Cache[string, []byte]
 }
 
 // Open opens the cache. It creates nothing until there is something to keep.
@@ -66,21 +63,20 @@ func Open(opts Options) (*Cache, error) {
 	if err != nil {
 		return nil, err
 	}
-	spilled, err := lru.New[string, []byte](maxSpilled)
+	overflow, err := lru.New[string, []byte](maxOverflow)
 	c := &Cache{
 		opts: opts, disk: d, memory: newMemory(), prefetching: semaphore.NewWeighted(prefetchFiles),
-		fetching: map[string]*fetch{}, spilled: spilled,
+		fetching: map[string]*fetch{}, overflow: overflow,
 	}
 	c.open, c.close = context.WithCancel(context.Background())
 	return c, err
 }
 
-// Close ends the downloads, keeps what has arrived, and settles the run's share of the cache's size.
+// Close ends the downloads, keeps what has arrived, and adds the run's entries to the cache's count of its size.
 func (c *Cache) Close() error {
 	c.close()
 	c.working.Lock()
 	defer c.working.Unlock()
-	c.disk.shelf.close()
 	return c.disk.count()
 }
 
@@ -91,31 +87,30 @@ type block struct {
 	large bool // the object has other blocks
 }
 
-// name returns the name of the entry that holds all of o. It covers the size, so that no read can run into a neighbour.
+// name returns the name from which those of o's blocks are made. A file of several blocks that MoveIn has taken is one
+// entry with this name.
 func (c *Cache) name(o Object) string {
 	w := c.opts.Workspace
 	id := c.opts.Store + "\x00" + w.Bucket + "\x00" + w.Key(o.Path) + "\x00" + o.Version
 	sum := sha256.Sum256(binary.BigEndian.AppendUint64([]byte(id), uint64(o.Size)))
-	return hex.EncodeToString(sum[:nameSize/2])
+	return hex.EncodeToString(sum[:20])
 }
 
 func blockOf(o Object, name string, index int64) block {
-	large, off := o.Size > BlockSize, index*BlockSize
-	if large {
-		name += "." + strconv.FormatInt(index, 10)
+	source := api.Source{Path: o.Path, Version: o.Version, Offset: index * BlockSize}
+	return block{
+		name:  name + "." + strconv.FormatInt(index, 10),
+		Range: api.Range{Source: source, Size: min(BlockSize, o.Size-source.Offset)},
+		large: o.Size > BlockSize,
 	}
-	return block{name, api.Range{Source: api.Source{Path: o.Path, Version: o.Version, Offset: off}, Size: min(BlockSize, o.Size-off)}, large}
 }
 
-// kept reports whether it could fill p from what the node has of a block.
-func (c *Cache) kept(b block, p []byte, off int64) bool {
-	if b.large {
-		return c.memory.read(b.name, p, off) || c.disk.read(b.name, p, off)
-	}
-	if c.disk.readSmall(b.name, b.Size, p, off) {
+// readLocal reports whether it could fill p from what the node has of a block.
+func (c *Cache) readLocal(b block, p []byte, off int64) bool {
+	if b.large && c.memory.read(b.name, p, off) || c.disk.read(b.name, p, off) {
 		return true
 	}
-	data, ok := c.spilled.Get(b.name)
+	data, ok := c.overflow.Get(b.name)
 	if ok {
 		copy(p, data[off:])
 	}
@@ -124,10 +119,7 @@ func (c *Cache) kept(b block, p []byte, off int64) bool {
 
 // has reports whether the node has all of a block.
 func (c *Cache) has(b block) bool {
-	if b.large {
-		return c.memory.read(b.name, nil, 0) || c.disk.has(b.name, b.Size)
-	}
-	return c.kept(b, nil, 0)
+	return b.large && c.memory.read(b.name, nil, 0) || c.disk.has(b.name, b.Size) || c.overflow.Contains(b.name)
 }
 
 // ReadAt fills p from o, in which it must lie. It waits for a store that is away until ctx ends.
@@ -149,34 +141,22 @@ func (c *Cache) ReadAt(ctx context.Context, o Object, p []byte, off int64) error
 
 // Peek is ReadAt for an object of up to BlockSize, and fails if that would need a request.
 func (c *Cache) Peek(o Object, p []byte, off int64) error {
-	if o.Size > BlockSize || !c.kept(blockOf(o, c.name(o), 0), p, off) {
+	if o.Size > BlockSize || !c.readLocal(blockOf(o, c.name(o), 0), p, off) {
 		return fs.ErrNotExist
 	}
 	return nil
 }
 
-// Adopt takes over a file that holds o, if it holds no more and there is room.
-func (c *Cache) Adopt(o Object, file string) { c.disk.adopt(c.name(o), file, o.Size) }
+// MoveIn renames into the cache a file that holds o, if it holds no more and there is room.
+func (c *Cache) MoveIn(o Object, file string) {
+	name := c.name(o)
+	if o.Size <= BlockSize {
+		name = blockOf(o, name, 0).name
+	}
+	c.disk.moveIn(name, file, o.Size)
+}
 
-// KeepAll adds small objects whose bytes the caller has. It gives up if the disk has no room.
-func (c *Cache) KeepAll(objects iter.Seq2[Object, []byte]) {
-	var cr *crate
-	var err error
-	for o, data := range objects {
-		if cr == nil {
-			if cr, err = c.disk.begin(); err != nil {
-				return
-			}
-		}
-		if c.disk.put(cr, c.name(o), data) != nil {
-			break
-		}
-		if cr.size >= BlockSize || len(cr.offsets) == maxRows {
-			c.disk.seal(cr)
-			cr = nil
-		}
-	}
-	if cr != nil {
-		c.disk.seal(cr)
-	}
+// Put adds an object of up to BlockSize whose bytes the caller has.
+func (c *Cache) Put(o Object, data []byte) error {
+	return c.disk.write(blockOf(o, c.name(o), 0).name, data, false)
 }

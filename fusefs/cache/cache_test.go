@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
-	"maps"
 	"net"
 	"net/http"
 	"os"
@@ -12,8 +11,6 @@ import (
 	"slices"
 	"sync"
 	"testing"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
@@ -96,7 +93,8 @@ func TestReadFetchesOnlyItsBlocksAndEachOnce(t *testing.T) {
 	for range 8 {
 		readers.Go(func() { read(t, c, o, 7*BlockSize-5, 10) })
 	}
-	if readers.Wait(); s.count() != 2 {
+	readers.Wait()
+	if s.count() != 2 {
 		t.Errorf("fetched %+v, want the two blocks", s.served)
 	}
 }
@@ -112,7 +110,8 @@ func TestEntriesAreNotSharedAcrossVersionsKeysOrStores(t *testing.T) {
 	} {
 		names = append(names, (&Cache{opts: opts}).name(o))
 	}
-	if slices.Sort(names); len(slices.Compact(names)) != 7 {
+	slices.Sort(names)
+	if len(slices.Compact(names)) != 7 {
 		t.Error("two objects share an entry")
 	}
 	nested := &Cache{opts: Options{Workspace: grant.Workspace{Bucket: "b", Prefix: "dir"}}}
@@ -133,9 +132,9 @@ func TestPrefetchRetriesOnlyWhatFailed(t *testing.T) {
 	}
 }
 
-func TestCratesServeOtherRunsAndNoPlainEntryPassesForOne(t *testing.T) {
+func TestEntriesServeOtherRuns(t *testing.T) {
 	c, s := setUp(t, 1<<30)
-	var objects []Object
+	objects := []Object{{"one block", "v1", BlockSize}}
 	for i := range 3 * prefetchBatch {
 		objects = append(objects, Object{fmt.Sprint(i), "v1", int64(1 + i)})
 	}
@@ -143,53 +142,51 @@ func TestCratesServeOtherRunsAndNoPlainEntryPassesForOne(t *testing.T) {
 	for _, o := range objects {
 		read(t, c, o, 0, o.Size)
 	}
-	file := filepath.Join(t.TempDir(), "spool")
-	kept := Object{"kept", "v1", 9}
-	c.KeepAll(maps.All(map[Object][]byte{kept: content(0, 9)}))
-	// A run may write a file that looks like a crate with another file's name in it.
-	forged, err := os.ReadFile(filepath.Join(c.disk.dir, c.name(kept)))
-	check(t, err)
-	forged[5]++
-	check(t, os.WriteFile(file, forged, 0o600))
-	forgery := Object{"forgery", "v1", int64(len(forged))}
-	padded := Object{"padded", "v1", forgery.Size - 1}
-	c.Adopt(padded, file)
-	c.Adopt(forgery, file)
-	check(t, c.Close())
-	entries, err := filepath.Glob(c.disk.dir + "/*")
-	check(t, err)
-	for _, entry := range entries { // as `chmod -R` would
-		check(t, os.Chmod(entry, 0o640))
+	fetched := len(objects)
+	put, padded := Object{"put", "v1", 9}, Object{"padded", "v1", 99}
+	check(t, c.Put(put, content(0, 9)))
+	for _, o := range []Object{{"moved", "v1", 100}, {"moved", "v1", BlockSize + 1}} {
+		file := filepath.Join(t.TempDir(), "spool")
+		check(t, os.WriteFile(file, content(0, o.Size), 0o600))
+		c.MoveIn(padded, file)
+		c.MoveIn(o, file)
+		objects = append(objects, o)
 	}
+	check(t, c.Close())
 
 	next, err := Open(c.opts)
 	check(t, err)
-	if got := make([]byte, forgery.Size); next.Peek(forgery, got, 0) != nil || !bytes.Equal(got, forged) {
-		t.Errorf("a plain entry reads as %q", got)
-	}
-	if next.disk.has(c.name(padded), forgery.Size) {
+	if next.Peek(padded, make([]byte, 1), 0) == nil {
 		t.Error("a file with more bytes than its object became an entry")
 	}
-	for _, o := range append(objects, kept) {
+	for _, o := range append(objects, put) {
 		read(t, next, o, o.Size/2, o.Size-o.Size/2)
 	}
-	if s.count() != len(objects) {
-		t.Errorf("%d objects were fetched %d times", len(objects), s.count())
+	if s.count() != fetched {
+		t.Errorf("%d objects were fetched %d times", fetched, s.count())
 	}
 }
 
-func TestManyTinyFilesAreAllKept(t *testing.T) {
+// Earlier releases kept many small objects in one file, with a hard link under the plain name of each. Runs that began
+// before an upgrade go on using those.
+func TestSharedFilesOfAnEarlierReleaseAreNeitherMisreadNorChangedAndAreEvicted(t *testing.T) {
 	c, _ := setUp(t, 1<<30)
-	tiny := map[Object][]byte{}
-	for i := range maxRows + 1 {
-		tiny[Object{fmt.Sprint(i), "v1", 1}] = content(0, 1)
+	a, b := Object{"a", "v1", 10}, Object{"b", "v1", 20}
+	old := bytes.Repeat([]byte("the bytes of other objects"), 100)
+	file := filepath.Join(c.disk.dir, c.name(a))
+	check(t, c.disk.prepare())
+	check(t, os.WriteFile(file, old, 0o600))
+	check(t, os.Link(file, filepath.Join(c.disk.dir, c.name(b))))
+
+	read(t, c, a, 0, a.Size)
+	read(t, c, b, 0, b.Size)
+	if got, err := os.ReadFile(file); err != nil || !bytes.Equal(got, old) {
+		t.Errorf("the shared file was changed: %v", err)
 	}
-	c.KeepAll(maps.All(tiny))
-	for o := range tiny {
-		var st unix.Stat_t
-		if err := unix.Stat(filepath.Join(c.disk.dir, c.name(o)), &st); err != nil || st.Nlink > maxRows {
-			t.Fatalf("%s is in a file with %d names: %v", o.Path, st.Nlink, err)
-		}
+	_, err := c.disk.evict(0)
+	check(t, err)
+	if left, err := os.ReadDir(c.disk.dir); err != nil || len(left) > 0 {
+		t.Errorf("eviction left %v: %v", left, err)
 	}
 }
 
@@ -209,7 +206,7 @@ func TestALargeFileOutlastsTheBuffers(t *testing.T) {
 func TestShortEntryIsFetchedAgain(t *testing.T) {
 	c, _ := setUp(t, 1<<30)
 	o := Object{"a", "v1", 100}
-	check(t, c.disk.write(c.name(o), content(0, 30)))
+	check(t, c.Put(o, content(0, 30)))
 	if c.Peek(o, make([]byte, o.Size), 0) == nil {
 		t.Error("part of an entry passed for the whole")
 	}
@@ -257,8 +254,8 @@ func TestABlockThatHasBeenReadGivesWayFirst(t *testing.T) {
 	fill := func(block int) {
 		b, err := m.take(t.Context())
 		check(t, err)
-		b.show(fmt.Sprint(block))
-		m.giveBack(b)
+		b.setName(fmt.Sprint(block))
+		m.release(b)
 	}
 	for block := range maxBuffers {
 		fill(maxBuffers - 1 - block) // fetches begin in any order

@@ -22,7 +22,8 @@ const (
 	usageFile = "usage"
 	// entryOverhead makes small entries count for the disk block that they take.
 	entryOverhead = 4096
-	// maxDirect is how many direct writes may wait for the disk.
+	// maxDirect is how many direct writes may wait for the disk. More mean that it is slower than the store, and they go
+	// through the page cache so as not to hold the reader up.
 	maxDirect = 4
 )
 
@@ -39,7 +40,6 @@ type disk struct {
 	limit     int64
 	uncounted atomic.Int64
 	direct    atomic.Int32 // writes under way
-	shelf     shelf
 }
 
 // openDisk uses a directory of its own for each boot, because entries are never synced.
@@ -48,17 +48,13 @@ func openDisk(root string, limit int64) (*disk, error) {
 	return &disk{dir: filepath.Join(root, boot), limit: limit}, err
 }
 
-// read reports whether it could fill p from an entry that is a file of its own.
+// read reports whether it could fill p from an entry.
 func (d *disk) read(name string, p []byte, off int64) bool {
 	fd, err := unix.Open(d.dir+"/"+name, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return false
 	}
 	defer unix.Close(fd)
-	return pread(fd, p, off)
-}
-
-func pread(fd int, p []byte, off int64) bool {
 	n, err := unix.Pread(fd, p, off)
 	return err == nil && n == len(p)
 }
@@ -70,9 +66,9 @@ func hasSize(file string, size int64) bool {
 	return unix.Stat(file, &st) == nil && st.Size == size
 }
 
-// write keeps a block of a large file. It goes around the page cache, where the mount has the same bytes already, unless
-// the disk is slower than the store.
-func (d *disk) write(name string, data []byte) error {
+// write makes an entry. If direct is set, data is aligned for O_DIRECT and goes around the page cache, where the mount
+// has the same bytes already.
+func (d *disk) write(name string, data []byte, direct bool) error {
 	var fd int
 	err := d.create(func() (err error) {
 		fd, err = unix.Open(d.dir+"/"+name, unix.O_WRONLY|unix.O_CREAT|unix.O_CLOEXEC, 0o600)
@@ -82,9 +78,11 @@ func (d *disk) write(name string, data []byte) error {
 		return err
 	}
 	defer unix.Close(fd)
-	defer d.direct.Add(-1)
-	if d.direct.Add(1) <= maxDirect && len(data) == BlockSize {
-		_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETFL, unix.O_DIRECT) // not every file system has it
+	if direct {
+		defer d.direct.Add(-1)
+		if d.direct.Add(1) <= maxDirect {
+			_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETFL, unix.O_DIRECT) // not every file system has it
+		}
 	}
 	if n, err := unix.Write(fd, data); err != nil || n < len(data) {
 		return cmp.Or(err, io.ErrShortWrite)
@@ -92,8 +90,8 @@ func (d *disk) write(name string, data []byte) error {
 	return d.added(int64(len(data)))
 }
 
-// adopt turns a file into an entry, unless it would push out most of the others, or pass for a crate.
-func (d *disk) adopt(name, file string, size int64) {
+// moveIn turns a file into an entry, unless it would push out most of the others.
+func (d *disk) moveIn(name, file string, size int64) {
 	if size <= d.limit/2 && hasSize(file, size) && d.create(func() error { return unix.Rename(file, d.dir+"/"+name) }) == nil {
 		_ = d.added(size) // the next eviction counts afresh
 	}
@@ -103,13 +101,15 @@ func (d *disk) adopt(name, file string, size int64) {
 func (d *disk) create(f func() error) error {
 	err := f()
 	if errors.Is(err, fs.ErrNotExist) { // the first entry of this boot, or someone emptied the cache
-		if err = d.prepare(); err == nil {
+		err = d.prepare()
+		if err == nil {
 			err = f()
 		}
 	}
 	return err
 }
 
+// added counts a new entry. The shared total is updated only for each 32nd of the limit, to keep its lock uncontended.
 func (d *disk) added(size int64) error {
 	if d.uncounted.Add(size+entryOverhead) > d.limit/32 {
 		return d.count()
@@ -129,7 +129,8 @@ func (d *disk) prepare() error {
 	return os.MkdirAll(d.dir, 0o700)
 }
 
-// count adds this process's entries to the shared total, and evicts if that passes the limit.
+// count adds this process's entries to the shared total, and evicts if that passes the limit. Eviction reads the whole
+// directory, so it frees a quarter at a time.
 func (d *disk) count() error {
 	added := d.uncounted.Swap(0)
 	if added == 0 {
@@ -147,20 +148,21 @@ func (d *disk) count() error {
 	if err := binary.Read(file, binary.BigEndian, &used); err != nil && !errors.Is(err, io.EOF) {
 		return err
 	}
-	if used += added; used > d.limit {
-		if used, err = d.evict(d.limit / 4 * 3); err != nil {
+	used += added
+	if used > d.limit {
+		used, err = d.evict(d.limit / 4 * 3)
+		if err != nil {
 			return err
 		}
 	}
 	return binary.Write(io.NewOffsetWriter(file, 0), binary.BigEndian, used)
 }
 
-// evict removes the entries that were used longest ago until at most keep bytes are left, and returns what is.
+// evict removes the entries that were used longest ago until at most keep bytes are left, and returns how many are.
 func (d *disk) evict(keep int64) (int64, error) {
 	type entry struct {
 		path       string
 		size, used int64
-		ino        uint64
 	}
 	names, err := os.ReadDir(d.dir)
 	if err != nil {
@@ -172,14 +174,14 @@ func (d *disk) evict(keep int64) (int64, error) {
 		var st unix.Stat_t
 		path := filepath.Join(d.dir, name.Name())
 		if name.Name() != usageFile && unix.Stat(path, &st) == nil {
-			share := (st.Size + entryOverhead) / max(1, int64(st.Nlink))
-			entries = append(entries, entry{path, share, max(st.Atim.Nano(), st.Ctim.Nano()), st.Ino})
+			share := (st.Size + entryOverhead) / max(1, int64(st.Nlink)) // a file with several names counts once
+			entries = append(entries, entry{path, share, max(st.Atim.Nano(), st.Ctim.Nano())})
 			total += share
 		}
 	}
-	slices.SortFunc(entries, func(a, b entry) int { return cmp.Or(cmp.Compare(a.used, b.used), cmp.Compare(a.ino, b.ino)) })
-	for i, e := range entries {
-		if total <= keep && (i == 0 || e.ino != entries[i-1].ino) { // a crate goes only with its last name
+	slices.SortFunc(entries, func(a, b entry) int { return cmp.Compare(a.used, b.used) })
+	for _, e := range entries {
+		if total <= keep {
 			break
 		}
 		if unix.Unlink(e.path) == nil {

@@ -11,15 +11,22 @@ import (
 )
 
 const (
-	// Patience is how long a request waits for a store that is away.
-	Patience = 2 * time.Minute
+	// OutageTimeout is how long a request waits for a store that is away.
+	OutageTimeout = 2 * time.Minute
 
-	prefetchBatch = 256            // files in one call
-	prefetchFiles = 1536           // in all calls together
-	maxReadAhead  = maxBuffers - 3 // blocks; the rest hold what is being read
-	maxSpilled    = 10
-	// minBatchWeight bounds the calls for few but larger files, each of which has a buffer.
+	// prefetchBatch files go in one call, which is enough for grantd to serve them from a few packs. prefetchFiles may be
+	// on their way at once, so that grantd always has the next call.
+	prefetchBatch = 256
+	prefetchFiles = 6 * prefetchBatch
+	// minBatchWeight is the fewest files that a call counts for. It bounds the calls for few but larger files, each of
+	// which has a buffer.
 	minBatchWeight = prefetchBatch / 2
+	// maxReadAhead is in blocks. The other buffers hold what is being read.
+	maxReadAhead = maxBuffers - 3
+	// readAheadStep is how much must be read in sequence for each block of read-ahead, so that random reads cause none.
+	readAheadStep = 512 << 10
+	// maxOverflow is how many small objects are kept in memory when the disk is full.
+	maxOverflow = 10
 )
 
 // fetch is a block on its way. Those who wait for it read what was kept once done is closed.
@@ -29,23 +36,24 @@ type fetch struct {
 }
 
 func (c *Cache) readBlock(ctx context.Context, b block, p []byte, off int64) error {
-	for began := time.Now(); !c.kept(b, p, off); {
-		if time.Since(began) > Patience {
+	for began := time.Now(); !c.readLocal(b, p, off); {
+		if time.Since(began) > OutageTimeout {
 			return context.DeadlineExceeded
 		}
 		f, mine := c.claim(b)
-		if mine && c.kept(b, p, off) { // a fetch has ended meanwhile
+		if mine && c.readLocal(b, p, off) { // a fetch has ended meanwhile
 			c.finish(b, nil)
 			return nil
 		} else if mine {
 			go c.fetch(ctx, []block{b})
 		}
 		select {
-		case <-f.done: // if another's failed, that may be because it began long ago or had a whole batch to bring
+		case <-f.done:
+			// Someone else's fetch may have timed out because it began long ago, or had a whole batch to bring, so try again.
 			if mine && f.err != nil {
 				return f.err
 			}
-		case <-time.After(Patience - time.Since(began)):
+		case <-time.After(OutageTimeout - time.Since(began)):
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
@@ -76,7 +84,7 @@ func (c *Cache) finish(b block, err error) {
 
 // fetch downloads and keeps claimed blocks: one of a large object, or any number of small objects.
 func (c *Cache) fetch(ctx context.Context, blocks []block) {
-	ctx, cancel := context.WithTimeout(ctx, Patience)
+	ctx, cancel := context.WithTimeout(ctx, OutageTimeout)
 	defer cancel()
 	defer context.AfterFunc(c.open, cancel)()
 	c.working.RLock()
@@ -85,15 +93,11 @@ func (c *Cache) fetch(ctx context.Context, blocks []block) {
 		c.fetchLarge(ctx, blocks[0])
 		return
 	}
-	crate, err := c.disk.begin()
 	c.download(ctx, blocks, nil, func(b block, data []byte) {
-		if err != nil || c.disk.put(crate, b.name, data) != nil {
-			c.spilled.Add(b.name, bytes.Clone(data))
+		if c.disk.write(b.name, data, false) != nil {
+			c.overflow.Add(b.name, bytes.Clone(data))
 		}
 	})
-	if err == nil {
-		c.disk.seal(crate)
-	}
 }
 
 // fetchLarge lets readers have the block from memory while it goes to the disk.
@@ -103,14 +107,14 @@ func (c *Cache) fetchLarge(ctx context.Context, b block) {
 		c.finish(b, err)
 		return
 	}
-	defer c.memory.giveBack(buf)
+	defer c.memory.release(buf)
 	arrived := false
 	c.download(ctx, []block{b}, buf.data, func(block, []byte) {
 		arrived = true
-		buf.show(b.name)
+		buf.setName(b.name)
 	})
 	if arrived {
-		_ = c.disk.write(b.name, buf.data[:b.Size]) // what is not kept is fetched again
+		_ = c.disk.write(b.name, buf.data[:b.Size], b.Size == BlockSize) // what is not kept is fetched again
 	}
 }
 
@@ -186,8 +190,9 @@ func (c *Cache) ReadAhead(ctx context.Context, cur *Cursor, o Object, off, n int
 	}
 	cur.end = max(cur.end, off+n)
 	next := off/BlockSize + 1
-	last := min(next+min((cur.end-cur.start)>>19, maxReadAhead), (o.Size+BlockSize-1)/BlockSize)
-	if cur.ahead = max(cur.ahead, next); cur.ahead >= last {
+	last := min(next+min((cur.end-cur.start)/readAheadStep, maxReadAhead), (o.Size+BlockSize-1)/BlockSize)
+	cur.ahead = max(cur.ahead, next)
+	if cur.ahead >= last {
 		return
 	}
 	name := c.name(o)

@@ -14,7 +14,7 @@ import (
 const (
 	// maxBuffers bounds the blocks of large files that are on their way, or at hand without the disk.
 	maxBuffers = 16
-	// bufferIdle is how long an unused buffer keeps its memory.
+	// bufferIdle is how long an unused buffer keeps its memory, so that an idle run is small.
 	bufferIdle = 5 * time.Second
 )
 
@@ -26,8 +26,8 @@ type buffer struct {
 	name  string // of the block in it, or ""
 	taken bool   // changes only under the memory's lock too
 	idle  *time.Timer
-	// spent is clear from when it is taken until a read reaches the end of its block.
-	spent atomic.Bool
+	// consumed is clear from when it is taken until a read reaches the end of its block.
+	consumed atomic.Bool
 }
 
 // memory is a ring of buffers. Each stays readable until it is taken again.
@@ -43,7 +43,7 @@ type memory struct {
 func newMemory() *memory {
 	m := &memory{free: semaphore.NewWeighted(maxBuffers)}
 	for i := range m.buffers {
-		m.buffers[i].spent.Store(true)
+		m.buffers[i].consumed.Store(true)
 		m.ring = append(m.ring, &m.buffers[i])
 	}
 	return m
@@ -63,22 +63,23 @@ func (b *buffer) read(name string, p []byte, off int64) bool {
 	b.mu.RLock()
 	defer b.mu.RUnlock()
 	if b.name == name {
-		if copy(p, b.data[off:]); off+int64(len(p)) == BlockSize {
-			b.spent.Store(true)
+		copy(p, b.data[off:])
+		if off+int64(len(p)) == BlockSize {
+			b.consumed.Store(true)
 		}
 	}
 	return b.name == name
 }
 
-// take waits for a free buffer: the oldest that is spent, or else the oldest.
-// The caller fills it, shows it and gives it back.
+// take waits for a free buffer: the oldest that is consumed, or else the oldest.
+// The caller fills it, calls setName and releases it.
 func (m *memory) take(ctx context.Context) (*buffer, error) {
 	if m.free.Acquire(ctx, 1) != nil {
 		return nil, context.Cause(ctx)
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	i := slices.IndexFunc(m.ring, func(b *buffer) bool { return !b.taken && b.spent.Load() })
+	i := slices.IndexFunc(m.ring, func(b *buffer) bool { return !b.taken && b.consumed.Load() })
 	if i < 0 {
 		i = slices.IndexFunc(m.ring, func(b *buffer) bool { return !b.taken })
 	}
@@ -87,25 +88,27 @@ func (m *memory) take(ctx context.Context) (*buffer, error) {
 	defer b.mu.Unlock()
 	if b.data == nil {
 		var err error
-		if b.data, err = unix.Mmap(-1, 0, BlockSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON); err != nil {
+		b.data, err = unix.Mmap(-1, 0, BlockSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
+		if err != nil {
 			m.free.Release(1)
 			return nil, err
 		}
-		_ = unix.Madvise(b.data, unix.MADV_HUGEPAGE) // only quicker to fill and to write out
-		b.idle = time.AfterFunc(bufferIdle, b.release)
+		_ = unix.Madvise(b.data, unix.MADV_HUGEPAGE) // huge pages are quicker to fill and to write out
+		b.idle = time.AfterFunc(bufferIdle, b.unmap)
 	}
-	b.spent.Store(false)
-	b.name, b.taken, m.ring = "", true, append(slices.Delete(m.ring, i, i+1), b)
+	b.consumed.Store(false)
+	b.name, b.taken = "", true
+	m.ring = append(slices.Delete(m.ring, i, i+1), b)
 	return b, nil
 }
 
-func (b *buffer) show(name string) {
+func (b *buffer) setName(name string) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.name = name
 }
 
-func (m *memory) giveBack(b *buffer) {
+func (m *memory) release(b *buffer) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	b.mu.Lock()
@@ -115,7 +118,7 @@ func (m *memory) giveBack(b *buffer) {
 	m.free.Release(1)
 }
 
-func (b *buffer) release() {
+func (b *buffer) unmap() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if !b.taken && b.data != nil {

@@ -69,7 +69,7 @@ func (l *Loader) start(req api.ListRequest, attempt func(*call, Source, listing)
 	rules := l.table.Rules
 	go func() {
 		defer stopRetrying()
-		err := api.RetryFor(retries, cache.Patience, func(func(int64)) error {
+		err := api.RetryFor(retries, cache.OutageTimeout, func(func(int64)) error {
 			c.backingOff.Store(false)
 			l.mu.Lock()
 			blank := listing{observation: observation{time.Now(), rules}, epoch: l.table.area.Epoch()}

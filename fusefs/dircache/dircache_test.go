@@ -68,7 +68,7 @@ func TestAnOutageIsBridgedWithExpiredListingsButNotWithOutdatedNames(t *testing.
 		if took := time.Since(began); took > SlowAfter+waitTick {
 			t.Errorf("an expired listing was used only after %v", took)
 		}
-		if _, err := f.lookup("changed"); api.CodeOf(err) != api.CodeUnavailable || time.Since(began) < cache.Patience {
+		if _, err := f.lookup("changed"); api.CodeOf(err) != api.CodeUnavailable || time.Since(began) < cache.OutageTimeout {
 			t.Errorf("a name that has changed gave %v after %v", err, time.Since(began))
 		}
 	})

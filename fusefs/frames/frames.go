@@ -55,7 +55,7 @@ func (f *File) Append(body []byte) (err error) {
 	}()
 	frame := f.window[f.Size-f.from:]
 	copy(frame[HeadSize:], body)
-	clear(frame[size:][:HeadSize]) // or what a failure has left there might pass for a frame
+	clear(frame[size:][:HeadSize]) // a failed append may have left something there that looks like a frame
 	order.PutUint32(frame[4:], crc32.Checksum(body, castagnoli))
 	order.PutUint32(frame, uint32(len(body)))
 	f.Size += size
@@ -74,7 +74,7 @@ func (f *File) Reserve(more int64) error {
 	if err != nil {
 		return &os.PathError{Op: "mmap", Path: f.Name(), Err: err}
 	}
-	_ = unix.Madvise(window, unix.MADV_RANDOM) // or the first frame would wait for all of the window to be zeroed
+	_ = unix.Madvise(window, unix.MADV_RANDOM) // without it, the first frame waits for the whole window to be zeroed
 	f.unmap()
 	f.window, f.from = window, from
 	return nil
@@ -96,13 +96,14 @@ func (f *File) Close() error {
 // ErrEnd follows the last whole frame.
 var ErrEnd = errors.New("the log ends, or is damaged")
 
-// Read returns the body of the frame at which r stands.
+// Read returns the body of r's next frame.
 func Read(r io.Reader) ([]byte, error) {
 	var head [HeadSize]byte
 	_, err := io.ReadFull(r, head[:])
 	size := int(order.Uint32(head[:]))
 	var body []byte
-	for err == nil && len(body) < size { // in steps, so that a damaged length costs no more memory than the file has bytes
+	// The body is read in steps, so that a damaged length costs no more memory than the file has bytes.
+	for err == nil && len(body) < size {
 		have, more := len(body), min(size-len(body), reserveSize)
 		body = slices.Grow(body, more)[:have+more]
 		_, err = io.ReadFull(r, body[have:])

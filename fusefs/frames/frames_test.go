@@ -39,7 +39,8 @@ func TestAFaultLeavesNoTraceInTheLog(t *testing.T) {
 
 	var got []byte
 	for r := io.NewSectionReader(log, 0, int64(page)); err == nil; {
-		if body, err = Read(r); err == nil {
+		body, err = Read(r)
+		if err == nil {
 			got = append(got, body...)
 		}
 	}

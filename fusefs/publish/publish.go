@@ -17,18 +17,18 @@ import (
 	"github.com/grantfs/grantfs/grantd/receipt"
 )
 
-// Versions are pinned in calls of pinBatch, pinCalls at a time.
+// Versions are pinned in calls of pinBatch, pinCalls at a time, so that a retry repeats little.
 const pinBatch, pinCalls = 1000, 4
 
-// pinAfter lets the system call that made a change return before its pins take the cores and the area's lock.
-const pinAfter = 10 * time.Millisecond
+// pinDelay lets the system call that made a change return before its pins compete for the cores and the area's lock.
+const pinDelay = 10 * time.Millisecond
 
 // Publisher makes the cuts of one area, one at a time.
 type Publisher struct {
 	area   *staging.Area
 	client *api.RunClient
-	// Whoever makes a cut holds turn, and whoever pins holds pinning.
-	turn, pinning chan struct{}
+	// cutting and pinning are locks that can be waited for with a context.
+	cutting, pinning chan struct{}
 
 	// Progress, if set, is called whenever a cut gets further than it had in any attempt. Set it before Publish.
 	Progress func()
@@ -36,7 +36,7 @@ type Publisher struct {
 
 // New returns a Publisher that sends area's changes as the client's run.
 func New(area *staging.Area, client *api.RunClient) *Publisher {
-	return &Publisher{area: area, client: client, turn: make(chan struct{}, 1), pinning: make(chan struct{}, 1)}
+	return &Publisher{area: area, client: client, cutting: make(chan struct{}, 1), pinning: make(chan struct{}, 1)}
 }
 
 // Publish finishes any cut that was interrupted, and then makes one of the given kind. Unless that is a timed one, a
@@ -44,7 +44,7 @@ func New(area *staging.Area, client *api.RunClient) *Publisher {
 // next call, in this process or another, goes on from there. If it returns nil, each change that the cuts took is
 // published or held, as the area's Totals tell.
 func (p *Publisher) Publish(ctx context.Context, kind staging.Kind) error {
-	release, err := acquire(ctx, p.turn)
+	release, err := acquire(ctx, p.cutting)
 	if err != nil {
 		return err
 	}
@@ -54,13 +54,13 @@ func (p *Publisher) Publish(ctx context.Context, kind staging.Kind) error {
 			return err
 		}
 	}
-	if err := p.make(ctx, p.area.Cut, kind); err != nil || kind == staging.Timed {
+	if err := p.cut(ctx, p.area.Cut, kind); err != nil || kind == staging.Timed {
 		return err
 	}
-	return p.make(ctx, p.area.CutRest, kind)
+	return p.cut(ctx, p.area.CutRest, kind)
 }
 
-func (p *Publisher) make(ctx context.Context, begin func(staging.Kind) (*staging.Cut, error), kind staging.Kind) error {
+func (p *Publisher) cut(ctx context.Context, begin func(staging.Kind) (*staging.Cut, error), kind staging.Kind) error {
 	cut, err := begin(kind)
 	if cut == nil || err != nil {
 		return err
@@ -76,7 +76,8 @@ func (p *Publisher) send(ctx context.Context, cut *staging.Cut) error {
 	err := api.Retry(ctx, func() (err error) {
 		meter.sent = 0
 		// The cut may replace or delete versions that the run goes on needing.
-		if err = p.Pin(ctx); err == nil {
+		err = p.Pin(ctx)
+		if err == nil {
 			result, err = p.client.Commit(ctx, &cut.Cut, body)
 		}
 		return err
@@ -85,7 +86,7 @@ func (p *Publisher) send(ctx context.Context, cut *staging.Cut) error {
 		return err
 	}
 	fault.Point("publish-sent")
-	err = cut.Settle(result.Results)
+	err = cut.Complete(result.Results)
 	fault.Point("publish-settled")
 	return err
 }
@@ -97,7 +98,8 @@ type meter struct {
 }
 
 func (m *meter) Write(p []byte) (int, error) {
-	if m.sent += int64(len(p)); m.sent > m.furthest && m.progress != nil {
+	m.sent += int64(len(p))
+	if m.sent > m.furthest && m.progress != nil {
 		m.furthest = m.sent
 		m.progress()
 	}
@@ -113,7 +115,7 @@ func acquire(ctx context.Context, lock chan struct{}) (release func(), err error
 	}
 }
 
-// Pin has grantd keep the stored versions on which changes rest. It fails only if trying again may help. A version that
+// Pin has grantd keep the stored versions on which changes depend. It fails only if trying again may help. A version that
 // cannot be pinned shows up as api.Lost if it is ever missed.
 func (p *Publisher) Pin(ctx context.Context) error {
 	release, err := acquire(ctx, p.pinning)
@@ -139,14 +141,14 @@ func (p *Publisher) Pin(ctx context.Context) error {
 	return nil
 }
 
-// KeepPinned pins versions as soon as changes come to rest on them, until ctx ends.
+// KeepPinned pins versions as soon as changes come to depend on them, until ctx ends.
 func (p *Publisher) KeepPinned(ctx context.Context) {
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-p.area.Resting():
-			time.Sleep(pinAfter)
+		case <-p.area.PinsNeeded():
+			time.Sleep(pinDelay)
 			_ = api.Retry(ctx, func() error { return p.Pin(ctx) }) // it fails only when ctx ends
 		}
 	}

@@ -45,9 +45,9 @@ func (h *header) startRecovery(id string) (*exec.Cmd, error) {
 	return cmd, nil
 }
 
-// adoptOrphans starts a recovery for each of the node's runs that has none and no process of its own, as after a reboot
+// recoverOrphans starts a recovery for each of the node's runs that has none and no process of its own, as after a reboot
 // or when a recovery was killed.
-func (h *header) adoptOrphans() {
+func (h *header) recoverOrphans() {
 	runs, _ := os.ReadDir(runDir(h.Node.StateDir, "")) // the next run tries again
 	for _, e := range runs {
 		if !orphaned(runDir(h.Node.StateDir, e.Name())) {
@@ -62,8 +62,8 @@ func (h *header) adoptOrphans() {
 	}
 }
 
-// orphaned reports whether nobody has the lock of a run's directory, nor that of its record, which Await keeps between
-// attempts.
+// orphaned reports whether a run has neither a process nor a recovery. Those lock its directory, and a recovery that is
+// between attempts locks its record.
 func orphaned(path string) bool {
 	d, err := lockDir(path, false)
 	if err != nil {
@@ -78,7 +78,7 @@ func orphaned(path string) bool {
 	return syscall.Flock(int(record.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) == nil
 }
 
-// keepRecovery replaces a waiting recovery that is killed before the mount that it stands by.
+// keepRecovery starts another recovery whenever the one that waits for this mount to die is killed first.
 func (h *header) keepRecovery(ctx context.Context, waiting *exec.Cmd) {
 	for {
 		_ = waiting.Wait()
@@ -88,7 +88,8 @@ func (h *header) keepRecovery(ctx context.Context, waiting *exec.Cmd) {
 		case <-time.After(time.Second):
 		}
 		var err error
-		if waiting, err = h.startRecovery(h.ID); err != nil {
+		waiting, err = h.startRecovery(h.ID)
+		if err != nil {
 			slog.Error("the mount will not be recovered unaided", "run", h.ID, "error", err)
 			return
 		}

@@ -27,10 +27,11 @@ type Container struct {
 	// Name, in a pod, is the directory below the run's capture directory. It is empty for a lone container.
 	Name string `json:"name,omitempty"`
 	overlaycapture.Overlay
-	// Snapshot is the directory that holds Upper and goes with the container. Without it, only Upper is moved to Refuge.
+	// Snapshot is the directory that holds Upper and is removed with the container. If it is empty, only Upper is moved.
 	Snapshot string `json:"snapshot,omitempty"`
-	// Refuge is a directory, made when needed, on the same mount as Upper, that outlasts the container's removal.
-	Refuge string `json:"refuge"`
+	// KeepDir is where the snapshot is kept until it is captured. It is made when needed, must be on the same mount as
+	// Upper, and must outlast the container's removal.
+	KeepDir string `json:"refuge"`
 }
 
 // AddContainer records a container, before it runs, so that its changes are captured whatever happens
@@ -45,17 +46,17 @@ func (r *Run) AddContainer(c Container) error {
 	if err := c.awaitRelease(); err != nil {
 		return err
 	}
-	if err := r.record.inherit(c); err != nil {
+	if err := r.record.loadSecrets(c); err != nil {
 		return err
 	}
 	added, err := r.record.addContainer(c)
 	if err != nil {
 		return err
 	}
-	return added.shelter(r.ID)
+	return added.keepSnapshot(r.ID)
 }
 
-// capture takes a container that has exited the rest of the way. Nothing is published before all is staged, so an
+// capture does the remaining steps for a container that has exited. Nothing is published before all is staged, so an
 // interrupted staging can start afresh.
 func (s *state) capture(ctx context.Context, c captureState) error {
 	dir := s.dir.join(capturesName, strconv.Itoa(c.Number))
@@ -88,7 +89,7 @@ func (s *state) capture(ctx context.Context, c captureState) error {
 		return err
 	}
 	fault.Point("capture-published")
-	if err := job.reach(captureDone); err != nil {
+	if err := job.setStep(captureDone); err != nil {
 		return err
 	}
 	return errors.Join(os.RemoveAll(dir), os.RemoveAll(job.privatePath()))
@@ -111,11 +112,11 @@ func (j *captureJob) open() (err error) {
 
 func (j *captureJob) close() {
 	if j.area != nil {
-		_ = j.area.Close() // the journal has no buffer
+		_ = j.area.Close() // the journal has no buffer, so this can lose nothing
 	}
 }
 
-func (j *captureJob) reach(step captureStep) error {
+func (j *captureJob) setStep(step captureStep) error {
 	j.Step = step
 	return j.record.append(note{Capture: &j.captureState})
 }
@@ -129,13 +130,13 @@ func (j *captureJob) stage() error {
 	overlay := j.Overlay
 	overlay.Upper = j.upper(j.record.ID)
 	filter := overlaycapture.Filter{
-		Hold: j.denied, Output: j.judge, Private: j.stagePrivate, Secrets: j.record.knownSecrets(), MaxBytes: j.record.Claims.Disk,
+		Hold: j.checkSource, Output: j.checkOutput, Private: j.stagePrivate, Secrets: j.record.knownSecrets(), MaxBytes: j.record.Claims.Disk,
 	}
-	// Whoever reads the output area may have no right to the source.
+	// Whoever reads the output area may have no right to a repository that the sandbox has cloned.
 	if len(j.record.Claims.Sources) > 0 {
 		filter.HoldClones = "it is in a git repository, and the grant has source access"
 	}
-	if err := j.bequeath(filter.Secrets); err != nil {
+	if err := j.saveSecrets(filter.Secrets); err != nil {
 		return err
 	}
 	manifest, err := overlaycapture.Capture(overlay, filter, j.put)
@@ -145,29 +146,29 @@ func (j *captureJob) stage() error {
 	if err != nil {
 		return err
 	}
-	if err := j.log.Append(skips(manifest)...); err != nil {
+	if err := j.log.Append(skippedEvents(manifest)...); err != nil {
 		return err
 	}
 	if len(manifest.Entries) == 0 {
-		return j.reach(captureDone)
+		return j.setStep(captureDone)
 	}
 	j.Private = manifest.Private
-	return j.reach(captureStaged)
+	return j.setStep(captureStaged)
 }
 
-func (j *captureJob) denied(containerPath string) string {
-	return objection(j.rules.CheckCaptured(containerPath))
+func (j *captureJob) checkSource(containerPath string) string {
+	return holdReason(j.rules.CheckCaptured(containerPath))
 }
 
-func (j *captureJob) judge(name string) (hold string, err error) {
+func (j *captureJob) checkOutput(name string) (hold string, err error) {
 	target := j.target(name)
 	if err := j.record.Claims.Workspace.CheckPath(target); err != nil {
 		return "", err
 	}
-	return objection(j.rules.CheckCapture(j.record.ID, target)), nil
+	return holdReason(j.rules.CheckCapture(j.record.ID, target)), nil
 }
 
-func objection(d grant.Decision) string {
+func holdReason(d grant.Decision) string {
 	if d.Allowed {
 		return ""
 	}
@@ -183,13 +184,13 @@ func (j *captureJob) put(out overlaycapture.Output) error {
 		attr.Mode = api.TypeSymlink | 0o777
 	}
 	err := j.area.Put(j.target(out.Name), attr, out.Target, out.Content, out.Hold)
-	j.progress.made()
+	j.progress.note()
 	fault.Point("capture-staging")
 	return err
 }
 
-// skips names what a capture did not store, by its absolute path in the container. grantd records what it holds.
-func skips(m *overlaycapture.Manifest) (events []receipt.Event) {
+// skippedEvents names what a capture did not store, by its absolute path in the container. grantd records what it holds.
+func skippedEvents(m *overlaycapture.Manifest) (events []receipt.Event) {
 	more := 0
 	for _, e := range m.Entries {
 		if e.Reason == "" || e.Place == overlaycapture.Held {

@@ -12,8 +12,9 @@ import (
 )
 
 const (
-	tendEvery    = time.Second
-	tendPatience = 5 * time.Second
+	// flushEvery is how far grantd's copy of a live run's log may lag.
+	flushEvery  = time.Second
+	shipTimeout = 5 * time.Second
 )
 
 func every(period time.Duration, f func(context.Context)) func(context.Context) {
@@ -38,15 +39,15 @@ func (r *Run) timedCut(ctx context.Context) {
 	}
 }
 
-// tend lets grantd see a live run, and a recovery after a power cut find it and the files that it keeps for a capture. What
-// fails is tried again the next time.
-func (r *Run) tend(ctx context.Context) {
+// flush ships the log, and syncs the record so that a recovery after a power cut finds the run and its containers.
+// Whatever fails is tried again the next time.
+func (r *Run) flush(ctx context.Context) {
 	r.shipLog(ctx)
 	_ = r.record.sync()
 }
 
 func (r *Run) shipLog(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, tendPatience)
+	ctx, cancel := context.WithTimeout(ctx, shipTimeout)
 	defer cancel()
 	_ = r.publisher.LogStaged(r.log)
 	_ = r.log.Ship(ctx, r.client)
@@ -57,11 +58,11 @@ func (r *Run) sync(ctx context.Context, _ struct{}) (api.Synced, error) {
 	if err := r.stopError(); err != nil {
 		return api.Synced{}, err
 	}
-	ctx, cancel := r.progress.within(ctx, r.record.Node.PublishDeadline)
+	ctx, cancel := r.progress.withTimeout(ctx, r.record.Node.PublishDeadline)
 	defer cancel()
-	defer context.AfterFunc(r.working.ctx, cancel)()
+	defer context.AfterFunc(r.workers.ctx, cancel)()
 
-	// Looking now costs less than afterwards, because the run's new directories are not yet in the bucket.
+	// Refreshing now costs less than after the cut, because the run's new directories are not yet in the bucket.
 	refreshed := make(chan error, 1)
 	go func() {
 		r.watcher.catchUp(ctx)
@@ -77,7 +78,7 @@ func (r *Run) sync(ctx context.Context, _ struct{}) (api.Synced, error) {
 		synced.Unpublished = "changes are staged on this node, and not published: " + err.Error()
 		return synced, r.stopError()
 	}
-	if r.heldBack() {
+	if r.hasHeld() {
 		synced.Unpublished = "the run has changes that are held, not published"
 	}
 	r.shipLog(ctx)

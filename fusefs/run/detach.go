@@ -10,7 +10,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/api"
 )
 
-// detach ends the mount, and reports whether that may have cut a writer short.
+// detach ends the mount, and reports whether that may have interrupted a writer.
 func (r *Run) detach() (interrupted bool) {
 	var err error
 	if r.record.Kind == api.KindMount {
@@ -28,13 +28,13 @@ func (r *Run) detach() (interrupted bool) {
 	return interrupted
 }
 
-// closePatience is how long the kernel may take to release the files of processes that have ended, write-back aside.
-const closePatience = 5 * time.Second
+// closeTimeout is how long the kernel may take to release the files of processes that have ended, write-back aside.
+const closeTimeout = 5 * time.Second
 
-// awaitClosed reports whether all files have been closed, and so have all that was written through mappings. The kernel
-// lets a process end before it has sent either.
+// awaitClosed waits until every file is released, which follows the write-back of its mappings, and reports whether that
+// happened. The kernel lets a process end before it has sent either.
 func (r *Run) awaitClosed() bool {
-	for waited := time.Duration(0); r.stopReason() == "" && !closed(r.mount.Done()) && waited < closePatience; waited += time.Millisecond {
+	for waited := time.Duration(0); r.stopReason() == "" && !closed(r.mount.Done()) && waited < closeTimeout; waited += time.Millisecond {
 		if !r.area.Writing() {
 			break
 		}

@@ -43,7 +43,7 @@ func createDir(path string) (*dir, error) {
 		if err != nil {
 			return nil, fmt.Errorf("cannot make the run's directory: %w", err)
 		}
-		// A recovery may take the directory, still empty, for debris.
+		// A recovery may find the directory still empty, and remove it.
 		if d, err := lockDir(path, true); !errors.Is(err, fs.ErrNotExist) {
 			return d, err
 		}
@@ -60,7 +60,8 @@ func lockDir(path string, wait bool) (*dir, error) {
 	if !wait {
 		how |= unix.LOCK_NB
 	}
-	if err = unix.Flock(int(f.Fd()), how); errors.Is(err, unix.EWOULDBLOCK) {
+	err = unix.Flock(int(f.Fd()), how)
+	if errors.Is(err, unix.EWOULDBLOCK) {
 		err = errBusy
 	}
 	if err == nil {
@@ -89,7 +90,7 @@ func (d *dir) join(name ...string) string { return filepath.Join(d.path, filepat
 
 func (d *dir) unlock() { _ = d.lock.Close() }
 
-// remove deletes the directory. The record goes first: what is left without one is debris.
+// remove deletes the directory. The record goes first, so that a recovery only removes what a crash leaves of the rest.
 func (d *dir) remove() error {
 	// Removing the mount point by itself fails if it is still in use, where RemoveAll would empty the workspace.
 	for _, name := range []string{workspaceName, recordName} {

@@ -15,14 +15,15 @@ import (
 )
 
 const (
-	// glanceEvery is how often the disk's free space is looked at, which costs next to nothing.
-	glanceEvery = 100 * time.Millisecond
-	// Measuring reads every directory. Unless the disk fills fast, it waits measureEvery, and at least idleFactor times
-	// as long as it took.
+	// statfsEvery is how often the disk's free space is read, which costs next to nothing. Once it has shrunk by half of
+	// what the grant has left, the roots are measured at once.
+	statfsEvery = 100 * time.Millisecond
+	// Measuring reads every directory. Otherwise it waits for measureEvery, and at least idleFactor times as long as it
+	// last took, so that it uses 2% of a core at most.
 	measureEvery = 2 * time.Second
 	idleFactor   = 50
-	// leeway lets a workload whose workspace is full still write down that it is, and makes room for mount points.
-	leeway = 1 << 20
+	// diskSlack lets a workload whose workspace is full still log that in its root, and makes room for mount points.
+	diskSlack = 1 << 20
 )
 
 // Root is the root file system of a live container, which counts against the grant's disk.
@@ -60,22 +61,22 @@ func (r *roots) list() (all []Root) {
 	return all
 }
 
-// watchDisk leaves to staging what the roots have not taken of the grant's disk, and stops the run when they take more.
-// No quota bounds an upper directory, so a fast writer overshoots by what it can write between two looks.
+// watchDisk shares the grant's disk between the roots and staging, and stops the run when the roots take too much.
+// No quota bounds an upper directory, so a fast writer overshoots by what it can write between two checks.
 func (r *Run) watchDisk(ctx context.Context) {
 	var outside, lastFree, grown int64
 	due := time.Now().Add(measureEvery)
-	every(glanceEvery, func(context.Context) {
+	every(statfsEvery, func(context.Context) {
 		live := r.roots.list()
 		var disk unix.Statfs_t
 		if len(live) > 0 && unix.Statfs(live[0].Upper, &disk) == nil {
 			free := int64(disk.Bfree) * disk.Bsize
 			if lastFree == 0 {
-				due = time.Now() // what was written before the first glance is unknown
+				due = time.Now() // what was written before the first check is unknown
 			}
 			grown, lastFree = grown+max(0, lastFree-free), free
 		}
-		if grown <= (r.area.Share(outside)+leeway)/2 && time.Now().Before(due) {
+		if grown <= (r.area.ShareQuota(outside)+diskSlack)/2 && time.Now().Before(due) {
 			return
 		}
 		began := time.Now()
@@ -87,7 +88,8 @@ func (r *Run) watchDisk(ctx context.Context) {
 		case err != nil:
 			slog.Warn("cannot measure the root file system", "run", r.ID, "error", err)
 		default:
-			if outside = measured; r.area.Share(outside) < -leeway {
+			outside = measured
+			if r.area.ShareQuota(outside) < -diskSlack {
 				r.stop(receipt.OutOfDisk, fmt.Sprintf("its root file system took %d bytes, which with its staged changes "+
 					"is more than the grant's %d", outside, r.Claims().Disk))
 			}

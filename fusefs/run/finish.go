@@ -14,21 +14,22 @@ import (
 )
 
 const (
-	// reportPatience is how long an exit waits for grantd when only the log is left to send. Recovery does the rest.
-	reportPatience = 5 * time.Second
-	// replyPatience is how long the socket's last answers have to get out.
-	replyPatience = time.Second
+	// reportTimeout is how long an exit waits for grantd when only the log is left to send. Recovery does the rest.
+	reportTimeout = 5 * time.Second
+	// replyTimeout is how long the socket's last answers have to get out.
+	replyTimeout = time.Second
 )
 
 // Serve keeps a host mount going until it is unmounted, ctx ends or the machine goes down, and then finishes the run. When
-// the grant stops, the run ends at once but the mount stays and fails requests, lest programs write to the directory
-// beneath it.
+// the grant stops, the run ends at once but the mount stays and fails requests, so that programs do not write to the
+// directory beneath it.
 func (r *Run) Serve(ctx context.Context) receipt.Exit {
 	for stopped := r.stopped; ; stopped = nil {
 		select {
 		case <-stopped:
-			if r.conclude(ending{}); r.unfinished != nil {
-				r.guarding.start(r.keepTrying)
+			r.endOnce(ending{})
+			if r.unfinished != nil {
+				r.monitors.start(r.recoverInPlace)
 			}
 			continue
 		case <-ctx.Done():
@@ -42,19 +43,19 @@ func (r *Run) Serve(ctx context.Context) receipt.Exit {
 	}
 }
 
-// keepTrying does the work of a recovery, which cannot take over a stopped run before it is unmounted.
-func (r *Run) keepTrying(ctx context.Context) { r.unfinished = r.recover(ctx) }
+// recoverInPlace does the work of a recovery, which cannot take over a stopped run before it is unmounted.
+func (r *Run) recoverInPlace(ctx context.Context) { r.unfinished = r.recover(ctx) }
 
 // FinishContainer captures a container that has exited while the run goes on, and publishes the workspace.
 func (r *Run) FinishContainer(id string, workload receipt.Exit) receipt.Exit {
 	r.roots.forget(id)
 	r.ending.RLock()
 	defer r.ending.RUnlock()
-	if r.concluded {
+	if r.ended {
 		return receipt.Exit{Workload: workload.Workload, Stop: r.exit.Stop, Unpublished: r.exit.Unpublished}
 	}
 	r.mount.AwaitWriteBack(context.Background())
-	end := r.stopping(ending{Exit: workload})
+	end := r.withStop(ending{Exit: workload})
 	own := slices.DeleteFunc(r.record.unfinished(), func(c captureState) bool { return c.ID != id })
 	exit, _ := r.publishInTime(end, own) // Finish tries again
 	return exit
@@ -66,9 +67,9 @@ func (r *Run) FinishContainer(id string, workload receipt.Exit) receipt.Exit {
 func (r *Run) Finish(workload receipt.Exit) receipt.Exit {
 	r.finishOnce.Do(func() {
 		fault.Point("run-exited")
-		r.guarding.end()
+		r.monitors.end()
 		interrupted := r.detach()
-		r.conclude(ending{Exit: workload, Interrupted: interrupted})
+		r.endOnce(ending{Exit: workload, Interrupted: interrupted})
 		if err := r.cleanUp(); err != nil {
 			slog.Error("cannot clean up", "run", r.ID, "error", err)
 		}
@@ -76,8 +77,8 @@ func (r *Run) Finish(workload receipt.Exit) receipt.Exit {
 	return r.exit
 }
 
-// stopping adds to end what follows if the run was stopped.
-func (r *Run) stopping(end ending) ending {
+// withStop adds to end the reason for which the run was stopped, if it was.
+func (r *Run) withStop(end ending) ending {
 	if end.Stop == "" && closed(r.ShuttingDown()) {
 		end.Stop = receipt.Shutdown
 	}
@@ -89,42 +90,45 @@ func (r *Run) stopping(end ending) ending {
 	return end
 }
 
-// conclude makes the run's last cut and reports its exit, once.
-func (r *Run) conclude(end ending) {
+// endOnce makes the run's last cut and reports its exit, once.
+func (r *Run) endOnce(end ending) {
 	r.ending.Lock()
 	defer r.ending.Unlock()
-	if r.concluded {
+	if r.ended {
 		return
 	}
-	r.concluded, end = true, r.stopping(end)
+	r.ended = true
+	end = r.withStop(end)
 	// Without this note a recovery takes the run for crashed, which is safe.
 	_ = r.record.append(note{Ending: &end})
 	fault.Point("run-ending")
-	_ = r.log.Append(r.tree.Transients()...) // only notices
+	_ = r.log.Append(r.tree.Transients()...) // they record no access
 	exit, unfinished := r.publishInTime(end, r.record.unfinished())
 	fault.Point("run-published")
 	if exit.Stop != end.Stop {
 		end.Stop = exit.Stop
 		_ = r.record.append(note{Ending: &end})
 	}
-	r.working.end()
+	r.workers.end()
 
-	ctx, cancel := context.WithTimeout(context.Background(), reportPatience)
+	ctx, cancel := context.WithTimeout(context.Background(), reportTimeout)
 	defer cancel()
 	if unfinished != nil {
-		// What is still staged gets named, and made to last through a power cut.
+		// Name in the log what is still staged, and make it survive a power cut.
 		unfinished = errors.Join(unfinished, r.publisher.LogStaged(r.log), r.area.SyncClosed())
 	}
-	r.exit, r.unfinished = exit, errors.Join(unfinished, r.report(ctx, exit))
+	r.exit = exit
+	r.unfinished = errors.Join(unfinished, r.report(ctx, exit))
 }
 
 func (r *Run) publishInTime(end ending, captures []captureState) (exit receipt.Exit, err error) {
-	ctx, cancel := r.progress.within(context.Background(), r.record.Node.PublishDeadline)
+	ctx, cancel := r.progress.withTimeout(context.Background(), r.record.Node.PublishDeadline)
 	defer cancel()
-	ctx, relax := r.hurried(ctx)
-	defer relax()
+	ctx, stop := r.untilShutdownStalls(ctx)
+	defer stop()
 	exit = end.Exit
-	if exit.Unpublished, err = r.publishAll(ctx, end.kind(), captures); err != nil {
+	exit.Unpublished, err = r.publishAll(ctx, end.kind(), captures)
+	if err != nil {
 		slog.Error("cannot publish", "run", r.ID, "error", err)
 	}
 	// A stop that comes after the workload has ended matters only if it kept changes back.
@@ -145,7 +149,7 @@ func (r *Run) cleanUp() error {
 		err = errors.Join(err, failure)
 	}
 	close(r.finished)
-	ctx, cancel := context.WithTimeout(context.Background(), replyPatience)
+	ctx, cancel := context.WithTimeout(context.Background(), replyTimeout)
 	defer cancel()
 	if r.server.Shutdown(ctx) != nil {
 		_ = r.server.Close()

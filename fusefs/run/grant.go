@@ -35,10 +35,10 @@ func (r *Run) renew(ctx context.Context) error {
 	return nil
 }
 
-// guard stops the run when its grant runs out, and keeps it frozen while grantd is silent.
-func (r *Run) guard(ctx context.Context, freeze func(bool)) {
-	cutOff := time.NewTimer(r.record.Node.FreezeAfter)
-	defer cutOff.Stop()
+// enforceGrant stops the run when its grant runs out, and keeps it frozen while grantd is silent.
+func (r *Run) enforceGrant(ctx context.Context, freeze func(bool)) {
+	silence := time.NewTimer(r.record.Node.FreezeAfter)
+	defer silence.Stop()
 	frozen := false
 	set := func(want bool) {
 		if frozen != want {
@@ -59,12 +59,12 @@ func (r *Run) guard(ctx context.Context, freeze func(bool)) {
 		case <-r.stopped:
 			return
 		case <-r.watcher.heartbeats:
-			cutOff.Reset(r.record.Node.FreezeAfter)
+			silence.Reset(r.record.Node.FreezeAfter)
 			if frozen {
 				slog.Info("thawing the run: grantd is back", "run", r.ID)
 			}
 			set(false)
-		case <-cutOff.C:
+		case <-silence.C:
 			slog.Warn("freezing the run: grantd is silent", "run", r.ID)
 			set(true)
 		case <-time.After(min(left, time.Second)):

@@ -13,7 +13,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/receipt"
 )
 
-// A capture's private state is no file of the workspace, so it waits beside the staging area and is sent by itself.
+// A capture's private state is not a file of the workspace, so it waits beside the staging area and is sent by itself.
 
 func (j *captureJob) privatePath() string { return j.dir + ".private" }
 
@@ -25,7 +25,7 @@ func (j *captureJob) stagePrivate(content io.Reader) error {
 	if err != nil {
 		return err
 	}
-	_, err = io.Copy(file, progressing{content, &j.progress})
+	_, err = io.Copy(file, progressReader{content, &j.progress})
 	return errors.Join(err, file.Close())
 }
 
@@ -42,10 +42,10 @@ func (j *captureJob) sendPrivate(ctx context.Context) error {
 			return err
 		}
 		defer file.Close()
-		// Bytes that a retry repeats are no progress.
-		body := io.MultiReader(io.LimitReader(file, sent), progressing{file, &j.progress})
+		// Bytes that a retry repeats do not count as progress.
+		body := io.MultiReader(io.LimitReader(file, sent), progressReader{file, &j.progress})
 		err = j.client.KeepPrivate(ctx, state, body)
-		at, _ := file.Seek(0, io.SeekCurrent) // without it, a retry only counts as progress
+		at, _ := file.Seek(0, io.SeekCurrent) // if this fails, a retry merely counts as progress
 		sent = max(sent, at)
 		return err
 	})
@@ -55,16 +55,16 @@ func (j *captureJob) sendPrivate(ctx context.Context) error {
 	return err
 }
 
-// progressing counts each read as progress.
-type progressing struct {
+// progressReader counts each read as progress.
+type progressReader struct {
 	io.Reader
 	progress *progress
 }
 
-func (p progressing) Read(buf []byte) (int, error) {
+func (p progressReader) Read(buf []byte) (int, error) {
 	n, err := p.Reader.Read(buf)
 	if n > 0 {
-		p.progress.made()
+		p.progress.note()
 	}
 	return n, err
 }

@@ -54,7 +54,7 @@ type captureState struct {
 // ending is how a run's workload ended.
 type ending struct {
 	receipt.Exit
-	// Interrupted is set if grantfs cut the workload short, so that files open for writing may be incomplete.
+	// Interrupted is set if grantfs ended the workload, so that files open for writing may be incomplete.
 	Interrupted bool `json:"interrupted,omitempty"`
 }
 
@@ -108,7 +108,8 @@ func readRecord(dir string) (*record, error) {
 		return nil, fs.ErrNotExist
 	}
 	first, rest, _ := bytes.Cut(text, []byte("\n"))
-	if err = json.Unmarshal(first, &r.header); r.Version != formatVersion && r.Version != 0 {
+	err = json.Unmarshal(first, &r.header)
+	if r.Version != formatVersion && r.Version != 0 {
 		return nil, api.WithHint(fmt.Errorf("%s has version %d and this grantfs knows only %d", r.path, r.Version, formatVersion),
 			"recover with the grantfs that wrote it")
 	} else if err != nil || r.Version == 0 || r.Claims == nil {
@@ -152,7 +153,7 @@ func (r *record) appendLocked(n note) error {
 	}
 	defer f.Close()
 	r.synced = false
-	// The newline comes first, to end a torn line.
+	// The newline comes first, in case a crash has torn the last line.
 	if _, err := f.Write(append([]byte("\n"), line...)); err != nil {
 		return err
 	}
@@ -178,7 +179,7 @@ func (r *record) unfinished() []captureState {
 	return slices.DeleteFunc(slices.Clone(r.captures), func(c captureState) bool { return c.Step == captureDone })
 }
 
-// sync makes the record survive a power cut. A workload waits for this only when it asks the same of a file, or gets a
+// sync makes the record survive a power cut. A workload waits for this only at its first fsync, and when it gets a
 // secret.
 func (r *record) sync() error {
 	r.mu.Lock()

@@ -23,9 +23,9 @@ import (
 const (
 	// lockPoll is how often Recover looks at a run that another process owns.
 	lockPoll = 25 * time.Millisecond
-	// awaitPatience is how long an unattended recovery repeats a failure other than an outage.
-	awaitPatience = 24 * time.Hour
-	statusKilled  = 128 + int(syscall.SIGKILL)
+	// awaitTimeout is how long an unattended recovery repeats a failure other than an outage.
+	awaitTimeout = 24 * time.Hour
+	statusKilled = 128 + int(syscall.SIGKILL)
 )
 
 // Abandon hands a run whose process has died to a detached recovery, and returns at once. The run's containers must be
@@ -34,7 +34,7 @@ func Abandon(node conf.Node, id string) error {
 	path := runDir(node.StateDir, id)
 	rec, err := readRecord(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return Recover(context.Background(), node.StateDir, id) // removes any debris
+		return Recover(context.Background(), node.StateDir, id) // removes what is left of its directory
 	} else if err != nil {
 		return err
 	}
@@ -78,7 +78,7 @@ func Recover(ctx context.Context, stateDir, id string) error {
 // Await waits until no process owns the run whose directory is path, and then recovers it unless it has finished. It
 // reports whether it did.
 func Await(ctx context.Context, path string) (recovered bool, err error) {
-	// This lock keeps new runs from starting further recoveries. Without it there is merely one too many.
+	// This lock keeps new runs from starting further recoveries. If it fails, there is merely one too many.
 	if record, err := os.Open(filepath.Join(path, recordName)); err == nil {
 		defer record.Close()
 		_ = syscall.Flock(int(record.Fd()), syscall.LOCK_SH)
@@ -91,11 +91,12 @@ func Await(ctx context.Context, path string) (recovered bool, err error) {
 			return false, ignore(err, fs.ErrNotExist)
 		}
 		defer d.unlock()
-		if err = d.recover(ctx); err != nil {
+		err = d.recover(ctx)
+		if err != nil {
 			slog.Error("cannot recover", "run", filepath.Base(path), "error", err)
 		}
 		return err == nil, err
-	}, backoff.WithBackOff(pause), backoff.WithMaxElapsedTime(awaitPatience))
+	}, backoff.WithBackOff(pause), backoff.WithMaxElapsedTime(awaitTimeout))
 }
 
 // alive reports whether the run's own process is there: only that listens on its socket.
@@ -144,7 +145,8 @@ func (s *state) recover(ctx context.Context) (err error) {
 		crash.Workload = statusKilled
 	}
 	end := cmp.Or(s.record.ending, &crash)
-	if end.Unpublished, err = s.publishAll(ctx, end.kind(), s.record.unfinished()); err != nil {
+	end.Unpublished, err = s.publishAll(ctx, end.kind(), s.record.unfinished())
+	if err != nil {
 		return err
 	}
 	fault.Point("recover-published")

@@ -26,8 +26,8 @@ type Run struct {
 	ID string
 	// Mountpoint and Socket are paths on the node, for binding into a sandbox.
 	Mountpoint, Socket string
-	// Reached returns why the store will not serve the workspace, if so. The answer is sought while the run starts, and
-	// whoever starts a sandbox waits for it before the workload may begin.
+	// Reached fails if the store refuses to serve the workspace. grantd is asked in the background while the run starts,
+	// and whoever starts a sandbox must call this before the workload begins.
 	Reached func() error
 
 	*state
@@ -41,7 +41,7 @@ type Run struct {
 	delay *drain.Delay
 
 	claims atomic.Pointer[grant.Claims]
-	// rehearsal is set for a replay, and goes over the claims of each token.
+	// rehearsal is set for a replay, and overrides the claims of each token.
 	rehearsal *api.Rehearsal
 	// renewing guards token, which is the digest of the one that claims came from.
 	renewing sync.Mutex
@@ -52,13 +52,13 @@ type Run struct {
 	stopped   chan struct{}
 	stoppedBy receipt.Stop // set before stopped is closed
 
-	// Goroutines in guarding end when Finish begins, and those in working after the last cut.
-	guarding, working group
+	// The monitors end when Finish begins, and the workers after the last cut.
+	monitors, workers group
 
 	// ending is held for reading while a container finishes, and for writing while the run does.
-	ending    sync.RWMutex
-	concluded bool
-	exit      receipt.Exit
+	ending sync.RWMutex
+	ended  bool
+	exit   receipt.Exit
 	// unfinished is why the run needs recovery.
 	unfinished error
 	// idle is set once a host mount has been removed with nobody using it.
@@ -82,7 +82,7 @@ func (r *Run) Log() *audit.Log { return r.log }
 // Client returns a client that calls grantd as the run.
 func (r *Run) Client() *api.RunClient { return r.client }
 
-// logStop cannot hold a stop back. The run's exit has the reason too.
+// logStop ignores a failure, which must not delay a stop. The run's exit has the reason too.
 func (r *Run) logStop(reason receipt.Stop, detail string) {
 	_ = r.log.Append(receipt.Event{Kind: receipt.Stopped, Target: string(reason), Reason: detail})
 }

@@ -63,7 +63,7 @@ func addContainer(t testing.TB, r *Run, id, name string) string {
 	upper := filepath.Join(dir, "snapshot", "fs")
 	must(t, os.MkdirAll(upper, 0o755))
 	must(t, r.AddContainer(Container{
-		ID: id, Name: name, Overlay: overlaycapture.Overlay{Upper: upper}, Snapshot: filepath.Dir(upper), Refuge: dir + "/refuge",
+		ID: id, Name: name, Overlay: overlaycapture.Overlay{Upper: upper}, Snapshot: filepath.Dir(upper), KeepDir: dir + "/refuge",
 	}))
 	return upper
 }

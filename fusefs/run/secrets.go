@@ -21,7 +21,7 @@ func (r *Run) Environment(ctx context.Context, gateway string) ([]string, error)
 	if claims := r.Claims(); len(claims.Secrets)+len(claims.Models)+len(claims.Sources) == 0 {
 		return nil, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, startPatience)
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	variables, err := r.client.Environment(ctx, gateway)
 	if err != nil {
@@ -30,7 +30,7 @@ func (r *Run) Environment(ctx context.Context, gateway string) ([]string, error)
 	var env []string
 	for _, v := range variables {
 		if v.Secret != "" {
-			if err := r.record.remember(v.Secret, []byte(v.Value)); err != nil {
+			if err := r.record.addSecret(v.Secret, []byte(v.Value)); err != nil {
 				return nil, err
 			}
 		}
@@ -45,7 +45,7 @@ func (r *Run) secret(ctx context.Context, name string) (api.SecretValue, error) 
 	}
 	value, err := r.client.Secret(ctx, name)
 	if err == nil {
-		err = r.record.remember(name, value)
+		err = r.record.addSecret(name, value)
 	}
 	if err != nil {
 		return api.SecretValue{}, err
@@ -53,8 +53,8 @@ func (r *Run) secret(ctx context.Context, name string) (api.SecretValue, error) 
 	return api.SecretValue{Value: value}, nil
 }
 
-// remember makes sure that every later capture knows a value, even after a power cut. Only then may a sandbox have it.
-func (r *record) remember(name string, value []byte) (err error) {
+// addSecret makes sure that every later capture recognises a value, even after a power cut. Only then may a sandbox have it.
+func (r *record) addSecret(name string, value []byte) (err error) {
 	r.mu.Lock()
 	if !slices.ContainsFunc(r.secrets, func(known overlaycapture.Secret) bool { return known.In(value) }) {
 		err = r.appendLocked(note{Secrets: []overlaycapture.Secret{overlaycapture.NewSecret(name, value)}})
@@ -72,40 +72,41 @@ func (r *record) knownSecrets() []overlaycapture.Secret {
 	return slices.Clone(r.secrets)
 }
 
-// legacy lies beside a container's upper directory. It tells the container's next run which secrets its files may hold.
-type legacy struct {
+// savedSecrets is a file beside a container's upper directory. It tells the container's next run which secrets its files may hold.
+type savedSecrets struct {
 	Version int                     `json:"version"`
 	Secrets []overlaycapture.Secret `json:"secrets"`
 }
 
-func (c Container) legacyFile() string { return c.Upper + ".grantfs" }
+func (c Container) secretsFile() string { return c.Upper + ".grantfs" }
 
-// bequeath leaves secrets to the container's next run, unless the container is gone.
-func (c Container) bequeath(secrets []overlaycapture.Secret) error {
+// saveSecrets writes that file for the container's next run, unless the container is gone.
+func (c Container) saveSecrets(secrets []overlaycapture.Secret) error {
 	if len(secrets) == 0 {
 		return nil
 	}
-	text, err := json.Marshal(legacy{formatVersion, secrets})
+	text, err := json.Marshal(savedSecrets{formatVersion, secrets})
 	if err != nil {
 		return err
 	}
-	file := c.legacyFile()
-	if err = os.WriteFile(file, text, 0o600); err == nil {
+	file := c.secretsFile()
+	err = os.WriteFile(file, text, 0o600)
+	if err == nil {
 		err = staging.SyncPath(file)
 	}
 	return ignore(err, fs.ErrNotExist)
 }
 
-// inherit takes over the secrets of the container's earlier runs.
-func (r *record) inherit(c Container) error {
-	text, err := os.ReadFile(c.legacyFile())
+// loadSecrets adds to the record the secrets of the container's earlier runs.
+func (r *record) loadSecrets(c Container) error {
+	text, err := os.ReadFile(c.secretsFile())
 	if err != nil {
 		return ignore(err, fs.ErrNotExist)
 	}
-	var left legacy
-	if json.Unmarshal(text, &left) != nil || left.Version != formatVersion {
-		return api.WithHint(fmt.Errorf("cannot tell which secrets container %s held before: %s is damaged or of another version", c.ID, c.legacyFile()),
+	var saved savedSecrets
+	if json.Unmarshal(text, &saved) != nil || saved.Version != formatVersion {
+		return api.WithHint(fmt.Errorf("cannot tell which secrets container %s held before: %s is damaged or of another version", c.ID, c.secretsFile()),
 			"start a new container")
 	}
-	return r.append(note{Secrets: left.Secrets})
+	return r.append(note{Secrets: saved.Secrets})
 }

@@ -12,9 +12,9 @@ const (
 	ShutdownGrace = 10 * time.Second
 	// signalGrace is how long a mount that is told to end waits for its users. A session's end signals them all at once.
 	signalGrace = 2 * time.Second
-	// shutdownPatience is how long a publish that makes no progress keeps the machine up. The next boot's recovery does the rest.
-	shutdownPatience = 30 * time.Second
-	idlePoll         = 100 * time.Millisecond
+	// shutdownTimeout is how long a publish that makes no progress keeps the machine up. The next boot's recovery does the rest.
+	shutdownTimeout = 30 * time.Second
+	idlePoll        = 100 * time.Millisecond
 )
 
 // ShuttingDown is closed when the machine is going down, which then waits for Finish. The caller asks its containers to
@@ -39,14 +39,14 @@ func (r *Run) awaitIdle() {
 	}
 }
 
-// hurried returns a context that also ends once the machine is going down and a publish has stalled.
-func (r *Run) hurried(ctx context.Context) (context.Context, context.CancelFunc) {
+// untilShutdownStalls returns a context that also ends once the machine is going down and a publish has stalled.
+func (r *Run) untilShutdownStalls(ctx context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	go func() {
 		select {
 		case <-ctx.Done():
 		case <-r.ShuttingDown():
-			stalled, stop := r.progress.within(ctx, shutdownPatience)
+			stalled, stop := r.progress.withTimeout(ctx, shutdownTimeout)
 			defer stop()
 			<-stalled.Done()
 			cancel(context.Cause(stalled))

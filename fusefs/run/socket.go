@@ -22,19 +22,22 @@ import (
 // SandboxSocket is where a sandbox finds its run's socket.
 const SandboxSocket = "/run/grantfs/run.sock"
 
-// Limits on what a sandbox can make its node hold.
+// These bound the memory that a sandbox can make its node use.
 const (
 	maxConnections = 64
 	maxRequest     = 1 << 20
 )
 
 const (
+	// whoami shows the latest maxRefusals, and waits spendTimeout for grantd to say what has been spent.
 	maxRefusals  = 20
 	spendTimeout = 2 * time.Second
 )
 
-// serve answers the run's socket until the server is shut down, and keeps the machine up for as long. The node is usually
-// grantd's administrator, so nothing is passed through: each call is decoded, and made afresh as this run.
+// serve answers the run's socket until the server is shut down, and delays a shutdown of the machine until then.
+//
+// The node is usually grantd's administrator, so nothing is passed through: each call is decoded, and made afresh as
+// this run.
 func (r *Run) serve() (*http.Server, error) {
 	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: socketPath(r.dir.lock)})
 	if err != nil {
@@ -45,7 +48,8 @@ func (r *Run) serve() (*http.Server, error) {
 	if err := os.Chmod(r.Socket, 0o666); err != nil {
 		return nil, errors.Join(err, listener.Close())
 	}
-	if r.delay, err = drain.NewDelay(r.ID); err != nil {
+	r.delay, err = drain.NewDelay(r.ID)
+	if err != nil {
 		return nil, errors.Join(err, listener.Close())
 	}
 	mux := http.NewServeMux()
@@ -109,7 +113,7 @@ func fail(w http.ResponseWriter, err error) {
 
 func (r *Run) whoami(ctx context.Context, _ struct{}) (api.Identity, error) {
 	refusals := r.log.Refusals()
-	// The kernel looks a name up before it creates it. Allowing that read would not help.
+	// The kernel looks a name up before it creates it, so a refused write comes with a refused read. Show only the write.
 	changes := map[string]bool{}
 	for _, e := range refusals {
 		changes[e.Path] = changes[e.Path] || e.Action != grant.Read

@@ -23,8 +23,8 @@ import (
 )
 
 const (
-	startPatience = 30 * time.Second
-	reachPatience = 2 * time.Second
+	startTimeout = 30 * time.Second
+	reachTimeout = 2 * time.Second
 	// statusNotStarted is the workload's status in a run that was verified and could not be mounted.
 	statusNotStarted = 125
 )
@@ -61,13 +61,13 @@ func (o Options) request() api.StartRequest {
 
 // Refuse has grantd record that the node will not start a run.
 func Refuse(ctx context.Context, o Options, reason error) error {
-	ctx, cancel := context.WithTimeout(ctx, reportPatience)
+	ctx, cancel := context.WithTimeout(ctx, reportTimeout)
 	defer cancel()
 	client, err := o.Node.Dial()
 	if err != nil {
 		return err
 	}
-	// Holding the token may be the very reason.
+	// The run may have been refused because its command holds the token, which must not reach the record.
 	req := o.request()
 	req.Command = slices.Clone(req.Command)
 	for i, arg := range req.Command {
@@ -81,7 +81,7 @@ func Refuse(ctx context.Context, o Options, reason error) error {
 // Start has grantd verify the grant, and mounts the workspace. If it fails it leaves nothing behind. ctx bounds only
 // the start.
 func Start(ctx context.Context, o Options) (*Run, error) {
-	ctx, cancel := context.WithTimeout(ctx, startPatience)
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	client, err := o.Node.Dial()
 	if err != nil {
@@ -95,15 +95,15 @@ func Start(ctx context.Context, o Options) (*Run, error) {
 		ID: o.ID, unmounted: make(chan struct{}, 1),
 		stopped: make(chan struct{}), finished: make(chan struct{}), roots: roots{byID: map[string]Root{}},
 	}
-	r.Reached = reach(client.As(o.ID))
-	r.guarding.init()
-	r.working.init()
+	r.Reached = checkReach(client.As(o.ID))
+	r.monitors.init()
+	r.workers.init()
 	var undo []func() error
 	if err := r.open(o, client.As(o.ID), started, &undo); err != nil {
 		for _, step := range slices.Backward(undo) {
 			err = errors.Join(err, step())
 		}
-		_ = client.As(o.ID).Finish(ctx, receipt.Exit{Workload: statusNotStarted}) // or grantd finds it lost
+		_ = client.As(o.ID).Finish(ctx, receipt.Exit{Workload: statusNotStarted}) // if this fails, grantd marks the run as lost
 		return nil, err
 	}
 
@@ -111,16 +111,16 @@ func Start(ctx context.Context, o Options) (*Run, error) {
 	if freeze == nil {
 		freeze = r.tree.Freeze
 	}
-	r.guarding.start(func(ctx context.Context) { r.guard(ctx, freeze) })
-	r.working.start(r.watcher.watch)
-	r.working.start(r.view.keepAdvancing)
-	r.working.start(r.publisher.KeepPinned)
-	r.working.start(func(ctx context.Context) { r.view.keepRefreshing(ctx, r.Claims) })
-	r.working.start(every(o.Node.PublishEvery, r.timedCut))
-	r.working.start(every(tendEvery, r.tend))
-	r.working.start(func(context.Context) { r.record.adoptOrphans() })
+	r.monitors.start(func(ctx context.Context) { r.enforceGrant(ctx, freeze) })
+	r.workers.start(r.watcher.watch)
+	r.workers.start(r.view.keepAdvancing)
+	r.workers.start(r.publisher.KeepPinned)
+	r.workers.start(func(ctx context.Context) { r.view.keepRefreshing(ctx, r.Claims) })
+	r.workers.start(every(o.Node.PublishEvery, r.timedCut))
+	r.workers.start(every(flushEvery, r.flush))
+	r.workers.start(func(context.Context) { r.record.recoverOrphans() })
 	if o.Info.Kind == api.KindSandbox {
-		r.guarding.start(r.watchDisk)
+		r.monitors.start(r.watchDisk)
 	} else if err := r.Reached(); err != nil {
 		r.Finish(receipt.Exit{Workload: statusNotStarted})
 		return nil, err
@@ -128,11 +128,11 @@ func Start(ctx context.Context, o Options) (*Run, error) {
 	return r, nil
 }
 
-// reach asks in the background whether the workspace is there. Only a refusal counts: a run outlasts a store or a grantd
-// that is away.
-func reach(client *api.RunClient) (wait func() error) {
+// checkReach asks in the background whether the workspace is there. Only a refusal counts, because a run can wait for a
+// store or a grantd that is away.
+func checkReach(client *api.RunClient) (wait func() error) {
 	wait = sync.OnceValue(func() error {
-		ctx, cancel := context.WithTimeout(context.Background(), reachPatience)
+		ctx, cancel := context.WithTimeout(context.Background(), reachTimeout)
 		defer cancel()
 		if err := client.Reach(ctx); api.CodeOf(err) == api.CodeDenied {
 			return err
@@ -149,18 +149,23 @@ func (r *Run) open(o Options, client *api.RunClient, started api.Started, undo *
 	if err != nil {
 		return err
 	}
-	r.rehearsal, claims = started.Rehearsal, started.Rehearsal.Over(claims)
+	r.rehearsal = started.Rehearsal
+	claims = r.rehearsal.Over(claims)
 	r.claims.Store(claims)
 	r.token = receipt.TokenDigest(started.Token)
 	node := o.Node
-	if node.StateDir, err = makeStateDir(node.StateDir); err != nil {
+	node.StateDir, err = makeStateDir(node.StateDir)
+	if err != nil {
 		return err
 	}
 	d, err := createDir(runDir(node.StateDir, o.ID))
 	if err != nil {
 		return err
 	}
-	*undo = append(*undo, func() error { defer d.unlock(); return d.remove() })
+	*undo = append(*undo, func() error {
+		defer d.unlock()
+		return d.remove()
+	})
 	r.Mountpoint, r.Socket = cmp.Or(o.Mountpoint, d.join(workspaceName)), d.join(socketName)
 	rec, err := createRecord(d, header{
 		ID: o.ID, Kind: o.Info.Kind, Node: node, Claims: claims, Mountpoint: r.Mountpoint, Program: o.Program,
@@ -177,7 +182,8 @@ func (r *Run) open(o Options, client *api.RunClient, started api.Started, undo *
 		return err
 	}
 	*undo = append(*undo, r.cache.Close)
-	if r.state, err = openState(d, rec, client, r.cache); err != nil {
+	r.state, err = openState(d, rec, client, r.cache)
+	if err != nil {
 		return err
 	}
 	*undo = append(*undo, r.close)
@@ -193,14 +199,16 @@ func (r *Run) open(o Options, client *api.RunClient, started api.Started, undo *
 		stream: client.Watch, maxSilence: node.FreezeAfter, view: r.view, stop: r.stop, renew: r.renew,
 		heartbeats: make(chan struct{}, 1),
 	}
-	if r.server, err = r.serve(); err != nil {
+	r.server, err = r.serve()
+	if err != nil {
 		return err
 	}
 	*undo = append(*undo, r.server.Close)
 	return r.attach(o)
 }
 
-// attach mounts the tree. containerd notices the death of a shim; for a host mount, a recovery stands by from the start.
+// attach mounts the tree. containerd notices the death of a shim; nothing would notice that of a host mount, so its
+// recovery is started now, and waits.
 func (r *Run) attach(o Options) (err error) {
 	var standby *exec.Cmd
 	if o.Info.Kind == api.KindMount {
@@ -216,7 +224,7 @@ func (r *Run) attach(o Options) (err error) {
 		GVisor: o.Info.Kind == api.KindSandbox && r.Claims().Isolation == grant.GVisor,
 	})
 	if err == nil && standby != nil {
-		go r.record.keepRecovery(r.guarding.ctx, standby)
+		go r.record.keepRecovery(r.monitors.ctx, standby)
 	}
 	return err
 }

@@ -31,10 +31,12 @@ type state struct {
 // openState opens a run's log and staged changes. The cache may be nil.
 func openState(d *dir, rec *record, client *api.RunClient, c *cache.Cache) (s *state, err error) {
 	s = &state{dir: d, record: rec, client: client}
-	if s.rules, err = rec.Claims.Rules(); err != nil {
+	s.rules, err = rec.Claims.Rules()
+	if err != nil {
 		return nil, err
 	}
-	if s.log, err = audit.Open(d.join(eventsName)); err != nil {
+	s.log, err = audit.Open(d.join(eventsName))
+	if err != nil {
 		return nil, err
 	}
 	s.area, err = staging.Open(d.join(stagingName),
@@ -48,14 +50,14 @@ func openState(d *dir, rec *record, client *api.RunClient, c *cache.Cache) (s *s
 
 func (s *state) newPublisher(area *staging.Area) *publish.Publisher {
 	p := publish.New(area, s.client)
-	p.Progress = s.progress.made
+	p.Progress = s.progress.note
 	return p
 }
 
 func (s *state) close() error { return errors.Join(s.area.Close(), s.log.Close()) }
 
-// publishAll publishes or holds the workspace's changes and the given captures, side by side. unpublished is the fact
-// of that name in the exit status.
+// publishAll publishes or holds the workspace's changes and the given captures, in parallel. It returns the value for
+// receipt.Exit.Unpublished.
 func (s *state) publishAll(ctx context.Context, kind staging.Kind, captures []captureState) (unpublished bool, err error) {
 	var all sync.WaitGroup
 	failures := make([]error, len(captures))
@@ -65,7 +67,7 @@ func (s *state) publishAll(ctx context.Context, kind staging.Kind, captures []ca
 	err = s.publish(ctx, s.publisher, s.area, kind)
 	all.Wait()
 	err = errors.Join(err, errors.Join(failures...))
-	return err != nil || s.heldBack(), err
+	return err != nil || s.hasHeld(), err
 }
 
 // publish makes a cut. If that stays pending it logs the cut's paths as staged, so that a summary can name them.
@@ -74,22 +76,22 @@ func (s *state) publish(ctx context.Context, p *publish.Publisher, area *staging
 	if cut := area.Pending(); err != nil && cut != nil {
 		for _, change := range cut.Changes {
 			if change.Op == api.OpPut || change.Op == api.OpDelete {
-				_ = s.log.Once(receipt.Event{Kind: receipt.Staged, Path: change.Path}) // only a notice
+				_ = s.log.Once(receipt.Event{Kind: receipt.Staged, Path: change.Path}) // it records no access
 			}
 		}
 	}
 	return err
 }
 
-// heldBack reports whether the workspace has held changes that were meant to be published.
-func (s *state) heldBack() bool {
+// hasHeld reports whether the workspace has held changes that were meant to be published.
+func (s *state) hasHeld() bool {
 	totals := s.area.Totals()
 	return totals.Lost > 0 || totals.Held > 0 && s.record.Claims.Mode != grant.Review
 }
 
 // report gives grantd the rest of the log and the run's exit.
 func (s *state) report(ctx context.Context, exit receipt.Exit) error {
-	if err := s.log.Tally(); err != nil {
+	if err := s.log.AppendCounts(); err != nil {
 		return err
 	}
 	err := api.Retry(ctx, func() error {

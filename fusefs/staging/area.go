@@ -1,7 +1,11 @@
 // Package staging keeps a run's changes on the node's disk until they are published or held.
 //
-// File bytes go to spool files. Everything else goes to a journal, which is written before the change takes effect in
-// memory, and which Open replays through the same code. So what a crash leaves behind can be published with no mount.
+// An Inode's content is a set of extents, each in a spool (a file of staged bytes) or in its origin (the stored version
+// that it began as). So changing a little of a large object stages only that, and a rename stages no bytes. A slot binds
+// a path to an inode. A Cut freezes the slots that have changed, and is pending until grantd has answered it.
+//
+// All but the bytes goes to a journal, which is written before the change takes effect in memory, and which Open replays
+// through the same code. So what a crash leaves behind can be published with no mount.
 //
 // Lock order: Inode.writing, Area.freeze, Area.mu.
 package staging
@@ -46,7 +50,7 @@ type Totals struct {
 	Lost int `json:"lost"`
 }
 
-// Epoch orders the cuts that have settled against other events.
+// Epoch counts the cuts that have completed. It tells whether a listing began before or after one.
 type Epoch uint64
 
 // Area is the staged state of one run, or of one capture. It is safe for concurrent use.
@@ -56,37 +60,30 @@ type Area struct {
 
 	// freeze keeps writes out while a cut freezes spools.
 	freeze sync.RWMutex
-	// firstSync makes the directories above the area durable.
-	firstSync sync.Mutex
-	durable   bool
-	adopting  sync.WaitGroup
+
+	syncer     syncer
+	cacheMover cacheMover
 
 	mu      sync.Mutex
 	journal journal
+	spools  spoolStore
 	lastID  uint64
-	// Spools from firstSpool on were made by this process.
-	firstSpool, nextSpool uint64
-	racks                 map[uint64]*rack
-	litter                int64  // about as much as the racks have
-	lingering             *Inode // see linger
-	// retired spools are freed after the journal's next fsync.
-	retired      []*spool
-	retiredBytes int64
-	slots        map[string]*slot
-	changed      map[string]*slot // the slots that are dirty or touched
-	// resting holds inodes whose stored bytes may vanish before they are done with, and whether they are pinned.
-	resting map[*Inode]bool
-	rested  chan struct{}
-	// renamed has, by directory, the slots that are Rebound and not yet Promised.
-	renamed map[string][]*slot
-	writers int // descriptors that are open for writing
-	doubts  doubts
-	pending *Cut
-	epoch   Epoch
-	totals  Totals
-	used    int64
-	outside int64    // what else counts against the quota
-	trash   []func() // disk work that can wait until mu is released
+	slots   map[string]*slot
+	changed map[string]*slot // the slots that are dirty or touched
+	// rebound has, by directory, the slots that are Rebound and not yet Fsynced.
+	rebound map[string][]*slot
+	// pinned has the inodes whose origins must outlast a change by someone else, and says whether each is pinned yet.
+	pinned      map[*Inode]bool
+	pinsNeeded  chan struct{}
+	writers     int    // descriptors that are open for writing
+	lastClosed  *Inode // its spool stays open
+	uncertainty uncertainty
+	pending     *Cut
+	epoch       Epoch
+	totals      Totals
+	used        int64    // what the inodes count against the quota
+	outside     int64    // what else does
+	afterUnlock []func() // disk work that can wait until mu is released
 }
 
 // Open creates the area in dir, or restores the one that is there.
@@ -95,30 +92,35 @@ func Open(dir string, opts Options) (*Area, error) {
 		return nil, err
 	}
 	a := &Area{
-		dir: dir, opts: opts, journal: journal{dir: dir, generation: 1}, firstSpool: 1, nextSpool: 1, racks: map[uint64]*rack{},
-		slots: map[string]*slot{}, changed: map[string]*slot{}, resting: map[*Inode]bool{},
-		rested: make(chan struct{}, 1), renamed: map[string][]*slot{},
+		dir: dir, opts: opts, journal: journal{dir: dir, generation: 1},
+		slots: map[string]*slot{}, changed: map[string]*slot{}, rebound: map[string][]*slot{},
+		pinned: map[*Inode]bool{}, pinsNeeded: make(chan struct{}, 1),
 	}
-	return a, a.replay()
+	a.spools = spoolStore{dir: dir, later: a.later, firstSpool: 1, nextSpool: 1, slabs: map[uint64]*slab{}}
+	a.syncer.area, a.cacheMover.area = a, a
+	return a, recovery{a}.replay()
 }
 
 // Close closes the area's files. The directory stays, for the caller to remove once nothing is Dirty.
 func (a *Area) Close() error {
-	a.adopting.Wait()
+	a.cacheMover.copying.Wait()
 	a.mu.Lock()
 	defer a.unlock()
-	a.linger(nil)
-	for _, r := range a.racks {
-		_ = r.file.Close() // fsync has reported whatever was promised
+	a.keepSpoolOpen(nil)
+	for _, r := range a.spools.slabs {
+		_ = r.file.Close() // any failure that matters was reported by an fsync
 	}
 	return a.journal.close()
 }
 
+// later puts slow work off until the area is unlocked.
+func (a *Area) later(work func()) { a.afterUnlock = append(a.afterUnlock, work) }
+
 func (a *Area) unlock() {
-	trash := a.trash
-	a.trash = nil
+	afterUnlock := a.afterUnlock
+	a.afterUnlock = nil
 	a.mu.Unlock()
-	for _, work := range trash {
+	for _, work := range afterUnlock {
 		work()
 	}
 }
@@ -149,15 +151,15 @@ func (a *Area) Epoch() Epoch {
 	return a.epoch
 }
 
-// SetQuota follows a grant that was widened.
+// SetQuota changes the quota, as when the grant is widened.
 func (a *Area) SetQuota(quota int64) {
 	a.mu.Lock()
 	defer a.unlock()
 	a.opts.Quota = quota
 }
 
-// Share counts bytes that lie outside the area against its quota. It returns what is then left, which may be negative.
-func (a *Area) Share(outside int64) int64 {
+// ShareQuota counts bytes that lie outside the area against its quota. It returns what is then left, which may be negative.
+func (a *Area) ShareQuota(outside int64) int64 {
 	a.mu.Lock()
 	defer a.unlock()
 	a.outside = outside
@@ -177,8 +179,8 @@ func (a *Area) Space() (total, free int64, err error) {
 	return a.opts.Quota, max(0, min(a.left(), int64(st.Bavail)*st.Bsize)), nil
 }
 
-// admit refuses to stage more bytes than the quota or the disk allows.
-func (a *Area) admit(more int64) error {
+// checkSpace refuses to stage more bytes than the quota or the disk allows.
+func (a *Area) checkSpace(more int64) error {
 	if more > 0 && more > a.left() || a.journal.size() > max(a.opts.Quota, minJournalLimit) {
 		return unix.EDQUOT
 	}

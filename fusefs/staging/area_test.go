@@ -90,7 +90,10 @@ func (f *fixture) publishes(kind Kind, want map[string]string, held ...string) {
 
 func TestPowerCutBringsBackASyncedFileWhole(t *testing.T) {
 	for name, discard := range map[string]func(f *fixture, in *Inode){
-		"replaced":  func(f *fixture, in *Inode) { f.save("file", "unsynced"); f.Drop(in) },
+		"replaced": func(f *fixture, in *Inode) {
+			f.save("file", "unsynced")
+			f.Drop(in)
+		},
 		"shortened": func(f *fixture, in *Inode) { check(f, f.Truncate(in, 3)) },
 		"emptied":   func(f *fixture, in *Inode) { check(f, f.Truncate(in, 0)) },
 	} {
@@ -99,7 +102,9 @@ func TestPowerCutBringsBackASyncedFileWhole(t *testing.T) {
 			in := f.save("file", old)
 			check(t, f.Sync(in))
 			discard(f, in)
-			f.sweep()
+			f.mu.Lock()
+			f.spools.collectGarbage()
+			f.unlock()
 			f.powerCut(f.journal.synced)
 			f.publishes(Stopped, map[string]string{"file": old})
 		})
@@ -122,7 +127,7 @@ func TestFsyncPromisesNothingAfterTheJournalLostAWrite(t *testing.T) {
 	check(t, err)
 	defer broken.Close()
 	f.journal.file.File = broken
-	lost := f.syncJournal()
+	lost := f.syncer.syncJournal()
 	f.journal.file.File = good
 	if later := f.Sync(first); lost == nil || later == nil {
 		t.Errorf("the fsyncs gave %v and %v", lost, later)
@@ -135,7 +140,10 @@ func TestFileThatCameAndWentMakesNoCut(t *testing.T) {
 	dir := f.Stored(api.Entry{Path: "d", Attr: api.Attr{Mode: api.TypeDir | 0o755}})
 	f.Track("d", dir)
 	f.save("d/tmp", "x")
-	check(t, f.Update(func(tx *Tx) { tx.Bind("d/tmp", nil); tx.Touch(dir) }))
+	check(t, f.Update(func(tx *Tx) {
+		tx.Bind("d/tmp", nil)
+		tx.Touch(dir)
+	}))
 	if cut, err := f.Cut(Whole); cut != nil || err != nil || f.Dirty() {
 		t.Errorf("got cut %+v, error %v, dirty %v", cut, err, f.Dirty())
 	}

@@ -80,8 +80,8 @@ func (b *bucket) pin(t failer, a *Area) {
 	pinned()
 }
 
-// settle carries out the pending cut, if there is one.
-func (b *bucket) settle(t failer, a *Area) {
+// commit carries out the pending cut, if there is one.
+func (b *bucket) commit(t failer, a *Area) {
 	cut := a.Pending()
 	if cut == nil {
 		return
@@ -117,17 +117,17 @@ func (b *bucket) settle(t failer, a *Area) {
 			delete(b.current, c.Path)
 		}
 	}
-	check(t, cut.Settle(results))
+	check(t, cut.Complete(results))
 }
 
 func (b *bucket) publish(t failer, a *Area, kind Kind) {
-	b.settle(t, a)
+	b.commit(t, a)
 	_, err := a.Cut(kind)
 	check(t, err)
-	b.settle(t, a)
+	b.commit(t, a)
 	if kind != Timed {
 		_, err = a.CutRest(kind)
 		check(t, err)
-		b.settle(t, a)
+		b.commit(t, a)
 	}
 }

@@ -10,8 +10,8 @@ type checkpoint struct {
 	stored             int64 // bytes in extents that come from the origin
 }
 
-// preserve precedes a change of content, and makes the checkpoint if the file has just been fsynced.
-func (a *Area) preserve(in *Inode) error {
+// checkpointIfSynced precedes a change of content, and makes the checkpoint if the file has just been fsynced.
+func (a *Area) checkpointIfSynced(in *Inode) error {
 	if !in.Synced {
 		return nil
 	}
@@ -49,8 +49,8 @@ func (in *Inode) rebaseCheckpoint(published []extent) {
 
 // place says which spools take a write. That is the first one that is writable, except where it has the checkpoint's
 // bytes: those stretches go to a second.
-func (a *Area) place(in *Inode, off, end int64) []extent {
-	first := a.writable(in, nil)
+func (st *spoolStore) place(in *Inode, off, end int64) []extent {
+	first := st.writable(in, nil)
 	var places []extent
 	if first.checkpointed > 0 {
 		for e := range in.checkpoint.extents.within(off, end) {
@@ -60,7 +60,7 @@ func (a *Area) place(in *Inode, off, end int64) []extent {
 			if e.Off > off {
 				places = append(places, extent{off, e.Off - off, first.id})
 			}
-			places = append(places, extent{e.Off, e.Len, a.writable(in, first).id})
+			places = append(places, extent{e.Off, e.Len, st.writable(in, first).id})
 			off = e.end()
 		}
 	}

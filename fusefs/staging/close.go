@@ -1,8 +1,8 @@
 package staging
 
-// A file is closed when the kernel releases its last descriptor. But close(2) does not wait for that message, and the
-// death of this process would lose it. The message that close(2) does wait for comes for every duplicate of a
-// descriptor, so it counts only until there is a sign that the file is still open.
+// A file is closed when the kernel releases its last descriptor. But close(2) does not wait for FUSE's RELEASE, and the
+// death of this process would lose it. close(2) does wait for FLUSH, which however comes for every duplicate of a
+// descriptor. So a FLUSH marks the file as closed only until there is a sign that it is still open.
 
 // closes is what the descriptors of an open file have shown.
 type closes struct {
@@ -10,8 +10,8 @@ type closes struct {
 	written bool
 	// owner identifies the process that closed one last.
 	owner uint64
-	// misleading is set once the file has been used after a close.
-	misleading bool
+	// unreliable is set once the file has been used after a close.
+	unreliable bool
 }
 
 // Acquire notes that the file has been opened.
@@ -34,12 +34,12 @@ func (a *Area) Closing(in *Inode, owner uint64) (bool, error) {
 	if !c.written || in.writers != 1 {
 		return false, nil
 	}
-	c.misleading = c.misleading || c.owner == owner
+	c.unreliable = c.unreliable || c.owner == owner
 	c.owner = owner
-	return !c.misleading, a.setClosing(in, !c.misleading)
+	return !c.unreliable, a.setClosing(in, !c.unreliable)
 }
 
-// StillOpen takes Closing back.
+// StillOpen undoes Closing.
 func (a *Area) StillOpen(in *Inode) error {
 	a.mu.Lock()
 	defer a.unlock()
@@ -59,12 +59,12 @@ func (a *Area) setClosing(in *Inode, closing bool) error {
 func (a *Area) Release(in *Inode, write bool) error {
 	a.mu.Lock()
 	defer a.unlock()
-	defer a.tidy(in)
+	defer a.releaseSpools(in)
 	in.opens--
 	if write {
 		in.writers--
 		a.writers--
-		a.linger(in)
+		a.keepSpoolOpen(in)
 	}
 	if in.writers > 0 {
 		return nil

@@ -18,7 +18,8 @@ func decode(transaction []byte) ([]record, error) {
 	var records []record
 	for c := (codec{bytes: transaction, reading: true}); len(c.bytes) > 0; {
 		var r record
-		if c.record(&r); c.short {
+		c.record(&r)
+		if c.short {
 			return nil, errors.New("a transaction ends within a record")
 		}
 		records = append(records, r)
@@ -57,7 +58,7 @@ func (c *codec) record(r *record) {
 	if optional(c, &r.Slot) {
 		s := r.Slot
 		c.texts(&s.Path, &s.Base, &s.Hold)
-		c.flags(&s.Unread, &s.WasDir, &s.HeldPut, &s.Dirty, &s.Touched, &s.Rebound, &s.Promised)
+		c.flags(&s.Unread, &s.WasDir, &s.HeldPut, &s.Dirty, &s.Touched, &s.Rebound, &s.Fsynced)
 	}
 	earlier := r.Cut != nil && len(r.Cut.Earlier) > 0
 	if optional(c, &r.Cut, &earlier) {
@@ -66,8 +67,8 @@ func (c *codec) record(r *record) {
 	if earlier && r.Cut != nil {
 		c.earlier(r.Cut)
 	}
-	for i := range list(c, &r.Settle) {
-		c.result(&r.Settle[i])
+	for i := range list(c, &r.Results) {
+		c.result(&r.Results[i])
 	}
 }
 
@@ -78,7 +79,8 @@ func (c *codec) cut(r *cutRecord) {
 	}
 	for i := range list(c, &r.Paths) {
 		hold := r.Holds[r.Paths[i]]
-		if c.texts(&r.Paths[i], &hold); c.reading && hold != "" {
+		c.texts(&r.Paths[i], &hold)
+		if c.reading && hold != "" {
 			r.Holds[r.Paths[i]] = hold
 		}
 	}
@@ -90,7 +92,8 @@ func (c *codec) earlier(r *cutRecord) {
 	}
 	for _, p := range r.Paths {
 		v := r.Earlier[p]
-		if number(c, &v); c.reading && v != current {
+		number(c, &v)
+		if c.reading && v != current {
 			r.Earlier[p] = v
 		}
 	}
@@ -115,7 +118,8 @@ func number[T ~int | int64 | uint32 | uint64](c *codec, v *T) {
 
 // length is the number of things that follow, each of a byte at least.
 func (c *codec) length(n int) int {
-	if number(c, &n); c.reading && (n < 0 || n > len(c.bytes)) {
+	number(c, &n)
+	if c.reading && (n < 0 || n > len(c.bytes)) {
 		n, c.short = 0, true
 	}
 	return n
@@ -138,7 +142,8 @@ func (c *codec) flags(flags ...*bool) {
 			bits |= 1 << i
 		}
 	}
-	if number(c, &bits); c.reading {
+	number(c, &bits)
+	if c.reading {
 		for i, set := range flags {
 			*set = bits&(1<<i) != 0
 		}

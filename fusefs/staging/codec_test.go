@@ -40,14 +40,15 @@ func TestRecordsReadBackAsWritten(t *testing.T) {
 		fill(reflect.ValueOf(&r).Elem(), new(int64), flag)
 		r.Unsynced.extent, r.Cut.Earlier = *r.Extent, map[string]version{r.Cut.Paths[0]: original}
 		r.Cut.Holds, r.Slot.Local = map[string]string{r.Cut.Paths[1]: "why"}, false
-		for i := range r.Settle {
-			r.Settle[i].SHA256, r.Settle[i].Reason = "", ""
+		for i := range r.Results {
+			r.Results[i].SHA256, r.Results[i].Reason = "", ""
 		}
 		var log codec
 		log.record(&record{})
 		log.record(&r)
 		got, err := decode(log.bytes)
-		if check(t, err); !reflect.DeepEqual(got, []record{{}, r}) {
+		check(t, err)
+		if !reflect.DeepEqual(got, []record{{}, r}) {
 			t.Errorf("got %+v, want %+v", got, r)
 		}
 		if _, err := decode(log.bytes[:len(log.bytes)-1]); err == nil {

@@ -17,13 +17,13 @@ func (a *Area) Drop(in *Inode) {
 	a.mu.Lock()
 	defer a.unlock()
 	a.apply(record{in: in, Meta: &meta{Attr: in.Attr, Synced: true}})
-	delete(a.resting, in)
-	a.tidy(in)
+	delete(a.pinned, in)
+	a.releaseSpools(in)
 }
 
 // Write stages p at off. Every path of the inode must be tracked.
 func (a *Area) Write(in *Inode, p []byte, off int64) error {
-	defer a.changing(in)()
+	defer a.lockContent(in)()
 	if err := a.copyUp(in); err != nil {
 		return err
 	}
@@ -33,13 +33,13 @@ func (a *Area) Write(in *Inode, p []byte, off int64) error {
 	})
 }
 
-// Damage notes that a write has failed whose maker cannot be told, as when the kernel writes back a mapping. The file is
+// Damage notes that a write has failed and its program cannot be told, as when the kernel writes back a mapping. The file is
 // not published again until it has been emptied.
 func (a *Area) Damage(in *Inode) {
-	defer a.changing(in)()
+	defer a.lockContent(in)()
 	a.mu.Lock()
 	defer a.unlock()
-	_ = a.preserve(in) // as below
+	_ = a.checkpointIfSynced(in) // the damage is noted even if the journal cannot be written
 	records := a.modify(in, in.Size)
 	records[0].Meta.Damaged = true
 	if a.commit(records) != nil { // this process must know, even if a recovery will not
@@ -51,7 +51,7 @@ func (a *Area) Damage(in *Inode) {
 
 // Truncate sets the file's size.
 func (a *Area) Truncate(in *Inode, size int64) error {
-	defer a.changing(in)()
+	defer a.lockContent(in)()
 	if size > 0 {
 		if err := a.copyUp(in); err != nil {
 			return err
@@ -59,13 +59,13 @@ func (a *Area) Truncate(in *Inode, size int64) error {
 	}
 	a.mu.Lock()
 	defer a.unlock()
-	defer a.tidy(in)
+	defer a.releaseSpools(in)
 	if size > in.Size {
-		if err := a.admitRange(in, in.Size, size); err != nil {
+		if err := a.checkRange(in, in.Size, size); err != nil {
 			return err
 		}
 	}
-	if err := a.preserve(in); err != nil {
+	if err := a.checkpointIfSynced(in); err != nil {
 		return err
 	}
 	return a.commit(a.modify(in, size))
@@ -73,22 +73,22 @@ func (a *Area) Truncate(in *Inode, size int64) error {
 
 // Punch turns a range into zeros, and keeps the file's size.
 func (a *Area) Punch(in *Inode, off, length int64) error {
-	defer a.changing(in)()
+	defer a.lockContent(in)()
 	a.mu.Lock()
 	defer a.unlock()
-	defer a.tidy(in)
+	defer a.releaseSpools(in)
 	off, end := min(in.Size, off), min(in.Size, off+length)
-	if err := a.admitRange(in, off, end); err != nil {
+	if err := a.checkRange(in, off, end); err != nil {
 		return err
 	}
-	if err := a.preserve(in); err != nil {
+	if err := a.checkpointIfSynced(in); err != nil {
 		return err
 	}
 	return a.commit(append(a.modify(in, in.Size), record{in: in, Extent: &extent{off, end - off, hole}}))
 }
 
-// changing takes the locks for a change of content, and returns their release.
-func (a *Area) changing(in *Inode) func() {
+// lockContent takes the locks for a change of content, and returns their release.
+func (a *Area) lockContent(in *Inode) func() {
 	in.writing.Lock()
 	a.freeze.RLock()
 	return func() {
@@ -97,18 +97,20 @@ func (a *Area) changing(in *Inode) func() {
 	}
 }
 
-// modify returns the records for a change of content, but for its extents.
+// modify returns the records for a change of content, apart from those of its extents.
 func (a *Area) modify(in *Inode, size int64) []record {
-	in.closes.misleading = in.closes.misleading || in.closes.owner != 0
+	in.closes.unreliable = in.closes.unreliable || in.closes.owner != 0
 	m := in.meta
 	now := time.Now().UnixNano()
 	m.Size, m.Mtime, m.Ctime = size, now, now
-	m.Unclosed, m.Closing, m.Synced, m.Damaged = in.writers > 0, false, false, m.Damaged && size > 0
+	m.Unclosed = in.writers > 0
+	m.Closing, m.Synced = false, false
+	m.Damaged = m.Damaged && size > 0
 	return in.dirty(append(make([]record, 0, 2), record{in: in, Meta: &m}))
 }
 
-// admitRange checks that the range can be staged.
-func (a *Area) admitRange(in *Inode, off, end int64) error {
+// checkRange checks that the range can be staged.
+func (a *Area) checkRange(in *Inode, off, end int64) error {
 	if end > api.MaxFileSize || end < 0 {
 		return unix.EFBIG
 	}
@@ -118,25 +120,25 @@ func (a *Area) admitRange(in *Inode, off, end int64) error {
 			more += e.Len
 		}
 	}
-	return a.admit(in.stagedSize() + more - in.charge())
+	return a.checkSpace(in.stagedSize() + more - in.charge())
 }
 
 // spoolBytes writes p to spools, and then commits their extents after the given records.
 func (a *Area) spoolBytes(in *Inode, p []byte, off int64, records func() []record) error {
 	a.mu.Lock()
 	defer a.unlock()
-	if err := a.admitRange(in, off, off+int64(len(p))); err != nil {
+	if err := a.checkRange(in, off, off+int64(len(p))); err != nil {
 		return err
 	}
-	if err := a.preserve(in); err != nil {
+	if err := a.checkpointIfSynced(in); err != nil {
 		return err
 	}
-	defer a.tidy(in)
-	places := a.place(in, off, off+int64(len(p)))
+	defer a.releaseSpools(in)
+	places := a.spools.place(in, off, off+int64(len(p)))
 	spools, sums := make([]*spool, len(places)), make([]checksum, len(places))
 	for i, e := range places {
 		spools[i] = in.spool(e.Spool)
-		if err := a.use(spools[i], e.end()); err != nil {
+		if err := a.spools.use(spools[i], e.end()); err != nil {
 			return err
 		}
 		defer func() { spools[i].users-- }()
@@ -169,7 +171,7 @@ func (a *Area) spoolBytes(in *Inode, p []byte, off int64, records func() []recor
 
 // CopyUp does now what the first change of content would, so that NeedsPin tells what is then left to pin.
 func (a *Area) CopyUp(in *Inode) error {
-	defer a.changing(in)()
+	defer a.lockContent(in)()
 	return a.copyUp(in)
 }
 
@@ -205,7 +207,8 @@ func (a *Area) Read(in *Inode, p []byte, off int64, stored func(o cache.Object, 
 			s = in.spool(e.Spool)
 		}
 		if s != nil {
-			if err = a.use(s, e.end()); err != nil {
+			err = a.spools.use(s, e.end())
+			if err != nil {
 				break
 			}
 		}
@@ -234,7 +237,7 @@ func (a *Area) Read(in *Inode, p []byte, off int64, stored func(o cache.Object, 
 			part.spool.users--
 		}
 	}
-	a.tidy(in)
+	a.releaseSpools(in)
 	return int(end - off), err
 }
 

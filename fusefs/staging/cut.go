@@ -10,12 +10,12 @@ import (
 	"github.com/grantfs/grantfs/grantd/api"
 )
 
-// Cut is a frozen set of changes. It stays pending, across crashes, until it is settled.
+// Cut is a frozen set of changes. It stays pending, across crashes, until Complete is called.
 type Cut struct {
 	api.Cut
-	area    *Area
-	parts   []part // one for each change
-	settled chan struct{}
+	area  *Area
+	parts []part // one for each change
+	done  chan struct{}
 }
 
 // part is the staged side of a change.
@@ -29,7 +29,7 @@ type part struct {
 	size    int64
 }
 
-// Pending returns the cut that was begun and not settled, if there is one.
+// Pending returns the cut that was begun and not completed, if there is one.
 func (a *Area) Pending() *Cut {
 	a.mu.Lock()
 	defer a.unlock()
@@ -37,10 +37,10 @@ func (a *Area) Pending() *Cut {
 }
 
 // Cut freezes what has changed. It returns nil if that amounts to nothing. No other cut may be pending.
-func (a *Area) Cut(kind Kind) (*Cut, error) { return a.cut(kind, a.choose) }
+func (a *Area) Cut(kind Kind) (*Cut, error) { return a.cut(kind, a.planner().choose) }
 
 // CutRest follows Cut. It freezes, to be held, the files that the kind does not count as whole.
-func (a *Area) CutRest(kind Kind) (*Cut, error) { return a.cut(kind, a.chooseRest) }
+func (a *Area) CutRest(kind Kind) (*Cut, error) { return a.cut(kind, a.planner().chooseRest) }
 
 func (a *Area) cut(kind Kind, choose func(Kind) cutRecord) (*Cut, error) {
 	a.freeze.Lock()
@@ -48,28 +48,28 @@ func (a *Area) cut(kind Kind, choose func(Kind) cutRecord) (*Cut, error) {
 	a.mu.Lock()
 	defer a.unlock()
 	defer a.compact()
-	// A cut drops the checkpoints of the files that it takes, so what it has in their place must be as safe.
+	// A cut drops the checkpoints of the files that it takes, so their present content must first be as durable.
 	var checkpointed []*Inode
 	for _, s := range a.changed {
 		if s.inode != nil && s.inode.checkpoint != nil {
 			checkpointed = append(checkpointed, s.inode)
 		}
 	}
-	_ = a.syncWhole(checkpointed, kind) // a failing disk is all the more reason to publish
+	_ = a.syncer.syncWhole(checkpointed, kind) // a failing disk is all the more reason to publish
 	chosen := choose(kind)
 	if len(chosen.Paths) == 0 {
 		return nil, nil
 	}
-	err := a.commitDurably(record{Cut: &chosen}) // or a power cut would turn what it published into conflicts
+	err := a.commitDurably(record{Cut: &chosen}) // if a power cut lost the record, what the cut published would become conflicts
 	return a.pending, err
 }
 
-// commitDurably commits r so that it survives a power cut, if anything in the area has been promised to.
+// commitDurably commits r so that it survives a power cut, if the workload has ever called fsync.
 func (a *Area) commitDurably(r record) error {
 	if err := a.commit([]record{r}); err != nil || !a.journal.durable {
 		return err
 	}
-	return a.syncLocked()
+	return a.syncer.syncLocked()
 }
 
 func (a *Area) beginCut(r cutRecord) {
@@ -104,7 +104,8 @@ func (a *Area) beginCut(r cutRecord) {
 	}
 	a.markTaken(r, unfinished)
 	if len(parts) > 0 {
-		a.pending = &Cut{Cut: api.Cut{ID: r.ID, Capture: a.opts.Capture, Changes: changes}, area: a, parts: parts, settled: make(chan struct{})}
+		cut := api.Cut{ID: r.ID, Capture: a.opts.Capture, Changes: changes}
+		a.pending = &Cut{Cut: cut, area: a, parts: parts, done: make(chan struct{})}
 	}
 }
 
@@ -127,18 +128,18 @@ func (a *Area) markTaken(r cutRecord, unfinished map[string]bool) {
 	for _, p := range r.Paths {
 		s := a.slots[p]
 		s.Dirty, s.Touched = r.Earlier[p] != current, s.Touched && unfinished[p]
-		s.Rebound, s.Promised, s.reported = false, false, false
+		s.Rebound, s.Fsynced, s.reported = false, false, false
 		if s.Dirty || s.Touched {
 			continue
 		}
 		delete(a.changed, p)
-		if s.inode == nil && !s.sending && !s.diverged && s.settled == 0 && s.Base == "" { // it came and went
+		if s.inode == nil && !s.sending && !s.diverged && s.completed == 0 && s.Base == "" { // it was created and removed between two cuts
 			delete(a.slots, p)
 		}
 	}
-	clear(a.renamed)
+	clear(a.rebound)
 	for _, s := range a.changed {
-		a.noteRenamed(s)
+		a.noteRebound(s)
 	}
 }
 
@@ -189,7 +190,7 @@ func (in *Inode) content(v version) ([]extent, int64) {
 
 func (p part) describe(hold string) api.Change {
 	s, in := p.slot, p.slot.inode
-	c := api.Change{Op: p.op, Path: s.Path, Hold: hold, Synced: s.Promised}
+	c := api.Change{Op: p.op, Path: s.Path, Hold: hold, Synced: s.Fsynced}
 	switch p.op {
 	case api.OpDelete:
 		c.Base = s.Base
@@ -220,7 +221,8 @@ func pieces(extents []extent, size int64, origin cache.Object) []api.Piece {
 		if e.Spool == fromOrigin {
 			piece.From = &api.Source{Path: origin.Path, Version: origin.Version, Offset: e.Off}
 		}
-		pieces, at = append(pieces, piece), e.end()
+		pieces = append(pieces, piece)
+		at = e.end()
 	}
 	zerosUpTo(size)
 	return pieces

@@ -7,7 +7,7 @@ import (
 	"github.com/google/btree"
 )
 
-// Where an extent's bytes are, if not in the spool with that id.
+// These values of extent.Spool name no spool.
 const (
 	fromOrigin = 0
 	hole       = math.MaxUint64 // only in records: gaps between extents read as zeros
@@ -21,7 +21,7 @@ type extent struct {
 
 func (e extent) end() int64 { return e.Off + e.Len }
 
-// extentSet holds extents that do not overlap. Most files have just one, and are spared the memory of a tree.
+// extentSet holds extents that do not overlap. Most files have just one, and then need no tree.
 type extentSet struct {
 	only extent // unless it is empty
 	tree *btree.BTreeG[extent]
@@ -44,7 +44,8 @@ func (s *extentSet) add(e extent) {
 
 // remove takes one of the set's extents.
 func (s *extentSet) remove(e extent) {
-	if s.only = (extent{}); s.tree != nil {
+	s.only = (extent{})
+	if s.tree != nil {
 		s.tree.Delete(e)
 	}
 }
@@ -58,7 +59,10 @@ func (s *extentSet) around(off, end int64, visit func(extent) bool) {
 		return
 	}
 	first := extent{Off: off}
-	s.tree.DescendLessOrEqual(extent{Off: off - 1}, func(e extent) bool { first = e; return false })
+	s.tree.DescendLessOrEqual(extent{Off: off - 1}, func(e extent) bool {
+		first = e
+		return false
+	})
 	s.tree.AscendGreaterOrEqual(first, func(e extent) bool { return e.Off <= end && visit(e) })
 }
 
@@ -81,9 +85,9 @@ func (s *extentSet) within(off, end int64) iter.Seq[extent] {
 	}
 }
 
-// put replaces whatever lies under e, and merges e with neighbours from the same place. It tells tally how many bytes
+// put replaces whatever lies under e, and merges e with neighbours from the same place. It tells account how many bytes
 // each place gains or loses.
-func (s *extentSet) put(e extent, tally func(spool uint64, bytes int64)) {
+func (s *extentSet) put(e extent, account func(spool uint64, bytes int64)) {
 	touching := make([]extent, 0, 2)
 	s.around(e.Off, e.end(), func(old extent) bool {
 		if old.end() >= e.Off && old.Off <= e.end() {
@@ -94,13 +98,13 @@ func (s *extentSet) put(e extent, tally func(spool uint64, bytes int64)) {
 	insert := func(e extent) {
 		if e.Len > 0 {
 			s.add(e)
-			tally(e.Spool, e.Len)
+			account(e.Spool, e.Len)
 		}
 	}
 	merged := e
 	for _, old := range touching {
 		s.remove(old)
-		tally(old.Spool, -old.Len)
+		account(old.Spool, -old.Len)
 		if old.Spool == e.Spool {
 			from := min(merged.Off, old.Off)
 			merged = extent{from, max(merged.end(), old.end()) - from, e.Spool}

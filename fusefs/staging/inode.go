@@ -32,7 +32,7 @@ type Inode struct {
 	writing sync.Mutex // one change of content at a time
 
 	meta
-	// origin is the stored version on which the content rests, if any.
+	// origin is the stored version that the content began as, if any.
 	origin cache.Object
 	// extents is nil while the content is exactly the origin.
 	extents *extentSet
@@ -121,8 +121,8 @@ func (in *Inode) stagedSize() int64 {
 // staged reports whether the content differs from the origin's.
 func (in *Inode) staged() bool { return in.stagedSize() > 0 || in.Size != in.origin.Size }
 
-// restsOnOrigin reports whether any of the content, or of the checkpoint, is only in the bucket.
-func (in *Inode) restsOnOrigin() bool {
+// needsOrigin reports whether any of the content, or of the checkpoint, is only in the bucket.
+func (in *Inode) needsOrigin() bool {
 	return in.stored > 0 || in.extents == nil && in.Size > 0 || in.checkpoint != nil && in.checkpoint.stored > 0
 }
 
@@ -137,18 +137,18 @@ func (in *Inode) within(off, end int64) iter.Seq[extent] {
 
 func (in *Inode) all() []extent { return slices.Collect(in.within(0, in.Size)) }
 
-// diverge spells out the extents, ahead of a change to them.
-func (in *Inode) diverge() {
+// materialize turns a nil set of extents into an explicit one, ahead of a change to it.
+func (in *Inode) materialize() {
 	if in.extents != nil {
 		return
 	}
 	in.extents = new(extentSet)
-	in.extents.put(extent{0, in.Size, fromOrigin}, in.tally)
+	in.extents.put(extent{0, in.Size, fromOrigin}, in.account)
 }
 
 func (in *Inode) setMeta(m meta) {
 	if m.Size != in.Size {
-		in.diverge()
+		in.materialize()
 		in.put(extent{m.Size, max(0, in.Size-m.Size), hole})
 	}
 	in.meta = m
@@ -161,11 +161,11 @@ func (in *Inode) setMeta(m meta) {
 }
 
 func (in *Inode) put(e extent) {
-	in.diverge()
-	in.extents.put(e, in.tally)
+	in.materialize()
+	in.extents.put(e, in.account)
 }
 
-func (in *Inode) tally(id uint64, bytes int64) {
+func (in *Inode) account(id uint64, bytes int64) {
 	if id == fromOrigin {
 		in.stored += bytes
 	} else {

@@ -21,10 +21,14 @@ const (
 	reserveName = "reserve"
 	// reserveSize is disk space set aside so that files can still be deleted and published once the disk is full.
 	reserveSize = 4 << 20
-	padding     = 64 << 10
-	maxScratch  = 64 << 10
-	// compactAfter is how much a journal may grow before it is rewritten.
-	compactAfter    = 1 << 20
+	// padding is how many zeros pad writes at a time.
+	padding = 64 << 10
+	// maxScratch is the largest buffer for a transaction that is kept for the next.
+	maxScratch = 64 << 10
+	// A journal is rewritten when it has doubled and grown by compactAfter, so that rewriting costs constant time for each
+	// change.
+	compactAfter = 1 << 20
+	// A journal may take as many bytes as the quota, or minJournalLimit if that is more.
 	minJournalLimit = 256 << 20
 )
 
@@ -48,7 +52,7 @@ type journal struct {
 	generation uint64 // counts rewrites; see Inode.logged
 	reserved   bool
 	durable    bool // someone has called fsync, so rewrites must survive a power cut too
-	// failed stays until a rewrite: the kernel reports a lost write only once, and replay would stop there.
+	// failed is cleared only by a rewrite: the kernel reports a lost write only once, and replay would stop there.
 	failed error
 }
 
@@ -89,7 +93,8 @@ func (j *journal) pad() {
 
 // flushed notes how an fsync ended that began when the journal had that size.
 func (j *journal) flushed(size int64, err error) {
-	if j.failed = cmp.Or(j.failed, err); j.failed == nil {
+	j.failed = cmp.Or(j.failed, err)
+	if j.failed == nil {
 		j.synced = max(j.synced, size)
 	}
 }
@@ -146,7 +151,8 @@ func writeSnapshot(file *frames.File, h header, transaction []byte) error {
 	if _, err := file.Write(append(line, '\n')); err != nil {
 		return err
 	}
-	if file.Size = int64(len(line)) + 1; len(transaction) == 0 {
+	file.Size = int64(len(line)) + 1
+	if len(transaction) == 0 {
 		return nil
 	}
 	return file.Append(transaction)

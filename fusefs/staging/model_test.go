@@ -103,7 +103,7 @@ func (m *model) fsync(t *rapid.T) {
 
 // cut begins a cut, and notes what it may take as it stands.
 func (m *model) cut(t *rapid.T, kind Kind) {
-	m.bucket.settle(t, m.area)
+	m.bucket.commit(t, m.area)
 	for _, f := range m.names {
 		if kind == Whole || !f.half {
 			f.sound = append(f.sound, string(f.data))
@@ -170,7 +170,8 @@ func (m *model) actions() map[string]func(*rapid.T) {
 				f := m.open[0]
 				check(t, m.area.Release(f.in, true))
 				m.open = m.open[1:]
-				if f.half = f.half && slices.Contains(m.open, f); len(f.data) == 0 {
+				f.half = f.half && slices.Contains(m.open, f)
+				if len(f.data) == 0 {
 					f.sound = append(f.sound, "")
 				}
 			}
@@ -192,15 +193,15 @@ func (m *model) actions() map[string]func(*rapid.T) {
 		},
 		"cut": func(t *rapid.T) { m.cut(t, rapid.SampledFrom([]Kind{Whole, Timed}).Draw(t, "kind")) },
 		"timed cut": func(t *rapid.T) {
-			m.bucket.settle(t, m.area)
+			m.bucket.commit(t, m.area)
 			before := m.bucket.files(t)
 			m.cut(t, Timed)
-			m.bucket.settle(t, m.area)
+			m.bucket.commit(t, m.area)
 			m.expectDiskState(t, before)
 		},
-		"settle": func(t *rapid.T) { m.bucket.settle(t, m.area) },
+		"commit": func(t *rapid.T) { m.bucket.commit(t, m.area) },
 		"compact": func(t *rapid.T) {
-			m.bucket.settle(t, m.area)
+			m.bucket.commit(t, m.area)
 			check(t, m.area.snapshot())
 		},
 		"crash": m.crash,
@@ -218,7 +219,7 @@ func (m *model) actions() map[string]func(*rapid.T) {
 func (m *model) crash(t *rapid.T) {
 	check(t, m.area.Close())
 	m.reopen(t)
-	m.bucket.settle(t, m.area)
+	m.bucket.commit(t, m.area)
 	before := m.bucket.files(t)
 	m.bucket.publish(t, m.area, Stopped)
 	m.expectDiskState(t, before)

@@ -15,7 +15,7 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 type checksum struct {
 	extent
 	CRC uint32
-	// Scattered means that the writes did not each go on from the last, so that nothing vouches for them.
+	// Scattered means that the writes were not contiguous, so that the CRC does not cover them.
 	Scattered bool
 }
 
@@ -24,15 +24,16 @@ func (c checksum) with(e extent, p []byte) checksum {
 	if c.Len == 0 {
 		c.extent = extent{Off: e.Off, Spool: e.Spool}
 	}
-	if c.Scattered = c.Scattered || c.end() != e.Off; !c.Scattered {
+	c.Scattered = c.Scattered || c.end() != e.Off
+	if !c.Scattered {
 		c.Len += e.Len
 		c.CRC = crc32.Update(c.CRC, castagnoli, p)
 	}
 	return c
 }
 
-// doubts are what a recovery cannot take for granted.
-type doubts struct {
+// uncertainty is what a recovery cannot take for granted.
+type uncertainty struct {
 	// rebooted is set if the journal was written before the node last started.
 	rebooted bool
 	// damaged is set if a file that was closed, or is in the pending cut, has lost bytes.
@@ -45,81 +46,81 @@ type doubts struct {
 }
 
 // findDamage marks the files that a power cut has left incomplete. What is missing of them reads as zeros.
-func (a *Area) findDamage() error {
-	if cut := a.pending; cut != nil {
-		if err := a.findDamageIn(cut); err != nil {
+func (rc recovery) findDamage() error {
+	if cut := rc.area.pending; cut != nil {
+		if err := rc.findDamageIn(cut); err != nil {
 			return err
 		}
 	}
 	checked := map[*Inode]bool{}
-	for _, s := range a.changed {
+	for _, s := range rc.area.changed {
 		in := s.inode
 		if in == nil || checked[in] {
 			continue
 		}
 		checked[in] = true
-		if err := a.checkFile(in); err != nil {
+		if err := rc.checkFile(in); err != nil {
 			return err
 		}
-		a.doubts.damaged = a.doubts.damaged || in.Damaged && (!in.Unclosed || in.Closing)
+		rc.area.uncertainty.damaged = rc.area.uncertainty.damaged || in.Damaged && (!in.Unclosed || in.Closing)
 	}
 	return nil
 }
 
 // findDamageIn has all of a cut held if any of it is damaged. grantd may have finished it already, and then says so.
-func (a *Area) findDamageIn(cut *Cut) error {
+func (rc recovery) findDamageIn(cut *Cut) error {
 	for _, p := range cut.parts {
 		if p.inode == nil {
 			continue
 		}
-		intact, err := a.intact(p.inode, p.extents, p.version != lastSynced)
+		intact, err := rc.intact(p.inode, p.extents, p.version != lastSynced)
 		if err != nil {
 			return err
 		}
 		if !intact {
 			p.change.Hold, p.change.Incomplete = holdPowerCut, true
-			a.doubts.damaged = true
+			rc.area.uncertainty.damaged = true
 		}
 	}
 	for i := range cut.Changes {
-		if c := &cut.Changes[i]; a.doubts.damaged && c.Hold == "" {
+		if c := &cut.Changes[i]; rc.area.uncertainty.damaged && c.Hold == "" {
 			c.Hold = holdTogether
 		}
 	}
 	return nil
 }
 
-// checkFile journals its verdict, because the next recovery must find the cuts of this one as they were sent.
-func (a *Area) checkFile(in *Inode) error {
+// checkFile journals what it finds, because the next recovery must find the cuts of this one as they were sent.
+func (rc recovery) checkFile(in *Inode) error {
 	if c := in.checkpoint; c != nil {
-		intact, err := a.intact(in, c.all(), false)
+		intact, err := rc.intact(in, c.all(), false)
 		if err != nil {
 			return err
 		}
-		if !intact { // the disk has broken its promise
+		if !intact { // the disk has lost bytes that were fsynced
 			in.dropCheckpoint()
-			a.doubts.outdated = true
+			rc.area.uncertainty.outdated = true
 		}
 	}
-	intact, err := a.intact(in, in.all(), true)
+	intact, err := rc.intact(in, in.all(), true)
 	if err != nil || intact || in.Damaged {
 		return err
 	}
-	a.doubts.outdated = a.doubts.outdated || in.Synced // as above
+	rc.area.uncertainty.outdated = rc.area.uncertainty.outdated || in.Synced // then the disk has lost bytes that were fsynced
 	m := in.meta
 	m.Damaged, m.Synced = true, false
-	return a.commit([]record{{in: in, Meta: &m}})
+	return rc.area.commit([]record{{in: in, Meta: &m}})
 }
 
 // intact makes extents readable, and reports whether they have the bytes that were written. unsynced says that some of
 // those may have come after the last fsync.
-func (a *Area) intact(in *Inode, extents []extent, unsynced bool) (bool, error) {
+func (rc recovery) intact(in *Inode, extents []extent, unsynced bool) (bool, error) {
 	whole, used := true, map[*spool]bool{}
 	for _, e := range extents {
 		if e.Spool == fromOrigin {
 			continue
 		}
-		short, err := a.mend(e)
+		short, err := rc.area.spools.makeReadable(e)
 		if err != nil {
 			return false, err
 		}
@@ -128,16 +129,16 @@ func (a *Area) intact(in *Inode, extents []extent, unsynced bool) (bool, error) 
 	}
 	for s := range used {
 		if whole && unsynced && s.unsynced.Len > 0 {
-			whole = a.verify(s)
+			whole = rc.area.spools.verify(s)
 		}
 	}
 	return whole, nil
 }
 
 // verify reports whether a spool agrees with its checksum. Bytes that cannot be read do not.
-func (a *Area) verify(s *spool) bool {
+func (st *spoolStore) verify(s *spool) bool {
 	c := s.unsynced
-	if c.Scattered || a.use(s, c.end()) != nil {
+	if c.Scattered || st.use(s, c.end()) != nil {
 		return false
 	}
 	sum := crc32.New(castagnoli)
@@ -150,15 +151,15 @@ func (a *Area) verify(s *spool) bool {
 	return n == c.Len && sum.Sum32() == c.CRC
 }
 
-// mend makes all of an extent readable, and reports whether some of it was missing.
-func (a *Area) mend(e extent) (short bool, err error) {
+// makeReadable makes all of an extent readable, and reports whether some of it was missing.
+func (st *spoolStore) makeReadable(e extent) (short bool, err error) {
 	if head := headOffset(e.Spool); e.Off < headSize {
-		short, err = extend(a.rackPath(e.Spool), head+e.Off, head+min(e.end(), headSize))
+		short, err = extend(st.slabPath(e.Spool), head+e.Off, head+min(e.end(), headSize))
 	}
 	if err != nil || e.end() <= headSize {
 		return short, err
 	}
-	shortTail, err := extend(a.tailPath(e.Spool), max(e.Off, headSize), e.end())
+	shortTail, err := extend(st.tailPath(e.Spool), max(e.Off, headSize), e.end())
 	return short || shortTail, err
 }
 

@@ -73,7 +73,7 @@ func TestPowerCutHoldsEverythingWhereNoPartCanStandAlone(t *testing.T) {
 		"fsynced bytes are gone": func(f *fixture, _ *Inode) {
 			lost := f.save("other", "lost")
 			check(f, f.Sync(lost))
-			lost.spools[0].rack.punch(headOffset(lost.spools[0].id), headSize)
+			lost.spools[0].slab.punch(headOffset(lost.spools[0].id), headSize)
 			f.save("good", "new")
 		},
 		"the pending cut is damaged": func(f *fixture, synced *Inode) {

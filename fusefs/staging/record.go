@@ -17,9 +17,9 @@ type record struct {
 	// Checkpoint makes the content, as it is before this record, the inode's checkpoint.
 	Checkpoint bool
 	// Slot binds a path to the inode, or to nothing.
-	Slot   *slotState
-	Cut    *cutRecord
-	Settle []api.Result
+	Slot    *slotState
+	Cut     *cutRecord
+	Results []api.Result
 
 	in *Inode
 }
@@ -83,8 +83,8 @@ func (a *Area) apply(r record) {
 		a.setSlot(*r.Slot, r.in)
 	case r.Cut != nil:
 		a.beginCut(*r.Cut)
-	case r.Settle != nil:
-		a.settleCut(r.Settle)
+	case r.Results != nil:
+		a.applyResults(r.Results)
 	}
 }
 
@@ -118,8 +118,8 @@ func (a *Area) header() header {
 
 // compact rewrites a journal that has doubled as just the state that the next cut needs.
 func (a *Area) compact() {
-	// A recovery's doubts follow from the old header.
-	if a.pending == nil && a.doubts == (doubts{}) && a.journal.size() > 2*a.journal.compacted+compactAfter {
+	// A recovery keeps the old journal, because its uncertainty follows from the old header.
+	if a.pending == nil && a.uncertainty == (uncertainty{}) && a.journal.size() > 2*a.journal.compacted+compactAfter {
 		_ = a.snapshot() // the old journal stays good
 	}
 }
@@ -131,7 +131,8 @@ func (a *Area) snapshot() error {
 	for _, s := range a.changed {
 		r := record{Slot: &s.slotState}
 		if in := s.inode; in != nil {
-			if r.Inode = in.id; !described[in] {
+			r.Inode = in.id
+			if !described[in] {
 				in.describe(&log)
 				described[in] = true
 			}

@@ -16,13 +16,16 @@ import (
 	"github.com/grantfs/grantfs/fusefs/frames"
 )
 
+// recovery rebuilds an area from its directory. Nobody else has the area yet, so it takes no lock.
+type recovery struct{ area *Area }
+
 // replay restores the state that the journal describes, up to its first damaged frame.
-func (a *Area) replay() error {
+func (rc recovery) replay() error {
 	boot, err := cache.BootID()
 	if err != nil {
 		return err
 	}
-	name := filepath.Join(a.dir, journalName)
+	name := filepath.Join(rc.area.dir, journalName)
 	file, err := os.OpenFile(name, os.O_RDWR, 0)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -40,8 +43,8 @@ func (a *Area) replay() error {
 	if h.Format < oldestFormat || h.Format > formatVersion {
 		return errors.Join(fmt.Errorf("%s has format %d, and this grantfs reads formats %d to %d", name, h.Format, oldestFormat, formatVersion), file.Close())
 	}
-	a.journal.file, a.totals = &frames.File{File: file, Size: int64(len(line))}, h.Totals
-	a.journal.durable = true
+	rc.area.journal.file, rc.area.totals = &frames.File{File: file, Size: int64(len(line))}, h.Totals
+	rc.area.journal.durable = true
 
 	inodes := map[uint64]*Inode{}
 	for {
@@ -56,50 +59,50 @@ func (a *Area) replay() error {
 			return fmt.Errorf("%s: %w", name, err)
 		}
 		for _, rec := range records {
-			a.restore(rec, inodes)
-			h.Durable = h.Durable || rec.Meta != nil && rec.Meta.Synced || rec.Slot != nil && rec.Slot.Promised
+			rc.restore(rec, inodes)
+			h.Durable = h.Durable || rec.Meta != nil && rec.Meta.Synced || rec.Slot != nil && rec.Slot.Fsynced
 		}
-		a.journal.file.Size += int64(frames.HeadSize + len(transaction))
+		rc.area.journal.file.Size += int64(frames.HeadSize + len(transaction))
 	}
-	a.trash = nil // a spool that a settled cut freed is gone, or goes with the directory
-	if err := errors.Join(file.Truncate(a.journal.size()), a.skipUsedIDs()); err != nil {
+	rc.area.afterUnlock = nil // a spool that a completed cut freed is gone, or goes with the directory
+	if err := errors.Join(file.Truncate(rc.area.journal.size()), rc.area.spools.skipUsedIDs()); err != nil {
 		return err
 	}
 	rebooted := h.Boot != boot
-	a.doubts = doubts{rebooted: rebooted, outdated: rebooted && !h.Durable, noCheckpoints: h.Format == oldestFormat && h.Durable}
+	rc.area.uncertainty = uncertainty{rebooted: rebooted, outdated: rebooted && !h.Durable, noCheckpoints: h.Format == oldestFormat && h.Durable}
 	if rebooted {
-		return a.findDamage()
+		return rc.findDamage()
 	}
 	return nil
 }
 
-func (a *Area) restore(r record, inodes map[uint64]*Inode) {
+func (rc recovery) restore(r record, inodes map[uint64]*Inode) {
 	if r.Origin != nil {
-		inodes[r.Inode] = &Inode{id: r.Inode, origin: *r.Origin, extents: new(extentSet), logged: a.journal.generation}
-		a.lastID = max(a.lastID, r.Inode)
+		inodes[r.Inode] = &Inode{id: r.Inode, origin: *r.Origin, extents: new(extentSet), logged: rc.area.journal.generation}
+		rc.area.lastID = max(rc.area.lastID, r.Inode)
 	}
 	if e := r.Extent; e != nil && e.Spool != hole {
-		a.nextSpool = max(a.nextSpool, (e.Spool/rackHeads+1)*rackHeads)
+		rc.area.spools.nextSpool = max(rc.area.spools.nextSpool, (e.Spool/spoolsPerSlab+1)*spoolsPerSlab)
 	}
 	r.in = inodes[r.Inode]
-	a.apply(r)
+	rc.area.apply(r)
 	if r.Unsynced != nil && r.Extent != nil {
 		r.in.spool(r.Extent.Spool).wrote(*r.Extent)
 	}
 }
 
-// skipUsedIDs keeps new spools from sharing a rack with one that the journal or the disk has.
-func (a *Area) skipUsedIDs() error {
-	names, err := os.ReadDir(a.dir)
+// skipUsedIDs keeps new spools from sharing a slab with one that the journal or the disk has.
+func (st *spoolStore) skipUsedIDs() error {
+	names, err := os.ReadDir(st.dir)
 	for _, name := range names {
-		number, isRack := strings.CutPrefix(name.Name(), rackPrefix)
+		number, isSlab := strings.CutPrefix(name.Name(), slabPrefix)
 		if n, err := strconv.ParseUint(number, 10, 64); err == nil {
-			if !isRack {
-				n /= rackHeads
+			if !isSlab {
+				n /= spoolsPerSlab
 			}
-			a.nextSpool = max(a.nextSpool, (n+1)*rackHeads)
+			st.nextSpool = max(st.nextSpool, (n+1)*spoolsPerSlab)
 		}
 	}
-	a.firstSpool = a.nextSpool
+	st.firstSpool = st.nextSpool
 	return err
 }

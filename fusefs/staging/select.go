@@ -19,11 +19,12 @@ const (
 	Whole Kind = iota
 	// Timed does not count a file that is open, and has been written since its last fsync.
 	Timed
-	// Stopped is Timed for writers that were cut short, whose last close may not have been reported in full.
+	// Stopped is Timed after the writers have been killed. It also counts a file whose close had begun, since the kernel
+	// may never have sent the rest.
 	Stopped
 )
 
-// Why the node asks for a change to be held.
+// These are the reasons for which the node asks that a change be held.
 const (
 	holdOpen      = "it was still open for writing when the run stopped"
 	holdUnsynced  = "it was not fsynced before the node went down"
@@ -50,58 +51,63 @@ type cutRecord struct {
 	ID    string
 	Paths []string
 	Holds map[string]string
-	// Earlier has the paths whose files it does not take as they stand. They remain for a later cut.
+	// Earlier has the paths of which it takes an earlier version than the current one. They remain for a later cut.
 	Earlier map[string]version
 }
 
-// flaw returns why a file does not count as whole, or "" if it does.
-func (a *Area) flaw(in *Inode, kind Kind) string {
+// planner chooses what a cut takes. It changes nothing.
+type planner struct{ area *Area }
+
+func (a *Area) planner() planner { return planner{a} }
+
+// holdReason returns why a file does not count as whole, or "" if it does.
+func (pl planner) holdReason(in *Inode, kind Kind) string {
 	switch {
 	case in == nil || in.Type() != api.TypeFile || in.Synced:
 		return ""
 	case in.Damaged:
-		return a.damage()
+		return pl.damageReason()
 	case kind != Whole && in.Unclosed && (kind != Stopped || !in.Closing):
 		return holdOpen
-	case a.doubts.damaged && in.staged():
+	case pl.area.uncertainty.damaged && in.staged():
 		// One lost file makes all such files suspect: a reference may have survived, and not the object that it names.
 		return holdUnsynced
 	}
 	return ""
 }
 
-func (a *Area) damage() string {
-	if a.doubts.rebooted {
+func (pl planner) damageReason() string {
+	if pl.area.uncertainty.rebooted {
 		return holdPowerCut
 	}
 	return holdWriteBack
 }
 
 // fallback returns what a cut takes in place of a file that is not whole.
-func (a *Area) fallback(s *slot) version {
+func (pl planner) fallback(s *slot) version {
 	in := s.inode
-	source := a.slots[in.origin.Path]
+	source := pl.area.slots[in.origin.Path]
 	switch {
 	case in.checkpoint != nil:
 		return lastSynced
-	case !s.Rebound: // the last cut has given the path all that a disk must have
+	case !s.Rebound: // the bucket already has what a disk would be sure to have
 		return leftOut
-	case in.origin.Version != "" && (in.restsOnOrigin() || source != nil && source.Base == in.origin.Version):
+	case in.origin.Version != "" && (in.needsOrigin() || source != nil && source.Base == in.origin.Version):
 		return original
-	case s.Promised:
+	case s.Fsynced:
 		return empty
 	}
 	return leftOut
 }
 
 // choose returns the cut that leaves the bucket consistent. It has no paths if it would change nothing.
-func (a *Area) choose(kind Kind) cutRecord {
-	r := cutRecord{ID: api.NewID(), Paths: make([]string, 0, len(a.changed)), Earlier: map[string]version{}}
-	var dirty, flawed, removes bool
-	for p, s := range a.changed {
+func (pl planner) choose(kind Kind) cutRecord {
+	r := cutRecord{ID: api.NewID(), Paths: make([]string, 0, len(pl.area.changed)), Earlier: map[string]version{}}
+	var dirty, partial, removes bool
+	for p, s := range pl.area.changed {
 		v := current
-		if s.Dirty && a.flaw(s.inode, kind) != "" {
-			v, flawed = a.fallback(s), true
+		if s.Dirty && pl.holdReason(s.inode, kind) != "" {
+			v, partial = pl.fallback(s), true
 		}
 		if v == leftOut {
 			continue
@@ -117,8 +123,8 @@ func (a *Area) choose(kind Kind) cutRecord {
 		return cutRecord{}
 	}
 	slices.Sort(r.Paths)
-	// What is removed may have been meant to give way to a file that is now damaged.
-	if d := a.doubts; d.outdated || d.noCheckpoints && flawed || d.damaged && (removes || a.totals.Held+a.totals.Lost > 0) {
+	// A deletion is not published beside damage, because the damaged file may have been meant to replace what is deleted.
+	if d := pl.area.uncertainty; d.outdated || d.noCheckpoints && partial || d.damaged && (removes || pl.area.totals.Held+pl.area.totals.Lost > 0) {
 		r.holdAll()
 	}
 	return r
@@ -135,10 +141,10 @@ func (r *cutRecord) holdAll() {
 }
 
 // chooseRest returns the cut that holds, as they stand, the files that are not whole.
-func (a *Area) chooseRest(kind Kind) cutRecord {
+func (pl planner) chooseRest(kind Kind) cutRecord {
 	r := cutRecord{ID: api.NewID(), Holds: map[string]string{}}
-	for p, s := range a.changed {
-		reason := a.flaw(s.inode, kind)
+	for p, s := range pl.area.changed {
+		reason := pl.holdReason(s.inode, kind)
 		// What a power cut has left of a file must not take the place of a whole version that is held.
 		if s.Dirty && reason != "" && (reason != holdPowerCut || !s.HeldPut) {
 			r.Holds[p] = reason

@@ -123,7 +123,10 @@ func TestCloseCountsUntilTheFileIsUsedAgain(t *testing.T) {
 func TestDirectoryOfAnOpenFileIsPublishedWithAMarker(t *testing.T) {
 	f := newFixture(t, 1<<20)
 	dir := f.New(api.Attr{Mode: api.TypeDir | 0o700}, "")
-	check(t, f.Update(func(tx *Tx) { tx.Bind("logs", dir); tx.SetEmpty(dir, false) }))
+	check(t, f.Update(func(tx *Tx) {
+		tx.Bind("logs", dir)
+		tx.SetEmpty(dir, false)
+	}))
 	f.create("logs/open", "half")
 	cut, err := f.Cut(Timed)
 	check(t, err)

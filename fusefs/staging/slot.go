@@ -24,9 +24,9 @@ type slotState struct {
 	Touched bool
 	// Rebound is set if the path has come to lead to another inode, or to none, since the last cut took it.
 	Rebound bool
-	// Promised is set if its file, or its directory after it was Rebound, has been fsynced since then.
-	Promised bool
-	Hold     string
+	// Fsynced is set if its file, or its directory after it was Rebound, has been fsynced since then.
+	Fsynced bool
+	Hold    string
 	// Local marks a scratch path, which the journal leaves out.
 	Local bool
 }
@@ -36,16 +36,16 @@ type slot struct {
 	slotState
 	inode *Inode
 	// stored is the version that the bucket has for inode at this path.
-	stored   string
-	sending  bool // in the pending cut
-	diverged bool // the bucket will not follow: the path is held, or is scratch and has changed
-	reported bool // NewlyStaged has returned it
-	settled  Epoch
+	stored    string
+	sending   bool  // in the pending cut
+	diverged  bool  // the bucket will not follow: the path is held, or is scratch and has changed
+	reported  bool  // NewlyStaged has returned it
+	completed Epoch // when the last cut that took it completed
 }
 
-// ahead reports whether the run's view of the path is newer than a listing that began at since.
-func (s *slot) ahead(since Epoch) bool {
-	return s.Dirty || s.Touched || s.sending || s.diverged || s.settled > since ||
+// newerThan reports whether the run's view of the path is newer than a listing that began at since.
+func (s *slot) newerThan(since Epoch) bool {
+	return s.Dirty || s.Touched || s.sending || s.diverged || s.completed > since ||
 		s.inode != nil && (s.inode.writers > 0 || !storable(s.inode))
 }
 
@@ -70,7 +70,7 @@ func (a *Area) setSlot(state slotState, in *Inode) *slot {
 		if old != nil {
 			old.slots = slices.DeleteFunc(old.slots, func(o *slot) bool { return o == s })
 			if state.Dirty && (old.opens > 0 || len(old.slots) > 0) {
-				a.rest(old)
+				a.requestPin(old)
 			}
 		}
 		if in != nil {
@@ -78,12 +78,12 @@ func (a *Area) setSlot(state slotState, in *Inode) *slot {
 		}
 	}
 	if in != nil && state.Dirty {
-		a.rest(in)
+		a.requestPin(in)
 	}
 	listed := s.awaitsSync()
 	s.slotState, s.inode = state, in
 	if !listed {
-		a.noteRenamed(s)
+		a.noteRebound(s)
 	}
 	if s.Local {
 		s.diverged, s.Dirty, s.Touched = s.diverged || s.Dirty, false, false
@@ -96,13 +96,13 @@ func (a *Area) setSlot(state slotState, in *Inode) *slot {
 	return s
 }
 
-// awaitsSync reports whether an fsync of the slot's directory would promise anything new.
-func (s *slot) awaitsSync() bool { return s.Rebound && !s.Promised && !s.Local }
+// awaitsSync reports whether an fsync of the slot's directory would change its state.
+func (s *slot) awaitsSync() bool { return s.Rebound && !s.Fsynced && !s.Local }
 
-func (a *Area) noteRenamed(s *slot) {
+func (a *Area) noteRebound(s *slot) {
 	if s.awaitsSync() {
 		dir := parent(s.Path)
-		a.renamed[dir] = append(a.renamed[dir], s)
+		a.rebound[dir] = append(a.rebound[dir], s)
 	}
 }
 
@@ -121,7 +121,7 @@ func (in *Inode) dirty(records []record) []record {
 	return records
 }
 
-// Track must precede any change to a path that a listing gave the inode in.
+// Track notes that a listing has shown in at path. It must precede any change to that path.
 func (a *Area) Track(path string, in *Inode) {
 	a.mu.Lock()
 	defer a.unlock()
@@ -179,7 +179,7 @@ func (a *Area) Version(path string, in *Inode, since Epoch) (string, bool) {
 	a.mu.Lock()
 	defer a.unlock()
 	switch s := a.slots[path]; {
-	case s != nil && s.ahead(since):
+	case s != nil && s.newerThan(since):
 		return "", false
 	case s != nil && s.inode == in:
 		return s.stored, true

@@ -7,21 +7,21 @@ import (
 	"sync"
 )
 
-// spool holds staged bytes of one inode, at the offsets that they have there: its head in a rack, and the rest in a file
+// spool holds staged bytes of one inode, at the offsets that they have there: its head in a slab, and the rest in a file
 // of its own. A cut freezes an inode's spools, and later writes go to a new one, so a cut never has to copy or to stop a
 // writer.
 type spool struct {
 	id           uint64
-	rack         *rack
+	slab         *slab
 	tail         *os.File // kept while the inode is open
 	bytes        int64    // in the inode's extents
 	checkpointed int64    // in the checkpoint's
 	size         int64    // how far it has been written since the area was opened
 	users        int      // reads and writes under way
-	frozen       bool
-	spent        bool // it was published and may have become a cache entry; only reads under way keep it
+	frozen       bool     // it is in the pending cut
+	published    bool     // it may have become a cache entry, so it must not be written; only reads under way keep it
 
-	promised  bool // an fsync has vouched for some of it
+	fsynced   bool // an fsync has covered some of it
 	hasTail   bool
 	tailNamed bool // its name is durable
 	// These are set from a write to that part until the next fsync.
@@ -29,7 +29,18 @@ type spool struct {
 	unsynced                 checksum
 }
 
-func (a *Area) tailPath(id uint64) string { return a.dir + "/" + strconv.FormatUint(id, 10) }
+// spoolStore has the files behind an area's spools. Area.mu guards it.
+type spoolStore struct {
+	dir string
+	// later runs work once the lock is released.
+	later func(work func())
+	// Spools from firstSpool on were made by this process.
+	firstSpool, nextSpool uint64
+	slabs                 map[uint64]*slab
+	garbage               int64 // about how many bytes the slabs have of spools that are gone
+}
+
+func (st *spoolStore) tailPath(id uint64) string { return st.dir + "/" + strconv.FormatUint(id, 10) }
 
 func (in *Inode) spool(id uint64) *spool {
 	for _, s := range in.spools {
@@ -43,14 +54,14 @@ func (in *Inode) spool(id uint64) *spool {
 }
 
 // writable returns the first of in's spools, other than except, that may be written to. It adds one if need be.
-func (a *Area) writable(in *Inode, except *spool) *spool {
+func (st *spoolStore) writable(in *Inode, except *spool) *spool {
 	for _, s := range in.spools {
-		if s != except && !s.frozen && !s.spent {
+		if s != except && !s.frozen && !s.published {
 			return s
 		}
 	}
-	a.nextSpool++
-	return in.spool(a.nextSpool - 1)
+	st.nextSpool++
+	return in.spool(st.nextSpool - 1)
 }
 
 // wrote notes that the spool has been given bytes, or some of them.
@@ -60,13 +71,13 @@ func (s *spool) wrote(e extent) {
 	s.tailWritten = s.tailWritten || e.end() > headSize
 }
 
-// use lets the caller read and write the spool up to end, with no lock, until it lowers s.users.
-func (a *Area) use(s *spool, end int64) (err error) {
-	if s.rack == nil {
-		err = a.join(s)
+// use opens the spool's files. The caller may then read and write it up to end, with no lock, until it lowers s.users.
+func (st *spoolStore) use(s *spool, end int64) (err error) {
+	if s.slab == nil {
+		err = st.join(s)
 	}
 	if err == nil && end > headSize && s.tail == nil {
-		s.tail, err = os.OpenFile(a.tailPath(s.id), os.O_RDWR|os.O_CREATE, 0o600)
+		s.tail, err = os.OpenFile(st.tailPath(s.id), os.O_RDWR|os.O_CREATE, 0o600)
 		s.hasTail = s.hasTail || err == nil
 	}
 	if err == nil {
@@ -78,7 +89,7 @@ func (a *Area) use(s *spool, end int64) (err error) {
 // reading calls read, with no lock, while the spool is usable up to end.
 func (a *Area) reading(in *Inode, s *spool, end int64, read func() error) error {
 	a.mu.Lock()
-	err := a.use(s, end)
+	err := a.spools.use(s, end)
 	a.unlock()
 	if err != nil {
 		return err
@@ -92,7 +103,7 @@ func (a *Area) done(in *Inode, s *spool) {
 	a.mu.Lock()
 	defer a.unlock()
 	s.users--
-	a.tidy(in)
+	a.releaseSpools(in)
 }
 
 // ReadAt implements io.ReaderAt.
@@ -107,7 +118,7 @@ func (s *spool) WriteAt(p []byte, off int64) (int, error) {
 
 func (s *spool) transfer(move func(*os.File, []byte, int64) (int, error), p []byte, off int64) (n int, err error) {
 	if off < headSize {
-		n, err = move(s.rack.file, p[:min(int64(len(p)), headSize-off)], headOffset(s.id)+off)
+		n, err = move(s.slab.file, p[:min(int64(len(p)), headSize-off)], headOffset(s.id)+off)
 	}
 	if err != nil || n == len(p) {
 		return n, err

@@ -7,39 +7,51 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/grantfs/grantfs/grantd/api"
 )
 
+// syncer makes an area's changes survive a power cut.
+type syncer struct {
+	area *Area
+	// firstSync guards durable, which is set once the directories above the area have been synced.
+	firstSync sync.Mutex
+	durable   bool
+	// deferred spools are freed after the journal's next fsync. Area.mu guards them.
+	deferred      []*spool
+	deferredBytes int64
+}
+
 // Sync makes a file's content, and all names, survive a power cut.
 func (a *Area) Sync(in *Inode) error {
-	return a.sync(func() error {
+	return a.syncer.sync(func() error {
 		in.writing.Lock()
 		defer in.writing.Unlock()
 		a.mu.Lock()
 		defer a.unlock()
-		return a.syncContent(in)
+		return a.syncer.syncContent(in)
 	})
 }
 
 // SyncDir makes all names survive a power cut. No cut may then show an older entry of that directory.
 func (a *Area) SyncDir(dir string) error {
-	return a.sync(func() error {
+	return a.syncer.sync(func() error {
 		a.mu.Lock()
 		defer a.unlock()
-		if err := a.commit(promise(nil, a.renamed[dir])); err != nil {
+		if err := a.commit(markFsynced(nil, a.rebound[dir])); err != nil {
 			return err
 		}
-		delete(a.renamed, dir)
+		delete(a.rebound, dir)
 		return nil
 	})
 }
 
-// SyncClosed makes all closed files survive a power cut. It is for changes that may have a long wait.
+// SyncClosed makes all closed files survive a power cut. It is for changes that cannot be published for now.
 func (a *Area) SyncClosed() error {
-	return a.sync(func() error {
+	return a.syncer.sync(func() error {
 		a.freeze.Lock()
 		defer a.freeze.Unlock()
 		a.mu.Lock()
@@ -53,69 +65,70 @@ func (a *Area) SyncClosed() error {
 		for _, s := range a.changed {
 			inodes = append(inodes, s.inode)
 		}
-		return a.syncWhole(inodes, Stopped)
+		return a.syncer.syncWhole(inodes, Stopped)
 	})
 }
 
 // syncWhole syncs those of inodes that are whole files. The caller keeps writes out.
-func (a *Area) syncWhole(inodes []*Inode, kind Kind) (err error) {
+func (sy *syncer) syncWhole(inodes []*Inode, kind Kind) (err error) {
 	for _, in := range inodes {
-		if in != nil && in.Type() == api.TypeFile && a.flaw(in, kind) == "" {
-			err = cmp.Or(err, a.syncContent(in))
+		if in != nil && in.Type() == api.TypeFile && sy.area.planner().holdReason(in, kind) == "" {
+			err = cmp.Or(err, sy.syncContent(in))
 		}
 	}
 	return err
 }
 
-func (a *Area) sync(what func() error) error {
-	if err := a.syncParents(); err != nil {
+func (sy *syncer) sync(what func() error) error {
+	if err := sy.syncParents(); err != nil {
 		return err
 	}
 	if err := what(); err != nil {
 		return err
 	}
-	return a.syncJournal()
+	return sy.syncJournal()
 }
 
-// promise appends the records that mark the dirty ones among slots as Promised.
-func promise(records []record, slots []*slot) []record {
+// markFsynced appends the records that mark the dirty ones among slots as Fsynced.
+func markFsynced(records []record, slots []*slot) []record {
 	for _, s := range slots {
-		if s.Dirty && !s.Promised {
+		if s.Dirty && !s.Fsynced {
 			state := s.slotState
-			state.Promised = true
+			state.Fsynced = true
 			records = append(records, record{in: s.inode, Slot: &state})
 		}
 	}
 	return records
 }
 
-func (a *Area) syncParents() error {
-	a.firstSync.Lock()
-	defer a.firstSync.Unlock()
-	if a.durable {
+func (sy *syncer) syncParents() error {
+	sy.firstSync.Lock()
+	defer sy.firstSync.Unlock()
+	if sy.durable {
 		return nil
 	}
-	a.mu.Lock()
-	err := a.journal.makeDurable(a.header())
-	a.unlock()
-	if err = errors.Join(err, SyncPath(filepath.Dir(a.dir))); err == nil && a.opts.FirstSync != nil {
-		err = a.opts.FirstSync()
+	sy.area.mu.Lock()
+	err := sy.area.journal.makeDurable(sy.area.header())
+	sy.area.unlock()
+	err = errors.Join(err, SyncPath(filepath.Dir(sy.area.dir)))
+	if err == nil && sy.area.opts.FirstSync != nil {
+		err = sy.area.opts.FirstSync()
 	}
-	a.durable = err == nil
+	sy.durable = err == nil
 	return err
 }
 
 // syncContent unlocks the area while it waits for the disk. The caller keeps writes out.
-func (a *Area) syncContent(in *Inode) error {
+func (sy *syncer) syncContent(in *Inode) error {
 	if in.Damaged {
 		return unix.EIO
 	}
-	defer a.tidy(in)
+	defer sy.area.releaseSpools(in)
 	for _, s := range slices.Clone(in.spools) {
 		if s.bytes == 0 && !s.frozen {
 			continue
 		}
-		if err := a.syncSpool(s); err != nil {
+		if err := sy.syncSpool(s); err != nil {
 			return err
 		}
 	}
@@ -125,54 +138,55 @@ func (a *Area) syncContent(in *Inode) error {
 		m.Synced = true
 		records = append(records, record{in: in, Meta: &m})
 	}
-	return a.commit(promise(records, in.slots))
+	return sy.area.commit(markFsynced(records, in.slots))
 }
 
 // syncSpool unlocks the area while it waits for the disk.
-func (a *Area) syncSpool(s *spool) error {
+func (sy *syncer) syncSpool(s *spool) error {
 	var end int64
 	if s.tailWritten {
 		end = headSize + 1
 	}
-	if err := a.use(s, end); err != nil {
+	if err := sy.area.spools.use(s, end); err != nil {
 		return err
 	}
 	head, tail := s.headWritten, s.tailWritten
-	unnamed := head && !s.rack.named || tail && !s.tailNamed
-	a.unlock()
+	unnamed := head && !s.slab.named || tail && !s.tailNamed
+	sy.area.unlock()
 	var err error
 	if head {
-		err = s.rack.sync()
+		err = s.slab.sync()
 	}
 	if err == nil && tail {
 		err = syncData(s.tail)
 	}
 	if err == nil && unnamed {
-		err = SyncPath(a.dir)
+		err = SyncPath(sy.area.dir)
 	}
-	a.mu.Lock()
-	if s.users--; err == nil {
-		s.headWritten, s.tailWritten, s.promised = false, false, true
-		s.rack.named, s.tailNamed = s.rack.named || head, s.tailNamed || tail
+	sy.area.mu.Lock()
+	s.users--
+	if err == nil {
+		s.headWritten, s.tailWritten, s.fsynced = false, false, true
+		s.slab.named, s.tailNamed = s.slab.named || head, s.tailNamed || tail
 	}
 	return err
 }
 
 // syncJournal does nothing if the journal has not grown since it last succeeded.
-func (a *Area) syncJournal() error {
-	a.mu.Lock()
-	defer a.unlock()
-	defer a.takeRetired()()
-	j := &a.journal
+func (sy *syncer) syncJournal() error {
+	sy.area.mu.Lock()
+	defer sy.area.unlock()
+	defer sy.takeDeferred()()
+	j := &sy.area.journal
 	file, size := j.file, j.size()
 	if size == j.synced {
 		return nil
 	}
 	j.pad()
-	a.unlock()
+	sy.area.unlock()
 	err := syncData(file.File)
-	a.mu.Lock()
-	if j.file != file { // a compaction has synced its successor
+	sy.area.mu.Lock()
+	if j.file != file { // a compaction has replaced the journal, and synced the new one
 		return nil
 	}
 	j.flushed(size, err)
@@ -180,11 +194,11 @@ func (a *Area) syncJournal() error {
 }
 
 // syncLocked is syncJournal for a caller that cannot unlock the area.
-func (a *Area) syncLocked() error {
-	defer a.takeRetired()()
-	err := syncData(a.journal.file.File)
-	a.journal.flushed(a.journal.size(), err)
-	return err // an earlier failure must not keep cuts from saving what there is
+func (sy *syncer) syncLocked() error {
+	defer sy.takeDeferred()()
+	err := syncData(sy.area.journal.file.File)
+	sy.area.journal.flushed(sy.area.journal.size(), err)
+	return err // not journal.failed, because an earlier failure must not keep a cut from publishing what there is
 }
 
 func syncData(file *os.File) error {

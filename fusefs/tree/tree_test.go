@@ -269,7 +269,7 @@ func TestAFileOutlivesItsNameUntilTheClientForgetsIt(t *testing.T) {
 	}
 	f.Forget(e.ID, 1)
 	f.gives("stat", errOf(f.Stat(root, e.ID)), syscall.ESTALE)
-	if left := f.area.Share(0); left != 1<<20 {
+	if left := f.area.ShareQuota(0); left != 1<<20 {
 		t.Errorf("%d bytes of the quota are left", left)
 	}
 	f.publishes()

@@ -223,7 +223,7 @@ func tunnelTo(t testing.TB, host string) *client {
 
 // events ships the log, and counts the occurrences of each kind of event for each host.
 func (f *fixture) events() map[string]int64 {
-	check(f, f.options.Log.Tally())
+	check(f, f.options.Log.AppendCounts())
 	socket := filepath.Join(f.TempDir(), "events")
 	listener, err := net.Listen("unix", socket)
 	check(f, err)

@@ -110,7 +110,8 @@ func (s *Session) readWhole(ctx context.Context, files []*api.Entry) (contents [
 		}
 	}
 	err = s.Read(ctx, batch, func(i int, data []byte, failure error) error {
-		if contents[indexes[i]] = slices.Clone(data); api.CodeOf(failure) == api.CodeStale {
+		contents[indexes[i]] = slices.Clone(data)
+		if api.CodeOf(failure) == api.CodeStale {
 			gone[indexes[i]], failure = true, nil
 		}
 		return failure

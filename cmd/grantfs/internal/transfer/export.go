@@ -50,14 +50,15 @@ func (s *Session) Export(ctx context.Context, dir string, o Options) (Tally, err
 			x.omit(Omission{Path: odd.Key, Reason: odd.Reason})
 		}
 	}
-	if x.guard, err = x.newGuard(ctx, dir, tree.Entries); err != nil {
+	x.guard, err = x.newGuard(ctx, dir, tree.Entries)
+	if err != nil {
 		return Tally{}, fmt.Errorf("cannot export to %s: %w", dir, err)
 	}
 	dirs, files := x.prepare(ctx, s, tree.Entries)
 	err = x.download(ctx, s, files)
-	// Children come first, as filling a directory changes its time and its mode may lock us out.
+	// Times and modes are set last and children first: filling a directory changes its time, and its mode may deny access.
 	for _, e := range slices.Backward(dirs) {
-		if err := x.settle(e); err != nil {
+		if err := x.setDirAttr(e); err != nil {
 			x.omit(failed(e.Path, err))
 		}
 	}
@@ -94,10 +95,10 @@ func (x *exporter) omit(o Omission) {
 
 // prepare makes the directories, and returns them and the files and links that have to be written.
 func (x *exporter) prepare(ctx context.Context, s *Session, entries []api.Entry) (dirs, files []api.Entry) {
-	// fresh has the directories that are in place; the value says that we made it, so that it is empty.
-	fresh := map[string]bool{x.Prefix: false}
+	// existing has the directories that are in place. The value is true for one that was just made, and so is empty.
+	existing := map[string]bool{x.Prefix: false}
 	for _, e := range entries {
-		empty, ok := fresh[parent(e.Path)]
+		empty, ok := existing[parent(e.Path)]
 		if !ok || x.excludes(below(x.Prefix, e.Path)) {
 			continue
 		}
@@ -111,17 +112,19 @@ func (x *exporter) prepare(ctx context.Context, s *Session, entries []api.Entry)
 		}
 		decided := write
 		if err == nil {
-			decided, err = x.judge(ctx, s, e, have)
+			decided, err = x.decide(ctx, s, e, have)
 		}
 		switch {
 		case err != nil, decided == leaveOut:
 		case decided == keep && isDir(e):
-			fresh[e.Path] = false
+			existing[e.Path] = false
 		case decided == keep:
 			x.tally.Unchanged++
 		case isDir(e):
-			if err = x.makeDir(e, have); err == nil {
-				fresh[e.Path], dirs = !isDir(have), append(dirs, e)
+			err = x.makeDir(e, have)
+			if err == nil {
+				existing[e.Path] = !isDir(have)
+				dirs = append(dirs, e)
 			}
 		case isDir(have):
 			err = errors.New("a local directory has that name")
@@ -135,7 +138,7 @@ func (x *exporter) prepare(ctx context.Context, s *Session, entries []api.Entry)
 	return dirs, files
 }
 
-// lstat describes what is at e's place locally. The result has no path if nothing is there.
+// lstat describes what is at e's local path. The result has no path if nothing is there.
 func (x *exporter) lstat(e api.Entry) (api.Entry, error) {
 	info, err := x.root.Lstat(x.name(e))
 	if errors.Is(err, fs.ErrNotExist) {
@@ -150,7 +153,7 @@ func (x *exporter) lstat(e api.Entry) (api.Entry, error) {
 	return have, err
 }
 
-// makeDir sees to it that a real directory, which we may write in, is at e's place, where have is now.
+// makeDir makes sure that e's path is a real, writable directory. have is what is there now.
 func (x *exporter) makeDir(e, have api.Entry) error {
 	const owner = 0o700
 	switch {
@@ -169,7 +172,7 @@ func (x *exporter) makeDir(e, have api.Entry) error {
 	return x.root.Mkdir(x.name(e), e.Perm()|owner)
 }
 
-func (x *exporter) settle(dir api.Entry) error {
+func (x *exporter) setDirAttr(dir api.Entry) error {
 	if dir.Mtime != 0 {
 		if err := x.root.Chtimes(x.name(dir), time.Time{}, time.Unix(0, dir.Mtime)); err != nil {
 			return err
@@ -181,14 +184,14 @@ func (x *exporter) settle(dir api.Entry) error {
 // batch is the ranges of one read call, and the file that each belongs to.
 type batch struct {
 	ranges []api.Range
-	files  []*arrival
+	files  []*incomingFile
 	bytes  int64
 }
 
 func (x *exporter) download(ctx context.Context, s *Session, entries []api.Entry) error {
-	files := make([]*arrival, len(entries))
+	files := make([]*incomingFile, len(entries))
 	for i, e := range entries {
-		files[i] = newArrival(x.root, x.name(e), e)
+		files[i] = newIncomingFile(x.root, x.name(e), e)
 		x.meter.total += files[i].missing
 	}
 	group, groupCtx := errgroup.WithContext(ctx)
@@ -217,7 +220,9 @@ func (x *exporter) download(ctx context.Context, s *Session, entries []api.Entry
 			if len(next.ranges) == batchRanges || next.bytes+r.Size > batchBytes {
 				send()
 			}
-			next.ranges, next.files, next.bytes = append(next.ranges, r), append(next.files, f), next.bytes+r.Size
+			next.ranges = append(next.ranges, r)
+			next.files = append(next.files, f)
+			next.bytes += r.Size
 		}
 		if groupCtx.Err() != nil {
 			break
@@ -228,14 +233,14 @@ func (x *exporter) download(ctx context.Context, s *Session, entries []api.Entry
 	}
 	err := group.Wait()
 	for _, f := range files {
-		f.abandon()
+		f.discard()
 	}
 	return cmp.Or(err, context.Cause(ctx))
 }
 
 // deliver hands a range to its file. What fails for that file alone is an omission, and what would fail for the rest
 // too ends the export.
-func (x *exporter) deliver(f *arrival, r api.Range, data []byte, failure error) error {
+func (x *exporter) deliver(f *incomingFile, r api.Range, data []byte, failure error) error {
 	whole, err := f.receive(r, data, failure)
 	switch code := api.CodeOf(err); {
 	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT), code == api.CodeRevoked, code == api.CodeExpired:

@@ -11,7 +11,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/grant"
 )
 
-// maxCompared is the largest file that is read to judge it, or to see whether leaving it out makes a difference.
+// maxCompared is the largest file that is read to check it, or to see whether leaving it out makes a difference.
 const maxCompared = 256 << 20
 
 func (x *exporter) file(e api.Entry) autorun.File {
@@ -29,21 +29,21 @@ func (x *exporter) newGuard(ctx context.Context, dir string, entries []api.Entry
 	return autorun.New(ctx, dir, files)
 }
 
-// verdict is what becomes of an entry.
-type verdict int
+// decision is what becomes of an entry.
+type decision int
 
 const (
-	// write: the entry is copied.
-	write verdict = iota
-	// keep: what is there stays, and that is no loss.
+	// write means that the entry is copied.
+	write decision = iota
+	// keep means that what is there stays, because it is equivalent.
 	keep
-	// leaveOut: the entry has been named as an omission.
+	// leaveOut means that the entry has been reported as an omission.
 	leaveOut
 )
 
-// judge decides on e, where have is now.
-func (x *exporter) judge(ctx context.Context, s *Session, e, have api.Entry) (verdict, error) {
-	if !isDir(e) && !x.Force && alike(e, have) {
+// decide says what to do with e. have is what is at its local path now.
+func (x *exporter) decide(ctx context.Context, s *Session, e, have api.Entry) (decision, error) {
+	if !isDir(e) && !x.Force && unchanged(e, have) {
 		return keep, nil
 	}
 	if x.Trust != nil && x.Trust(x.name(e)) {
@@ -73,7 +73,7 @@ func (x *exporter) judge(ctx context.Context, s *Session, e, have api.Entry) (ve
 // sameContent reports whether a tool would find the same in e as in have.
 func (x *exporter) sameContent(e, have api.Entry, content func() ([]byte, error)) bool {
 	const executable = 0o100
-	if alike(e, have) {
+	if unchanged(e, have) {
 		return true
 	}
 	if e.Type() != api.TypeFile || have.Type() != api.TypeFile || e.Size != have.Size || (e.Perm()^have.Perm())&executable != 0 {

@@ -23,14 +23,14 @@ monitor() { put "$1" '[core]\n\trepositoryformatversion = 0\n\tbare = false\n\tw
 commit() { git commit -q --allow-empty -m next; }
 `
 
-// desk is a user's machine, with a git configuration of its own, and a workspace.
-type desk struct {
+// machine is a user's machine, with a git configuration of its own, and a workspace.
+type machine struct {
 	session *transfer.Session
 }
 
-func newDesk(t *testing.T) *desk {
+func newMachine(t *testing.T) *machine {
 	t.Helper()
-	d := &desk{open(t, grantdtest.Start(t), transfer.Limits{})}
+	d := &machine{open(t, grantdtest.Start(t), transfer.Limits{})}
 	t.Setenv("GIT_CONFIG_NOSYSTEM", "1")
 	t.Setenv("XDG_CONFIG_HOME", "")
 	return d
@@ -42,7 +42,9 @@ func newHome(t *testing.T) string {
 	home := t.TempDir()
 	t.Setenv("HOME", home)
 	t.Setenv("RAN", filepath.Join(home, "ran"))
-	sh(t, home, `mkdir dest; put .gitconfig '[user]\nname = u\nemail = u@example.com\n[protocol "file"]\nallow = always\n'`)
+	const config = "[user]\nname = u\nemail = u@example.com\n[protocol \"file\"]\nallow = always\n[maintenance]\nauto = false\n"
+	check(t, os.WriteFile(filepath.Join(home, ".gitconfig"), []byte(config), 0o644))
+	check(t, os.Mkdir(filepath.Join(home, "dest"), 0o755))
 	return filepath.Join(home, "dest")
 }
 
@@ -58,7 +60,7 @@ func sh(t *testing.T, dir, script string) string {
 }
 
 // fill imports what a script makes, and returns the directory of the workspace that holds it.
-func (d *desk) fill(t *testing.T, script string) string {
+func (d *machine) fill(t *testing.T, script string) string {
 	t.Helper()
 	dir := t.TempDir()
 	sh(t, dir, script)
@@ -72,7 +74,7 @@ func (d *desk) fill(t *testing.T, script string) string {
 }
 
 // export returns the paths that were left out.
-func (d *desk) export(t *testing.T, dir string, o transfer.Options) (left []string) {
+func (d *machine) export(t *testing.T, dir string, o transfer.Options) (left []string) {
 	t.Helper()
 	tally, err := d.session.Export(t.Context(), dir, o)
 	if errors.Is(err, transfer.ErrIncomplete) != (len(tally.Omitted) > 0) || len(tally.Omitted) == 0 && err != nil {
@@ -85,9 +87,13 @@ func (d *desk) export(t *testing.T, dir string, o transfer.Options) (left []stri
 	return left
 }
 
-// Each case is played twice: trusting everything, to prove that git does run what was planted, and by default.
+// Each case runs twice: trusting everything, to prove that git does run what was planted, and by default.
 func TestGitRunsNothingThatWasExported(t *testing.T) {
-	d := newDesk(t)
+	d := newMachine(t)
+	// git's sample hooks would be most of the files to copy. TestExportKeepsOrdinaryRepositoriesWhole has them.
+	template := t.TempDir()
+	check(t, os.Mkdir(filepath.Join(template, "hooks"), 0o755))
+	t.Setenv("GIT_TEMPLATE_DIR", template)
 	for _, c := range []struct{ name, user, earlier, sandbox, into, then, left string }{
 		{name: "hook", user: "repo .", sandbox: "plant .git/hooks/pre-commit", then: "commit", left: ".git/hooks/pre-commit"},
 		{name: "hook of a new repository", sandbox: "repo .; plant .git/hooks/pre-commit", then: "commit", left: ".git/hooks/pre-commit"},
@@ -169,7 +175,7 @@ func TestGitRunsNothingThatWasExported(t *testing.T) {
 }
 
 func TestExportLeavesOutByName(t *testing.T) {
-	d := newDesk(t)
+	d := newMachine(t)
 	dest := newHome(t)
 	// The first are .git to APFS, HFS+ or NTFS.
 	want := []string{".GIT/hooks/pre-commit", ".g\u200cit/hooks/pre-commit", ".git./hooks/pre-commit", "GIT~1/hooks/pre-commit", ".git/Hooks/pre-commit",
@@ -177,14 +183,15 @@ func TestExportLeavesOutByName(t *testing.T) {
 	plain := []string{"config", "hooks/pre-commit", "src/HEAD", ".gitignore", ".gitattributes", ".github/workflows/ci.yml", ".claude/notes.md", "conf/other"}
 	sh(t, dest, "repo .; ln -s conf/hooks.yml lefthook.yml")
 	left := d.export(t, dest, transfer.Options{Prefix: d.fill(t, "for f in "+strings.Join(slices.Concat(want, plain), " ")+"; do plant $f; done")})
-	if slices.Sort(want); !slices.Equal(left, want) {
+	slices.Sort(want)
+	if !slices.Equal(left, want) {
 		t.Errorf("left out %q", left)
 	}
 	sh(t, dest, "ls "+strings.Join(plain, " ")+"; for f in "+strings.Join(want, " ")+"; do test ! -e $f; done")
 }
 
 func TestExportKeepsOrdinaryRepositoriesWhole(t *testing.T) {
-	d := newDesk(t)
+	d := newMachine(t)
 	dest := newHome(t)
 	prefix := d.fill(t, `repo lib; git clone -q --bare lib hub.git; repo --object-format=sha256 new; repo app; cd app
 		git submodule -q add ../lib deps/lib; put .pre-commit-config.yaml 'repos: []'; git add .; git commit -qm lib; git gc -q
@@ -192,8 +199,8 @@ func TestExportKeepsOrdinaryRepositoriesWhole(t *testing.T) {
 	if left := d.export(t, dest, transfer.Options{Prefix: prefix}); len(left) > 0 {
 		t.Errorf("left out %q", left)
 	}
-	const judge = `for r in lib hub.git new app app/deps/lib; do git -C $r fsck --no-progress; done; git -C new status -s; git -C app status -s; git -C app remote`
-	if got := sh(t, dest, judge); got != "origin\nweb\n" {
+	const inspect = `for r in lib hub.git new app app/deps/lib; do git -C $r fsck --no-progress; done; git -C new status -s; git -C app status -s; git -C app remote`
+	if got := sh(t, dest, inspect); got != "origin\nweb\n" {
 		t.Errorf("got %s", got)
 	}
 	// What is guarded and the same, whatever its time, is no loss.

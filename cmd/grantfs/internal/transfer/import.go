@@ -23,9 +23,18 @@ func (s *Session) Import(ctx context.Context, dir *os.Root, o Options) (Tally, e
 	var top api.Entry
 	var locals []*local
 	group, groupCtx := errgroup.WithContext(ctx)
-	group.Go(func() (err error) { tree, err = s.List(groupCtx, o.Prefix, true); return err })
-	group.Go(func() (err error) { top, err = s.statForWrite(groupCtx, o.Prefix); return err })
-	group.Go(func() (err error) { locals, err = scan.scan(groupCtx, dir, ""); return err })
+	group.Go(func() (err error) {
+		tree, err = s.List(groupCtx, o.Prefix, true)
+		return err
+	})
+	group.Go(func() (err error) {
+		top, err = s.statForWrite(groupCtx, o.Prefix)
+		return err
+	})
+	group.Go(func() (err error) {
+		locals, err = scan.scan(groupCtx, dir, "")
+		return err
+	})
 	if err := group.Wait(); err != nil {
 		return Tally{}, err
 	}
@@ -111,7 +120,7 @@ func (p *importPlan) add(l *local) (kept bool) {
 		return p.omit(Omission{Path: l.Path, Reason: "the grant makes it scratch", Expected: true})
 	case isDir(l.Entry):
 		return p.addDir(l, stored, exists)
-	case exists && !p.force && alike(l.Entry, stored):
+	case exists && !p.force && unchanged(l.Entry, stored):
 		p.tally.Unchanged++
 		return true
 	}
@@ -136,13 +145,13 @@ func (p *importPlan) add(l *local) (kept bool) {
 func (p *importPlan) addDir(l *local, stored api.Entry, exists bool) (kept bool) {
 	filled := p.addAll(l.children) || p.occupied[l.Path]
 	switch d := p.rules.Check(grant.Write, l.Path, false); {
-	case exists && alike(l.Entry, stored):
+	case exists && unchanged(l.Entry, stored):
 	case d.Allowed:
 		p.dirs = append(p.dirs, api.Change{Op: api.OpMkdir, Path: l.Path, Attr: l.Attr, Empty: !filled})
 	case !exists && len(l.children) == 0:
 		return p.omit(refusal(grant.Write, l.Path, d))
 	default:
-		// It only leads to what may be written, or else its files have been named one by one.
+		// The directory itself may not be written. Its files either may be, or have been reported one by one.
 		return filled || exists
 	}
 	return true

@@ -161,8 +161,8 @@ func entryOf(path string, info fs.FileInfo) api.Entry {
 	return e
 }
 
-// alike reports whether copying one entry over the other can be spared. Like rsync, it trusts size and time.
-func alike(a, b api.Entry) bool {
+// unchanged reports whether there is no need to copy one entry over the other. Like rsync, it trusts size and time.
+func unchanged(a, b api.Entry) bool {
 	if a.Type() != b.Type() {
 		return false
 	}

@@ -51,8 +51,8 @@ func relay(t *testing.T, d *grantdtest.Daemon) (cut func()) {
 	}
 }
 
-func TestATransferOutlastsOutagesThatAreFurtherApartThanItsPatience(t *testing.T) {
-	const files, size, patience = 64, 128 << 10, 500 * time.Millisecond
+func TestATransferOutlastsOutagesThatAreFurtherApartThanItsRetryLimit(t *testing.T) {
+	const files, size, retry = 64, 128 << 10, 500 * time.Millisecond
 	d := grantdtest.Start(t)
 	cut := relay(t, d)
 	dir := localDir(t, "0", noise(size))
@@ -64,13 +64,13 @@ func TestATransferOutlastsOutagesThatAreFurtherApartThanItsPatience(t *testing.T
 		outages := 0
 		return transfer.Options{Progress: func(done, total int64) {
 			if outages < 2 && done > total*int64(2+3*outages)/8 {
-				time.Sleep(time.Duration(outages) * patience)
+				time.Sleep(time.Duration(outages) * retry)
 				outages++
 				cut()
 			}
 		}}
 	}
-	s := open(t, d, transfer.Limits{Retry: patience})
+	s := open(t, d, transfer.Limits{Retry: retry})
 	imported, err := s.Import(t.Context(), dir, twoOutages())
 	if err != nil || imported.Files != files {
 		t.Fatalf("the import gave %+v, %v", imported, err)
@@ -82,6 +82,7 @@ func TestATransferOutlastsOutagesThatAreFurtherApartThanItsPatience(t *testing.T
 }
 
 func TestEventsThatGrantdLostAreSentAgain(t *testing.T) {
+	t.Parallel()
 	var state string
 	d := grantdtest.Start(t, func(c *grantd.Config) { state, c.Ledger = c.StateDir, "" })
 	s := open(t, d, transfer.Limits{})

@@ -20,7 +20,8 @@ func newMeter(progress Progress) *meter { return &meter{progress: progress} }
 func (m *meter) add(n int64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.done += n; m.progress != nil {
+	m.done += n
+	if m.progress != nil {
 		m.progress(m.done, m.total)
 	}
 }

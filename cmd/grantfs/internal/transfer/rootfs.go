@@ -63,7 +63,8 @@ func (s *Session) OpenCapture(ctx context.Context, r *receipt.Receipt, dir strin
 // copy writes an object to w, from fetched unless that is nil. It fails at the end if it is not what the receipt says.
 func (c *Capture) copy(ctx context.Context, w io.Writer, name string, fetched []byte) (err error) {
 	object, sum := c.stored[name], sha256.New()
-	switch w = io.MultiWriter(w, sum); {
+	w = io.MultiWriter(w, sum)
+	switch {
 	case object == nil:
 		return invalid("cannot restore %s: it was discarded, or you may not read it", shown(path.Join(c.dir, name)))
 	case fetched != nil:
@@ -157,8 +158,10 @@ func (c *Capture) writeMember(ctx context.Context, archive *tar.Writer, e overla
 	case e.Change == overlaycapture.Deleted:
 		h.Typeflag, h.Name = tar.TypeReg, path.Join(path.Dir(name), whiteout+path.Base(name))
 	case e.Type == overlaycapture.Symlink:
-		if h.Typeflag, h.Linkname = tar.TypeSymlink, e.Target; held {
-			h.Linkname, err = string(fetched), c.copy(ctx, io.Discard, outputOf(e), fetched)
+		h.Typeflag, h.Linkname = tar.TypeSymlink, e.Target
+		if held {
+			h.Linkname = string(fetched)
+			err = c.copy(ctx, io.Discard, outputOf(e), fetched)
 		}
 	default:
 		h.Typeflag, h.Size = tar.TypeReg, e.Size

@@ -60,7 +60,8 @@ func (s *scanner) scan(ctx context.Context, dir *os.Root, rel string) ([]*local,
 			s.omitted = append(s.omitted, Omission{Path: l.Path, Reason: reason, Expected: true})
 			continue
 		}
-		if err = s.workspace.CheckPath(l.Path); err == nil {
+		err = s.workspace.CheckPath(l.Path)
+		if err == nil {
 			switch l.Type() {
 			case api.TypeFile:
 				// A file that turned out unreadable in the middle of the cut would fail all of it.

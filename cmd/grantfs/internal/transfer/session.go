@@ -35,11 +35,11 @@ type Session struct {
 	claims *grant.Claims
 	rules  *grant.Rules
 	limits Limits
-	*numbering
+	*eventLog
 }
 
-// numbering is shared by the sessions of one run.
-type numbering struct {
+// eventLog is shared by the sessions of one run.
+type eventLog struct {
 	// reporting keeps the run's events in the order of their numbers.
 	reporting sync.Mutex
 	// events are all kept, because a power cut can take from grantd some that it has acknowledged.
@@ -55,15 +55,17 @@ func Open(ctx context.Context, client *api.Client, req api.StartRequest, limits 
 		return nil, err
 	}
 	limits = Limits{Retry: cmp.Or(limits.Retry, 30*time.Second), Stall: cmp.Or(limits.Stall, 10*time.Minute)}
-	return Session{run: client.As(req.ID), limits: limits, numbering: new(numbering)}.under(started.Token)
+	return Session{run: client.As(req.ID), limits: limits, eventLog: new(eventLog)}.withToken(started.Token)
 }
 
-func (s Session) under(token string) (_ *Session, err error) {
+func (s Session) withToken(token string) (_ *Session, err error) {
 	s.token = token
-	if s.claims, err = grant.Parse(token); err != nil {
+	s.claims, err = grant.Parse(token)
+	if err != nil {
 		return nil, err
 	}
-	if s.rules, err = s.claims.Rules(); err != nil {
+	s.rules, err = s.claims.Rules()
+	if err != nil {
 		return nil, err
 	}
 	return &s, nil
@@ -79,7 +81,7 @@ func (s *Session) Renewed(ctx context.Context) (*Session, error) {
 	case token == s.token:
 		return s, nil
 	}
-	return s.under(token)
+	return s.withToken(token)
 }
 
 // ID returns the id of the session's run.
@@ -148,7 +150,7 @@ type attempt func(ctx context.Context, moved func(n int64)) error
 
 // retry repeats f while grantd or the store is away.
 func (s *Session) retry(ctx context.Context, f attempt) error {
-	err := api.RetryFor(ctx, s.limits.Retry, func(moved func(int64)) error { return s.watch(ctx, f, moved) })
+	err := api.RetryFor(ctx, s.limits.Retry, func(moved func(int64)) error { return s.tryOnce(ctx, f, moved) })
 	if err != nil && ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
@@ -157,8 +159,8 @@ func (s *Session) retry(ctx context.Context, f attempt) error {
 
 var errStalled = errors.New("grantd has made no progress")
 
-// watch ends f if it stalls.
-func (s *Session) watch(ctx context.Context, f attempt, moved func(int64)) error {
+// tryOnce calls f, and ends it if it stalls.
+func (s *Session) tryOnce(ctx context.Context, f attempt, moved func(int64)) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	stall := time.AfterFunc(s.limits.Stall, func() { cancel(errStalled) })

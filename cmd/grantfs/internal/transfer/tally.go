@@ -89,7 +89,7 @@ func refusal(a grant.Action, path string, d grant.Decision) Omission {
 	return Omission{Path: path, Reason: d.Rule.String(), Hint: d.Hint(a, path), refused: a}
 }
 
-// permit returns, and records, the grant's refusal of an action. It spares a transfer that the gate would turn down.
+// permit returns, and records, the grant's refusal of an action. It saves sending what grantd would refuse.
 func (s *Session) permit(ctx context.Context, a grant.Action, path string) error {
 	if err := s.claims.Workspace.CheckPath(path); err != nil {
 		return invalid("%v", err)

@@ -55,6 +55,7 @@ func noise(size int) []byte {
 }
 
 func TestRangesOfAFileThatTakesSeveralReads(t *testing.T) {
+	t.Parallel()
 	const part = api.MaxRangeSize
 	s := open(t, grantdtest.Start(t), transfer.Limits{})
 	data := noise(2*part + 3)
@@ -76,17 +77,18 @@ func TestRangesOfAFileThatTakesSeveralReads(t *testing.T) {
 }
 
 func TestAFileThatChangesOnItsWayIsNotStored(t *testing.T) {
+	t.Parallel()
 	d := grantdtest.Start(t)
 	d.Put("f", "before")
 	for name, size := range map[string]int{"rewritten": 1 << 20, "grown": 2 << 20, "cut": 10} {
 		dir := localDir(t, "f", noise(1<<20))
 		check(t, dir.Chtimes("f", time.Time{}, time.Unix(1, 0)))
-		meddle := func(int64, int64) {
+		rewrite := func(int64, int64) {
 			if err := dir.WriteFile("f", make([]byte, size), 0o644); err != nil {
 				t.Error(err)
 			}
 		}
-		_, err := open(t, d, transfer.Limits{}).Import(t.Context(), dir, transfer.Options{Progress: meddle})
+		_, err := open(t, d, transfer.Limits{}).Import(t.Context(), dir, transfer.Options{Progress: rewrite})
 		if got, _ := d.Get("f"); !errors.Is(err, transfer.ErrChanged) || got != "before" {
 			t.Errorf("%s: got %v, and the object has %d bytes", name, err, len(got))
 		}
@@ -94,6 +96,7 @@ func TestAFileThatChangesOnItsWayIsNotStored(t *testing.T) {
 }
 
 func TestAnImportThatLosesARaceIsHeld(t *testing.T) {
+	t.Parallel()
 	d := grantdtest.Start(t)
 	dir := localDir(t, "f", []byte("mine"))
 	s := open(t, d, transfer.Limits{})
@@ -106,6 +109,7 @@ func TestAnImportThatLosesARaceIsHeld(t *testing.T) {
 }
 
 func TestAnExportNamesAFileThatWasReplacedUnderIt(t *testing.T) {
+	t.Parallel()
 	d := grantdtest.Start(t)
 	// More ranges than are read at once, so that some are asked for after the first has arrived.
 	d.Put("f", strings.Repeat("x", 10*api.MaxRangeSize))
@@ -125,6 +129,7 @@ func TestAnExportNamesAFileThatWasReplacedUnderIt(t *testing.T) {
 }
 
 func TestRetriesEnd(t *testing.T) {
+	t.Parallel()
 	d := grantdtest.Start(t)
 	s := open(t, d, transfer.Limits{Retry: 100 * time.Millisecond})
 	d.Stop()
@@ -134,6 +139,7 @@ func TestRetriesEnd(t *testing.T) {
 }
 
 func TestAStalledCallEnds(t *testing.T) {
+	t.Parallel()
 	s := open(t, grantdtest.Start(t), transfer.Limits{Stall: time.Millisecond})
 	_, err := transfer.Call(t.Context(), s, func(ctx context.Context, run *api.RunClient) (struct{}, error) {
 		return struct{}{}, run.Watch(ctx, 0, func(api.Notice) error { return nil })

@@ -41,7 +41,7 @@ func (c Condition) check(path string, current api.Entry) error {
 	return &api.Error{Code: api.CodeConflict, Message: fmt.Sprintf("cannot change %s: %s", shown(path), problem)}
 }
 
-// Written is the fate of one change.
+// Written is the result of one change.
 type Written struct {
 	Op api.Op `json:"op"`
 	api.Written
@@ -69,11 +69,13 @@ func NewContent(r io.Reader) (*Content, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err = os.Remove(spool.Name()); err == nil {
+	err = os.Remove(spool.Name())
+	if err == nil {
 		_, err = io.Copy(spool, r)
 	}
 	info, statErr := spool.Stat()
-	if err = errors.Join(err, statErr); err != nil {
+	err = errors.Join(err, statErr)
+	if err != nil {
 		return nil, errors.Join(err, spool.Close())
 	}
 	return &Content{file: spool, was: entryOf("", info)}, nil
@@ -95,12 +97,13 @@ func (c *Content) send(w io.Writer, buf []byte) error {
 		} else if err != nil {
 			return err
 		}
-		if at += int64(n); at == c.was.Size {
+		at += int64(n)
+		if at == c.was.Size {
 			info, err := c.file.Stat()
 			if err != nil {
 				return err
 			}
-			if !alike(entryOf("", info), c.was) {
+			if !unchanged(entryOf("", info), c.was) {
 				return ErrChanged
 			}
 		}
@@ -138,7 +141,8 @@ func (s *Session) Put(ctx context.Context, path string, content *Content, o PutO
 	}
 	perm := o.Perm.Perm()
 	if perm == 0 {
-		if perm = 0o644; current.Type() == api.TypeFile {
+		perm = 0o644
+		if current.Type() == api.TypeFile {
 			perm = current.Perm()
 		}
 	}
@@ -165,7 +169,7 @@ func (s *Session) Remove(ctx context.Context, path string, cond Condition, recur
 	if err := cond.check(path, top); err != nil {
 		return nil, err
 	}
-	doomed := []api.Entry{top}
+	removed := []api.Entry{top}
 	if isDir(top) {
 		tree, err := s.List(ctx, path, recursive)
 		if err != nil {
@@ -176,10 +180,10 @@ func (s *Session) Remove(ctx context.Context, path string, cond Condition, recur
 			full.Hint = "add --recursive to remove all that is in it"
 			return nil, full
 		}
-		doomed = append(doomed, tree.Entries...)
+		removed = append(removed, tree.Entries...)
 	}
 	var changes []api.Change
-	for _, e := range slices.Backward(doomed) {
+	for _, e := range slices.Backward(removed) {
 		if err := s.permit(ctx, grant.Change, e.Path); err != nil {
 			return nil, err
 		}

@@ -21,9 +21,9 @@ func TestWriteAfterAPublishLeavesTheCachedVersionAlone(t *testing.T) {
 	f.open(t.TempDir(), Options{Quota: 1 << 20, Cache: shared})
 	in := f.create("db", "first")
 	reading := in.spools[0]
-	check(t, f.use(reading, 0)) // a read that is under way while the cut settles
+	check(t, f.spools.use(reading, 0)) // a read that is under way while the cut completes
 	f.publishes(Whole, map[string]string{"db": "first"})
-	f.adopting.Wait()
+	f.cacheMover.copying.Wait()
 	published := f.Stat(in).Origin
 
 	check(t, f.Write(in, []byte("later"), 0))
@@ -57,7 +57,7 @@ func TestTruncationFreesTheDisk(t *testing.T) {
 
 func TestRemovalFreesTheDiskAroundFilesThatStay(t *testing.T) {
 	f, want := newFixture(t, 1<<20), map[string]string{}
-	for i := range rackHeads + 100 {
+	for i := range spoolsPerSlab + 100 {
 		if name := strconv.Itoa(i); i%50 == 0 {
 			f.save(name, name)
 			want[name] = name
@@ -67,7 +67,7 @@ func TestRemovalFreesTheDiskAroundFilesThatStay(t *testing.T) {
 		f.unlink("temporary")
 		f.Drop(in)
 	}
-	if used := f.onDisk(); used > maxLitter+1<<20 {
+	if used := f.onDisk(); used > maxGarbage+1<<20 {
 		t.Errorf("%d tiny files take %d bytes", len(want), used)
 	}
 	f.crash()
@@ -76,7 +76,7 @@ func TestRemovalFreesTheDiskAroundFilesThatStay(t *testing.T) {
 
 func TestRemovalFreesTheDiskOfSyncedFiles(t *testing.T) {
 	f := newFixture(t, 1<<30)
-	for _, size := range []int{1, maxLitter} {
+	for _, size := range []int{1, maxGarbage} {
 		in := f.save("file", strings.Repeat("x", size))
 		check(t, f.Sync(in))
 		f.unlink("file")
@@ -99,11 +99,12 @@ func TestPublishedFilesOfAnySizeMoveIntoTheCache(t *testing.T) {
 		inodes[name] = f.save(name, want[name])
 	}
 	f.publishes(Whole, want)
-	f.adopting.Wait()
+	f.cacheMover.copying.Wait()
 	for name, in := range inodes {
 		data := make([]byte, len(want[name]))
 		_, err := f.Read(in, data, 0, shared.Peek)
-		if check(t, err); string(data) != want[name] {
+		check(t, err)
+		if string(data) != want[name] {
 			t.Errorf("the cache has other bytes for the file of %s", name)
 		}
 	}
@@ -138,7 +139,7 @@ func TestPublishedFilesAreUsedWhileTheCacheIsBusy(t *testing.T) {
 	check(t, err)
 	defer usage.Close()
 	check(t, unix.Flock(int(usage.Fd()), unix.LOCK_EX))
-	patience := time.AfterFunc(20*time.Second, func() { usage.Close() })
+	timeout := time.AfterFunc(20*time.Second, func() { usage.Close() })
 
 	read, cut := f.save("read", "first"), f.save("cut", "second")
 	f.publishes(Whole, map[string]string{"read": "first", "cut": "second"})
@@ -146,14 +147,14 @@ func TestPublishedFilesAreUsedWhileTheCacheIsBusy(t *testing.T) {
 	_, err = f.Read(read, data, 0, func(cache.Object, []byte, int64) error { return errors.New("it was fetched") })
 	check(t, err)
 	check(t, f.Truncate(cut, 3)) // for which the whole mount is locked
-	if string(data) != "first" || cut.restsOnOrigin() {
-		t.Errorf("read %q; the shortened file needs the bucket: %v", data, cut.restsOnOrigin())
+	if string(data) != "first" || cut.needsOrigin() {
+		t.Errorf("read %q; the shortened file needs the bucket: %v", data, cut.needsOrigin())
 	}
 	f.publishes(Whole, map[string]string{"read": "first", "cut": "sec"})
 	if got := f.bucket.read(t, f.Area, cut); got != "sec" {
 		t.Errorf("the next version reads as %q", got)
 	}
-	if !patience.Stop() {
+	if !timeout.Stop() {
 		t.Error("the files' users waited for the cache")
 	}
 }

@@ -25,5 +25,5 @@ func TestCapturesAContainerThatTheFirstReleaseRecorded(t *testing.T) {
 	if got, _ := d.Get("outputs/rootfs/" + r.ID + "/fs/note"); got != "kept" {
 		t.Errorf("the capture has %q", got)
 	}
-	wantEmpty(t, c.Refuge)
+	wantEmpty(t, c.KeepDir)
 }

@@ -9,14 +9,14 @@ import (
 func TestDeadlineRunsOnlyWithoutProgress(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var p progress
-		p.made()
+		p.note()
 		time.Sleep(time.Hour) // old progress does not shorten it
 		began := time.Now()
-		ctx, cancel := p.within(t.Context(), 10*time.Minute)
+		ctx, cancel := p.withTimeout(t.Context(), 10*time.Minute)
 		defer cancel()
 		for range 20 {
 			time.Sleep(9 * time.Minute)
-			p.made()
+			p.note()
 		}
 		<-ctx.Done()
 		if took := time.Since(began); took != 190*time.Minute {

@@ -5,30 +5,31 @@ import (
 	"strings"
 )
 
-// class is a set of paths, each covering all below it.
-type class struct {
+// pathSet is a set of paths, each covering all below it.
+type pathSet struct {
 	// rooted paths start at the root; anywhere paths may start in any directory.
 	rooted, anywhere []string
 }
 
-func newClass(rooted, anywhere string) class {
+func newPathSet(rooted, anywhere string) pathSet {
 	wrap := func(list string) (paths []string) {
 		for p := range strings.FieldsSeq(list) {
 			paths = append(paths, "/"+p+"/")
 		}
 		return paths
 	}
-	return class{wrap(rooted), wrap(anywhere)}
+	return pathSet{wrap(rooted), wrap(anywhere)}
 }
 
-func (c class) has(p string) bool {
+func (c pathSet) has(p string) bool {
 	p = "/" + p + "/"
 	return slices.ContainsFunc(c.rooted, func(s string) bool { return strings.HasPrefix(p, s) }) ||
 		slices.ContainsFunc(c.anywhere, func(s string) bool { return strings.Contains(p, s) })
 }
 
-// credentials are named and never stored. A home directory can be anywhere.
-var credentials = newClass(`
+// credentials are listed in the manifest and never stored. Those of a home directory match anywhere, since a home can be
+// anywhere.
+var credentials = newPathSet(`
 	etc/shadow etc/shadow- etc/gshadow etc/gshadow- etc/krb5.keytab etc/ssl/private etc/apt/auth.conf
 	etc/apt/auth.conf.d etc/ssh/ssh_host_rsa_key etc/ssh/ssh_host_ecdsa_key etc/ssh/ssh_host_ed25519_key run/secrets
 	var/run/secrets`, `
@@ -41,7 +42,7 @@ var credentials = newClass(`
 
 // packages is where package managers install and cache. People's own work goes to usr/src and usr/local/bin, so those
 // are not here.
-var packages = newClass(`
+var packages = newPathSet(`
 	bin sbin lib lib32 lib64 libx32 usr/bin usr/sbin usr/lib usr/lib32 usr/lib64 usr/libx32 usr/libexec usr/include
 	usr/share usr/games usr/local/lib usr/local/lib64 usr/local/include usr/local/share usr/local/go
 	usr/local/cargo/registry usr/local/rustup usr/local/bundle opt/conda nix var/cache var/lib/apt var/lib/dpkg

@@ -11,24 +11,24 @@ import (
 	"github.com/grantfs/grantfs/grantd/api"
 )
 
-// arrival is a file or link on its way to the local disk. It is built under a temporary name, so that its own name
+// incomingFile is a file or link on its way to the local disk. It is built under a temporary name, so that its own name
 // never shows a part of it, and so that a link which has that name is replaced and not followed.
-type arrival struct {
+type incomingFile struct {
 	root  *os.Root
 	name  string
 	entry api.Entry
 
 	mu      sync.Mutex
 	missing int64
-	// over is set once the file is in place or has been given up.
-	over bool
+	// done is set once the file is in place or has been given up.
+	done bool
 	// dir is open from the first range on, and holds temp.
 	dir, file *os.File
 	temp      string
 }
 
-func newArrival(root *os.Root, name string, entry api.Entry) *arrival {
-	a := &arrival{root: root, name: name, entry: entry}
+func newIncomingFile(root *os.Root, name string, entry api.Entry) *incomingFile {
+	a := &incomingFile{root: root, name: name, entry: entry}
 	if entry.Type() == api.TypeFile {
 		a.missing = entry.Size
 	}
@@ -37,30 +37,33 @@ func newArrival(root *os.Root, name string, entry api.Entry) *arrival {
 
 // receive takes one range, or its failure, and reports whether that completed the file. Only the first failure of a
 // file is returned.
-func (a *arrival) receive(r api.Range, data []byte, failure error) (whole bool, err error) {
+func (a *incomingFile) receive(r api.Range, data []byte, failure error) (whole bool, err error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.over {
+	if a.done {
 		return false, nil
 	}
-	if err = failure; err == nil && a.dir == nil {
+	err = failure
+	if err == nil && a.dir == nil {
 		err = a.create()
 	}
 	if err == nil && len(data) > 0 {
 		_, err = a.file.WriteAt(data, r.Offset)
 	}
-	if a.missing -= r.Size; err == nil && a.missing == 0 {
+	a.missing -= r.Size
+	if err == nil && a.missing == 0 {
 		err = a.install()
 	}
 	if err != nil {
-		a.abandon()
+		a.discard()
 		return false, err
 	}
-	return a.over, nil
+	return a.done, nil
 }
 
-func (a *arrival) create() (err error) {
-	if a.dir, err = a.root.OpenFile(path.Dir(a.name), os.O_RDONLY|unix.O_DIRECTORY, 0); err != nil {
+func (a *incomingFile) create() (err error) {
+	a.dir, err = a.root.OpenFile(path.Dir(a.name), os.O_RDONLY|unix.O_DIRECTORY, 0)
+	if err != nil {
 		return err
 	}
 	a.temp = ".grantfs-" + api.NewID()
@@ -74,7 +77,7 @@ func (a *arrival) create() (err error) {
 	return err
 }
 
-func (a *arrival) install() error {
+func (a *incomingFile) install() error {
 	if a.file != nil {
 		if err := errors.Join(a.file.Chmod(a.entry.Perm()), a.file.Close()); err != nil {
 			return err
@@ -88,17 +91,17 @@ func (a *arrival) install() error {
 	if err := unix.Renameat(dir, a.temp, dir, path.Base(a.name)); err != nil {
 		return err
 	}
-	a.over = true
+	a.done = true
 	return a.dir.Close()
 }
 
-// abandon removes what there is of a file that is not complete. The caller holds mu, or is the last user.
-func (a *arrival) abandon() {
-	if !a.over && a.dir != nil {
+// discard removes what there is of a file that is not complete. The caller holds mu, or is the last user.
+func (a *incomingFile) discard() {
+	if !a.done && a.dir != nil {
 		// The failure that led here is the one to report.
 		_ = a.file.Close()
 		_ = unix.Unlinkat(int(a.dir.Fd()), a.temp, 0)
 		_ = a.dir.Close()
 	}
-	a.over = true
+	a.done = true
 }

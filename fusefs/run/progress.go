@@ -10,13 +10,13 @@ import (
 // progress is when one of a run's cuts or captures last got further.
 type progress struct{ last atomic.Pointer[time.Time] }
 
-func (p *progress) made() { p.last.Store(new(time.Now())) }
+func (p *progress) note() { p.last.Store(new(time.Now())) }
 
-// within returns a context that ends once there has been no progress for the length of patience.
-func (p *progress) within(ctx context.Context, patience time.Duration) (context.Context, context.CancelFunc) {
+// withTimeout returns a context that ends once there has been no progress for that long.
+func (p *progress) withTimeout(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	go func() {
-		for left := patience; left > 0; {
+		for left := timeout; left > 0; {
 			select {
 			case <-ctx.Done():
 				return
@@ -24,10 +24,10 @@ func (p *progress) within(ctx context.Context, patience time.Duration) (context.
 			}
 			left = 0
 			if last := p.last.Load(); last != nil {
-				left = patience - time.Since(*last)
+				left = timeout - time.Since(*last)
 			}
 		}
-		cancel(fmt.Errorf("no progress for %v: %w", patience, context.DeadlineExceeded))
+		cancel(fmt.Errorf("no progress for %v: %w", timeout, context.DeadlineExceeded))
 	}()
 	return ctx, func() { cancel(nil) }
 }
