@@ -15,9 +15,13 @@ const module = "github.com/grantfs/grantfs/"
 // import its own layer and lower ones.
 var layers = [][]string{
 	{"grantd/grant", "grantd/address", "grantd/mask", "grantd/ordered", "grantd/version", "grantd/fault"},
-	{"grantd/receipt", "grantd/conf"},
+	{"grantd/receipt"},
 	{"grantd/api"},
-	{"fusefs/tree", "fusefs/staging", "fusefs/cache", "fusefs/audit", "fusefs/frames"},
+	{"grantd/conf"},
+	{"fusefs/staging", "fusefs/cache", "fusefs/audit", "fusefs/frames"},
+	{"fusefs/prefetch"},
+	{"fusefs/dircache"},
+	{"fusefs/tree"},
 	{"fusefs", "fusefs/publish", "overlaycapture"},
 	{"fusefs/run"},
 	{"shim", "cmd/grantfs", "cmd/containerd-shim-grantfs-v1"},

@@ -8,6 +8,8 @@ import (
 	"testing"
 )
 
+const root = "../.."
+
 var (
 	// link matches those that stay in the checkout: a URL has a colon.
 	link        = regexp.MustCompile(`\]\(([^:#)]*)(#[^)]*)?\)`)
@@ -15,7 +17,6 @@ var (
 )
 
 func TestLinksLeadSomewhereAndToEveryPage(t *testing.T) {
-	const root = "../.."
 	pages, err := Read(root)
 	if err != nil {
 		t.Fatal(err)
@@ -51,5 +52,30 @@ func TestLinksLeadSomewhereAndToEveryPage(t *testing.T) {
 		if !indexed[page.Name] {
 			t.Errorf("%s does not link to %s", index, page.Name)
 		}
+	}
+}
+
+// sourcePath matches a code span that is a path below one of the checkout's top directories.
+var sourcePath = regexp.MustCompile("`((?:cmd|docs|fusefs|grantd|integration|overlaycapture|shim)/[\\w./-]+)`")
+
+func TestPathsInTheSourceExist(t *testing.T) {
+	pages, err := Read(root)
+	if err != nil {
+		t.Fatal(err)
+	}
+	found := 0
+	for _, page := range pages {
+		if !strings.HasPrefix(page.Name, "docs/internals/") {
+			continue
+		}
+		for _, match := range sourcePath.FindAllStringSubmatch(page.Prose, -1) {
+			found++
+			if _, err := os.Stat(filepath.Join(root, match[1])); err != nil {
+				t.Errorf("%s names %s, which does not exist", page.Name, match[1])
+			}
+		}
+	}
+	if found == 0 {
+		t.Error("the pages on internals name no path")
 	}
 }
