@@ -138,6 +138,14 @@ func (c *Caller) Admit(claims *grant.Claims, now time.Time) error {
 	return refusal.Error
 }
 
+// Bound returns claims that deny what the policy keeps from a root grant of the caller's, in the whole of its bucket.
+func (c *Caller) Bound(claims *grant.Claims, now time.Time) *grant.Claims {
+	if c.Is(Admin) {
+		return claims.PolicyBound(nil, c.sources, now)
+	}
+	return claims.PolicyBound(c.ceilings, c.sources, now)
+}
+
 // Readers returns, for each of the caller's ceilings, the most that a grant may read in a bucket.
 func (c *Caller) Readers(bucket string) []*grant.Claims {
 	readers := make([]*grant.Claims, len(c.ceilings))
