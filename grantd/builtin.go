@@ -41,12 +41,12 @@ type Builtin struct {
 // URL returns the store's S3 endpoint.
 func (b Builtin) URL() string { return "http://" + b.Address }
 
-// id names the store's buckets for good, which its port does not.
+// id identifies the store in cache keys. Its address would not do, since the port can change.
 func (b Builtin) id() string { return fmt.Sprintf("builtin-%.8x", sha256.Sum256([]byte(b.AccessKey))) }
 
 // FindBuiltin returns the built-in store of the grantd that runs with a configuration.
 func FindBuiltin(ctx context.Context, config Config) (Builtin, error) {
-	config, err := config.complete()
+	config, err := config.withDefaults()
 	if err != nil {
 		return Builtin{}, err
 	}
@@ -130,7 +130,7 @@ func freeAddress(last string) (string, error) {
 	listen := func(address string) (net.Listener, error) {
 		return new(net.ListenConfig).Listen(context.Background(), "tcp", address)
 	}
-	// The store of a grantd that was just killed takes a moment to go.
+	// The store of a grantd that was just killed takes a moment to release its port.
 	l, err := backoff.Retry(context.Background(), func() (net.Listener, error) { return listen(cmp.Or(last, anyPort)) },
 		backoff.WithBackOff(backoff.NewConstantBackOff(20*time.Millisecond)), backoff.WithMaxTries(25))
 	if err != nil {
@@ -141,14 +141,15 @@ func freeAddress(last string) (string, error) {
 	return l.Addr().String(), l.Close()
 }
 
-// supervise runs the store until ctx ends, and tells started how its first start went.
+// supervise runs the store until ctx ends, and sends the result of its first start to started.
 func (d *Daemon) supervise(ctx context.Context, program string, b Builtin, started chan<- error) {
 	// The kernel kills the child when the thread that started it ends, so that thread must last as long as grantd.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	start := func() (*exec.Cmd, error) { return startStore(ctx, program, d.config.private("store"), b) }
 	cmd, err := start()
-	if started <- err; err != nil {
+	started <- err
+	if err != nil {
 		return
 	}
 	for err == nil {
@@ -158,7 +159,7 @@ func (d *Daemon) supervise(ctx context.Context, program string, b Builtin, start
 		d.log.Warn("starting the built-in store again", "after", err)
 		cmd, err = backoff.Retry(ctx, start, backoff.WithMaxTries(5))
 	}
-	// Going on would send workspaces to whatever else may have taken the port.
+	// Continuing would send workspaces to whatever else may have taken the port.
 	d.fail(err)
 }
 

@@ -82,8 +82,8 @@ func LoadConfig(path string) (Config, error) {
 	return c, nil
 }
 
-// complete returns c with its defaults filled in, or what is wrong with it.
-func (c Config) complete() (Config, error) {
+// withDefaults returns c with its defaults filled in, or what is wrong with it.
+func (c Config) withDefaults() (Config, error) {
 	if addr := os.Getenv("GRANTD_ADDR"); !strings.Contains(addr, "://") {
 		c.Socket = cmp.Or(c.Socket, addr)
 	}
@@ -135,5 +135,5 @@ func (c Config) checkLedger() error {
 	return nil
 }
 
-// private returns a path in grantd's own part of the state directory, which it shares with the node.
+// private returns a path in grantd's own subdirectory of the state directory. The node uses the rest.
 func (c Config) private(name string) string { return filepath.Join(c.StateDir, "grantd", name) }

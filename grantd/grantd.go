@@ -37,7 +37,7 @@ type Daemon struct {
 	metrics *metrics.Metrics
 	// serving is the ledger, for as long as the daemon takes new calls.
 	serving atomic.Pointer[ledger.Ledger]
-	// failed ends, with the cause, when a part stops for good.
+	// failed ends, with the cause, when a part fails permanently.
 	failed context.Context
 	fail   context.CancelCauseFunc
 	// closers stop the parts, in the order in which they started.
@@ -46,7 +46,7 @@ type Daemon struct {
 
 // Start returns a daemon that is serving. ctx bounds only the start.
 func Start(ctx context.Context, config Config, log *slog.Logger) (*Daemon, error) {
-	config, err := config.complete()
+	config, err := config.withDefaults()
 	if err != nil {
 		return nil, err
 	}
@@ -60,7 +60,7 @@ func Start(ctx context.Context, config Config, log *slog.Logger) (*Daemon, error
 }
 
 func (d *Daemon) start(ctx context.Context) error {
-	policy, err := follow(d, "policy", d.loadPolicy, d.config.Policy)
+	policy, err := reloading(d, "policy", d.loadPolicy, d.config.Policy)
 	if err != nil {
 		return err
 	}
@@ -95,9 +95,15 @@ func (d *Daemon) start(ctx context.Context) error {
 	g := gate.New(store, d.metrics.Ledger(db, d.log), gate.Options{
 		History: history, SoleWriter: d.config.SoleWriter, Started: time.Now(), Runs: db,
 	})
-	d.onClose(func() error { g.Close(); return nil })
+	d.onClose(func() error {
+		g.Close()
+		return nil
+	})
 	b := broker.New(db, d.log, v)
-	d.onClose(func() error { b.Close(); return nil })
+	d.onClose(func() error {
+		b.Close()
+		return nil
+	})
 	services, err := d.services(b, g.Records)
 	if err != nil {
 		return err
@@ -145,7 +151,11 @@ func (d *Daemon) background(job func(context.Context)) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var wg sync.WaitGroup
 	wg.Go(func() { job(ctx) })
-	d.onClose(func() error { cancel(); wg.Wait(); return nil })
+	d.onClose(func() error {
+		cancel()
+		wg.Wait()
+		return nil
+	})
 }
 
 // lockState makes grantd's part of the state directory, private and for this process alone.
@@ -176,7 +186,7 @@ func (d *Daemon) openLedger(ctx context.Context) (*ledger.Ledger, error) {
 	return db, err
 }
 
-// unlock opens the vault, and sees to it that the ledger has a signing key which only that vault opens.
+// unlock opens the vault, and ensures that the ledger has a signing key which only that vault opens.
 func (d *Daemon) unlock(ctx context.Context, db *ledger.Ledger) (*vault.Vault, error) {
 	const lost = "name the key that the ledger was written with as secrets_key_file; " +
 		"if it is lost, `grantd restored` revokes every grant and starts on a new signing key"

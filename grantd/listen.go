@@ -23,11 +23,11 @@ import (
 )
 
 const (
-	// shutdownWait is how long calls have to finish. A commit that is cut off is finished when its node repeats it.
-	shutdownWait = 20 * time.Second
-	// unacknowledged is how long a remote node may leave data unanswered. Without it, the watch of a node that lost
+	// shutdownTimeout is how long calls have to finish. A commit that is cut off is finished when its node repeats it.
+	shutdownTimeout = 20 * time.Second
+	// ackTimeout is how long a remote node may leave data unanswered. Without it, the watch of a node that lost
 	// power would stay open, and its run alive, for a quarter of an hour.
-	unacknowledged = time.Minute
+	ackTimeout = time.Minute
 )
 
 func (d *Daemon) listen(ctx context.Context) ([]net.Listener, error) {
@@ -84,18 +84,18 @@ func listenUnix(ctx context.Context, path string) (net.Listener, error) {
 
 func (d *Daemon) listenTLS(ctx context.Context) (net.Listener, error) {
 	c := d.config.TLS
-	certificate, err := follow(d, "certificate", d.loadCertificate, c.CertFile, c.KeyFile)
+	certificate, err := reloading(d, "certificate", d.loadCertificate, c.CertFile, c.KeyFile)
 	if err != nil {
 		return nil, err
 	}
 	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error {
 		var optionErr error
 		err := raw.Control(func(fd uintptr) {
-			optionErr = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(unacknowledged.Milliseconds()))
+			optionErr = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(ackTimeout.Milliseconds()))
 		})
 		return errors.Join(err, optionErr)
 	}}
-	config.SetMultipathTCP(false) // which lacks that option
+	config.SetMultipathTCP(false) // Multipath TCP lacks that option
 	l, err := config.Listen(ctx, "tcp", c.Listen)
 	if err != nil {
 		return nil, err
@@ -113,10 +113,12 @@ func (d *Daemon) serve(s *server.Server, listeners []net.Listener) {
 		Handler:     s,
 		ConnContext: server.ConnContext,
 		ConnState: func(conn net.Conn, state http.ConnState) {
-			if unused.Delete(conn); state == http.StateNew {
+			unused.Delete(conn)
+			if state == http.StateNew {
 				unused.Store(conn, nil)
 				if socket, ok := conn.(*net.UnixConn); ok {
-					_ = socket.SetWriteBuffer(512 << 10) // unlike TCP's it does not grow, and a large read would wait at every 200 KiB
+					// Unlike TCP's, this buffer does not grow, and a large read would wait at every 200 KiB.
+					_ = socket.SetWriteBuffer(512 << 10)
 				}
 			}
 		},
@@ -135,7 +137,7 @@ func (d *Daemon) serve(s *server.Server, listeners []net.Listener) {
 		go func() { d.fail(web.Serve(l)) }()
 	}
 	d.onClose(func() error {
-		ctx, cancel := context.WithTimeout(context.Background(), shutdownWait)
+		ctx, cancel := context.WithTimeout(context.Background(), shutdownTimeout)
 		defer cancel()
 		if err := web.Shutdown(ctx); err != nil {
 			d.log.Warn("breaking off the calls that have not finished", "error", err)

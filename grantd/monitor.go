@@ -12,11 +12,11 @@ import (
 	"github.com/grantfs/grantfs/grantd/api"
 )
 
-// leastFree is the free space below which grantd is unready. It is about what SQLite's log grows to between checkpoints.
-const leastFree = 4 << 20
+// minFree is the free space below which grantd is unready. It is about what SQLite's log grows to between checkpoints.
+const minFree = 4 << 20
 
-// ledgerPatience is how long the ledger has to answer a probe. Kubernetes waits a second by default.
-const ledgerPatience = 900 * time.Millisecond
+// ledgerTimeout is how long the ledger has to answer a probe. Kubernetes waits a second by default.
+const ledgerTimeout = 900 * time.Millisecond
 
 // monitor serves metrics, health and readiness. It starts first and stops last, so that it can say "not ready".
 func (d *Daemon) monitor(ctx context.Context) error {
@@ -37,14 +37,14 @@ func (d *Daemon) monitor(ctx context.Context) error {
 	return nil
 }
 
-// readiness leaves the store out: without it grantd must still be reached, to revoke grants and to keep runs thawed.
+// readiness leaves the store out: without it grantd must still be reached, to revoke grants and to keep runs from freezing.
 func (d *Daemon) readiness(w http.ResponseWriter, r *http.Request) {
 	db := d.serving.Load()
 	if db == nil {
 		http.Error(w, "starting or shutting down", http.StatusServiceUnavailable)
 		return
 	}
-	ctx, cancel := context.WithTimeout(r.Context(), ledgerPatience)
+	ctx, cancel := context.WithTimeout(r.Context(), ledgerTimeout)
 	defer cancel()
 	if d.diskIsFull() {
 		d.log.Warn("not ready: the disk is full", "state", d.config.StateDir)
@@ -65,5 +65,5 @@ func (d *Daemon) diskIsFull() bool {
 		return false
 	}
 	// A file system that has no limit on either reports a total of 0.
-	return disk.Blocks > 0 && disk.Bavail*uint64(disk.Bsize) < leastFree || disk.Files > 0 && disk.Ffree == 0
+	return disk.Blocks > 0 && disk.Bavail*uint64(disk.Bsize) < minFree || disk.Files > 0 && disk.Ffree == 0
 }

@@ -16,9 +16,9 @@ import (
 // reloadEvery is how often files are read. Polling needs no signal, and sees through the links of a Kubernetes volume.
 const reloadEvery = time.Second
 
-// follow loads a value now, and again whenever its files have changed and then stayed the same for reloadEvery. If a
+// reloading loads a value now, and again whenever its files have changed and then stayed the same for reloadEvery. If a
 // later load fails, the value before it stays in force.
-func follow[T any](d *Daemon, what string, load func() (*T, error), files ...string) (func() *T, error) {
+func reloading[T any](d *Daemon, what string, load func() (*T, error), files ...string) (func() *T, error) {
 	tried := contents(files)
 	first, err := load()
 	if err != nil {
@@ -28,7 +28,8 @@ func follow[T any](d *Daemon, what string, load func() (*T, error), files ...str
 	current.Store(first)
 	d.metrics.Loaded(what, true)
 	d.background(func(ctx context.Context) {
-		for seen := tried; ; {
+		seen := tried
+		for {
 			select {
 			case <-ctx.Done():
 				return

@@ -12,14 +12,14 @@ import (
 	"github.com/grantfs/grantfs/grantd/internal/storage"
 )
 
-// sweepPatience is how long the start waits for the store to show whether the ledger has gone back in time.
-const sweepPatience = time.Second
+// sweepTimeout is how long the start waits for the store to show whether the ledger has gone back in time.
+const sweepTimeout = time.Second
 
 // Restored readies a ledger that has come from a backup, and returns how many grants it revoked. No grantd may be
 // serving that ledger.
 func Restored(ctx context.Context, config Config) (revoked int64, err error) {
 	config.Store = StoreAWS // it is not used, and `grantd serve` may get it from a flag
-	if config, err = config.complete(); err != nil {
+	if config, err = config.withDefaults(); err != nil {
 		return 0, err
 	}
 	d := &Daemon{config: config}
@@ -62,11 +62,11 @@ func (d *Daemon) guard(ctx context.Context, db *ledger.Ledger, store *storage.St
 		return nil, err
 	}
 	d.onClose(func() error {
-		_ = guard.Stamp(context.Background()) // the last one stays, and is as true
+		_ = guard.Stamp(context.Background()) // if this fails the previous stamp stays, which is still valid
 		return nil
 	})
-	ctx, cancel := context.WithTimeout(ctx, sweepPatience)
+	ctx, cancel := context.WithTimeout(ctx, sweepTimeout)
 	defer cancel()
-	_ = guard.Sweep(ctx) // it is repeated, and calls wait for their own workspaces
+	_ = guard.Sweep(ctx) // it is repeated later, and each call waits for its own workspace's check
 	return guard, nil
 }

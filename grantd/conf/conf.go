@@ -1,7 +1,7 @@
 // Package conf is the one loader of the files that people write: grants, policies and configuration.
 //
-// A file is YAML or JSON. Wherever a list is expected a single value will do. Whatever would otherwise be dropped in
-// silence (an unknown or repeated key, a missing value, a second document) is an error with its line. So is a zero
+// A file is YAML or JSON. Wherever a list is expected a single value will do. Whatever would otherwise be silently
+// dropped (an unknown or repeated key, a missing value, a second document) is an error with its line. So is a zero
 // for a field with the tag conf:"nonzero", where it would be taken for the default.
 package conf
 
@@ -84,7 +84,7 @@ func decode[T any](data []byte, value *T) error {
 		case errors.Is(err, io.EOF) && root == nil:
 			return nil
 		case errors.Is(err, io.EOF):
-			if err := (shaper{data, map[shaped]bool{}}).shape(root, reflect.TypeFor[T](), "the file"); err != nil {
+			if err := (normalizer{data, map[typedNode]bool{}}).normalize(root, reflect.TypeFor[T](), "the file"); err != nil {
 				return err
 			}
 			return root.Decode(value)

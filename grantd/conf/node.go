@@ -3,6 +3,7 @@ package conf
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"io/fs"
 	"net/netip"
 	"net/url"
@@ -16,6 +17,9 @@ import (
 
 // NodeFile is where a node's configuration is by default.
 const NodeFile = "/etc/grantfs/node.yaml"
+
+// minFreezeAfter is twice the interval of grantd's heartbeats. With less, a healthy run would freeze between two of them.
+const minFreezeAfter = 2 * time.Second
 
 // Node is the configuration of a machine that mounts workspaces or calls grantd.
 type Node struct {
@@ -80,16 +84,20 @@ func LoadNode(path string) (Node, error) {
 	n.PublishDeadline = cmp.Or(n.PublishDeadline, 10*time.Minute)
 	n.RefreshEvery = cmp.Or(n.RefreshEvery, 30*time.Second)
 	n.FreezeAfter = cmp.Or(n.FreezeAfter, 30*time.Second)
-	err = anchor(filepath.Dir(cmp.Or(path, NodeFile)), &n.Grantd, &n.CAFile, &n.CredentialFile, &n.StateDir, &n.EgressProxyCredentialFile)
+	if n.FreezeAfter < minFreezeAfter {
+		return Node{}, fmt.Errorf("%s: freeze_after is %v and must be at least %v, because grantd sends a heartbeat only once a second",
+			cmp.Or(path, NodeFile), n.FreezeAfter, minFreezeAfter)
+	}
+	err = makeAbsolute(filepath.Dir(cmp.Or(path, NodeFile)), &n.Grantd, &n.CAFile, &n.CredentialFile, &n.StateDir, &n.EgressProxyCredentialFile)
 	if address := os.Getenv("GRANTD_ADDR"); address != "" && err == nil {
 		n.Grantd = address
-		err = anchor(".", &n.Grantd)
+		err = makeAbsolute(".", &n.Grantd)
 	}
 	return n, err
 }
 
-// anchor makes paths that are relative to dir absolute, because a Node is handed to processes that work elsewhere.
-func anchor(dir string, paths ...*string) (err error) {
+// makeAbsolute makes paths that are relative to dir absolute, because a Node is handed to processes that work elsewhere.
+func makeAbsolute(dir string, paths ...*string) (err error) {
 	for _, path := range paths {
 		if *path != "" && !filepath.IsAbs(*path) && !strings.Contains(*path, "://") {
 			if *path, err = filepath.Abs(filepath.Join(dir, *path)); err != nil {

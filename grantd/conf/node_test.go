@@ -2,11 +2,26 @@ package conf_test
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/grantfs/grantfs/grantd/conf"
 )
+
+func TestFreezeAfterMustOutlastAHeartbeat(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "node.yaml")
+	for value, refused := range map[string]bool{"500ms": true, "1s": true, "2s": false} {
+		if err := os.WriteFile(path, []byte("freeze_after: "+value), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		_, err := conf.LoadNode(path)
+		if (err != nil) != refused || refused && !strings.Contains(err.Error(), "at least 2s") {
+			t.Errorf("%s: %v", value, err)
+		}
+	}
+}
 
 func TestNodeEgress(t *testing.T) {
 	const text = "egress_addresses: [10.1.0.0/16, 'fd12::/64']\negress_proxy: http://proxy:3128\negress_no_proxy: .corp.test\n"

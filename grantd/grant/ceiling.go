@@ -34,17 +34,17 @@ func NewCeiling(s Scope) (*Ceiling, error) {
 		rewrite("write", &s.Write, keyPattern),
 		rewrite("deny", &s.Deny, floatingKeyPattern),
 		rewrite("protect", &s.Protect, floatingKeyPattern),
-		s.Mode.check(), s.explicitReach(orStart(CheckSecretName)), checkPatternLimits(s.Read, s.Write, s.Deny, s.Protect))
+		s.Mode.check(), s.explicitReach(allowWildcard(CheckSecretName)), checkPatternLimits(s.Read, s.Write, s.Deny, s.Protect))
 	if err != nil {
 		return nil, err
 	}
 	l := &Ceiling{scope: s, limits: unbounded}
-	l.limits.takeReach(s)
+	l.limits.setReach(s)
 	if len(s.Write) == 0 {
 		s.Mode = ReadOnly
 	}
 	for _, limit := range limits {
-		limit.take(&l.limits, &s)
+		limit.fromScope(&l.limits, &s)
 	}
 	return l, l.limits.checkLimits()
 }
@@ -57,7 +57,7 @@ func keyPattern(typed string) (string, error) {
 	if !ok {
 		return "", fmt.Errorf("%.100q must name a bucket, as in s3://BUCKET/PATH or s3://*", typed)
 	}
-	pattern = heldForm(strings.TrimRight(pattern, "/"))
+	pattern = tokenForm(strings.TrimRight(pattern, "/"))
 	return pattern, glob.Check(pattern)
 }
 
@@ -82,7 +82,7 @@ func (l *Ceiling) Default(s Scope) Scope {
 	}
 	for _, limit := range limits {
 		limit.lower(&c, &l.limits)
-		limit.give(&c, &s)
+		limit.toScope(&c, &s)
 	}
 	s.TTL = cmp.Or(s.TTL, min(DefaultTTL, cmp.Or(l.scope.TTL, DefaultTTL)))
 	return s
@@ -93,7 +93,8 @@ func (l *Ceiling) over(w Workspace, now time.Time) bound {
 	b := bound{Claims: l.limits.clone(), writes: w.rebase(l.scope.Write, false), inner: "the grant", outer: "the policy"}
 	b.Allow = union(w.rebase(l.scope.Read, false), b.writes...)
 	b.Deny, b.Protect = union(w.rebase(l.scope.Deny, true), l.deniedHistory(w)...), w.rebase(l.scope.Protect, true)
-	if b.Workspace = w; !namesHistory(w.Prefix) { // where there is no work tree, and deniedHistory has decided
+	b.Workspace = w
+	if !namesHistory(w.Prefix) { // a workspace inside a git directory has no work tree, and deniedHistory covers it
 		b.History = dirsAbove(b.Deny)
 	}
 	b.Expires = math.MaxInt64
@@ -127,8 +128,8 @@ func (l *Ceiling) Admit(c *Claims, now time.Time) error {
 		return wider("the policy allows nothing in %s", show(c.Workspace.String()))
 	}
 	// A child of a grant that may only create is held to what that grant started. A root grant has no such ancestor.
-	if deed := (reach{sources: onExisting(c.Sources)}).excess(reach{sources: onExisting(b.Sources)}); deed != "" {
-		return wider("%s could %s, which %s cannot", b.inner, deed, b.outer)
+	if action := (reach{sources: onExisting(c.Sources)}).excess(reach{sources: onExisting(b.Sources)}); action != "" {
+		return wider("%s could %s, which %s cannot", b.inner, action, b.outer)
 	}
 	return b.admit(c)
 }

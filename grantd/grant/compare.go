@@ -11,8 +11,8 @@ import (
 // compareBudget bounds all the searches of one comparison together, to a fraction of a second.
 const compareBudget = 20_000_000
 
-// comparison answers questions about sets of patterns under one budget. After an error, which it keeps, its answers
-// mean nothing.
+// comparison answers questions about sets of patterns under one budget. It keeps its first error, after which
+// its answers are meaningless.
 type comparison struct {
 	budget glob.Budget
 	err    error
@@ -40,7 +40,7 @@ func (c *comparison) find(except []string, all ...[]string) string {
 	if err != nil {
 		c.err = fmt.Errorf("%w: use fewer wildcards, or repeat the wider grant's own patterns", err)
 	}
-	// Someone who wrote docs/** is thinking of what is in docs, so prove the point with that.
+	// Someone who wrote docs/** is thinking of what is in docs, so the example is a path inside it.
 	if path != "" && strings.HasSuffix(set.Pattern(set.Match(path), 1), "/**") && query.Holds(set.Match(path+"/a")) {
 		return path + "/a"
 	}

@@ -16,13 +16,13 @@ var (
 	// routingHeader matches what a proxy would add to say where a request was going, and what changes the protocol.
 	// Clients do without them, and a load balancer in front of grantd adds its own.
 	routingHeader = regexp.MustCompile(`(?i)^(upgrade|forwarded|x.(http.)?host(.override)?|x.(forwarded|original|rewrite|override|envoy).+)$`)
-	// overridingHeader and overridingParameter match what a request would mean something else without.
+	// overridingHeader and overridingParameter match what changes the meaning of a request, and so cannot just be removed.
 	overridingHeader    = regexp.MustCompile(`(?i)^(destination|(x.)?(http.)?method(.override)?)$`)
 	overridingParameter = regexp.MustCompile(`(?i)^ *([_. ]method|\$http(method|headers)|x.(http.)?method(.override)?)($|[\[\x00])`)
 )
 
-// Confine keeps a server from acting on another method, host or path than those that were checked. It removes from a
-// request what can be spared, and returns an error for what cannot. It is for requests that a rule allows by method
+// Confine keeps a server from acting on another method, host or path than those that were checked. It removes the
+// headers that a request can do without, and returns an error for the others. It is for requests that a rule allows by method
 // and path.
 func Confine(req *http.Request) error {
 	maps.DeleteFunc(req.Header, func(name string, _ []string) bool { return routingHeader.MatchString(name) })

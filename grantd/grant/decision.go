@@ -54,7 +54,7 @@ const (
 	NotDirect      Kind = "not-direct"
 )
 
-// reasons words each kind of rule; %s is its pattern.
+// reasons describes each kind of rule; %s is its pattern.
 var reasons = map[Kind]string{
 	AllowPattern:   "it matches the allow pattern %s",
 	OwnWrite:       "this run wrote it",
@@ -156,7 +156,7 @@ func prefixFor(file string) string {
 	return suggested(file)
 }
 
-// Refusal words a refused check: the message names the path and the cause, and the hint, if any, the way out.
+// Refusal describes a refused check: the message names the path and the cause, and the hint, if any, the way out.
 func (c *Claims) Refusal(a Action, path string, d Decision) (message, hint string) {
 	cause := fmt.Sprintf("under grant %s, %s", c.ShortID(), d.Rule)
 	switch d.Rule.Kind {
@@ -199,7 +199,7 @@ var verbs = map[Action]string{
 	Request: "send", InjectSecret: "use the secret", RequestWithSecret: "use the secret",
 }
 
-// Verb words the action, to go before its target.
+// Verb describes the action, to go before its target.
 func (a Action) Verb() string { return cmp.Or(verbs[a], string(a)) }
 
 func (c *Claims) names(what string, items []string) string {

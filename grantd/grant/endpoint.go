@@ -69,7 +69,7 @@ func parseEndpoint(list, path string) (endpoint, error) {
 	}
 	segments := slices.CompactFunc(strings.Split(path, "/"), func(a, b string) bool { return a == "**" && b == a })
 	e.path = strings.Join(segments, "/")
-	e.glob = escapes.ReplaceAllStringFunc(marked(e.path), func(escaped string) string {
+	e.glob = escapes.ReplaceAllStringFunc(withEndMarker(e.path), func(escaped string) string {
 		text, _ := url.PathUnescape(escaped) // the expression finds only whole escapes
 		return strings.ReplaceAll(glob.Escape(text), ",", `\,`)
 	})
@@ -79,8 +79,8 @@ func parseEndpoint(list, path string) (endpoint, error) {
 	return e, glob.Check(e.glob)
 }
 
-// marked returns a URL's path without its first slash, and with the segment that says how it ends.
-func marked(path string) string {
+// withEndMarker returns a URL's path without its first slash, and with the segment that says how it ends.
+func withEndMarker(path string) string {
 	if strings.HasSuffix(path, "/") {
 		return path[1:] + slashMark
 	}
@@ -93,7 +93,7 @@ func globPath(escaped string) (path string, plain bool) {
 	if needlessEscape.MatchString(escaped) || slices.ContainsFunc(segments, ambiguous) {
 		return "", false
 	}
-	path, err := url.PathUnescape(marked(escaped))
+	path, err := url.PathUnescape(withEndMarker(escaped))
 	return path, err == nil
 }
 
@@ -110,7 +110,7 @@ func ambiguous(segment string) bool {
 		!strings.ContainsFunc(text, func(r rune) bool { return r != '.' && unicode.IsGraphic(r) && !unicode.IsSpace(r) })
 }
 
-func (e endpoint) takes(method string) bool {
+func (e endpoint) hasMethod(method string) bool {
 	return e.methods[0] == anyMethod || slices.Contains(e.methods, method)
 }
 
@@ -124,12 +124,12 @@ type requestRule struct {
 // requestRules are the rules that apply to one host or one secret.
 type requestRules []requestRule
 
-// taking returns the globs of the rules for a method, and their texts. A rule for every path comes alone, with no glob:
-// it has nothing to get round, so unlike any glob it also allows paths that are not plain.
-func (rules requestRules) taking(method string) (globs, texts []string) {
+// forMethod returns the globs of the rules for a method, and their texts. A rule for every path comes alone, with no glob:
+// nothing can bypass it, so unlike any glob it also allows paths that are not plain.
+func (rules requestRules) forMethod(method string) (globs, texts []string) {
 	for _, rule := range rules {
 		switch {
-		case !rule.takes(method):
+		case !rule.hasMethod(method):
 		case rule.path == anyPath:
 			return nil, []string{rule.text}
 		default:
@@ -141,7 +141,7 @@ func (rules requestRules) taking(method string) (globs, texts []string) {
 
 // check decides a request, whose path is escaped and begins with a slash.
 func (rules requestRules) check(method, escaped string, yes, no Kind) Decision {
-	globs, texts := rules.taking(method)
+	globs, texts := rules.forMethod(method)
 	path, plain := globPath(escaped)
 	switch {
 	case len(escaped) > MaxRequestPath:
@@ -161,10 +161,10 @@ func (rules requestRules) check(method, escaped string, yes, no Kind) Decision {
 	return refuse(no, "")
 }
 
-// lack returns a request that e allows and none of the rules does. The method is empty if there is none.
-func (rules requestRules) lack(e endpoint, budget *glob.Budget) (method, path string, err error) {
+// uncovered returns a request that e allows and none of the rules does. The method is empty if there is none.
+func (rules requestRules) uncovered(e endpoint, budget *glob.Budget) (method, path string, err error) {
 	for _, method := range e.methods {
-		globs, texts := rules.taking(method)
+		globs, texts := rules.forMethod(method)
 		if len(texts) > len(globs) || slices.Contains(globs, e.glob) {
 			continue
 		}

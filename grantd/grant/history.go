@@ -40,11 +40,11 @@ var (
 
 func hexDigits(n int) string { return strings.Repeat("[0-9a-f]", n) }
 
-// hiding is the paths that hides matches and shows does not.
-type hiding struct{ hides, shows []string }
+// exclusion is the paths that hides matches and shows does not.
+type exclusion struct{ hides, shows []string }
 
 // hiddenHistory is what a grant hides of the directories that are named in historyNames, and of other git directories.
-type hiddenHistory struct{ named, bare hiding }
+type hiddenHistory struct{ named, bare exclusion }
 
 func namesHistory(pattern string) bool {
 	return slices.ContainsFunc(strings.Split(pattern, "/"), func(s string) bool { return slices.Contains(historyNames, s) })
@@ -52,7 +52,7 @@ func namesHistory(pattern string) bool {
 
 func namesBare(pattern string) bool { return strings.Contains(pattern+"/", gitDir+"/") }
 
-// hiddenHistory spells out c.History. An allow pattern that names a repository's directory outright shows it.
+// hiddenHistory expands c.History into patterns. An allow pattern that names a repository's directory outright shows it.
 func (c *Claims) hiddenHistory() (h hiddenHistory) {
 	if len(c.History) == 0 {
 		return h
@@ -75,12 +75,12 @@ func (c *Claims) hiddenHistory() (h hiddenHistory) {
 
 // each returns h with f applied to each list of patterns.
 func (h hiddenHistory) each(f func([]string) []string) hiddenHistory {
-	return hiddenHistory{hiding{f(h.named.hides), f(h.named.shows)}, hiding{f(h.bare.hides), f(h.bare.shows)}}
+	return hiddenHistory{exclusion{f(h.named.hides), f(h.named.shows)}, exclusion{f(h.bare.hides), f(h.bare.shows)}}
 }
 
 // historyBeyond returns a path that bound hides, but that a grant with the given patterns and history could read.
 func (c *comparison) historyBeyond(allow, deny []string, h, bound hiddenHistory) string {
-	for _, pair := range [][2]hiding{{h.named, bound.named}, {h.bare, bound.bare}} {
+	for _, pair := range [][2]exclusion{{h.named, bound.named}, {h.bare, bound.bare}} {
 		inner, outer := pair[0], pair[1]
 		if len(missing(outer.hides, inner.hides))+len(missing(inner.shows, outer.shows)) == 0 {
 			continue
@@ -94,10 +94,10 @@ func (c *comparison) historyBeyond(allow, deny []string, h, bound hiddenHistory)
 
 // findShown is find among the paths that h does not hide.
 func (c *comparison) findShown(h hiddenHistory, except []string, all ...[]string) string {
-	// A path escapes each of the two hidings in one of two ways: it is not hidden, or it is shown.
+	// A path escapes each of the two exclusions in one of two ways: it is not hidden, or it is shown.
 	for ways := range 4 {
 		out, in := slices.Clip(except), slices.Clip(all)
-		for i, own := range []hiding{h.named, h.bare} {
+		for i, own := range []exclusion{h.named, h.bare} {
 			if ways>>i&1 == 0 {
 				out = append(out, own.hides...)
 			} else {
@@ -122,7 +122,7 @@ func dirsAbove(patterns []string) (dirs []string) {
 		for i := 1; i < len(segments); i++ {
 			dirs = union(dirs, strings.Join(segments[:i], "/"))
 			if segments[i-1] == anyDir {
-				break // which is all the deeper ones too
+				break // it matches the deeper directories too
 			}
 		}
 	}

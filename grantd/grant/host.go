@@ -116,8 +116,8 @@ func (h Host) opens(name string, port uint16) bool {
 	return (name == h.Name || wild && strings.HasSuffix(name, suffix)) && slices.Contains(h.ports(), port)
 }
 
-// opening returns the first of rules that opens a port of a name.
-func opening(rules []Host, name string, port uint16) (Host, bool) {
+// findOpening returns the first of rules that opens a port of a name.
+func findOpening(rules []Host, name string, port uint16) (Host, bool) {
 	for _, rule := range rules {
 		if rule.opens(name, port) {
 			return rule, true

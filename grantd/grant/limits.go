@@ -8,12 +8,12 @@ import (
 
 // limit is a claim of which a grant may have no more than its parent or its ceiling.
 type limit interface {
-	// take copies the scope's value, if it has one, to the claims; give copies the other way, if it has none.
-	take(c *Claims, s *Scope)
-	give(c *Claims, s *Scope)
+	// fromScope copies the scope's value, if it has one, to the claims; toScope copies the other way, if it has none.
+	fromScope(c *Claims, s *Scope)
+	toScope(c *Claims, s *Scope)
 	// fill copies the value of base to s, if s has none.
 	fill(s, base *Scope)
-	// excess words the flag and value of c, and the value of bound, if c has more.
+	// excess describes the flag and value of c, and the value of bound, if c has more.
 	excess(c, bound *Claims) (has, most string, exceeds bool)
 	lower(c, bound *Claims)
 }
@@ -59,11 +59,11 @@ type field[T comparable] struct {
 	above func(a, b T) bool
 }
 
-func (f field[T]) take(c *Claims, s *Scope) {
+func (f field[T]) fromScope(c *Claims, s *Scope) {
 	*f.claim(c) = cmp.Or(*f.asked(s), *f.claim(c))
 }
 
-func (f field[T]) give(c *Claims, s *Scope) { *f.asked(s) = cmp.Or(*f.asked(s), *f.claim(c)) }
+func (f field[T]) toScope(c *Claims, s *Scope) { *f.asked(s) = cmp.Or(*f.asked(s), *f.claim(c)) }
 
 func (f field[T]) fill(s, base *Scope) { *f.asked(s) = cmp.Or(*f.asked(s), *f.asked(base)) }
 
@@ -84,13 +84,13 @@ type onByDefault struct {
 	setting func(*Scope) **bool
 }
 
-func (f onByDefault) take(c *Claims, s *Scope) {
+func (f onByDefault) fromScope(c *Claims, s *Scope) {
 	if asked := *f.setting(s); asked != nil {
 		*f.claim(c) = *asked
 	}
 }
 
-func (f onByDefault) give(c *Claims, s *Scope) {
+func (f onByDefault) toScope(c *Claims, s *Scope) {
 	*f.setting(s) = cmp.Or(*f.setting(s), new(*f.claim(c)))
 }
 

@@ -104,9 +104,12 @@ func (c *Claims) PolicyBound(ceilings []*Ceiling, marks []SourceMark, now time.T
 	bound := &Claims{Workspace: Workspace{Bucket: c.Workspace.Bucket}}
 	if i := slices.IndexFunc(ceilings, func(l *Ceiling) bool { return l.Admit(c, now) == nil }); i >= 0 {
 		bound = ceilings[i].Reader(c.Workspace.Bucket)
+		// Only a pattern that spells out a git directory waives it, and Reader drops one that a wider pattern covers.
+		named := slices.DeleteFunc(slices.Concat(ceilings[i].scope.Read, ceilings[i].scope.Write), func(p string) bool { return !namesBare(p) })
+		bound.Allow = bound.Workspace.rebase(named, false)
 	}
 	for _, m := range marks {
-		if _, readable := giving(onExisting(c.Sources), Source{m.repo, SourceRead}); !readable {
+		if _, readable := findSource(onExisting(c.Sources), Source{m.repo, SourceRead}); !readable {
 			bound.Deny = union(bound.Deny, bound.Workspace.rebase(m.keys, true)...)
 		}
 	}

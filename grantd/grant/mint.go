@@ -22,7 +22,7 @@ const (
 	gitDir  = ".git"
 )
 
-// draft is claims in the making, and what to tell the person who asked for them.
+// draft is the claims that are being built, and the notes for the person who asked for them.
 type draft struct {
 	*Claims
 	notes []string
@@ -102,7 +102,7 @@ func (c *Claims) Widen(s Scope, now time.Time) (widened *Claims, notes []string,
 	d.Write, d.Egress = union(d.Write, s.Write...), union(d.Egress, s.Egress...)
 	if s.TTL != 0 {
 		if d.Expires = max(d.Expires, s.TTL.after(now)); d.Expires == c.Expires {
-			d.note("grant %s already lasts until %s", c.ShortID(), stamp(c.Expiry()))
+			d.note("grant %s already lasts until %s", c.ShortID(), formatTime(c.Expiry()))
 		}
 	}
 	if err := d.widenHistory(c); err != nil {
@@ -112,8 +112,8 @@ func (c *Claims) Widen(s Scope, now time.Time) (widened *Claims, notes []string,
 	if err != nil {
 		return nil, nil, err
 	}
-	if futile := futile(s, rules); len(futile) > 0 {
-		return nil, nil, errors.New(futile[0])
+	if refused := ineffective(s, rules); len(refused) > 0 {
+		return nil, nil, errors.New(refused[0])
 	}
 	return d.Claims, d.notes, nil
 }
@@ -123,7 +123,7 @@ func (d Duration) after(now time.Time) int64 {
 	return now.Unix() + int64((time.Duration(d)-1)/time.Second) + 1
 }
 
-// begin makes the draft a new grant with the explicit scope s laid over it.
+// begin makes the draft a new grant and applies s, which is in explicit form.
 func (d *draft) begin(s Scope, agent string, now time.Time) {
 	var id [idBytes]byte
 	_, _ = rand.Read(id[:]) // never fails
@@ -133,9 +133,9 @@ func (d *draft) begin(s Scope, agent string, now time.Time) {
 		d.Budget, d.Rate = 0, 0
 	}
 	for _, l := range limits {
-		l.take(d.Claims, &s)
+		l.fromScope(d.Claims, &s)
 	}
-	d.takeReach(s)
+	d.setReach(s)
 	if len(s.Models) == 0 && (s.Budget != 0 || s.Rate != 0) {
 		d.note("--budget and --rate have no effect without --model")
 	}
@@ -197,7 +197,7 @@ func (d *draft) finish(s Scope) error {
 	} else {
 		s.Write = nil
 	}
-	d.notes = append(d.notes, futile(s, rules)...)
+	d.notes = append(d.notes, ineffective(s, rules)...)
 	return nil
 }
 
@@ -208,8 +208,8 @@ func (c *Claims) compile() (*Rules, error) {
 	return c.Rules()
 }
 
-// futile words each path that s names outright and that rules refuse all the same.
-func futile(s Scope, rules *Rules) (notes []string) {
+// ineffective describes each path that s names literally and that the rules still refuse.
+func ineffective(s Scope, rules *Rules) (notes []string) {
 	for _, pattern := range s.Read {
 		if path, ok := glob.Literal(pattern); ok {
 			if d := rules.Check(Read, path, false); !d.Allowed {

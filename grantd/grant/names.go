@@ -61,8 +61,8 @@ func checkRepo(repo string) error {
 	return nil
 }
 
-// orStart returns check extended to patterns: the start of a name, followed by *.
-func orStart(check func(string) error) func(string) error {
+// allowWildcard returns check extended to patterns: the start of a name, followed by *.
+func allowWildcard(check func(string) error) func(string) error {
 	return func(pattern string) error {
 		if start, wild := strings.CutSuffix(pattern, "*"); wild && check(start+"x") == nil {
 			return nil
@@ -77,8 +77,8 @@ func covers(pattern, name string) bool {
 	return name == pattern || wild && strings.HasPrefix(name, start)
 }
 
-// covering returns the first of patterns that covers name.
-func covering(patterns []string, name string) (string, bool) {
+// findCovering returns the first of patterns that covers name.
+func findCovering(patterns []string, name string) (string, bool) {
 	for _, pattern := range patterns {
 		if covers(pattern, name) {
 			return pattern, true
@@ -122,7 +122,7 @@ func (s Source) check() error {
 	if s.Access.rank() < 0 {
 		return fmt.Errorf("%.100q is not REPO:read, REPO:write or REPO:create, with a REPO such as acme/planner", strings.TrimSuffix(s.String(), ":"))
 	}
-	return orStart(checkRepo)(s.Repo)
+	return allowWildcard(checkRepo)(s.Repo)
 }
 
 // SourceTexts returns each source as text.
@@ -139,8 +139,8 @@ func onExisting(sources []Source) []Source {
 	return slices.DeleteFunc(slices.Clone(sources), func(s Source) bool { return s.Access == SourceCreate })
 }
 
-// giving returns the first of sources that gives all that wanted does.
-func giving(sources []Source, wanted Source) (Source, bool) {
+// findSource returns the first of sources that gives all that wanted does.
+func findSource(sources []Source, wanted Source) (Source, bool) {
 	for _, s := range sources {
 		if covers(s.Repo, wanted.Repo) && s.Access.rank() >= wanted.Access.rank() {
 			return s, true

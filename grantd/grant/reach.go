@@ -88,7 +88,7 @@ func (r reach) check(a Action, target string) Decision {
 		if checkRepo(target) != nil {
 			return refuse(BadTarget, "")
 		}
-		source, ok := giving(r.sources, Source{target, accessFor[a]})
+		source, ok := findSource(r.sources, Source{target, accessFor[a]})
 		if !ok {
 			return refuse(NoSource, "")
 		}
@@ -101,7 +101,7 @@ func (r reach) check(a Action, target string) Decision {
 }
 
 func (r reach) connect(name string, port uint16) Decision {
-	if rule, ok := opening(r.egress, name, port); ok {
+	if rule, ok := findOpening(r.egress, name, port); ok {
 		return Decision{true, Rule{EgressRule, rule.String()}}
 	}
 	if r.open {
@@ -119,13 +119,13 @@ func named(patterns []string, name string, check func(string) error, yes, no Kin
 	if check(name) != nil {
 		return refuse(BadTarget, "")
 	}
-	if pattern, ok := covering(patterns, name); ok {
+	if pattern, ok := findCovering(patterns, name); ok {
 		return Decision{true, Rule{yes, pattern}}
 	}
 	return refuse(no, "")
 }
 
-// excess words something that r allows and bound does not, or returns "" if there is nothing. It leaves rules for
+// excess describes something that r allows and bound does not, or returns "" if there is nothing. It leaves rules for
 // certain requests to excessRequest.
 func (r reach) excess(bound reach) string {
 	for _, rule := range r.egress {
@@ -136,17 +136,17 @@ func (r reach) excess(bound reach) string {
 		}
 	}
 	for _, name := range r.secrets {
-		if _, ok := covering(bound.secrets, name); !ok {
+		if _, ok := findCovering(bound.secrets, name); !ok {
 			return "use the secret " + name
 		}
 	}
 	for _, name := range r.models {
-		if _, ok := covering(bound.models, name); !ok {
+		if _, ok := findCovering(bound.models, name); !ok {
 			return "call the model " + name
 		}
 	}
 	for _, source := range r.sources {
-		if _, ok := giving(bound.sources, source); !ok {
+		if _, ok := findSource(bound.sources, source); !ok {
 			return fmt.Sprintf("%s the source %s", source.Access, source.Repo)
 		}
 	}
@@ -161,7 +161,7 @@ func (s *Scope) explicitReach(checkSecret func(string) error) error {
 	return errors.Join(
 		rewrite("--egress", &s.Egress, explicitEgress),
 		rewrite("--secret", &s.Secrets, explicitSecret(checkSecret)),
-		rewrite("--model", &s.Models, unchanged(orStart(checkModelName))),
+		rewrite("--model", &s.Models, unchanged(allowWildcard(checkModelName))),
 		rewrite("--source", &s.Sources, unchanged(Source.check)),
 		s.Network.check())
 }
@@ -170,8 +170,8 @@ func unchanged[T any](check func(T) error) func(T) (T, error) {
 	return func(v T) (T, error) { return v, check(v) }
 }
 
-// takeReach gives c the hosts, secrets, models and sources of the explicit scope s, and no others.
-func (c *Claims) takeReach(s Scope) {
+// setReach gives c the hosts, secrets, models and sources of the explicit scope s, and no others.
+func (c *Claims) setReach(s Scope) {
 	c.Egress, c.Secrets, c.Models, c.Sources = s.Egress, s.Secrets, s.Models, s.Sources
 }
 

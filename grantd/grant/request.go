@@ -85,7 +85,7 @@ type urlRule struct {
 	origin Origin
 }
 
-// isURLRule tells such a rule, or a try at one, from a rule that names a host.
+// isURLRule tells such a rule, even a malformed one, from a rule that names a host.
 func isURLRule(text string) bool { return strings.Contains(text, " ") || strings.Contains(text, "://") }
 
 func parseURLRule(text string) (rule urlRule, err error) {
@@ -194,22 +194,22 @@ func (r reach) requestWithSecret(target string) Decision {
 	return r.rulesWith(name).check(method, path, SecretName, RequestsOnly)
 }
 
-// excessRequest words a request that a rule of r allows and bound does not, or returns "" if there is none.
+// excessRequest describes a request that a rule of r allows and bound does not, or returns "" if there is none.
 func (r reach) excessRequest(bound reach) (string, error) {
 	budget := glob.Budget(compareBudget)
 	for _, rule := range r.urls {
 		if bound.connect(rule.origin.Host.Name, rule.origin.Host.Port).Allowed {
 			continue
 		}
-		if method, path, err := bound.rulesTo(rule.origin).lack(rule.endpoint, &budget); method != "" || err != nil {
+		if method, path, err := bound.rulesTo(rule.origin).uncovered(rule.endpoint, &budget); method != "" || err != nil {
 			return Request.Verb() + " " + rule.origin.Request(method, path), err
 		}
 	}
 	for _, rule := range r.secretRules {
-		if _, whole := covering(bound.secrets, rule.name); whole {
+		if _, whole := findCovering(bound.secrets, rule.name); whole {
 			continue
 		}
-		if method, path, err := bound.rulesWith(rule.name).lack(rule.endpoint, &budget); method != "" || err != nil {
+		if method, path, err := bound.rulesWith(rule.name).uncovered(rule.endpoint, &budget); method != "" || err != nil {
 			return RequestWithSecret.Verb() + " " + SecretRequest(rule.name, method, path), err
 		}
 	}

@@ -29,7 +29,7 @@ const (
 	Hidden Visibility = iota
 	// Maybe: the directory is shown if it really holds something readable.
 	Maybe
-	// Visible: the directory is readable itself, or is or leads to a write prefix or the output area.
+	// Visible: the directory is readable itself, or is or visibleDirs to a write prefix or the output area.
 	Visible
 )
 
@@ -74,9 +74,9 @@ type Rules struct {
 	// prefixes maps the patterns of the writable group to the rules that they stand for.
 	prefixes map[string]Rule
 	roots    []string
-	// leads holds the roots and all directories above them.
-	leads map[string]bool
-	reach reach
+	// visibleDirs holds the roots and all directories above them.
+	visibleDirs map[string]bool
+	reach       reach
 
 	workspace Workspace
 	// seesCapture is nil unless it comes from WithCaptures.
@@ -85,7 +85,7 @@ type Rules struct {
 
 // Rules compiles the grant's patterns.
 func (c *Claims) Rules() (*Rules, error) {
-	r := &Rules{writes: c.Mode.Writes(), outputs: c.Outputs, prefixes: map[string]Rule{}, leads: map[string]bool{}, workspace: c.Workspace}
+	r := &Rules{writes: c.Mode.Writes(), outputs: c.Outputs, prefixes: map[string]Rule{}, visibleDirs: map[string]bool{}, workspace: c.Workspace}
 	captures, err := c.captures()
 	if err != nil {
 		return nil, err
@@ -121,7 +121,7 @@ func (c *Claims) Rules() (*Rules, error) {
 		if _, d := r.match(root); d.Allowed {
 			r.roots = append(r.roots, root)
 			for dir := root; dir != "."; dir = path.Dir(dir) {
-				r.leads[dir] = true
+				r.visibleDirs[dir] = true
 			}
 		}
 	}
@@ -284,7 +284,7 @@ func (r *Rules) CheckCaptured(containerPath string) Decision {
 
 // Dir says whether a directory is shown. The root, "", always is.
 func (r *Rules) Dir(path string) Visibility {
-	if path == "" || r.leads[path] {
+	if path == "" || r.visibleDirs[path] {
 		return Visible
 	}
 	m, d := r.match(path)

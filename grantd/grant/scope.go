@@ -150,7 +150,7 @@ func rootedPattern(typed string) (string, error) {
 	if err = cmp.Or(err, checkTyped(typed), checkBrackets(typed)); err != nil {
 		return "", err
 	}
-	pattern = cmp.Or(heldForm(pattern), "**")
+	pattern = cmp.Or(tokenForm(pattern), "**")
 	return pattern, glob.Check(pattern)
 }
 

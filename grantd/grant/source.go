@@ -39,7 +39,7 @@ func (s Scope) Guard(w Workspace, marks []SourceMark) (guarded Scope, notes []st
 	sources, writes, compare := onExisting(s.Sources), prefixPatterns(asked.Write), newComparison()
 	var hidden, readOnly []string
 	for _, m := range marks {
-		has := func(a Access) bool { _, ok := giving(sources, Source{m.repo, a}); return ok }
+		has := func(a Access) bool { _, ok := findSource(sources, Source{m.repo, a}); return ok }
 		switch {
 		case !has(SourceRead):
 			patterns := w.rebase(slices.Concat(m.keys, m.history), true)

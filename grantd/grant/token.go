@@ -136,15 +136,15 @@ func (c *Claims) CheckAgent(agent string) error {
 // ValidAt returns an error that wraps ErrNotYet or ErrExpired if now is outside the grant's lifetime.
 func (c *Claims) ValidAt(now time.Time) error {
 	if start := time.Unix(c.NotBefore, 0); now.Add(clockSkew).Before(start) {
-		return fmt.Errorf("%w: grant %s starts at %s; check this machine's clock", ErrNotYet, c.ShortID(), stamp(start))
+		return fmt.Errorf("%w: grant %s starts at %s; check this machine's clock", ErrNotYet, c.ShortID(), formatTime(start))
 	}
 	if !now.Before(c.Expiry()) {
-		return fmt.Errorf("%w: grant %s ran out at %s", ErrExpired, c.ShortID(), stamp(c.Expiry()))
+		return fmt.Errorf("%w: grant %s ran out at %s", ErrExpired, c.ShortID(), formatTime(c.Expiry()))
 	}
 	return nil
 }
 
-func stamp(t time.Time) string { return t.UTC().Format(time.RFC3339) }
+func formatTime(t time.Time) string { return t.UTC().Format(time.RFC3339) }
 
 func parseJWS(token string) (*jose.JSONWebSignature, error) {
 	if len(token) > MaxTokenSize {

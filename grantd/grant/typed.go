@@ -14,11 +14,11 @@ import (
 	"github.com/grantfs/grantfs/grantd/grant/glob"
 )
 
-// People type patterns in a stricter syntax than tokens hold: what is more likely a slip than a name needs a backslash.
+// People type patterns in a stricter syntax than tokens hold: what is more likely a typo than a name needs a backslash.
 // A deny pattern that is taken in a way that nobody meant hides nothing, and nothing shows it.
 
-// foreignStarts are the ways to begin a value that do not lead to a path in the workspace.
-var foreignStarts = []struct {
+// nonPathPrefixes are the ways to begin a value that do not lead to a path in the workspace.
+var nonPathPrefixes = []struct {
 	start *regexp.Regexp
 	cause string
 }{
@@ -102,8 +102,8 @@ func escapeSeparator(c char) string {
 	return c.String()
 }
 
-// heldForm drops the backslashes that only people need, so that a name has one spelling in tokens.
-func heldForm(typed string) string {
+// tokenForm drops the backslashes that only people need, so that a name has one spelling in tokens.
+func tokenForm(typed string) string {
 	return respell(typed, func(c char) string {
 		c.escaped = c.escaped && !c.separates()
 		return c.String()
@@ -122,7 +122,7 @@ func checkTyped(typed string) error {
 	if slices.ContainsFunc(chars, func(c char) bool { return c.escaped && (c.value == '.' || c.value == '_') }) {
 		return fmt.Errorf("%.100q looks like a Windows path or a regular expression: write a glob with / between directories, such as config/*.pem", typed)
 	}
-	if cause := foreignStart(typed); cause != "" {
+	if cause := nonPathPrefix(typed); cause != "" {
 		return fmt.Errorf("%.100q %s; for a file of that very name, write %s", typed, cause, shellQuote("./"+typed))
 	}
 	if deepAbsolute.MatchString(typed) && !strings.HasPrefix(typed, "/workspace/") {
@@ -137,8 +137,8 @@ func lastSegment(path string) string {
 	return path[strings.LastIndexByte(path, '/')+1:]
 }
 
-func foreignStart(typed string) (cause string) {
-	for _, f := range foreignStarts {
+func nonPathPrefix(typed string) (cause string) {
+	for _, f := range nonPathPrefixes {
 		if !strings.HasPrefix(typed, "./") && f.start.MatchString(typed) {
 			return f.cause
 		}
@@ -172,7 +172,7 @@ func separatorError(typed string, separator rune) error {
 		list = list[1 : len(list)-1]
 	}
 	e := &listError{typed: typed, separator: separator}
-	const cut = "\x00" // which no pattern holds
+	const cut = "\x00" // no pattern holds a NUL
 	for item := range strings.SplitSeq(respell(list, func(c char) string {
 		switch {
 		case c.escaped || !c.separates():
@@ -248,7 +248,7 @@ func PathFlag(flag, path string) string { return flag + " " + shellQuote(TypedPa
 func suggested(path string) string {
 	typed := strings.TrimPrefix(TypedPath(path), "./")
 	switch {
-	case foreignStart(typed) != "":
+	case nonPathPrefix(typed) != "":
 		return "./" + typed
 	case strings.HasPrefix(typed, "!"):
 		return `\` + typed

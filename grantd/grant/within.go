@@ -20,7 +20,7 @@ func wider(format string, args ...any) error { return widerError(fmt.Sprintf(for
 // bound is the most that a grant may have: a parent, or a ceiling as it applies to one workspace.
 type bound struct {
 	*Claims
-	// writes holds the patterns of what is writable, and captures those of what is kept for capture all the same.
+	// writes holds the patterns of what is writable, and captures those of the part of it that only a capture may write.
 	writes, captures []string
 	// inner and outer name the grant and the bound in messages.
 	inner, outer string
@@ -44,7 +44,7 @@ func Within(child, parent *Claims) error {
 
 func (b bound) admit(c *Claims) error {
 	if c.Expires > b.Expires {
-		return wider("%s would last until %s, but %s allows only until %s", b.inner, stamp(c.Expiry()), b.outer, stamp(b.Expiry()))
+		return wider("%s would last until %s, but %s allows only until %s", b.inner, formatTime(c.Expiry()), b.outer, formatTime(b.Expiry()))
 	}
 	if c.NotBefore < b.NotBefore {
 		return wider("%s would start before %s", b.inner, b.outer)
@@ -74,8 +74,8 @@ func (b bound) admitReach(c *Claims) error {
 	if err != nil {
 		return err
 	}
-	if deed := cmp.Or(has.excess(most), request); deed != "" {
-		return wider("%s could %s, which %s cannot", b.inner, deed, b.outer)
+	if action := cmp.Or(has.excess(most), request); action != "" {
+		return wider("%s could %s, which %s cannot", b.inner, action, b.outer)
 	}
 	return nil
 }

@@ -15,7 +15,7 @@ import (
 	"strings"
 )
 
-// A Mask holds the spellings of credentials. It overwrites them with as many asterisks, so that lengths in headers and
+// A Mask holds the encoded forms of credentials. It overwrites them with as many asterisks, so that lengths in headers and
 // in a protocol's own framing stay true.
 type Mask [][]byte
 
@@ -23,7 +23,7 @@ type Mask [][]byte
 func New(credentials []string) (m Mask) {
 	var forms []string
 	for _, c := range credentials {
-		forms = append(forms, spellings(c)...)
+		forms = append(forms, encodings(c)...)
 	}
 	slices.Sort(forms)
 	for _, form := range slices.Compact(forms) {
@@ -34,8 +34,8 @@ func New(credentials []string) (m Mask) {
 	return m
 }
 
-// spellings returns a credential as it would appear in text, JSON, HTML, a URL or base64.
-func spellings(c string) []string {
+// encodings returns a credential as it would appear in text, JSON, HTML, a URL or base64.
+func encodings(c string) []string {
 	inner := func(quoted string) string { return quoted[1 : len(quoted)-1] }
 	encoded, _ := json.Marshal(c) // a string always has an encoding
 	quoted := inner(strconv.Quote(c))
@@ -43,7 +43,8 @@ func spellings(c string) []string {
 		c, quoted, strings.ReplaceAll(quoted, "/", `\/`), inner(string(encoded)),
 		html.EscapeString(c), url.QueryEscape(c), url.PathEscape(c),
 	}
-	// Inside a longer text, it may start at any of three places in a group. These are the digits that it alone decides.
+	// Inside a longer text, it may start at any of three places in a group. These are the digits that do
+	// not depend on the surrounding text.
 	for offset := range 3 {
 		for _, encoding := range []*base64.Encoding{base64.RawStdEncoding, base64.RawURLEncoding} {
 			digits := encoding.EncodeToString(append(make([]byte, offset), c...))
@@ -55,8 +56,8 @@ func spellings(c string) []string {
 	return forms
 }
 
-// apply overwrites in out, which is as long as in, what in has of credentials. Reading one and writing the other finds
-// those that overlap.
+// apply finds credentials in in, and overwrites them at the same positions in out. With two buffers it also finds
+// credentials that overlap.
 func (m Mask) apply(out, in []byte) {
 	for _, form := range m {
 		masked := 0
@@ -73,8 +74,8 @@ func (m Mask) apply(out, in []byte) {
 	}
 }
 
-// undecided returns how many bytes at the end of in may yet turn out to start a credential.
-func (m Mask) undecided(in []byte) (n int) {
+// partialMatch returns how many bytes at the end of in may yet turn out to start a credential.
+func (m Mask) partialMatch(in []byte) (n int) {
 	for _, form := range m {
 		for size := min(len(form)-1, len(in)); size > n; size-- {
 			if tail := in[len(in)-size:]; tail[0] == form[0] && bytes.HasPrefix(form, tail) {
@@ -111,15 +112,15 @@ func (m Mask) Header(h http.Header) http.Header {
 }
 
 // Body masks a stream. It holds back only the last bytes of a part, and only if a credential starts with them. An error
-// may quote a malformed reply, so it is replaced by what broken makes of its masked text.
-func (m Mask) Body(from io.Reader, broken func(text string) error) io.Reader {
-	return &maskedBody{from: from, mask: m, broken: broken}
+// may quote a malformed reply, so its text is masked and passed to wrap, which returns the error to report.
+func (m Mask) Body(from io.Reader, wrap func(text string) error) io.Reader {
+	return &maskedBody{from: from, mask: m, wrap: wrap}
 }
 
 type maskedBody struct {
-	from   io.Reader
-	mask   Mask
-	broken func(string) error
+	from io.Reader
+	mask Mask
+	wrap func(string) error
 	// raw is what has been read and not yet passed on, and masked the same with credentials overwritten.
 	raw, masked []byte
 	// ready is how much of that can be passed on.
@@ -132,11 +133,11 @@ func (b *maskedBody) Read(p []byte) (int, error) {
 		n, err := b.from.Read(p)
 		b.raw, b.masked = append(b.raw, p[:n]...), append(b.masked, p[:n]...)
 		b.mask.apply(b.masked, b.raw)
-		b.ready = len(b.raw) - b.mask.undecided(b.raw)
+		b.ready = len(b.raw) - b.mask.partialMatch(b.raw)
 		if errors.Is(err, io.EOF) {
 			b.ready, b.err = len(b.raw), io.EOF
 		} else if err != nil {
-			b.err = b.broken(b.mask.Text(err.Error()))
+			b.err = b.wrap(b.mask.Text(err.Error()))
 		}
 	}
 	n := copy(p, b.masked[:b.ready])

@@ -16,7 +16,7 @@ type Kind string
 // The kinds of event that concern a file, which Path names.
 const (
 	Read      Kind = "read"      // a program opened a version of a file
-	Served    Kind = "served"    // grantd handed out a version, which a node may only have been fetching ahead
+	Served    Kind = "served"    // grantd handed out a version, which a node may only have been prefetching
 	Refused   Kind = "refused"   // an action was not allowed; if it was not on a file, Target names its object
 	Staged    Kind = "staged"    // a change waits on the node for the next cut
 	Published Kind = "published" // a file or link reached the bucket

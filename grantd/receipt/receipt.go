@@ -21,7 +21,7 @@ type Receipt struct {
 	// Grants is the chain from the root grant down to the run's own.
 	Grants []Grant `json:"grants"`
 	Events []Entry `json:"events"`
-	// Signature is a compact JWS of the last event's hash, which rests on all that comes before it.
+	// Signature is a compact JWS of the last event's hash, which covers all that comes before it.
 	Signature string `json:"signature"`
 }
 
@@ -49,7 +49,7 @@ type Revocation struct {
 // Grant is one grant of a chain. It has claims and no token, so that a receipt gives its reader no authority.
 type Grant struct {
 	ID string `json:"id"`
-	// SHA256 is the digest of Revisions. The signature rests on it, so that they can be withheld from a reader.
+	// SHA256 is the digest of Revisions. The signature covers only this, so that they can be withheld from a reader.
 	SHA256 string `json:"sha256"`
 	// Revisions has the grant as it was made, and then after each widening or extension.
 	Revisions []Revision `json:"revisions,omitempty"`
@@ -90,7 +90,7 @@ func (r *Receipt) Seal(signer *grant.Signer) (err error) {
 			return err
 		}
 	}
-	head, err := r.origin()
+	head, err := r.firstHash()
 	if err != nil {
 		return err
 	}
@@ -109,8 +109,8 @@ func (r *Receipt) Seal(signer *grant.Signer) (err error) {
 	return err
 }
 
-// origin returns the hash from which the chain starts: that of the header, and then of each grant's id and digest.
-func (r *Receipt) origin() (string, error) {
+// firstHash returns the hash from which the chain starts: that of the header, and then of each grant's id and digest.
+func (r *Receipt) firstHash() (string, error) {
 	head, err := digest("", r.Header)
 	for _, g := range r.Grants {
 		if err == nil {

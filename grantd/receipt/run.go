@@ -58,7 +58,7 @@ func (s *Setting) Lacking(later *Setting) (names []string) {
 	return names
 }
 
-// RunState is where a run stands.
+// RunState is the state of a run.
 type RunState string
 
 // The states of a run.

@@ -33,7 +33,7 @@ func (r *Receipt) Verify(keys grant.KeySet) error {
 	if err := r.checkGrants(); err != nil {
 		return fmt.Errorf("%w: %w", ErrGrants, err)
 	}
-	if err := r.judge(); err != nil {
+	if err := r.checkLog(); err != nil {
 		return err
 	}
 	if slices.ContainsFunc(r.Grants, Grant.withheld) {
@@ -56,7 +56,7 @@ func (r *Receipt) checkSeal(keys grant.KeySet) error {
 			return fmt.Errorf("%w: grant %.40q was changed", ErrAltered, g.ID)
 		}
 	}
-	head, err := r.origin()
+	head, err := r.firstHash()
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrMalformed, err)
 	}

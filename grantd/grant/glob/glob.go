@@ -96,7 +96,7 @@ func Compile(groups ...Group) (*Set, error) {
 	}
 	s.classify()
 	s.stepper = s.nfa.stepper()
-	s.forget()
+	s.resetCache()
 	return s, nil
 }
 
@@ -123,7 +123,7 @@ func (s *Set) class(r rune) int {
 }
 
 // Match returns the patterns that match path, which must be clean and relative. Of several in one group, it takes the
-// one that is settled by the least of the path, and then the first. For an ASCII path it allocates only new states.
+// one that matches the shortest prefix of the path, and then the first. For an ASCII path it allocates only new states.
 func (s *Set) Match(path string) Match {
 	at, ascii := s.walk(s.start.Load(), path)
 	m := at.match
@@ -172,15 +172,15 @@ func (s *Set) extend(from *state, class int) *state {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.cached > cacheLimit {
-		s.forget()
+		s.resetCache()
 	}
 	to := s.intern(s.stepper.step(&from.position, s.bounds[class]))
 	from.next[class].Store(to)
 	return to
 }
 
-// forget starts a new cache. Walks under way finish on the old states, which nothing in the new cache points to.
-func (s *Set) forget() {
+// resetCache starts a new cache. Walks under way finish on the old states, which nothing in the new cache points to.
+func (s *Set) resetCache() {
 	s.states, s.cached = map[string]*state{}, 0
 	s.start.Store(s.intern(s.stepper.start()))
 }

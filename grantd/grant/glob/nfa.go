@@ -76,7 +76,7 @@ func (b *builder) fork(next ...int32) int32 {
 
 func (b *builder) star(next int32) int32 {
 	if next == b.end {
-		// Settling now, not at the segment's end, keeps n patterns such as *secret* from needing 2ⁿ states.
+		// Covering now, not at the segment's end, keeps n patterns such as *secret* from needing 2ⁿ states.
 		return b.cover
 	}
 	loop := b.fork(next)
@@ -136,7 +136,7 @@ func (n *nfa) stepper() *stepper { return &stepper{nfa: n, seen: make([]bool, le
 // start and step return a position whose live nodes are valid until the next call.
 func (s *stepper) start() position {
 	s.push(s.starts)
-	return s.settle(Match{})
+	return s.closure(Match{})
 }
 
 func (s *stepper) step(from *position, r rune) position {
@@ -146,7 +146,7 @@ func (s *stepper) step(from *position, r rune) position {
 			s.push(n.next)
 		}
 	}
-	return s.settle(from.covered)
+	return s.closure(from.covered)
 }
 
 func (s *stepper) push(ids []int32) {
@@ -158,8 +158,8 @@ func (s *stepper) push(ids []int32) {
 	}
 }
 
-// settle follows the queued nodes as far as they lead without reading.
-func (s *stepper) settle(covered Match) position {
+// closure follows the queued nodes as far as they lead without reading: the epsilon closure.
+func (s *stepper) closure(covered Match) position {
 	for i := 0; i < len(s.queue); i++ { //nolint:intrange // the queue grows
 		n := &s.nodes[s.queue[i]]
 		if n.covers {

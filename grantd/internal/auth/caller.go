@@ -40,14 +40,14 @@ func (c *Caller) Represents(name string) bool { return c.Name == name || c.Is(Ad
 // VouchesFor reports whether the caller is a node that may start runs for an agent.
 func (c *Caller) VouchesFor(agent string) bool { return matchAny(c.vouches, agent) }
 
-// usesSecretsOf reports whether the caller's grants may draw on an agent's own secrets. Anyone who can mint may name
+// usesSecretsOf reports whether the caller's grants may use an agent's own secrets. Anyone who can mint may name
 // any agent, and choose the code that runs under that name, so the name alone must bring nothing.
 func (c *Caller) usesSecretsOf(agent string) bool {
 	return c.Represents(agent) || matchAny(c.secretsOf, agent)
 }
 
-// drawsOnOwners reports whether it matters to a grant whose secrets and keys it has.
-func drawsOnOwners(claims *grant.Claims) bool { return len(claims.Secrets)+len(claims.Models) > 0 }
+// usesSecrets reports whether a grant uses any secret, itself or as the key for a model.
+func usesSecrets(claims *grant.Claims) bool { return len(claims.Secrets)+len(claims.Models) > 0 }
 
 // Mint returns the claims of a new root grant in the caller's name, within one of the caller's ceilings.
 func (c *Caller) Mint(req api.MintRequest, now time.Time) (*grant.Claims, []string, error) {
@@ -78,7 +78,7 @@ func (c *Caller) Mint(req api.MintRequest, now time.Time) (*grant.Claims, []stri
 		}
 		if err != nil {
 			refusal.add(err)
-		} else if fitted == nil || merit(claims, asked) > merit(fitted, asked) {
+		} else if fitted == nil || rank(claims, asked) > rank(fitted, asked) {
 			fitted, fittedNotes = claims, slices.Concat(notes, narrowed)
 		}
 	}
@@ -88,8 +88,8 @@ func (c *Caller) Mint(req api.MintRequest, now time.Time) (*grant.Claims, []stri
 	return fitted, fittedNotes, nil
 }
 
-// merit ranks the ways to narrow a scope: one that can write comes first, and then one that keeps the first allow pattern.
-func merit(fitted, asked *grant.Claims) (n int) {
+// rank orders the ways to narrow a scope: one that can write comes first, and then one that keeps the first allow pattern.
+func rank(fitted, asked *grant.Claims) (n int) {
 	if len(fitted.Write) > 0 {
 		n += 2
 	}
@@ -110,7 +110,7 @@ func (c *Caller) root(req api.MintRequest, scope grant.Scope, now time.Time) (*g
 		return nil, nil, &api.Error{Code: api.CodeDenied, Message: guarded[0]}
 	}
 	if !c.usesSecretsOf(claims.Agent) {
-		if claims.RootAgent = ""; drawsOnOwners(claims) {
+		if claims.RootAgent = ""; usesSecrets(claims) {
 			notes = append(notes, fmt.Sprintf("the grant uses none of the agent %s's own secrets or keys: that takes secrets_of in the policy", claims.Agent))
 		}
 	}
@@ -123,7 +123,7 @@ func (c *Caller) Admit(claims *grant.Claims, now time.Time) error {
 		return nil
 	}
 	refusal := c.refusal()
-	if agent := claims.RootAgent; agent != "" && drawsOnOwners(claims) && !c.usesSecretsOf(agent) {
+	if agent := claims.RootAgent; agent != "" && usesSecrets(claims) && !c.usesSecretsOf(agent) {
 		refusal.add(fmt.Errorf("the grant could use the secrets and keys of the agent %s", agent))
 		refusal.Hint = "have an administrator add " + agent + " to your `secrets_of` in grantd's policy"
 		return refusal.Error
@@ -155,7 +155,7 @@ func (c *Caller) Readers(bucket string) []*grant.Claims {
 	return readers
 }
 
-// refusal gathers why each of a caller's ceilings is too low.
+// refusal gathers why each of a caller's ceilings refuses a grant.
 type refusal struct {
 	*api.Error
 	separator string

@@ -30,7 +30,7 @@ type issuer struct {
 	issuerEntry
 	config oidc.Config
 	client *http.Client
-	// verifier is discovered on first use, so that grantd starts while the provider is away.
+	// verifier is discovered on first use, so that grantd starts while the provider is down.
 	verifier atomic.Pointer[oidc.IDTokenVerifier]
 }
 
@@ -100,7 +100,7 @@ func (i *issuer) identify(ctx context.Context, credential string) (Identity, err
 		i.verifier.CompareAndSwap(nil, provider.Verifier(&i.config))
 	}
 	token, err := i.verifier.Load().Verify(ctx, credential)
-	// go-oidc gives this failure no type. Taken for a bad token, it would make a node give up its run.
+	// go-oidc gives this failure no type. Reported as a bad token, it would make a node give up its run.
 	if err != nil && strings.HasPrefix(err.Error(), "failed to verify signature: fetching keys") {
 		return Identity{}, i.unreachable(err)
 	}

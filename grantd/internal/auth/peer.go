@@ -27,7 +27,7 @@ func Peer(conn *net.UnixConn) (Identity, error) {
 	if err := errors.Join(err, credErr, groupsErr); err != nil {
 		return Identity{}, err
 	}
-	// Whoever grantd runs as can read its keys, and so has nothing to gain by being refused.
+	// Whoever grantd runs as can read its keys, so refusing that user would protect nothing.
 	id := Identity{Name: userName(cred.Uid), Owner: cred.Uid == 0 || int(cred.Uid) == os.Geteuid()}
 	for _, gid := range append(gids, cred.Gid) {
 		id.Groups = append(id.Groups, groupName(gid))

@@ -19,7 +19,7 @@ type Policy struct {
 	keys     map[digest]Identity
 	issuers  map[string]*issuer
 	access   []access
-	requests []verdict
+	requests []requestDecider
 	sources  []grant.SourceMark
 }
 
@@ -28,7 +28,7 @@ type access struct {
 	ceiling *grant.Ceiling
 }
 
-type verdict struct {
+type requestDecider struct {
 	requestRule
 	ceiling *grant.Ceiling
 }
@@ -105,7 +105,7 @@ func (p *Policy) addRequestRule(r requestRule) (err error) {
 	case (r.Approve == nil) == (r.Refuse == ""):
 		return errors.New("give either approve, with the most that the grant may become, or refuse, with an answer")
 	}
-	v := verdict{requestRule: r}
+	v := requestDecider{requestRule: r}
 	if r.Approve != nil {
 		v.ceiling, err = grant.NewCeiling(*r.Approve)
 	}
@@ -134,7 +134,8 @@ func (p *Policy) Caller(id Identity) *Caller {
 		if !member && !matchAny(a.Names, id.Name) {
 			continue
 		}
-		c.roles, c.vouches = append(c.roles, a.Roles...), append(c.vouches, a.VouchesFor...)
+		c.roles = append(c.roles, a.Roles...)
+		c.vouches = append(c.vouches, a.VouchesFor...)
 		c.secretsOf = append(c.secretsOf, a.SecretsOf...)
 		if a.ceiling != nil {
 			c.ceilings = append(c.ceilings, a.ceiling)

@@ -4,7 +4,6 @@ package broker
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 	"net/http"
 
@@ -64,8 +63,4 @@ func New(l *ledger.Ledger, log *slog.Logger, v *vault.Vault) *Broker {
 func (b *Broker) Close() {
 	b.trusted.CloseIdleConnections()
 	b.public.CloseIdleConnections()
-}
-
-func failf(code api.Code, hint, format string, args ...any) *api.Error {
-	return &api.Error{Code: code, Message: fmt.Sprintf(format, args...), Hint: hint}
 }

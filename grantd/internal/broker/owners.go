@@ -15,7 +15,7 @@ func Owners(c *grant.Claims) []api.Owner {
 	return append(owners, api.Owner{Kind: api.OwnerPlatform})
 }
 
-// NoOwner is the subject of a sentence about what none of a grant's Owners has.
+// NoOwner returns "neither … nor …" for a grant's Owners, to begin a sentence about a secret that none of them has.
 func NoOwner(c *grant.Claims) string {
 	if c.RootAgent == "" {
 		return "neither the user " + c.User + " nor the platform"

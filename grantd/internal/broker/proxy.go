@@ -26,9 +26,9 @@ type Upstream struct {
 	URL *url.URL
 	// Header replaces the request's headers of the same names.
 	Header http.Header
-	// Conceal holds the credentials in Header, bare. They are masked wherever the reply repeats them, as they are or
+	// Masked holds the credentials in Header, bare. They are masked wherever the reply repeats them, as they are or
 	// in a common encoding, which covers Basic authentication.
-	Conceal []string
+	Masked []string
 
 	// publicOnly keeps an upstream that no operator chose away from grantd's own network.
 	publicOnly bool
@@ -43,7 +43,7 @@ func Under(base, rest *url.URL) *url.URL {
 	}
 }
 
-// Below returns what follows the first n segments of u's path, spelt as it was.
+// Below returns what follows the first n segments of u's path, with its escapes unchanged.
 func Below(u *url.URL, n int) *url.URL {
 	rest := &url.URL{RawQuery: u.RawQuery}
 	if parts := strings.SplitN(u.EscapedPath(), "/", n+2); len(parts) == n+2 {
@@ -56,11 +56,14 @@ func Below(u *url.URL, n int) *url.URL {
 // Climbs reports whether some server might read a path as having a "." or ".." segment. Servers differ in whether they
 // decode twice, split at backslashes, and drop what follows a semicolon or a NUL.
 func Climbs(u *url.URL) bool {
-	segments := strings.FieldsFunc(respelt.Replace(strings.ToLower(u.Path)), func(r rune) bool { return strings.ContainsRune("/\\;\x00", r) })
-	return slices.ContainsFunc(segments, func(s string) bool { s = strings.TrimSpace(s); return s == "." || s == ".." })
+	segments := strings.FieldsFunc(decodeAgain.Replace(strings.ToLower(u.Path)), func(r rune) bool { return strings.ContainsRune("/\\;\x00", r) })
+	return slices.ContainsFunc(segments, func(s string) bool {
+		s = strings.TrimSpace(s)
+		return s == "." || s == ".."
+	})
 }
 
-var respelt = strings.NewReplacer("%2e", ".", "%2f", "/", "%5c", "/")
+var decodeAgain = strings.NewReplacer("%2e", ".", "%2f", "/", "%5c", "/")
 
 // hopHeaders concern one connection.
 var hopHeaders = []string{
@@ -69,7 +72,7 @@ var hopHeaders = []string{
 }
 
 // withheldHeaders are those of a request that hold the caller's credentials, could steer it to another site at the same
-// address, or would fetch an echoed credential in pieces too small to know.
+// address, or would fetch an echoed credential in pieces too small to recognise.
 var withheldHeaders = []string{
 	"Authorization", "Cookie", "X-Api-Key", "Api-Key", "Expect", "Range", "If-Range",
 	"Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto", "X-Original-Url", "X-Rewrite-Url",
@@ -89,7 +92,7 @@ func endToEnd(h http.Header, without ...string) http.Header {
 // It returns the reply, whatever its status, uncompressed and with the credentials masked. The caller closes the body.
 func (b *Broker) Send(r *http.Request, up Upstream) (*http.Response, error) {
 	if r.Method == http.MethodTrace || r.Method == http.MethodConnect {
-		return nil, failf(api.CodeInvalid, "", "the gateway does not pass on %s requests", r.Method)
+		return nil, api.Errorf(api.CodeInvalid, "the gateway does not pass on %s requests", r.Method)
 	}
 	out := (&http.Request{Method: r.Method, URL: up.URL, Header: endToEnd(r.Header, withheldHeaders...)}).WithContext(r.Context())
 	if r.ContentLength != 0 {
@@ -103,7 +106,7 @@ func (b *Broker) Send(r *http.Request, up Upstream) (*http.Response, error) {
 	if up.publicOnly {
 		transport = b.public
 	}
-	m := mask.New(up.Conceal)
+	m := mask.New(up.Masked)
 	resp, err := transport.RoundTrip(out)
 	if err != nil {
 		return nil, upstreamFailure(up.URL.Host, m, err)
@@ -122,16 +125,17 @@ func (b *Broker) Send(r *http.Request, up Upstream) (*http.Response, error) {
 	}, nil
 }
 
-// upstreamFailure words an error, which may quote a malformed reply.
+// upstreamFailure explains an error. It masks the text, which may quote a malformed reply.
 func upstreamFailure(host string, m mask.Mask, err error) error {
 	if closed, ok := errors.AsType[*address.ClosedError](err); ok {
-		return failf(api.CodeDenied, "only a secret that an administrator set can have such an upstream", "cannot call %s: it is at %s", host, closed.Kind)
+		return api.WithHint(api.Errorf(api.CodeDenied, "cannot call %s: it is at %s", host, closed.Kind),
+			"only a secret that an administrator set can have such an upstream")
 	}
 	return unavailable(host, m.Text(err.Error()))
 }
 
 func unavailable(host, cause string) error {
-	return failf(api.CodeUnavailable, "", "the call to %s failed: %.300s", host, cause)
+	return api.Errorf(api.CodeUnavailable, "the call to %s failed: %.300s", host, cause)
 }
 
 // decompress returns a reply's body in a form that can be searched, and makes its header say so.

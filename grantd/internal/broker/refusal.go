@@ -16,9 +16,8 @@ func (b *Broker) Check(ctx context.Context, run *Run, action grant.Action, targe
 	if d.Allowed {
 		return nil
 	}
-	message, hint := run.Claims.Refusal(action, target, d)
 	return b.Refuse(ctx, run, receipt.Event{Action: action, Target: target, Reason: d.Rule.String(), Hint: d.Hint(action, target)},
-		failf(api.CodeDenied, hint, "%s", message))
+		api.Denied(run.Claims, action, target, d))
 }
 
 // Refuse records e as a refusal, and returns the error for the sandbox.

@@ -26,8 +26,8 @@ func (b Secrets) Get(ctx context.Context, run *Run, name string) ([]byte, error)
 	if s.As == api.Injected {
 		const cause = "its owner keeps it out of sandboxes"
 		return nil, b.Refuse(ctx, run, receipt.Event{Action: grant.UseSecret, Target: name, Reason: cause},
-			failf(api.CodeDenied, fmt.Sprintf("send requests for %s to $%s, and grantd adds it", s.Upstream, s.Variable),
-				"cannot read the secret %s: %s", name, cause))
+			api.WithHint(api.Errorf(api.CodeDenied, "cannot read the secret %s: %s", name, cause),
+				fmt.Sprintf("send requests for %s to $%s, and grantd adds it", s.Upstream, s.Variable)))
 	}
 	return b.use(ctx, run, s, "read on demand")
 }
@@ -45,10 +45,11 @@ func (b Secrets) Environment(ctx context.Context, run *Run, base string) ([]api.
 			continue
 		}
 		if other, clash := taken[s.Variable]; clash {
-			return nil, failf(api.CodeConflict, "leave one out of the grant, or set it again with another --env",
-				"the secrets %s and %s both use the variable %s", other, name, s.Variable)
+			return nil, api.WithHint(api.Errorf(api.CodeConflict, "the secrets %s and %s both use the variable %s", other, name, s.Variable),
+				"leave one out of the grant, or set it again with another --env")
 		}
-		taken[s.Variable], projected = name, append(projected, s)
+		taken[s.Variable] = name
+		projected = append(projected, s)
 	}
 	variables := make([]api.Variable, len(projected))
 	for i, s := range projected {
@@ -73,7 +74,8 @@ func (b Secrets) Serve(w http.ResponseWriter, r *http.Request, run *Run) error {
 		return err
 	}
 	if s.As != api.Injected {
-		return failf(api.CodeInvalid, "read it with: grantfs secret get "+name, "the secret %s has no upstream", name)
+		return api.WithHint(api.Errorf(api.CodeInvalid, "the secret %s has no upstream", name),
+			"read it with: grantfs secret get "+name)
 	}
 	base, host, err := parseUpstream(s.Upstream)
 	if err != nil {
@@ -82,7 +84,7 @@ func (b Secrets) Serve(w http.ResponseWriter, r *http.Request, run *Run) error {
 	rest := Below(r.URL, 1)
 	to := Under(base, rest)
 	var requests []receipt.Event
-	if narrowed(run, name) {
+	if onlyForRequests(run, name) {
 		requests = append(requests, requested(grant.RequestWithSecret, grant.SecretRequest(name, r.Method, rest.EscapedPath())))
 	}
 	// Otherwise whoever may name a secret could reach any host, whatever the policy says of egress.
@@ -103,7 +105,7 @@ func (b Secrets) Serve(w http.ResponseWriter, r *http.Request, run *Run) error {
 	}
 	header, template, _ := strings.Cut(s.Header, ":")
 	up := Upstream{
-		URL: to, Conceal: []string{string(value)}, publicOnly: !s.Vetted,
+		URL: to, Masked: []string{string(value)}, publicOnly: !s.Vetted,
 		Header: http.Header{header: {strings.ReplaceAll(strings.TrimSpace(template), valueMark, string(value))}},
 	}
 	resp, err := b.Send(r, up)
@@ -116,8 +118,8 @@ func (b Secrets) Serve(w http.ResponseWriter, r *http.Request, run *Run) error {
 	return Relay(w, resp)
 }
 
-// narrowed reports whether a run may use a secret only for certain requests.
-func narrowed(run *Run, name string) bool {
+// onlyForRequests reports whether a run may use a secret only for certain requests.
+func onlyForRequests(run *Run, name string) bool {
 	return run.Rules.Check(grant.UseSecret, name, false).Rule.Kind == grant.RequestsOnly
 }
 
@@ -134,7 +136,7 @@ func (b Secrets) admit(r *http.Request, run *Run, events []receipt.Event) error 
 		if err := grant.Confine(r); err != nil {
 			e.Reason = err.Error()
 			return b.Refuse(r.Context(), run, e,
-				failf(api.CodeDenied, "send the request without it", "cannot %s %s: %v", e.Action.Verb(), e.Target, err))
+				api.WithHint(api.Errorf(api.CodeDenied, "cannot %s %s: %v", e.Action.Verb(), e.Target, err), "send the request without it"))
 		}
 	}
 	return nil
@@ -157,9 +159,9 @@ func relocate(location string, from, base *url.URL, gateway string) string {
 // find returns the secret that a name means for a run.
 func (b Secrets) find(ctx context.Context, run *Run, name string) (*ledger.Secret, error) {
 	if err := grant.CheckSecretName(name); err != nil {
-		return nil, failf(api.CodeInvalid, "", "%v", err)
+		return nil, api.Errorf(api.CodeInvalid, "%v", err)
 	}
-	limited := narrowed(run, name)
+	limited := onlyForRequests(run, name)
 	if !limited {
 		if err := b.Check(ctx, run, grant.UseSecret, name); err != nil {
 			return nil, err
@@ -172,13 +174,14 @@ func (b Secrets) find(ctx context.Context, run *Run, name string) (*ledger.Secre
 		case err == nil && limited && s.As != api.Injected:
 			const cause = "the grant allows only certain requests with it, and it has no upstream"
 			return nil, b.Refuse(ctx, run, receipt.Event{Action: grant.UseSecret, Target: name, Reason: cause},
-				failf(api.CodeDenied, "set it with --upstream, or mint with --secret "+name, "cannot use the secret %s: %s", name, cause))
+				api.WithHint(api.Errorf(api.CodeDenied, "cannot use the secret %s: %s", name, cause),
+					"set it with --upstream, or mint with --secret "+name))
 		default:
 			return s, err
 		}
 	}
-	return nil, failf(api.CodeNotFound, "set it with: grantfs secret set "+name,
-		"grant %s names the secret %s, and %s has one for runs", run.Claims.ShortID(), name, NoOwner(run.Claims))
+	return nil, api.WithHint(api.Errorf(api.CodeNotFound, "grant %s names the secret %s, and %s has one for runs", run.Claims.ShortID(), name, NoOwner(run.Claims)),
+		"set it with: grantfs secret set "+name)
 }
 
 // use returns a secret's value once the run's log says so, and has the further events.
@@ -188,7 +191,7 @@ func (b Secrets) use(ctx context.Context, run *Run, s *ledger.Secret, how string
 		return nil, err
 	}
 	used := receipt.Event{Kind: receipt.Secret, Action: grant.UseSecret, Target: s.Name, Reason: fmt.Sprintf("%s, from %s", how, s.Owner)}
-	if narrowed(run, s.Name) {
+	if onlyForRequests(run, s.Name) {
 		used.Action = grant.InjectSecret
 	}
 	return value, b.Ledger.Append(ctx, run.ID, append([]receipt.Event{used}, further...))

@@ -46,16 +46,17 @@ func (b *Broker) SetSecret(ctx context.Context, caller *auth.Caller, req api.Set
 	}
 	use := withDefaults(ref.Name, req.SecretUse)
 	if err := cmp.Or(checkUse(use), checkValue(use, req.Value)); err != nil {
-		return api.Secret{}, failf(api.CodeInvalid, "", "cannot set the secret: %v", err)
+		return api.Secret{}, api.Errorf(api.CodeInvalid, "cannot set the secret: %v", err)
 	}
 	if strings.Contains(strings.Join([]string{ref.Name, use.Variable, use.Upstream, use.Header}, "\x00"), string(req.Value)) {
-		return api.Secret{}, failf(api.CodeInvalid, "in a header, write "+valueMark+" for the value",
-			"cannot set the secret: its value is also in its name, variable, upstream or header, which are not encrypted")
+		return api.Secret{}, api.WithHint(api.Errorf(api.CodeInvalid, "cannot set the secret: its value is also in its name, variable, upstream or header, which are not encrypted"),
+			"in a header, write "+valueMark+" for the value")
 	}
 	s := api.Secret{SecretRef: ref, SecretUse: use, SetBy: caller.Name, Vetted: caller.Is(auth.Admin), Updated: time.Now().UTC()}
 	err = b.Ledger.SetSecret(ctx, sealSecret(b.vault, s, req.Value), maxSecrets)
 	if errors.Is(err, ledger.ErrCondition) {
-		return api.Secret{}, failf(api.CodeInvalid, "remove one with `grantfs secret rm`", "%s has %d secrets, which is the limit", ref.Owner, maxSecrets)
+		return api.Secret{}, api.WithHint(api.Errorf(api.CodeInvalid, "%s has %d secrets, which is the limit", ref.Owner, maxSecrets),
+			"remove one with `grantfs secret rm`")
 	}
 	if err == nil {
 		b.Log.Info("a secret was set", "name", s.Name, "owner", s.Owner.String(), "as", s.As, "by", caller.Name)
@@ -71,7 +72,8 @@ func (b *Broker) RemoveSecret(ctx context.Context, caller *auth.Caller, ref api.
 	}
 	err = b.Ledger.RemoveSecret(ctx, ref)
 	if errors.Is(err, ledger.ErrCondition) {
-		return ref, failf(api.CodeNotFound, "`grantfs secret ls` shows each secret's owner", "%s has no secret %s", ref.Owner, ref.Name)
+		return ref, api.WithHint(api.Errorf(api.CodeNotFound, "%s has no secret %s", ref.Owner, ref.Name),
+			"`grantfs secret ls` shows each secret's owner")
 	}
 	if err == nil {
 		b.Log.Info("a secret was removed", "name", ref.Name, "owner", ref.Owner.String(), "by", caller.Name)
@@ -82,7 +84,7 @@ func (b *Broker) RemoveSecret(ctx context.Context, caller *auth.Caller, ref api.
 // owned returns ref with its owner filled in, if the caller may change that secret.
 func owned(caller *auth.Caller, ref api.SecretRef) (api.SecretRef, error) {
 	if err := grant.CheckSecretName(ref.Name); err != nil {
-		return ref, failf(api.CodeInvalid, "", "%v", err)
+		return ref, api.Errorf(api.CodeInvalid, "%v", err)
 	}
 	o := &ref.Owner
 	if o.Kind = cmp.Or(o.Kind, api.OwnerUser); o.Kind == api.OwnerUser {
@@ -91,11 +93,13 @@ func owned(caller *auth.Caller, ref api.SecretRef) (api.SecretRef, error) {
 	named := o.Kind == api.OwnerUser || o.Kind == api.OwnerAgent
 	switch {
 	case !named && o.Kind != api.OwnerPlatform, named != (o.Name != ""), len(o.Name) > grant.MaxName, !isLine(o.Name):
-		return ref, failf(api.CodeInvalid, "", "a secret's owner is the platform, with no name, or a user or an agent, with a name of 1 to %d printable bytes", grant.MaxName)
+		return ref, api.Errorf(api.CodeInvalid, "a secret's owner is the platform, with no name, or a user or an agent, with a name of 1 to %d printable bytes", grant.MaxName)
 	case !named && !caller.Is(auth.Admin):
-		return ref, failf(api.CodeDenied, "leave out --platform to keep a secret of your own", "only an administrator may change the platform's secrets")
+		return ref, api.WithHint(api.Errorf(api.CodeDenied, "only an administrator may change the platform's secrets"),
+			"leave out --platform to keep a secret of your own")
 	case named && !caller.Represents(o.Name):
-		return ref, failf(api.CodeDenied, "call as "+o.Name+", or as an administrator", "%s may not change the secrets of %s", caller.Name, o)
+		return ref, api.WithHint(api.Errorf(api.CodeDenied, "%s may not change the secrets of %s", caller.Name, o),
+			"call as "+o.Name+", or as an administrator")
 	}
 	return ref, nil
 }

@@ -62,8 +62,8 @@ func (b *Broker) Credential(ctx context.Context, owner api.Owner, name string) (
 	s, err := b.Ledger.Secret(ctx, api.SecretRef{Owner: owner, Name: name})
 	if errors.Is(err, ledger.ErrNotFound) || err == nil && s.As != api.Internal {
 		flag := "--" + owner.String()
-		return "", failf(api.CodeNotFound, fmt.Sprintf("set it with: grantfs secret set %s %s --internal", name, flag),
-			"grantd has no internal secret %s of %s", name, owner)
+		return "", api.WithHint(api.Errorf(api.CodeNotFound, "grantd has no internal secret %s of %s", name, owner),
+			fmt.Sprintf("set it with: grantfs secret set %s %s --internal", name, flag))
 	}
 	if err != nil {
 		return "", err

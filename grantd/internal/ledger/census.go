@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// Census counts what is under way, or waits for someone.
+// Census counts the runs and requests that are in progress.
 type Census struct {
 	Running, Lost int64
 	// Unsealed runs have ended and have no receipt in the bucket that is up to date.

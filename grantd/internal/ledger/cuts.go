@@ -14,7 +14,7 @@ import (
 // Record stores all that a cut has done, in one transaction.
 func (l *Ledger) Record(ctx context.Context, run string, r *CutRecord) error {
 	return l.write(ctx, l.durable, func(ctx context.Context, t *txn) error {
-		// A replica that has lost its turn must not overwrite what the next has recorded.
+		// A replica that has lost its lease must not overwrite what the next has recorded.
 		if err := t.fence(ctx); err != nil {
 			return err
 		}
@@ -61,7 +61,7 @@ func (l *Ledger) Progress(ctx context.Context, run, cut string) (p Progress, err
 	return p, orZero(err)
 }
 
-// Standing returns where a run stands. A run that the ledger does not know has the zero value.
+// Standing returns the state that decides how a run's cuts are treated. A run that the ledger does not know has the zero value.
 func (l *Ledger) Standing(ctx context.Context, run string) (s Standing, err error) {
 	var grantID string
 	err = l.db.QueryRowContext(ctx, `SELECT TRUE, r.grant_id, r.holding, r.state <> 'finished',
@@ -106,7 +106,7 @@ func (l *Ledger) Wrote(ctx context.Context, run string, versions []api.Source) (
 func (l *Ledger) SaveUpload(ctx context.Context, u Upload) error {
 	return l.exec(ctx, l.db, `INSERT INTO uploads (token, bucket, object_key, upload_id, started, claim) VALUES ($1, $2, $3, $4, $5, $6)
 		ON CONFLICT (token) DO UPDATE SET bucket = $2, object_key = $3, upload_id = $4, started = $5`,
-		u.Token, u.Bucket, u.Key, u.ID, u.Started.UnixNano(), claimOf(ctx))
+		u.Token, u.Bucket, u.Key, u.ID, u.Started.UnixNano(), leaseOf(ctx))
 }
 
 // DropUpload forgets an upload.
@@ -114,7 +114,7 @@ func (l *Ledger) DropUpload(ctx context.Context, token string) error {
 	return l.exec(ctx, l.db, `DELETE FROM uploads WHERE token = $1`, token)
 }
 
-// Uploads returns the uploads of all runs, except those that began under a claim that still stands.
+// Uploads returns the uploads of all runs, except those that began under a lease that still exists.
 func (l *Ledger) Uploads(ctx context.Context) ([]Upload, error) {
 	return all(ctx, l.db, func(rows *sql.Rows, u *Upload) error {
 		return rows.Scan(&u.Token, &u.Bucket, &u.Key, &u.ID, intoTime(&u.Started))

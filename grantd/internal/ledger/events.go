@@ -10,7 +10,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/receipt"
 )
 
-// batchSize is how many events, or paths of a notice, share a row.
+// batchSize is how many events, or paths of a notice, share a row. A row for each would make large cuts slow.
 const batchSize = 1000
 
 // Append adds events to a run's log as grantd's own, with the present time unless they have one. Repeats, and events
@@ -23,15 +23,15 @@ func (t *txn) append(ctx context.Context, run string, events []receipt.Event) er
 	if err := t.lockRun(ctx, run); err != nil {
 		return err
 	}
-	events, err := t.condense(ctx, run, events)
+	events, err := t.dropRepeats(ctx, run, events)
 	if err != nil {
 		return err
 	}
-	return t.number(ctx, run, events)
+	return t.appendNumbered(ctx, run, events)
 }
 
-// number puts events at the end of grantd's part of a log.
-func (t *txn) number(ctx context.Context, run string, events []receipt.Event) error {
+// appendNumbered puts events at the end of grantd's part of a log.
+func (t *txn) appendNumbered(ctx context.Context, run string, events []receipt.Event) error {
 	seq, err := t.lastEvent(ctx, run, receipt.Grantd)
 	if err != nil {
 		return err
@@ -41,7 +41,7 @@ func (t *txn) number(ctx context.Context, run string, events []receipt.Event) er
 		seq++
 		events[i].Witness, events[i].Seq, events[i].Time = receipt.Grantd, seq, cmp.Or(events[i].Time.UTC(), now)
 	}
-	return t.store(ctx, run, events)
+	return t.storeEvents(ctx, run, events)
 }
 
 // Report adds a node's events to a run's log, leaving out those that it has. It returns ErrCondition if they would leave
@@ -68,7 +68,7 @@ func (l *Ledger) Report(ctx context.Context, run string, events []receipt.Event)
 		if len(fresh) == 0 {
 			return nil
 		}
-		return t.store(ctx, run, fresh)
+		return t.storeEvents(ctx, run, fresh)
 	})
 }
 
@@ -78,7 +78,7 @@ func (t *txn) lastEvent(ctx context.Context, run string, w receipt.Witness) (seq
 	return seq, err
 }
 
-func (t *txn) store(ctx context.Context, run string, events []receipt.Event) error {
+func (t *txn) storeEvents(ctx context.Context, run string, events []receipt.Event) error {
 	for batch := range slices.Chunk(events, batchSize) {
 		last := batch[len(batch)-1]
 		err := t.exec(ctx, `INSERT INTO events (run_id, witness, last_seq, batch) VALUES ($1, $2, $3, $4)`,
@@ -87,10 +87,10 @@ func (t *txn) store(ctx context.Context, run string, events []receipt.Event) err
 			return err
 		}
 	}
-	if err := t.name(ctx, run, events); err != nil {
+	if err := t.indexNames(ctx, run, events); err != nil {
 		return err
 	}
-	return t.outdate(ctx, run)
+	return t.markReceiptStale(ctx, run)
 }
 
 // Events passes a run's log to each. Each witness's events come in its own order, and the two are merged by time.

@@ -10,17 +10,17 @@ import (
 	"github.com/grantfs/grantfs/grantd/receipt"
 )
 
-// nameKinds gives, for each kind of event by whose subject a run can be found, what that subject is.
-var nameKinds = map[receipt.Kind]string{
+// searchableKinds gives, for each kind of event by whose subject a run can be found, what that subject is.
+var searchableKinds = map[receipt.Kind]string{
 	receipt.Published: "path", receipt.Deleted: "path", receipt.Captured: "path", receipt.Applied: "path",
 	receipt.Exec: "container",
 }
 
-// name lets a run be found by the paths that its events changed, and the containers that they started.
-func (t *txn) name(ctx context.Context, run string, events []receipt.Event) error {
+// indexNames lets a run be found by the paths that its events changed, and the containers that they started.
+func (t *txn) indexNames(ctx context.Context, run string, events []receipt.Event) error {
 	var names [][2]string
 	for _, e := range events {
-		if kind := nameKinds[e.Kind]; kind != "" && e.Subject() != "" {
+		if kind := searchableKinds[e.Kind]; kind != "" && e.Subject() != "" {
 			names = append(names, [2]string{kind, e.Subject()})
 		}
 	}

@@ -35,9 +35,9 @@ type Ledger struct {
 	// A transaction on db survives the death of grantd. One on durable also waits for the disk, and takes all earlier
 	// ones there with it. In PostgreSQL they are the same, and all wait.
 	db, durable *database
-	// hot is db for the queries that every call of a run makes.
+	// hot is db with prepared statements, for the queries that every call of a run makes.
 	hot querier
-	// urgent has PostgreSQL connections for what must not queue behind calls: renewing claims and relaying notices.
+	// urgent has PostgreSQL connections for what must not queue behind calls: renewing leases and relaying notices.
 	urgent *sql.DB
 	// writing makes writers queue here, where SQLite would have them sleep and poll.
 	writing   sync.Mutex

@@ -11,7 +11,7 @@ import (
 // noticeDecided wakes whoever waits for a scope request.
 const noticeDecided api.NoticeKind = "decided"
 
-// Notice is a numbered piece of news.
+// Notice is a numbered message about a change to a grant or a workspace.
 type Notice struct {
 	Seq  int64
 	Kind api.NoticeKind
@@ -22,12 +22,12 @@ type Notice struct {
 	subject, run string
 }
 
-// notify adds a notice, which is posted when the transaction is about to commit.
+// notify adds a notice, which is stored when the transaction is about to commit.
 func (t *txn) notify(n Notice) { t.notices = append(t.notices, n) }
 
-// post numbers and stores the transaction's notices. The counter stays locked until the commit, so notices appear in the
+// storeNotices numbers and stores the transaction's notices. The counter stays locked until the commit, so notices appear in the
 // order of their numbers, and whoever has seen one has missed none before it.
-func (t *txn) post(ctx context.Context) error {
+func (t *txn) storeNotices(ctx context.Context) error {
 	for _, n := range t.notices {
 		seq, err := t.nextNotice(ctx)
 		if err != nil {
@@ -62,7 +62,7 @@ func (l *Ledger) Notices(ctx context.Context, r *Run, seq int64) (notices []Noti
 	if next == seq {
 		return nil, seq, nil
 	}
-	const page = 16
+	const page = 16 // a notice has up to batchSize paths
 	notices, err = all(ctx, l.db, func(rows *sql.Rows, n *Notice) error {
 		return rows.Scan(&n.Seq, &n.Kind, &n.Prefix, intoJSON(&n.Paths))
 	}, `SELECT seq, kind, prefix, paths FROM notices WHERE seq > $1 AND seq <= $2
@@ -75,8 +75,8 @@ func (l *Ledger) Notices(ctx context.Context, r *Run, seq int64) (notices []Noti
 	return notices, next, err
 }
 
-// Prune drops what nobody will ask for again: news of changes from before a moment, the progress of cuts whose
-// runs had ended by then with nothing left to publish, and the claims of dead replicas.
+// Prune drops what nobody will ask for again: notices of changes from before a moment, the progress of cuts whose
+// runs had ended by then with nothing left to publish, and the leases of dead replicas.
 func (l *Ledger) Prune(ctx context.Context, before time.Time) error {
 	if err := l.evict(ctx); err != nil {
 		return err

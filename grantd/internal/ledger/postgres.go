@@ -26,9 +26,9 @@ import (
 )
 
 const (
-	// patience is how long a call waits for a database that is away, as during a restart, and how long a connection
+	// outageTimeout is how long a call waits for a database that is down, as during a restart, and how long a connection
 	// may go unanswered.
-	patience = 10 * time.Second
+	outageTimeout = 10 * time.Second
 	// maxSkew is how far a replica's clock may be from the database's when it starts.
 	maxSkew = time.Second
 )
@@ -51,18 +51,19 @@ func IsURL(source string) bool {
 
 func openPostgres(ctx context.Context, url string) (*Ledger, error) {
 	config, err := pgx.ParseConfig(url)
-	if err != nil { // whose text quotes the URL, and cannot tell where the password is in a malformed one
+	if err != nil { // err quotes the URL, and cannot mask the password in a malformed one
 		return nil, api.WithHint(errors.New("cannot use the ledger's URL, or a PG variable or a file that goes with it"),
 			"write postgres://USER@HOST:PORT/DATABASE?sslmode=verify-full, and give the password as PGPASSWORD")
 	}
 	for name, value := range sessionSettings {
 		config.RuntimeParams[name] = cmp.Or(config.RuntimeParams[name], value)
 	}
-	config.ConnectTimeout = cmp.Or(config.ConnectTimeout, patience)
-	config.DialFunc = (&net.Dialer{KeepAlive: patience / 2, Control: limitSilence}).DialContext
+	config.ConnectTimeout = cmp.Or(config.ConnectTimeout, outageTimeout)
+	config.DialFunc = (&net.Dialer{KeepAlive: outageTimeout / 2, Control: setUserTimeout}).DialContext
 
 	l := new(Ledger)
-	identify := stdlib.OptionAfterConnect(l.identifier())
+	identify := stdlib.OptionAfterConnect(l.connectionCounter())
+	// Each replica keeps to 18 connections, so that several fit in the 100 that PostgreSQL allows by default.
 	db := &database{DB: limit(stdlib.OpenDB(*config, identify), 16), shared: true}
 	l.db, l.durable, l.hot, l.urgent = db, db, db, limit(stdlib.OpenDB(*config, identify), 2)
 	relaying, stop := context.WithCancel(context.WithoutCancel(ctx))
@@ -79,9 +80,9 @@ func openPostgres(ctx context.Context, url string) (*Ledger, error) {
 	return l, nil
 }
 
-// identifier returns a function that counts it as a new connection when a session finds another server or database than
-// the session before.
-func (l *Ledger) identifier() func(context.Context, *pgx.Conn) error {
+// connectionCounter returns a hook for new sessions. It advances Connection when a session finds another server process or
+// database than the session before.
+func (l *Ledger) connectionCounter() func(context.Context, *pgx.Conn) error {
 	var mu sync.Mutex
 	var last string
 	return func(ctx context.Context, conn *pgx.Conn) error {
@@ -97,13 +98,13 @@ func (l *Ledger) identifier() func(context.Context, *pgx.Conn) error {
 	}
 }
 
-// limitSilence makes a connection to a server that has vanished fail, where it would wait for a quarter of an hour.
-func limitSilence(network, _ string, raw syscall.RawConn) (err error) {
+// setUserTimeout makes a connection to a server that has vanished fail, where it would wait for a quarter of an hour.
+func setUserTimeout(network, _ string, raw syscall.RawConn) (err error) {
 	if network == "unix" {
 		return nil
 	}
 	rawErr := raw.Control(func(fd uintptr) {
-		err = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(patience.Milliseconds()))
+		err = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(outageTimeout.Milliseconds()))
 	})
 	return errors.Join(rawErr, err)
 }
@@ -123,7 +124,7 @@ func (l *Ledger) setUp(ctx context.Context) error {
 		return err
 	}
 	if err := l.migrate(ctx, goose.DialectPostgres); err != nil {
-		return err // and closing the ledger unlocks
+		return err // closing the ledger releases the lock
 	}
 	_, err = conn.ExecContext(ctx, `SELECT pg_advisory_unlock($1)`, key)
 	return err
@@ -147,10 +148,10 @@ func checkDatabase(ctx context.Context, conn *sql.Conn) error {
 	return nil
 }
 
-var errAway = &api.Error{Code: api.CodeUnavailable, Message: "grantd cannot use its ledger just now", Hint: "see grantd's log"}
+var errUnreachable = &api.Error{Code: api.CodeUnavailable, Message: "grantd cannot use its ledger just now", Hint: "see grantd's log"}
 
-// persist calls f again while it fails for a reason that may pass, and then words that failure for clients.
-func persist(ctx context.Context, f func() error) error {
+// retryTransient calls f again while it fails for a transient reason, and then explains the failure for clients.
+func retryTransient(ctx context.Context, f func() error) error {
 	pause := backoff.NewExponentialBackOff()
 	pause.InitialInterval, pause.MaxInterval = 10*time.Millisecond, 500*time.Millisecond
 	_, err := backoff.Retry(ctx, func() (struct{}, error) {
@@ -159,10 +160,10 @@ func persist(ctx context.Context, f func() error) error {
 			err = backoff.Permanent(err)
 		}
 		return struct{}{}, err
-	}, backoff.WithBackOff(pause), backoff.WithMaxElapsedTime(patience))
+	}, backoff.WithBackOff(pause), backoff.WithMaxElapsedTime(outageTimeout))
 	switch {
 	case transient(err):
-		return errors.Join(errAway, err)
+		return errors.Join(errUnreachable, err)
 	case hasState(err, "22021", "22P05", "54000"):
 		return &api.Error{Code: api.CodeInvalid, Message: "the ledger cannot hold a text with a NUL or invalid UTF-8, or a name of over 2 KiB"}
 	}

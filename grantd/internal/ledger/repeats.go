@@ -9,13 +9,13 @@ import (
 	"github.com/grantfs/grantfs/grantd/receipt"
 )
 
-// condense returns those of grantd's events that the log is to list, and counts the others.
-func (t *txn) condense(ctx context.Context, run string, events []receipt.Event) ([]receipt.Event, error) {
-	news := make([]receipt.Event, 0, len(events))
+// dropRepeats returns those of grantd's events that the log is to list, and counts the others.
+func (t *txn) dropRepeats(ctx context.Context, run string, events []receipt.Event) ([]receipt.Event, error) {
+	kept := make([]receipt.Event, 0, len(events))
 	listed := map[receipt.Kind]int{}
 	for _, e := range events {
 		if !e.Kind.Bounded() {
-			news = append(news, e)
+			kept = append(kept, e)
 			continue
 		}
 		n, known := listed[e.Kind]
@@ -33,7 +33,8 @@ func (t *txn) condense(ctx context.Context, run string, events []receipt.Event) 
 			return nil, err
 		}
 		if !repeated {
-			news, n = append(news, e), n+1
+			kept = append(kept, e)
+			n++
 		}
 		listed[e.Kind] = n
 	}
@@ -44,7 +45,7 @@ func (t *txn) condense(ctx context.Context, run string, events []receipt.Event) 
 			return nil, err
 		}
 	}
-	return news, nil
+	return kept, nil
 }
 
 // count reports whether the log already has the event, and if so counts it.
@@ -60,8 +61,8 @@ func (t *txn) count(ctx context.Context, run string, e receipt.Event) (repeated 
 	return repeated, err
 }
 
-// tally puts the counts of repeats in the log.
-func (t *txn) tally(ctx context.Context, run string) error {
+// logRepeats puts the counts of repeats in the log.
+func (t *txn) logRepeats(ctx context.Context, run string) error {
 	if err := t.lockRun(ctx, run); err != nil {
 		return err
 	}
@@ -69,7 +70,7 @@ func (t *txn) tally(ctx context.Context, run string) error {
 		return rows.Scan(intoJSON(e), &e.Repeats)
 	}, `SELECT event, repeats - 1 FROM repeats WHERE run_id = $1 AND repeats > 0`, run)
 	if err == nil && len(counts) > 0 {
-		err = t.number(ctx, run, counts)
+		err = t.appendNumbered(ctx, run, counts)
 	}
 	if err != nil {
 		return err

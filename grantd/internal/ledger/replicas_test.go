@@ -195,11 +195,11 @@ func TestANoticeWakesOnlyWhomItConcerns(t *testing.T) {
 	}
 	for prefix, woken := range map[string]bool{"": true, "a": true, "a/b": true, "ab": false, "c": false} {
 		news, stop := f.Follow(in(prefix))
-		f.followers.tell([]Notice{{Kind: api.NoticeChanged, subject: "data", Prefix: "a/"}, {Kind: api.NoticeRevoked, subject: "other"}})
+		f.followers.notify([]Notice{{Kind: api.NoticeChanged, subject: "data", Prefix: "a/"}, {Kind: api.NoticeRevoked, subject: "other"}})
 		if len(news) == 1 != woken {
 			t.Errorf("a run in %q: want woken to be %v", prefix, woken)
 		}
-		if f.followers.tell([]Notice{{Kind: api.NoticeRevoked, subject: "root"}}); len(news) != 1 {
+		if f.followers.notify([]Notice{{Kind: api.NoticeRevoked, subject: "root"}}); len(news) != 1 {
 			t.Errorf("a run in %q missed its ancestor's revocation", prefix)
 		}
 		stop()
@@ -301,10 +301,10 @@ func TestClaims(t *testing.T) {
 		if dead, err := p.other.Uploads(ctx); err != nil || len(dead) != 1 {
 			t.Errorf("the dead holder's uploads are %v, %v", dead, err)
 		}
-		if err := f.Record(held, run, &CutRecord{}); !errors.Is(err, errLapsed) {
+		if err := f.Record(held, run, &CutRecord{}); !errors.Is(err, errLeaseLost) {
 			t.Errorf("the dead holder's record: %v", err)
 		}
-		if <-held.Done(); !errors.Is(context.Cause(held), errLapsed) {
+		if <-held.Done(); !errors.Is(context.Cause(held), errLeaseLost) {
 			t.Errorf("its context ended with %v", context.Cause(held))
 		}
 	})

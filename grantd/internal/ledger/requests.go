@@ -20,8 +20,8 @@ func scanRequest(rows *sql.Rows, q *api.ScopeRequest) error {
 		intoJSON(&q.Scope), &q.Reason, &q.State, intoTime(&q.Asked), intoTime(&q.Deadline), &q.DecidedBy, &q.Answer)
 }
 
-// AddRequest files a scope request for a run, unless there is one with that id, or its grant has most pending already.
-func (l *Ledger) AddRequest(ctx context.Context, r *Run, ask api.AskRequest, most int, now time.Time) error {
+// AddRequest files a scope request for a run, unless there is one with that id, or its grant has limit pending already.
+func (l *Ledger) AddRequest(ctx context.Context, r *Run, ask api.AskRequest, limit int, now time.Time) error {
 	return l.write(ctx, l.db, func(ctx context.Context, t *txn) error {
 		if err := t.lock(ctx, `SELECT FROM grants WHERE id = $1 FOR NO KEY UPDATE`, r.Grant); err != nil {
 			return err
@@ -30,7 +30,7 @@ func (l *Ledger) AddRequest(ctx context.Context, r *Run, ask api.AskRequest, mos
 			SELECT $1, $2, $3, $4, $5, $6, $7, 'pending'
 			WHERE (SELECT COUNT(*) FROM requests WHERE grant_id = $3 AND state = 'pending' AND deadline > $6) < $8
 			ON CONFLICT DO NOTHING`,
-			ask.ID, r.ID, r.Grant, asJSON{ask.Scope}, ask.Reason, now.UnixNano(), now.Add(time.Duration(ask.Wait)).UnixNano(), most)
+			ask.ID, r.ID, r.Grant, asJSON{ask.Scope}, ask.Reason, now.UnixNano(), now.Add(time.Duration(ask.Wait)).UnixNano(), limit)
 	})
 }
 
@@ -54,14 +54,14 @@ func (l *Ledger) Requests(ctx context.Context, v Viewer, past bool, limit int, n
 	return all(ctx, l.db, scanRequest, query+` ORDER BY q.asked DESC LIMIT $4`, v.Name, v.All, now.UnixNano(), limit)
 }
 
-// Verdict settles a scope request.
+// Verdict is the decision on a scope request.
 type Verdict struct {
 	By, Answer string
 	// Amendment is the wider grant, or nil for a denial.
 	Amendment *Amendment
 }
 
-// Decide settles a request and amends its grant together. It returns ErrCondition if the request is no longer pending or
+// Decide decides a request and amends its grant together. It returns ErrCondition if the request is no longer pending or
 // the grant has changed.
 func (l *Ledger) Decide(ctx context.Context, id string, v Verdict, now time.Time) error {
 	state := api.RequestDenied

@@ -9,7 +9,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/receipt"
 )
 
-// skippedEditions is more receipts than a run can have had since a backup.
+// skippedEditions is added to each run's receipt number. It is more receipts than a run can have had since a backup.
 const skippedEditions = 1000
 
 // noticeRestored wakes every watch.
@@ -34,7 +34,7 @@ func (l *Ledger) RestoredIfUnrevoked(ctx context.Context, id, by string, now tim
 		return 0, ErrEmpty
 	}
 	err = l.write(ctx, l.durable, func(ctx context.Context, t *txn) error {
-		if err := l.addKey(ctx, t, true); err != nil { // whose lock also makes replicas take turns
+		if err := l.addKey(ctx, t, true); err != nil { // its lock also serialises the replicas
 			return err
 		}
 		var done bool

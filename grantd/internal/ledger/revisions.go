@@ -40,7 +40,7 @@ func (t *txn) amended(ctx context.Context, a *Amendment) error {
 	return err
 }
 
-// gained words what a widening added. It only ever appends to a list.
+// gained describes what a widening added. A widening only ever appends to a list.
 func gained(before, after *grant.Claims) string {
 	var gains []string
 	add := func(verb string, before, after []string) {
@@ -69,7 +69,7 @@ func (l *Ledger) Delegation(ctx context.Context, run string, child *grant.Claims
 
 // chain returns a grant after its ancestors, each with all its revisions.
 func (l *Ledger) chain(ctx context.Context, id string) (chain []receipt.Grant, err error) {
-	// A child comes first, so that its parent has each revision that it may rest on.
+	// A child comes first, so that its parent has each revision that the child was checked against.
 	for {
 		revisions, err := all(ctx, l.db, scanJSON[receipt.Revision], `SELECT revision FROM revisions WHERE grant_id = $1 ORDER BY serial`, id)
 		made, err := first(revisions, err)

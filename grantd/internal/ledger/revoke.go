@@ -78,7 +78,7 @@ type reserve struct {
 	// used is how much of the file holds lines of JSON. The rest is zeros.
 	used    int64
 	pending []api.Revocation
-	// ended has a *api.Revocation for each grant that one has ended. Entries outlast the flush, for readers that
+	// ended has the *api.Revocation of each grant that the reserve has ended. Entries outlast the flush, for readers that
 	// read their row before it.
 	ended sync.Map
 }
@@ -130,7 +130,7 @@ func (l *Ledger) enforce(ctx context.Context, r api.Revocation) error {
 		l.reserve.ended.LoadOrStore(id, &r)
 	}
 	l.reserve.pending = append(l.reserve.pending, r)
-	l.followers.tell([]Notice{{Kind: api.NoticeRevoked, subject: r.Grant}})
+	l.followers.notify([]Notice{{Kind: api.NoticeRevoked, subject: r.Grant}})
 	return nil
 }
 

@@ -62,11 +62,11 @@ func (l *Ledger) StartRun(ctx context.Context, r NewRun, now time.Time) error {
 		if err != nil {
 			return orZero(err)
 		}
-		if err := t.name(ctx, r.ID, []receipt.Event{{Kind: receipt.Exec, Target: info.Container}}); err != nil {
+		if err := t.indexNames(ctx, r.ID, []receipt.Event{{Kind: receipt.Exec, Target: info.Container}}); err != nil {
 			return err
 		}
 		// Their receipts name this run.
-		return errors.Join(t.outdate(ctx, min(parent, info.Follows.Run)), t.outdate(ctx, max(parent, info.Follows.Run)))
+		return errors.Join(t.markReceiptStale(ctx, min(parent, info.Follows.Run)), t.markReceiptStale(ctx, max(parent, info.Follows.Run)))
 	})
 }
 
@@ -81,7 +81,7 @@ func (l *Ledger) Retried(ctx context.Context, c *grant.Claims, info api.RunInfo)
 	} else if len(same) > 0 {
 		return same[0].ID, nil
 	}
-	const recent = 32
+	const recent = 32 // a retry follows its failure closely, and each sandbox start pays for this search
 	runs, err := all(ctx, l.db, l.scanRun, selectRuns+`WHERE r.id IN (
 		SELECT id FROM (SELECT id FROM runs WHERE grant_id = $1 ORDER BY started DESC LIMIT $3) AS own UNION
 		SELECT id FROM runs WHERE parent = (SELECT NULLIF(delegator, '') FROM grants WHERE id = $1))
@@ -106,7 +106,7 @@ func (l *Ledger) FinishRun(ctx context.Context, id string, exit receipt.Exit, no
 		if err != nil {
 			return err
 		}
-		return t.tally(ctx, id)
+		return t.logRepeats(ctx, id)
 	})
 }
 
@@ -146,9 +146,9 @@ func (l *Ledger) Running(ctx context.Context) (map[string]int, error) {
 	return counts, err
 }
 
-// Workspaces returns each workspace in which a run has ever started, but for the runs that were forsaken.
+// Workspaces returns each workspace in which a run has ever started, except by the runs whose receipts were given up.
 func (l *Ledger) Workspaces(ctx context.Context) ([]grant.Workspace, error) {
-	return all(ctx, l.db, scanWorkspace, `SELECT DISTINCT workspace FROM runs WHERE NOT `+forsaken)
+	return all(ctx, l.db, scanWorkspace, `SELECT DISTINCT workspace FROM runs WHERE NOT `+givenUp)
 }
 
 // Seen records that the nodes of these runs were heard from, so that none of them is lost.

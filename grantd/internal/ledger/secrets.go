@@ -20,8 +20,8 @@ func scanSecret(rows *sql.Rows, s *Secret) error {
 	return rows.Scan(intoJSON(&s.Secret), &s.Owner.Kind, &s.Owner.Name, &s.Name, &s.Sealed)
 }
 
-// SetSecret stores a secret. It returns ErrCondition if the owner already has the most others.
-func (l *Ledger) SetSecret(ctx context.Context, s Secret, most int) error {
+// SetSecret stores a secret. It returns ErrCondition if the owner already has limit others.
+func (l *Ledger) SetSecret(ctx context.Context, s Secret, limit int) error {
 	return l.write(ctx, l.durable, func(ctx context.Context, t *txn) error {
 		if err := t.lock(ctx, `LOCK TABLE secrets IN EXCLUSIVE MODE`); err != nil {
 			return err
@@ -29,7 +29,7 @@ func (l *Ledger) SetSecret(ctx context.Context, s Secret, most int) error {
 		return t.change(ctx, `INSERT INTO secrets (owner_kind, owner_name, name, info, sealed) SELECT $1, $2, $3, $4, $5
 			WHERE (SELECT COUNT(*) FROM secrets WHERE owner_kind = $1 AND owner_name = $2 AND name <> $3) < $6
 			ON CONFLICT (owner_kind, owner_name, name) DO UPDATE SET info = excluded.info, sealed = excluded.sealed`,
-			s.Owner.Kind, s.Owner.Name, s.Name, asJSON{s.Secret}, s.Sealed, most)
+			s.Owner.Kind, s.Owner.Name, s.Name, asJSON{s.Secret}, s.Sealed, limit)
 	})
 }
 

@@ -23,7 +23,7 @@ type querier interface {
 // database is a pool of connections.
 type database struct {
 	*sql.DB
-	// shared means PostgreSQL, which other replicas write to and which may be away for a while.
+	// shared means PostgreSQL, which other replicas write to and which may be down for a while.
 	shared     bool
 	statements sync.Map
 }
@@ -32,7 +32,7 @@ func (p *database) try(ctx context.Context, f func() error) error {
 	if !p.shared {
 		return f()
 	}
-	return persist(ctx, f)
+	return retryTransient(ctx, f)
 }
 
 // row is a query that runs when it is scanned.
@@ -63,7 +63,7 @@ func singles(texts []string) asJSON {
 	return asJSON{tuples}
 }
 
-// statement keeps a statement for good, because SQLite takes longer to parse one than to look up a key.
+// statement prepares a statement once, because SQLite takes longer to parse one than to look up a key.
 func (p *database) statement(ctx context.Context, query string) (*sql.Stmt, error) {
 	prepare, _ := p.statements.LoadOrStore(query, sync.OnceValues(func() (*sql.Stmt, error) {
 		return p.PrepareContext(context.WithoutCancel(ctx), query)
@@ -75,10 +75,10 @@ func (p *database) statement(ctx context.Context, query string) (*sql.Stmt, erro
 	return statement, err
 }
 
-// keeping is a querier that keeps each statement. It is for queries of a fixed text that every call of a run makes.
-type keeping struct{ *database }
+// prepared is a querier that prepares each statement once. It is for queries of a fixed text that every call of a run makes.
+type prepared struct{ *database }
 
-func (k keeping) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
+func (k prepared) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
 	statement, err := k.statement(ctx, query)
 	if err != nil {
 		return nil, err
@@ -86,7 +86,7 @@ func (k keeping) QueryContext(ctx context.Context, query string, args ...any) (*
 	return statement.QueryContext(ctx, args...)
 }
 
-// all returns the rows of a query. It never returns a nil slice with no error, so that none is [] in JSON.
+// all returns the rows of a query. It never returns a nil slice with no error, so that no rows are [] in JSON.
 func all[T any](ctx context.Context, db querier, scan func(*sql.Rows, *T) error, query string, args ...any) (items []T, err error) {
 	err = db.try(ctx, func() error {
 		items, err = collect(ctx, db, scan, query, args...)
@@ -136,7 +136,10 @@ func (f scanFunc[T]) Scan(src any) error {
 }
 
 func intoTime(t *time.Time) sql.Scanner {
-	return scanFunc[int64](func(n int64) error { *t = time.Unix(0, n).UTC(); return nil })
+	return scanFunc[int64](func(n int64) error {
+		*t = time.Unix(0, n).UTC()
+		return nil
+	})
 }
 
 func intoJSON[T any](v *T) sql.Scanner {

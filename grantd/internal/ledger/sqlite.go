@@ -17,7 +17,7 @@ import (
 
 var errFull = &api.Error{Code: api.CodeUnavailable, Message: "grantd's disk is full", Hint: "free some space in its state directory"}
 
-// explainFull words a full disk for clients, who then wait for it as for any outage.
+// explainFull explains a full disk to clients, who then wait for it as for any outage.
 func explainFull(err error) error {
 	if e, ok := errors.AsType[*sqlite.Error](err); ok && (e.Code() == codes.SQLITE_FULL || e.Code() == codes.SQLITE_IOERR_SHMSIZE) {
 		return errors.Join(errFull, err)
@@ -38,7 +38,7 @@ func openSQLite(ctx context.Context, path string) (*Ledger, error) {
 	if l.db, err = sqlitePool(path, "normal"); err != nil {
 		return nil, err
 	}
-	l.hot = keeping{l.db}
+	l.hot = prepared{l.db}
 	if l.durable, err = sqlitePool(path, "full"); err != nil {
 		return nil, errors.Join(err, l.db.Close())
 	}

@@ -18,7 +18,7 @@ type txn struct {
 	notices []Notice
 }
 
-// QueryRowContext is that of sql.Tx, with the statement kept. pgx does that by itself.
+// QueryRowContext is that of sql.Tx, with the statement prepared once. pgx does that by itself.
 func (t *txn) QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row {
 	if !t.db.shared {
 		// On a failure Tx is asked too, because nothing else can make a Row that holds the error.
@@ -29,7 +29,7 @@ func (t *txn) QueryRowContext(ctx context.Context, query string, args ...any) *s
 	return t.Tx.QueryRowContext(ctx, query, args...)
 }
 
-// ExecContext is that of sql.Tx, with the statement kept.
+// ExecContext is that of sql.Tx, with the statement prepared once.
 func (t *txn) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
 	if t.db.shared {
 		return t.Tx.ExecContext(ctx, query, args...)
@@ -44,8 +44,8 @@ func (t *txn) ExecContext(ctx context.Context, query string, args ...any) (sql.R
 // try calls f once: only a whole transaction can be tried again.
 func (*txn) try(_ context.Context, f func() error) error { return f() }
 
-// write runs f in a transaction on db, and again if that was rolled back for a passing reason. Watches hear of its notices
-// once it has committed.
+// write runs f in a transaction on db, and again if that was rolled back for a transient reason. Followers are woken for its
+// notices once it has committed.
 func (l *Ledger) write(ctx context.Context, db *database, f func(context.Context, *txn) error) error {
 	// A caller that hangs up does not undo what has already happened in the bucket.
 	ctx = context.WithoutCancel(ctx)
@@ -69,7 +69,7 @@ func (l *Ledger) transact(ctx context.Context, db *database, f func(context.Cont
 		}
 		t := &txn{Tx: tx, db: db}
 		if err = f(ctx, t); err == nil {
-			err = t.post(ctx)
+			err = t.storeNotices(ctx)
 		}
 		if err != nil {
 			return errors.Join(err, tx.Rollback())
@@ -77,7 +77,7 @@ func (l *Ledger) transact(ctx context.Context, db *database, f func(context.Cont
 		if err := tx.Commit(); err != nil {
 			return backoff.Permanent(err) // it may have taken effect
 		}
-		l.followers.tell(t.notices)
+		l.followers.notify(t.notices)
 		return nil
 	})
 }

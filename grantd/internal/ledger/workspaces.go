@@ -7,7 +7,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/grant"
 )
 
-// WorkedBelow returns up to limit of the workspaces inside ws that a run has had.
+// WorkedBelow returns up to limit of the workspaces inside ws that a run has used.
 func (l *Ledger) WorkedBelow(ctx context.Context, ws grant.Workspace, limit int) ([]grant.Workspace, error) {
 	// Each step skips all the runs of one workspace. "0" follows "/".
 	return all(ctx, l.hot, scanWorkspace, `WITH RECURSIVE found (url) AS (
@@ -16,7 +16,7 @@ func (l *Ledger) WorkedBelow(ctx context.Context, ws grant.Workspace, limit int)
 		SELECT url FROM found WHERE url IS NOT NULL LIMIT $3`, ws.String()+"/", ws.String()+"0", limit)
 }
 
-// WorkedIn returns those of the workspaces that a run has had.
+// WorkedIn returns those of the workspaces that a run has used.
 func (l *Ledger) WorkedIn(ctx context.Context, workspaces []grant.Workspace) ([]grant.Workspace, error) {
 	urls := make([]string, len(workspaces))
 	for i, ws := range workspaces {

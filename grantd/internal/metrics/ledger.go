@@ -12,8 +12,8 @@ import (
 	"github.com/grantfs/grantfs/grantd/receipt"
 )
 
-// censusPatience leaves a scrape time to report that the ledger is away.
-const censusPatience = 3 * time.Second
+// censusTimeout leaves a scrape time to report that the ledger is down.
+const censusTimeout = 3 * time.Second
 
 var (
 	ledgerUp = prometheus.NewDesc("grantd_ledger_up", "Whether the ledger answered this scrape.", nil, nil)
@@ -37,7 +37,7 @@ func (census) Describe(out chan<- *prometheus.Desc) {
 }
 
 func (c census) Collect(out chan<- prometheus.Metric) {
-	ctx, cancel := context.WithTimeout(context.Background(), censusPatience)
+	ctx, cancel := context.WithTimeout(context.Background(), censusTimeout)
 	defer cancel()
 	counts, err := c.db.Census(ctx, time.Now())
 	out <- prometheus.MustNewConstMetric(ledgerUp, prometheus.GaugeValue, truth(err == nil))

@@ -22,7 +22,7 @@ import (
 )
 
 const (
-	// revoker is who a rollback's revocations are by.
+	// revoker is the name under which the revocations after a rollback are recorded.
 	revoker = "grantd, after its ledger went back in time"
 	// requestsAtOnce leaves most of the store's connections to calls.
 	requestsAtOnce = 16
@@ -45,8 +45,8 @@ type Guard struct {
 
 // audit is the comparison of one workspace's markers with the ledger.
 type audit struct {
-	turn *semaphore.Weighted
-	// ended is zero until it has been made. The guard's lock protects it.
+	running *semaphore.Weighted
+	// ended is zero until the comparison is done. The guard's lock protects it.
 	ended time.Time
 }
 
@@ -56,11 +56,11 @@ func New(l *ledger.Ledger, store *storage.Store, stamp *Stamp, log *slog.Logger)
 }
 
 // Await returns once the ledger is known to have the revocations of a workspace. That takes a request to the store only
-// the first time after grantd has started, or its database has. stale means that a grant which was read at that moment
-// has to be read again.
+// the first time after grantd has started, or its database has. stale means that a grant that was read from the
+// ledger at the time read may have been revoked since, and has to be read again.
 func (g *Guard) Await(ctx context.Context, ws grant.Workspace, read time.Time) (stale bool, err error) {
 	g.mu.Lock()
-	err = g.follow(ctx)
+	err = g.resetAudits(ctx)
 	a := g.audits[ws]
 	g.mu.Unlock()
 	if err != nil || a == nil {
@@ -69,13 +69,13 @@ func (g *Guard) Await(ctx context.Context, ws grant.Workspace, read time.Time) (
 	if ended := g.endOf(a); !ended.IsZero() {
 		return !ended.Before(read), nil
 	}
-	return true, g.complete(ctx, ws, a)
+	return true, g.runAudit(ctx, ws, a)
 }
 
 // Sweep audits every workspace that Await would, so that a rollback shows before any grant is used.
 func (g *Guard) Sweep(ctx context.Context) error {
 	g.mu.Lock()
-	err := g.follow(ctx)
+	err := g.resetAudits(ctx)
 	audits, connection, swept := g.audits, g.connection, g.swept
 	g.mu.Unlock()
 	if err != nil || swept {
@@ -84,7 +84,7 @@ func (g *Guard) Sweep(ctx context.Context) error {
 	var group errgroup.Group
 	group.SetLimit(requestsAtOnce)
 	for ws, a := range audits {
-		group.Go(func() error { return g.complete(ctx, ws, a) })
+		group.Go(func() error { return g.runAudit(ctx, ws, a) })
 	}
 	err = group.Wait()
 	g.mu.Lock()
@@ -95,8 +95,8 @@ func (g *Guard) Sweep(ctx context.Context) error {
 	return err
 }
 
-// follow starts the audits anew if the database may have been replaced. The caller holds the lock.
-func (g *Guard) follow(ctx context.Context) error {
+// resetAudits starts the audits anew if the database may have been replaced. The caller holds the lock.
+func (g *Guard) resetAudits(ctx context.Context) error {
 	connection := g.ledger.Connection()
 	if g.audits != nil && connection == g.connection {
 		return nil
@@ -111,7 +111,7 @@ func (g *Guard) follow(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		audits[claims.Workspace] = &audit{turn: semaphore.NewWeighted(1)}
+		audits[claims.Workspace] = &audit{running: semaphore.NewWeighted(1)}
 	}
 	g.audits, g.connection, g.swept = audits, connection, false
 	return nil
@@ -123,11 +123,11 @@ func (g *Guard) endOf(a *audit) time.Time {
 	return a.ended
 }
 
-func (g *Guard) complete(ctx context.Context, ws grant.Workspace, a *audit) error {
-	if err := a.turn.Acquire(ctx, 1); err != nil {
+func (g *Guard) runAudit(ctx context.Context, ws grant.Workspace, a *audit) error {
+	if err := a.running.Acquire(ctx, 1); err != nil {
 		return err
 	}
-	defer a.turn.Release(1)
+	defer a.running.Release(1)
 	if !g.endOf(a).IsZero() {
 		return nil
 	}

@@ -19,9 +19,10 @@ import (
 const (
 	// markerDir has an object for each revoked grant, named by its id, that holds grantd's signature.
 	markerDir = grant.Reserved + "/revoked/1/"
-	// markPatience is how long the reply to a revocation waits for its marker. The revocation itself does not.
-	markPatience = 500 * time.Millisecond
-	longestPause = 10 * time.Minute
+	// markTimeout is how long the reply to a revocation waits for its marker. The revocation is in force at once.
+	markTimeout = 500 * time.Millisecond
+	// maxRetryPause bounds the pause before a marker is tried again, which grows with the age of its revocation.
+	maxRetryPause = 10 * time.Minute
 )
 
 func signed(id string) []byte { return []byte("grantfs revoked grant " + id) }
@@ -32,7 +33,7 @@ func (g *Guard) Revoked(ctx context.Context, claims *grant.Claims) {
 	if g.Stamp(ctx) != nil {
 		return
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), markPatience)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), markTimeout)
 	defer cancel()
 	_ = g.mark(ctx, claims)
 }
@@ -48,7 +49,7 @@ func (g *Guard) Tend(ctx context.Context, now time.Time) error {
 		var group errgroup.Group
 		group.SetLimit(requestsAtOnce)
 		for _, revoked := range due {
-			group.Go(func() error { return g.tend(ctx, revoked, now) })
+			group.Go(func() error { return g.updateMarker(ctx, revoked, now) })
 		}
 		if err := group.Wait(); err != nil || len(due) < page {
 			return err
@@ -56,20 +57,24 @@ func (g *Guard) Tend(ctx context.Context, now time.Time) error {
 	}
 }
 
-func (g *Guard) tend(ctx context.Context, revoked ledger.Grant, now time.Time) error {
+func (g *Guard) updateMarker(ctx context.Context, revoked ledger.Grant, now time.Time) error {
 	claims, err := grant.Parse(revoked.Token)
 	if err != nil {
 		return err
 	}
-	if ws := claims.Workspace; now.Before(neededUntil(claims)) {
+	if now.Before(neededUntil(claims)) {
 		err = g.mark(ctx, claims)
-	} else if err = g.store.Delete(ctx, ws.Bucket, storage.Object{Key: ws.Key(markerDir + claims.ID)}); err == nil || storage.Barred(err) {
-		return g.ledger.DropMarker(ctx, claims.ID)
+	} else {
+		ws := claims.Workspace
+		err = g.store.Delete(ctx, ws.Bucket, storage.Object{Key: ws.Key(markerDir + claims.ID)})
+		if err == nil || storage.Barred(err) {
+			return g.ledger.DropMarker(ctx, claims.ID)
+		}
 	}
 	if err == nil || ctx.Err() != nil {
 		return err
 	}
-	pause := min(time.Second+now.Sub(revoked.Revoked.Time), longestPause)
+	pause := min(time.Second+now.Sub(revoked.Revoked.Time), maxRetryPause)
 	g.log.Warn("cannot update a revocation's marker in the bucket yet", "grant", claims.ID, "retry_in", pause, "error", err)
 	return g.ledger.PostponeMarker(ctx, claims.ID, time.Now().Add(pause))
 }
@@ -88,7 +93,7 @@ func (g *Guard) mark(ctx context.Context, claims *grant.Claims) error {
 	return g.ledger.PostponeMarker(ctx, claims.ID, neededUntil(claims))
 }
 
-// compare deals with the markers of grants that the ledger has as usable. It asks the ledger after the store, so another
+// compare revokes the grants that have a marker and that the ledger has as usable. It asks the ledger after the store, so another
 // replica's revocation cannot look like one that was lost.
 func (g *Guard) compare(ctx context.Context, ws grant.Workspace) error {
 	return g.store.Pages(ctx, ws.Bucket, storage.Query{Prefix: ws.Key(markerDir)}, func(page storage.Page) error {
@@ -96,7 +101,8 @@ func (g *Guard) compare(ctx context.Context, ws grant.Workspace) error {
 		ids := []string{}
 		for _, o := range page.Objects {
 			if id := path.Base(o.Key); o.Size == ed25519.SignatureSize && grant.CheckPath(id) == nil {
-				markers[id], ids = o, append(ids, id)
+				markers[id] = o
+				ids = append(ids, id)
 			}
 		}
 		revived, err := g.ledger.Usable(ctx, ids, time.Now())

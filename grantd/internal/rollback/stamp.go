@@ -20,7 +20,7 @@ import (
 
 const stampFormat = 1
 
-// Stamp is a file that says how far the ledger beside it has come.
+// Stamp is a file that records the generation of the ledger beside it.
 type Stamp struct {
 	Path string
 	// BesideStore means that the store is in the same directory, and its markers go back in time with the ledger. Any copy
@@ -51,13 +51,13 @@ func (s *Stamp) Renew(ctx context.Context, l *ledger.Ledger) error {
 		return err
 	}
 	defer func() { _ = file.Cleanup() }() // the failure that matters has been returned
-	if err := json.NewEncoder(file).Encode(stampContent{stampFormat, generation, birthOf(file.Name())}); err != nil {
+	if err := json.NewEncoder(file).Encode(stampContent{stampFormat, generation, birthTime(file.Name())}); err != nil {
 		return err
 	}
 	return file.CloseAtomicallyReplace()
 }
 
-func birthOf(path string) int64 {
+func birthTime(path string) int64 {
 	var stat unix.Statx_t
 	if unix.Statx(unix.AT_FDCWD, path, 0, unix.STATX_BTIME, &stat) != nil || stat.Mask&unix.STATX_BTIME == 0 {
 		return 0
@@ -79,7 +79,7 @@ func (s *Stamp) evidence(ctx context.Context, l *ledger.Ledger) (string, error) 
 			"remove it, and run `grantd restored` if the ledger is from a backup")
 	}
 	generation, err := l.Generation(ctx)
-	switch born := birthOf(s.Path); {
+	switch born := birthTime(s.Path); {
 	case err != nil:
 		return "", err
 	case generation < stamp.Generation:
@@ -90,7 +90,7 @@ func (s *Stamp) evidence(ctx context.Context, l *ledger.Ledger) (string, error) 
 	return "", nil
 }
 
-// CheckStamp deals with a rollback that the stamp shows. It must come before the stamp is renewed.
+// CheckStamp revokes every grant if the stamp shows a rollback. It must come before the stamp is renewed.
 func (g *Guard) CheckStamp(ctx context.Context) error {
 	if g.stamp == nil {
 		return nil

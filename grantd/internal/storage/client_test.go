@@ -7,12 +7,16 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/credentials"
 	"github.com/aws/aws-sdk-go-v2/credentials/ec2rolecreds"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/grantfs/grantfs/grantd/api"
 )
 
 // recorder keeps the last request, sends nothing, and answers with success.
@@ -118,6 +122,41 @@ func TestMissingCredentialsAreNamed(t *testing.T) {
 	_, err := s.List(t.Context(), "demo", Query{})
 	if err == nil || !strings.Contains(err.Error(), "grantd has no credentials: no role") || !strings.Contains(err.Error(), "AWS_ACCESS_KEY_ID") {
 		t.Errorf("got %v", err)
+	}
+}
+
+// slowStore answers each request after a delay, unless the request is cancelled first.
+type slowStore struct {
+	recorder
+	delay    time.Duration
+	requests int
+}
+
+func (s *slowStore) RoundTrip(req *http.Request) (*http.Response, error) {
+	s.requests++
+	select {
+	case <-time.After(s.delay):
+		return s.recorder.RoundTrip(req)
+	case <-req.Context().Done():
+		return nil, req.Context().Err()
+	}
+}
+
+func TestAStalledRequestIsRetriedWithALongerTimeout(t *testing.T) {
+	for _, c := range []struct {
+		delay    time.Duration
+		requests int
+		want     api.Code
+	}{{defaultStall - 1, 1, ""}, {3 * defaultStall, 2, ""}, {time.Hour, 2, api.CodeUnavailable}} {
+		synctest.Test(t, func(t *testing.T) {
+			s, _ := recordedStore(t, aws.Config{Credentials: sessionKeys}, "https://store.test")
+			slow := &slowStore{delay: c.delay}
+			s.transport = slow
+			_, err := s.Head(t.Context(), "demo", "f")
+			if api.CodeOf(err) != c.want || (err == nil) != (c.want == "") || slow.requests != c.requests {
+				t.Errorf("a store that takes %v: %v after %d requests, want %q after %d", c.delay, err, slow.requests, c.want, c.requests)
+			}
+		})
 	}
 }
 

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// Conditions says which conditions a store enforces. Stores differ in this, and ignore the others in silence.
+// Conditions says which conditions a store enforces. Stores differ in this, and silently ignore the others.
 type Conditions struct {
 	// Write covers Put and Complete.
 	Write bool
@@ -36,7 +36,7 @@ const (
 )
 
 // Probe finds out which conditions the store enforces, and which features the bucket has. It writes and removes keys that
-// start with prefix. If it fails it may leave objects and uploads there, and if it reports strays, uploads.
+// start with prefix. If it fails it may leave objects and uploads there. If it reports strays it may have left uploads.
 func (s *Store) Probe(ctx context.Context, bucket, prefix string) (found Conditions, strays bool, err error) {
 	bare := s.bareETags.Load()
 	found, strays, err = (&prober{Store: s, bucket: bucket, prefix: prefix}).run(ctx)
@@ -61,11 +61,11 @@ type prober struct {
 }
 
 func (p *prober) run(ctx context.Context) (found Conditions, strays bool, err error) {
-	p.source = sync.OnceValues(func() (Object, error) { return p.occupy(ctx) })
-	var put, completeTaken, completeStale, completeCurrent, copied, partCopied bool
+	p.source = sync.OnceValues(func() (Object, error) { return p.putNew(ctx) })
+	var put, completeAbsent, completeStale, completeCurrent, copied, partCopied bool
 	var trials errgroup.Group
 	for passed, trial := range map[*bool]func(context.Context) (bool, error){
-		&put: p.tryPut, &completeTaken: p.tryComplete(taken), &completeStale: p.tryComplete(stale), &completeCurrent: p.tryComplete(current),
+		&put: p.tryPut, &completeAbsent: p.tryComplete(absent), &completeStale: p.tryComplete(stale), &completeCurrent: p.tryComplete(current),
 		&copied: p.tryCopySource, &partCopied: p.tryPartSource, &found.CopyTarget: p.tryCopyTarget,
 		&found.Delete: p.tryDelete, &found.DeleteMany: p.tryDeleteMany, &found.Sums: p.trySums,
 	} {
@@ -84,14 +84,14 @@ func (p *prober) run(ctx context.Context) (found Conditions, strays bool, err er
 	if err := trials.Wait(); err != nil {
 		return Conditions{}, true, err
 	}
-	found.Write, found.CopySource = put && completeTaken && completeStale && completeCurrent, copied && partCopied
+	found.Write, found.CopySource = put && completeAbsent && completeStale && completeCurrent, copied && partCopied
 
-	var tidy errgroup.Group
-	tidy.Go(func() error { return errOf(p.DeleteMany(ctx, p.bucket, p.keys)) })
+	var cleanup errgroup.Group
+	cleanup.Go(func() error { return errOf(p.DeleteMany(ctx, p.bucket, p.keys)) })
 	for _, u := range p.uploads {
-		tidy.Go(func() error { return p.Abort(ctx, u) })
+		cleanup.Go(func() error { return p.Abort(ctx, u) })
 	}
-	err = tidy.Wait()
+	err = cleanup.Wait()
 	return found, err != nil || p.strays, err
 }
 
@@ -109,9 +109,9 @@ func (p *prober) newKey() string {
 	return key
 }
 
-func (p *prober) occupy(ctx context.Context) (Object, error) { return p.occupyWith(ctx, Properties{}) }
+func (p *prober) putNew(ctx context.Context) (Object, error) { return p.putNewWith(ctx, Properties{}) }
 
-func (p *prober) occupyWith(ctx context.Context, own Properties) (o Object, err error) {
+func (p *prober) putNewWith(ctx context.Context, own Properties) (o Object, err error) {
 	o.Key = p.newKey()
 	o.ETag, err = p.Put(ctx, p.bucket, o.Key, []byte(probeText), Header{Own: own}, Condition{})
 	return o, err
@@ -130,25 +130,25 @@ func (p *prober) start(ctx context.Context, key string, summed bool) (Upload, er
 	return u, err
 }
 
-// premise is what a trial's condition says of an object. Only current is true.
-type premise int
+// conditionCase is a condition that a trial puts on an existing object. Only current is true of it.
+type conditionCase int
 
 const (
-	taken premise = iota // that the key is vacant
+	absent conditionCase = iota // the key holds nothing
 	stale
 	current
 )
 
-func (m premise) of(o Object) Condition {
-	return [...]Condition{taken: {Absent: true}, stale: {ETag: wrongETag}, current: {ETag: o.ETag}}[m]
+func (c conditionCase) of(o Object) Condition {
+	return [...]Condition{absent: {Absent: true}, stale: {ETag: wrongETag}, current: {ETag: o.ETag}}[c]
 }
 
-// obeys reports whether the store refuses request under each of premises that is false of o, and accepts it under the
-// true one, which has to come last.
-func (p *prober) obeys(ctx context.Context, o Object, request func(Condition) error, premises ...premise) (bool, error) {
-	for _, m := range premises {
+// enforces reports whether the store refuses request under each condition that is false of o, and accepts it under the
+// true one. That has to come last, since it changes o.
+func (p *prober) enforces(ctx context.Context, o Object, request func(Condition) error, cases ...conditionCase) (bool, error) {
+	for _, m := range cases {
 		err := request(m.of(o))
-		if m == current && Gone(err) { // a request that was repeated after a lost reply has failed on its own work
+		if m == current && Gone(err) { // a request that was repeated after a lost reply finds its own change
 			now := p.checkVersion(ctx, p.bucket, o.Key, o.ETag)
 			if Gone(now) {
 				return true, nil
@@ -166,13 +166,13 @@ func (p *prober) obeys(ctx context.Context, o Object, request func(Condition) er
 	return true, nil
 }
 
-// tryOnNew is obeys for a request on an object of its own.
-func (p *prober) tryOnNew(ctx context.Context, request func(key string, c Condition) error, premises ...premise) (bool, error) {
-	o, err := p.occupy(ctx)
+// tryOnNew is enforces for a request on an object of its own.
+func (p *prober) tryOnNew(ctx context.Context, request func(key string, c Condition) error, cases ...conditionCase) (bool, error) {
+	o, err := p.putNew(ctx)
 	if err != nil {
 		return false, err
 	}
-	return p.obeys(ctx, o, func(c Condition) error { return request(o.Key, c) }, premises...)
+	return p.enforces(ctx, o, func(c Condition) error { return request(o.Key, c) }, cases...)
 }
 
 // tryPut also finds out whether the store takes a true condition only without its quotes.
@@ -188,11 +188,11 @@ func (p *prober) tryPut(ctx context.Context) (bool, error) {
 			p.bareETags.Store(true)
 		}
 		return err
-	}, taken, stale, current)
+	}, absent, stale, current)
 }
 
-// tryComplete takes one premise, because a store may drop an upload that it has refused to complete.
-func (p *prober) tryComplete(m premise) func(context.Context) (bool, error) {
+// tryComplete takes only one case, because a store may drop an upload that it has refused to complete.
+func (p *prober) tryComplete(m conditionCase) func(context.Context) (bool, error) {
 	return func(ctx context.Context) (bool, error) {
 		return p.tryOnNew(ctx, func(key string, c Condition) error {
 			u, err := p.start(ctx, key, false)
@@ -215,7 +215,7 @@ func (p *prober) tryCopyTarget(ctx context.Context) (bool, error) {
 			return err
 		}
 		return errOf(p.Copy(ctx, p.bucket, key, Object{Key: source.Key}, Header{}, c))
-	}, taken, stale, current)
+	}, absent, stale, current)
 }
 
 func (p *prober) tryCopySource(ctx context.Context) (bool, error) {
@@ -224,7 +224,7 @@ func (p *prober) tryCopySource(ctx context.Context) (bool, error) {
 		return false, err
 	}
 	key := p.newKey()
-	return p.obeys(ctx, source, func(c Condition) error {
+	return p.enforces(ctx, source, func(c Condition) error {
 		return errOf(p.Copy(ctx, p.bucket, key, Object{Key: source.Key, ETag: c.ETag}, Header{}, Condition{}))
 	}, stale, current)
 }
@@ -239,7 +239,7 @@ func (p *prober) tryPartSource(ctx context.Context) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	return p.obeys(ctx, source, func(c Condition) error {
+	return p.enforces(ctx, source, func(c Condition) error {
 		return errOf(p.CopyPart(ctx, u, 0, Object{Key: source.Key, ETag: c.ETag}, 0, 0))
 	}, stale)
 }
@@ -271,7 +271,7 @@ func (p *prober) trySums(ctx context.Context) (bool, error) {
 	return false, err
 }
 
-// features finds out which properties the bucket's objects can have. What the store refuses, they cannot.
+// features finds out which properties the bucket's objects can have. A refusal means that they cannot have that one.
 func (p *prober) features(ctx context.Context) (f Features, err error) {
 	source, err := p.source()
 	if err != nil {
@@ -301,7 +301,7 @@ func (p *prober) tryEncryption(ctx context.Context, plain Object, f *Features) e
 	o, err := p.Head(ctx, p.bucket, plain.Key)
 	f.Default = o.encryption
 	if err == nil && f.Default.Algorithm == "" {
-		o, err = p.occupyWith(ctx, Properties{Encryption: Encryption{Algorithm: storeManaged}})
+		o, err = p.putNewWith(ctx, Properties{Encryption: Encryption{Algorithm: storeManaged}})
 		if err == nil {
 			o, err = p.Head(ctx, p.bucket, o.Key)
 		}
@@ -310,7 +310,7 @@ func (p *prober) tryEncryption(ctx context.Context, plain Object, f *Features) e
 	return err
 }
 
-// tryACL writes an ACL that gives nobody more, and yet is not the one that S3 takes where ACLs are switched off.
+// tryACL writes an ACL that grants nothing new. It differs from the default, which S3 accepts even with ACLs switched off.
 func (p *prober) tryACL(ctx context.Context, plain Object, f *Features) error {
 	policy, err := p.accessPolicy(ctx, p.bucket, plain.Key)
 	if err != nil || policy.owner == "" {
@@ -318,7 +318,7 @@ func (p *prober) tryACL(ctx context.Context, plain Object, f *Features) error {
 	}
 	acl := privateTo(policy.owner)
 	acl.ReadACP = acl.FullControl
-	_, err = p.occupyWith(ctx, Properties{ACL: acl})
+	_, err = p.putNewWith(ctx, Properties{ACL: acl})
 	// Where grantd may read ACLs and not write them, a file that has one is held rather than published without it.
 	if !unsupported(err) {
 		f.Owner = policy.owner

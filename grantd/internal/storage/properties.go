@@ -48,7 +48,7 @@ type Features struct {
 // storeManaged is the algorithm of encryption with a key that the store manages.
 const storeManaged = "AES256"
 
-// own returns e, unless the default protects an object at least as well.
+// own returns e, or nothing if the bucket's default protects an object at least as well.
 func (f Features) own(e Encryption) Encryption {
 	if e == f.Default || e.Algorithm == storeManaged && f.Default.Algorithm != "" {
 		return Encryption{}

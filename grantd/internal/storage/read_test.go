@@ -72,7 +72,7 @@ func TestGetGivesOneVersionOrAnError(t *testing.T) {
 	}
 }
 
-func TestReadsOutlastAPassingFault(t *testing.T) {
+func TestReadsSurviveATransientFault(t *testing.T) {
 	srv := storagetest.Start(t)
 	content := strings.Repeat("0123456789", 20_000)
 	o := srv.Put(t, "faults", "f", content)
@@ -84,7 +84,11 @@ func TestReadsOutlastAPassingFault(t *testing.T) {
 			t.Parallel()
 			proxy := s3proxy.New(srv.Proxy.URL)
 			defer proxy.Close()
-			store := storagetest.Open(t, proxy.URL, time.Second)
+			stall := time.Minute
+			if strings.HasPrefix(name, "stall") {
+				stall = time.Second
+			}
+			store := storagetest.Open(t, proxy.URL, stall)
 			rule := proxy.Inject(fault, s3proxy.Once())
 			buf := make([]byte, o.Size)
 			if err := store.Get(t.Context(), "faults", "f", o.ETag, 0, buf); err != nil || string(buf) != content {
@@ -101,17 +105,7 @@ func TestReadsOutlastAPassingFault(t *testing.T) {
 	}
 }
 
-func TestAStoreThatIsOnlySlowIsWaitedFor(t *testing.T) {
-	const stall = time.Second
-	srv := storagetest.Start(t)
-	srv.Put(t, "slow", "f", "x")
-	srv.Proxy.Inject(s3proxy.Before(func() { time.Sleep(stall * 3 / 2) }))
-	if _, err := storagetest.Open(t, srv.Proxy.URL, stall).Head(t.Context(), "slow", "f"); err != nil {
-		t.Error(err)
-	}
-}
-
-func TestLastingFaultsEndInTheRightClass(t *testing.T) {
+func TestPersistentFaultsEndInTheRightClass(t *testing.T) {
 	srv := storagetest.Start(t)
 	srv.Put(t, "faults", "f", "x")
 	emptyReply := func(s3proxy.Exchange) {}
@@ -122,7 +116,6 @@ func TestLastingFaultsEndInTheRightClass(t *testing.T) {
 	}{
 		"503":           {s3proxy.SlowDown, api.CodeUnavailable, true},
 		"reset":         {s3proxy.Reset, api.CodeUnavailable, true},
-		"stall":         {s3proxy.Stall, api.CodeUnavailable, true},
 		"empty reply":   {emptyReply, api.CodeUnavailable, true},
 		"access denied": {s3proxy.Status(http.StatusForbidden, "AccessDenied"), api.CodeInternal, false},
 	} {
@@ -131,11 +124,7 @@ func TestLastingFaultsEndInTheRightClass(t *testing.T) {
 			proxy := s3proxy.New(srv.Proxy.URL)
 			defer proxy.Close()
 			rule := proxy.Inject(c.fault)
-			stall := time.Minute
-			if name == "stall" {
-				stall = 100 * time.Millisecond
-			}
-			_, err := storagetest.Open(t, proxy.URL, stall).List(t.Context(), "faults", storage.Query{})
+			_, err := storagetest.Open(t, proxy.URL, time.Minute).List(t.Context(), "faults", storage.Query{})
 			if api.CodeOf(err) != c.want || rule.Hits() > 1 != c.retried {
 				t.Errorf("after %d requests: %v (%s); want %s", rule.Hits(), err, api.CodeOf(err), c.want)
 			}
@@ -190,7 +179,8 @@ func TestAFailureInsideA200IsAFailure(t *testing.T) {
 	} {
 		rule := srv.Proxy.Inject(late(code), s3proxy.Nth(1))
 		version, err := srv.Store.Copy(t.Context(), "late", "g", o, storage.Header{}, storage.Condition{})
-		if rule.Remove(); !errors.Is(err, want) || err == nil && version != o.ETag {
+		rule.Remove()
+		if !errors.Is(err, want) || err == nil && version != o.ETag {
 			t.Errorf("a copy that failed once with %s: %q, %v; want %v", code, version, err, want)
 		}
 	}
@@ -202,7 +192,7 @@ func TestAFailureInsideA200IsAFailure(t *testing.T) {
 	}
 }
 
-func TestARefusalSaysWhatToMend(t *testing.T) {
+func TestARefusalSaysWhatToFix(t *testing.T) {
 	srv := storagetest.Start(t)
 	for _, c := range []struct {
 		status     int

@@ -26,7 +26,7 @@ const (
 	Prefix = "v1:"
 )
 
-// Why a value does not open. Each reads as what is said of that value.
+// Why a value does not open. Each completes a sentence that starts with the value's name.
 var (
 	ErrFormat = errors.New("is in a format that this grantd does not know")
 	ErrKey    = errors.New("has another key, or was altered in the ledger")
@@ -63,7 +63,7 @@ func Load(file string, create bool) (*Vault, error) {
 	return New([keySize]byte(key)), nil
 }
 
-// makeKey has the key on the disk, name and all, before anything is sealed with it.
+// makeKey syncs the key and its directory before anything is sealed with it.
 func makeKey(file string) ([]byte, error) {
 	key := make([]byte, keySize)
 	rand.Read(key)

@@ -20,7 +20,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/receipt"
 )
 
-// Only these headers pass. Others choose, or tell of, the payer's projects and limits.
+// Only these headers pass. Others select or reveal the payer's projects and limits.
 var (
 	requestHeaders = []string{"Accept", "User-Agent", "Anthropic-Version", "Anthropic-Beta"}
 	replyHeaders   = []string{"Content-Type", "Request-Id", "X-Request-Id", "Retry-After", "Retry-After-Ms", "X-Should-Retry"}
@@ -111,13 +111,13 @@ func (c *call) send(header http.Header, body []byte) (*http.Response, error) {
 		credential = http.Header{"X-Api-Key": {c.key}}
 	}
 	reply, err := c.broker.Send(out.WithContext(httptrace.WithClientTrace(c.ctx, trace)),
-		broker.Upstream{URL: broker.Under(c.base, &url.URL{Path: c.path}), Header: credential, Conceal: []string{c.key}})
+		broker.Upstream{URL: broker.Under(c.base, &url.URL{Path: c.path}), Header: credential, Masked: []string{c.key}})
 	if err != nil {
 		c.unbilled = !connected.Load()
 		return nil, err
 	}
 	c.reply = recorded{status: reply.StatusCode, contentType: reply.Header.Get("Content-Type")}
-	c.unbilled = turnedAway(reply.StatusCode)
+	c.unbilled = rejectedEarly(reply.StatusCode)
 	reply.Header = only(reply.Header, replyHeaders)
 	switch {
 	case reply.StatusCode == http.StatusUnauthorized: // its text would show part of the key
@@ -128,7 +128,7 @@ func (c *call) send(header http.Header, body []byte) (*http.Response, error) {
 	case strings.HasPrefix(c.reply.contentType, "text/event-stream"):
 		reply.Body, reply.ContentLength = &stream{call: c, body: reply.Body, events: bufio.NewReader(reply.Body)}, -1
 	default:
-		err = c.whole(reply)
+		err = c.readWhole(reply)
 	}
 	if err != nil {
 		return nil, errors.Join(err, reply.Body.Close())
@@ -136,20 +136,20 @@ func (c *call) send(header http.Header, body []byte) (*http.Response, error) {
 	return reply, nil
 }
 
-// turnedAway reports whether a status means that the model never ran. After a timeout or a server's fault it may have.
-func turnedAway(status int) bool {
+// rejectedEarly reports whether a status means that the model never ran. After a timeout or a server's fault it may have.
+func rejectedEarly(status int) bool {
 	const clientClosed, overloaded = 499, 529
 	return 300 <= status && status < clientClosed && status != http.StatusRequestTimeout ||
 		status == http.StatusServiceUnavailable || status == overloaded
 }
 
-// whole settles on a reply that is not a stream, before the client has any of it.
-func (c *call) whole(reply *http.Response) error {
+// readWhole reads and settles a reply that is not a stream, before the client has any of it.
+func (c *call) readWhole(reply *http.Response) error {
 	body, err := io.ReadAll(io.LimitReader(reply.Body, maxReply+1))
 	if err != nil {
 		return err
 	}
-	c.keep(body)
+	c.addToReply(body)
 	if len(body) <= maxReply {
 		c.meter.whole(body)
 	}
@@ -161,7 +161,7 @@ func (c *call) whole(reply *http.Response) error {
 	return nil
 }
 
-func (c *call) keep(part []byte) {
+func (c *call) addToReply(part []byte) {
 	if len(c.reply.body) <= maxReply {
 		c.reply.body = append(c.reply.body, part...)
 	}
@@ -218,7 +218,8 @@ type stream struct {
 }
 
 func (s *stream) Read(p []byte) (int, error) {
-	for c := s.call; len(s.unread) == 0; {
+	c := s.call
+	for len(s.unread) == 0 {
 		if s.err != nil {
 			return 0, s.err
 		}
@@ -229,7 +230,8 @@ func (s *stream) Read(p []byte) (int, error) {
 		if onlyUsage && !c.usageWanted {
 			s.unread = nil
 		}
-		if c.keep(s.unread); last {
+		c.addToReply(s.unread)
+		if last {
 			c.settle(true)
 		}
 	}

@@ -97,7 +97,7 @@ func (r *request) partMember(name string, v value, depth int) error {
 	case "cache_control":
 		return cacheLifetime(r, v)
 	default:
-		// A switch names no place.
+		// A boolean cannot name anything for the provider to fetch.
 		if !slices.Contains(plainMembers, name) && v.Kind() != 't' && v.Kind() != 'f' {
 			return errUnbounded
 		}

@@ -46,8 +46,8 @@ func (p Price) quote(req *request) (r rates, bound grant.Money, err error) {
 			input = p.Context
 		}
 	}
-	dearest := rates{plain: max(r.plain, r.cacheRead, r.cacheWrite), output: r.output}
-	return r, dearest.cost(tokens{plain: uint32(input), output: uint32(output)}), nil
+	highest := rates{plain: max(r.plain, r.cacheRead, r.cacheWrite), output: r.output}
+	return r, highest.cost(tokens{plain: uint32(input), output: uint32(output)}), nil
 }
 
 // preamble is the most tokens that a provider is taken to add to a prompt, for its template and to explain tools.

@@ -57,5 +57,5 @@ func (f *failure) write(w http.ResponseWriter, r *http.Request) {
 	}
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(f.status)
-	_ = json.MarshalWrite(w, reply, anyText) // fails only if the client has gone
+	_ = json.MarshalWrite(w, reply, allowInvalidUTF8) // fails only if the client has gone
 }

@@ -23,10 +23,11 @@ import (
 )
 
 const (
+	// maxRequest is the limit of Anthropic's own API.
 	maxRequest = 32 << 20
-	// A run's calls wait while it has room's worth of requests in memory, each of which counts as at least leastRoom.
-	room      = 2 * maxRequest
-	leastRoom = room / 256
+	// A run's calls wait while its requests take runMemory. Each counts as at least minRequestMemory, which bounds their number.
+	runMemory        = 2 * maxRequest
+	minRequestMemory = runMemory / 256
 	// placeholder is the key that a sandbox has, since the clients do not start without one.
 	placeholder = "grantfs-adds-the-key"
 )
@@ -36,7 +37,7 @@ type Service struct {
 	broker    *broker.Broker
 	records   *records.Records
 	providers []Provider
-	rooms     *lru.Cache[string, *semaphore.Weighted]
+	memory    *lru.Cache[string, *semaphore.Weighted]
 	saving    *semaphore.Weighted
 }
 
@@ -49,7 +50,7 @@ func New(b *broker.Broker, r *records.Records, providers []Provider) (*Service, 
 		}
 	}
 	var err error
-	s.rooms, err = lru.New[string, *semaphore.Weighted](1 << 14)
+	s.memory, err = lru.New[string, *semaphore.Weighted](1 << 14)
 	return s, err
 }
 
@@ -69,16 +70,19 @@ func (s *Service) Serve(w http.ResponseWriter, r *http.Request, run *broker.Run)
 	route := r.Method + " " + r.URL.Path
 	var reply *http.Response
 	var err error
-	if e := endpoints[route]; e != nil {
+	switch e := endpoints[route]; {
+	case e != nil:
 		var body []byte
 		var release func()
-		if body, release, err = s.read(r, run); err == nil {
-			defer release()
-			reply, err = s.answer(r, run, e, body)
+		body, release, err = s.read(r, run)
+		if err != nil {
+			break
 		}
-	} else if route == "GET /openai/models" {
+		defer release()
+		reply, err = s.answer(r, run, e, body)
+	case route == "GET /openai/models":
 		reply, err = s.list(r.Context(), run)
-	} else {
+	default:
 		err = s.refuse(r.Context(), run, route, failf(http.StatusNotFound,
 			"it serves OpenAI's chat completions, responses, embeddings and model list, and Anthropic's messages and token counts",
 			"grantd does not pass on %.200q", route))
@@ -102,15 +106,15 @@ func (s *Service) Explain(w http.ResponseWriter, r *http.Request, e *api.Error) 
 	f.write(w, r)
 }
 
-// read returns a request's body, and the function that gives back the room that it takes.
+// read returns a request's body, and the function that releases the memory that it takes.
 func (s *Service) read(r *http.Request, run *broker.Run) (body []byte, release func(), err error) {
-	free := semaphore.NewWeighted(room)
-	if earlier, ok, _ := s.rooms.PeekOrAdd(run.ID, free); ok {
+	free := semaphore.NewWeighted(runMemory)
+	if earlier, ok, _ := s.memory.PeekOrAdd(run.ID, free); ok {
 		free = earlier
 	}
 	taken := int64(maxRequest)
 	if r.ContentLength >= 0 {
-		taken = min(max(r.ContentLength, leastRoom), maxRequest)
+		taken = min(max(r.ContentLength, minRequestMemory), maxRequest)
 	}
 	if err := free.Acquire(r.Context(), taken); err != nil {
 		return nil, nil, err
@@ -125,7 +129,7 @@ func (s *Service) read(r *http.Request, run *broker.Run) (body []byte, release f
 		free.Release(taken)
 		return nil, nil, err
 	}
-	used := max(int64(len(body)), leastRoom)
+	used := max(int64(len(body)), minRequestMemory)
 	free.Release(taken - used)
 	return body, func() { free.Release(used) }, nil
 }

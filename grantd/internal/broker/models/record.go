@@ -20,11 +20,11 @@ const (
 	maxReply = 32 << 20
 	// maxRecord is the most bytes of one run's replies that are recorded.
 	maxRecord = 1 << 30
-	// Calls wait while maxSaving bytes are on their way to the store. A record counts as at least leastSaving.
-	maxSaving   = 8 * maxReply
-	leastSaving = maxSaving / 1024
-	// savePatience is how long the store has to take a record.
-	savePatience = 5 * time.Second
+	// Calls wait while maxSaving bytes are on their way to the store. A record counts as at least minSaving.
+	maxSaving = 8 * maxReply
+	minSaving = maxSaving / 1024
+	// saveTimeout is how long the store has to take a record.
+	saveTimeout = 5 * time.Second
 	// recordHead is the first line of a record: the format's version, the status and the content type. The body follows.
 	recordHead = "grantfs-reply 1 %d %q\n"
 )
@@ -69,11 +69,11 @@ func (s *Service) save(ctx context.Context, run *broker.Run, request string, r r
 		return fmt.Sprintf("not recorded: the limit is %v for a reply and %v for a run", grant.Size(maxReply), grant.Size(maxRecord))
 	}
 	record := append(fmt.Appendf(nil, recordHead, r.status, r.contentType), r.body...)
-	size := max(int64(len(record)), leastSaving)
+	size := max(int64(len(record)), minSaving)
 	_ = s.saving.Acquire(ctx, size) // fails only if ctx ends
 	go func() {
 		defer s.saving.Release(size)
-		ctx, cancel := context.WithTimeout(ctx, savePatience)
+		ctx, cancel := context.WithTimeout(ctx, saveTimeout)
 		defer cancel()
 		if err := s.records.KeepReply(ctx, run.Claims.Workspace, run.ID, recordName(request, nth), record); err != nil {
 			s.broker.Log.Error("cannot record a model's reply", "run", run.ID, "error", err)
@@ -94,13 +94,15 @@ func (s *Service) Flush(ctx context.Context) error {
 // load returns the record of a run's nth reply to a request, or nil if there is none. One that has its number may still
 // be on its way to the store, from any replica.
 func (s *Service) load(ctx context.Context, ws grant.Workspace, run, request string, nth int64) ([]byte, error) {
-	for deadline := time.Now().Add(savePatience); ; time.Sleep(savePatience / 50) {
+	deadline := time.Now().Add(saveTimeout)
+	for {
 		if record, err := s.records.Reply(ctx, ws, run, recordName(request, nth)); record != nil || err != nil {
 			return record, err
 		}
 		if numbered, err := s.broker.Ledger.Replies(ctx, run, request); err != nil || numbered < nth || time.Now().After(deadline) {
 			return nil, err
 		}
+		time.Sleep(saveTimeout / 50)
 	}
 }
 

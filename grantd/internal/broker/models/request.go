@@ -41,8 +41,8 @@ type request struct {
 	usageWanted bool
 }
 
-// labels are the fields that do not bear on a reply, and in which clients put ids that differ from run to run.
-var labels = []string{"metadata", "user", "safety_identifier", "prompt_cache_key"}
+// ignoredFields are the fields that do not bear on a reply, and in which clients put ids that differ from run to run.
+var ignoredFields = []string{"metadata", "user", "safety_identifier", "prompt_cache_key"}
 
 // parse checks a body. If it fails, the request it returns has the model's name if that could be read.
 func (e *endpoint) parse(body []byte) (*request, error) {
@@ -64,12 +64,12 @@ func (e *endpoint) parse(body []byte) (*request, error) {
 		if err := check(r, r.body[name]); err != nil {
 			return r, fmt.Errorf("%s: %w", name, err)
 		}
-		if !slices.Contains(labels, name) {
+		if !slices.Contains(ignoredFields, name) {
 			fmt.Fprintln(digest, name, r.body[name])
 		}
 	}
 	r.digest = hex.EncodeToString(digest.Sum(nil))
-	text, err := json.Marshal(r.body) // which undoes needless escapes
+	text, err := json.Marshal(r.body) // this undoes needless escapes
 	// A token is at least a byte, but some tokenizers first expand characters. A provider may also expand a schema.
 	r.textTokens = int64(max(len(text), len(norm.NFKC.Bytes(text))))
 	r.opaque = r.opaque || bytes.Contains(text, []byte(`"$ref"`))
@@ -83,7 +83,7 @@ func (r *request) outgoing(p Price) ([]byte, error) {
 		body[r.limitField] = strconv.AppendInt(nil, p.MaxOutput, 10)
 	}
 	if r.endpoint == chat && string(body["stream"]) == "true" && !r.usageWanted {
-		options, _ := asObject(body["stream_options"]) // they are sound or absent
+		options, _ := asObject(body["stream_options"]) // parse has checked them, if there are any
 		options["include_usage"] = value("true")
 		var err error
 		if body["stream_options"], err = json.Marshal(options); err != nil {

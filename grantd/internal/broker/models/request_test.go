@@ -186,7 +186,7 @@ func TestCostRoundsUpAndCannotOverflow(t *testing.T) {
 	}
 	const most = 1<<32 - 1
 	if got := (rates{maxPrice, maxPrice, maxPrice, maxPrice}).cost(tokens{most, most, most, most}); got != 4*most*1000 {
-		t.Errorf("the dearest call costs %v", got)
+		t.Errorf("the highest call costs %v", got)
 	}
 }
 

@@ -61,12 +61,12 @@ type withUsage struct {
 }
 
 // A model's text may end in half a character.
-var anyText = jsontext.AllowInvalidUTF8(true)
+var allowInvalidUTF8 = jsontext.AllowInvalidUTF8(true)
 
 // whole reads a reply that is not a stream.
 func (m *meter) whole(body []byte) {
 	var reply withUsage
-	m.final = json.Unmarshal(body, &reply, anyText) == nil
+	m.final = json.Unmarshal(body, &reply, allowInvalidUTF8) == nil
 	m.add(reply.Usage)
 }
 
@@ -83,7 +83,7 @@ func (m *meter) event(data []byte) (onlyUsage, last bool) {
 		Message  withUsage  `json:"message"`
 		Response withUsage  `json:"response"`
 	}
-	if json.Unmarshal(data, &e, anyText) != nil {
+	if json.Unmarshal(data, &e, allowInvalidUTF8) != nil {
 		return false, false
 	}
 	u := cmp.Or(e.Usage, e.Message.Usage, e.Response.Usage)

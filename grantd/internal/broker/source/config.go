@@ -63,8 +63,8 @@ func (h Host) parse() (*url.URL, error) {
 	return u, nil
 }
 
-// shared returns the pattern for the names that two patterns both match, if there are any. A name is a pattern too.
-func shared(a, b string) (string, bool) {
+// intersect returns the pattern for the names that two patterns both match, if there are any. A name is a pattern too.
+func intersect(a, b string) (string, bool) {
 	if start, wild := strings.CutSuffix(a, "*"); wild && strings.HasPrefix(strings.TrimSuffix(b, "*"), start) {
 		return b, true
 	}

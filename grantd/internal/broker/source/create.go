@@ -16,11 +16,11 @@ const maxCreated = 100
 
 func (c *call) address() string { return c.host.base.JoinPath(c.repo).String() }
 
-// onlyNew reports whether the call rests on a grant's :create, for a repository that was not created under that grant.
+// onlyNew reports whether only a grant's :create allows the call, for a repository that was not created under that grant.
 // Ancestors count too, or a builder could delegate :write on an old repository to itself.
 func (c *call) onlyNew() (bool, error) {
 	ctx, claims := c.r.Context(), c.run.Claims
-	for !c.restsOnCreate(claims) {
+	for !c.allowedOnlyByCreate(claims) {
 		if len(claims.Chain) == 0 {
 			return false, nil
 		}
@@ -36,19 +36,19 @@ func (c *call) onlyNew() (bool, error) {
 	return !created, err
 }
 
-// restsOnCreate reports whether a grant allows the call by :create and by nothing else.
-func (c *call) restsOnCreate(claims *grant.Claims) bool {
+// allowedOnlyByCreate reports whether a grant allows the call by :create and by nothing else.
+func (c *call) allowedOnlyByCreate(claims *grant.Claims) bool {
 	has := func(access grant.Access) bool {
 		return slices.ContainsFunc(claims.Sources, func(s grant.Source) bool {
-			_, covered := shared(s.Repo, c.repo)
+			_, covered := intersect(s.Repo, c.repo)
 			return covered && s.Access == access
 		})
 	}
 	return has(grant.SourceCreate) && !has(grant.SourceWrite) && (c.service == receivePack || !has(grant.SourceRead))
 }
 
-// refuseOld refuses a call that is onlyNew.
-func (c *call) refuseOld() error {
+// refuseExisting refuses a call that is onlyNew.
+func (c *call) refuseExisting() error {
 	const cause = "it was not created under the grant, and :create gives nothing on any other repository"
 	action, needed := c.service.action(), grant.Source{Repo: c.repo, Access: grant.SourceRead}
 	if c.service == receivePack {
@@ -56,7 +56,8 @@ func (c *call) refuseOld() error {
 	}
 	flags := "--source " + needed.String()
 	return c.refuse(action, cause, flags,
-		failf(api.CodeDenied, "start a new repository by pushing to a free name, or mint with "+flags, "cannot %s %s: %s", action.Verb(), c.repo, cause))
+		api.WithHint(api.Errorf(api.CodeDenied, "cannot %s %s: %s", action.Verb(), c.repo, cause),
+			"start a new repository by pushing to a free name, or mint with "+flags))
 }
 
 // probe returns errAbsent unless the repository exists. It asks upload-pack, because on some hosts receive-pack
@@ -78,13 +79,13 @@ func (c *call) probe(s service) error {
 
 // isNew reports whether a push must create its repository first. It fails unless the push may go ahead either way.
 func (c *call) isNew(onlyNew bool) (bool, error) {
-	as := receivePack // whose token the push then uses
+	as := receivePack // the push then reuses this token
 	if onlyNew {
 		as = uploadPack
 	}
 	switch err := c.probe(as); {
 	case err == nil && onlyNew:
-		return false, c.refuseOld()
+		return false, c.refuseExisting()
 	case !errors.Is(err, errAbsent):
 		return false, err
 	}
@@ -92,18 +93,20 @@ func (c *call) isNew(onlyNew bool) (bool, error) {
 		return false, err
 	}
 	if _, _, ok := split(c.repo); !ok || c.host.Kind == Git {
-		return false, failf(api.CodeInvalid, "create it on the host, and mint with --source "+c.repo+":write",
-			"cannot create %s: grantd creates only repositories named ORGANISATION/NAME, on hosts of the kind gitea or github", c.repo)
+		return false, api.WithHint(api.Errorf(api.CodeInvalid, "cannot create %s: grantd creates only repositories named ORGANISATION/NAME, on hosts of the kind gitea or github", c.repo),
+			"create it on the host, and mint with --source "+c.repo+":write")
 	}
 	root := append(slices.Clone(c.run.Claims.Chain), c.run.Claims.ID)[0]
 	n, err := c.broker.Ledger.CountRepos(c.r.Context(), root)
 	if err == nil && n >= maxCreated {
-		err = failf(api.CodeInvalid, "mint a new grant", "cannot create %s: a root grant and its descendants may create %d repositories", c.repo, maxCreated)
+		err = api.WithHint(api.Errorf(api.CodeInvalid, "cannot create %s: a root grant and its descendants may create %d repositories", c.repo, maxCreated),
+			"mint a new grant")
 	}
 	return true, err
 }
 
-// create makes the repository. The host decides a race: only its word that the name was free makes it the grant's.
+// create makes the repository. The host decides a race: the repository counts as the grant's only if the host
+// confirms that the name was free.
 func (c *call) create() error {
 	// A caller that hangs up must not leave a repository of which there is no record.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(c.r.Context()), apiTimeout)

@@ -25,7 +25,7 @@ func (s *Service) Environment(_ context.Context, run *broker.Run, base string) (
 	}
 	var variables []api.Variable
 	for _, h := range s.hosts {
-		for _, pattern := range h.diverted(run) {
+		for _, pattern := range h.redirected(run) {
 			start := strings.TrimSuffix(pattern, "*")
 			for _, root := range h.roots() {
 				n := strconv.Itoa(len(variables) / 2)
@@ -43,16 +43,16 @@ func (h *host) roots() []string {
 	return []string{h.base.String(), "git@" + h.base.Hostname() + ":", "ssh://git@" + h.base.Hostname() + "/"}
 }
 
-// diverted returns the patterns of the host's repositories for which git should come to grantd. That is all of them, so
+// redirected returns the patterns of the host's repositories for which git should come to grantd. That is all of them, so
 // that a refusal names the flag that is missing, unless the run can reach the host by itself.
-func (h *host) diverted(run *broker.Run) []string {
+func (h *host) redirected(run *broker.Run) []string {
 	if !run.Rules.Check(grant.Connect, address.HostPort(h.base), false).Allowed {
 		return h.Repos
 	}
 	var granted []string
 	for _, own := range h.Repos {
 		for _, source := range run.Claims.Sources {
-			if pattern, ok := shared(own, source.Repo); ok {
+			if pattern, ok := intersect(own, source.Repo); ok {
 				granted = append(granted, pattern)
 			}
 		}

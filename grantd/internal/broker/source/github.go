@@ -19,10 +19,10 @@ import (
 )
 
 const (
-	// linger is how long an unused token waits for the next request of a git command, before it is revoked.
-	linger = 2 * time.Second
-	// reusable is how long a token, which lasts an hour, is given to new requests.
-	reusable = 30 * time.Minute
+	// tokenIdle is how long an unused token waits for the next request of a git command, before it is revoked.
+	tokenIdle = 2 * time.Second
+	// tokenReuse is how long a token, which lasts an hour, is given to new requests.
+	tokenReuse = 30 * time.Minute
 	// apiTimeout bounds a call to a host's API.
 	apiTimeout = 30 * time.Second
 )
@@ -79,22 +79,22 @@ func (a *app) login(ctx context.Context, grantID, repo string, s service) (crede
 		a.leases[key] = l
 		a.mu.Unlock()
 	}
-	return credentials{"x-access-token", l.token}, func() { time.AfterFunc(linger, func() { a.leave(key, l) }) }, nil
+	return credentials{"x-access-token", l.token}, func() { time.AfterFunc(tokenIdle, func() { a.release(key, l) }) }, nil
 }
 
 func (a *app) reuse(key leaseKey) *lease {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	l := a.leases[key]
-	if l == nil || time.Since(l.minted) > reusable {
+	if l == nil || time.Since(l.minted) > tokenReuse {
 		return nil
 	}
 	l.users++
 	return l
 }
 
-// leave ends one use of a lease, and with the last its token.
-func (a *app) leave(key leaseKey, l *lease) {
+// release ends one use of a lease. The last one revokes its token.
+func (a *app) release(key leaseKey, l *lease) {
 	a.mu.Lock()
 	l.users--
 	last := l.users == 0
@@ -113,7 +113,8 @@ func (a *app) create(ctx context.Context, org, name string) error {
 		Permissions: &github.InstallationPermissions{Administration: new("write")},
 	})
 	if errors.Is(err, errAbsent) {
-		return failf(api.CodeDenied, "install the app there", "cannot create %s/%s: GitHub App %d is not installed in an organisation %[1]s", org, name, a.App)
+		return api.WithHint(api.Errorf(api.CodeDenied, "cannot create %s/%s: GitHub App %d is not installed in an organisation %[1]s", org, name, a.App),
+			"install the app there")
 	}
 	if err != nil {
 		return err
@@ -130,7 +131,8 @@ func (a *app) mint(ctx context.Context, subject string, scope *github.Installati
 	}
 	signer, err := ghinstallation.NewAppsTransport(a.broker.Transport(), a.App, []byte(key))
 	if err != nil {
-		return "", failf(api.CodeUnavailable, "set it to the .pem file that GitHub gave", "the secret %s is not a GitHub App's private key", a.Secret)
+		return "", api.WithHint(api.Errorf(api.CodeUnavailable, "the secret %s is not a GitHub App's private key", a.Secret),
+			"set it to the .pem file that GitHub gave")
 	}
 	signer.BaseURL = a.api.String()
 	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
@@ -147,7 +149,7 @@ func (a *app) mint(ctx context.Context, subject string, scope *github.Installati
 		return "", a.apiRefused(failure.Response, subject)
 	}
 	if err != nil {
-		return "", a.apiAway(err)
+		return "", a.apiUnreachable(err)
 	}
 	return token, nil
 }
@@ -159,7 +161,7 @@ func (a *app) installation(ctx context.Context, signer http.RoundTripper, subjec
 	}
 	resp, err := signer.RoundTrip(r)
 	if err != nil {
-		return 0, a.apiAway(err)
+		return 0, a.apiUnreachable(err)
 	}
 	defer resp.Body.Close()
 	if resp.StatusCode == http.StatusNotFound {
@@ -170,7 +172,7 @@ func (a *app) installation(ctx context.Context, signer http.RoundTripper, subjec
 	}
 	var found struct{ ID int64 }
 	if err := json.NewDecoder(resp.Body).Decode(&found); err != nil {
-		return 0, a.apiAway(err)
+		return 0, a.apiUnreachable(err)
 	}
 	return found.ID, nil
 }
@@ -178,8 +180,8 @@ func (a *app) installation(ctx context.Context, signer http.RoundTripper, subjec
 // apiRefused leaves out what the API said, which does not pass the broker's mask and could repeat the app's credential.
 func (a *app) apiRefused(resp *http.Response, subject string) error {
 	if resp.StatusCode == http.StatusUnprocessableEntity {
-		return failf(api.CodeDenied, "give the app write access to contents, and to administration if it is to create repositories",
-			"cannot get a token for %s: GitHub App %d lacks the permission", subject, a.App)
+		return api.WithHint(api.Errorf(api.CodeDenied, "cannot get a token for %s: GitHub App %d lacks the permission", subject, a.App),
+			"give the app write access to contents, and to administration if it is to create repositories")
 	}
 	said := io.NopCloser(strings.NewReader(http.StatusText(resp.StatusCode)))
 	return a.refused(&http.Response{StatusCode: resp.StatusCode, Body: said}, "get a token for "+subject)
@@ -188,8 +190,8 @@ func (a *app) apiRefused(resp *http.Response, subject string) error {
 // jwt matches the app's credential, which an error about a malformed reply could quote.
 var jwt = regexp.MustCompile(`eyJ[\w.-]+`)
 
-func (a *app) apiAway(err error) error {
-	return failf(api.CodeUnavailable, "", "the call to %s failed: %.300s", a.api.Host, jwt.ReplaceAllString(err.Error(), "***"))
+func (a *app) apiUnreachable(err error) error {
+	return api.Errorf(api.CodeUnavailable, "the call to %s failed: %.300s", a.api.Host, jwt.ReplaceAllString(err.Error(), "***"))
 }
 
 // revoke ends a token. If that fails the token, which only this process knew, runs out by itself.

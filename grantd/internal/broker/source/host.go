@@ -105,7 +105,7 @@ func (h *host) createAt(ctx context.Context, root *url.URL, org, name, authoriza
 }
 
 func (h *host) send(r *http.Request, to *url.URL, authorization, token string) (*http.Response, error) {
-	return h.broker.Send(r, broker.Upstream{URL: to, Header: http.Header{"Authorization": {authorization}}, Conceal: []string{token}})
+	return h.broker.Send(r, broker.Upstream{URL: to, Header: http.Header{"Authorization": {authorization}}, Masked: []string{token}})
 }
 
 // git sends a request to a service: a GET for its advertisement, or a POST. It builds the address itself, so that
@@ -130,7 +130,8 @@ func (h *host) git(r *http.Request, c credentials, repo string, s service) (*htt
 	defer resp.Body.Close()
 	switch resp.StatusCode {
 	case http.StatusOK:
-		return nil, failf(api.CodeUnavailable, "check its url in grantd's configuration", "%s does not speak git's smart HTTP protocol", h.base)
+		return nil, api.WithHint(api.Errorf(api.CodeUnavailable, "%s does not speak git's smart HTTP protocol", h.base),
+			"check its url in grantd's configuration")
 	case http.StatusNotFound:
 		return nil, errAbsent
 	default:
@@ -142,11 +143,11 @@ func replyHeader(mediaType string) http.Header {
 	return http.Header{"Content-Type": {mediaType}, "Cache-Control": {"no-cache"}}
 }
 
-// refused words an unwelcome reply to an attempt to do something.
+// refused explains an error reply from the host. doing completes "cannot …".
 func (h *host) refused(resp *http.Response, doing string) error {
 	if resp.StatusCode/100 == 3 {
-		return failf(api.CodeDenied, "if the repository has moved, get a grant for its new name",
-			"cannot %s: %s answered with a redirect, which grantd does not follow", doing, h.base.Host)
+		return api.WithHint(api.Errorf(api.CodeDenied, "cannot %s: %s answered with a redirect, which grantd does not follow", doing, h.base.Host),
+			"if the repository has moved, get a grant for its new name")
 	}
 	text, _ := io.ReadAll(io.LimitReader(resp.Body, 300)) // the status will do without it
 	code, hint := api.CodeUnavailable, ""
@@ -156,9 +157,6 @@ func (h *host) refused(resp *http.Response, doing string) error {
 	if resp.StatusCode == http.StatusUnauthorized || resp.StatusCode == http.StatusForbidden {
 		hint = "an administrator should check the secret " + h.Secret + " and the rights of its owner on the host"
 	}
-	return failf(code, hint, "cannot %s: %s answered %d %q", doing, h.base.Host, resp.StatusCode, bytes.TrimSpace(text))
-}
-
-func failf(code api.Code, hint, format string, args ...any) *api.Error {
-	return &api.Error{Code: code, Message: fmt.Sprintf(format, args...), Hint: hint}
+	return api.WithHint(api.Errorf(code, "cannot %s: %s answered %d %q", doing, h.base.Host, resp.StatusCode, bytes.TrimSpace(text)),
+		hint)
 }

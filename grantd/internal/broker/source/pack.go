@@ -34,8 +34,8 @@ var (
 		maxCommits, maxCommitBytes>>20)
 )
 
-// passer reads a pack and passes on only the bytes that have been consumed, so that nothing runs ahead of the scan.
-type passer struct {
+// forwardingReader reads a pack and passes on only the bytes that have been consumed, so that nothing runs ahead of the scan.
+type forwardingReader struct {
 	from io.Reader
 	to   io.Writer
 	// buffer[:next] has been consumed but not passed on, and begins at offset passed in the pack.
@@ -44,20 +44,22 @@ type passer struct {
 	passed int64
 }
 
-func (p *passer) offset() int64 { return p.passed + int64(p.next) }
+func (p *forwardingReader) offset() int64 { return p.passed + int64(p.next) }
 
-// pass writes out what has been consumed.
-func (p *passer) pass() error {
+// flush writes out what has been consumed.
+func (p *forwardingReader) flush() error {
 	_, err := p.to.Write(p.buffer[:p.next])
-	p.buffer, p.passed, p.next = p.buffer[:copy(p.buffer, p.buffer[p.next:])], p.offset(), 0
+	p.passed = p.offset()
+	p.buffer = p.buffer[:copy(p.buffer, p.buffer[p.next:])]
+	p.next = 0
 	return err
 }
 
-func (p *passer) fill() error {
+func (p *forwardingReader) fill() error {
 	if p.next < len(p.buffer) {
 		return nil
 	}
-	if err := p.pass(); err != nil {
+	if err := p.flush(); err != nil {
 		return err
 	}
 	n, err := io.ReadAtLeast(p.from, p.buffer[:cap(p.buffer)], 1)
@@ -65,7 +67,7 @@ func (p *passer) fill() error {
 	return err
 }
 
-func (p *passer) Read(b []byte) (int, error) {
+func (p *forwardingReader) Read(b []byte) (int, error) {
 	err := p.fill()
 	n := copy(b, p.buffer[p.next:])
 	p.next += n
@@ -73,7 +75,7 @@ func (p *passer) Read(b []byte) (int, error) {
 }
 
 // ReadByte keeps zlib from reading past the end of an entry.
-func (p *passer) ReadByte() (byte, error) {
+func (p *forwardingReader) ReadByte() (byte, error) {
 	if p.next == len(p.buffer) {
 		if err := p.fill(); err != nil {
 			return 0, err
@@ -85,7 +87,7 @@ func (p *passer) ReadByte() (byte, error) {
 
 // packScan finds the commits in a pack.
 type packScan struct {
-	*passer
+	*forwardingReader
 	hash     crypto.Hash
 	inflater io.ReadCloser
 	// commits holds each commit by the offset of its entry, and room is how many more bytes it may take.
@@ -98,8 +100,8 @@ type packScan struct {
 // commits, and the checksum.
 func passPack(to io.Writer, from io.Reader, hash crypto.Hash) (commits []string, checksum []byte, err error) {
 	s := &packScan{
-		passer: &passer{from: from, to: to, buffer: make([]byte, 0, 64<<10)},
-		hash:   hash, commits: map[int64][]byte{}, room: maxCommitBytes,
+		forwardingReader: &forwardingReader{from: from, to: to, buffer: make([]byte, 0, 64<<10)},
+		hash:             hash, commits: map[int64][]byte{}, room: maxCommitBytes,
 	}
 	var header struct {
 		Magic            [4]byte
@@ -116,10 +118,11 @@ func passPack(to io.Writer, from io.Reader, hash crypto.Hash) (commits []string,
 			return nil, nil, err
 		}
 	}
-	if err := s.pass(); err != nil {
+	if err := s.flush(); err != nil {
 		return nil, nil, err
 	}
-	s.to, checksum = io.Discard, make([]byte, hash.Size())
+	s.to = io.Discard
+	checksum = make([]byte, hash.Size())
 	_, err = io.ReadFull(s, checksum)
 	return s.ids, checksum, err
 }
@@ -167,7 +170,9 @@ func (s *packScan) entry() error {
 	}
 	sum := s.hash.New()
 	fmt.Fprintf(sum, "commit %d\x00%s", len(commit), commit)
-	s.commits[start], s.room, s.ids = commit, s.room-uint64(len(commit)), append(s.ids, hex.EncodeToString(sum.Sum(nil)))
+	s.commits[start] = commit
+	s.room -= uint64(len(commit))
+	s.ids = append(s.ids, hex.EncodeToString(sum.Sum(nil)))
 	return nil
 }
 
@@ -185,9 +190,9 @@ func (s *packScan) distance() (int64, error) {
 // inflate reads the data of an entry, which must have the size that its header gave.
 func (s *packScan) inflate(to io.Writer, size uint64) (err error) {
 	if s.inflater == nil {
-		s.inflater, err = zlib.NewReader(s.passer)
+		s.inflater, err = zlib.NewReader(s.forwardingReader)
 	} else {
-		err = s.inflater.(zlib.Resetter).Reset(s.passer, nil)
+		err = s.inflater.(zlib.Resetter).Reset(s.forwardingReader, nil)
 	}
 	if err != nil {
 		return err

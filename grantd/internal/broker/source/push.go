@@ -17,12 +17,12 @@ import (
 )
 
 const (
-	// maxPushes is how many pushes a run may have in progress.
+	// maxPushes is how many pushes a run may have in progress. Each can take maxCommitBytes of memory.
 	maxPushes = 4
 	// maxReply is the most bytes that a host may answer a push with.
 	maxReply = 8 << 20
-	// verdictWait is how long grantd waits for the verdict on a push that was sent in full, once its sender has gone.
-	verdictWait = 30 * time.Second
+	// resultTimeout is how long grantd waits for the verdict on a push that was sent in full, once its sender has gone.
+	resultTimeout = 30 * time.Second
 )
 
 // advertise answers the request with which a push begins.
@@ -44,9 +44,9 @@ func (c *call) advertise(onlyNew bool) error {
 		return err
 	}
 	defer resp.Body.Close()
-	narrowed, err := narrow(resp.Body)
+	narrowed, err := filterAdvertisement(resp.Body)
 	if err != nil {
-		return failf(api.CodeUnavailable, "", "cannot read the refs of %s from %s: %v", c.repo, c.host.base.Host, err)
+		return api.Errorf(api.CodeUnavailable, "cannot read the refs of %s from %s: %v", c.repo, c.host.base.Host, err)
 	}
 	return c.relay(&http.Response{StatusCode: http.StatusOK, Header: resp.Header, Body: io.NopCloser(narrowed)})
 }
@@ -63,7 +63,7 @@ func (c *call) push(onlyNew bool) error {
 	var reply []byte
 	switch {
 	case err != nil:
-		err = c.unrecordable(err)
+		err = c.refuseUnreadable(err)
 	case len(cmds.refs) > 0: // before a large push, git tries an empty one
 		reply, err = c.deliver(cmds, onlyNew)
 	}
@@ -79,20 +79,21 @@ func (c *call) push(onlyNew bool) error {
 	return c.reply("result", reply)
 }
 
-// unrecordable refuses a push that grantd cannot read.
-func (c *call) unrecordable(cause error) error {
+// refuseUnreadable refuses a push that grantd cannot read.
+func (c *call) refuseUnreadable(cause error) error {
 	if errors.Is(cause, io.EOF) || errors.Is(cause, io.ErrUnexpectedEOF) {
 		cause = errors.New("it was cut short")
 	}
-	return c.refuse(grant.Push, cause.Error(), "", failf(api.CodeInvalid, "", "cannot push to %s: %v", c.repo, cause))
+	return c.refuse(grant.Push, cause.Error(), "", api.Errorf(api.CodeInvalid, "cannot push to %s: %v", c.repo, cause))
 }
 
-// enter counts a push as in progress until leave is called.
-func (c *call) enter() (leave func(), err error) {
+// beginPush counts a push as in progress until leave is called.
+func (c *call) beginPush() (leave func(), err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.pushing[c.run.ID] == maxPushes {
-		return nil, failf(api.CodeUnavailable, "try again when one has ended", "cannot push to %s: the run has %d pushes in progress", c.repo, maxPushes)
+		return nil, api.WithHint(api.Errorf(api.CodeUnavailable, "cannot push to %s: the run has %d pushes in progress", c.repo, maxPushes),
+			"try again when one has ended")
 	}
 	c.pushing[c.run.ID]++
 	return func() {
@@ -107,7 +108,7 @@ func (c *call) enter() (leave func(), err error) {
 // deliver takes a push to the host, and returns the reply for git once the log has the verdict. An error means that no
 // ref has moved.
 func (c *call) deliver(cmds commands, onlyNew bool) ([]byte, error) {
-	leave, err := c.enter()
+	leave, err := c.beginPush()
 	if err != nil {
 		return nil, err
 	}
@@ -131,7 +132,7 @@ func (c *call) deliver(cmds commands, onlyNew bool) ([]byte, error) {
 	defer cancel()
 	defer context.AfterFunc(c.r.Context(), func() {
 		if recorded.Load() {
-			time.AfterFunc(verdictWait, cancel)
+			time.AfterFunc(resultTimeout, cancel)
 		} else {
 			cancel()
 		}
@@ -146,7 +147,7 @@ func (c *call) deliver(cmds commands, onlyNew bool) ([]byte, error) {
 		return nil, failed
 	}
 	reply, err := answer()
-	return c.settle(cmds, push.Commits, recorded.Load(), reply, err)
+	return c.recordResult(cmds, push.Commits, recorded.Load(), reply, err)
 }
 
 // errAnswered is how writing a push fails once the host has answered, or the call to it has failed.
@@ -168,7 +169,10 @@ func (c *call) open(ctx context.Context, login credentials) (*io.PipeWriter, fun
 		}
 		done <- err
 	}()
-	return body, func() ([]byte, error) { err := <-done; return reply, err }
+	return body, func() ([]byte, error) {
+		err := <-done
+		return reply, err
+	}
 }
 
 // send streams a push to the host, and fills in its commits. It holds back the last bytes, without which the host
@@ -184,16 +188,16 @@ func (c *call) send(to io.Writer, cmds commands, push *receipt.Push, recorded *a
 			return err
 		}
 		if err != nil {
-			return c.unrecordable(err)
+			return c.refuseUnreadable(err)
 		}
 	}
-	// The ledger decides, because the request's context hears of a revocation only a moment later.
+	// The ledger decides, because the request's context ends only a moment after a revocation.
 	switch err := c.broker.Ledger.BeginPush(c.r.Context(), c.run.ID, c.pushEvent(receipt.Pushing, push), time.Now()); {
 	case errors.Is(err, ledger.ErrCondition):
-		return failf(api.CodeDenied, "", "cannot push to %s: the run or its grant has ended", c.repo)
+		return api.Errorf(api.CodeDenied, "cannot push to %s: the run or its grant has ended", c.repo)
 	case err != nil:
 		c.broker.Log.Error("a push was stopped because it could not be recorded", "run", c.run.ID, "repo", c.repo, "error", err)
-		return failf(api.CodeUnavailable, "", "cannot push to %s: the push could not be added to the run's log", c.repo)
+		return api.Errorf(api.CodeUnavailable, "cannot push to %s: the push could not be added to the run's log", c.repo)
 	}
 	recorded.Store(true)
 	_, err := to.Write(last)
@@ -204,15 +208,15 @@ func (c *call) pushEvent(kind receipt.Kind, push *receipt.Push) receipt.Event {
 	return receipt.Event{Kind: kind, Action: grant.Push, Target: c.repo, Push: push}
 }
 
-// settle records what came of a push, given the host's reply or the failure to get one, and returns the reply for git.
-func (c *call) settle(cmds commands, commits []string, sent bool, reply []byte, failed error) ([]byte, error) {
+// recordResult records the result of a push, given the host's reply or the failure to get one, and returns the reply for git.
+func (c *call) recordResult(cmds commands, commits []string, sent bool, reply []byte, failed error) ([]byte, error) {
 	var refs []receipt.Ref
 	if failed == nil {
-		refs, failed = cmds.verdict(reply)
+		refs, failed = cmds.results(reply)
 	}
 	if failed != nil && sent && api.CodeOf(failed) != api.CodeDenied {
-		return cmds.fatal("grantfs: " + failf(api.CodeUnavailable, "see whether the refs have moved with: git ls-remote",
-			"%s gave no verdict on the push to %s: %v", c.host.base.Host, c.repo, failed).Error() + "\n"), nil
+		return cmds.fatal("grantfs: " + api.WithHint(api.Errorf(api.CodeUnavailable, "%s gave no verdict on the push to %s: %v", c.host.base.Host, c.repo, failed),
+			"see whether the refs have moved with: git ls-remote").Error() + "\n"), nil
 	}
 	if failed != nil {
 		refs, reply = slices.Clone(cmds.refs), cmds.rejection("grantfs: "+failed.Error()+"\n")

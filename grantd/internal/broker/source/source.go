@@ -52,7 +52,7 @@ func New(b *broker.Broker, hosts []Host) (*Service, error) {
 // hostOf returns the first host with a name that the pattern matches, or nil.
 func (s *Service) hostOf(pattern string) *host {
 	for _, h := range s.hosts {
-		if slices.ContainsFunc(h.Repos, func(own string) bool { _, ok := shared(own, pattern); return ok }) {
+		if slices.ContainsFunc(h.Repos, func(own string) bool { _, ok := intersect(own, pattern); return ok }) {
 			return h
 		}
 	}
@@ -75,7 +75,7 @@ func (s *Service) Serve(w http.ResponseWriter, r *http.Request, run *broker.Run)
 	c := &call{Service: s, w: w, r: r, run: run}
 	err := c.serve()
 	if errors.Is(err, errAbsent) {
-		return failf(api.CodeNotFound, "", "%s has no repository %s, or hides it from grantd", c.host.base.Host, c.repo)
+		return api.Errorf(api.CodeNotFound, "%s has no repository %s, or hides it from grantd", c.host.base.Host, c.repo)
 	}
 	return err
 }
@@ -106,14 +106,15 @@ func (c *call) serve() error {
 	case c.service == receivePack:
 		return c.push(onlyNew)
 	case onlyNew:
-		return c.refuseOld()
+		return c.refuseExisting()
 	default:
 		return c.fetch()
 	}
 }
 
 func errNoHost(repo string) error {
-	return failf(api.CodeNotFound, "an administrator can add one under source in grantd's configuration", "grantd knows no git host for %s", repo)
+	return api.WithHint(api.Errorf(api.CodeNotFound, "grantd knows no git host for %s", repo),
+		"an administrator can add one under source in grantd's configuration")
 }
 
 // route finds the repository and the service. A name has one spelling: no escape is decoded.
@@ -127,14 +128,14 @@ func (c *call) route() error {
 		if typed, ok := strings.CutSuffix(path, suffix); ok && c.r.Method == method && c.r.URL.RawQuery == query {
 			repo, err := grant.ParseRepo(typed)
 			if err != nil {
-				return failf(api.CodeInvalid, "", "%v", err)
+				return api.Errorf(api.CodeInvalid, "%v", err)
 			}
 			c.repo, c.service = repo, s
 			return nil
 		}
 	}
-	return failf(api.CodeDenied, "use git clone, fetch or push; LFS, dumb HTTP and the host's API are out of reach",
-		"%.10s %.200q is not part of git's smart HTTP protocol", c.r.Method, path)
+	return api.WithHint(api.Errorf(api.CodeDenied, "%.10s %.200q is not part of git's smart HTTP protocol", c.r.Method, path),
+		"use git clone, fetch or push; LFS, dumb HTTP and the host's API are out of reach")
 }
 
 func (c *call) check(action grant.Action) error {

@@ -170,7 +170,7 @@ func TestAccess(t *testing.T) {
 	})
 
 	t.Run("the environment", func(t *testing.T) {
-		diverted := func(scope grant.Scope) (addresses []string) {
+		redirected := func(scope grant.Scope) (addresses []string) {
 			for _, v := range w.under(t, w.Mint(scope)).env {
 				if _, address, _ := strings.Cut(v, "="+w.url+"/"); address != "" {
 					addresses = append(addresses, address)
@@ -179,10 +179,10 @@ func TestAccess(t *testing.T) {
 			return addresses
 		}
 		scope := sources(t, "acme/app:read")
-		equal(t, "with no source", diverted(grant.Scope{}), nil)
-		equal(t, "with a source", diverted(scope), []string{"acme/", "plain/"})
+		equal(t, "with no source", redirected(grant.Scope{}), nil)
+		equal(t, "with a source", redirected(scope), []string{"acme/", "plain/"})
 		scope.Egress = []string{strings.TrimPrefix(w.url, "http://")}
-		equal(t, "with egress to the host", diverted(scope), []string{"acme/app"})
+		equal(t, "with egress to the host", redirected(scope), []string{"acme/app"})
 
 		_, err := w.Run(w.Mint(sources(t, "other/app:read"))).Environment(t.Context(), "http://127.0.0.1:1")
 		contains(t, fmt.Sprint(err), "knows no git host for other/app")

@@ -63,9 +63,9 @@ func unknownCapability(c string) bool {
 var emptyAdvertisement = packet("# service="+string(receivePack)+"\n") + flush +
 	packet(strings.Repeat("0", 40)+" capabilities^{}\x00report-status side-band-64k ofs-delta atomic quiet\n") + flush
 
-// narrow returns a host's advertisement for a push with only the known capabilities. It adds no-thin and ofs-delta,
+// filterAdvertisement returns a host's advertisement for a push with only the known capabilities. It adds no-thin and ofs-delta,
 // without which git may send a commit as a change to an object that grantd cannot find.
-func narrow(advertisement io.Reader) (io.Reader, error) {
+func filterAdvertisement(advertisement io.Reader) (io.Reader, error) {
 	_, err := readPacket(advertisement)
 	if _, end := readPacket(advertisement); err != nil || !errors.Is(end, errFlush) {
 		return nil, errors.New("it does not begin with the name of a service")
@@ -119,7 +119,8 @@ func readCommands(r io.Reader) (c commands, err error) {
 		if m == nil || len(m[1]) != 2*c.hash().Size() || len(m[2]) != len(m[1]) || !utf8.ValidString(m[3]) || named[m[3]] {
 			return c, fmt.Errorf("%.200q is not a command for a further ref", line)
 		}
-		c.refs, named[m[3]] = append(c.refs, receipt.Ref{Old: m[1], New: m[2], Name: m[3]}), true
+		c.refs = append(c.refs, receipt.Ref{Old: m[1], New: m[2], Name: m[3]})
+		named[m[3]] = true
 		if i := slices.IndexFunc(c.capabilities, unknownCapability); i >= 0 {
 			return c, fmt.Errorf("it asks for %.40q, which grantd does not pass on", c.capabilities[i])
 		}
@@ -164,8 +165,8 @@ const (
 	bandFatal   = "\x03"
 )
 
-// verdict returns the refs with what the host's reply says of each. It fails unless the reply names them all.
-func (c commands) verdict(reply []byte) ([]receipt.Ref, error) {
+// results returns the refs with what the host's reply says of each. It fails unless the reply names them all.
+func (c commands) results(reply []byte) ([]receipt.Ref, error) {
 	report := bytes.NewBuffer(reply)
 	if c.has("side-band-64k") {
 		bands := report

@@ -2,29 +2,31 @@ package index
 
 import (
 	"context"
+	"fmt"
 	"math"
 	"sync"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
+	"golang.org/x/sync/singleflight"
 )
 
 // cache is an LRU that is bounded in bytes.
 type cache[K comparable, V any] struct {
 	mu    sync.Mutex
-	items *simplelru.LRU[K, weighed[V]]
-	room  int
-	// loading has a channel for each key that is being loaded, which is closed when that ends.
-	loading map[K]chan struct{}
+	items *simplelru.LRU[K, sized[V]]
+	// free is how many more bytes fit.
+	free    int
+	loading singleflight.Group
 }
 
-type weighed[V any] struct {
+type sized[V any] struct {
 	value V
 	bytes int
 }
 
 func newCache[K comparable, V any](bytes int) *cache[K, V] {
-	c := &cache[K, V]{room: bytes, loading: map[K]chan struct{}{}}
-	c.items, _ = simplelru.NewLRU(math.MaxInt, func(_ K, w weighed[V]) { c.room += w.bytes }) // fails only for a size below 1
+	c := &cache[K, V]{free: bytes}
+	c.items, _ = simplelru.NewLRU(math.MaxInt, func(_ K, w sized[V]) { c.free += w.bytes }) // fails only for a size below 1
 	return c
 }
 
@@ -35,36 +37,28 @@ func (c *cache[K, V]) get(key K) (V, bool) {
 	return w.value, ok
 }
 
-// load returns the key's value. Of the callers that miss it, one at a time calls f, which also returns its size.
-func (c *cache[K, V]) load(ctx context.Context, key K, f func() (V, int, error)) (V, error) {
-	for {
-		c.mu.Lock()
-		w, ok := c.items.Get(key)
-		done, busy := c.loading[key]
-		if !ok && !busy {
-			done = make(chan struct{})
-			c.loading[key] = done
+// load returns the key's value. Callers that miss it at the same time share one call of f, which also returns the value's
+// size. f is not cancelled with ctx, since other callers may be waiting for it.
+func (c *cache[K, V]) load(ctx context.Context, key K, f func(context.Context) (V, int, error)) (V, error) {
+	value, ok := c.get(key)
+	if ok {
+		return value, nil
+	}
+	loaded := c.loading.DoChan(fmt.Sprintf("%#v", key), func() (any, error) {
+		if value, ok := c.get(key); ok { // a load has ended since the miss
+			return value, nil
 		}
-		c.mu.Unlock()
-		if ok {
-			return w.value, nil
-		} else if busy {
-			select {
-			case <-done:
-				continue
-			case <-ctx.Done():
-				return w.value, ctx.Err()
-			}
-		}
-		value, bytes, err := f()
+		value, bytes, err := f(context.WithoutCancel(ctx))
 		if err == nil {
 			c.add(key, value, bytes)
 		}
-		c.mu.Lock()
-		delete(c.loading, key)
-		c.mu.Unlock()
-		close(done)
 		return value, err
+	})
+	select {
+	case result := <-loaded:
+		return result.Val.(V), result.Err
+	case <-ctx.Done():
+		return value, ctx.Err()
 	}
 }
 
@@ -72,8 +66,9 @@ func (c *cache[K, V]) add(key K, value V, bytes int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.items.Remove(key)
-	c.items.Add(key, weighed[V]{value, bytes})
-	for c.room -= bytes; c.room < 0; {
+	c.items.Add(key, sized[V]{value, bytes})
+	c.free -= bytes
+	for c.free < 0 {
 		c.items.RemoveOldest()
 	}
 }

@@ -15,15 +15,20 @@ import (
 	"github.com/grantfs/grantfs/grantd/internal/storage"
 )
 
+// Segments are merged by size tier, so that a record is rewritten only a few times and a reader has few segments to load.
 const (
-	tierBase     = 32 << 10 // the smallest tier's limit; each next tier's is four times as large
-	tierSegments = 4        // are merged once a tier has them
-	maxMerged    = 64 << 20 // bytes in one merge, which is done in memory
-	maxInputs    = 1024     // in one merge; a round takes the grace period, and must keep up with the cuts
+	// tierBase is the size limit of the smallest tier. Each next tier's is four times as large.
+	tierBase = 32 << 10
+	// tierSegments is how many segments of one tier cause a merge.
+	tierSegments = 4
+	// maxMerged bounds the bytes of one merge, which is done in memory.
+	maxMerged = 64 << 20
+	// maxInputs bounds the segments of one merge. It is high because a round lasts the grace period, and must keep up with cuts.
+	maxInputs = 1024
 )
 
-// tidy drops a finished cut's intent, if it has one, and compacts, both in the background.
-func (ix *Index) tidy(ws grant.Workspace, intent string) {
+// cleanUp drops a finished cut's intent, if it has one, and compacts, both in the background.
+func (ix *Index) cleanUp(ws grant.Workspace, intent string) {
 	ix.mu.Lock()
 	defer ix.mu.Unlock()
 	ctx := ix.background
@@ -33,10 +38,12 @@ func (ix *Index) tidy(ws grant.Workspace, intent string) {
 	ix.tasks.Go(func() {
 		var err error
 		if intent != "" {
-			err = ix.retire(ctx, ws, []string{intent})
+			err = ix.removeAfterGrace(ctx, ws, []string{intent})
 		}
-		for again := err == nil && ix.claim(ws); again; again = ix.release(ws) {
+		again := err == nil && ix.beginCompaction(ws)
+		for again {
 			err = ix.compact(ctx, ws)
+			again = ix.endCompaction(ws)
 		}
 		if err != nil && ctx.Err() == nil {
 			slog.Warn("cannot compact the attribute index", "workspace", ws, "error", err)
@@ -44,8 +51,9 @@ func (ix *Index) tidy(ws grant.Workspace, intent string) {
 	})
 }
 
-// claim reports whether the caller is to compact ws. If another is at it, that one is asked to go round again.
-func (ix *Index) claim(ws grant.Workspace) bool {
+// beginCompaction reports whether the caller is to compact ws. If another goroutine is doing so, that one gets
+// another round instead.
+func (ix *Index) beginCompaction(ws grant.Workspace) bool {
 	ix.mu.Lock()
 	defer ix.mu.Unlock()
 	_, busy := ix.compacting[ws]
@@ -53,8 +61,8 @@ func (ix *Index) claim(ws grant.Workspace) bool {
 	return !busy
 }
 
-// release gives up the claim on ws, unless another round is due, which it reports.
-func (ix *Index) release(ws grant.Workspace) bool {
+// endCompaction ends a round, and reports whether the caller has to run another.
+func (ix *Index) endCompaction(ws grant.Workspace) bool {
 	ix.mu.Lock()
 	defer ix.mu.Unlock()
 	again := ix.compacting[ws]
@@ -64,7 +72,7 @@ func (ix *Index) release(ws grant.Workspace) bool {
 	return again
 }
 
-// compact settles abandoned intents and merges segments until no tier is full. It removes only what it has copied into
+// compact replaces abandoned intents and merges segments until no tier is full. It removes only what it has copied into
 // a new segment, and a record that exists twice does no harm, so compactors in other processes need no lock.
 func (ix *Index) compact(ctx context.Context, ws grant.Workspace) error {
 	for {
@@ -73,10 +81,10 @@ func (ix *Index) compact(ctx context.Context, ws grant.Workspace) error {
 			return err
 		}
 		abandoned := slices.IndexFunc(v.segments, func(s segment) bool {
-			return s.isIntent() && v.began.Sub(s.modified) > ix.abandoned
+			return s.isIntent() && v.began.Sub(s.modified) > ix.intentTTL
 		})
 		if abandoned >= 0 {
-			err = ix.settle(ctx, ws, v, v.segments[abandoned])
+			err = ix.replaceIntent(ctx, ws, v, v.segments[abandoned])
 		} else if inputs, all := fullTier(v); inputs != nil {
 			err = ix.merge(ctx, ws, inputs, all)
 		} else {
@@ -108,9 +116,9 @@ func fullTier(v *view) (inputs []segment, all bool) {
 }
 
 func (ix *Index) merge(ctx context.Context, ws grant.Workspace, inputs []segment, all bool) error {
-	var forget int64 // a tombstone must stay while an older record may lie in a segment outside the merge
+	var dropBefore int64 // a tombstone must stay while an older record may lie in a segment outside the merge
 	if all {
-		forget = time.Now().Add(-ix.abandoned).UnixNano()
+		dropBefore = time.Now().Add(-ix.intentTTL).UnixNano()
 	}
 	cursors, keys := make([]*cursor, len(inputs)), make([]string, len(inputs))
 	group, loading := errgroup.WithContext(ctx)
@@ -127,24 +135,24 @@ func (ix *Index) merge(ctx context.Context, ws grant.Workspace, inputs []segment
 	}
 	var out builder
 	for {
-		h, err := nextHistory(cursors)
+		h, err := nextVersions(cursors)
 		if err != nil {
 			return err
 		} else if h == nil {
 			break
 		}
-		for _, r := range h.prune(forget) {
+		for _, r := range h.prune(dropBefore) {
 			out.add(r)
 		}
 	}
 	if err := ix.putSegment(ctx, ws, out.finish()); err != nil {
 		return err
 	}
-	return ix.retire(ctx, ws, keys)
+	return ix.removeAfterGrace(ctx, ws, keys)
 }
 
-// settle replaces an intent by a segment of what its objects say of themselves, so that readers need no longer ask.
-func (ix *Index) settle(ctx context.Context, ws grant.Workspace, v *view, intent segment) error {
+// replaceIntent replaces an intent by a segment made from its objects' metadata, so that readers need not fetch that.
+func (ix *Index) replaceIntent(ctx context.Context, ws grant.Workspace, v *view, intent segment) error {
 	c, err := ix.openCursor(ctx, intent)
 	if err != nil {
 		return err
@@ -165,10 +173,10 @@ func (ix *Index) settle(ctx context.Context, ws grant.Workspace, v *view, intent
 			return err
 		}
 	}
-	return ix.retire(ctx, ws, []string{intent.key})
+	return ix.removeAfterGrace(ctx, ws, []string{intent.key})
 }
 
-// resolve asks the objects of those pending records that nothing newer has answered.
+// resolve fills in pending records from their objects' metadata, and drops those that a newer record has replaced.
 func (ix *Index) resolve(ctx context.Context, ws grant.Workspace, v *view, intended []record) ([]record, error) {
 	keys := make([]string, len(intended))
 	for i, r := range intended {
@@ -186,17 +194,17 @@ func (ix *Index) resolve(ctx context.Context, ws grant.Workspace, v *view, inten
 		if j := slices.IndexFunc(h, func(k record) bool { return k.State != pending }); j >= 0 && h[j].Stamp >= r.Stamp {
 			continue
 		} else if j >= 0 {
-			r.Record = h[j].Record // its digest and pack stay if the version has
+			r.Record = h[j].Record // this keeps the digest and the pack if the version is unchanged
 		}
 		r.Path, r.State = r.filePath(), present
-		group.Go(func() error { return ix.ask(ctx, ws, &r.Record) })
+		group.Go(func() error { return ix.readAttributes(ctx, ws, &r.Record) })
 	}
 	err = group.Wait()
 	return slices.DeleteFunc(intended, func(r record) bool { return r.Version == "" }), err
 }
 
-// retire deletes segments or intents whose successor has just been written.
-func (ix *Index) retire(ctx context.Context, ws grant.Workspace, keys []string) error {
+// removeAfterGrace deletes segments or intents whose successor has just been written.
+func (ix *Index) removeAfterGrace(ctx context.Context, ws grant.Workspace, keys []string) error {
 	select {
 	case <-ctx.Done():
 		return ctx.Err()

@@ -16,27 +16,28 @@ import (
 
 const (
 	// copiedName is an empty object beside the segments. It says that files were copied here with their metadata and without
-	// their records, so that a file which the index does not know is worth asking.
+	// their records, so the metadata of a file without a record has to be fetched.
 	copiedName = indexDir + "copied"
 
-	// A sample is the first file in each of the first few directories of one short page.
+	// A sample is the first file in each of the first few directories of one short page. It is taken at the start of every
+	// run, so it has to be cheap, and a copied tree shows in any of its files.
 	samplePage  = 32
 	sampleFiles = 4
 
-	// minParted is the least size of an object that can be copied in parts, which gives it another ETag.
-	minParted = 5 << 20
+	// minMultipart is the least size of an object that can be copied in parts, which gives it another ETag.
+	minMultipart = 5 << 20
 )
 
-// sample is a look at a few of a workspace's files. A listing does not carry metadata, and asking only once a listing
-// has met an unknown file would cost every other tool's tree a round trip.
+// sample is a look at a few of a workspace's files. A listing does not carry metadata, and fetching it only once a
+// listing has met an unknown file would add a round trip to every tree that another tool wrote.
 type sample struct {
 	done chan struct{}
-	// These are set before done is closed. cleared are files that were found to be no unknown copies.
+	// These are set before done is closed. checked are the files that turned out not to be copies.
 	copied  bool
-	cleared []storage.Object
+	checked []storage.Object
 }
 
-// Sample starts to find out whether a workspace has files that grantfs wrote elsewhere. It asks only files
+// Sample starts to find out whether a workspace has files that grantfs wrote elsewhere. It looks only at files
 // that are readable, and returns at once.
 func (ix *Index) Sample(ws grant.Workspace, readable func(path string) bool) {
 	ix.mu.Lock()
@@ -45,7 +46,7 @@ func (ix *Index) Sample(ws grant.Workspace, readable func(path string) bool) {
 	if last, ok := ix.samples.Get(ws); ok {
 		select {
 		case <-last.done:
-			next.cleared = last.cleared
+			next.checked = last.checked
 		default:
 			return
 		}
@@ -56,22 +57,22 @@ func (ix *Index) Sample(ws grant.Workspace, readable func(path string) bool) {
 	ix.samples.Add(ws, next)
 	ix.tasks.Go(func() {
 		defer close(next.done)
-		_ = ix.take(ix.background, ws, readable, next) // the run's own calls report a store that fails, and the next run samples again
+		_ = ix.takeSample(ix.background, ws, readable, next) // the run's own calls report a store that fails, and the next run samples again
 	})
 }
 
-func (ix *Index) take(ctx context.Context, ws grant.Workspace, readable func(string) bool, s *sample) error {
+func (ix *Index) takeSample(ctx context.Context, ws grant.Workspace, readable func(string) bool, s *sample) error {
 	// "0" follows "/", so this passes over the reserved area.
 	page, err := ix.store.List(ctx, ws.Bucket, storage.Query{Prefix: ws.Key(""), After: ws.Key(grant.Reserved + "0"), Limit: samplePage})
 	if err != nil {
 		return err
 	}
 	ix.Saw(ws.Bucket, page)
-	files := pick(ws, readable, page.Objects)
+	files := sampleOf(ws, readable, page.Objects)
 	copies := make([]bool, len(files))
 	var group errgroup.Group
 	for i, o := range files {
-		if !slices.ContainsFunc(s.cleared, func(c storage.Object) bool { return c.Key == o.Key && c.ETag == o.ETag }) {
+		if !slices.ContainsFunc(s.checked, func(c storage.Object) bool { return c.Key == o.Key && c.ETag == o.ETag }) {
 			group.Go(func() (err error) {
 				copies[i], err = ix.isUnknownCopy(ctx, ws, o.Key)
 				return err
@@ -83,12 +84,12 @@ func (ix *Index) take(ctx context.Context, ws grant.Workspace, readable func(str
 		return ix.put(ctx, ws, ws.Key(copiedName), nil)
 	}
 	if err == nil {
-		s.cleared = files
+		s.checked = files
 	}
 	return err
 }
 
-func pick(ws grant.Workspace, readable func(string) bool, objects []storage.Object) (files []storage.Object) {
+func sampleOf(ws grant.Workspace, readable func(string) bool, objects []storage.Object) (files []storage.Object) {
 	for _, o := range objects {
 		p := strings.TrimPrefix(o.Key, ws.Key(""))
 		sameDir := func(f storage.Object) bool { return path.Dir(f.Key) == path.Dir(o.Key) }
@@ -109,7 +110,7 @@ func (ix *Index) isUnknownCopy(ctx context.Context, ws grant.Workspace, key stri
 	if err != nil {
 		return false, err
 	}
-	return !slices.ContainsFunc(f.histories[0], func(r record) bool { return r.State == pending || r.Version == o.ETag }), nil
+	return !slices.ContainsFunc(f.records[0], func(r record) bool { return r.State == pending || r.Version == o.ETag }), nil
 }
 
 // sampledAsCopy waits for the workspace's latest sample, and reports whether it found an unknown copy.
@@ -127,14 +128,14 @@ func (ix *Index) sampledAsCopy(ctx context.Context, ws grant.Workspace) bool {
 }
 
 // mayBeCopy reports whether o, which is at the ith key and has no record, may have attributes in its metadata.
-func (f *findings) mayBeCopy(i int, o storage.Object) bool {
-	h := f.histories[i]
-	return o.Size >= minParted && len(h) > 0 && h[0].Size == o.Size ||
+func (f *lookupResult) mayBeCopy(i int, o storage.Object) bool {
+	h := f.records[i]
+	return o.Size >= minMultipart && len(h) > 0 && h[0].Size == o.Size ||
 		slices.ContainsFunc(f.copies, func(root grant.Workspace) bool { return strings.HasPrefix(o.Key, root.Key("")) })
 }
 
-// remember stores what copies have said, in the background, so that each is asked only once.
-func (ix *Index) remember(ws grant.Workspace, answers []Correction) {
+// recordCopies stores the attributes that were read from copied files, in the background, so that each is read only once.
+func (ix *Index) recordCopies(ws grant.Workspace, answers []Correction) {
 	if len(answers) == 0 {
 		return
 	}

@@ -14,7 +14,7 @@ import (
 	"github.com/grantfs/grantfs/integration/rig/s3proxy"
 )
 
-func TestAfterACrashTheObjectsAreAsked(t *testing.T) {
+func TestAfterACrashTheObjectsMetadataIsUsed(t *testing.T) {
 	srv := storagetest.Start(t)
 	publish := func(path, content string, mode uint32) Record {
 		r := Record{Path: path, Size: int64(len(content)), Attr: api.Attr{Mode: mode, Mtime: 42, Ctime: 43, Ino: 44}}
@@ -44,10 +44,10 @@ func TestAfterACrashTheObjectsAreAsked(t *testing.T) {
 	}
 
 	late := compactor(t, srv)
-	late.abandoned = -maxSkew
+	late.intentTTL = -maxSkew
 	check(late.compact(t.Context(), ws))
 	if n := heads(); n != 0 {
-		t.Errorf("with the intent settled: %d HEADs, want none", n)
+		t.Errorf("with the intent replaced: %d HEADs, want none", n)
 	}
 	if keys := srv.Keys(t, ws.Bucket, ws.Key(indexDir)); strings.Contains(strings.Join(keys, " "), intentSuffix) {
 		t.Errorf("left: %q", keys)

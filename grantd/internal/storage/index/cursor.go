@@ -34,15 +34,15 @@ func (c *cursor) fill() (err error) {
 	return c.segment.explain(err)
 }
 
-// nextHistory takes the records of the least key from all cursors. It returns nil at the end.
-func nextHistory(cursors []*cursor) (history, error) {
+// nextVersions takes the records of the least key from all cursors. It returns nil at the end.
+func nextVersions(cursors []*cursor) (versions, error) {
 	var least *record
 	for _, c := range cursors {
 		if len(c.records) > 0 && (least == nil || c.records[0].Key < least.Key) {
 			least = &c.records[0]
 		}
 	}
-	var h history
+	var h versions
 	for _, c := range cursors {
 		for len(c.records) > 0 && c.records[0].Key == least.Key {
 			h, c.records = append(h, c.records[0]), c.records[1:]

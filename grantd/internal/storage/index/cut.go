@@ -16,7 +16,7 @@ import (
 )
 
 // Cut gathers the records of one cut. Its methods are safe for concurrent use until Finish. A cut that is dropped
-// unfinished leaves its intent, and readers then ask the objects.
+// unfinished leaves its intent, and readers then use the objects' metadata.
 type Cut struct {
 	ix     *Index
 	ws     grant.Workspace
@@ -47,23 +47,23 @@ func (ix *Index) Begin(ctx context.Context, ws grant.Workspace, id string, paths
 		records[i] = record{Key: fileKey(p), Stamp: c.began, State: pending}
 	}
 	var err error
-	c.intent, err = ix.intents.Do(ctx, ws, intention{id, records})
+	c.intent, err = ix.intents.Do(ctx, ws, intentPart{id, records})
 	return c, err
 }
 
-// intention is what one cut puts in an intent.
-type intention struct {
+// intentPart is what one cut puts in an intent.
+type intentPart struct {
 	id      string
 	records []record
 }
 
-// intent is one in the bucket. It can go once none of the cuts that share it is open.
+// intent is an intent object in the bucket. It can be deleted once all the cuts that share it have finished.
 type intent struct {
 	key  string
 	open atomic.Int64
 }
 
-func (ix *Index) putIntent(ctx context.Context, ws grant.Workspace, cuts []intention) (*intent, error) {
+func (ix *Index) putIntent(ctx context.Context, ws grant.Workspace, cuts []intentPart) (*intent, error) {
 	id := cuts[0].id
 	if len(cuts) > 1 { // no cut may take over what others rely on
 		id = api.NewID()
@@ -72,7 +72,7 @@ func (ix *Index) putIntent(ctx context.Context, ws grant.Workspace, cuts []inten
 	for _, c := range cuts {
 		records = append(records, c.records...)
 	}
-	name := sha256.Sum256([]byte(id)) // a node chose the id
+	name := sha256.Sum256([]byte(id)) // a node chose the id, so it is not safe in a key
 	in := &intent{key: ws.Key(indexDir + hex.EncodeToString(name[:10]) + intentSuffix)}
 	in.open.Store(int64(len(cuts)))
 	return in, ix.put(ctx, ws, in.key, encodeSegment(records))
@@ -116,8 +116,8 @@ func (c *Cut) append(r record) {
 	c.records = append(c.records, r)
 }
 
-// Interrupt is Finish for a cut that will be sent again. The intent stays, because dropping it later would take away the
-// one that the next attempt has put in its place.
+// Interrupt is Finish for a cut that will be sent again. The intent stays, because the next attempt writes its own under the
+// same key, and a deletion in the background could remove that.
 func (c *Cut) Interrupt(ctx context.Context) error {
 	c.intent = nil
 	return c.Finish(ctx)
@@ -137,9 +137,9 @@ func (c *Cut) Finish(ctx context.Context) error {
 	switch {
 	case err != nil:
 	case c.intent != nil && c.intent.open.Add(-1) == 0:
-		c.ix.tidy(c.ws, c.intent.key)
+		c.ix.cleanUp(c.ws, c.intent.key)
 	case len(c.records) > 0:
-		c.ix.tidy(c.ws, "")
+		c.ix.cleanUp(c.ws, "")
 	}
 	return err
 }

@@ -23,11 +23,14 @@ const (
 	segmentSuffix = ".segment"
 	intentSuffix  = ".intent"
 
-	cacheBytes        = 32 << 20 // for tables, and again for blocks
-	recentWorkspaces  = 256
-	rememberedSamples = 4096
+	// cacheBytes bounds the cached tables, and again the cached blocks. It holds the records of some 50,000 files.
+	cacheBytes = 32 << 20
+	// A workspace that drops out of either of these caches costs a few requests more on its next use.
+	recentWorkspaces = 256
+	cachedSamples    = 4096
 
-	// Of one workspace's requests of a kind; further callers share the next.
+	// These bound one workspace's concurrent requests of a kind. Further callers are batched into the next request, so that
+	// many small cuts do not each write a segment.
 	listingsAtOnce = 4
 	writesAtOnce   = 2
 )
@@ -39,24 +42,25 @@ type Index struct {
 	blocks *cache[blockID, []record]
 	recent *lru.Cache[grant.Workspace, *view]
 
-	runs   Runs
-	vacant *lru.Cache[grant.Workspace, vacancy]
-	// seenAt has the roots whose reserved areas listings have shown, and seenBelow the prefixes above those.
+	runs    Runs
+	missing *lru.Cache[grant.Workspace, missingIndex]
+	// seenAt has the roots at which a listing has shown a reserved area, and seenBelow the prefixes above those roots.
 	seenAt, seenBelow *lru.Cache[grant.Workspace, struct{}]
 	samples           *lru.Cache[grant.Workspace, *sample]
 
 	listings *pool.Pool[grant.Workspace, struct{}, *view]
-	intents  *pool.Pool[grant.Workspace, intention, *intent]
+	intents  *pool.Pool[grant.Workspace, intentPart, *intent]
 	segments *pool.Pool[grant.Workspace, []record, struct{}]
 
-	// packRoom is taken by the packs that wait for their cut, until they are written.
-	packRoom *semaphore.Weighted
+	// packMemory bounds the bytes of the packs that wait for their cut to finish.
+	packMemory *semaphore.Weighted
 
 	// grace is how long a segment outlives its successor's arrival. A listing is not atomic, but one that takes less
 	// than this sees at least one of the two.
 	grace time.Duration
-	// abandoned is the age at which an intent is taken for a crash's, and a tombstone has done its work.
-	abandoned time.Duration
+	// intentTTL is the age at which an intent is assumed to be left by a crash, and at which a tombstone can be dropped. It is
+	// far longer than any cut takes.
+	intentTTL time.Duration
 
 	background context.Context
 	stop       context.CancelFunc
@@ -74,13 +78,13 @@ func New(store *storage.Store, runs Runs) *Index {
 		blocks:     newCache[blockID, []record](cacheBytes),
 		recent:     byWorkspace[*view](recentWorkspaces),
 		runs:       runs,
-		vacant:     byWorkspace[vacancy](rememberedRoots),
-		seenAt:     byWorkspace[struct{}](rememberedRoots),
-		seenBelow:  byWorkspace[struct{}](rememberedRoots),
-		samples:    byWorkspace[*sample](rememberedSamples),
-		packRoom:   semaphore.NewWeighted(delayedPacked),
+		missing:    byWorkspace[missingIndex](cachedRoots),
+		seenAt:     byWorkspace[struct{}](cachedRoots),
+		seenBelow:  byWorkspace[struct{}](cachedRoots),
+		samples:    byWorkspace[*sample](cachedSamples),
+		packMemory: semaphore.NewWeighted(maxDelayedBytes),
 		grace:      2 * time.Second,
-		abandoned:  time.Hour,
+		intentTTL:  time.Hour,
 		compacting: map[grant.Workspace]bool{},
 	}
 	ix.background, ix.stop = context.WithCancel(context.Background())
@@ -99,12 +103,12 @@ func byWorkspace[V any](size int) *lru.Cache[grant.Workspace, V] {
 	return cache
 }
 
-// Close gives packs a moment to be written, and stops the tidying that follows cuts. A later cut takes up what is left.
+// Close gives packs a moment to be written, and stops the cleanup that follows cuts. A later cut takes up what is left.
 func (ix *Index) Close() {
-	ctx, cancel := context.WithTimeout(ix.background, packLinger)
+	ctx, cancel := context.WithTimeout(ix.background, packCloseTimeout)
 	defer cancel()
-	if ix.packRoom.Acquire(ctx, delayedPacked) == nil {
-		ix.packRoom.Release(delayedPacked)
+	if ix.packMemory.Acquire(ctx, maxDelayedBytes) == nil {
+		ix.packMemory.Release(maxDelayedBytes)
 	}
 	ix.mu.Lock()
 	ix.stop()

@@ -1,6 +1,7 @@
 package index
 
 import (
+	"context"
 	"crypto/md5"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/grantfs/grantfs/grantd/api"
@@ -31,7 +33,7 @@ func check(err error) {
 	}
 }
 
-// newIndex returns an index with cold caches, whose background tidying does not get to run.
+// newIndex returns an index with cold caches, whose background cleanup does not get to run.
 func newIndex(t *testing.T, srv *storagetest.Server) *Index {
 	ix := New(srv.Store, nil)
 	ix.grace = time.Hour
@@ -209,7 +211,7 @@ func TestCutsLeaveAFewSegmentsAndNoIntents(t *testing.T) {
 }
 
 func TestTombstonesGoOnlyWithWhatTheyCover(t *testing.T) {
-	h := history{{Stamp: 9, State: removed}, {Stamp: 5, Record: Record{Version: "b"}}, {Stamp: 1, Record: Record{Version: "a"}}}
+	h := versions{{Stamp: 9, State: removed}, {Stamp: 5, Record: Record{Version: "b"}}, {Stamp: 1, Record: Record{Version: "a"}}}
 	if got := h.prune(0); !slices.Equal(got, h[:2]) {
 		t.Errorf("a partial merge kept %+v", got)
 	}
@@ -278,12 +280,41 @@ func TestMetadata(t *testing.T) {
 	}
 }
 
+func TestCallersShareALoadThatTheFirstHasLeft(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, loads, answer := newCache[int, int](100), 0, make(chan int)
+		load := func(ctx context.Context) (int, int, error) {
+			loads++
+			value := <-answer
+			return value, 1, ctx.Err()
+		}
+		first, leave := context.WithCancel(t.Context())
+		leave()
+		if _, err := c.load(first, 1, load); !errors.Is(err, context.Canceled) {
+			t.Errorf("a caller that has left got %v", err)
+		}
+		for range 3 {
+			go func() {
+				if value, err := c.load(t.Context(), 1, load); value != 7 || err != nil {
+					t.Errorf("got %d, %v", value, err)
+				}
+			}()
+		}
+		synctest.Wait()
+		answer <- 7
+		synctest.Wait()
+		if cached, _ := c.get(1); loads != 1 || cached != 7 {
+			t.Errorf("%d loads left %d in the cache", loads, cached)
+		}
+	})
+}
+
 func TestTheCacheKeepsToItsSize(t *testing.T) {
 	c := newCache[int, int](100)
 	for _, key := range []int{1, 2, 2, 3, 4} {
 		c.add(key, key, 30)
 	}
-	if keys := c.items.Keys(); !slices.Equal(keys, []int{2, 3, 4}) || c.room != 10 {
-		t.Errorf("the cache holds %v and has room for %d", keys, c.room)
+	if keys := c.items.Keys(); !slices.Equal(keys, []int{2, 3, 4}) || c.free != 10 {
+		t.Errorf("the cache holds %v and has room for %d", keys, c.free)
 	}
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/internal/storage"
 )
 
-// maxReloads bounds how often one lookup starts again because compaction took a segment from under it.
+// maxReloads bounds how often one lookup starts again because compaction has deleted a segment that it was reading.
 const maxReloads = 5
 
 // layer is the index that is kept at one root, as a snapshot has it. It is safe for concurrent use.
@@ -24,9 +24,9 @@ type layer struct {
 	prefetching sync.WaitGroup
 }
 
-// since returns a view that was asked for no earlier than t.
+// since returns a view that was requested no earlier than t.
 func (l *layer) since(ctx context.Context, t time.Time) (*view, error) {
-	if v := l.view.Load(); v != nil && !v.asked.Before(t) {
+	if v := l.view.Load(); v != nil && !v.requested.Before(t) {
 		return v, nil
 	}
 	v, err := l.ix.listings.Do(ctx, l.root, struct{}{})
@@ -34,13 +34,14 @@ func (l *layer) since(ctx context.Context, t time.Time) (*view, error) {
 		return nil, err
 	}
 	for {
-		if old := l.view.Load(); old != nil && old.asked.After(v.asked) || l.view.CompareAndSwap(old, v) {
+		old := l.view.Load()
+		if old != nil && old.requested.After(v.requested) || l.view.CompareAndSwap(old, v) {
 			return v, nil
 		}
 	}
 }
 
-func (l *layer) lookup(ctx context.Context, since time.Time, keys []string) (map[string]history, *view, error) {
+func (l *layer) lookup(ctx context.Context, since time.Time, keys []string) (map[string]versions, *view, error) {
 	keys = slices.Compact(slices.Sorted(slices.Values(keys)))
 	for range maxReloads {
 		v, err := l.since(ctx, since)
@@ -51,7 +52,7 @@ func (l *layer) lookup(ctx context.Context, since time.Time, keys []string) (map
 		if !storage.Gone(err) {
 			return found, v, err
 		}
-		since = v.asked.Add(1)
+		since = v.requested.Add(1)
 	}
 	return nil, nil, &api.Error{Code: api.CodeUnavailable, Message: "the attribute index of " + l.root.String() + " keeps changing"}
 }

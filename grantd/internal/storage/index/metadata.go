@@ -11,12 +11,13 @@ import (
 )
 
 const (
-	permMask  = 0o7777
+	permMask = 0o7777
+	// maxTarget is the longest target that Linux allows a symbolic link.
 	maxTarget = 4095
-	// plainMode is that of a file which nothing is known of.
+	// plainMode is the mode of a file without a record or metadata.
 	plainMode = api.TypeFile | 0o644
 
-	// WriteID is the field of metadata that every file has which grantfs wrote.
+	// WriteID is a metadata field that grantfs sets on every file that it writes.
 	WriteID = "grantfs-write"
 )
 
@@ -32,8 +33,8 @@ func Metadata(attr api.Attr) map[string]string {
 	return m
 }
 
-// AttrOf returns the attributes of a file, a link or a directory's marker from its metadata. What is absent or makes no sense is as for an
-// unknown object: a 0644 file with the store's time.
+// AttrOf returns the attributes of a file, a link or a directory's marker from its metadata. A missing or invalid field
+// gets the default, which is a 0644 file with the store's time.
 func AttrOf(o storage.Object) api.Attr {
 	attr := api.Attr{Mode: plainMode, Mtime: o.Modified.UnixNano()}
 	if o.Metadata == nil {

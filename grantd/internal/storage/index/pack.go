@@ -16,19 +16,22 @@ import (
 )
 
 const (
-	// MaxPacked is the size of the largest file that is packed.
+	// MaxPacked is the size of the largest file that is packed. Above it, transfer time outweighs the request that is saved.
 	MaxPacked = 512 << 10
-	// PackSize is the most that one pack holds.
+	// PackSize is the most that one pack holds. A reader fetches a pack in one request, into one buffer.
 	PackSize = 4 << 20
 
-	minPacked   = 8 // a cut with fewer small files writes no pack
+	// minPacked is the fewest small files for which a cut writes a pack. Fewer would not repay the extra write.
+	minPacked = 8
+	// packUploads bounds a cut's uploads of packs that cannot be delayed, and so the memory that they take.
 	packUploads = 4
 
-	// Nobody waits for a pack, so it lets its cut go first, for a while and as far as there is room.
-	packDelay     = 2 * time.Second
-	delayedPacked = 32 << 20
-	// packLinger is how long such packs can hold up the index's closing.
-	packLinger = 5 * time.Second
+	// Nobody waits for a pack, so its upload waits for the cut's own writes: for up to packDelay, and only while the delayed
+	// packs together stay within maxDelayedBytes.
+	packDelay       = 2 * time.Second
+	maxDelayedBytes = 32 << 20
+	// packCloseTimeout is how long Close waits for delayed packs.
+	packCloseTimeout = 5 * time.Second
 )
 
 // Location is a place in a pack, which is the bytes of small files, one after another.
@@ -46,7 +49,7 @@ func (r *Record) Holds(data []byte) bool {
 	return hex.EncodeToString(sum[:]) == r.SHA256
 }
 
-// pack is one that a cut is filling.
+// pack is the pack that a cut is filling.
 type pack struct {
 	size    int
 	members []member
@@ -58,7 +61,8 @@ type member struct {
 }
 
 func (p *pack) add(record int, content []byte) {
-	p.members, p.size = append(p.members, member{record, bytes.Clone(content)}), p.size+len(content)
+	p.members = append(p.members, member{record, bytes.Clone(content)})
+	p.size += len(content)
 }
 
 // sendPack starts the upload of the open pack. A failure only makes reads slower, so it does not fail the cut.
@@ -66,7 +70,7 @@ func (c *Cut) sendPack() {
 	members, name, data := c.pack.members, api.NewID(), make([]byte, 0, c.pack.size)
 	c.pack = pack{}
 	c.packs++
-	// Files arrive as their uploads end. In the order of a scan, a batch of reads is one stretch.
+	// Files arrive in the order in which their uploads end. Sorted by path, the files that a scan reads together are adjacent.
 	slices.SortFunc(members, func(a, b member) int { return strings.Compare(c.records[a.record].Path, c.records[b.record].Path) })
 	for _, m := range members {
 		c.records[m.record].Pack = Location{name, int64(len(data))}
@@ -78,12 +82,15 @@ func (c *Cut) sendPack() {
 			slog.Warn("cannot write a pack", "workspace", ws, "error", err)
 		}
 	}
-	if !ix.packRoom.TryAcquire(int64(len(data))) {
-		c.uploads.Go(func() error { upload(); return nil })
+	if !ix.packMemory.TryAcquire(int64(len(data))) {
+		c.uploads.Go(func() error {
+			upload()
+			return nil
+		})
 		return
 	}
 	go func() {
-		defer ix.packRoom.Release(int64(len(data)))
+		defer ix.packMemory.Release(int64(len(data)))
 		select {
 		case <-finished:
 		case <-time.After(packDelay):

@@ -33,7 +33,7 @@ type state string
 const (
 	present state = ""
 	removed state = "removed"
-	// pending marks a path in an intent: a cut may have written it, and only the object knows.
+	// pending marks a path in an intent: a cut may have written it, so only the object's metadata is reliable.
 	pending state = "pending"
 )
 
@@ -80,39 +80,39 @@ func compareAges(a, b record) int {
 	return cmp.Or(cmp.Compare(b.Stamp, a.Stamp), cmp.Compare(a.State, b.State))
 }
 
-// history is the records of one key, newest first.
-type history []record
+// versions are the records of one key, newest first.
+type versions []record
 
-// maxSkew is how far grantd's clock is taken to stray from the store's.
+// maxSkew is how far grantd's clock is assumed to differ from the store's.
 const maxSkew = 10 * time.Second
 
 // match returns the record that describes o, if any, and whether a later cut, other than own, may have changed o
-// unrecorded.
-func (h history) match(o storage.Object, own *Cut) (found *record, doubt bool) {
+// without leaving a record.
+func (h versions) match(o storage.Object, own *Cut) (found *record, uncertain bool) {
 	for i := range h {
 		switch r := &h[i]; {
 		case r.State == pending:
-			doubt = doubt || own == nil || r.Stamp != own.began
+			uncertain = uncertain || own == nil || r.Stamp != own.began
 		case r.State == present && r.Version == o.ETag:
-			return r, doubt
+			return r, uncertain
 		case time.Unix(0, r.Stamp).Add(maxSkew).Before(o.Modified):
 			// Another tool wrote o after r. An older record of the same bytes would give it a time in the past.
-			return nil, doubt
+			return nil, uncertain
 		}
 	}
-	return nil, doubt
+	return nil, uncertain
 }
 
 // keptVersions covers a listing that was read just before a cut, and two writers whose clocks disagree.
 const keptVersions = 2
 
-// prune drops the records that can no longer match. A key whose newest record is a tombstone from before forget goes
-// altogether.
-func (h history) prune(forget int64) history {
-	if h[0].State == removed && h[0].Stamp < forget {
+// prune drops the records that can no longer match. A key whose newest record is a tombstone older than dropBefore is
+// dropped altogether.
+func (h versions) prune(dropBefore int64) versions {
+	if h[0].State == removed && h[0].Stamp < dropBefore {
 		return nil
 	}
-	var kept history
+	var kept versions
 	for _, r := range h {
 		if !slices.ContainsFunc(kept, func(k record) bool { return k.Version == r.Version && k.State == r.State }) {
 			kept = append(kept, r)

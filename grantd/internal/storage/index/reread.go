@@ -29,9 +29,9 @@ func (ix *Index) inspect(ctx context.Context, bucket, key string) (o storage.Obj
 	return o, attr, string(body), err
 }
 
-// ask corrects r from the object's own metadata. It leaves r alone if the object has gone, or the store refuses it: one
+// readAttributes corrects r from the object's own metadata. It leaves r alone if the object has gone, or the store refuses it: one
 // such key must not stop all work on the others.
-func (ix *Index) ask(ctx context.Context, ws grant.Workspace, r *Record) error {
+func (ix *Index) readAttributes(ctx context.Context, ws grant.Workspace, r *Record) error {
 	o, attr, target, err := ix.inspect(ctx, ws.Bucket, ws.Key(r.Path))
 	if storage.Gone(err) || storage.Refused(err) {
 		return nil
@@ -51,9 +51,9 @@ type Correction struct {
 	stamp int64
 }
 
-// correction dates r just after the records that it was compared with, and not by the clock. A cut that overlapped the
-// look at the object therefore always has the later word.
-func (h history) correction(r Record) Correction {
+// correction dates r just after the records that it was compared with, and not by the clock. The record of a cut that
+// ran while the object was being read is therefore always the newer one.
+func (h versions) correction(r Record) Correction {
 	c := Correction{Record: r, stamp: 1}
 	if i := slices.IndexFunc(h, func(k record) bool { return k.State != pending }); i >= 0 {
 		c.stamp += h[i].Stamp
@@ -61,8 +61,7 @@ func (h history) correction(r Record) Correction {
 	return c
 }
 
-// Reread asks the objects of entries for their metadata, and returns a correction for each that says something else than
-// its entry does.
+// Reread fetches the metadata of the entries' objects, and returns a correction for each that differs from its entry.
 func (s *Snapshot) Reread(ctx context.Context, entries []api.Entry) ([]Correction, error) {
 	keys := make([]string, len(entries))
 	for i, e := range entries {
@@ -85,8 +84,8 @@ func (s *Snapshot) Reread(ctx context.Context, entries []api.Entry) ([]Correctio
 			} else if err != nil {
 				return err
 			}
-			h := f.histories[i]
-			known, outdated := h.against(e, o)
+			h := f.records[i]
+			known, outdated := h.recordOf(e, o)
 			if outdated || attr.Mode == e.Mode && attr.Mtime == e.Mtime && target == e.Target {
 				return nil
 			}
@@ -101,8 +100,8 @@ func (s *Snapshot) Reread(ctx context.Context, entries []api.Entry) ([]Correctio
 	return slices.DeleteFunc(corrections, func(c Correction) bool { return c.Path == "" }), err
 }
 
-// against returns the record that e was made from, if any, and whether o, which is e's object, knows less than that.
-func (h history) against(e api.Entry, o storage.Object) (known Record, outdated bool) {
+// recordOf returns the record that e was made from, if any, and whether the metadata of e's object o is out of date.
+func (h versions) recordOf(e api.Entry, o storage.Object) (known Record, outdated bool) {
 	_, hasMode := modeOf(o)
 	if e.Type() == api.TypeDir {
 		// A directory's later changes need not reach its marker.
@@ -126,7 +125,7 @@ func (ix *Index) Correct(ctx context.Context, ws grant.Workspace, corrections []
 	}
 	_, err := ix.segments.Do(ctx, ws, records)
 	if err == nil {
-		ix.tidy(ws, "")
+		ix.cleanUp(ws, "")
 	}
 	return err
 }

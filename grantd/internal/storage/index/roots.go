@@ -12,32 +12,36 @@ import (
 )
 
 const (
-	rememberedRoots = 1 << 14
-	// fewBelow is how many indexes inside a workspace are listed beside its own, before any is known to be needed.
-	fewBelow = 8
-	// vacantFor is how long a prefix above a workspace is taken to have no index that grantd can read.
-	vacantFor = 10 * time.Minute
+	// cachedRoots bounds the prefixes that are known to have an index, or to have none.
+	cachedRoots = 1 << 14
+	// maxPrefetchedRoots is how many indexes inside a workspace are listed along with its own, which saves a round trip if
+	// they are needed. With more, each is listed on demand.
+	maxPrefetchedRoots = 8
+	// missingTTL is how long a prefix above a workspace is assumed to still have no index. It matters only for an index from
+	// another grantd, since the ledger tells of this one's runs at once.
+	missingTTL = 10 * time.Minute
 )
 
 // Runs says where runs have worked, and so where indexes may be. That spares a request to the store for each directory.
 type Runs interface {
-	// WorkedBelow returns up to limit of the workspaces inside ws that a run has had.
+	// WorkedBelow returns up to limit of the workspaces inside ws that a run has used.
 	WorkedBelow(ctx context.Context, ws grant.Workspace, limit int) ([]grant.Workspace, error)
-	// WorkedIn returns those of the workspaces that a run has had.
+	// WorkedIn returns those of the workspaces that a run has used.
 	WorkedIn(ctx context.Context, workspaces []grant.Workspace) ([]grant.Workspace, error)
 }
 
-// vacancy is a prefix at which no index could be read.
-type vacancy struct {
+// missingIndex is a prefix at which no index could be read.
+type missingIndex struct {
 	since  time.Time
-	barred bool
+	denied bool
 }
 
-// neighbours says which other indexes may describe a workspace's objects.
-type neighbours struct {
-	asked time.Time
-	above []grant.Workspace
-	// below has the directories of the workspace that runs have had as theirs, or more than fewBelow of them.
+// relatedRoots says which other indexes may describe a workspace's objects.
+type relatedRoots struct {
+	requested time.Time
+	above     []grant.Workspace
+	// below has the directories of the workspace that runs have used as workspaces. It stops at
+	// one more than maxPrefetchedRoots.
 	below []grant.Workspace
 }
 
@@ -53,7 +57,8 @@ func rootsAbove(ws grant.Workspace) iter.Seq[grant.Workspace] {
 	}
 }
 
-// Saw notes the reserved areas in a page of a listing. Those of another grantd, or of a copy, are known in no other way.
+// Saw notes the reserved areas in a page of a listing. That is the only way to learn of an index that another grantd
+// wrote or that was copied here.
 func (ix *Index) Saw(bucket string, page storage.Page) {
 	last := ""
 	note := func(key string) {
@@ -76,31 +81,31 @@ func (ix *Index) Saw(bucket string, page storage.Page) {
 	}
 }
 
-func (ix *Index) neighboursOf(ctx context.Context, ws grant.Workspace) (n *neighbours, err error) {
-	n = &neighbours{asked: time.Now()}
-	var vacant []grant.Workspace
+func (ix *Index) relatedRootsOf(ctx context.Context, ws grant.Workspace) (n *relatedRoots, err error) {
+	n = &relatedRoots{requested: time.Now()}
+	var missing []grant.Workspace
 	for root := range rootsAbove(ws) {
-		if v, ok := ix.vacant.Get(root); !ok || time.Since(v.since) > vacantFor {
+		if v, ok := ix.missing.Get(root); !ok || time.Since(v.since) > missingTTL {
 			n.above = append(n.above, root)
-		} else if !v.barred {
-			vacant = append(vacant, root)
+		} else if !v.denied {
+			missing = append(missing, root)
 		}
 	}
 	if ix.runs == nil {
 		return n, nil
 	}
-	if len(vacant) > 0 {
-		if vacant, err = ix.runs.WorkedIn(ctx, vacant); err != nil {
+	if len(missing) > 0 {
+		if missing, err = ix.runs.WorkedIn(ctx, missing); err != nil {
 			return nil, err
 		}
-		n.above = append(n.above, vacant...)
+		n.above = append(n.above, missing...)
 	}
-	n.below, err = ix.runs.WorkedBelow(ctx, ws, fewBelow+1)
+	n.below, err = ix.runs.WorkedBelow(ctx, ws, maxPrefetchedRoots+1)
 	return n, err
 }
 
 // rootsBelow returns the directories of ws that hold one of keys, and may have an index of their own.
-func (ix *Index) rootsBelow(ctx context.Context, ws grant.Workspace, n *neighbours, keys []string) ([]grant.Workspace, error) {
+func (ix *Index) rootsBelow(ctx context.Context, ws grant.Workspace, n *relatedRoots, keys []string) ([]grant.Workspace, error) {
 	if _, seen := ix.seenBelow.Get(ws); !seen && len(n.below) == 0 {
 		return nil, nil
 	}
@@ -119,7 +124,7 @@ func (ix *Index) rootsBelow(ctx context.Context, ws grant.Workspace, n *neighbou
 			}
 		}
 	}
-	if len(n.below) <= fewBelow || len(unseen) == 0 {
+	if len(n.below) <= maxPrefetchedRoots || len(unseen) == 0 {
 		return roots, nil
 	}
 	worked, err := ix.runs.WorkedIn(ctx, unseen)

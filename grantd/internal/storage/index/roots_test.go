@@ -24,7 +24,10 @@ func TestAnIndexAboveGivesAttributesAndNoPack(t *testing.T) {
 	// Each listing waits for all the others, so none can follow another.
 	var together sync.WaitGroup
 	together.Add(4)
-	rule := srv.Proxy.Inject(s3proxy.Before(func() { together.Done(); together.Wait() }), s3proxy.Is(s3proxy.List))
+	rule := srv.Proxy.Inject(s3proxy.Before(func() {
+		together.Done()
+		together.Wait()
+	}), s3proxy.Is(s3proxy.List))
 	s := must(ix.Open(t.Context(), sub))
 	rule.Remove()
 	if got := must(s.Describe(t.Context(), []storage.Object{listed(above)})); got[0] != want {
@@ -37,7 +40,7 @@ func TestAnIndexAboveGivesAttributesAndNoPack(t *testing.T) {
 	srv.Proxy.Forget()
 	must(ix.Open(t.Context(), sub))
 	if n := srv.Proxy.Count(); n != 2 {
-		t.Errorf("with the vacant prefixes known, the requests are %v", srv.Proxy.Requests())
+		t.Errorf("with the prefixes without an index known, the requests are %v", srv.Proxy.Requests())
 	}
 }
 

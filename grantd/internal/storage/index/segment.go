@@ -16,7 +16,9 @@ import (
 const (
 	magic      = "GFSIDX01"
 	headerSize = len(magic) + 4
-	blockBytes = 64 << 10 // of JSON
+	// blockBytes is the JSON in one block: enough to compress well, and little to decode for one directory.
+	blockBytes = 64 << 10
+	// maxDecoded keeps a damaged segment from exhausting memory.
 	maxDecoded = 64 << 20
 )
 
@@ -47,25 +49,28 @@ type builder struct {
 
 func (b *builder) add(r record) {
 	if len(b.open) >= blockBytes && r.Key != b.lastKey {
-		b.seal()
+		b.endBlock()
 	}
 	separator := byte(',')
 	if len(b.open) == 0 {
-		b.table, separator = append(b.table, block{First: r.Key}), '['
+		b.table = append(b.table, block{First: r.Key})
+		separator = '['
 	}
 	text, _ := json.Marshal(&r) // strings and integers cannot fail
-	b.open, b.lastKey = append(append(b.open, separator), text...), r.Key
+	b.open = append(append(b.open, separator), text...)
+	b.lastKey = r.Key
 }
 
-func (b *builder) seal() {
+func (b *builder) endBlock() {
 	start := len(b.body)
 	b.body = compressor.EncodeAll(append(b.open, ']'), b.body)
-	b.table[len(b.table)-1].Size, b.open = int64(len(b.body)-start), b.open[:0]
+	b.table[len(b.table)-1].Size = int64(len(b.body) - start)
+	b.open = b.open[:0]
 }
 
 func (b *builder) finish() []byte {
 	if len(b.open) > 0 {
-		b.seal()
+		b.endBlock()
 	}
 	text, _ := json.Marshal(b.table) // strings and integers cannot fail
 	table := compressor.EncodeAll(text, nil)

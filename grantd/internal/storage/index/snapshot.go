@@ -27,8 +27,8 @@ type Snapshot struct {
 	ws     grant.Workspace
 	layers sync.Map // of *layer, by root
 
-	mu         sync.Mutex
-	neighbours *neighbours
+	mu      sync.Mutex
+	related *relatedRoots
 }
 
 // Open finds the workspace's segments and loads their tables: two round trips, or one if the tables are cached.
@@ -40,8 +40,8 @@ func (ix *Index) Open(ctx context.Context, ws grant.Workspace) (*Snapshot, error
 		_, err := s.lookup(ctx, opened, nil)
 		return err
 	})
-	n, err := s.neighboursSince(ctx, opened)
-	if err == nil && len(n.below) <= fewBelow {
+	n, err := s.relatedSince(ctx, opened)
+	if err == nil && len(n.below) <= maxPrefetchedRoots {
 		for _, root := range n.below {
 			l := s.layer(root)
 			l.prefetching.Go(func() { _, _, _ = l.lookup(ctx, opened, nil) }) // whoever needs the layer gets the error
@@ -62,64 +62,64 @@ func (s *Snapshot) loaded(root grant.Workspace) *layer {
 	return l
 }
 
-func (s *Snapshot) neighboursSince(ctx context.Context, t time.Time) (*neighbours, error) {
+func (s *Snapshot) relatedSince(ctx context.Context, t time.Time) (*relatedRoots, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.neighbours == nil || s.neighbours.asked.Before(t) {
-		n, err := s.ix.neighboursOf(ctx, s.ws)
+	if s.related == nil || s.related.requested.Before(t) {
+		n, err := s.ix.relatedRootsOf(ctx, s.ws)
 		if err != nil {
 			return nil, err
 		}
-		s.neighbours = n
+		s.related = n
 	}
-	return s.neighbours, nil
+	return s.related, nil
 }
 
-// findings is what all layers have on some keys.
-type findings struct {
-	// histories has an element for each key.
-	histories []history
+// lookupResult is the records that all layers have for some keys.
+type lookupResult struct {
+	// records has an element for each key.
+	records []versions
 	// began is when, on the store's clock, the oldest of the layers' listings began.
 	began time.Time
-	// copies are the roots that are marked as a copy's.
+	// copies are the roots that have copiedName.
 	copies []grant.Workspace
 
 	mu sync.Mutex
 }
 
-// lookup takes keys of the bucket, with a slash after each directory's.
-func (s *Snapshot) lookup(ctx context.Context, since time.Time, keys []string) (*findings, error) {
-	f := &findings{histories: make([]history, len(keys))}
-	var barred sync.Map
+// lookup returns records that are no older than since. It takes keys of the bucket, with a slash after each directory's.
+func (s *Snapshot) lookup(ctx context.Context, since time.Time, keys []string) (*lookupResult, error) {
+	f := &lookupResult{records: make([]versions, len(keys))}
+	var denied sync.Map
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(maxFetches)
-	consult := func(root grant.Workspace) {
+	readLayer := func(root grant.Workspace) {
 		group.Go(func() error {
-			v, err := s.consult(ctx, root, since, keys, f)
+			v, err := s.readLayer(ctx, root, since, keys, f)
 			switch above := len(root.Prefix) < len(s.ws.Prefix); {
 			case above && storage.Barred(err): // grantd's credentials may reach no further than the workspace
-				barred.Store(root, nil)
+				denied.Store(root, nil)
 				return nil
 			case above && err == nil && len(v.segments) == 0 && !v.copied:
-				s.ix.vacant.Add(root, vacancy{since: v.asked})
+				s.ix.missing.Add(root, missingIndex{since: v.requested})
 			}
 			return err
 		})
 	}
-	consult(s.ws)
+	readLayer(s.ws)
 	others, othersErr := s.otherRoots(ctx, since, keys)
 	for _, root := range others {
-		consult(root)
+		readLayer(root)
 	}
 	if err := group.Wait(); err != nil {
 		return nil, err
 	}
 	// The workspace's own index could be read, so the credentials as such are good.
-	for root := range barred.Range {
-		s.ix.vacant.Add(root.(grant.Workspace), vacancy{since: time.Now(), barred: true})
+	for root := range denied.Range {
+		s.ix.missing.Add(root.(grant.Workspace), missingIndex{since: time.Now(), denied: true})
 	}
 	if len(others) > 0 {
-		for _, h := range f.histories {
+		for _, h := range f.records {
 			slices.SortFunc(h, compareAges)
 		}
 	}
@@ -127,21 +127,21 @@ func (s *Snapshot) lookup(ctx context.Context, since time.Time, keys []string) (
 }
 
 func (s *Snapshot) otherRoots(ctx context.Context, since time.Time, keys []string) (roots []grant.Workspace, err error) {
-	n, err := s.neighboursSince(ctx, since)
+	n, err := s.relatedSince(ctx, since)
 	if err != nil {
 		return nil, err
 	}
 	roots, err = s.ix.rootsBelow(ctx, s.ws, n, keys)
 	for _, root := range n.above {
-		if v, _ := s.ix.vacant.Peek(root); !v.barred || v.since.Before(n.asked) {
+		if v, _ := s.ix.missing.Peek(root); !v.denied || v.since.Before(n.requested) {
 			roots = append(roots, root)
 		}
 	}
 	return roots, err
 }
 
-// consult adds to f what the index at root has on those of keys that lie below it.
-func (s *Snapshot) consult(ctx context.Context, root grant.Workspace, since time.Time, keys []string, f *findings) (*view, error) {
+// readLayer adds to f what the index at root has on those of keys that lie below it.
+func (s *Snapshot) readLayer(ctx context.Context, root grant.Workspace, since time.Time, keys []string, f *lookupResult) (*view, error) {
 	var positions []int
 	var own []string
 	prefix := root.Key("")
@@ -163,27 +163,27 @@ func (s *Snapshot) consult(ctx context.Context, root grant.Workspace, since time
 		f.copies = append(f.copies, root)
 	}
 	for j, i := range positions {
-		if root == s.ws && f.histories[i] == nil {
-			f.histories[i] = slices.Clip(found[own[j]])
+		if root == s.ws && f.records[i] == nil {
+			f.records[i] = slices.Clip(found[own[j]])
 			continue
 		}
 		for _, r := range found[own[j]] {
 			if root != s.ws {
 				r.Pack = Location{} // it lies under that root, and holds files from outside this workspace
 			}
-			f.histories[i] = append(f.histories[i], r)
+			f.records[i] = append(f.records[i], r)
 		}
 	}
 	return v, nil
 }
 
 // Describe returns a record for each of objects, which are files of the workspace as a listing or Head gave them. If
-// it has to ask an object for its attributes and finds a newer version, the record is of that one.
+// it has to fetch an object's metadata and finds a newer version, the record is of that one.
 func (s *Snapshot) Describe(ctx context.Context, objects []storage.Object) ([]Record, error) {
 	return s.DescribeBefore(ctx, nil, objects)
 }
 
-// DescribeBefore is Describe for objects that c, if it is not nil, has yet to write to, so that its intent casts no doubt.
+// DescribeBefore is Describe for objects that c, if it is not nil, has yet to write to, so that c's own intent is ignored.
 func (s *Snapshot) DescribeBefore(ctx context.Context, c *Cut, objects []storage.Object) ([]Record, error) {
 	called := time.Now()
 	keys := make([]string, len(objects))
@@ -194,7 +194,7 @@ func (s *Snapshot) DescribeBefore(ctx context.Context, c *Cut, objects []storage
 	for i := 0; err == nil && i < len(objects); i++ {
 		// An unknown object may be from a cut that began after the index was listed.
 		o := objects[i]
-		if r, doubt := f.histories[i].match(o, c); r == nil && !doubt && !o.Modified.Add(time.Second).Before(f.began) {
+		if r, uncertain := f.records[i].match(o, c); r == nil && !uncertain && !o.Modified.Add(time.Second).Before(f.began) {
 			f, err = s.lookup(ctx, called, keys)
 			break
 		}
@@ -209,16 +209,16 @@ func (s *Snapshot) DescribeBefore(ctx context.Context, c *Cut, objects []storage
 	sampled := sync.OnceValue(func() bool { return s.ix.sampledAsCopy(ctx, s.ws) })
 	for i, o := range objects {
 		o.Metadata = nil // so that a listing and a Head agree
-		known, doubt := f.histories[i].match(o, c)
+		known, uncertain := f.records[i].match(o, c)
 		if records[i] = (Record{Version: o.ETag, Attr: AttrOf(o)}); known != nil {
 			records[i] = known.Record
 		}
 		records[i].Path, records[i].Size = strings.TrimPrefix(o.Key, s.ws.Key("")), o.Size
-		if known == nil && !doubt && (f.mayBeCopy(i, o) || sampled()) {
-			doubt, copies = true, append(copies, i)
+		if known == nil && !uncertain && (f.mayBeCopy(i, o) || sampled()) {
+			uncertain, copies = true, append(copies, i)
 		}
-		if doubt {
-			group.Go(func() error { return s.ix.ask(asking, s.ws, &records[i]) })
+		if uncertain {
+			group.Go(func() error { return s.ix.readAttributes(asking, s.ws, &records[i]) })
 		}
 	}
 	if err := group.Wait(); err != nil {
@@ -226,9 +226,9 @@ func (s *Snapshot) DescribeBefore(ctx context.Context, c *Cut, objects []storage
 	}
 	answers := make([]Correction, len(copies))
 	for j, i := range copies {
-		answers[j] = f.histories[i].correction(records[i])
+		answers[j] = f.records[i].correction(records[i])
 	}
-	s.ix.remember(s.ws, answers)
+	s.ix.recordCopies(s.ws, answers)
 	return records, ctx.Err()
 }
 
@@ -246,7 +246,7 @@ func (s *Snapshot) Dirs(ctx context.Context, paths []string) (map[string]Record,
 	}
 	records := map[string]Record{}
 	for i, p := range paths {
-		if h := f.histories[i]; len(h) > 0 && h[0].State == present {
+		if h := f.records[i]; len(h) > 0 && h[0].State == present {
 			r := h[0].Record
 			r.Path = p
 			records[p] = r
@@ -255,13 +255,14 @@ func (s *Snapshot) Dirs(ctx context.Context, paths []string) (map[string]Record,
 	return records, nil
 }
 
-// Warm loads the blocks for paths, of the segments that the latest listings found. They are then at hand by the time that
-// the store has said what the paths are.
+// Warm loads the blocks for paths, of the segments that the latest listings found. They are then cached by the time that
+// the store has described the paths.
 func (ix *Index) Warm(ctx context.Context, ws grant.Workspace, paths []string) {
 	var warming sync.WaitGroup
 	for _, root := range append(slices.Collect(rootsAbove(ws)), ws) {
 		v, ok := ix.recent.Get(root)
-		if vacant, _ := ix.vacant.Peek(root); !ok || len(v.segments) == 0 || vacant.barred && root != ws {
+		missing, _ := ix.missing.Peek(root)
+		if !ok || len(v.segments) == 0 || missing.denied && root != ws {
 			continue
 		}
 		var keys []string
@@ -287,7 +288,7 @@ func (s *Snapshot) WarmDir(ctx context.Context, dir string) {
 	warming.Wait()
 }
 
-// warmDir takes what the keys of a directory's entries start with.
+// warmDir loads the blocks of the keys that start with first, which are one directory's entries.
 func (l *layer) warmDir(ctx context.Context, first string) {
 	_, v, err := l.lookup(ctx, time.Time{}, nil)
 	if err != nil {

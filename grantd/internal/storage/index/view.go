@@ -18,13 +18,19 @@ import (
 	"github.com/grantfs/grantfs/grantd/internal/storage"
 )
 
+// These trade bytes for round trips. One request takes about as long as the transfer of a megabyte.
 const (
-	smallSegment = 512 << 10 // is fetched whole, in the request for its table
-	tableGuess   = 64 << 10  // is fetched of a larger one
-	maxBlockGap  = 64 << 10  // is cheaper to read past than another request
-	maxBlockRun  = 1 << 20
-	maxFetches   = 16
-	maxRelists   = 3
+	// smallSegment is the size up to which a segment is fetched whole, in the request for its table.
+	smallSegment = 512 << 10
+	// tablePrefix is how much of a larger segment is fetched first, in the hope that it has the whole table.
+	tablePrefix = 64 << 10
+	// Blocks are fetched in one request if at most maxBlockGap lies between them, up to maxBlockRun in all.
+	maxBlockGap = 64 << 10
+	maxBlockRun = 1 << 20
+	// maxFetches bounds the concurrent requests of one step, which leaves most connections to users' files.
+	maxFetches = 16
+	// maxRelists bounds how often a slow listing of the index is repeated.
+	maxRelists = 3
 )
 
 // segmentID names the bytes of a segment or an intent.
@@ -48,12 +54,12 @@ type view struct {
 	segments []segment
 	// copied means that the listing had copiedName.
 	copied bool
-	// asked is when the listing began on this machine's clock, and began when on the store's.
-	asked, began time.Time
+	// requested is when the listing began on this machine's clock, and began when on the store's.
+	requested, began time.Time
 }
 
 func (ix *Index) list(ctx context.Context, ws grant.Workspace) (*view, error) {
-	v := &view{asked: time.Now()}
+	v := &view{requested: time.Now()}
 	found := map[string]segment{}
 	// A slow listing can miss both a segment and its successor. The next one then finds the successor.
 	for range maxRelists {
@@ -82,16 +88,16 @@ func (ix *Index) list(ctx context.Context, ws grant.Workspace) (*view, error) {
 	return v, nil
 }
 
-// lookup returns the histories of keys, which are sorted and distinct. With no keys it only loads the tables. It fails
+// lookup returns the records of keys, which are sorted and distinct. With no keys it only loads the tables. It fails
 // with an error that is storage.Gone if a segment has been compacted away.
-func (ix *Index) lookup(ctx context.Context, v *view, keys []string) (map[string]history, error) {
+func (ix *Index) lookup(ctx context.Context, v *view, keys []string) (map[string]versions, error) {
 	var mu sync.Mutex
-	found := make(map[string]history, len(keys))
+	found := make(map[string]versions, len(keys))
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(storage.InFlight)
 	for _, s := range v.segments {
 		group.Go(func() error {
-			return s.explain(ix.search(ctx, s, keys, func(h history) {
+			return s.explain(ix.search(ctx, s, keys, func(h versions) {
 				mu.Lock()
 				defer mu.Unlock()
 				found[h[0].Key] = append(found[h[0].Key], h...)
@@ -119,19 +125,19 @@ func (s segment) explain(err error) error {
 	}
 }
 
-// wanted is a block and the keys that fall in it.
-type wanted struct {
+// blockKeys is a block and the keys that fall in it.
+type blockKeys struct {
 	block
 	keys []string
 }
 
 // search calls each, concurrently, with the segment's records for each of keys that it has.
-func (ix *Index) search(ctx context.Context, s segment, keys []string, each func(history)) error {
+func (ix *Index) search(ctx context.Context, s segment, keys []string, each func(versions)) error {
 	t, err := ix.table(ctx, s)
 	if err != nil {
 		return err
 	}
-	var runs [][]wanted
+	var runs [][]blockKeys
 	for _, w := range t.locate(keys) {
 		if records, ok := ix.blocks.get(blockID{s.segmentID, w.start}); ok {
 			w.pick(records, each)
@@ -140,7 +146,7 @@ func (ix *Index) search(ctx context.Context, s segment, keys []string, each func
 		if n := len(runs) - 1; n >= 0 && w.start-runs[n][len(runs[n])-1].end() <= maxBlockGap && w.end()-runs[n][0].start <= maxBlockRun {
 			runs[n] = append(runs[n], w)
 		} else {
-			runs = append(runs, []wanted{w})
+			runs = append(runs, []blockKeys{w})
 		}
 	}
 	group, ctx := errgroup.WithContext(ctx)
@@ -166,8 +172,8 @@ func (ix *Index) search(ctx context.Context, s segment, keys []string, each func
 	return group.Wait()
 }
 
-func (t *table) locate(keys []string) []wanted {
-	var blocks []wanted
+func (t *table) locate(keys []string) []blockKeys {
+	var blocks []blockKeys
 	for len(keys) > 0 {
 		next := sort.Search(len(t.blocks), func(i int) bool { return t.blocks[i].First > keys[0] })
 		n := len(keys)
@@ -175,14 +181,14 @@ func (t *table) locate(keys []string) []wanted {
 			n, _ = slices.BinarySearch(keys, t.blocks[next].First)
 		}
 		if next > 0 {
-			blocks = append(blocks, wanted{t.blocks[next-1], keys[:n]})
+			blocks = append(blocks, blockKeys{t.blocks[next-1], keys[:n]})
 		}
 		keys = keys[n:]
 	}
 	return blocks
 }
 
-func (w wanted) pick(records []record, each func(history)) {
+func (w blockKeys) pick(records []record, each func(versions)) {
 	for _, key := range w.keys {
 		start := sort.Search(len(records), func(i int) bool { return records[i].Key >= key })
 		end := start
@@ -196,8 +202,8 @@ func (w wanted) pick(records []record, each func(history)) {
 }
 
 func (ix *Index) table(ctx context.Context, s segment) (*table, error) {
-	return ix.tables.load(ctx, s.segmentID, func() (*table, int, error) {
-		const perBlock = 128
+	return ix.tables.load(ctx, s.segmentID, func(ctx context.Context) (*table, int, error) {
+		const perBlock = 128 // about the memory that one entry of the table takes
 		t, err := ix.readTable(ctx, s)
 		if err != nil {
 			return nil, 0, err
@@ -209,7 +215,7 @@ func (ix *Index) table(ctx context.Context, s segment) (*table, error) {
 func (ix *Index) readTable(ctx context.Context, s segment) (*table, error) {
 	size := s.size
 	if size > smallSegment {
-		size = tableGuess
+		size = tablePrefix
 	}
 	head, err := ix.read(ctx, s, nil, 0, size)
 	if err != nil {

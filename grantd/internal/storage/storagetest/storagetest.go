@@ -99,7 +99,7 @@ func connect(t testing.TB, endpoint string) *Server {
 	t.Helper()
 	s := &Server{URL: endpoint, Proxy: s3proxy.New(endpoint), Direct: Open(t, endpoint, time.Minute)}
 	t.Cleanup(s.Proxy.Close)
-	s.Store = Open(t, s.Proxy.URL, time.Minute) // patient, so that a loaded machine adds no requests
+	s.Store = Open(t, s.Proxy.URL, time.Minute) // a long timeout, so that a loaded machine causes no retries
 	return s
 }
 

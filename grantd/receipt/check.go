@@ -9,14 +9,14 @@ import (
 	"github.com/grantfs/grantfs/grantd/grant"
 )
 
-// lateBy is how long after the end of a grant an action may bear its time: a node that is cut off goes on for half a
+// maxLateness is how long after the end of a grant an action may be dated. A node that is cut off goes on for half a
 // minute, and its clock may be a minute out.
-const lateBy = 2 * time.Minute
+const maxLateness = 2 * time.Minute
 
 // PublishGrace is how long after its grant has run out a run may still publish.
 const PublishGrace = 10 * time.Minute
 
-// FoundDone is the Reason of a change that bears the time at which grantd found it done, not that of doing it.
+// FoundDone is the Reason of a change that is dated when grantd found it done, rather than when it was done.
 const FoundDone = "done by an earlier attempt at the cut"
 
 // RolledBack is the Reason of a Discarded event for a change that reached the bucket, and was taken back.
@@ -25,8 +25,8 @@ const RolledBack = "its cut could not be finished, and was rolled back"
 // fileVersion is one version of one file.
 type fileVersion struct{ path, version string }
 
-// judge goes through a log as the gate and the node once did.
-type judge struct {
+// checker repeats, for each event of a log, the check that grantd or the node made at the time.
+type checker struct {
 	*Receipt
 	grant Grant
 	rules []*grant.Rules // by revision, compiled when first needed
@@ -42,72 +42,73 @@ type judge struct {
 	spent grant.Money
 }
 
-func (r *Receipt) judge() error {
+// checkLog checks that the log is complete, and that the grant allowed each event.
+func (r *Receipt) checkLog() error {
 	g := r.Grants[len(r.Grants)-1]
 	first := g.at(r.Run.Started)
-	j := &judge{
+	c := &checker{
 		Receipt: r, grant: g, rules: make([]*grant.Rules, len(g.Revisions)), revisions: map[string]int{},
 		adopted: map[Witness]int{Grantd: first, Node: first}, seq: map[Witness]int64{}, wrote: map[fileVersion]int{},
 		done: map[string]bool{},
 	}
 	for i, revision := range g.Revisions {
-		j.revisions[revision.Token] = i
+		c.revisions[revision.Token] = i
 	}
 	for _, e := range r.Events {
 		v := fileVersion{e.Path, e.Version}
-		if stored := e.Kind == Published || e.Kind == Captured || e.Kind == Held; stored && j.wrote[v] == 0 {
-			j.wrote[v] = e.N
+		if stored := e.Kind == Published || e.Kind == Captured || e.Kind == Held; stored && c.wrote[v] == 0 {
+			c.wrote[v] = e.N
 		}
 	}
 	for _, e := range r.Events {
-		if err := j.follow(e.Event); err != nil {
+		if err := c.checkSequence(e.Event); err != nil {
 			return fmt.Errorf("%w: at event %d, %w", ErrLog, e.N, err)
 		}
-		if err := j.decide(e); err != nil {
+		if err := c.checkEvent(e); err != nil {
 			return fmt.Errorf("%w: event %d, %s %q: %w", ErrOutside, e.N, e.Kind, e.Subject(), err)
 		}
 	}
 	return nil
 }
 
-// follow checks that an event continues its witness's log.
-func (j *judge) follow(e Event) error {
+// checkSequence checks that an event continues its witness's log.
+func (c *checker) checkSequence(e Event) error {
 	if !e.Witness.CanWitness(e.Kind) {
 		return fmt.Errorf("%.20q cannot have witnessed %.20q", e.Witness, e.Kind)
 	}
-	if j.seq[e.Witness]++; e.Seq != j.seq[e.Witness] {
-		return fmt.Errorf("the %s's number is %d where %d is due", e.Witness, e.Seq, j.seq[e.Witness])
+	if c.seq[e.Witness]++; e.Seq != c.seq[e.Witness] {
+		return fmt.Errorf("the %s's number is %d where %d is due", e.Witness, e.Seq, c.seq[e.Witness])
 	}
 	if e.Kind == Amended {
-		i, known := j.revisions[e.SHA256]
+		i, known := c.revisions[e.SHA256]
 		if !known {
 			return errors.New("the amendment is not among the grant's revisions")
 		}
-		j.adopted[e.Witness] = max(j.adopted[e.Witness], i)
+		c.adopted[e.Witness] = max(c.adopted[e.Witness], i)
 	}
 	return nil
 }
 
-// decide returns why the grant then in force did not allow what the event records.
-func (j *judge) decide(e Entry) (err error) {
-	i := max(j.adopted[e.Witness], j.grant.at(e.Time))
-	claims := &j.grant.Revisions[i].Claims
-	if j.rules[i] == nil {
-		if j.rules[i], err = claims.Rules(); err != nil {
+// checkEvent returns why the grant then in force did not allow what the event records.
+func (c *checker) checkEvent(e Entry) (err error) {
+	i := max(c.adopted[e.Witness], c.grant.at(e.Time))
+	claims := &c.grant.Revisions[i].Claims
+	if c.rules[i] == nil {
+		if c.rules[i], err = claims.Rules(); err != nil {
 			return err
 		}
 	}
 	if e.IsFolded() {
 		return nil
 	}
-	if err := j.checkInForce(e.Event, claims); err != nil {
+	if err := c.checkInForce(e.Event, claims); err != nil {
 		return err
 	}
-	return j.decideUnder(e, claims, j.rules[i])
+	return c.checkAction(e, claims, c.rules[i])
 }
 
-func (j *judge) decideUnder(e Entry, claims *grant.Claims, rules *grant.Rules) error {
-	if j.Run.Follows.As == Replay {
+func (c *checker) checkAction(e Entry, claims *grant.Claims, rules *grant.Rules) error {
+	if c.Run.Follows.As == Replay {
 		switch e.Kind {
 		case Staged, Replayed:
 			return nil // it is stored nowhere, and takes no authority
@@ -118,10 +119,10 @@ func (j *judge) decideUnder(e Entry, claims *grant.Claims, rules *grant.Rules) e
 	}
 	switch e.Kind {
 	case Read, Served:
-		return refusal(rules.Check(grant.Read, e.Path, j.owns(e, e.Version)))
+		return refusal(rules.Check(grant.Read, e.Path, c.owns(e, e.Version)))
 	case Staged:
-		if j.inCapture(e.Path) {
-			return nil // its fate is judged, and may be to be held
+		if c.inCapture(e.Path) {
+			return nil // the event that publishes or holds it is checked instead
 		}
 		return refusal(rules.Check(grant.Write, e.Path, false))
 	case Published, Deleted, Captured:
@@ -131,21 +132,21 @@ func (j *judge) decideUnder(e Entry, claims *grant.Claims, rules *grant.Rules) e
 		if e.Kind != Captured && rules.Scratch(e.Path) {
 			return errors.New("it is a scratch path")
 		}
-		return j.decideChange(e, claims, rules)
+		return c.checkChange(e, claims, rules)
 	case Held, Replayed:
-		if e.Action == "" && claims.Capture && j.inCapture(e.Path) {
+		if e.Action == "" && claims.Capture && c.inCapture(e.Path) {
 			return nil // a captured file that had nowhere to go
 		}
-		return j.decideChange(e, claims, rules)
+		return c.checkChange(e, claims, rules)
 	case Model:
-		return errors.Join(refusal(rules.Check(grant.CallModel, e.Target, false)), j.spend(e.Call, claims.Budget))
+		return errors.Join(refusal(rules.Check(grant.CallModel, e.Target, false)), c.spend(e.Call, claims.Budget))
 	case Requested:
 		if e.Action == grant.RequestWithSecret && e.Witness == Grantd {
 			return refusal(rules.Check(e.Action, e.Target, false))
 		}
 		return refusal(rules.Check(grant.Request, e.Target, false))
 	case Secret:
-		if e.Action == grant.InjectSecret { // a Requested event follows, and is judged by method and path
+		if e.Action == grant.InjectSecret { // a Requested event follows, and is checked by method and path
 			return refusal(rules.Check(e.Action, e.Target, false))
 		}
 		return refusal(rules.Check(grant.UseSecret, e.Target, false))
@@ -163,10 +164,10 @@ var actions = map[Kind]grant.Action{
 	Pushing: grant.Push, Pushed: grant.Push, Created: grant.CreateRepo,
 }
 
-func (j *judge) decideChange(e Entry, claims *grant.Claims, rules *grant.Rules) error {
+func (c *checker) checkChange(e Entry, claims *grant.Claims, rules *grant.Rules) error {
 	if e.Kind == Captured || e.Action == Capture {
-		owner := j.Run.ID
-		if j.Run.Kind == KindAPI { // it applies another run's held capture
+		owner := c.Run.ID
+		if c.Run.Kind == KindAPI { // it applies another run's held capture
 			owner, _, _ = strings.Cut(strings.TrimPrefix(e.Path, claims.Outputs+"/"+grant.CaptureDir+"/"), "/")
 		}
 		return refusal(rules.CheckCapture(owner, e.Path))
@@ -177,26 +178,26 @@ func (j *judge) decideChange(e Entry, claims *grant.Claims, rules *grant.Rules) 
 	}
 	d := rules.Check(action, e.Path, false)
 	if d.Allowed && (e.Base != "" || e.Kind == Deleted) {
-		d = rules.Check(grant.Change, e.Path, j.owns(e, e.Base))
+		d = rules.Check(grant.Change, e.Path, c.owns(e, e.Base))
 	}
 	return refusal(d)
 }
 
 // inCapture reports whether a path is in this run's capture, whichever output area that has.
-func (j *judge) inCapture(path string) bool {
+func (c *checker) inCapture(path string) bool {
 	_, rest, found := strings.Cut("/"+path, "/"+grant.CaptureDir+"/")
-	return found && (rest == ".gitignore" || strings.Contains("/"+rest, "/"+j.Run.ID+"/"))
+	return found && (rest == ".gitignore" || strings.Contains("/"+rest, "/"+c.Run.ID+"/"))
 }
 
 // owns reports whether the run had written that version of the event's file. A node's events are placed among grantd's
 // by its own clock, so their order proves nothing.
-func (j *judge) owns(e Entry, version string) bool {
-	n := j.wrote[fileVersion{e.Path, version}]
+func (c *checker) owns(e Entry, version string) bool {
+	n := c.wrote[fileVersion{e.Path, version}]
 	return version != "" && n > 0 && (n < e.N || e.Witness == Node)
 }
 
 // checkInForce refuses an action that came after the end of the grant.
-func (j *judge) checkInForce(e Event, claims *grant.Claims) error {
+func (c *checker) checkInForce(e Event, claims *grant.Claims) error {
 	expiry := claims.Expiry()
 	switch e.Kind {
 	case Published, Deleted, Captured:
@@ -205,37 +206,37 @@ func (j *judge) checkInForce(e Event, claims *grant.Claims) error {
 		}
 		expiry = expiry.Add(PublishGrace)
 	case Read, Served, Connected, Requested, Secret, Fetched, Exec:
-		// Repeats are counted at the end. What a node sends to be held may rest on stored versions, which are served.
-		if key := e.Key(); !j.done[key] && (e.Kind != Served || j.Run.Kind == KindAPI) {
-			j.done[key] = true
+		// Repeats are counted at the end. What a node sends to be held may be based on stored versions, which are served.
+		if key := e.Key(); !c.done[key] && (e.Kind != Served || c.Run.Kind == KindAPI) {
+			c.done[key] = true
 			break
 		}
 		return nil
 	case Model:
 		if e.Call != nil && e.Call.Estimated {
-			return nil // it may have been given up on long after it was made
+			return nil // an abandoned call is logged when its run ends, which may be much later
 		}
 	case Pushing, Created, Delegated:
 	default:
 		return nil
 	}
-	if j.Revoked != nil && e.Time.After(j.Revoked.Time.Add(lateBy)) {
+	if c.Revoked != nil && e.Time.After(c.Revoked.Time.Add(maxLateness)) {
 		return errors.New("the grant had been revoked")
 	}
-	if e.Time.After(expiry.Add(lateBy)) {
+	if e.Time.After(expiry.Add(maxLateness)) {
 		return errors.New("the grant had expired")
 	}
 	return nil
 }
 
-func (j *judge) spend(call *Call, budget grant.Money) error {
+func (c *checker) spend(call *Call, budget grant.Money) error {
 	if call == nil || call.Cost < 0 {
 		return errors.New("it has no cost")
 	}
-	if grant.Money(call.Cost) > budget-j.spent {
+	if grant.Money(call.Cost) > budget-c.spent {
 		return fmt.Errorf("it passes the budget of %s", budget)
 	}
-	j.spent += grant.Money(call.Cost)
+	c.spent += grant.Money(call.Cost)
 	return nil
 }
 

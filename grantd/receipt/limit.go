@@ -22,7 +22,8 @@ func (k Kind) Limit() int {
 // Bounded reports whether the kind has a Limit. The repeats of such events are counted.
 func (k Kind) Bounded() bool { return k.Limit() < math.MaxInt }
 
-// Folded returns what stands for the event past the limit of its kind. It names nothing, so all such are repeats.
+// Folded returns the event that is logged in place of e past the limit of its kind. It has no subject, so all such events
+// count as repeats of one.
 func (e Event) Folded() Event {
 	return Event{Kind: e.Kind, Action: e.Action, Reason: "past the log's limit, so only counted", Repeats: e.Repeats}
 }
@@ -36,7 +37,7 @@ func (e Event) Key() string {
 	return strings.Join(parts, "\x00")
 }
 
-// CanWitness reports whether w is in a position to see events of a kind. A node's word never shows that something
+// CanWitness reports whether w is in a position to see events of a kind. A node's events never prove that something
 // reached the bucket or an upstream.
 func (w Witness) CanWitness(k Kind) bool {
 	switch k {
@@ -51,5 +52,5 @@ func (w Witness) CanWitness(k Kind) bool {
 	return false
 }
 
-// IsFolded reports whether the event only counts others, which therefore cannot be judged.
+// IsFolded reports whether the event only counts others, which therefore cannot be checked.
 func (e Event) IsFolded() bool { return e.Subject() == "" && e.Kind.Bounded() }

@@ -18,15 +18,15 @@ const (
 	// relayEvery is how often a replica looks for the others' notices. Polling misses nothing over a reconnection, and
 	// shows that the database is still there.
 	relayEvery = 50 * time.Millisecond
-	// relayPatience is how long a look may take, and relayPause how long after a failed one the next comes.
-	relayPatience = 2 * time.Second
-	relayPause    = 500 * time.Millisecond
+	// relayTimeout bounds one poll, and relayPause is the pause after a failed one.
+	relayTimeout = 2 * time.Second
+	relayPause   = 500 * time.Millisecond
 )
 
 // followers are the calls that wait for notices.
 type followers struct {
-	mu    sync.Mutex
-	bells map[chan struct{}]follower
+	mu       sync.Mutex
+	channels map[chan struct{}]follower
 	// relayed is the number of the last notice that relay has passed on.
 	relayed atomic.Int64
 }
@@ -44,26 +44,27 @@ func (f follower) concerns(n Notice) bool {
 }
 
 // Follow returns a channel that receives after each notice of a grant, its ancestors or its workspace, and whenever one
-// may have been missed. Several may come as one.
-func (l *Ledger) Follow(c *grant.Claims) (news <-chan struct{}, stop func()) {
-	bell, f := make(chan struct{}, 1), &l.followers
+// may have been missed. Several notices may cause one wake-up.
+func (l *Ledger) Follow(c *grant.Claims) (wake <-chan struct{}, stop func()) {
+	f := &l.followers
+	woken := make(chan struct{}, 1)
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.bells == nil {
-		f.bells = map[chan struct{}]follower{}
+	if f.channels == nil {
+		f.channels = map[chan struct{}]follower{}
 	}
-	f.bells[bell] = follower{append(slices.Clone(c.Chain), c.ID), c.Workspace.Bucket, c.Workspace.Key("")}
-	return bell, func() {
+	f.channels[woken] = follower{append(slices.Clone(c.Chain), c.ID), c.Workspace.Bucket, c.Workspace.Key("")}
+	return woken, func() {
 		f.mu.Lock()
 		defer f.mu.Unlock()
-		delete(f.bells, bell)
+		delete(f.channels, woken)
 	}
 }
 
 // Relayed returns a number up to which every follower has been woken for the notices that concern it.
 func (l *Ledger) Relayed() int64 { return l.followers.relayed.Load() }
 
-func (f *followers) tell(notices []Notice) {
+func (f *followers) notify(notices []Notice) {
 	if len(notices) > 0 {
 		f.wake(func(one follower) bool { return slices.ContainsFunc(notices, one.concerns) })
 	}
@@ -72,45 +73,45 @@ func (f *followers) tell(notices []Notice) {
 func (f *followers) wake(chosen func(follower) bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	for bell, one := range f.bells {
-		if len(bell) == 0 && chosen(one) {
-			bell <- struct{}{}
+	for woken, one := range f.channels {
+		if len(woken) == 0 && chosen(one) {
+			woken <- struct{}{}
 		}
 	}
 }
 
-func everyone(follower) bool { return true }
+func allFollowers(follower) bool { return true }
 
-// relay tells followers of the notices of all replicas, until ctx ends. While it cannot, it keeps waking them all. A
+// relay wakes followers for the notices of all replicas, until ctx ends. While it cannot, it keeps waking them all. A
 // watch then waits for the database itself, and so sends no heartbeat for a grant that may have been revoked.
 func (l *Ledger) relay(ctx context.Context) {
 	const unknown = -1
-	seq, away := int64(unknown), false
+	seq, failing := int64(unknown), false
 	for {
-		look, cancel := context.WithTimeout(ctx, relayPatience)
+		poll, cancel := context.WithTimeout(ctx, relayTimeout)
 		var err error
 		if seq == unknown { // also after a failure, which may have been a change to an older copy of the database
-			err = l.urgent.QueryRowContext(look, `SELECT seq FROM last_notice`).Scan(&seq)
-			l.followers.wake(everyone)
+			err = l.urgent.QueryRowContext(poll, `SELECT seq FROM last_notice`).Scan(&seq)
+			l.followers.wake(allFollowers)
 		} else {
-			seq, err = l.relayAfter(look, seq)
+			seq, err = l.relayAfter(poll, seq)
 		}
 		cancel()
 		pause := relayEvery
 		if err != nil {
 			seq, pause = unknown, relayPause
 			l.connection.Add(1)
-			l.followers.wake(everyone)
+			l.followers.wake(allFollowers)
 		}
 		l.followers.relayed.Store(seq)
 		switch {
 		case ctx.Err() != nil:
-		case err != nil && !away:
+		case err != nil && !failing:
 			slog.Error("cannot reach the ledger", "error", err)
-		case err == nil && away:
+		case err == nil && failing:
 			slog.Info("reached the ledger again")
 		}
-		away = err != nil
+		failing = err != nil
 		select {
 		case <-ctx.Done():
 			return
@@ -124,6 +125,6 @@ func (l *Ledger) relayAfter(ctx context.Context, seq int64) (int64, error) {
 	notices, err := collect(ctx, l.urgent, func(rows *sql.Rows, n *Notice) error {
 		return rows.Scan(&seq, &n.Kind, &n.subject, &n.Prefix)
 	}, `SELECT seq, kind, subject, prefix FROM notices WHERE seq > $1 ORDER BY seq`, seq)
-	l.followers.tell(notices)
+	l.followers.notify(notices)
 	return seq, err
 }

@@ -13,22 +13,22 @@ import (
 // sealDue is the assignment that makes a run need a newer receipt.
 const sealDue = `stale = TRUE, seal_at = 0`
 
-// forsaken is true of a run that needs a receipt and is not due for one; see Forsake.
-const forsaken = `(stale AND seal_at IS NULL)`
+// givenUp is true of a run whose receipt grantd has stopped trying to write; see Forsake.
+const givenUp = `(stale AND seal_at IS NULL)`
 
-// outdate notes that there is more to say of a run, if it has ended.
-func (t *txn) outdate(ctx context.Context, run string) error {
+// markReceiptStale makes a run need a new receipt, if it has ended.
+func (t *txn) markReceiptStale(ctx context.Context, run string) error {
 	if run == "" {
 		return nil
 	}
 	if err := t.lockRun(ctx, run); err != nil { // or it could end, and be sealed, before the commit
 		return err
 	}
-	return t.exec(ctx, `UPDATE runs SET `+sealDue+` WHERE id = $1 AND state <> 'running' AND (NOT stale OR `+forsaken+`)`, run)
+	return t.exec(ctx, `UPDATE runs SET `+sealDue+` WHERE id = $1 AND state <> 'running' AND (NOT stale OR `+givenUp+`)`, run)
 }
 
-// sealTurn is how long the runs that Unsealed returned are kept from other replicas. Sealing one twice is only a waste.
-const sealTurn = 10 * time.Second
+// sealLease is how long the runs that Unsealed returned are kept from other replicas. Sealing one twice is only a waste.
+const sealLease = 10 * time.Second
 
 // Unsealed returns up to limit of the runs that are due for a receipt, and that no other replica has just taken.
 func (l *Ledger) Unsealed(ctx context.Context, now time.Time, limit int) ([]Run, error) {
@@ -38,7 +38,7 @@ func (l *Ledger) Unsealed(ctx context.Context, now time.Time, limit int) ([]Run,
 	}
 	return all(ctx, l.db, l.scanRun, `WITH taken AS (UPDATE runs SET seal_at = $3 WHERE id = ANY (ARRAY (
 		SELECT r.id `+due+` FOR NO KEY UPDATE SKIP LOCKED)) RETURNING id) `+selectRuns+`WHERE r.id IN (SELECT id FROM taken)`,
-		now.UnixNano(), limit, time.Now().Add(sealTurn).UnixNano())
+		now.UnixNano(), limit, time.Now().Add(sealLease).UnixNano())
 }
 
 // Edition returns the number of a run's receipt in the bucket, or 0 if the bucket has none that is up to date.
@@ -56,7 +56,7 @@ func (l *Ledger) Draft(ctx context.Context, id string) (*receipt.Receipt, error)
 		if err := t.change(ctx, `UPDATE runs SET stale = stale WHERE id = $1 AND state <> 'running'`, id); err != nil {
 			return err
 		}
-		if err := errors.Join(t.abandonCalls(ctx, id), t.tally(ctx, id)); err != nil {
+		if err := errors.Join(t.abandonCalls(ctx, id), t.logRepeats(ctx, id)); err != nil {
 			return err
 		}
 		return t.QueryRowContext(ctx, `UPDATE runs SET edition = edition + CASE WHEN stale THEN 1 ELSE 0 END, stale = FALSE
@@ -110,8 +110,8 @@ func (l *Ledger) Postpone(ctx context.Context, run string, until time.Time) erro
 	return l.exec(ctx, l.db, `UPDATE runs SET seal_at = $2 WHERE id = $1 AND seal_at IS NOT NULL`, run, until.UnixNano())
 }
 
-// Forsake ends the attempts to seal a run, until there is more to say of it. It returns ErrCondition if a change or a
-// receipt has ever been stored in the run's workspace, which then is no mere slip in a URL.
+// Forsake ends the attempts to seal a run, until its log grows. It returns ErrCondition if a change or a
+// receipt has ever been stored in the run's workspace, since that shows that its URL is not just a typo.
 func (l *Ledger) Forsake(ctx context.Context, run string) error {
 	return l.write(ctx, l.db, func(ctx context.Context, t *txn) error {
 		if err := t.lockRun(ctx, run); err != nil { // so that a cut that is being recorded counts

@@ -14,14 +14,14 @@ import (
 	"go.yaml.in/yaml/v4"
 )
 
-// shaper fits a document to the type that it is for, and explains what does not fit in the file's own terms.
-type shaper struct {
+// normalizer rewrites a document so that it decodes into its Go type, and explains what does not fit in the file's own terms.
+type normalizer struct {
 	text []byte
-	// done holds the anchors that have been shaped, so that aliases cost nothing more.
-	done map[shaped]bool
+	// done holds the anchors that have been checked, so that aliases cost nothing more.
+	done map[typedNode]bool
 }
 
-type shaped struct {
+type typedNode struct {
 	node *yaml.Node
 	as   reflect.Type
 }
@@ -33,8 +33,8 @@ var expected = map[reflect.Kind]string{
 
 func isNull(n *yaml.Node) bool { return n.ShortTag() == "!!null" }
 
-// shape checks n, the value of key, against t.
-func (s shaper) shape(n *yaml.Node, t reflect.Type, key string) error {
+// normalize checks n, the value of key, against t, and rewrites it where YAML would read it in another way.
+func (s normalizer) normalize(n *yaml.Node, t reflect.Type, key string) error {
 	for t.Kind() == reflect.Pointer {
 		t = t.Elem()
 	}
@@ -52,7 +52,7 @@ func (s shaper) shape(n *yaml.Node, t reflect.Type, key string) error {
 	case isNull(target):
 		return nil
 	case isText:
-		return shapeText(n, target, text, key)
+		return normalizeText(n, target, text, key)
 	case kind == reflect.Slice && target.Kind != yaml.SequenceNode:
 		if s.folded(target) {
 			return lineError(n, `%s: these lines would be joined into one value: start each with "- "`, key)
@@ -60,25 +60,25 @@ func (s shaper) shape(n *yaml.Node, t reflect.Type, key string) error {
 		item := *n
 		*n = yaml.Node{Kind: yaml.SequenceNode, Tag: "!!seq", Line: n.Line, Content: []*yaml.Node{&item}}
 		return s.list(n, t, key)
-	case s.done[shaped{target, t}]:
+	case s.done[typedNode{target, t}]:
 		return nil
 	case kind == reflect.Slice:
-		s.done[shaped{target, t}] = true
+		s.done[typedNode{target, t}] = true
 		return s.list(target, t, key)
 	case kind == reflect.Struct || kind == reflect.Map:
-		s.done[shaped{target, t}] = true
+		s.done[typedNode{target, t}] = true
 		return s.mapping(target, t, key)
 	case target.Kind == yaml.ScalarNode && kind == reflect.Float64:
-		return shapeNumber[float64](n, target, key)
+		return normalizeNumber[float64](n, target, key)
 	case target.Kind == yaml.ScalarNode && (kind == reflect.Int || kind == reflect.Int64):
-		return shapeNumber[int64](n, target, key)
+		return normalizeNumber[int64](n, target, key)
 	case target.Decode(reflect.New(t).Interface()) != nil:
 		return lineError(n, "%s must be %s", key, cmp.Or(expected[kind], kind.String()))
 	}
 	return nil
 }
 
-func shapeText(n, target *yaml.Node, text encoding.TextUnmarshaler, key string) error {
+func normalizeText(n, target *yaml.Node, text encoding.TextUnmarshaler, key string) error {
 	if target.Kind != yaml.ScalarNode {
 		return lineError(n, "%s must be a single value", key)
 	}
@@ -87,12 +87,12 @@ func shapeText(n, target *yaml.Node, text encoding.TextUnmarshaler, key string) 
 	}
 	*n = yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Line: n.Line, Value: target.Value}
 	if d, ok := text.(*Duration); ok {
-		n.Value = d.String() // which a time.Duration reads too
+		n.Value = d.String() // a time.Duration can read this form too
 	}
 	return nil
 }
 
-func shapeNumber[T int64 | float64](n, target *yaml.Node, key string) error {
+func normalizeNumber[T int64 | float64](n, target *yaml.Node, key string) error {
 	number, err := ParseNumber[T](target.Value)
 	if err != nil {
 		return lineError(n, "%s: %w", key, err)
@@ -102,25 +102,25 @@ func shapeNumber[T int64 | float64](n, target *yaml.Node, key string) error {
 }
 
 // folded reports whether YAML has joined several lines into the value n.
-func (s shaper) folded(n *yaml.Node) bool {
+func (s normalizer) folded(n *yaml.Node) bool {
 	unquoted := n.Kind == yaml.ScalarNode && n.Style&(yaml.SingleQuotedStyle|yaml.DoubleQuotedStyle) == 0
 	value := strings.TrimSpace(n.Value)
 	return unquoted && strings.ContainsAny(value, " \n") && (strings.Contains(value, "\n") || !bytes.Contains(s.text, []byte(value)))
 }
 
-func (s shaper) list(n *yaml.Node, t reflect.Type, key string) error {
+func (s normalizer) list(n *yaml.Node, t reflect.Type, key string) error {
 	for _, item := range n.Content {
 		if isNull(item) {
 			return lineError(item, "%s has an empty item: remove it, or put it in quotes if it starts with #", key)
 		}
-		if err := s.shape(item, t.Elem(), "each item of "+key); err != nil {
+		if err := s.normalize(item, t.Elem(), "each item of "+key); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (s shaper) mapping(n *yaml.Node, t reflect.Type, key string) error {
+func (s normalizer) mapping(n *yaml.Node, t reflect.Type, key string) error {
 	if n.Kind != yaml.MappingNode {
 		return lineError(n, "%s must hold lines of the form key: value", key)
 	}
@@ -142,7 +142,7 @@ func (s shaper) mapping(n *yaml.Node, t reflect.Type, key string) error {
 		case as == nil:
 			return lineError(pair[0], "unknown key %.60q: the keys here are %s", name, strings.Join(slices.Sorted(maps.Keys(known)), ", "))
 		}
-		if err := s.shape(value, as, name); err != nil {
+		if err := s.normalize(value, as, name); err != nil {
 			return err
 		}
 		if known[name].Tag.Get("conf") == "nonzero" && isZero(value, as) {
