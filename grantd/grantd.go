@@ -19,6 +19,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/internal/auth"
 	"github.com/grantfs/grantfs/grantd/internal/broker"
 	"github.com/grantfs/grantfs/grantd/internal/gate"
+	"github.com/grantfs/grantfs/grantd/internal/gitdirs"
 	"github.com/grantfs/grantfs/grantd/internal/ledger"
 	"github.com/grantfs/grantfs/grantd/internal/metrics"
 	"github.com/grantfs/grantfs/grantd/internal/server"
@@ -111,6 +112,7 @@ func (d *Daemon) start(ctx context.Context) error {
 	s, err := server.New(server.Options{
 		Ledger: db, Gate: g, Guard: guard, Policy: policy, Log: d.log, Store: store.ID(), SpoolDir: d.config.private(""),
 		LostAfter: time.Duration(d.config.LostAfter), History: history, Broker: b, Services: services, Metrics: d.metrics,
+		GitDirs: gitdirs.Finder{Store: store},
 	})
 	if err != nil {
 		return err

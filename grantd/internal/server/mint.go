@@ -18,6 +18,11 @@ func (s *Server) mint(c *call, req api.MintRequest) (api.Minted, error) {
 	if err != nil {
 		return api.Minted{}, err
 	}
+	claims, linked, err := s.GitDirs.Root(c.ctx, claims, c.caller.Bound(claims, time.Now()))
+	if err != nil {
+		return api.Minted{}, err
+	}
+	notes = append(notes, linked...)
 	if denies := req.Scope.Deny; req.CheckDenies && len(denies) > 0 {
 		// The notes may tell only of what the caller could read with no deny pattern of their own.
 		req.Scope.Deny, req.Fit = nil, true
@@ -58,7 +63,11 @@ func (s *Server) issueChild(c *call, parent *grant.Claims, d api.Delegation) (ap
 	if err := s.admitNamed(c.ctx, claims, claims.NamedCaptures(), "its parent", parent); err != nil {
 		return api.Minted{}, err
 	}
-	return s.issue(c, claims, notes)
+	claims, linked, err := s.GitDirs.Hide(c.ctx, claims, nil)
+	if err != nil {
+		return api.Minted{}, err
+	}
+	return s.issue(c, claims, append(notes, linked...))
 }
 
 // scopeError tells a scope that is too wide from one that is malformed.
@@ -91,6 +100,12 @@ func (s *Server) widen(ctx context.Context, id string, more grant.Scope) (*ledge
 	claims, notes, err := g.claims.Widen(more, time.Now())
 	if err != nil {
 		return nil, nil, scopeError(err)
+	}
+	if len(claims.Allow) > len(g.claims.Allow) {
+		claims, _, err = s.GitDirs.Hide(ctx, claims, g.claims)
+		if err != nil {
+			return nil, nil, err
+		}
 	}
 	if n := len(claims.Chain); n > 0 {
 		parent, err := s.standing(ctx, claims.Chain[n-1])

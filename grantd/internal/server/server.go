@@ -18,6 +18,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/internal/auth"
 	"github.com/grantfs/grantfs/grantd/internal/broker"
 	"github.com/grantfs/grantfs/grantd/internal/gate"
+	"github.com/grantfs/grantfs/grantd/internal/gitdirs"
 	"github.com/grantfs/grantfs/grantd/internal/ledger"
 	"github.com/grantfs/grantfs/grantd/internal/metrics"
 	"github.com/grantfs/grantfs/grantd/internal/rollback"
@@ -34,6 +35,7 @@ type Options struct {
 	Metrics *metrics.Metrics
 	Broker  *broker.Broker
 	Guard   *rollback.Guard
+	GitDirs gitdirs.Finder
 	// Policy returns the policy that is now in force.
 	Policy func() *auth.Policy
 	// Services are what sandboxes reach through their gateways, by the first segment of the path.
