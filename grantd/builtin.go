@@ -95,7 +95,8 @@ func (d *Daemon) startBuiltin() (Builtin, error) {
 	if err != nil {
 		return b, err
 	}
-	if b.Address, err = freeAddress(b.Address); err != nil {
+	b.Address, err = freeAddress(b.Address)
+	if err != nil {
 		return b, err
 	}
 	text, err := json.Marshal(b)
@@ -134,7 +135,8 @@ func freeAddress(last string) (string, error) {
 	l, err := backoff.Retry(context.Background(), func() (net.Listener, error) { return listen(cmp.Or(last, anyPort)) },
 		backoff.WithBackOff(backoff.NewConstantBackOff(20*time.Millisecond)), backoff.WithMaxTries(25))
 	if err != nil {
-		if l, err = listen(anyPort); err != nil {
+		l, err = listen(anyPort)
+		if err != nil {
 			return "", fmt.Errorf("the built-in store needs a loopback port: %w", err)
 		}
 	}
@@ -153,7 +155,8 @@ func (d *Daemon) supervise(ctx context.Context, program string, b Builtin, start
 		return
 	}
 	for err == nil {
-		if err = cmd.Wait(); ctx.Err() != nil {
+		err = cmd.Wait()
+		if ctx.Err() != nil {
 			return
 		}
 		d.log.Warn("starting the built-in store again", "after", err)

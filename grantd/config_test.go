@@ -39,7 +39,8 @@ func TestReferenceHasEveryKey(t *testing.T) {
 			described = append(described, row[1])
 		}
 		slices.Sort(keys)
-		if slices.Sort(described); !slices.Equal(keys, described) {
+		slices.Sort(described)
+		if !slices.Equal(keys, described) {
 			t.Errorf("%s has the keys %q, and docs/config.md describes %q", heading, keys, described)
 		}
 	}

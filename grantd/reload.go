@@ -36,7 +36,8 @@ func reloading[T any](d *Daemon, what string, load func() (*T, error), files ...
 			case <-time.After(reloadEvery):
 			}
 			before := seen
-			if seen = contents(files); seen == tried || seen != before {
+			seen = contents(files)
+			if seen == tried || seen != before {
 				continue
 			}
 			tried = seen

@@ -19,7 +19,8 @@ const sweepTimeout = time.Second
 // serving that ledger.
 func Restored(ctx context.Context, config Config) (revoked int64, err error) {
 	config.Store = StoreAWS // it is not used, and `grantd serve` may get it from a flag
-	if config, err = config.withDefaults(); err != nil {
+	config, err = config.withDefaults()
+	if err != nil {
 		return 0, err
 	}
 	d := &Daemon{config: config}

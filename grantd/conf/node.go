@@ -100,7 +100,8 @@ func LoadNode(path string) (Node, error) {
 func makeAbsolute(dir string, paths ...*string) (err error) {
 	for _, path := range paths {
 		if *path != "" && !filepath.IsAbs(*path) && !strings.Contains(*path, "://") {
-			if *path, err = filepath.Abs(filepath.Join(dir, *path)); err != nil {
+			*path, err = filepath.Abs(filepath.Join(dir, *path))
+			if err != nil {
 				return err
 			}
 		}

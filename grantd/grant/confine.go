@@ -35,7 +35,8 @@ func Confine(req *http.Request) error {
 	for parameter := range strings.FieldsFuncSeq(req.URL.RawQuery, func(r rune) bool { return r == '&' || r == ';' }) {
 		escaped, _, _ := strings.Cut(parameter, "=")
 		name, _ := url.QueryUnescape(escaped)
-		if name = cmp.Or(name, escaped); overridingParameter.MatchString(name) {
+		name = cmp.Or(name, escaped)
+		if overridingParameter.MatchString(name) {
 			return fmt.Errorf("its parameter %.40q could name another method", name)
 		}
 	}

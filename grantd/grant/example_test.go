@@ -57,10 +57,12 @@ func issue() (token string, jwks []byte) {
 	if err != nil {
 		log.Fatal(err)
 	}
-	if token, err = grant.NewSigner(private).Sign(claims); err != nil {
+	token, err = grant.NewSigner(private).Sign(claims)
+	if err != nil {
 		log.Fatal(err)
 	}
-	if jwks, err = json.Marshal(grant.NewKeySet(public)); err != nil {
+	jwks, err = json.Marshal(grant.NewKeySet(public))
+	if err != nil {
 		log.Fatal(err)
 	}
 	return token, jwks

@@ -91,7 +91,8 @@ func TestNobodyBelowTheMinterShowsHistory(t *testing.T) {
 	l := ceilingOf(t, scopeOf("read=s3://demo deny=*.pem"))
 	for scope, want := range map[string]string{"read=/": "", "read=hub.git": "could read hub.git/"} {
 		c, _ := l.Impose(mint(t, demo, l.Default(scopeOf(scope))))
-		if wantError(t, "under a policy", l.Admit(c, epoch), want); want == "" && rights(rulesOf(t, c), "hub/"+packFile) != "R" {
+		wantError(t, "under a policy", l.Admit(c, epoch), want)
+		if want == "" && rights(rulesOf(t, c), "hub/"+packFile) != "R" {
 			t.Error("the policy's deny pattern leaves a bare repository readable")
 		}
 	}

@@ -134,7 +134,8 @@ const OpenNetwork Network = "open"
 
 // UnmarshalText implements encoding.TextUnmarshaler, and reads "open" or "none".
 func (n *Network) UnmarshalText(text []byte) error {
-	if *n = Network(text); *n == "none" {
+	*n = Network(text)
+	if *n == "none" {
 		*n = ""
 	}
 	return n.check()

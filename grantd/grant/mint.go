@@ -34,7 +34,8 @@ func (d *draft) note(format string, args ...any) {
 
 // Root returns the claims of a new grant with no parent. The notes say where it differs from what was typed.
 func (s Scope) Root(w Workspace, user, agent string, now time.Time) (c *Claims, notes []string, err error) {
-	if s, err = s.explicit(); err != nil {
+	s, err = s.explicit()
+	if err != nil {
 		return nil, nil, err
 	}
 	d := draft{Claims: defaults.clone()}
@@ -52,7 +53,8 @@ func (s Scope) Root(w Workspace, user, agent string, now time.Time) (c *Claims, 
 // than parent has. The child reads, writes and reaches only what s names, keeps the parent's deny, protect and scratch
 // patterns, and by default has the parent's mode, output area, limits and expiry.
 func (s Scope) Child(parent *Claims, agent string, now time.Time) (c *Claims, notes []string, err error) {
-	if s, err = s.explicit(); err != nil {
+	s, err = s.explicit()
+	if err != nil {
 		return nil, nil, err
 	}
 	if err := parent.ValidAt(now); err != nil {
@@ -85,7 +87,8 @@ func (s Scope) Child(parent *Claims, agent string, now time.Time) (c *Claims, no
 // Widen returns c, with the same id, after a request for more: s may name paths to read and write, hosts, and a
 // time from now for which to last. The caller checks the result against the grant's parent or ceiling.
 func (c *Claims) Widen(s Scope, now time.Time) (widened *Claims, notes []string, err error) {
-	if s, err = s.explicit(); err != nil {
+	s, err = s.explicit()
+	if err != nil {
 		return nil, nil, err
 	}
 	rest := s
@@ -101,7 +104,8 @@ func (c *Claims) Widen(s Scope, now time.Time) (widened *Claims, notes []string,
 	d.Allow = union(d.Allow, slices.Concat(s.Read, prefixPatterns(s.Write))...)
 	d.Write, d.Egress = union(d.Write, s.Write...), union(d.Egress, s.Egress...)
 	if s.TTL != 0 {
-		if d.Expires = max(d.Expires, s.TTL.after(now)); d.Expires == c.Expires {
+		d.Expires = max(d.Expires, s.TTL.after(now))
+		if d.Expires == c.Expires {
 			d.note("grant %s already lasts until %s", c.ShortID(), formatTime(c.Expiry()))
 		}
 	}

@@ -218,7 +218,8 @@ func TestReachAgreesWithBruteForce(t *testing.T) {
 				child.Budget > parent.Budget || child.Rate > parent.Rate || child.RootAgent != root.Agent {
 				t.Fatalf("%+v under %+v gives %+v", s, parent, child)
 			}
-			if parent = child; len(has) > 0 {
+			parent = child
+			if len(has) > 0 {
 				accepted, deepest = accepted+1, max(deepest, len(child.Chain))
 			}
 		}

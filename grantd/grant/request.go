@@ -45,7 +45,8 @@ func SecretRequest(name, method, path string) string {
 // cutURL splits a URL where its path begins. Unlike net/url it leaves wildcards and escapes as they are.
 func cutURL(text string, parse func(string) (Host, error)) (o Origin, path string, err error) {
 	scheme, rest, _ := strings.Cut(text, "://")
-	if o.Scheme = strings.ToLower(scheme); schemePorts[o.Scheme] == 0 {
+	o.Scheme = strings.ToLower(scheme)
+	if schemePorts[o.Scheme] == 0 {
 		return o, "", errors.New("it must be a host, or methods and an http or https URL, as in 'GET https://example.com/v1/**'")
 	}
 	host, _, _ := strings.Cut(rest, "/")
@@ -64,7 +65,8 @@ func ParseRequest(typed string) (string, error) {
 func parseRequest(target string) (o Origin, method, path string, err error) {
 	method, address, _ := strings.Cut(target, " ")
 	o, path, err = cutURL(address, func(text string) (Host, error) { return parseHost(text, canonicalName) })
-	if path = cmp.Or(path, "/"); err != nil || !requestLine.MatchString(method+" "+path) {
+	path = cmp.Or(path, "/")
+	if err != nil || !requestLine.MatchString(method+" "+path) {
 		return o, "", "", fmt.Errorf("%.100q is not a request such as 'GET https://example.com/v1/items'", target)
 	}
 	return o, method, path, nil
@@ -94,7 +96,8 @@ func parseURLRule(text string) (rule urlRule, err error) {
 		return rule, fmt.Errorf("%.100q names no method: for some requests write 'GET https://HOST/PATH/**', and for the whole host leave out the scheme and path", text)
 	}
 	var path string
-	if rule.origin, path, err = cutURL(address, parseEgress); err == nil {
+	rule.origin, path, err = cutURL(address, parseEgress)
+	if err == nil {
 		rule.endpoint, err = parseEndpoint(list, path)
 	}
 	if err != nil {
@@ -114,7 +117,8 @@ type secretRule struct {
 func parseSecretRule(text string) (rule secretRule, err error) {
 	name, rest, _ := strings.Cut(text, " ")
 	list, path, _ := strings.Cut(rest, " ")
-	if rule.endpoint, err = parseEndpoint(list, path); err != nil {
+	rule.endpoint, err = parseEndpoint(list, path)
+	if err != nil {
 		return rule, fmt.Errorf("write a secret's name alone, or with methods and a path below its upstream, as in 'tracker GET /issues/**'; %w", err)
 	}
 	rule.name, rule.text = name, SecretRequest(name, strings.Join(rule.methods, ","), rule.path)

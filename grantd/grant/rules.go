@@ -90,7 +90,8 @@ func (c *Claims) Rules() (*Rules, error) {
 	if err != nil {
 		return nil, err
 	}
-	if r.reach, err = c.reach(); err != nil {
+	r.reach, err = c.reach()
+	if err != nil {
 		return nil, err
 	}
 	history := c.hiddenHistory()
@@ -182,14 +183,16 @@ func (r *Rules) Check(a Action, path string, own bool) Decision {
 	case Read:
 		return r.read(m, path, own)
 	case Change:
-		if d = r.write(m); d.Allowed {
+		d = r.write(m)
+		if d.Allowed {
 			if read := r.read(m, path, own); !read.Allowed {
 				return read
 			}
 		}
 		return d
 	default:
-		if d = r.write(m); d.Allowed && a == Symlink && m.Has(protectedParent) {
+		d = r.write(m)
+		if d.Allowed && a == Symlink && m.Has(protectedParent) {
 			return refuse(ProtectedDir, r.set.Pattern(m, protectedParent))
 		}
 		return d

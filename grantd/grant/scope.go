@@ -98,7 +98,8 @@ func (s Scope) explicit() (Scope, error) {
 	if s.Outputs == "" {
 		return s, nil
 	}
-	if s.Outputs, err = explicitPrefix(s.Outputs); err != nil {
+	s.Outputs, err = explicitPrefix(s.Outputs)
+	if err != nil {
 		return s, flagError("--outputs", err)
 	}
 	if s.Outputs == Everything {
@@ -147,7 +148,8 @@ func rootedPattern(typed string) (string, error) {
 		return "", fmt.Errorf(`pattern %.100q: ! does not negate a pattern; write \! for the character`, typed)
 	}
 	pattern, err := CleanPath(typed)
-	if err = cmp.Or(err, checkTyped(typed), checkBrackets(typed)); err != nil {
+	err = cmp.Or(err, checkTyped(typed), checkBrackets(typed))
+	if err != nil {
 		return "", err
 	}
 	pattern = cmp.Or(tokenForm(pattern), "**")
@@ -165,10 +167,12 @@ func floatingPattern(typed string) (string, error) {
 
 func explicitPrefix(typed string) (string, error) {
 	prefix, err := CleanPath(typed)
-	if err = cmp.Or(err, checkTyped(typed)); err != nil {
+	err = cmp.Or(err, checkTyped(typed))
+	if err != nil {
 		return "", err
 	}
-	if prefix = strings.TrimSuffix(prefix, "/**"); prefix == "" || prefix == "**" {
+	prefix = strings.TrimSuffix(prefix, "/**")
+	if prefix == "" || prefix == "**" {
 		return Everything, nil
 	}
 	// Brackets, and braces with no comma, are common in real names, such as app/[id].

@@ -16,7 +16,8 @@ type SourceMark struct {
 // NewSourceMark marks the keys that patterns such as s3://code/agents/planner match as the source of repo.
 func NewSourceMark(repo string, patterns []string) (SourceMark, error) {
 	repo, err := ParseRepo(repo)
-	if err = errors.Join(err, rewrite("paths", &patterns, keyPattern)); err == nil && len(patterns) == 0 {
+	err = errors.Join(err, rewrite("paths", &patterns, keyPattern))
+	if err == nil && len(patterns) == 0 {
 		err = fmt.Errorf("give the paths that hold the source of %s", repo)
 	}
 	return SourceMark{repo, patterns, history(patterns)}, err
@@ -43,12 +44,14 @@ func (s Scope) Guard(w Workspace, marks []SourceMark) (guarded Scope, notes []st
 		switch {
 		case !has(SourceRead):
 			patterns := w.rebase(slices.Concat(m.keys, m.history), true)
-			if s.Deny = rooted(s.Deny, patterns); compare.overlap(patterns, slices.Concat(asked.Read, writes)) {
+			s.Deny = rooted(s.Deny, patterns)
+			if compare.overlap(patterns, slices.Concat(asked.Read, writes)) {
 				hidden = append(hidden, m.repo)
 			}
 		case !has(SourceWrite):
 			patterns := w.rebase(m.keys, true)
-			if s.Protect = rooted(s.Protect, patterns); compare.overlap(patterns, writes) {
+			s.Protect = rooted(s.Protect, patterns)
+			if compare.overlap(patterns, writes) {
 				readOnly = append(readOnly, m.repo)
 			}
 		}

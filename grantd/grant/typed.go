@@ -186,7 +186,8 @@ func separatorError(typed string, separator rune) error {
 		}
 		return cut
 	}), cut) {
-		if item = strings.Trim(item, `'"`); item != "" && item != "-" {
+		item = strings.Trim(item, `'"`)
+		if item != "" && item != "-" {
 			e.items = append(e.items, item)
 		}
 	}

@@ -69,7 +69,8 @@ func Start(t testing.TB, options ...func(*grantd.Config)) *Daemon {
 		Socket: filepath.Join(dir, "grantd.sock"), StateDir: dir, Store: store.Proxy.URL,
 		AccessKey: storagetest.AccessKey, SecretKey: storagetest.SecretKey,
 	}
-	if d.config.Ledger = ledgertest.Chosen(t); d.config.Ledger != "" {
+	d.config.Ledger = ledgertest.Chosen(t)
+	if d.config.Ledger != "" {
 		d.config.SecretsKeyFile = filepath.Join(dir, "secrets.key")
 	}
 	for _, option := range options {

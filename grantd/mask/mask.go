@@ -141,7 +141,8 @@ func (b *maskedBody) Read(p []byte) (int, error) {
 		}
 	}
 	n := copy(p, b.masked[:b.ready])
-	if b.ready -= n; b.ready > 0 {
+	b.ready -= n
+	if b.ready > 0 {
 		b.raw, b.masked = b.raw[n:], b.masked[n:]
 		return n, nil
 	}

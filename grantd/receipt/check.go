@@ -76,7 +76,8 @@ func (c *checker) checkSequence(e Event) error {
 	if !e.Witness.CanWitness(e.Kind) {
 		return fmt.Errorf("%.20q cannot have witnessed %.20q", e.Witness, e.Kind)
 	}
-	if c.seq[e.Witness]++; e.Seq != c.seq[e.Witness] {
+	c.seq[e.Witness]++
+	if e.Seq != c.seq[e.Witness] {
 		return fmt.Errorf("the %s's number is %d where %d is due", e.Witness, e.Seq, c.seq[e.Witness])
 	}
 	if e.Kind == Amended {
@@ -94,7 +95,8 @@ func (c *checker) checkEvent(e Entry) (err error) {
 	i := max(c.adopted[e.Witness], c.grant.at(e.Time))
 	claims := &c.grant.Revisions[i].Claims
 	if c.rules[i] == nil {
-		if c.rules[i], err = claims.Rules(); err != nil {
+		c.rules[i], err = claims.Rules()
+		if err != nil {
 			return err
 		}
 	}

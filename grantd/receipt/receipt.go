@@ -86,7 +86,8 @@ type seal struct {
 func (r *Receipt) Seal(signer *grant.Signer) (err error) {
 	r.Version = Version
 	for i := range r.Grants {
-		if r.Grants[i].SHA256, err = digest("", r.Grants[i].Revisions); err != nil {
+		r.Grants[i].SHA256, err = digest("", r.Grants[i].Revisions)
+		if err != nil {
 			return err
 		}
 	}
@@ -96,7 +97,8 @@ func (r *Receipt) Seal(signer *grant.Signer) (err error) {
 	}
 	for i := range r.Events {
 		r.Events[i].N = i + 1
-		if head, err = r.Events[i].digest(head); err != nil {
+		head, err = r.Events[i].digest(head)
+		if err != nil {
 			return err
 		}
 		r.Events[i].Hash = head

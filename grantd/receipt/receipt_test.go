@@ -67,7 +67,8 @@ func sealed(r *Receipt, events ...Event) *Receipt {
 	r.Events = nil
 	for _, e := range events {
 		if e.Witness == "" {
-			if e.Witness = Node; Grantd.CanWitness(e.Kind) {
+			e.Witness = Node
+			if Grantd.CanWitness(e.Kind) {
 				e.Witness = Grantd
 			}
 		}
@@ -208,7 +209,8 @@ func TestTamperingFails(t *testing.T) {
 			if err := verify(r); !errors.Is(err, ErrSignature) {
 				t.Errorf("%s, and signed by a stranger: %v", name, err)
 			}
-			if r.Signature = signature; !errors.Is(verify(r), ErrAltered) {
+			r.Signature = signature
+			if !errors.Is(verify(r), ErrAltered) {
 				t.Errorf("%s, and chained again: %v", name, verify(r))
 			}
 		}
@@ -295,7 +297,8 @@ func TestWellSignedReceipts(t *testing.T) {
 func TestWithholdingIsNeverSuccess(t *testing.T) {
 	for i, want := range []error{ErrWithheld, ErrGrants} {
 		r := sealed(draft(), allowed...)
-		if r.Grants[i].Revisions = nil; !errors.Is(verify(r), want) {
+		r.Grants[i].Revisions = nil
+		if !errors.Is(verify(r), want) {
 			t.Errorf("without grant %d: got %v, want %v", i, verify(r), want)
 		}
 	}
@@ -323,7 +326,8 @@ func TestReceiptsAndGrantsDoNotPassForEachOther(t *testing.T) {
 	if _, err := grant.Authenticate(r.Signature, keys); !errors.Is(err, grant.ErrMalformed) || !strings.Contains(err.Error(), SignatureType) {
 		t.Errorf("a receipt as a grant: %v", err)
 	}
-	if r.Signature = must(signer.Sign(&r.Grants[0].Revisions[0].Claims)); !errors.Is(r.Verify(keys), ErrSignature) {
+	r.Signature = must(signer.Sign(&r.Grants[0].Revisions[0].Claims))
+	if !errors.Is(r.Verify(keys), ErrSignature) {
 		t.Errorf("a grant as a receipt: %v", r.Verify(keys))
 	}
 }

@@ -61,7 +61,8 @@ func (r *Receipt) checkSeal(keys grant.KeySet) error {
 		return fmt.Errorf("%w: %w", ErrMalformed, err)
 	}
 	for i, e := range r.Events {
-		switch head, err = e.digest(head); {
+		head, err = e.digest(head)
+		switch {
 		case e.N != i+1:
 			return fmt.Errorf("%w: event %d stands where event %d belongs", ErrAltered, e.N, i+1)
 		case i == 0 && e.Hash != head:

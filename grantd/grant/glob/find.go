@@ -130,7 +130,8 @@ func (s *Set) search(from *state, q *Query, budget *Budget) (string, error) {
 	for queue := (frontier{{position: s.project(from.position, q)}}); len(queue) > 0; {
 		v := heap.Pop(&queue).(*visit)
 		for _, r := range alphabet {
-			if *budget -= Budget(stepCost + stepper.work); *budget < 0 {
+			*budget -= Budget(stepCost + stepper.work)
+			if *budget < 0 {
 				return "", ErrTooComplex
 			}
 			stepper.work = 0
@@ -146,7 +147,8 @@ func (s *Set) search(from *state, q *Query, budget *Budget) (string, error) {
 			for g := range p.covered {
 				p.covered[g] = min(p.covered[g], 1) // which pattern it was makes no difference here
 			}
-			if key = append(p.appendKey(key[:0]), byte(shape)); seen[string(key)] {
+			key = append(p.appendKey(key[:0]), byte(shape))
+			if seen[string(key)] {
 				continue
 			}
 			seen[string(key)] = true

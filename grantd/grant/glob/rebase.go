@@ -18,7 +18,8 @@ func (g Group) Rebase(dir string) ([]string, error) {
 		at := make([]bool, len(segments)+1)
 		at[0] = true
 		for name := range strings.FieldsFuncSeq(dir, func(r rune) bool { return r == '/' }) {
-			if at, err = g.advance(segments, at, name); err != nil {
+			at, err = g.advance(segments, at, name)
+			if err != nil {
 				return nil, err
 			}
 			if at[len(segments)] {

@@ -63,7 +63,8 @@ func (c *Caller) Mint(req api.MintRequest, now time.Time) (*grant.Claims, []stri
 			return nil, nil, err
 		}
 		claims, imposed := ceiling.Impose(asked)
-		if err = ceiling.Admit(claims, now); err == nil {
+		err = ceiling.Admit(claims, now)
+		if err == nil {
 			return claims, append(notes, imposed...), nil
 		}
 		var narrowed []string
@@ -110,7 +111,8 @@ func (c *Caller) root(req api.MintRequest, scope grant.Scope, now time.Time) (*g
 		return nil, nil, &api.Error{Code: api.CodeDenied, Message: guarded[0]}
 	}
 	if !c.usesSecretsOf(claims.Agent) {
-		if claims.RootAgent = ""; usesSecrets(claims) {
+		claims.RootAgent = ""
+		if usesSecrets(claims) {
 			notes = append(notes, fmt.Sprintf("the grant uses none of the agent %s's own secrets or keys: that takes secrets_of in the policy", claims.Agent))
 		}
 	}

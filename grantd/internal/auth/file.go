@@ -73,7 +73,8 @@ const (
 
 // UnmarshalText refuses an unknown role.
 func (r *Role) UnmarshalText(text []byte) error {
-	if *r = Role(text); !slices.Contains([]Role{Admin, Node, Auditor, Approver}, *r) {
+	*r = Role(text)
+	if !slices.Contains([]Role{Admin, Node, Auditor, Approver}, *r) {
 		return fmt.Errorf("%q is not a role: use admin, node, auditor or approver", text)
 	}
 	return nil
@@ -84,7 +85,8 @@ type Name string
 
 // UnmarshalText refuses a pattern that could never match what its writer meant.
 func (n *Name) UnmarshalText(text []byte) error {
-	if *n = Name(text); *n == "" || strings.TrimSpace(string(text)) != string(text) ||
+	*n = Name(text)
+	if *n == "" || strings.TrimSpace(string(text)) != string(text) ||
 		strings.ContainsAny(strings.TrimSuffix(string(text), "*"), "*?,") {
 		return fmt.Errorf("%q is not a name: give one name, or the start of several followed by *", text)
 	}

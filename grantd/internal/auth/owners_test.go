@@ -18,11 +18,13 @@ access:
 		for id, want := range map[string]string{"guest": "", "author": "planner", "planner": "planner", "root": "planner"} {
 			req := api.MintRequest{Workspace: grant.Workspace{Bucket: "data"}, Agent: "planner", Scope: readAll.Over(scope)}
 			claims, notes, err := p.Caller(Identity{Name: id, Owner: id == "root"}).Mint(req, time.Now())
-			if check(t, err); claims.RootAgent != want || (len(notes) > 0) != (want == "") {
+			check(t, err)
+			if claims.RootAgent != want || (len(notes) > 0) != (want == "") {
 				t.Errorf("%s gets the secrets of %q, with the notes %q", id, claims.RootAgent, notes)
 			}
 			child, _, err := p.Delegate(claims, api.Delegation{Agent: "planner", Scope: scope}, time.Now())
-			if check(t, err); child.RootAgent != want {
+			check(t, err)
+			if child.RootAgent != want {
 				t.Errorf("by delegating, %s gets the secrets of %q", id, child.RootAgent)
 			}
 			if err := guest.Admit(claims, time.Now()); (err == nil) != (want == "") {

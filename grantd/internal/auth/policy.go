@@ -43,7 +43,8 @@ func Load(path string) (*Policy, error) {
 	}}}
 	if path != "" {
 		var err error
-		if file, err = conf.Load[policyFile](path); err != nil {
+		file, err = conf.Load[policyFile](path)
+		if err != nil {
 			return nil, fmt.Errorf("cannot use the policy: %w", err)
 		}
 	}

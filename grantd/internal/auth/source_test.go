@@ -60,7 +60,8 @@ access:
 	builder, err := mint(p.Caller(Identity{Name: "root", Owner: true}), "", greedy(grant.SourceCreate), false)
 	check(t, err)
 	child, _, err := p.Delegate(builder, api.Delegation{Agent: "planner", Scope: greedy(grant.SourceWrite)}, time.Now())
-	if check(t, err); accessTo(t, builder, file)+accessTo(t, child, file) != "" {
+	check(t, err)
+	if accessTo(t, builder, file)+accessTo(t, child, file) != "" {
 		t.Error("the right to create reaches source that exists")
 	}
 	guest := p.Caller(Identity{Name: "guest"})

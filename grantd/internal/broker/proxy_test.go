@@ -185,7 +185,8 @@ func testEarlyAnswer(w *world) {
 	body, in := io.Pipe()
 	defer in.Close()
 	resp := w.send(w.Run(w.Mint(naming())), "POST", "/secrets/up/", body)
-	if w.want(resp, 403, "--secret up"); !resp.Close {
+	w.want(resp, 403, "--secret up")
+	if !resp.Close {
 		w.t.Error("the connection stays open with a body unread")
 	}
 }

@@ -189,7 +189,8 @@ func TestKeyAndLedgerAreEachUselessAlone(t *testing.T) {
 	stored, err := l.Secret(w.ctx, api.SecretRef{Owner: platform, Name: "a"})
 	w.check(err)
 	w.check(l.SetSecret(w.ctx, *stored, 3))
-	if stored.Name = "d"; !errors.Is(l.SetSecret(w.ctx, *stored, 3), ledger.ErrCondition) {
+	stored.Name = "d"
+	if !errors.Is(l.SetSecret(w.ctx, *stored, 3), ledger.ErrCondition) {
 		t.Error("a fourth secret passed a limit of three")
 	}
 

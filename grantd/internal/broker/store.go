@@ -87,7 +87,8 @@ func owned(caller *auth.Caller, ref api.SecretRef) (api.SecretRef, error) {
 		return ref, api.Errorf(api.CodeInvalid, "%v", err)
 	}
 	o := &ref.Owner
-	if o.Kind = cmp.Or(o.Kind, api.OwnerUser); o.Kind == api.OwnerUser {
+	o.Kind = cmp.Or(o.Kind, api.OwnerUser)
+	if o.Kind == api.OwnerUser {
 		o.Name = cmp.Or(o.Name, caller.Name)
 	}
 	named := o.Kind == api.OwnerUser || o.Kind == api.OwnerAgent
@@ -106,7 +107,8 @@ func owned(caller *auth.Caller, ref api.SecretRef) (api.SecretRef, error) {
 
 func withDefaults(name string, use api.SecretUse) api.SecretUse {
 	variable := strings.ToUpper(strings.NewReplacer("-", "_", ".", "_").Replace(name))
-	switch use.As = cmp.Or(use.As, api.OnDemand); use.As {
+	use.As = cmp.Or(use.As, api.OnDemand)
+	switch use.As {
 	case api.InEnv:
 		use.Variable = cmp.Or(use.Variable, variable)
 	case api.Injected:

@@ -56,7 +56,8 @@ func (l *Ledger) Keys(ctx context.Context) ([]Key, error) {
 	}
 	keys := make([]Key, len(rows))
 	for i, row := range rows {
-		if keys[i].Public, err = hex.DecodeString(row.public); err != nil {
+		keys[i].Public, err = hex.DecodeString(row.public)
+		if err != nil {
 			return nil, err
 		}
 		if i > 0 && row.sealed == "" {

@@ -247,7 +247,8 @@ func TestOnlyAWorkspaceThatNeverTookAnythingIsForsaken(t *testing.T) {
 		census, err := f.Census(ctx, time.Now())
 		check(t, err)
 		known, err := f.Workspaces(ctx)
-		if check(t, err); census.Unsealed != unsealed || len(known) != workspaces {
+		check(t, err)
+		if census.Unsealed != unsealed || len(known) != workspaces {
 			t.Errorf("%d receipts are due in %v, want %d in %d", census.Unsealed, known, unsealed, workspaces)
 		}
 	}
@@ -272,7 +273,8 @@ func TestARestoreEndsTheGraceOfAGrantThatHasJustExpired(t *testing.T) {
 	run := f.run(c, 1)
 	check(t, f.EnsureKey(t.Context()))
 	_, err := f.Restored(t.Context(), "admin", c.Expiry().Add(receipt.PublishGrace-time.Second))
-	if check(t, err); !f.standing(run).Revoked {
+	check(t, err)
+	if !f.standing(run).Revoked {
 		t.Error("the run may still publish")
 	}
 }

@@ -56,7 +56,8 @@ func (l *Ledger) LastNotice(ctx context.Context) (seq int64, err error) {
 // Notices returns the next few notices after seq that say either that a run's grant was amended or that another run
 // changed its workspace. It also returns the number to ask from next, which is seq only if there is nothing more.
 func (l *Ledger) Notices(ctx context.Context, r *Run, seq int64) (notices []Notice, next int64, err error) {
-	if next, err = l.LastNotice(ctx); err != nil {
+	next, err = l.LastNotice(ctx)
+	if err != nil {
 		return nil, 0, err
 	}
 	if next == seq {

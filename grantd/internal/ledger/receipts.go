@@ -81,7 +81,8 @@ func (l *Ledger) Draft(ctx context.Context, id string) (*receipt.Receipt, error)
 		return nil, ErrCondition
 	}
 	r.Sealed, r.Run, r.Revoked = time.Now().UTC(), run.Run, run.Authority.Revoked
-	if r.Grants, err = l.chain(ctx, run.Grant); err != nil {
+	r.Grants, err = l.chain(ctx, run.Grant)
+	if err != nil {
 		return nil, err
 	}
 	r.Later, err = l.later(ctx, id)
@@ -93,7 +94,8 @@ func (l *Ledger) later(ctx context.Context, id string) ([]receipt.Link, error) {
 	return all(ctx, l.db, func(rows *sql.Rows, link *receipt.Link) error {
 		var info api.RunInfo
 		err := rows.Scan(&link.Run, intoJSON(&info))
-		if link.As = receipt.Child; info.Follows.Run == id {
+		link.As = receipt.Child
+		if info.Follows.Run == id {
 			link.As = info.Follows.As
 		}
 		return err

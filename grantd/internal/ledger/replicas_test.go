@@ -121,7 +121,8 @@ func TestRacingWritersNumberALogWithNoGap(t *testing.T) {
 	check(t, err)
 	last, counted := map[receipt.Witness]int64{}, map[receipt.Kind]int64{}
 	for _, e := range r.Events {
-		if last[e.Witness]++; e.Seq != last[e.Witness] {
+		last[e.Witness]++
+		if e.Seq != last[e.Witness] {
 			t.Fatalf("event %d of %s has the number %d", last[e.Witness], e.Witness, e.Seq)
 		}
 		counted[e.Kind] += 1 + e.Repeats
@@ -140,7 +141,8 @@ func TestAReceiptThatIsUpToDateLacksNothing(t *testing.T) {
 		p.race(5, func(l *Ledger, i int) (err error) {
 			switch i {
 			case 0:
-				if err = l.FinishRun(ctx, run, receipt.Exit{}, time.Now()); err == nil {
+				err = l.FinishRun(ctx, run, receipt.Exit{}, time.Now())
+				if err == nil {
 					sealed, err = l.Draft(ctx, run)
 				}
 				return err
@@ -178,7 +180,8 @@ func TestAFollowerSkipsNoNotice(t *testing.T) {
 		if err != nil {
 			t.Fatalf("after %d of %d notices: %v", seen, n, err)
 		}
-		if seen, seq = seen+len(notices), next; len(notices) == 0 {
+		seen, seq = seen+len(notices), next
+		if len(notices) == 0 {
 			select {
 			case <-news:
 			case <-ctx.Done():
@@ -199,7 +202,8 @@ func TestANoticeWakesOnlyWhomItConcerns(t *testing.T) {
 		if len(news) == 1 != woken {
 			t.Errorf("a run in %q: want woken to be %v", prefix, woken)
 		}
-		if f.followers.notify([]Notice{{Kind: api.NoticeRevoked, subject: "root"}}); len(news) != 1 {
+		f.followers.notify([]Notice{{Kind: api.NoticeRevoked, subject: "root"}})
+		if len(news) != 1 {
 			t.Errorf("a run in %q missed its ancestor's revocation", prefix)
 		}
 		stop()
@@ -284,7 +288,7 @@ func TestClaims(t *testing.T) {
 		}
 		run := f.run(f.grant("a"), 1)
 		// The margin makes the lease run out as soon as it is given.
-		held, release, err := f.Claim(ctx, names, -trusted)
+		held, release, err := f.Claim(ctx, names, -validFor)
 		check(t, err)
 		defer release()
 		check(t, errors.Join(f.Record(held, run, &CutRecord{}), f.SaveUpload(held, Upload{Token: "t"})))
@@ -304,7 +308,8 @@ func TestClaims(t *testing.T) {
 		if err := f.Record(held, run, &CutRecord{}); !errors.Is(err, errLeaseLost) {
 			t.Errorf("the dead holder's record: %v", err)
 		}
-		if <-held.Done(); !errors.Is(context.Cause(held), errLeaseLost) {
+		<-held.Done()
+		if !errors.Is(context.Cause(held), errLeaseLost) {
 			t.Errorf("its context ended with %v", context.Cause(held))
 		}
 	})

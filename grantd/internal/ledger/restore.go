@@ -53,7 +53,8 @@ func (l *Ledger) RestoredIfUnrevoked(ctx context.Context, id, by string, now tim
 		if err != nil {
 			return err
 		}
-		if revoked, err = result.RowsAffected(); err != nil {
+		revoked, err = result.RowsAffected()
+		if err != nil {
 			return err
 		}
 		// The same backup may be restored again.

@@ -91,7 +91,8 @@ type reserveLine struct {
 // openReserve puts in force the revocations that an earlier process left in the reserve.
 func (l *Ledger) openReserve(ctx context.Context, path string) (err error) {
 	r := &l.reserve
-	if r.file, err = os.OpenFile(path, os.O_CREATE|os.O_RDWR, 0o600); err != nil {
+	r.file, err = os.OpenFile(path, os.O_CREATE|os.O_RDWR, 0o600)
+	if err != nil {
 		return err
 	}
 	text, err := os.ReadFile(path)

@@ -35,11 +35,13 @@ func openSQLite(ctx context.Context, path string) (*Ledger, error) {
 		return nil, err
 	}
 	l := new(Ledger)
-	if l.db, err = sqlitePool(path, "normal"); err != nil {
+	l.db, err = sqlitePool(path, "normal")
+	if err != nil {
 		return nil, err
 	}
 	l.hot = prepared{l.db}
-	if l.durable, err = sqlitePool(path, "full"); err != nil {
+	l.durable, err = sqlitePool(path, "full")
+	if err != nil {
 		return nil, errors.Join(err, l.db.Close())
 	}
 	l.close = func() error { return errors.Join(l.durable.Close(), l.db.Close()) }

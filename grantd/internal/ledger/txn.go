@@ -68,7 +68,8 @@ func (l *Ledger) transact(ctx context.Context, db *database, f func(context.Cont
 			return err
 		}
 		t := &txn{Tx: tx, db: db}
-		if err = f(ctx, t); err == nil {
+		err = f(ctx, t)
+		if err == nil {
 			err = t.storeNotices(ctx)
 		}
 		if err != nil {

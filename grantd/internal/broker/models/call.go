@@ -63,11 +63,13 @@ func (s *Service) forward(r *http.Request, run *broker.Run, req *request) (*http
 		return nil, s.refuse(c.ctx, run, req.model, failf(http.StatusBadRequest, "", "cannot make this call: the beta context-1m: %v", errUnbounded))
 	}
 	var err error
-	if c.account, err = s.choose(c.ctx, run, req); err != nil {
+	c.account, err = s.choose(c.ctx, run, req)
+	if err != nil {
 		return nil, err
 	}
 	price := c.Prices[req.model]
-	if c.rates, c.bound, err = price.quote(req); err != nil {
+	c.rates, c.bound, err = price.quote(req)
+	if err != nil {
 		return nil, s.refuse(c.ctx, run, req.model, failf(http.StatusForbidden, "add it in grantd's configuration", "cannot call the model %s: %v", req.model, err))
 	}
 	body, err := req.outgoing(price)

@@ -48,7 +48,8 @@ var ignoredFields = []string{"metadata", "user", "safety_identifier", "prompt_ca
 func (e *endpoint) parse(body []byte) (*request, error) {
 	r := &request{endpoint: e, choices: 1}
 	var err error
-	if r.body, err = asObject(body); err != nil {
+	r.body, err = asObject(body)
+	if err != nil {
 		return r, fmt.Errorf("the body: %w", err)
 	}
 	if model(r, r.body["model"]) != nil || r.model == "" {
@@ -86,7 +87,8 @@ func (r *request) outgoing(p Price) ([]byte, error) {
 		options, _ := asObject(body["stream_options"]) // parse has checked them, if there are any
 		options["include_usage"] = value("true")
 		var err error
-		if body["stream_options"], err = json.Marshal(options); err != nil {
+		body["stream_options"], err = json.Marshal(options)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -128,7 +130,8 @@ func each(item check) check {
 		items := jsontext.NewDecoder(bytes.NewBuffer(v))
 		_, err := items.ReadToken()
 		for i := 0; err == nil && items.PeekKind() != ']'; i++ {
-			if v, err = items.ReadValue(); err == nil {
+			v, err = items.ReadValue()
+			if err == nil {
 				err = item(r, v)
 			}
 			if err != nil {

@@ -108,7 +108,8 @@ func failures(t *testing.T, w world) {
 		if body, header := a.call(chatPath, hello, c.client); strings.Contains(body, platformKey) || header.Get("OpenAI-Organization") != "" {
 			t.Errorf("%d: the client got %v %s", c.upstream, header, body)
 		}
-		if a.hasSpent(c.cost); a.nthCall(1).Estimated != (c.cost > 0) {
+		a.hasSpent(c.cost)
+		if a.nthCall(1).Estimated != (c.cost > 0) {
 			t.Errorf("%d: the event has %+v", c.upstream, a.nthCall(1))
 		}
 	}
@@ -194,7 +195,8 @@ func sharedBudget(t *testing.T, w world) {
 					t.Error(err)
 					return
 				}
-				if resp.Body.Close(); resp.StatusCode == http.StatusPaymentRequired {
+				resp.Body.Close()
+				if resp.StatusCode == http.StatusPaymentRequired {
 					refused.Add(1)
 				}
 			}

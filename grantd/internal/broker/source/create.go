@@ -28,7 +28,8 @@ func (c *call) onlyNew() (bool, error) {
 		if err != nil {
 			return false, err
 		}
-		if claims, err = grant.Parse(parent.Token); err != nil {
+		claims, err = grant.Parse(parent.Token)
+		if err != nil {
 			return false, err
 		}
 	}

@@ -164,7 +164,8 @@ func (s *packScan) entry() error {
 	}
 	commit := bytes.Clone(data.Bytes()) // without the buffer's spare room
 	if kind == typeOffsetDelta {
-		if commit, err = patch(base, commit, s.room); err != nil {
+		commit, err = patch(base, commit, s.room)
+		if err != nil {
 			return err
 		}
 	}
@@ -180,7 +181,8 @@ func (s *packScan) entry() error {
 func (s *packScan) distance() (int64, error) {
 	for n := int64(0); n < 1<<48; n++ {
 		b, err := s.ReadByte()
-		if n = n<<7 | int64(b&0x7f); err != nil || b&0x80 == 0 {
+		n = n<<7 | int64(b&0x7f)
+		if err != nil || b&0x80 == 0 {
 			return n, err
 		}
 	}

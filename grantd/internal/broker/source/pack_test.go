@@ -38,7 +38,8 @@ func TestPassPack(t *testing.T) {
 	for _, from := range []io.Reader{bytes.NewReader(padded), iotest.OneByteReader(bytes.NewReader(padded)), iotest.DataErrReader(bytes.NewReader(pack))} {
 		var passed bytes.Buffer
 		ids, checksum, err := passPack(&passed, from, crypto.SHA1)
-		if slices.Sort(ids); err != nil || !slices.Equal(ids, want) {
+		slices.Sort(ids)
+		if err != nil || !slices.Equal(ids, want) {
 			t.Fatalf("got %v, %v, want %v", ids, err, want)
 		}
 		if end := len(pack) - 20; !bytes.Equal(passed.Bytes(), pack[:end]) || !bytes.Equal(checksum, pack[end:]) {

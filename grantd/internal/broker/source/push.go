@@ -99,7 +99,8 @@ func (c *call) beginPush() (leave func(), err error) {
 	return func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		if c.pushing[c.run.ID]--; c.pushing[c.run.ID] == 0 {
+		c.pushing[c.run.ID]--
+		if c.pushing[c.run.ID] == 0 {
 			delete(c.pushing, c.run.ID)
 		}
 	}, nil

@@ -41,7 +41,8 @@ func New(b *broker.Broker, hosts []Host) (*Service, error) {
 			return nil, fmt.Errorf("source, entry %d: %w", i+1, err)
 		}
 		h := &host{Host: config, base: base, broker: b}
-		if h.identity = (account{h}); h.Kind == GitHub {
+		h.identity = (account{h})
+		if h.Kind == GitHub {
 			h.identity = newApp(h)
 		}
 		s.hosts = append(s.hosts, h)
@@ -94,7 +95,8 @@ func (c *call) serve() error {
 	if err := c.check(c.service.action()); err != nil {
 		return err
 	}
-	if c.host = c.hostOf(c.repo); c.host == nil {
+	c.host = c.hostOf(c.repo)
+	if c.host == nil {
 		return errNoHost(c.repo)
 	}
 	onlyNew, err := c.onlyNew()

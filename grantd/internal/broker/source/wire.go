@@ -190,7 +190,8 @@ func (c commands) results(reply []byte) ([]receipt.Ref, error) {
 	refs := slices.Clone(c.refs)
 	for i, ref := range refs {
 		var named bool
-		if refs[i].Rejected, named = rejected[ref.Name]; !named {
+		refs[i].Rejected, named = rejected[ref.Name]
+		if !named {
 			return nil, fmt.Errorf("the reply says nothing of %.200q", ref.Name)
 		}
 	}

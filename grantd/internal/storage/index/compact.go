@@ -66,7 +66,8 @@ func (ix *Index) endCompaction(ws grant.Workspace) bool {
 	ix.mu.Lock()
 	defer ix.mu.Unlock()
 	again := ix.compacting[ws]
-	if ix.compacting[ws] = false; !again {
+	ix.compacting[ws] = false
+	if !again {
 		delete(ix.compacting, ws)
 	}
 	return again
@@ -105,7 +106,8 @@ func fullTier(v *view) (inputs []segment, all bool) {
 	tier := func(i int) int { return (bits.Len64(uint64(segments[i].size/tierBase)) + 1) / 2 }
 	var size int64
 	for i := range min(len(segments), maxInputs) {
-		if size += segments[i].size; size > maxMerged || inputs != nil && tier(i) != tier(i-1) {
+		size += segments[i].size
+		if size > maxMerged || inputs != nil && tier(i) != tier(i-1) {
 			break
 		}
 		if first := i + 1 - tierSegments; first >= 0 && tier(first) == tier(i) {
@@ -161,7 +163,8 @@ func (ix *Index) replaceIntent(ctx context.Context, ws grant.Workspace, v *view,
 	for len(c.records) > 0 {
 		records, err := ix.resolve(ctx, ws, v, c.records)
 		c.records = nil
-		if err = errors.Join(err, c.fill()); err != nil {
+		err = errors.Join(err, c.fill())
+		if err != nil {
 			return err
 		}
 		for _, r := range records {

@@ -80,7 +80,8 @@ func (ix *Index) takeSample(ctx context.Context, ws grant.Workspace, readable fu
 		}
 	}
 	err = group.Wait()
-	if s.copied = slices.Contains(copies, true); s.copied {
+	s.copied = slices.Contains(copies, true)
+	if s.copied {
 		return ix.put(ctx, ws, ws.Key(copiedName), nil)
 	}
 	if err == nil {

@@ -1,6 +1,9 @@
 // Package index keeps what an S3 listing lacks: each file's mode, times, link target and digest, and where a pack holds
 // a copy of it. The index is a set of immutable segments in the workspace's own bucket. It only annotates: the listing
 // says what exists, and a record applies only to the version that it names. docs/internals/formats.md has the format.
+//
+// Before a cut writes files it stores an intent, which lists their paths. While an intent exists, readers take those files'
+// attributes from the objects' own metadata. The cut ends by writing a segment and deleting the intent.
 package index
 
 import (

@@ -65,7 +65,8 @@ func (h versions) correction(r Record) Correction {
 func (s *Snapshot) Reread(ctx context.Context, entries []api.Entry) ([]Correction, error) {
 	keys := make([]string, len(entries))
 	for i, e := range entries {
-		if keys[i] = s.ws.Key(e.Path); e.Type() == api.TypeDir {
+		keys[i] = s.ws.Key(e.Path)
+		if e.Type() == api.TypeDir {
 			keys[i] += "/"
 		}
 	}

@@ -95,7 +95,8 @@ func (ix *Index) relatedRootsOf(ctx context.Context, ws grant.Workspace) (n *rel
 		return n, nil
 	}
 	if len(missing) > 0 {
-		if missing, err = ix.runs.WorkedIn(ctx, missing); err != nil {
+		missing, err = ix.runs.WorkedIn(ctx, missing)
+		if err != nil {
 			return nil, err
 		}
 		n.above = append(n.above, missing...)

@@ -210,7 +210,8 @@ func (s *Snapshot) DescribeBefore(ctx context.Context, c *Cut, objects []storage
 	for i, o := range objects {
 		o.Metadata = nil // so that a listing and a Head agree
 		known, uncertain := f.records[i].match(o, c)
-		if records[i] = (Record{Version: o.ETag, Attr: AttrOf(o)}); known != nil {
+		records[i] = (Record{Version: o.ETag, Attr: AttrOf(o)})
+		if known != nil {
 			records[i] = known.Record
 		}
 		records[i].Path, records[i].Size = strings.TrimPrefix(o.Key, s.ws.Key("")), o.Size
@@ -302,7 +303,8 @@ func (l *layer) warmDir(ctx context.Context, first string) {
 		}
 		at := sort.Search(len(t.blocks), func(i int) bool { return t.blocks[i].First > first })
 		for ; at < len(t.blocks) && strings.HasPrefix(t.blocks[at].First, first); at++ {
-			if keys = append(keys, t.blocks[at].First); len(keys) > maxWarmed {
+			keys = append(keys, t.blocks[at].First)
+			if len(keys) > maxWarmed {
 				return
 			}
 		}
