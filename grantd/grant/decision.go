@@ -199,7 +199,7 @@ var verbs = map[Action]string{
 	Request: "send", InjectSecret: "use the secret", RequestWithSecret: "use the secret",
 }
 
-// Verb describes the action, to go before its target.
+// Verb returns the action as a verb, to go before its target.
 func (a Action) Verb() string { return cmp.Or(verbs[a], string(a)) }
 
 func (c *Claims) names(what string, items []string) string {

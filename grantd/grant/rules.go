@@ -29,7 +29,7 @@ const (
 	Hidden Visibility = iota
 	// Maybe: the directory is shown if it really holds something readable.
 	Maybe
-	// Visible: the directory is readable itself, or is or visibleDirs to a write prefix or the output area.
+	// Visible: the directory is readable itself, or is or leads to a write prefix or the output area.
 	Visible
 )
 

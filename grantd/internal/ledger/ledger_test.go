@@ -156,7 +156,10 @@ func TestLongLogIsMergedByTime(t *testing.T) {
 			*list = append(*list, fmt.Sprint(w, seq))
 		}
 	}
-	check(t, f.Events(ctx, "run", func(e receipt.Event) error { add(&got, e.Witness, e.Seq, e.Seq); return nil }))
+	check(t, f.Events(ctx, "run", func(e receipt.Event) error {
+		add(&got, e.Witness, e.Seq, e.Seq)
+		return nil
+	}))
 	add(&want, receipt.Node, 1, n-1)
 	add(&want, receipt.Grantd, 1, n+1)
 	add(&want, receipt.Node, n, n)
@@ -257,7 +260,7 @@ func TestOnlyAWorkspaceThatNeverTookAnythingIsForsaken(t *testing.T) {
 	}
 	expect(0, 0)
 
-	// The rights have been mended, and a node publishes what it had kept.
+	// The rights have been fixed, and a node publishes what it had kept.
 	check(t, f.Record(ctx, first, &CutRecord{
 		Cut: "c", Writes: []Write{{Path: "f", Version: "v"}}, Events: []receipt.Event{{Kind: receipt.Published, Path: "f"}},
 	}))

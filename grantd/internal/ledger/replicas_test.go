@@ -256,11 +256,11 @@ func TestTextThatPostgreSQLCannotHoldIsInvalid(t *testing.T) {
 	}
 }
 
-func TestClaims(t *testing.T) {
+func TestLeases(t *testing.T) {
 	f, ctx := openAt(t, ledgertest.Shared(t)), t.Context()
 	p := pair{f, openAt(t, f.path)}
 
-	t.Run("rivals take turns", func(t *testing.T) {
+	t.Run("conflicting leases take turns", func(t *testing.T) {
 		var writers, readers [3]atomic.Int64
 		p.race(24, func(l *Ledger, i int) error {
 			alone, shared := i%3, (i+1)%3
@@ -273,9 +273,9 @@ func TestClaims(t *testing.T) {
 			defer readers[shared].Add(-1)
 			writers[alone].Add(1)
 			readers[shared].Add(1)
-			time.Sleep(5 * time.Millisecond) // for a rival to come in, if it could
+			time.Sleep(5 * time.Millisecond) // gives a conflicting lease time to be granted by mistake; the test passes at any speed
 			if writers[alone].Load() > 1 || readers[alone].Load() > 0 || writers[shared].Load() > 0 {
-				return errors.New("rivals hold their claims at once")
+				return errors.New("conflicting leases are held at once")
 			}
 			return nil
 		})
@@ -296,7 +296,7 @@ func TestClaims(t *testing.T) {
 		check(t, err)
 		leave()
 		if dead, err := p.other.Uploads(ctx); err != nil || len(dead) > 0 {
-			t.Errorf("an upload under a claim that stands is up for sweeping: %v, %v", dead, err)
+			t.Errorf("an upload under a valid lease is up for sweeping: %v, %v", dead, err)
 		}
 
 		_, leave, err = p.other.Claim(ctx, map[string]bool{"last": false}, time.Minute)

@@ -45,7 +45,10 @@ func TestAReservationOutlivesItsProcess(t *testing.T) {
 	check(t, f.write(t.Context(), f.db, func(ctx context.Context, t *txn) error { return t.abandonCalls(ctx, run) }))
 	check(t, f.Settle(t.Context(), reservation, costing(5)))
 	var logged grant.Money
-	check(t, f.Events(t.Context(), run, func(e receipt.Event) error { logged += grant.Money(e.Call.Cost); return nil }))
+	check(t, f.Events(t.Context(), run, func(e receipt.Event) error {
+		logged += grant.Money(e.Call.Cost)
+		return nil
+	}))
 	if spent, err := f.Spent(t.Context(), c.ID); err != nil || spent != 70 || logged != 70 {
 		t.Errorf("%d is spent (%v) and %d is in the log, want 70 and 70", spent, err, logged)
 	}

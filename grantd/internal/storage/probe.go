@@ -166,7 +166,7 @@ func (p *prober) enforces(ctx context.Context, o Object, request func(Condition)
 	return true, nil
 }
 
-// tryOnNew is enforces for a request on an object of its own.
+// tryOnNew calls enforces for a request on a new object.
 func (p *prober) tryOnNew(ctx context.Context, request func(key string, c Condition) error, cases ...conditionCase) (bool, error) {
 	o, err := p.putNew(ctx)
 	if err != nil {

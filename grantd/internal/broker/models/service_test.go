@@ -40,7 +40,7 @@ func TestService(t *testing.T) {
 	w.sub("a replay is answered from the record", replay)
 	w.sub("a reply does not wait for its record", slowStore)
 	w.sub("an ended grant is refused in the provider's shape", ended)
-	w.sub("the event says what went amiss", amiss)
+	w.sub("the event says what went providerFaults", providerFaults)
 	w.sub("a restart forgets nothing", restart)
 	w.sub("who pays", payers)
 }
@@ -249,8 +249,11 @@ func slowStore(t *testing.T, w world) {
 	answer, _ := a.call(chatPath, hello, 200)
 	w.must(a.Finish(t.Context(), receipt.Exit{}))
 	again := a.replay()
-	// The replay asks for the record before the store has it, or else just after.
-	time.AfterFunc(50*time.Millisecond, stall.Remove)
+	// The store gets the record only once the replay has asked for it in vain.
+	w.Proxy.Inject(func(e s3proxy.Exchange) {
+		e.Forward()
+		stall.Remove()
+	}, s3proxy.Key("/replies/"), s3proxy.Not(s3proxy.Is(s3proxy.Put)), s3proxy.Nth(1))
 	again.call(chatPath, hello, 200, answer)
 }
 
@@ -264,7 +267,7 @@ func ended(t *testing.T, w world) {
 	a.call(messagesPath, `{"model":"claude-mock"}`, 403, `{"type":"error","error":{"type":"permission_error"`, "was revoked")
 }
 
-func amiss(t *testing.T, w world) {
+func providerFaults(t *testing.T, w world) {
 	a := w.agent(grant.Scope{Budget: grant.Dollar})
 	for i, c := range []struct {
 		reply, reason string
@@ -326,8 +329,11 @@ func TestRecordExpiresWithHistory(t *testing.T) {
 	if e := a.events(receipt.Model)[0]; e.Reason != "" {
 		t.Fatal(e.Reason)
 	}
-	w.Restart() // which waits for the record to be stored
-	w.until("the record has gone", func() bool { _, ok := w.Get(record); return !ok })
+	w.Restart() // this waits for the record to be stored
+	w.until("the record has gone", func() bool {
+		_, ok := w.Get(record)
+		return !ok
+	})
 	if w.Proxy.Count(s3proxy.Is(s3proxy.Put), s3proxy.Key(record)) != 1 {
 		t.Fatal("the record was never stored")
 	}

@@ -111,8 +111,14 @@ func TestPush(t *testing.T) {
 			s.t.Fatalf("got %s before the host read anything", got)
 		}
 		return func() string {
-			go func() { _, _ = io.WriteString(more, body[500_000:]); more.Close() }()
-			defer func() { rest.Close(); <-ended }()
+			go func() {
+				_, _ = io.WriteString(more, body[500_000:])
+				more.Close()
+			}()
+			defer func() {
+				rest.Close()
+				<-ended
+			}()
 			return <-reply
 		}
 	}
