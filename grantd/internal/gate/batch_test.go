@@ -14,7 +14,6 @@ import (
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/internal/gate/access"
-	"github.com/grantfs/grantfs/grantd/internal/gate/commit"
 	"github.com/grantfs/grantfs/grantd/internal/gate/lock"
 	"github.com/grantfs/grantfs/grantd/internal/storage"
 	"github.com/grantfs/grantfs/grantd/receipt"
@@ -24,19 +23,16 @@ import (
 
 // share has the edits share one cut, and returns the code of each one's failure.
 func (b *bench) share(run *access.Run, edits ...edit) []api.Code {
-	// While the run is locked its cuts wait, so the edits gather behind as many as it may have at once. Those are in
-	// conflict, and so leave nothing.
+	// The edits gather behind a write that waits for the lock on the run. It is in conflict, and so leaves nothing.
 	_, unlock, err := b.Locks.Runs.Lock(b.ctx, lock.Set{run.ID: true})
 	check(err)
 	codes := make([]api.Code, len(edits))
 	var writes sync.WaitGroup
-	for i := range commit.BatchesAtOnce {
-		writes.Go(func() {
-			_, err := b.write(run, writeOf(fmt.Sprint("ahead-", i), "stale", "x"))
-			b.expectCode(err, api.CodeConflict)
-		})
-	}
-	await(func() bool { return b.Locks.Runs.Len() == 1+commit.BatchesAtOnce })
+	writes.Go(func() {
+		_, err := b.write(run, writeOf("ahead", "stale", "x"))
+		b.expectCode(err, api.CodeConflict)
+	})
+	await(func() bool { return b.Locks.Runs.Len() == 2 })
 	for i, e := range edits {
 		writes.Go(func() {
 			result, err := b.write(run, e)
@@ -57,6 +53,8 @@ func errOf[T any](_ T, err error) error { return err }
 func TestChangesThatShareACut(t *testing.T) {
 	t.Parallel()
 	b := newBenchOn(t, s3server.Versitygw)
+	b.opts.GatherFor = time.Hour
+	b.restart()
 	b.probed()
 	files := map[string]string{}
 	expect := func(t *testing.T, got []api.Code, added map[string]string, want ...api.Code) {
@@ -76,12 +74,13 @@ func TestChangesThatShareACut(t *testing.T) {
 		}
 		run := b.start(everything)
 		expect(t, b.share(run, edits...), nil, make([]api.Code, len(edits))...)
-		// One listing, and a HEAD for each directory above. The index's own requests go on in the background.
+		// The write ahead has its own intent. The batch needs one listing, and a HEAD for each directory above.
+		// The index's own requests go on in the background.
 		count := func(op s3proxy.Op) int {
-			return b.S3.Proxy.Count(s3proxy.Is(op), s3proxy.Not(s3proxy.Key(grant.Reserved)), s3proxy.Not(s3proxy.Key("ahead-")))
+			return b.S3.Proxy.Count(s3proxy.Is(op), s3proxy.Not(s3proxy.Key(grant.Reserved)), s3proxy.Not(s3proxy.Key("ahead")))
 		}
 		intents := b.S3.Proxy.Count(s3proxy.Is(s3proxy.Put), s3proxy.Key(".intent"))
-		if count(s3proxy.Put) != len(edits) || count(s3proxy.Head) != 2 || intents > commit.BatchesAtOnce+1 {
+		if count(s3proxy.Put) != len(edits) || count(s3proxy.Head) != 2 || intents != 2 {
 			t.Errorf("the requests were %v", b.S3.Proxy.Requests())
 		}
 		if n := len(b.events(run, receipt.Published)); n != len(edits) {

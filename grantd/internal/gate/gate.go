@@ -57,6 +57,8 @@ type Options struct {
 	SoleWriter bool
 	// Started is when this process began.
 	Started time.Time
+	// GatherFor is as in commit.Options.
+	GatherFor time.Duration
 	// Runs, if set, says which other workspaces overlap one. Without it, only listings show the indexes inside a workspace.
 	Runs index.Runs
 }
@@ -94,7 +96,7 @@ func New(store *storage.Store, l Ledger, opts Options) *Gate {
 	g.Reindex = reindex.New(g.index, g.View, g.Access, l)
 	g.Commits = commit.New(lifetime, commit.Options{
 		Objects: g.Objects, Index: g.index, History: g.History, Held: log, Access: g.Access, Ledger: l, Locks: g.Locks,
-		Started: opts.Started,
+		Started: opts.Started, GatherFor: opts.GatherFor,
 	})
 	g.Review = &review.Reviewer{
 		Objects: g.Objects, History: g.History, Log: log, Access: g.Access, View: g.View, Commits: g.Commits, Ledger: l, Locks: g.Locks,

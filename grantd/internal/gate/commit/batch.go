@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"io"
+	"time"
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
@@ -14,9 +15,10 @@ import (
 const (
 	// maxBatched is the size of the largest file that waits in memory to share a cut.
 	maxBatched = 512 << 10
-	// BatchesAtOnce is how many cuts of small writes a run has under way before further writes gather for the next. With
-	// several, some write while others wait for their checks.
-	BatchesAtOnce = 8
+	// maxBatch keeps a burst in several cuts, so that some write while others wait for their checks.
+	maxBatch = 16
+	// defaultGatherFor is short beside a round trip to the store.
+	defaultGatherFor = 3 * time.Millisecond
 )
 
 // batchKey is a run under one revision of its grant.

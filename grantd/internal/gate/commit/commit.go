@@ -13,6 +13,7 @@
 package commit
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"path"
@@ -58,6 +59,8 @@ type Options struct {
 	Locks   *lock.Tables
 	// Started is when this process began, and so the last moment at which an earlier one can have sent a write.
 	Started time.Time
+	// GatherFor, if set, is how long a write waits for others to share its cut while its run has one under way.
+	GatherFor time.Duration
 }
 
 // Committer commits the cuts of all runs. It is safe for concurrent use.
@@ -71,7 +74,9 @@ type Committer struct {
 // New returns a committer whose background work goes on until lifetime ends.
 func New(lifetime context.Context, opts Options) *Committer {
 	c := &Committer{Options: opts, lifetime: lifetime}
-	c.batches = pool.New(lifetime, BatchesAtOnce, c.commitBatch)
+	c.batches = pool.New(lifetime, 1, c.commitBatch)
+	c.batches.MaxWait = cmp.Or(opts.GatherFor, defaultGatherFor)
+	c.batches.MaxBatch = maxBatch
 	return c
 }
 
