@@ -7,8 +7,8 @@ import (
 	"os"
 	"sync/atomic"
 	"testing"
-	"time"
 
+	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/integration/rig"
 	"github.com/grantfs/grantfs/integration/rig/s3proxy"
 )
@@ -32,25 +32,29 @@ func freshnessChangeOutside(r *rig.Rig) {
 	r.Delete("dir/deleted")
 }
 
+// No listing expires within this test, so only a notice can show a cut. The tests of fusefs/run show that the node takes
+// no time over it.
 func TestFreshnessOfAnotherRunsPublish(t *testing.T) {
-	r := rig.New(t, rig.Options{Node: "refresh_every: 1h"})
-	reader, writer := freshnessMount(r), r.Mount("--grant", mintFull(r))
-	writer.Sh("cd dir; echo new > changed; echo born > created; rm deleted").OK()
-	writer.Sync().OK()
-	r.Eventually("the reader to see the publish", func() bool { return reader.Sh(showDir).OK() == freshnessAfter })
-
-	// No listing runs out within the test, so only a notice can show these. Each is published just after the last has shown,
-	// so a node that polled would be late by its whole interval every time.
-	var delays []time.Duration
-	for round := range 20 {
-		text := fmt.Sprintln("round", round)
-		r.WriteFile(writer.Path("dir/changed"), text)
-		writer.Sync().OK()
-		published := time.Now()
-		r.Eventually(text, func() bool { return r.ReadFile(reader.Path("dir/changed")) == text })
-		delays = append(delays, time.Since(published))
+	r := rig.New(t, rig.Options{})
+	notices := logNotices(t, r, "refresh_every: 1h")
+	reader := freshnessMount(r)
+	run := lastRun(r).ID
+	writer := r.Mount("--grant", mintFull(r))
+	// publish returns when the reader has acted on the cut by itself. Its very next read must then show that cut.
+	publish := func(script string) {
+		writer.Sh(script).OK()
+		changed := notices.expect(t, r, api.NoticeChanged, func() { writer.Sync().OK() }, run)
+		notices.awaitListing(r, run, changed[0].Seq)
 	}
-	wantWithinASecond(t, "showing another run's publish", delays)
+
+	publish("cd dir; echo new > changed; echo born > created; rm deleted")
+	reader.Sh(showDir).Prints(freshnessAfter)
+	for round := range 10 {
+		publish(fmt.Sprint("echo ", round, " > dir/changed"))
+		reader.Sh("cat dir/changed").Prints(fmt.Sprint(round))
+	}
+	reader.Unmount().OK()
+	writer.Unmount().OK()
 }
 
 func TestFreshnessAfterSync(t *testing.T) {

@@ -1,13 +1,10 @@
 package integration
 
 import (
-	"fmt"
 	"os"
 	"strings"
 	"testing"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
@@ -27,35 +24,10 @@ func awaitDeath(r *rig.Rig, pid string) {
 	})
 }
 
-func TestSandboxDiesWithinASecondOfARevocation(t *testing.T) {
-	r := rig.New(t, rig.Options{})
-	client, err := api.New(rig.GrantdSocket)
-	r.Check(err)
-	var delays []time.Duration
-	for round := range 5 {
-		root, name := r.Mint(), fmt.Sprint("box", round)
-		child := r.Grantfs("grant", "delegate", root, "--agent", rig.Agent).OK()
-		box := sandboxStart(r, child, name, "echo ready; read _")
-		pid := sandboxInspect(r, name, ".State.Pid")
-		r.ReadFile("/proc/" + pid + "/status") // it is alive
-		claims, err := grant.Parse(root)
-		r.Check(err)
-		revoked := time.Now()
-		var revoking errgroup.Group // the call goes on to write to the store after the revocation has taken effect
-		revoking.Go(func() error {
-			_, err := client.Revoke(t.Context(), claims.ID)
-			return err
-		})
-		awaitDeath(r, pid)
-		delays = append(delays, time.Since(revoked))
-		r.Check(revoking.Wait())
-		box.Wait().Exits(receipt.StatusStopped)
-	}
-	wantWithinASecond(t, "killing a sandbox under a revoked parent", delays)
-}
-
+// The notice must come within a second. The tests of fusefs/run show that the node takes no time over it.
 func TestSandboxRevocationReachesDescendants(t *testing.T) {
 	r := rig.New(t, rig.Options{})
+	notices := logNotices(t, r, "")
 	r.Put("slow", "never arrives")
 	delegate := func(parent string) string {
 		return r.Grantfs("grant", "delegate", parent, "--agent", rig.Agent, "--read", "slow").OK()
@@ -68,6 +40,13 @@ func TestSandboxRevocationReachesDescendants(t *testing.T) {
 		"paused":  sandboxStart(r, child, "paused", "echo ready; read _"),
 		"blocked": sandboxStart(r, delegate(child), "blocked", "echo ready; exec cat slow"),
 	}
+	var runs []string
+	for _, run := range sandboxRuns(r) {
+		runs = append(runs, run.ID)
+	}
+	if len(runs) != len(boxes) {
+		t.Fatalf("the runs are %q", runs)
+	}
 	bystander := sandboxStart(r, r.Mint(), "bystander", "echo ready; read _; true")
 	r.Nerdctl("pause", "paused").OK()
 	r.Eventually("a read is blocked", func() bool { return stall.Hits() > 0 })
@@ -76,7 +55,7 @@ func TestSandboxRevocationReachesDescendants(t *testing.T) {
 		pids = append(pids, sandboxInspect(r, name, ".State.Pid"))
 	}
 
-	r.Grantfs("grant", "revoke", root).OK()
+	notices.expect(t, r, api.NoticeRevoked, func() { r.Grantfs("grant", "revoke", root).OK() }, runs...)
 	for _, pid := range pids {
 		awaitDeath(r, pid)
 	}
