@@ -30,7 +30,7 @@ func artifactPath(c *call, r *run) (string, error) {
 	return r.claims.Outputs + "/" + name, nil
 }
 
-func (s *Server) putArtifact(c *call, r *run) error {
+func (a *workspaceAPI) putArtifact(c *call, r *run) error {
 	target, err := artifactPath(c, r)
 	if err != nil {
 		return err
@@ -39,11 +39,11 @@ func (s *Server) putArtifact(c *call, r *run) error {
 	if err != nil {
 		return err
 	}
-	written, err := s.upload(c, r, target)
+	written, err := a.upload(c, r, target)
 	if err != nil {
 		return err
 	}
-	err = s.Ledger.SaveArtifact(c.ctx, r.claims.Workspace, api.Artifact{
+	err = a.ledger.SaveArtifact(c.ctx, r.claims.Workspace, api.Artifact{
 		Name: c.r.PathValue("name"), Path: target, Version: written.Version, SHA256: written.SHA256, Size: written.Size,
 		MediaType: cmp.Or(mediaType, mime.TypeByExtension(path.Ext(target)), "application/octet-stream"),
 		Run:       r.record.ID, Created: time.Now().UTC(),
@@ -54,16 +54,16 @@ func (s *Server) putArtifact(c *call, r *run) error {
 	return c.replyWritten(written)
 }
 
-func (s *Server) getArtifact(c *call, r *run) error {
+func (a *workspaceAPI) getArtifact(c *call, r *run) error {
 	target, err := artifactPath(c, r)
 	if err != nil {
 		return err
 	}
-	entry, err := s.existing(c, r, target)
+	entry, err := a.existing(c, r, target)
 	if err != nil {
 		return err
 	}
-	artifact, err := s.Ledger.Artifact(c.ctx, r.claims.Workspace, target, entry.Version)
+	artifact, err := a.ledger.Artifact(c.ctx, r.claims.Workspace, target, entry.Version)
 	if errors.Is(err, ledger.ErrNotFound) {
 		return api.WithHint(api.Errorf(api.CodeNotFound, "%q was not written as an artifact", target), "read it as a file")
 	}
@@ -74,14 +74,14 @@ func (s *Server) getArtifact(c *call, r *run) error {
 	if err != nil {
 		return err
 	}
-	return s.download(c, r, entry, nil, http.Header{
+	return a.download(c, r, entry, nil, http.Header{
 		"Content-Type": {artifact.MediaType},
 		"Repr-Digest":  {"sha-256=:" + base64.StdEncoding.EncodeToString(digest) + ":"},
 	})
 }
 
-func (s *Server) listArtifacts(c *call, r *run) error {
-	written, err := s.Ledger.Artifacts(c.ctx, r.claims.Workspace)
+func (a *workspaceAPI) listArtifacts(c *call, r *run) error {
+	written, err := a.ledger.Artifacts(c.ctx, r.claims.Workspace)
 	if err != nil {
 		return err
 	}
@@ -90,10 +90,10 @@ func (s *Server) listArtifacts(c *call, r *run) error {
 	current := []api.Artifact{}
 	for batch := range slices.Chunk(written, statBatch) {
 		var req api.StatRequest
-		for _, a := range batch {
-			req.Paths = append(req.Paths, a.Path)
+		for _, artifact := range batch {
+			req.Paths = append(req.Paths, artifact.Path)
 		}
-		entries, err := s.Gate.View.Stat(c.ctx, r.gate, api.StatRequest{Paths: slices.Compact(req.Paths)})
+		entries, err := a.view.Stat(c.ctx, r.gate, api.StatRequest{Paths: slices.Compact(req.Paths)})
 		if err != nil {
 			return err
 		}
@@ -101,9 +101,9 @@ func (s *Server) listArtifacts(c *call, r *run) error {
 		for _, e := range entries {
 			versions[e.Path] = e.Version
 		}
-		for _, a := range batch {
-			if versions[a.Path] == a.Version {
-				current = append(current, a)
+		for _, artifact := range batch {
+			if versions[artifact.Path] == artifact.Version {
+				current = append(current, artifact)
 			}
 		}
 	}

@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"maps"
 	"net/http"
 	"net/url"
@@ -14,8 +15,15 @@ import (
 	"github.com/grantfs/grantfs/grantd/internal/broker"
 )
 
-// lastWords is how long a brokered call that is over may still wait for its client.
-const lastWords = time.Second
+// closeTimeout is how long a brokered call that is over may still wait for its client. It is enough to deliver the end
+// of a reply.
+const closeTimeout = time.Second
+
+// brokerAPI passes a sandbox's requests to grantd's services for models, git and secrets.
+type brokerAPI struct {
+	log      *slog.Logger
+	services map[string]broker.Service
+}
 
 func (r *run) brokered() *broker.Run {
 	return &broker.Run{ID: r.record.ID, Claims: r.claims, Rules: r.rules, Record: r.record, Gate: r.gate}
@@ -32,14 +40,14 @@ func unfinished(next runHandler) runHandler {
 }
 
 // environment gathers the variables of all services.
-func (s *Server) environment(c *call, r *run) error {
+func (a *brokerAPI) environment(c *call, r *run) error {
 	return exchange(c, maxRequest, func(req api.EnvironmentRequest) ([]api.Variable, error) {
 		if u, err := url.Parse(req.Gateway); err != nil || u.Host == "" || req.Gateway != "http://"+u.Host {
 			return nil, api.Errorf(api.CodeInvalid, "the gateway must be http://HOST:PORT, not %.200q", req.Gateway)
 		}
 		variables := []api.Variable{}
-		for _, name := range slices.Sorted(maps.Keys(s.Services)) {
-			more, err := s.Services[name].Environment(c.ctx, r.brokered(), req.Gateway+"/"+name)
+		for _, name := range slices.Sorted(maps.Keys(a.services)) {
+			more, err := a.services[name].Environment(c.ctx, r.brokered(), req.Gateway+"/"+name)
 			if err != nil {
 				return nil, err
 			}
@@ -56,10 +64,10 @@ func (c *call) forService() *http.Request {
 	return req
 }
 
-// explained has the service that a call names word any failure of it.
-func (s *Server) explained(next handler) handler {
+// withServiceErrors lets the service that a call names put any failure in its own protocol's form.
+func (a *brokerAPI) withServiceErrors(next handler) handler {
 	return func(c *call) error {
-		if service, ok := s.Services[c.r.PathValue("service")].(broker.Explainer); ok {
+		if service, ok := a.services[c.r.PathValue("service")].(broker.Explainer); ok {
 			c.fail = func(failure *api.Error) { service.Explain(c.w, c.forService(), failure) }
 		}
 		return next(c)
@@ -67,9 +75,9 @@ func (s *Server) explained(next handler) handler {
 }
 
 // forward passes a request from a sandbox to the service that it names.
-func (s *Server) forward(c *call, r *run) error {
+func (a *brokerAPI) forward(c *call, r *run) error {
 	name := c.r.PathValue("service")
-	service, ok := s.Services[name]
+	service, ok := a.services[name]
 	if !ok {
 		return api.Errorf(api.CodeNotFound, "grantd has no service %.40q", name)
 	}
@@ -81,16 +89,16 @@ func (s *Server) forward(c *call, r *run) error {
 	_ = c.control.EnableFullDuplex() // fails only where there is nothing to enable
 	// A sandbox that neither reads nor writes must not keep the call beyond its grant.
 	defer context.AfterFunc(c.ctx, func() {
-		_ = c.control.SetReadDeadline(time.Now().Add(lastWords)) // these fail only if the connection has gone
-		_ = c.control.SetWriteDeadline(time.Now().Add(lastWords))
+		_ = c.control.SetReadDeadline(time.Now().Add(closeTimeout)) // these fail only if the connection has gone
+		_ = c.control.SetWriteDeadline(time.Now().Add(closeTimeout))
 	})()
 	err := service.Serve(serviceWriter{c.w, c}, req, r.brokered())
 
 	// The connection is the node's, and what is left of a sandbox's body must never be read as the node's next request.
-	_ = c.control.SetReadDeadline(time.Now().Add(lastWords))
+	_ = c.control.SetReadDeadline(time.Now().Add(closeTimeout))
 	unread := req.Body.Close()
 	if c.begun && (err != nil || unread != nil) {
-		s.Log.Debug("a brokered reply was cut short", "run", r.record.ID, "service", name, "error", errors.Join(err, unread))
+		a.log.Debug("a brokered reply was cut short", "run", r.record.ID, "service", name, "error", errors.Join(err, unread))
 		panic(http.ErrAbortHandler)
 	}
 	if unread != nil {

@@ -26,10 +26,10 @@ const (
 	maxCut     = 512 << 20 // for the first line of a commit
 )
 
-// How long a client may make no progress. The gate holds locks and buffers while it waits for one.
+// These bound how long a client may make no progress, because the gate holds locks and buffers while it waits for one.
 const (
-	readStall  = 60 * time.Second
-	writeStall = 30 * time.Second
+	readTimeout  = 60 * time.Second
+	writeTimeout = 30 * time.Second
 )
 
 // Limits on the length of a list of records.
@@ -55,23 +55,24 @@ type call struct {
 	begun bool
 	// fail, if it is set, answers a failure in place of the API's JSON.
 	fail func(*api.Error)
-	// spoiled is set once a check could not be made, so that the reply would lack something.
-	spoiled atomic.Pointer[error]
+	// failure is set by failCall.
+	failure atomic.Pointer[error]
 }
 
 // callKey finds a call in its context.
 type callKey struct{}
 
-// spoil makes the call that ctx belongs to fail, for code that has no way to return an error.
-func spoil(ctx context.Context, err error) {
+// failCall makes the call that ctx belongs to fail. It is for a check that could not be made and cannot return an
+// error, so that the reply would silently lack something.
+func failCall(ctx context.Context, err error) {
 	if c, ok := ctx.Value(callKey{}).(*call); ok {
-		c.spoiled.CompareAndSwap(nil, &err)
+		c.failure.CompareAndSwap(nil, &err)
 	}
 }
 
-// unlessSpoiled returns what spoiled the call, or else err.
-func (c *call) unlessSpoiled(err error) error {
-	if cause := c.spoiled.Load(); cause != nil {
+// failureOr returns the error that failCall recorded, or else err.
+func (c *call) failureOr(err error) error {
+	if cause := c.failure.Load(); cause != nil {
 		return *cause
 	}
 	return err
@@ -84,7 +85,7 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, handle handler) {
 	var code api.Code
 	end := s.Metrics.Call(cmp.Or(r.Pattern, "/"))
 	defer func() { end(code) }() // the reverse proxy ends a broken reply with a panic
-	err := c.unlessSpoiled(handle(c))
+	err := c.failureOr(handle(c))
 	if err == nil {
 		return
 	}
@@ -99,11 +100,11 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, handle handler) {
 	case c.fail != nil:
 		c.fail(failure)
 	default:
-		_ = c.replyWith(status, failure) // nobody is left to tell
+		_ = c.replyWith(status, failure) // fails only if the client has gone
 	}
 }
 
-// logFailure logs the failures that are an operator's to mend. The others are the caller's, who has been told.
+// logFailure logs the failures that are an operator's to fix. The others are the caller's, who has been told.
 func (s *Server) logFailure(c *call, code api.Code, err error) {
 	log := s.Log.With("route", c.r.Pattern)
 	if c.run != "" {
@@ -118,7 +119,7 @@ func (s *Server) logFailure(c *call, code api.Code, err error) {
 }
 
 func (c *call) Read(p []byte) (int, error) {
-	_ = c.control.SetReadDeadline(time.Now().Add(readStall)) // fails only if the read does
+	_ = c.control.SetReadDeadline(time.Now().Add(readTimeout)) // fails only if the read does
 	n, err := c.r.Body.Read(p)
 	if err != nil && !errors.Is(err, io.EOF) {
 		return n, api.Errorf(api.CodeUnavailable, "the request was cut short: %v", err)
@@ -129,14 +130,14 @@ func (c *call) Read(p []byte) (int, error) {
 
 func (c *call) Write(p []byte) (int, error) {
 	c.begun = true
-	_ = c.control.SetWriteDeadline(time.Now().Add(writeStall)) // fails only if the write does
+	_ = c.control.SetWriteDeadline(time.Now().Add(writeTimeout)) // fails only if the write does
 	n, err := c.w.Write(p)
-	return n, undelivered(err)
+	return n, replyError(err)
 }
 
-func (c *call) flush() error { return undelivered(c.control.Flush()) }
+func (c *call) flush() error { return replyError(c.control.Flush()) }
 
-func undelivered(err error) error {
+func replyError(err error) error {
 	if err == nil {
 		return nil
 	}
@@ -144,7 +145,7 @@ func undelivered(err error) error {
 }
 
 func (c *call) reply(body any) error {
-	if err := c.unlessSpoiled(nil); err != nil {
+	if err := c.failureOr(nil); err != nil {
 		return err
 	}
 	return c.replyWith(http.StatusOK, body)
@@ -208,19 +209,19 @@ func exchange[In, Out any](c *call, limit int64, f func(In) (Out, error)) error 
 func stream[T any](c *call, produce func(send func(T) error) error) error {
 	c.w.Header().Set("Content-Type", "application/x-ndjson")
 	enc := json.NewEncoder(c)
-	err := c.unlessSpoiled(produce(func(item T) error { return enc.Encode(api.Line[T]{Item: &item}) }))
+	err := c.failureOr(produce(func(item T) error { return enc.Encode(api.Line[T]{Item: &item}) }))
 	if err == nil {
 		return enc.Encode(api.Line[T]{End: true})
 	}
 	if c.begun {
 		failure, _ := c.explain(err)
-		_ = enc.Encode(api.Line[T]{Error: failure}) // nobody is left to tell
+		_ = enc.Encode(api.Line[T]{Error: failure}) // fails only if the client has gone
 	}
 	return err
 }
 
-// promptly makes send deliver each item at once, for a client that acts on one while it waits for the next.
-func promptly[T any](c *call, send func(T) error) func(T) error {
+// flushing makes send deliver each item at once, for a client that acts on one while it waits for the next.
+func flushing[T any](c *call, send func(T) error) func(T) error {
 	return func(item T) error {
 		if err := send(item); err != nil {
 			return err

@@ -6,15 +6,28 @@ import (
 	"slices"
 	"sync"
 
+	lru "github.com/hashicorp/golang-lru/v2"
+
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/internal/auth"
+	"github.com/grantfs/grantfs/grantd/internal/gate/records"
 	"github.com/grantfs/grantfs/grantd/internal/ledger"
 	"github.com/grantfs/grantfs/grantd/internal/storage"
 	"github.com/grantfs/grantfs/grantd/receipt"
 )
 
-const rememberedCaptures = 1 << 13
+// originCacheSize lets a listing of an output area with thousands of captures be repeated without reading the ledger.
+const originCacheSize = 1 << 13
+
+// capturePolicy decides who may see a capture: only a grant that reads everything that the captured run could.
+type capturePolicy struct {
+	grants  *grantStore
+	ledger  *ledger.Ledger
+	records *records.Records
+	// origins caches finished runs, whose grants can no longer change.
+	origins *lru.Cache[captureID, origin]
+}
 
 // captureID names a run as it is known in a workspace.
 type captureID struct {
@@ -22,7 +35,7 @@ type captureID struct {
 	run       string
 }
 
-// origin is what a capture can hold: all that its run could read.
+// origin describes what a capture may contain: anything that its run could read.
 type origin struct {
 	// claims is nil if nothing is known of the run.
 	claims *grant.Claims
@@ -40,32 +53,32 @@ func originOf(claims *grant.Claims, follows receipt.Link, final bool) origin {
 	return o
 }
 
-// origin asks the ledger, and then for a run that it has lost, the receipts in the workspace w.
-func (s *Server) origin(ctx context.Context, w grant.Workspace, run string) (o origin, _ error) {
-	if o, ok := s.origins.Get(captureID{w, run}); ok {
+// origin looks a run up in the ledger or, if the ledger has lost it, in the receipts of the workspace w.
+func (p *capturePolicy) origin(ctx context.Context, w grant.Workspace, run string) (o origin, _ error) {
+	if o, ok := p.origins.Get(captureID{w, run}); ok {
 		return o, nil
 	}
-	record, err := s.Ledger.Run(ctx, run)
+	record, err := p.ledger.Run(ctx, run)
 	if errors.Is(err, ledger.ErrNotFound) {
-		o, err = s.originInReceipt(ctx, w, run)
+		o, err = p.originInReceipt(ctx, w, run)
 	} else if err == nil {
-		var g *standing
-		g, err = s.standingOf(record.Authority)
+		var g *currentGrant
+		g, err = p.grants.compile(record.Authority)
 		if err == nil {
 			o = originOf(g.claims, record.Follows, record.State == api.StateFinished)
 		}
 	}
 	if err == nil && o.final {
-		s.origins.Add(captureID{w, run}, o)
+		p.origins.Add(captureID{w, run}, o)
 	}
 	return o, err
 }
 
-func (s *Server) originInReceipt(ctx context.Context, w grant.Workspace, run string) (o origin, _ error) {
+func (p *capturePolicy) originInReceipt(ctx context.Context, w grant.Workspace, run string) (o origin, _ error) {
 	for edition := 1; ; edition++ {
-		r, err := s.Gate.Records.Receipt(ctx, w, run, edition)
+		r, err := p.records.Receipt(ctx, w, run, edition)
 		if err != nil {
-			// One that cannot be parsed says as little as one that is missing.
+			// A receipt that cannot be parsed is treated like a missing one.
 			if api.CodeOf(err) != api.CodeUnavailable && ctx.Err() == nil || errors.Is(err, storage.ErrNotFound) {
 				err = nil
 			}
@@ -81,7 +94,7 @@ func (s *Server) originInReceipt(ctx context.Context, w grant.Workspace, run str
 // captureReader decides which captures one grant sees. It is safe for concurrent use, and remembers its answers, so it
 // must not outlast a call.
 type captureReader struct {
-	s      *Server
+	policy *capturePolicy
 	claims *grant.Claims
 	// workspace is where to look for receipts.
 	workspace grant.Workspace
@@ -90,8 +103,8 @@ type captureReader struct {
 	seen map[string]bool
 }
 
-func (s *Server) captureReader(claims *grant.Claims, w grant.Workspace) *captureReader {
-	return &captureReader{s: s, claims: claims, workspace: w}
+func (p *capturePolicy) reader(claims *grant.Claims, w grant.Workspace) *captureReader {
+	return &captureReader{policy: p, claims: claims, workspace: w}
 }
 
 func (r *captureReader) sees(ctx context.Context, run string) (bool, error) {
@@ -111,7 +124,7 @@ func (r *captureReader) sees(ctx context.Context, run string) (bool, error) {
 		if r.seen[runs[i]] {
 			continue
 		}
-		o, err := r.s.origin(ctx, r.workspace, runs[i])
+		o, err := r.policy.origin(ctx, r.workspace, runs[i])
 		if err != nil {
 			return false, err
 		}
@@ -130,12 +143,12 @@ func (r *captureReader) sees(ctx context.Context, run string) (bool, error) {
 
 // readingRules returns the grant's rules, with the captures hidden that it may not see. If that cannot be found out, the
 // capture is hidden and the call fails.
-func (s *Server) readingRules(ctx context.Context, a *authority) *grant.Rules {
-	reader := s.captureReader(a.claims, a.claims.Workspace)
+func (p *capturePolicy) readingRules(ctx context.Context, a *compiledGrant) *grant.Rules {
+	reader := p.reader(a.claims, a.claims.Workspace)
 	return a.rules.WithCaptures(func(run string) bool {
 		sees, err := reader.sees(ctx, run)
 		if err != nil {
-			spoil(ctx, err)
+			failCall(ctx, err)
 		}
 		return sees
 	})
@@ -146,13 +159,14 @@ func newlyNamed(claims, old *grant.Claims) []string {
 	return slices.DeleteFunc(claims.NamedCaptures(), func(run string) bool { return old != nil && slices.Contains(old.NamedCaptures(), run) })
 }
 
-// admitNamed refuses a grant that names one of the captures of runs, unless one of givers sees that capture.
-func (s *Server) admitNamed(ctx context.Context, claims *grant.Claims, runs []string, who string, givers ...*grant.Claims) error {
+// admitNamed refuses a grant that names the capture of one of runs, unless one of the issuers' grants sees that
+// capture.
+func (p *capturePolicy) admitNamed(ctx context.Context, claims *grant.Claims, runs []string, who string, issuers ...*grant.Claims) error {
 	for _, run := range runs {
 		var sees bool
-		for i := 0; i < len(givers) && !sees; i++ {
+		for i := 0; i < len(issuers) && !sees; i++ {
 			var err error
-			sees, err = s.captureReader(givers[i], claims.Workspace).sees(ctx, run)
+			sees, err = p.reader(issuers[i], claims.Workspace).sees(ctx, run)
 			if err != nil {
 				return err
 			}
@@ -166,17 +180,18 @@ func (s *Server) admitNamed(ctx context.Context, claims *grant.Claims, runs []st
 }
 
 // admitNamedBy is admitNamed for a root grant that the caller mints, or widens from old.
-func (s *Server) admitNamedBy(c *call, claims, old *grant.Claims) error {
+func (p *capturePolicy) admitNamedBy(c *call, claims, old *grant.Claims) error {
 	runs := newlyNamed(claims, old)
 	if len(runs) == 0 || c.caller.Is(auth.Admin) {
 		return nil
 	}
-	return s.admitNamed(c.ctx, claims, runs, c.caller.Name, c.caller.Readers(claims.Workspace.Bucket)...)
+	return p.admitNamed(c.ctx, claims, runs, c.caller.Name, c.caller.Readers(claims.Workspace.Bucket)...)
 }
 
-// admitHeir refuses a run that would be given something of old's, unless it may see all that a capture of old could hold.
-func (s *Server) admitHeir(ctx context.Context, claims *grant.Claims, old *run, given string) error {
-	sees, err := s.captureReader(claims, claims.Workspace).sees(ctx, old.record.ID)
+// admitFollower refuses a run that replays or resumes old, unless it may see all that a capture of old could contain.
+// given names what the run would receive.
+func (p *capturePolicy) admitFollower(ctx context.Context, claims *grant.Claims, old *run, given string) error {
+	sees, err := p.reader(claims, claims.Workspace).sees(ctx, old.record.ID)
 	if err != nil || sees {
 		return err
 	}

@@ -12,29 +12,29 @@ import (
 	"github.com/grantfs/grantfs/grantd/api"
 )
 
-func (s *Server) getFile(c *call, r *run) (err error) {
+func (a *workspaceAPI) getFile(c *call, r *run) (err error) {
 	var entry *api.Entry
 	var head []byte
 	if c.r.Method == http.MethodGet && c.ifMatch() == "" && c.r.Header.Get("Range") == "" {
-		entry, head, err = s.Gate.View.Peek(c.ctx, r.gate, c.r.PathValue("path"))
+		entry, head, err = a.view.Peek(c.ctx, r.gate, c.r.PathValue("path"))
 	}
 	if entry == nil && err == nil {
-		entry, err = s.readable(c, r, c.r.PathValue("path"))
+		entry, err = a.readable(c, r, c.r.PathValue("path"))
 	}
 	if err != nil {
 		return err
 	}
-	return s.download(c, r, entry, head, http.Header{"Content-Type": {"application/octet-stream"}})
+	return a.download(c, r, entry, head, http.Header{"Content-Type": {"application/octet-stream"}})
 }
 
-// readable is existing, but finds a file that has the name of a directory too. Peek serves that one to a plain GET, and
-// only a further request to the store for every file could keep it from doing so.
-func (s *Server) readable(c *call, r *run, path string) (*api.Entry, error) {
-	entry, err := s.existing(c, r, path)
+// readable is like existing, but also finds a file whose name is a directory's too. A plain GET serves such a file,
+// since ruling it out would cost another store request for every file, so the other forms of GET must agree.
+func (a *workspaceAPI) readable(c *call, r *run, path string) (*api.Entry, error) {
+	entry, err := a.existing(c, r, path)
 	if api.CodeOf(err) != api.CodeInvalid {
 		return entry, err
 	}
-	file, _, peekErr := s.Gate.View.Peek(c.ctx, r.gate, path)
+	file, _, peekErr := a.view.Peek(c.ctx, r.gate, path)
 	if file == nil && peekErr == nil {
 		return nil, err
 	}
@@ -43,7 +43,7 @@ func (s *Server) readable(c *call, r *run, path string) (*api.Entry, error) {
 
 // download replies with one version of a file, or the range of it that the request asks for. head is the first of
 // those bytes, if they have been read.
-func (s *Server) download(c *call, r *run, entry *api.Entry, head []byte, header http.Header) error {
+func (a *workspaceAPI) download(c *call, r *run, entry *api.Entry, head []byte, header http.Header) error {
 	if want := c.ifMatch(); want != "" && want != api.AnyVersion && want != entry.Version {
 		return &statusError{http.StatusPreconditionFailed, api.Errorf(api.CodeConflict, "%q is no longer at that version", entry.Path)}
 	}
@@ -80,7 +80,7 @@ func (s *Server) download(c *call, r *run, entry *api.Entry, head []byte, header
 			return err
 		}
 	}
-	err := s.Gate.View.Stream(c.ctx, r.gate, api.Source{Path: entry.Path, Version: entry.Version, Offset: offset}, end-offset, write)
+	err := a.view.Stream(c.ctx, r.gate, api.Source{Path: entry.Path, Version: entry.Version, Offset: offset}, end-offset, write)
 	if err == nil && !c.begun { // the file is empty
 		return write(nil)
 	}

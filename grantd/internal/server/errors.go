@@ -16,8 +16,8 @@ type statusError struct {
 
 func (e *statusError) Unwrap() error { return e.error }
 
-// explain returns what a client is told of an error. The text of an unforeseen one is only for the log, since it may
-// name what the client is not to know of.
+// explain returns what a client is told about an error. The text of an unexpected one goes only to the log, since it
+// may name something that the client may not see.
 func (c *call) explain(err error) (failure *api.Error, status int) {
 	if cause := context.Cause(c.ctx); api.CodeOf(cause) != "" {
 		err = cause
@@ -49,7 +49,7 @@ func checkID(noun, id string) error {
 	return nil
 }
 
-// resolve returns the one record whose id starts with ref. One that the caller may not see is as good as absent.
+// resolve returns the one record whose id starts with ref. One that the caller may not see counts as absent.
 func resolve[T any](noun, ref string, find func() ([]T, error)) (*T, error) {
 	var found []T
 	if refPattern.MatchString(ref) {

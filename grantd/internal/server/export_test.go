@@ -3,7 +3,12 @@ package server
 import (
 	"maps"
 	"slices"
+
+	"github.com/grantfs/grantfs/grantd/internal/gate"
 )
 
 // Routes returns the method and path of every route, in order.
-func Routes() []string { return slices.Sorted(maps.Keys(new(Server).routes())) }
+func Routes() []string {
+	s := &Server{Options: Options{Gate: new(gate.Gate)}}
+	return slices.Sorted(maps.Keys(s.routes()))
+}

@@ -8,8 +8,17 @@ import (
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/internal/gate/access"
-	"github.com/grantfs/grantfs/grantd/internal/ledger"
+	"github.com/grantfs/grantfs/grantd/internal/gate/commit"
+	"github.com/grantfs/grantfs/grantd/internal/gate/objects"
+	"github.com/grantfs/grantfs/grantd/internal/gate/view"
 )
+
+// fileAPI serves a node's batched reads and its cuts.
+type fileAPI struct {
+	commits *commit.Committer
+	objects *objects.Client
+	view    *view.Viewer
+}
 
 // streamed makes a handler of a method of the gate that produces items.
 func streamed[In, Item any](produce func(context.Context, *access.Run, In, func(Item) error) error) runHandler {
@@ -18,13 +27,13 @@ func streamed[In, Item any](produce func(context.Context, *access.Run, In, func(
 		if err != nil {
 			return err
 		}
-		return stream(c, func(send func(Item) error) error { return produce(c.ctx, r.gate, in, promptly(c, send)) })
+		return stream(c, func(send func(Item) error) error { return produce(c.ctx, r.gate, in, flushing(c, send)) })
 	}
 }
 
-func (s *Server) stat(c *call, r *run) error {
+func (a *fileAPI) stat(c *call, r *run) error {
 	return exchange(c, maxBatch, func(req api.StatRequest) ([]api.Entry, error) {
-		return orEmpty(s.Gate.View.Stat(c.ctx, r.gate, req))
+		return orEmpty(a.view.Stat(c.ctx, r.gate, req))
 	})
 }
 
@@ -36,20 +45,20 @@ func orEmpty[T any](items []T, err error) ([]T, error) {
 	return items, err
 }
 
-func (s *Server) pin(c *call, r *run) error {
+func (a *fileAPI) pin(c *call, r *run) error {
 	return exchange(c, maxBatch, func(req api.PinRequest) (struct{}, error) {
-		return struct{}{}, s.Gate.Commits.Pin(c.ctx, r.gate, req)
+		return struct{}{}, a.commits.Pin(c.ctx, r.gate, req)
 	})
 }
 
-func (s *Server) read(c *call, r *run) error {
+func (a *fileAPI) read(c *call, r *run) error {
 	req, err := decode[api.ReadRequest](c, maxBatch)
 	if err != nil {
 		return err
 	}
 	c.w.Header().Set("Content-Type", "application/octet-stream")
 	answered := make([]bool, len(req.Ranges))
-	err = s.Gate.View.Read(c.ctx, r.gate, req, func(index int, data []byte, failure *api.Error) error {
+	err = a.view.Read(c.ctx, r.gate, req, func(index int, data []byte, failure *api.Error) error {
 		if c.ctx.Err() != nil {
 			return c.ctx.Err()
 		}
@@ -71,7 +80,7 @@ func (s *Server) read(c *call, r *run) error {
 	return err
 }
 
-func (s *Server) commit(c *call, r *run) error {
+func (a *fileAPI) commit(c *call, r *run) error {
 	cut, dec, err := decodeFirst[api.Cut](c, maxCut)
 	if err != nil {
 		return err
@@ -80,27 +89,18 @@ func (s *Server) commit(c *call, r *run) error {
 	if next, err := body.ReadByte(); err == nil && next != '\n' {
 		return api.Errorf(api.CodeInvalid, "a cut's JSON must be followed by a newline, and then its bytes")
 	}
-	result, err := s.Gate.Commits.Commit(c.ctx, r.gate, &cut, body)
+	result, err := a.commits.Commit(c.ctx, r.gate, &cut, body)
 	if err != nil {
 		return err
 	}
 	return c.reply(result)
 }
 
-// onHeld makes a handler of a method of the gate that works on another run's held changes.
-func (s *Server) onHeld(f func(context.Context, *access.Run, api.HeldRequest) ([]api.HeldChange, error)) runHandler {
-	return func(c *call, r *run) error {
-		return exchange(c, maxBatch, func(req api.HeldRequest) ([]api.HeldChange, error) {
-			if err := checkID("run", req.Run); err != nil {
-				return nil, err
-			}
-			// Held changes outlive the ledger. Those of a run that it has lost are open to whoever's grant covers them.
-			if _, err := s.Ledger.Run(c.ctx, req.Run); !errors.Is(err, ledger.ErrNotFound) {
-				if _, err := s.findRun(c, req.Run); err != nil {
-					return nil, err
-				}
-			}
-			return orEmpty(f(c.ctx, r.gate, req))
-		})
+// reach checks that the store lets grantd use the run's workspace. Every refusal is CodeDenied, so that a node can tell
+// it from an outage of grantd.
+func (a *fileAPI) reach(c *call, r *run) error {
+	if barred, ok := errors.AsType[*api.Error](a.objects.Reach(c.ctx, r.claims.Workspace)); ok {
+		return api.WithHint(api.Errorf(api.CodeDenied, "cannot use %s: %s", r.claims.Workspace, barred.Message), barred.Hint)
 	}
+	return c.reply(struct{}{})
 }

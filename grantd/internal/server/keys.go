@@ -4,13 +4,23 @@ import (
 	"context"
 	"crypto/ed25519"
 	"errors"
+	"log/slog"
+	"sync/atomic"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/internal/auth"
+	"github.com/grantfs/grantfs/grantd/internal/ledger"
 )
+
+// signingKeys signs grants and receipts with the keys in the ledger.
+type signingKeys struct {
+	ledger  *ledger.Ledger
+	log     *slog.Logger
+	current atomic.Pointer[keyring]
+}
 
 type keyring struct {
 	signer *grant.Signer
@@ -21,15 +31,15 @@ type keyring struct {
 }
 
 // keyring returns the keys as the ledger has them now, since another replica may have rotated them.
-func (s *Server) keyring(ctx context.Context) (*keyring, error) {
-	count, err := s.Ledger.KeyCount(ctx)
+func (k *signingKeys) load(ctx context.Context) (*keyring, error) {
+	count, err := k.ledger.KeyCount(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if ring := s.keys.Load(); ring != nil && ring.count == count {
+	if ring := k.current.Load(); ring != nil && ring.count == count {
 		return ring, nil
 	}
-	keys, err := s.Ledger.Keys(ctx)
+	keys, err := k.ledger.Keys(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -37,40 +47,40 @@ func (s *Server) keyring(ctx context.Context) (*keyring, error) {
 		return nil, errors.New("the ledger has lost its signing keys")
 	}
 	public := make([]ed25519.PublicKey, len(keys))
-	for i, k := range keys {
-		public[i] = k.Public
+	for i, key := range keys {
+		public[i] = key.Public
 	}
 	ring := &keyring{signer: grant.NewSigner(keys[0].Private), public: grant.NewKeySet(public...), count: len(keys)}
-	ring.signed, _ = lru.New[string, string](rememberedTokens) // fails only for a size below 1
-	s.keys.Store(ring)
+	ring.signed, _ = lru.New[string, string](tokenCacheSize) // fails only for a size below 1
+	k.current.Store(ring)
 	return ring, nil
 }
 
-func (s *Server) publicKeys(c *call) error {
-	ring, err := s.keyring(c.ctx)
+func (k *signingKeys) show(c *call) error {
+	ring, err := k.load(c.ctx)
 	if err != nil {
 		return err
 	}
 	return c.reply(ring.public)
 }
 
-func (s *Server) rotateKeys(c *call) error {
+func (k *signingKeys) rotate(c *call) error {
 	if !c.caller.Is(auth.Admin) {
 		return api.Errorf(api.CodeDenied, "%s cannot rotate keys: that takes the role admin", c.caller.Name)
 	}
-	if err := s.Ledger.RotateKey(c.ctx); err != nil {
+	if err := k.ledger.RotateKey(c.ctx); err != nil {
 		return err
 	}
-	ring, err := s.keyring(context.WithoutCancel(c.ctx))
+	ring, err := k.load(context.WithoutCancel(c.ctx))
 	if err != nil {
 		return err
 	}
-	s.Log.Info("rotated the signing key", "key", ring.signer.KeyID(), "by", c.caller.Name)
+	k.log.Info("rotated the signing key", "key", ring.signer.KeyID(), "by", c.caller.Name)
 	return c.reply(ring.public)
 }
 
-func (s *Server) sign(ctx context.Context, claims *grant.Claims) (string, error) {
-	ring, err := s.keyring(ctx)
+func (k *signingKeys) sign(ctx context.Context, claims *grant.Claims) (string, error) {
+	ring, err := k.load(ctx)
 	if err != nil {
 		return "", err
 	}

@@ -3,47 +3,64 @@ package server
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"time"
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/internal/auth"
+	"github.com/grantfs/grantfs/grantd/internal/gate/view"
+	"github.com/grantfs/grantfs/grantd/internal/gitdirs"
 	"github.com/grantfs/grantfs/grantd/internal/ledger"
 )
 
-func (s *Server) mint(c *call, req api.MintRequest) (api.Minted, error) {
+// minter makes grants: new ones, children, and wider or longer revisions.
+type minter struct {
+	captures *capturePolicy
+	gitDirs  gitdirs.Finder
+	grants   *grantStore
+	keys     *signingKeys
+	ledger   *ledger.Ledger
+	log      *slog.Logger
+	policy   func() *auth.Policy
+	view     *view.Viewer
+}
+
+func (m *minter) mint(c *call, req api.MintRequest) (api.Minted, error) {
 	claims, notes, err := c.caller.Mint(req, time.Now())
 	if err == nil {
-		err = s.admitNamedBy(c, claims, nil)
+		err = m.captures.admitNamedBy(c, claims, nil)
 	}
 	if err != nil {
 		return api.Minted{}, err
 	}
-	claims, linked, err := s.GitDirs.Root(c.ctx, claims, c.caller.Bound(claims, time.Now()))
+	claims, linked, err := m.gitDirs.Root(c.ctx, claims, c.caller.Bound(claims, time.Now()))
 	if err != nil {
 		return api.Minted{}, err
 	}
 	notes = append(notes, linked...)
 	if denies := req.Scope.Deny; req.CheckDenies && len(denies) > 0 {
-		// The notes may tell only of what the caller could read with no deny pattern of their own.
+		// The listing uses the caller's own rights without these patterns, so the notes reveal nothing that the caller cannot
+		// read.
 		req.Scope.Deny, req.Fit = nil, true
 		if undenied, _, err := c.caller.Mint(req, time.Now()); err == nil {
-			notes = append(notes, s.Gate.View.IdleDenies(c.ctx, undenied, denies)...)
+			notes = append(notes, m.view.IdleDenies(c.ctx, undenied, denies)...)
 		}
 	}
-	return s.issue(c, claims, notes)
+	return m.issue(c, claims, notes)
 }
 
-func (s *Server) delegate(c *call, req api.DelegateRequest) (api.Minted, error) {
-	parent, err := s.present(c, req.Parent, "")
+func (m *minter) delegate(c *call, req api.DelegateRequest) (api.Minted, error) {
+	parent, err := m.grants.present(c, req.Parent, "")
 	if err != nil {
 		return api.Minted{}, err
 	}
-	return s.issueChild(c, parent.claims, req.Delegation)
+	return m.issueChild(c, parent.claims, req.Delegation)
 }
 
-func (s *Server) delegateAsRun(c *call, r *run) error {
+func (m *minter) delegateAsRun(c *call, r *run) error {
 	return exchange(c, maxRequest, func(d api.Delegation) (api.Minted, error) {
-		minted, err := s.issueChild(c, r.claims, d)
+		minted, err := m.issueChild(c, r.claims, d)
 		if err != nil {
 			return api.Minted{}, err
 		}
@@ -51,26 +68,26 @@ func (s *Server) delegateAsRun(c *call, r *run) error {
 		if err != nil {
 			return api.Minted{}, err
 		}
-		return minted, s.Ledger.Delegation(c.ctx, r.record.ID, child)
+		return minted, m.ledger.Delegation(c.ctx, r.record.ID, child)
 	})
 }
 
-func (s *Server) issueChild(c *call, parent *grant.Claims, d api.Delegation) (api.Minted, error) {
-	claims, notes, err := s.Policy().Delegate(parent, d, time.Now())
+func (m *minter) issueChild(c *call, parent *grant.Claims, d api.Delegation) (api.Minted, error) {
+	claims, notes, err := m.policy().Delegate(parent, d, time.Now())
 	if err != nil {
 		return api.Minted{}, scopeError(err)
 	}
-	if err := s.admitNamed(c.ctx, claims, claims.NamedCaptures(), "its parent", parent); err != nil {
+	if err := m.captures.admitNamed(c.ctx, claims, claims.NamedCaptures(), "its parent", parent); err != nil {
 		return api.Minted{}, err
 	}
-	claims, linked, err := s.GitDirs.Hide(c.ctx, claims, nil)
+	claims, linked, err := m.gitDirs.Hide(c.ctx, claims, nil)
 	if err != nil {
 		return api.Minted{}, err
 	}
-	return s.issue(c, claims, append(notes, linked...))
+	return m.issue(c, claims, append(notes, linked...))
 }
 
-// scopeError tells a scope that is too wide from one that is malformed.
+// scopeError distinguishes a scope that is too wide from one that is malformed.
 func scopeError(err error) error {
 	if errors.Is(err, grant.ErrWider) {
 		return api.Errorf(api.CodeDenied, "%v", err)
@@ -78,12 +95,12 @@ func scopeError(err error) error {
 	return api.Errorf(api.CodeInvalid, "%v", err)
 }
 
-func (s *Server) issue(c *call, claims *grant.Claims, notes []string) (api.Minted, error) {
-	token, err := s.sign(c.ctx, claims)
+func (m *minter) issue(c *call, claims *grant.Claims, notes []string) (api.Minted, error) {
+	token, err := m.keys.sign(c.ctx, claims)
 	if err != nil {
 		return api.Minted{}, err
 	}
-	err = s.Ledger.AddGrant(c.ctx, claims, token, time.Now())
+	err = m.ledger.AddGrant(c.ctx, claims, token, time.Now())
 	if errors.Is(err, ledger.ErrCondition) {
 		err = api.WithHint(api.Errorf(api.CodeDenied, "%d grants already descend from grant %s", ledger.MaxDescendants, claims.Chain[0]),
 			"mint a new root grant")
@@ -92,8 +109,8 @@ func (s *Server) issue(c *call, claims *grant.Claims, notes []string) (api.Minte
 }
 
 // widen returns what a live grant would become with more scope, which for a child must lie within its parent.
-func (s *Server) widen(ctx context.Context, id string, more grant.Scope) (*ledger.Amendment, []string, error) {
-	g, err := s.live(ctx, id)
+func (m *minter) widen(ctx context.Context, id string, more grant.Scope) (*ledger.Amendment, []string, error) {
+	g, err := m.grants.live(ctx, id)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -102,40 +119,40 @@ func (s *Server) widen(ctx context.Context, id string, more grant.Scope) (*ledge
 		return nil, nil, scopeError(err)
 	}
 	if len(claims.Allow) > len(g.claims.Allow) {
-		claims, _, err = s.GitDirs.Hide(ctx, claims, g.claims)
+		claims, _, err = m.gitDirs.Hide(ctx, claims, g.claims)
 		if err != nil {
 			return nil, nil, err
 		}
 	}
 	if n := len(claims.Chain); n > 0 {
-		parent, err := s.standing(ctx, claims.Chain[n-1])
+		parent, err := m.grants.get(ctx, claims.Chain[n-1])
 		if err != nil {
 			return nil, nil, err
 		}
 		if err := grant.Within(claims, parent.claims); err != nil {
 			return nil, nil, api.WithHint(api.Errorf(api.CodeDenied, "%v", err), "widen or extend its parent, "+parent.claims.ShortID()+", first")
 		}
-		if err := s.admitNamed(ctx, claims, newlyNamed(claims, g.claims), "its parent", parent.claims); err != nil {
+		if err := m.captures.admitNamed(ctx, claims, newlyNamed(claims, g.claims), "its parent", parent.claims); err != nil {
 			return nil, nil, err
 		}
 	}
-	token, err := s.sign(ctx, claims)
+	token, err := m.keys.sign(ctx, claims)
 	return &ledger.Amendment{Claims: claims, Old: g.Token, New: token}, notes, err
 }
 
-func (s *Server) extend(c *call, req api.ExtendRequest) (api.Minted, error) {
+func (m *minter) extend(c *call, req api.ExtendRequest) (api.Minted, error) {
 	if req.TTL <= 0 {
 		return api.Minted{}, api.Errorf(api.CodeInvalid, "give a ttl: how long from now the grant is to last")
 	}
-	g, err := s.findGrant(c)
+	g, err := m.grants.find(c)
 	if err != nil {
 		return api.Minted{}, err
 	}
-	if err := s.checkOversees(c, g.claims, "extend"); err != nil {
+	if err := m.grants.checkOversees(c, g.claims, "extend"); err != nil {
 		return api.Minted{}, err
 	}
 	for {
-		a, notes, err := s.widen(c.ctx, g.claims.ID, grant.Scope{TTL: req.TTL})
+		a, notes, err := m.widen(c.ctx, g.claims.ID, grant.Scope{TTL: req.TTL})
 		// A child is bounded by its parent, which the policy admitted.
 		if err == nil && len(a.Claims.Chain) == 0 {
 			err = c.caller.Admit(a.Claims, time.Now())
@@ -144,22 +161,9 @@ func (s *Server) extend(c *call, req api.ExtendRequest) (api.Minted, error) {
 			return api.Minted{}, err
 		}
 		a.By = c.caller.Name
-		if err := s.Ledger.Amend(c.ctx, a); !errors.Is(err, ledger.ErrCondition) {
-			s.Log.Info("extending a grant", "grant", a.Claims.ID, "until", a.Claims.Expiry(), "by", c.caller.Name)
+		if err := m.ledger.Amend(c.ctx, a); !errors.Is(err, ledger.ErrCondition) {
+			m.log.Info("extending a grant", "grant", a.Claims.ID, "until", a.Claims.Expiry(), "by", c.caller.Name)
 			return api.Minted{Token: a.New, Notes: notes}, err
 		}
 	}
-}
-
-// checkOversees lets through the user behind a grant, the holders of its ancestors, and administrators.
-func (s *Server) checkOversees(c *call, claims *grant.Claims, verb string) error {
-	if c.caller.Represents(claims.User) {
-		return nil
-	}
-	above, err := s.Ledger.Delegated(c.ctx, claims.ID, c.caller.Name)
-	if err == nil && !above {
-		return api.WithHint(api.Errorf(api.CodeDenied, "%s cannot %s grant %s", c.caller.Name, verb, claims.ShortID()),
-			"ask "+claims.User+", an agent that it was delegated from, or an administrator")
-	}
-	return err
 }

@@ -2,10 +2,10 @@ package server
 
 import "sync"
 
-// presence tracks which runs are heard from, so that no call has to write to the ledger to say so.
+// presence tracks in memory which runs are making calls, so that no call has to write that to the ledger.
 type presence struct {
 	mu    sync.Mutex
-	calls map[string]int // those under way, for each run that has had one since the last collect
+	calls map[string]int // counts calls under way, for each run that has made one since the last collect
 }
 
 func (p *presence) enter(run string) (leave func()) {

@@ -16,7 +16,7 @@ func (c *call) container() (string, error) {
 	return name, nil
 }
 
-func (s *Server) keepPrivate(c *call, r *run) error {
+func (a *runAPI) keepPrivate(c *call, r *run) error {
 	container, err := c.container()
 	if err != nil {
 		return err
@@ -32,23 +32,23 @@ func (s *Server) keepPrivate(c *call, r *run) error {
 		return api.Errorf(api.CodeInvalid, "private state of %d bytes does not fit the disk of grant %s", size, r.claims.ShortID())
 	}
 	state := api.PrivateState{Container: container, Size: int64(size), SHA256: c.r.URL.Query().Get("sha256")}
-	if err := s.Gate.Records.KeepPrivate(c.ctx, r.gate, state, c); err != nil {
+	if err := a.records.KeepPrivate(c.ctx, r.gate, state, c); err != nil {
 		return err
 	}
 	return c.reply(struct{}{})
 }
 
-func (s *Server) showPrivate(c *call) error {
+func (a *runAPI) showPrivate(c *call) error {
 	container, err := c.container()
 	if err != nil {
 		return err
 	}
-	r, err := s.findRun(c, c.r.PathValue("run"))
+	r, err := a.runs.find(c, c.r.PathValue("run"))
 	if err != nil {
 		return err
 	}
-	return s.Gate.Records.CopyPrivate(c.ctx, r.Workspace, r.ID, container, func(size int64) {
-		s.Log.Info("serving a run's private state", "run", r.ID, "to", c.caller.Name)
+	return a.records.CopyPrivate(c.ctx, r.Workspace, r.ID, container, func(size int64) {
+		a.log.Info("serving a run's private state", "run", r.ID, "to", c.caller.Name)
 		c.w.Header().Set("Content-Type", "application/zstd")
 		c.w.Header().Set("Content-Length", strconv.FormatInt(size, 10))
 	}, c)

@@ -5,11 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/internal/gate/records"
 	"github.com/grantfs/grantfs/grantd/internal/ledger"
 	"github.com/grantfs/grantfs/grantd/internal/storage"
 	"github.com/grantfs/grantfs/grantd/receipt"
@@ -18,22 +20,32 @@ import (
 const (
 	// sealEvery is how often grantd looks for runs that need a receipt. No run's exit waits for one.
 	sealEvery = time.Second
-	// sealers bounds the logs that are in memory at once.
-	sealers = 4
-	// longestSealPause is the most that is left between attempts at a receipt that the store will not take.
-	longestSealPause = 10 * time.Minute
+	// maxSealing bounds the logs that are in memory at once.
+	maxSealing = 4
+	// maxSealPause caps the pause between attempts to store a receipt. The pause grows with the run's age.
+	maxSealPause = 10 * time.Minute
 )
 
+// sealer signs receipts, stores them in the bucket and serves them.
+type sealer struct {
+	keys      *signingKeys
+	ledger    *ledger.Ledger
+	log       *slog.Logger
+	lostAfter time.Duration
+	records   *records.Records
+	runs      *runStore
+}
+
 // sealDue seals each run that needs a newer receipt than the bucket has.
-func (s *Server) sealDue(ctx context.Context, now time.Time) error {
+func (s *sealer) sealDue(ctx context.Context, now time.Time) error {
 	const page = 256
 	for {
-		runs, err := s.Ledger.Unsealed(ctx, now, page)
+		runs, err := s.ledger.Unsealed(ctx, now, page)
 		if err != nil {
 			return err
 		}
 		var group errgroup.Group
-		group.SetLimit(sealers)
+		group.SetLimit(maxSealing)
 		for _, run := range runs {
 			group.Go(func() error {
 				_, err := s.seal(ctx, run.ID)
@@ -49,41 +61,42 @@ func (s *Server) sealDue(ctx context.Context, now time.Time) error {
 	}
 }
 
-// sealLater puts off a receipt that could not be stored, or gives it up if its workspace has always barred grantd.
-func (s *Server) sealLater(ctx context.Context, run ledger.Run, cause error) error {
+// sealLater postpones a receipt that could not be stored. It gives up if the store has always denied grantd that
+// workspace.
+func (s *sealer) sealLater(ctx context.Context, run ledger.Run, cause error) error {
 	age := time.Since(cmp.Or(run.Ended, run.Started))
-	if storage.Barred(cause) && age > s.LostAfter {
-		if err := s.Ledger.Forsake(ctx, run.ID); !errors.Is(err, ledger.ErrCondition) {
-			s.Log.Warn("cannot store a receipt, and will try again only when asked for it", "run", run.ID, "error", cause)
+	if storage.Barred(cause) && age > s.lostAfter {
+		if err := s.ledger.Forsake(ctx, run.ID); !errors.Is(err, ledger.ErrCondition) {
+			s.log.Warn("cannot store a receipt, and will try again only when asked for it", "run", run.ID, "error", cause)
 			return err
 		}
 	}
-	pause := min(sealEvery+age/10, longestSealPause)
-	s.Log.Warn("cannot store a receipt yet", "run", run.ID, "retry_in", pause, "error", cause)
-	return s.Ledger.Postpone(ctx, run.ID, time.Now().Add(pause))
+	pause := min(sealEvery+age/10, maxSealPause)
+	s.log.Warn("cannot store a receipt yet", "run", run.ID, "retry_in", pause, "error", cause)
+	return s.ledger.Postpone(ctx, run.ID, time.Now().Add(pause))
 }
 
 // seal signs what the ledger knows of a run, and stores it in the bucket.
-func (s *Server) seal(ctx context.Context, run string) (*receipt.Receipt, error) {
-	r, err := s.Ledger.Draft(ctx, run)
+func (s *sealer) seal(ctx context.Context, run string) (*receipt.Receipt, error) {
+	r, err := s.ledger.Draft(ctx, run)
 	if err != nil {
 		return nil, err
 	}
-	ring, err := s.keyring(ctx)
+	ring, err := s.keys.load(ctx)
 	if err != nil {
 		return nil, err
 	}
 	if err := r.Seal(ring.signer); err != nil {
 		return nil, err
 	}
-	if err := s.Gate.Records.PutReceipt(ctx, r); err != nil {
+	if err := s.records.PutReceipt(ctx, r); err != nil {
 		return nil, err
 	}
-	return r, s.Ledger.Sealed(ctx, run, r.Edition)
+	return r, s.ledger.Sealed(ctx, run, r.Edition)
 }
 
-func (s *Server) showReceipt(c *call) error {
-	run, err := s.findRun(c, c.r.PathValue("run"))
+func (s *sealer) show(c *call) error {
+	run, err := s.runs.find(c, c.r.PathValue("run"))
 	if err != nil {
 		return err
 	}
@@ -95,9 +108,9 @@ func (s *Server) showReceipt(c *call) error {
 	if err != nil {
 		return err
 	}
-	// Seeing a run gives no sight of the grants that its own was delegated from.
+	// A caller who may see the run need not be allowed to see the ancestors of its grant.
 	for i, g := range r.Grants[:max(len(r.Grants)-1, 0)] {
-		visible, err := s.Ledger.FindGrants(c.ctx, c.viewer(), g.ID)
+		visible, err := s.ledger.FindGrants(c.ctx, c.viewer(), g.ID)
 		if err != nil {
 			return err
 		}
@@ -109,15 +122,15 @@ func (s *Server) showReceipt(c *call) error {
 }
 
 // newestReceipt returns a run's receipt from the bucket, and seals it first if that has none that is up to date.
-func (s *Server) newestReceipt(ctx context.Context, run *ledger.Run) (*receipt.Receipt, error) {
-	edition, err := s.Ledger.Edition(ctx, run.ID)
+func (s *sealer) newestReceipt(ctx context.Context, run *ledger.Run) (*receipt.Receipt, error) {
+	edition, err := s.ledger.Edition(ctx, run.ID)
 	if err != nil {
 		return nil, err
 	}
 	if edition == 0 || run.State == api.StateRunning {
 		return s.seal(ctx, run.ID)
 	}
-	r, err := s.Gate.Records.Receipt(ctx, run.Workspace, run.ID, edition)
+	r, err := s.records.Receipt(ctx, run.Workspace, run.ID, edition)
 	switch {
 	case errors.Is(err, storage.ErrNotFound):
 		return s.seal(ctx, run.ID)

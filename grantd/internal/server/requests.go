@@ -13,27 +13,36 @@ import (
 )
 
 const (
-	maxReason  = 4096
-	maxPending = 16 // for one grant, so that an agent cannot bury the requests of others
-	// byPolicy decides the requests that no caller has to.
+	maxReason  = 4096 // bytes in a reason or an answer, which a person reads
+	maxPending = 16   // for one grant, so that an agent cannot bury the requests of others
+	// byPolicy is recorded as the decider of a request that needed no person.
 	byPolicy = "policy"
 )
 
-func (s *Server) ask(c *call, r *run) error {
+// requestAPI records agents' requests for more scope, and the decisions on them.
+type requestAPI struct {
+	captures *capturePolicy
+	draining <-chan struct{}
+	ledger   *ledger.Ledger
+	minter   *minter
+	policy   func() *auth.Policy
+}
+
+func (a *requestAPI) ask(c *call, r *run) error {
 	return exchange(c, maxRequest, func(ask api.AskRequest) (*api.ScopeRequest, error) {
 		ask.Wait = cmp.Or(ask.Wait, grant.Duration(api.DefaultWait))
 		if err := checkAsk(r.claims, ask); err != nil {
 			return nil, err
 		}
-		q, err := s.file(c.ctx, r, ask)
+		q, err := a.record(c.ctx, r, ask)
 		if err != nil {
 			return nil, err
 		}
-		q, err = s.settle(c.ctx, q, func() (*ledger.Verdict, error) { return s.judge(c.ctx, q) })
+		q, err = a.recordVerdict(c.ctx, q, func() (*ledger.Verdict, error) { return a.decideByPolicy(c.ctx, q) })
 		if err != nil {
 			return nil, err
 		}
-		return s.awaitVerdict(c.ctx, r, q.ID)
+		return a.awaitVerdict(c.ctx, r, q.ID)
 	})
 }
 
@@ -51,15 +60,15 @@ func checkAsk(claims *grant.Claims, ask api.AskRequest) error {
 	return checkID("request", ask.ID)
 }
 
-// file returns the run's request with that id, which it records if it is new.
-func (s *Server) file(ctx context.Context, r *run, ask api.AskRequest) (*api.ScopeRequest, error) {
+// record returns the run's request with that id, which it records if it is new.
+func (a *requestAPI) record(ctx context.Context, r *run, ask api.AskRequest) (*api.ScopeRequest, error) {
 	if _, _, err := r.claims.Widen(ask.Scope, time.Now()); err != nil {
 		return nil, scopeError(err)
 	}
-	if err := s.Ledger.AddRequest(ctx, r.record, ask, maxPending, time.Now()); err != nil {
+	if err := a.ledger.AddRequest(ctx, r.record, ask, maxPending, time.Now()); err != nil {
 		return nil, err
 	}
-	q, err := s.Ledger.Request(ctx, ask.ID, time.Now())
+	q, err := a.ledger.Request(ctx, ask.ID, time.Now())
 	switch {
 	case errors.Is(err, ledger.ErrNotFound):
 		return nil, api.WithHint(api.Errorf(api.CodeInvalid, "grant %s already has %d pending requests", r.claims.ShortID(), maxPending),
@@ -70,44 +79,44 @@ func (s *Server) file(ctx context.Context, r *run, ask api.AskRequest) (*api.Sco
 	return q, err
 }
 
-// judge returns the verdict that needs no person, if there is one.
-func (s *Server) judge(ctx context.Context, q *api.ScopeRequest) (*ledger.Verdict, error) {
-	a, _, err := s.widen(ctx, q.Grant, q.Scope)
+// decideByPolicy returns the verdict that needs no person, if there is one.
+func (a *requestAPI) decideByPolicy(ctx context.Context, q *api.ScopeRequest) (*ledger.Verdict, error) {
+	amendment, _, err := a.minter.widen(ctx, q.Grant, q.Scope)
 	if e, ok := errors.AsType[*api.Error](err); ok {
 		return &ledger.Verdict{By: byPolicy, Answer: e.Message}, nil // nobody could approve it
 	}
 	if err != nil {
 		return nil, err
 	}
-	old, err := grant.Parse(a.Old)
+	old, err := grant.Parse(amendment.Old)
 	if err != nil {
 		return nil, err
 	}
 	// Patterns do not show what a capture holds, so only a person hands one over.
-	namesCapture := len(newlyNamed(a.Claims, old)) > 0
-	switch approved, refusal := s.Policy().Judge(old, a.Claims, time.Now()); {
-	case !namesCapture && grant.Within(a.Claims, old) == nil:
-		return &ledger.Verdict{By: byPolicy, Answer: "the grant already allows that", Amendment: a}, nil
+	namesCapture := len(newlyNamed(amendment.Claims, old)) > 0
+	switch approved, refusal := a.policy().Judge(old, amendment.Claims, time.Now()); {
+	case !namesCapture && grant.Within(amendment.Claims, old) == nil:
+		return &ledger.Verdict{By: byPolicy, Answer: "the grant already allows that", Amendment: amendment}, nil
 	case !namesCapture && approved:
-		return &ledger.Verdict{By: byPolicy, Amendment: a}, nil
+		return &ledger.Verdict{By: byPolicy, Amendment: amendment}, nil
 	case refusal != "":
 		return &ledger.Verdict{By: byPolicy, Answer: refusal}, nil
 	}
 	return nil, nil
 }
 
-// settle records the verdict on a request, if it is still pending and decide has one, and returns the request as it
-// then is. It asks again if the grant changes meanwhile, so that no approval undoes another.
-func (s *Server) settle(ctx context.Context, q *api.ScopeRequest, decide func() (*ledger.Verdict, error)) (*api.ScopeRequest, error) {
+// recordVerdict records the verdict on a request, if it is still pending and decide has one, and returns the request as
+// it then is. It calls decide again if the grant changes meanwhile, so that no approval undoes another.
+func (a *requestAPI) recordVerdict(ctx context.Context, q *api.ScopeRequest, decide func() (*ledger.Verdict, error)) (*api.ScopeRequest, error) {
 	for q.State == api.RequestPending {
 		verdict, err := decide()
 		if err != nil || verdict == nil {
 			return q, err
 		}
-		if err := s.Ledger.Decide(ctx, q.ID, *verdict, time.Now()); err != nil && !errors.Is(err, ledger.ErrCondition) {
+		if err := a.ledger.Decide(ctx, q.ID, *verdict, time.Now()); err != nil && !errors.Is(err, ledger.ErrCondition) {
 			return nil, err
 		}
-		q, err = s.Ledger.Request(ctx, q.ID, time.Now())
+		q, err = a.ledger.Request(ctx, q.ID, time.Now())
 		if err != nil {
 			return nil, err
 		}
@@ -115,18 +124,18 @@ func (s *Server) settle(ctx context.Context, q *api.ScopeRequest, decide func() 
 	return q, nil
 }
 
-func (s *Server) awaitVerdict(ctx context.Context, r *run, id string) (*api.ScopeRequest, error) {
-	news, stop := s.Ledger.Follow(r.claims)
+func (a *requestAPI) awaitVerdict(ctx context.Context, r *run, id string) (*api.ScopeRequest, error) {
+	changed, stop := a.ledger.Follow(r.claims)
 	defer stop()
 	for {
-		q, err := s.Ledger.Request(ctx, id, time.Now())
+		q, err := a.ledger.Request(ctx, id, time.Now())
 		if err != nil || q.State != api.RequestPending {
 			return q, err
 		}
 		select {
-		case <-news:
+		case <-changed:
 		case <-time.After(time.Until(q.Deadline)):
-		case <-s.draining:
+		case <-a.draining:
 			return nil, errDraining
 		case <-ctx.Done():
 			return nil, ctx.Err()
@@ -140,27 +149,27 @@ func (c *call) requestViewer() ledger.Viewer {
 	return v
 }
 
-func (s *Server) listRequests(c *call) error {
+func (a *requestAPI) list(c *call) error {
 	all, flagErr := c.flag("all")
 	limit, limitErr := c.limit()
 	if err := errors.Join(flagErr, limitErr); err != nil {
 		return err
 	}
-	requests, err := s.Ledger.Requests(c.ctx, c.requestViewer(), all, limit, time.Now())
+	requests, err := a.ledger.Requests(c.ctx, c.requestViewer(), all, limit, time.Now())
 	if err != nil {
 		return err
 	}
 	return c.reply(requests)
 }
 
-func (s *Server) approve(c *call, d api.Decision) (*api.ScopeRequest, error) {
-	return s.decide(c, d, api.RequestApproved, func(q *api.ScopeRequest) (*ledger.Amendment, error) {
-		asker, err := s.Ledger.Run(c.ctx, q.Run)
+func (a *requestAPI) approve(c *call, d api.Decision) (*api.ScopeRequest, error) {
+	return a.decide(c, d, api.RequestApproved, func(q *api.ScopeRequest) (*ledger.Amendment, error) {
+		asker, err := a.ledger.Run(c.ctx, q.Run)
 		if err != nil {
 			return nil, err
 		}
-		// A node could have made the request up. Only the machine's owner is both a node and someone to ask, and no sandbox
-		// can call as the owner, whatever its agent is named.
+		// The caller that started the run could have forged the request, so it cannot approve it either. The machine's owner
+		// is the exception: the owner starts local runs and is the person to ask, and no sandbox can call as the owner.
 		own := c.caller.Name == q.Agent || c.caller.Name == asker.Caller
 		if c.caller.Owner {
 			own = c.caller.Name == q.Agent && asker.Kind != api.KindSandbox
@@ -169,30 +178,30 @@ func (s *Server) approve(c *call, d api.Decision) (*api.ScopeRequest, error) {
 			return nil, api.WithHint(api.Errorf(api.CodeDenied, "%s cannot approve its own request", c.caller.Name),
 				"ask another approver, or next time give the agent a name of its own with --agent")
 		}
-		a, _, err := s.widen(c.ctx, q.Grant, q.Scope)
+		amendment, _, err := a.minter.widen(c.ctx, q.Grant, q.Scope)
 		if err != nil {
 			return nil, err
 		}
-		old, err := grant.Parse(a.Old)
+		old, err := grant.Parse(amendment.Old)
 		if err != nil {
 			return nil, err
 		}
-		return a, cmp.Or(c.caller.Admit(a.Claims, time.Now()), s.admitNamedBy(c, a.Claims, old))
+		return amendment, cmp.Or(c.caller.Admit(amendment.Claims, time.Now()), a.captures.admitNamedBy(c, amendment.Claims, old))
 	})
 }
 
-func (s *Server) deny(c *call, d api.Decision) (*api.ScopeRequest, error) {
-	return s.decide(c, d, api.RequestDenied, func(*api.ScopeRequest) (*ledger.Amendment, error) { return nil, nil })
+func (a *requestAPI) deny(c *call, d api.Decision) (*api.ScopeRequest, error) {
+	return a.decide(c, d, api.RequestDenied, func(*api.ScopeRequest) (*ledger.Amendment, error) { return nil, nil })
 }
 
-// decide brings the request that the URL names to a state, with the amendment that goes with that.
-func (s *Server) decide(c *call, d api.Decision, state api.RequestState, amend func(*api.ScopeRequest) (*ledger.Amendment, error)) (*api.ScopeRequest, error) {
+// decide approves or denies the request that the URL names. amend returns the change to the grant, if there is one.
+func (a *requestAPI) decide(c *call, d api.Decision, state api.RequestState, amend func(*api.ScopeRequest) (*ledger.Amendment, error)) (*api.ScopeRequest, error) {
 	if len(d.Answer) > maxReason {
 		return nil, api.Errorf(api.CodeInvalid, "an answer can have at most %d bytes", maxReason)
 	}
 	ref := c.r.PathValue("ref")
 	q, err := resolve("request", ref, func() ([]api.ScopeRequest, error) {
-		return s.Ledger.FindRequests(c.ctx, c.requestViewer(), ref, time.Now())
+		return a.ledger.FindRequests(c.ctx, c.requestViewer(), ref, time.Now())
 	})
 	if err != nil {
 		return nil, err
@@ -201,9 +210,9 @@ func (s *Server) decide(c *call, d api.Decision, state api.RequestState, amend f
 		return nil, api.WithHint(api.Errorf(api.CodeDenied, "%s cannot decide request %s", c.caller.Name, q.ID),
 			"ask "+q.User+", or someone with the role approver")
 	}
-	settled, err := s.settle(c.ctx, q, func() (*ledger.Verdict, error) {
-		a, err := amend(q)
-		return &ledger.Verdict{By: c.caller.Name, Answer: d.Answer, Amendment: a}, err
+	settled, err := a.recordVerdict(c.ctx, q, func() (*ledger.Verdict, error) {
+		amendment, err := amend(q)
+		return &ledger.Verdict{By: c.caller.Name, Answer: d.Answer, Amendment: amendment}, err
 	})
 	if err == nil && settled.State != state {
 		return nil, api.WithHint(api.Errorf(api.CodeConflict, "request %s is already %s", q.ID, settled.State), "the agent can ask again")

@@ -3,26 +3,33 @@ package server
 import (
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/internal/broker"
+	"github.com/grantfs/grantfs/grantd/internal/ledger"
 )
 
-func (s *Server) setSecret(c *call, req api.SetSecretRequest) (api.Secret, error) {
-	return s.Broker.SetSecret(c.ctx, c.caller, req)
+// secretAPI stores secrets, and gives a run those that its grant names.
+type secretAPI struct {
+	broker *broker.Broker
+	ledger *ledger.Ledger
 }
 
-func (s *Server) removeSecret(c *call, ref api.SecretRef) (api.SecretRef, error) {
-	return s.Broker.RemoveSecret(c.ctx, c.caller, ref)
+func (a *secretAPI) set(c *call, req api.SetSecretRequest) (api.Secret, error) {
+	return a.broker.SetSecret(c.ctx, c.caller, req)
 }
 
-func (s *Server) listSecrets(c *call) error {
-	secrets, err := s.Ledger.Secrets(c.ctx, c.viewer())
+func (a *secretAPI) remove(c *call, ref api.SecretRef) (api.SecretRef, error) {
+	return a.broker.RemoveSecret(c.ctx, c.caller, ref)
+}
+
+func (a *secretAPI) list(c *call) error {
+	secrets, err := a.ledger.Secrets(c.ctx, c.viewer())
 	if err != nil {
 		return err
 	}
 	return c.reply(secrets)
 }
 
-func (s *Server) secret(c *call, r *run) error {
-	value, err := broker.Secrets{Broker: s.Broker}.Get(c.ctx, r.brokered(), c.r.PathValue("name"))
+func (a *secretAPI) get(c *call, r *run) error {
+	value, err := broker.Secrets{Broker: a.broker}.Get(c.ctx, r.brokered(), c.r.PathValue("name"))
 	if err != nil {
 		return err
 	}

@@ -1,5 +1,7 @@
 // Package server is grantd's HTTP API. It decides who may do what with grants and runs, and passes every action on a
 // workspace to the gate.
+//
+// routes.go lists every route. Each subject has a small type that holds only what its handlers need.
 package server
 
 import (
@@ -9,7 +11,6 @@ import (
 	"net"
 	"net/http"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -54,105 +55,45 @@ type Options struct {
 type Server struct {
 	Options
 	mux      *http.ServeMux
-	keys     atomic.Pointer[keyring]
-	compiled *lru.Cache[string, *authority]
-	origins  *lru.Cache[captureID, origin]
-	presence presence
+	presence *presence
 	draining chan struct{}
+
+	// These are what the handlers share. Each uses only those above it.
+	keys     *signingKeys
+	grants   *grantStore
+	captures *capturePolicy
+	runs     *runStore
+	minter   *minter
+	sealer   *sealer
 }
 
 // New returns a server. The ledger must have a signing key.
 func New(opts Options) (*Server, error) {
-	compiled, err := lru.New[string, *authority](rememberedTokens)
+	compiled, err := lru.New[string, *compiledGrant](tokenCacheSize)
 	if err != nil {
 		return nil, err
 	}
-	origins, err := lru.New[captureID, origin](rememberedCaptures)
+	origins, err := lru.New[captureID, origin](originCacheSize)
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{Options: opts, mux: http.NewServeMux(), compiled: compiled, origins: origins, draining: make(chan struct{})}
+	s := &Server{Options: opts, mux: http.NewServeMux(), presence: new(presence), draining: make(chan struct{})}
+	s.keys = &signingKeys{ledger: s.Ledger, log: s.Log}
+	s.grants = &grantStore{guard: s.Guard, keys: s.keys, ledger: s.Ledger, compiled: compiled}
+	s.captures = &capturePolicy{grants: s.grants, ledger: s.Ledger, records: s.Gate.Records, origins: origins}
+	s.runs = &runStore{captures: s.captures, grants: s.grants, ledger: s.Ledger, presence: s.presence}
+	s.minter = &minter{
+		captures: s.captures, gitDirs: s.GitDirs, grants: s.grants, keys: s.keys, ledger: s.Ledger, log: s.Log,
+		policy: s.Policy, view: s.Gate.View,
+	}
+	s.sealer = &sealer{
+		keys: s.keys, ledger: s.Ledger, log: s.Log, lostAfter: s.LostAfter, records: s.Gate.Records, runs: s.runs,
+	}
 	for pattern, handle := range s.routes() {
 		s.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) { s.serve(w, r, handle) })
 	}
 	s.mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) { s.serve(w, r, noRoute) })
 	return s, nil
-}
-
-// A handler answers a call, or returns the error to answer it with.
-type handler func(*call) error
-
-func (s *Server) routes() map[string]handler {
-	known := s.identified
-	return map[string]handler{
-		"GET /v1/openapi.yaml": describe,
-		"GET /v1/keys":         s.publicKeys,
-		"POST /v1/keys/rotate": known(s.rotateKeys),
-		"POST /v1/diagnose":    known(withJSON(s.diagnose)),
-
-		"POST /v1/grants":              known(withJSON(s.mint)),
-		"GET /v1/grants":               known(s.listGrants),
-		"POST /v1/grants/delegate":     known(withJSON(s.delegate)),
-		"POST /v1/grants/status":       known(s.grantStatus),
-		"GET /v1/grants/{ref}":         known(s.showGrant),
-		"POST /v1/grants/{ref}/revoke": known(s.revoke),
-		"POST /v1/grants/{ref}/extend": known(withJSON(s.extend)),
-
-		"GET /v1/secrets":         known(s.listSecrets),
-		"POST /v1/secrets":        known(withJSON(s.setSecret)),
-		"POST /v1/secrets/remove": known(withJSON(s.removeSecret)),
-
-		"GET /v1/requests":                known(s.listRequests),
-		"POST /v1/requests/{ref}/approve": known(withJSON(s.approve)),
-		"POST /v1/requests/{ref}/deny":    known(withJSON(s.deny)),
-
-		"POST /v1/runs":              known(withJSON(s.startRun)),
-		"GET /v1/runs":               known(s.listRuns),
-		"GET /v1/runs/{run}":         known(s.showRun),
-		"GET /v1/runs/{run}/events":  known(s.events),
-		"GET /v1/runs/{run}/receipt": known(s.showReceipt),
-		"GET /v1/runs/{run}/private": known(s.showPrivate),
-		"POST /v1/runs/refused":      known(withJSON(s.refuseStart)),
-
-		// A node can wind a run up whatever has become of its grant.
-		"POST /v1/runs/{run}/commit": s.asRun(s.confirmed(s.commit)),
-		"PUT /v1/runs/{run}/private": s.asRun(notReplaying(s.keepPrivate)),
-		"POST /v1/runs/{run}/events": s.asRun(s.report),
-		"POST /v1/runs/{run}/finish": s.asRun(s.finish),
-		"GET /v1/runs/{run}/watch":   s.asRun(s.watch),
-
-		"POST /v1/runs/{run}/list":     s.asRun(s.inForce(streamed(s.Gate.View.List))),
-		"POST /v1/runs/{run}/search":   s.asRun(s.inForce(streamed(s.Gate.Search.Search))),
-		"POST /v1/runs/{run}/reindex":  s.asRun(s.inForce(streamed(s.Gate.Reindex.Reindex))),
-		"POST /v1/runs/{run}/stat":     s.asRun(s.inForce(s.stat)),
-		"POST /v1/runs/{run}/read":     s.asRun(s.inForce(s.read)),
-		"POST /v1/runs/{run}/reach":    s.asRun(s.inForce(s.reach)),
-		"POST /v1/runs/{run}/pin":      s.asRun(s.inForce(s.pin)),
-		"POST /v1/runs/{run}/held":     s.asRun(s.inForce(s.onHeld(s.Gate.Review.Held))),
-		"POST /v1/runs/{run}/apply":    s.asRun(s.inForce(notReplaying(s.onHeld(s.Gate.Review.Apply)))),
-		"POST /v1/runs/{run}/discard":  s.asRun(s.inForce(notReplaying(s.onHeld(s.Gate.Review.Discard)))),
-		"GET /v1/runs/{run}/grant":     s.asRun(s.inForce(s.showRunsGrant)),
-		"GET /v1/runs/{run}/token":     s.asRun(s.inForce(token)),
-		"POST /v1/runs/{run}/delegate": s.asRun(s.inForce(notReplaying(s.delegateAsRun))),
-		"POST /v1/runs/{run}/ask":      s.asRun(s.inForce(notReplaying(s.ask))),
-
-		"POST /v1/runs/{run}/environment":           s.asRun(s.inForce(unfinished(s.environment))),
-		"POST /v1/runs/{run}/secrets/{name}":        s.asRun(s.inForce(unfinished(s.secret))),
-		"/v1/runs/{run}/broker/{service}/{path...}": s.explained(s.asRun(s.inForce(unfinished(s.forward)))),
-
-		"POST /v1/runs/{run}/published": s.asRun(s.inForce(s.published)),
-		"POST /v1/runs/{run}/undo":      s.asRun(s.inForce(notReplaying(s.undo))),
-		"POST /v1/runs/{run}/compare":   s.asRun(s.inForce(s.compare)),
-
-		"GET /v1/workspace/list":                s.inWorkspace(s.listFiles),
-		"GET /v1/workspace/search":              s.inWorkspace(s.searchFiles),
-		"GET /v1/workspace/files/{path...}":     s.inWorkspace(s.getFile),
-		"PUT /v1/workspace/files/{path...}":     s.inWorkspace(s.putFile),
-		"DELETE /v1/workspace/files/{path...}":  s.inWorkspace(s.deleteFile),
-		"GET /v1/workspace/artifacts":           s.inWorkspace(s.listArtifacts),
-		"GET /v1/workspace/artifacts/{name...}": s.inWorkspace(s.getArtifact),
-		"PUT /v1/workspace/artifacts/{name...}": s.inWorkspace(s.putArtifact),
-	}
 }
 
 // ServeHTTP implements http.Handler. The http.Server's ConnContext must be this package's.

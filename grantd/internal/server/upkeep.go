@@ -8,17 +8,21 @@ import (
 )
 
 const (
+	// expireEvery is small beside the days for which history is kept.
 	expireEvery = time.Hour
-	markEvery   = time.Second
-	stampEvery  = time.Minute
+	// guardEvery is short, because a revocation survives a restore of the ledger only once its marker is in the bucket.
+	guardEvery = time.Second
+	// stampEvery bounds how recent a backup can be and still be recognised as one after a restore.
+	stampEvery = time.Minute
 	// noticeLifetime is far longer than it takes a run to notice changes by listing again.
 	noticeLifetime = time.Hour
 )
 
-// Upkeep does the work that goes by the clock, until ctx ends.
+// Upkeep runs grantd's periodic jobs until ctx ends.
 func (s *Server) Upkeep(ctx context.Context) {
 	var wg sync.WaitGroup
-	// Nodes could not be heard while grantd was down or had no ledger, so silence counts from when that ended.
+	// Nodes cannot report while grantd is down or cannot reach its ledger, so their silence counts only from the end of
+	// that.
 	started := time.Now()
 	wg.Go(func() {
 		s.every(ctx, s.LostAfter/4, "check on runs", func(now time.Time) error {
@@ -40,10 +44,10 @@ func (s *Server) Upkeep(ctx context.Context) {
 		s.every(ctx, s.LostAfter/4, "roll back abandoned cuts", func(time.Time) error { return s.Gate.Commits.RollBackAbandoned(ctx) })
 	})
 	wg.Go(func() {
-		s.every(ctx, sealEvery, "seal receipts", func(now time.Time) error { return s.sealDue(ctx, now) })
+		s.every(ctx, sealEvery, "seal receipts", func(now time.Time) error { return s.sealer.sealDue(ctx, now) })
 	})
 	wg.Go(func() {
-		s.every(ctx, markEvery, "compare the ledger's revocations with the bucket's", func(now time.Time) error {
+		s.every(ctx, guardEvery, "compare the ledger's revocations with the bucket's", func(now time.Time) error {
 			return errors.Join(s.Guard.Tend(ctx, now), s.Guard.Sweep(ctx))
 		})
 	})

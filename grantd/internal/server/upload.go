@@ -11,11 +11,11 @@ import (
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
-	"github.com/grantfs/grantfs/grantd/receipt"
+	"github.com/grantfs/grantfs/grantd/internal/gate/access"
 )
 
-func (s *Server) putFile(c *call, r *run) error {
-	written, err := s.upload(c, r, c.r.PathValue("path"))
+func (a *workspaceAPI) putFile(c *call, r *run) error {
+	written, err := a.upload(c, r, c.r.PathValue("path"))
 	if err != nil {
 		return err
 	}
@@ -23,19 +23,20 @@ func (s *Server) putFile(c *call, r *run) error {
 }
 
 // upload writes the request's body to a path. With no If-Match, the file must be new.
-func (s *Server) upload(c *call, r *run, path string) (*api.Written, error) {
+func (a *workspaceAPI) upload(c *call, r *run, path string) (*api.Written, error) {
 	mediaType, err := c.mediaType()
 	if err != nil {
 		return nil, err
 	}
-	if err := s.checkWritable(c, r, path); err != nil {
+	if err := a.checkWritable(c, r, path); err != nil {
 		return nil, err
 	}
-	// The cut's own check finds what is in a new file's way, unless the cut is held or the body has to be spooled first.
-	unlooked := c.ifMatch() == "" && c.r.ContentLength >= 0 && r.gate.SeesBucket() && r.claims.Mode == grant.Direct && r.record.Holding == ""
+	// Creating a file needs no look-up first, since the commit detects an existing one. That does not apply if the cut
+	// will be held, or if the body must first be spooled.
+	skipLookUp := c.ifMatch() == "" && c.r.ContentLength >= 0 && r.gate.SeesBucket() && r.claims.Mode == grant.Direct && r.record.Holding == ""
 	var old *api.Entry
-	if !unlooked {
-		old, err = s.lookUp(c, r, path)
+	if !skipLookUp {
+		old, err = a.lookUp(c, r, path)
 		if err != nil {
 			return nil, err
 		}
@@ -51,7 +52,7 @@ func (s *Server) upload(c *call, r *run, path string) (*api.Written, error) {
 	if err != nil {
 		return nil, err
 	}
-	body, size, err := s.content(c, min(r.claims.Disk, api.MaxFileSize))
+	body, size, err := a.content(c, min(r.claims.Disk, api.MaxFileSize))
 	if err != nil {
 		return nil, err
 	}
@@ -59,9 +60,9 @@ func (s *Server) upload(c *call, r *run, path string) (*api.Written, error) {
 	if size > 0 {
 		change.Content = []api.Piece{{Size: size}}
 	}
-	written, err := s.change(c, r, change, body)
-	if unlooked && api.CodeOf(err) == api.CodeConflict { // say what it is, if the grant shows it
-		old, cause := s.lookUp(c, r, path)
+	written, err := a.change(c, r, change, body)
+	if skipLookUp && api.CodeOf(err) == api.CodeConflict { // name the existing file, if the grant shows it
+		old, cause := a.lookUp(c, r, path)
 		if cause == nil {
 			_, cause = c.base(path, old)
 		}
@@ -71,19 +72,11 @@ func (s *Server) upload(c *call, r *run, path string) (*api.Written, error) {
 }
 
 // checkWritable refuses a write before its bytes are taken in. The gate checks it again.
-func (s *Server) checkWritable(c *call, r *run, path string) error {
+func (a *workspaceAPI) checkWritable(c *call, r *run, path string) error {
 	if err := checkPath(r, path); err != nil {
 		return err
 	}
-	d := r.rules.Check(grant.Write, path, false)
-	if d.Allowed {
-		return nil
-	}
-	refusal := receipt.Event{Kind: receipt.Refused, Action: grant.Write, Path: path, Reason: d.Rule.String(), Hint: d.Hint(grant.Write, path)}
-	if err := s.Ledger.Append(c.ctx, r.record.ID, []receipt.Event{refusal}); err != nil {
-		return err
-	}
-	return api.Denied(r.claims, grant.Write, path, d)
+	return a.access.Allow(c.ctx, r.gate, []access.Request{{Action: grant.Write, Path: path}})
 }
 
 // base returns the version that a change is conditional on, if the request's If-Match agrees with what is there.
@@ -121,7 +114,7 @@ func (c *call) mediaType() (string, error) {
 }
 
 // content returns the request's body and its size. One of unknown length goes to disk first, since a cut states sizes.
-func (s *Server) content(c *call, limit int64) (io.ReadCloser, int64, error) {
+func (a *workspaceAPI) content(c *call, limit int64) (io.ReadCloser, int64, error) {
 	tooLarge := &statusError{http.StatusRequestEntityTooLarge, api.WithHint(
 		api.Errorf(api.CodeInvalid, "the file is over the grant's limit of %s", grant.Size(limit)), "mint with a larger --disk")}
 	if c.r.ContentLength > limit {
@@ -130,7 +123,7 @@ func (s *Server) content(c *call, limit int64) (io.ReadCloser, int64, error) {
 	if c.r.ContentLength >= 0 {
 		return io.NopCloser(c), c.r.ContentLength, nil
 	}
-	spool, err := os.CreateTemp(s.SpoolDir, "upload")
+	spool, err := os.CreateTemp(a.spoolDir, "upload")
 	if err != nil {
 		return nil, 0, err
 	}
@@ -147,8 +140,8 @@ func (s *Server) content(c *call, limit int64) (io.ReadCloser, int64, error) {
 	return spool, size, nil
 }
 
-func (s *Server) deleteFile(c *call, r *run) error {
-	old, err := s.existing(c, r, c.r.PathValue("path"))
+func (a *workspaceAPI) deleteFile(c *call, r *run) error {
+	old, err := a.existing(c, r, c.r.PathValue("path"))
 	if err != nil {
 		return err
 	}
@@ -157,7 +150,7 @@ func (s *Server) deleteFile(c *call, r *run) error {
 			return err
 		}
 	}
-	written, err := s.change(c, r, api.Change{Op: api.OpDelete, Path: old.Path, Base: old.Version}, http.NoBody)
+	written, err := a.change(c, r, api.Change{Op: api.OpDelete, Path: old.Path, Base: old.Version}, http.NoBody)
 	if err != nil {
 		return err
 	}
@@ -165,8 +158,8 @@ func (s *Server) deleteFile(c *call, r *run) error {
 }
 
 // change commits one change.
-func (s *Server) change(c *call, r *run, change api.Change, body io.Reader) (*api.Written, error) {
-	result, err := s.Gate.Commits.Write(c.ctx, r.gate, change, body)
+func (a *workspaceAPI) change(c *call, r *run, change api.Change, body io.Reader) (*api.Written, error) {
+	result, err := a.commits.Write(c.ctx, r.gate, change, body)
 	if api.CodeOf(err) == api.CodeConflict {
 		return nil, &statusError{http.StatusPreconditionFailed, err}
 	}

@@ -11,44 +11,52 @@ import (
 	"github.com/grantfs/grantfs/grantd/internal/ledger"
 )
 
+// heartbeatEvery is how often an idle watch shows that its grant is still live. A node's freeze_after must be longer.
 const heartbeatEvery = time.Second
+
+// watchAPI streams notices to runs.
+type watchAPI struct {
+	draining <-chan struct{}
+	ledger   *ledger.Ledger
+	runs     *runStore
+}
 
 // watcher follows the notices for one run.
 type watcher struct {
-	*Server
+	*watchAPI
 	record  *ledger.Run
 	seq     int64
 	revoked bool
 	send    func(api.Notice) error
 }
 
-func (s *Server) watch(c *call, r *run) error {
+func (a *watchAPI) watch(c *call, r *run) error {
 	after, err := c.number("after")
 	if err != nil {
 		return err
 	}
 	return stream(c, func(send func(api.Notice) error) error {
-		w := &watcher{Server: s, record: r.record, seq: int64(after), send: promptly(c, send)}
-		news, stop := s.Ledger.Follow(r.claims)
+		w := &watcher{watchAPI: a, record: r.record, seq: int64(after), send: flushing(c, send)}
+		changed, stop := a.ledger.Follow(r.claims)
 		defer stop()
-		return w.follow(c.ctx, news)
+		return w.follow(c.ctx, changed)
 	})
 }
 
-func (w *watcher) follow(ctx context.Context, news <-chan struct{}) error {
-	// The first heartbeat comes after what was missed, so that a frozen run never thaws under a revoked grant.
+func (w *watcher) follow(ctx context.Context, changed <-chan struct{}) error {
+	// Missed notices are sent before the first heartbeat, so that a frozen run never resumes under a revoked grant.
 	heartbeat := time.NewTimer(0)
 	defer heartbeat.Stop()
 	err := w.catchUp(ctx)
 	for err == nil {
 		select {
-		case <-news:
+		case <-changed:
 			err = w.catchUp(ctx)
-			heartbeat.Reset(0) // it tells the run that it has all the notices of a cut
+			heartbeat.Reset(0) // a heartbeat tells the run that it has all the notices of a cut
 		case <-heartbeat.C:
 			heartbeat.Reset(heartbeatEvery)
-			// Passing over the notices of other workspaces spares the next catchUp a search through them.
-			if relayed := w.Ledger.Relayed(); len(news) == 0 {
+			// Skipping the notices of other workspaces saves the next catchUp from searching them.
+			if relayed := w.ledger.Relayed(); len(changed) == 0 {
 				w.seq = max(w.seq, relayed)
 			}
 			err = w.send(api.Notice{Seq: w.seq, Kind: api.NoticeHeartbeat})
@@ -61,23 +69,23 @@ func (w *watcher) follow(ctx context.Context, news <-chan struct{}) error {
 	return err
 }
 
-// catchUp sends all that has happened.
+// catchUp sends every notice that the run has not had yet.
 func (w *watcher) catchUp(ctx context.Context) error {
 	for {
-		notices, next, err := w.Ledger.Notices(ctx, w.record, w.seq)
+		notices, next, err := w.ledger.Notices(ctx, w.record, w.seq)
 		if err != nil {
 			return err
 		}
 		// The grant is read after the notices, so that it is at least as new as they say.
-		w.record, err = w.Ledger.Run(ctx, w.record.ID)
+		w.record, err = w.ledger.Run(ctx, w.record.ID)
 		if err != nil {
 			return err
 		}
-		r, err := w.runOf(ctx, w.record)
+		r, err := w.runs.load(ctx, w.record)
 		if err != nil {
 			return err
 		}
-		if err := w.tell(r, notices); err != nil {
+		if err := w.sendNotices(r, notices); err != nil {
 			return err
 		}
 		w.seq = next
@@ -87,7 +95,7 @@ func (w *watcher) catchUp(ctx context.Context) error {
 	}
 }
 
-func (w *watcher) tell(r *run, notices []ledger.Notice) error {
+func (w *watcher) sendNotices(r *run, notices []ledger.Notice) error {
 	if r.Revoked != nil {
 		if w.revoked {
 			return nil
@@ -99,8 +107,11 @@ func (w *watcher) tell(r *run, notices []ledger.Notice) error {
 		out := api.Notice{Seq: n.Seq, Kind: n.Kind}
 		if n.Kind == api.NoticeGrant {
 			out.Token = r.Token
-		} else if out.Paths = visiblePaths(r, n); len(out.Paths) == 0 {
-			continue
+		} else {
+			out.Paths = visiblePaths(r, n)
+			if len(out.Paths) == 0 {
+				continue
+			}
 		}
 		if err := w.send(out); err != nil {
 			return err

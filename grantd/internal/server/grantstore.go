@@ -5,26 +5,39 @@ import (
 	"errors"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
+
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/internal/ledger"
+	"github.com/grantfs/grantfs/grantd/internal/rollback"
 )
 
-const rememberedTokens = 1024
+// tokenCacheSize is more than the grants that are in use at once on a busy grantd. A miss only costs a parse.
+const tokenCacheSize = 1024
 
-// authority is a token made ready for use. It is shared, and never changed.
-type authority struct {
+// grantStore reads grants from the ledger, and checks that a caller may use them.
+type grantStore struct {
+	guard  *rollback.Guard
+	keys   *signingKeys
+	ledger *ledger.Ledger
+	// compiled caches the rules of tokens, which are costly to build.
+	compiled *lru.Cache[string, *compiledGrant]
+}
+
+// compiledGrant is a parsed token with its rules. It is shared between calls, and never changed.
+type compiledGrant struct {
 	claims *grant.Claims
 	rules  *grant.Rules
 }
 
-// standing is a grant as the ledger has it now.
-type standing struct {
+// currentGrant is a grant as the ledger has it now.
+type currentGrant struct {
 	ledger.Grant
-	*authority
+	*compiledGrant
 }
 
-func (s *Server) standingOf(g ledger.Grant) (*standing, error) {
+func (s *grantStore) compile(g ledger.Grant) (*currentGrant, error) {
 	a, ok := s.compiled.Get(g.Token)
 	if !ok {
 		claims, err := grant.Parse(g.Token)
@@ -35,26 +48,26 @@ func (s *Server) standingOf(g ledger.Grant) (*standing, error) {
 		if err != nil {
 			return nil, err
 		}
-		a = &authority{claims: claims, rules: rules}
+		a = &compiledGrant{claims: claims, rules: rules}
 		s.compiled.Add(g.Token, a)
 	}
-	return &standing{Grant: g, authority: a}, nil
+	return &currentGrant{Grant: g, compiledGrant: a}, nil
 }
 
-func (s *Server) standing(ctx context.Context, id string) (*standing, error) {
-	g, err := s.Ledger.Grant(ctx, id)
+func (s *grantStore) get(ctx context.Context, id string) (*currentGrant, error) {
+	g, err := s.ledger.Grant(ctx, id)
 	if errors.Is(err, ledger.ErrNotFound) {
 		return nil, api.WithHint(api.Errorf(api.CodeDenied, "grantd has no record of grant %s", id), "mint a new one")
 	}
 	if err != nil {
 		return nil, err
 	}
-	return s.standingOf(*g)
+	return s.compile(*g)
 }
 
 // live returns a grant that is neither revoked nor expired.
-func (s *Server) live(ctx context.Context, id string) (*standing, error) {
-	g, err := s.standing(ctx, id)
+func (s *grantStore) live(ctx context.Context, id string) (*currentGrant, error) {
+	g, err := s.get(ctx, id)
 	if err != nil {
 		return nil, err
 	}
@@ -62,7 +75,7 @@ func (s *Server) live(ctx context.Context, id string) (*standing, error) {
 }
 
 // ended says why the grant can no longer be used, if so.
-func (g *standing) ended(now time.Time) error {
+func (g *currentGrant) ended(now time.Time) error {
 	id := g.claims.ShortID()
 	switch {
 	case g.Revoked != nil && g.Revoked.Grant != g.claims.ID:
@@ -79,8 +92,8 @@ func (g *standing) ended(now time.Time) error {
 
 // authenticate returns the grant in force for a token that grantd signed. The token's own expiry does not count,
 // because the grant may have been extended since.
-func (s *Server) authenticate(ctx context.Context, token string) (*standing, error) {
-	ring, err := s.keyring(ctx)
+func (s *grantStore) authenticate(ctx context.Context, token string) (*currentGrant, error) {
+	ring, err := s.keys.load(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -93,19 +106,19 @@ func (s *Server) authenticate(ctx context.Context, token string) (*standing, err
 		id = claims.ID
 		ring.signed.Add(token, id)
 	}
-	return s.standing(ctx, id)
+	return s.get(ctx, id)
 }
 
-// confirm sees to it that a grant which the call has read was not revived by a restore of the ledger.
-func (s *Server) confirm(c *call, g *standing) error {
+// confirm checks that a grant is not live only because the ledger was restored from a backup older than its revocation.
+func (s *grantStore) confirm(c *call, g *currentGrant) error {
 	if g.Revoked != nil {
 		return nil
 	}
-	stale, err := s.Guard.Await(c.ctx, g.claims.Workspace, c.arrived)
+	stale, err := s.guard.Await(c.ctx, g.claims.Workspace, c.arrived)
 	if err != nil || !stale {
 		return err
 	}
-	fresh, err := s.standing(c.ctx, g.claims.ID)
+	fresh, err := s.get(c.ctx, g.claims.ID)
 	if err == nil {
 		g.Revoked = fresh.Revoked
 	}
@@ -114,7 +127,7 @@ func (s *Server) confirm(c *call, g *standing) error {
 
 // present returns the live grant for a token, if the caller is its audience or may vouch for it. If agent is not empty,
 // it is who the caller says is using the token.
-func (s *Server) present(c *call, token, agent string) (*standing, error) {
+func (s *grantStore) present(c *call, token, agent string) (*currentGrant, error) {
 	g, err := s.authenticate(c.ctx, token)
 	if err != nil {
 		return nil, err
@@ -135,4 +148,27 @@ func (s *Server) present(c *call, token, agent string) (*standing, error) {
 		return nil, err
 	}
 	return g, g.ended(time.Now())
+}
+
+// find returns the grant that the URL names.
+func (s *grantStore) find(c *call) (*currentGrant, error) {
+	ref := c.r.PathValue("ref")
+	g, err := resolve("grant", ref, func() ([]ledger.Grant, error) { return s.ledger.FindGrants(c.ctx, c.viewer(), ref) })
+	if err != nil {
+		return nil, err
+	}
+	return s.compile(*g)
+}
+
+// checkOversees lets through the user behind a grant, the holders of its ancestors, and administrators.
+func (s *grantStore) checkOversees(c *call, claims *grant.Claims, verb string) error {
+	if c.caller.Represents(claims.User) {
+		return nil
+	}
+	above, err := s.ledger.Delegated(c.ctx, claims.ID, c.caller.Name)
+	if err == nil && !above {
+		return api.WithHint(api.Errorf(api.CodeDenied, "%s cannot %s grant %s", c.caller.Name, verb, claims.ShortID()),
+			"ask "+claims.User+", an agent that it was delegated from, or an administrator")
+	}
+	return err
 }
