@@ -16,8 +16,9 @@ import (
 
 const (
 	cgroupRoot = "/sys/fs/cgroup"
-	// freezePatience is how long to wait for a cgroup's last task to come to rest.
-	freezePatience = 200 * time.Millisecond
+	// freezeTimeout is how long to wait for a cgroup's last task to freeze. One that takes longer is blocked in the
+	// kernel, where it can do no harm.
+	freezeTimeout = 200 * time.Millisecond
 )
 
 // freezer is the cgroup through which a container is paused.
@@ -29,7 +30,7 @@ type freezer struct {
 	freezerFiles
 }
 
-// freezerFiles are the words of one version of cgroups.
+// freezerFiles are the file names and values that one version of cgroups uses.
 type freezerFiles struct{ control, freeze, thaw, state, frozen string }
 
 var (
@@ -62,7 +63,7 @@ func (f freezer) set(frozen bool) error {
 	if err := os.WriteFile(control, []byte(f.freeze), 0); err != nil {
 		return err
 	}
-	for start := time.Now(); time.Since(start) < freezePatience; time.Sleep(time.Millisecond) {
+	for start := time.Now(); time.Since(start) < freezeTimeout; time.Sleep(time.Millisecond) {
 		if state, err := os.ReadFile(filepath.Join(f.dir, f.state)); err != nil || strings.Contains(string(state), f.frozen) {
 			return err
 		}

@@ -19,11 +19,11 @@ import (
 // container is what the shim knows of a container beyond what runc's service does.
 type container struct {
 	id, bundle string
-	// name tells the container from a pod's others, and stays the same when it is restarted.
+	// name identifies the container within its pod, and stays the same when it is restarted.
 	name string
 	pod  *pod
-	// ofDocker is set if the container is Docker's.
-	ofDocker bool
+	// isDocker is set if the container is Docker's.
+	isDocker bool
 	// request is what runc's service is asked to create.
 	request *taskapi.CreateTaskRequest
 	// gVisor is nil under runc.
@@ -38,57 +38,56 @@ type container struct {
 	env []string
 	// process describes the first process for the run's log.
 	process receipt.Process
-	// unfit, if set, is why a container that runc has created must not start.
-	unfit error
-	// starved is set when runc reports a kill for memory.
-	starved atomic.Bool
+	// startErr, if set, is why a container that runc has created must not start.
+	startErr error
+	// oomKilled is set when runc reports an out-of-memory kill.
+	oomKilled atomic.Bool
 
 	// created is closed when Create has set the fields above and first, or has failed.
 	created chan struct{}
 	first   atomic.Pointer[firstProcess]
-	// exited is set when the first process has ended. settled is closed when its changes have been dealt with and
-	// marker.Exit is set; announced when the exit event has been sent.
-	exited             atomic.Bool
-	settled, announced chan struct{}
-	marker             marker
+	// exited is set when the first process has ended. finished is closed once its changes are published or held and
+	// marker.Exit is set, and announced once the exit event has been sent.
+	exited              atomic.Bool
+	finished, announced chan struct{}
+	marker              marker
 
 	// updating guards resources, the limits now in force.
 	updating  sync.Mutex
 	resources *specs.LinuxResources
 
-	mu    sync.Mutex
-	holds holds
+	mu          sync.Mutex
+	freezeState freezeState
 	// execs describes, by id, the further processes that have been asked for.
 	execs map[string]receipt.Process
 }
 
 func newContainer(r *taskapi.CreateTaskRequest) *container {
 	return &container{
-		id: r.GetID(), bundle: r.GetBundle(), request: r, ofDocker: isDockers(r), execs: map[string]receipt.Process{},
-		created: make(chan struct{}), settled: make(chan struct{}), announced: make(chan struct{}),
+		id: r.GetID(), bundle: r.GetBundle(), request: r, isDocker: fromDocker(r), execs: map[string]receipt.Process{},
+		created: make(chan struct{}), finished: make(chan struct{}), announced: make(chan struct{}),
 	}
 }
 
-// isPause tells a pause container, which is in no run, from a sandbox.
+// isPause reports whether c is a pod's pause container, which belongs to no run.
 func (c *container) isPause() bool { return c.pod == nil }
 
-// firstProcess is the process with which a container lives and dies. Its handle is a pidfd, so it is safe to signal
-// at any time.
+// firstProcess is a container's init process. Its handle is a pidfd, so it is safe to signal at any time.
 type firstProcess struct {
 	*os.Process
 	freezer    func() (freezer, error)
 	oomControl string
 }
 
-// holds are the reasons for a container to be frozen or not.
-type holds struct {
-	paused bool // by a client
-	cutOff bool // from grantd
-	// dying overrides both: under cgroup v1 a frozen process does not even die.
+// freezeState has the reasons why a container is frozen.
+type freezeState struct {
+	paused       bool // a client has paused it
+	disconnected bool // the run cannot reach grantd
+	// dying overrides both, because under cgroup v1 a frozen process cannot be killed.
 	dying bool
 }
 
-func (h holds) frozen() bool { return (h.paused || h.cutOff) && !h.dying }
+func (h freezeState) frozen() bool { return (h.paused || h.disconnected) && !h.dying }
 
 func (c *container) setFirst(pid int) {
 	process, _ := os.FindProcess(pid) // never fails on Unix
@@ -103,21 +102,21 @@ func (c *container) pid() int {
 	return 0
 }
 
-func (c *container) held() holds {
+func (c *container) freezeReasons() freezeState {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.holds
+	return c.freezeState
 }
 
-// hold changes the reasons for being frozen, and makes the kernel agree.
-func (c *container) hold(change func(*holds) error) error {
+// updateFreeze changes the freeze state, and freezes or thaws the cgroup to match.
+func (c *container) updateFreeze(change func(*freezeState) error) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	next := c.holds
+	next := c.freezeState
 	if err := change(&next); err != nil {
 		return err
 	}
-	if next.frozen() != c.holds.frozen() {
+	if next.frozen() != c.freezeState.frozen() {
 		f, err := c.first.Load().freezer()
 		if err == nil {
 			err = f.set(next.frozen())
@@ -126,13 +125,13 @@ func (c *container) hold(change func(*holds) error) error {
 			return fmt.Errorf("cannot freeze or thaw container %s: %w", c.id, err)
 		}
 	}
-	c.holds = next
+	c.freezeState = next
 	return nil
 }
 
-// release thaws the container for good.
-func (c *container) release() error {
-	return c.hold(func(h *holds) error {
+// thawForExit thaws the container, and keeps it from being frozen again.
+func (c *container) thawForExit() error {
+	return c.updateFreeze(func(h *freezeState) error {
 		h.dying = true
 		return nil
 	})
@@ -158,7 +157,7 @@ func (c *container) signal(sig syscall.Signal, all bool) error {
 		}
 	}
 	if sig == syscall.SIGKILL {
-		err = errors.Join(err, c.release())
+		err = errors.Join(err, c.thawForExit())
 	}
 	return err
 }
@@ -182,11 +181,11 @@ func (p *firstProcess) pids() ([]int, error) {
 
 // runnable refuses to have runc work on a frozen container.
 func (c *container) runnable() error {
-	switch h := c.held(); {
+	switch h := c.freezeReasons(); {
 	case !h.frozen():
 		return nil
-	case h.cutOff:
-		return errCutOff
+	case h.disconnected:
+		return errDisconnected
 	}
 	return api.WithHint(fmt.Errorf("container %s is paused", c.id), "unpause it first")
 }

@@ -63,7 +63,7 @@ func (s *service) Create(ctx context.Context, r *taskapi.CreateTaskRequest) (cre
 	if err != nil {
 		err = spec.EncodeRefusal(err)
 	} else {
-		err = c.lendSpec(ctx, *p.spec, func() (err error) {
+		err = c.withLiveSpec(ctx, *p.spec, func() (err error) {
 			created, err = s.runc.Create(ctx, r)
 			return err
 		})
@@ -76,8 +76,8 @@ func (s *service) Create(ctx context.Context, r *taskapi.CreateTaskRequest) (cre
 		return nil, err
 	}
 	c.setFirst(int(created.GetPid()))
-	// runc's service has the container now, so it is left to Start to refuse it.
-	c.unfit = errors.Join(err, c.pod.connect(c), c.pod.run.Reached())
+	// runc's service owns the container now, so a failure from here on is reported by Start.
+	c.startErr = errors.Join(err, c.pod.connect(c), c.pod.run.Reached())
 	c.pod.run.WatchRoot(c.id, run.Root{Upper: p.root.Upper, Unlinked: c.unlinked})
 	c.pod.enforce() // the run may have stopped or frozen meanwhile
 	return created, nil
@@ -142,7 +142,7 @@ func (p plan) options(id string) run.Options {
 	return o
 }
 
-// refuse tells grantd of a start that it will not see.
+// refuse records in grantd a start that the shim refused, and returns the error for containerd.
 func (p plan) refuse(ctx context.Context, id string, reason error) error {
 	if err := run.Refuse(ctx, p.options(id), reason); err != nil {
 		log.G(ctx).WithError(err).Warn("cannot record a refused start")
@@ -162,7 +162,7 @@ func (s *service) enterRun(ctx context.Context, c *container, p plan) (err error
 			return nil
 		}
 		if s.pause != nil {
-			s.pod.letEnd() // the pause container's exit waits only for the latest run
+			s.pod.release() // the pause container's exit waits only for the latest run
 		}
 	}
 	options := p.options(c.id)
@@ -172,7 +172,7 @@ func (s *service) enterRun(ctx context.Context, c *container, p plan) (err error
 		err = c.mark(options)
 	}
 	if err == nil && s.pause != nil {
-		err = s.pause.mark(options) // at times it is the only container to clean up after
+		err = s.pause.mark(options) // it may be the only container left when the shim dies
 	}
 	if err != nil {
 		return p.refuse(ctx, c.id, err)
@@ -221,7 +221,7 @@ func (c *container) confine(p plan) (err error) {
 		ID: c.id, Name: c.name, Overlay: p.root.Overlay, Snapshot: filepath.Dir(p.root.Upper), KeepDir: p.root.refuge,
 	})
 	c.captured = err == nil
-	if c.captured && c.ofDocker {
+	if c.captured && c.isDocker {
 		// Docker's mount may have moved with the snapshot, and runc refuses a root behind a link.
 		p.spec.Root.Path, err = filepath.EvalSymlinks(p.spec.Root.Path)
 	}
@@ -237,7 +237,8 @@ func (c *container) mark(o run.Options) error {
 	return nil
 }
 
-// unmark withdraws the marker of a container that never came to be, lest its clean-up stop the rest of a pod.
+// unmark removes the marker of a container that was never created, so that its clean-up does not stop the rest of a
+// pod.
 func (c *container) unmark() {
 	if err := os.RemoveAll(filepath.Join(c.bundle, markerFile)); err != nil {
 		log.L.WithError(err).Warn("cannot remove the marker")

@@ -18,8 +18,8 @@ import (
 // mountEscapes undoes the kernel's escapes in the options that it lists.
 var mountEscapes = strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\054`, ",", `\075`, "=", `\134`, `\`)
 
-// isDockers reports whether a request's root is mounted already. findDockerRoot refuses one that is not laid out as Docker's.
-func isDockers(r *taskapi.CreateTaskRequest) bool { return len(r.GetRootfs()) == 0 }
+// fromDocker reports whether a request's root is mounted already. findDockerRoot refuses one that is not laid out as Docker's.
+func fromDocker(r *taskapi.CreateTaskRequest) bool { return len(r.GetRootfs()) == 0 }
 
 // findDockerRoot reads the options of the overlay at dir from the mount table.
 func findDockerRoot(dir string) (rootfs, error) {

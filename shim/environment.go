@@ -15,13 +15,13 @@ import (
 	"github.com/grantfs/grantfs/shim/spec"
 )
 
-// lendSpec lets runc or runsc read a spec, with the grant's variables, for as long as create takes. Until then
-// the bundle has only a link to the shim's memory, and afterwards the spec as it was given.
-func (c *container) lendSpec(ctx context.Context, s specs.Spec, create func() error) error {
+// withLiveSpec calls create with a spec that has the grant's variables, secrets included, without writing them to disk.
+// During the call the bundle's spec is a link to a memfd. Afterwards it is a file without those variables.
+func (c *container) withLiveSpec(ctx context.Context, s specs.Spec, create func() error) error {
 	if err := c.isolate(ctx, &s); err != nil {
 		return spec.EncodeRefusal(err)
 	}
-	lasting, err := json.Marshal(s)
+	stored, err := json.Marshal(s)
 	if err != nil {
 		return err
 	}
@@ -35,10 +35,10 @@ func (c *container) lendSpec(ctx context.Context, s specs.Spec, create func() er
 	if err != nil {
 		return err
 	}
-	lent, file := os.NewFile(uintptr(fd), specFile), filepath.Join(c.bundle, specFile)
-	defer lent.Close()
-	err = errors.Join(json.NewEncoder(lent).Encode(s), os.WriteFile(file+".new", lasting, 0o600),
-		os.Remove(file), os.Symlink(pathOf(lent), file))
+	live, file := os.NewFile(uintptr(fd), specFile), filepath.Join(c.bundle, specFile)
+	defer live.Close()
+	err = errors.Join(json.NewEncoder(live).Encode(s), os.WriteFile(file+".new", stored, 0o600),
+		os.Remove(file), os.Symlink(pathOf(live), file))
 	if err == nil {
 		err = create()
 	}

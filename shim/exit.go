@@ -1,7 +1,7 @@
 package shim
 
-// This file closes every route by which a client could learn of a container's exit before the publish: events, Wait,
-// State, Kill, Pids and Delete. Until then the container seems to be running.
+// A client must not learn that a container has exited before its changes are published. This file covers every way of
+// learning it: events, Wait, State, Kill, Pids and Delete. Until the publish ends, the container seems to be running.
 
 import (
 	"context"
@@ -23,8 +23,8 @@ import (
 	"github.com/grantfs/grantfs/grantd/fault"
 )
 
-// exitFilter takes from runc's events those that tell of a container's end; the service sends its own. It must not
-// wait for a publish, because the events of a whole pod pass through it one by one.
+// exitFilter drops runc's events about a container's end, since the service sends its own later. It must not wait for a
+// publish, because the events of a whole pod pass through it one by one.
 type exitFilter struct {
 	shimlib.Publisher
 	s *service
@@ -37,7 +37,7 @@ func (f exitFilter) Publish(ctx context.Context, topic string, event events.Even
 		return nil
 	case *eventtypes.TaskOOM:
 		if c, err := f.s.find(e.GetContainerID()); err == nil {
-			c.starved.Store(true)
+			c.oomKilled.Store(true)
 		}
 	case *eventtypes.TaskExit:
 		switch c, err := f.s.find(e.GetContainerID()); {
@@ -45,16 +45,16 @@ func (f exitFilter) Publish(ctx context.Context, topic string, event events.Even
 		case c.pid() != int(e.GetPid()): // an exec may have its container's id, so the pid decides
 			c.logExit(c.takeExec(e.GetID()), e.GetExitStatus())
 		case !c.exited.Swap(true):
-			go f.s.settle(c, e)
+			go f.s.finishContainer(c, e)
 			return nil
 		}
 	}
 	return f.Publisher.Publish(ctx, topic, event)
 }
 
-// settle publishes what an exited container wrote, and then lets the exit be known.
-func (s *service) settle(c *container, e *eventtypes.TaskExit) {
-	if err := c.release(); err != nil {
+// finishContainer publishes what an exited container wrote, and then reports its exit.
+func (s *service) finishContainer(c *container, e *eventtypes.TaskExit) {
+	if err := c.thawForExit(); err != nil {
 		log.L.WithError(err).Warn("cannot thaw an exited container")
 	}
 	status := int(e.GetExitStatus())
@@ -63,32 +63,32 @@ func (s *service) settle(c *container, e *eventtypes.TaskExit) {
 	} else {
 		fault.Point("shim-exited")
 		c.logExit(c.process, e.GetExitStatus())
-		ending := c.ending(status) // it reads the cgroup, which goes with gVisor
+		result := c.exitOf(status) // this reads the cgroup, which is removed along with gVisor
 		if c.gVisor != nil {
 			if err := c.gVisor.remove(); err != nil {
 				log.L.WithError(err).Warn("cannot remove an exited container from runsc")
 			}
 		}
-		status = c.pod.leave(c, ending).Status()
+		status = c.pod.leave(c, result).Status()
 		fault.Point("shim-published")
 	}
 	c.marker.Exit = &exit{Pid: e.GetPid(), Status: uint32(status), At: time.Now()}
 	c.saveMarker()
 	fault.Point("shim-settled")
-	close(c.settled)
+	close(c.finished)
 	e.ExitStatus, e.ExitedAt = c.exit()
 	s.announce(e)
 	close(c.announced)
 }
 
-// saveMarker may fail: the marker as it was only makes the clean-up after a dead shim more cautious.
+// saveMarker only logs a failure, since an outdated marker just makes the clean-up after a dead shim more cautious.
 func (c *container) saveMarker() {
 	if err := c.marker.write(c.bundle); err != nil {
 		log.L.WithError(err).Warn("cannot update the marker")
 	}
 }
 
-// exit returns how a settled container ended.
+// exit returns how a finished container ended.
 func (c *container) exit() (uint32, *timestamppb.Timestamp) {
 	return c.marker.Exit.Status, timestamppb.New(c.marker.Exit.At)
 }
@@ -117,7 +117,7 @@ func (s *service) Wait(ctx context.Context, r *taskapi.WaitRequest) (*taskapi.Wa
 	if err != nil {
 		return nil, err
 	}
-	if err := await(ctx, c.settled); err != nil {
+	if err := await(ctx, c.finished); err != nil {
 		return nil, err
 	}
 	status, at := c.exit()
@@ -134,10 +134,10 @@ func (s *service) State(ctx context.Context, r *taskapi.StateRequest) (*taskapi.
 	switch {
 	case err != nil:
 		return nil, err
-	case state.GetStatus() == tasktypes.Status_RUNNING && c.held().frozen():
+	case state.GetStatus() == tasktypes.Status_RUNNING && c.freezeReasons().frozen():
 		state.Status = tasktypes.Status_PAUSED
 	case state.GetStatus() != tasktypes.Status_STOPPED || r.GetExecID() != "":
-	case closed(c.settled):
+	case closed(c.finished):
 		state.ExitStatus, state.ExitedAt = c.exit()
 	default:
 		state.Status, state.ExitStatus, state.ExitedAt = tasktypes.Status_RUNNING, 0, timestamppb.New(time.Time{})
@@ -156,20 +156,20 @@ func (s *service) Kill(ctx context.Context, r *taskapi.KillRequest) (*emptypb.Em
 		return &emptypb.Empty{}, s.killExec(ctx, c, r)
 	case r.GetExecID() != "":
 		return s.runc.Kill(ctx, r)
-	case closed(c.settled):
+	case closed(c.finished):
 		return nil, errgrpc.ToGRPCf(errdefs.ErrNotFound, "process already finished")
 	case !c.exited.Load():
 		err = c.signal(sig, r.GetAll())
 	}
-	// Docker waits ten seconds for the exit after this call, and then takes the container for stopped.
-	if err == nil && sig == syscall.SIGKILL && c.ofDocker {
-		err = await(ctx, c.settled)
+	// Docker waits ten seconds for the exit after this call, and then assumes that the container has stopped.
+	if err == nil && sig == syscall.SIGKILL && c.isDocker {
+		err = await(ctx, c.finished)
 	}
 	return &emptypb.Empty{}, err
 }
 
-// Pids lists the container's processes, and never none: a containerd that restarts takes that for a leaked shim, and
-// would end the publish or lose its status.
+// Pids lists the container's processes, and always at least one. A restarting containerd treats an empty list as a
+// leaked shim, and would end the publish or lose its status.
 func (s *service) Pids(ctx context.Context, r *taskapi.PidsRequest) (*taskapi.PidsResponse, error) {
 	c, err := s.find(r.GetID())
 	if err != nil {
@@ -178,7 +178,7 @@ func (s *service) Pids(ctx context.Context, r *taskapi.PidsRequest) (*taskapi.Pi
 	list := &taskapi.PidsResponse{}
 	switch {
 	case c.exited.Load():
-	case c.held().frozen() || c.gVisor != nil: // runsc would list pids that mean nothing on the node
+	case c.freezeReasons().frozen() || c.gVisor != nil: // runsc would list pids that mean nothing on the node
 		var pids []int
 		pids, err = c.first.Load().pids()
 		for _, pid := range pids {

@@ -35,8 +35,8 @@ import (
 	"github.com/grantfs/grantfs/shim/spec"
 )
 
-// runscPatience bounds a call of runsc, which waits for ever for a kernel that was frozen meanwhile.
-const runscPatience = 30 * time.Second
+// runscTimeout bounds a call of runsc, which hangs if gVisor's kernel is frozen during the call.
+const runscTimeout = 30 * time.Second
 
 var errGVisorUpdate = api.WithHint(errors.New("the limits of a sandbox under gVisor cannot be changed"), "start it again with the new ones")
 
@@ -47,7 +47,7 @@ type gVisor struct {
 	root string
 }
 
-// isolate has runsc create a confined container in runc's place, if its grant says so.
+// isolate switches a confined container from runc to runsc, if its grant says so.
 func (c *container) isolate(ctx context.Context, s *specs.Spec) error {
 	if c.pod.run.Claims().Isolation != grant.GVisor {
 		return nil
@@ -87,7 +87,7 @@ func checkRunsc() error {
 
 // callRunsc returns what runsc prints. The shim collects the status of every child in one place, so exec cannot wait for it.
 func callRunsc(args ...string) (string, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), runscPatience)
+	ctx, cancel := context.WithTimeout(context.Background(), runscTimeout)
 	defer cancel()
 	var printed bytes.Buffer
 	cmd := exec.CommandContext(ctx, runsc.Program, args...)

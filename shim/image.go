@@ -15,14 +15,16 @@ import (
 	"github.com/grantfs/grantfs/shim/spec"
 )
 
-const imagePatience = 5 * time.Second
+// imageTimeout is short because the start waits for the lookup, whose result is only recorded.
+const imageTimeout = 5 * time.Second
 
-// identifyImage finds out whatever a container's annotations do not say of its image. What cannot be learnt stays empty.
+// identifyImage finds out the image's name and digest where the container's annotations lack them. What cannot be found
+// stays empty.
 func (s *service) identifyImage(r *taskapi.CreateTaskRequest, p *plan) {
 	var err error
 	switch {
 	case p.request.Image != "" && p.request.ImageDigest != "":
-	case isDockers(r):
+	case fromDocker(r):
 		err = readDockerImage(r.GetID(), p.spec.Root.Path, &p.request)
 	default:
 		err = s.askForImage(r.GetID(), &p.request)
@@ -33,7 +35,7 @@ func (s *service) identifyImage(r *taskapi.CreateTaskRequest, p *plan) {
 }
 
 func (s *service) askForImage(id string, r *spec.Request) error {
-	ctx, cancel := context.WithTimeout(s.background, imagePatience)
+	ctx, cancel := context.WithTimeout(s.background, imageTimeout)
 	defer cancel()
 	conn, err := grpc.NewClient("unix:"+s.containerd, grpc.WithTransportCredentials(insecure.NewCredentials()))
 	if err != nil {

@@ -12,7 +12,7 @@ type runHook struct{ id atomic.Pointer[string] }
 
 var logged runHook
 
-// joinLogs sends what the run logs where the shim's own lines go, which is containerd's log.
+// joinLogs sends the run's log lines to containerd's log, like the shim's own.
 func joinLogs() {
 	slog.SetDefault(slog.New(slog.NewTextHandler(log.L.Logger.Out, nil)))
 	log.L.Logger.AddHook(&logged)

@@ -22,7 +22,7 @@ import (
 	"github.com/grantfs/grantfs/shim/spec"
 )
 
-// manager starts shims as runc's does, and cleans up after them with runs in mind.
+// manager starts shims as runc's does, and also recovers the runs of those that die.
 type manager struct{ shimlib.Shim }
 
 // Start is `shim start`. runc's manager looks for options of its own type only.
@@ -90,7 +90,7 @@ func (m manager) Stop(ctx context.Context, id string) (shimlib.StopStatus, error
 	case mark.Exit != nil:
 		return shimlib.StopStatus{Pid: int(mark.Exit.Pid), ExitStatus: int(mark.Exit.Status), ExitedAt: mark.Exit.At}, err
 	}
-	// runc's record may well say 0: the workload can have ended before the shim did.
+	// runc's record may say 0, because the workload can have ended before the shim died.
 	status.ExitStatus = receipt.StatusUnpublished
 	if mark.InPod {
 		m.stopPeers(ctx, id, mark.Run)

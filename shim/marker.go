@@ -23,7 +23,7 @@ type marker struct {
 	InPod   bool      `json:"in_pod,omitempty"`
 	// Freezer is the cgroup of a container under gVisor.
 	Freezer string `json:"freezer,omitempty"`
-	// Exit is absent until the container's changes have been dealt with.
+	// Exit is absent until the container's changes have been published or held.
 	Exit *exit `json:"exit,omitempty"`
 	// Deleted is set once runc has nothing left of the container.
 	Deleted bool `json:"deleted,omitempty"`

@@ -15,7 +15,7 @@ import (
 // open reports whether the pod keeps its client's network.
 func (p *pod) open() bool { return p.run.Claims().Network == grant.OpenNetwork }
 
-// connect readies the network of a container that has been created and not started. The first one's becomes the pod's.
+// connect sets up the network of a container that has been created and not started. The first one's becomes the pod's.
 func (p *pod) connect(c *container) (err error) {
 	c.devices, err = networkDevices(c.pid())
 	if err != nil {

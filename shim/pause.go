@@ -49,13 +49,13 @@ type pause struct {
 	spec.Pause
 }
 
-// endPause lets the run end with its last container, and waits for that if there is none.
+// endPause allows the run to end with its last container, and waits for that if there is none.
 func (s *service) endPause() {
 	s.creating.Lock()
 	p := s.pod
 	s.pause = nil
 	s.creating.Unlock()
 	if p != nil {
-		p.letEnd()
+		p.release()
 	}
 }

@@ -20,11 +20,11 @@ import (
 	"github.com/grantfs/grantfs/shim/spec"
 )
 
-var errCutOff = api.WithHint(errors.New("the run is frozen because it cannot reach grantd"),
+var errDisconnected = api.WithHint(errors.New("the run is frozen because it cannot reach grantd"),
 	"it thaws by itself when grantd is back")
 
-// pod is a run and its live containers, of which there is usually one. The run ends with the last of them, unless it
-// is kept.
+// pod is a run and its live containers, of which there is usually one. The run ends with the last of them, unless a
+// pause container keeps it going.
 type pod struct {
 	run     *run.Run
 	options run.Options
@@ -32,14 +32,14 @@ type pod struct {
 	// over is closed when the run begins to finish.
 	over chan struct{}
 
-	// leaving is held while a container's changes are captured and published. It comes before mu.
+	// leaving is held while a container's changes are captured and published. Lock it before mu.
 	leaving sync.Mutex
 	// failures, which leaving guards, are the containers of a kept run whose latest start ended badly, in order.
 	failures []failure
 
-	mu      sync.Mutex
-	members []*container
-	cutOff  bool
+	mu           sync.Mutex
+	members      []*container
+	disconnected bool
 	// kept is set while a pause container keeps the run going.
 	kept bool
 	// network keeps the first container's network namespace for those that follow.
@@ -57,11 +57,11 @@ func startPod(ctx context.Context, options run.Options, c *container, kept bool)
 	logged.id.Store(&p.options.ID)
 	options.Freeze = func(frozen bool) {
 		p.mu.Lock()
-		p.cutOff = frozen
+		p.disconnected = frozen
 		p.mu.Unlock()
 		p.enforce()
 	}
-	// enforce needs no run before a container has a process.
+	// Freeze may be called before p.run is set. That is safe, because enforce skips a container that has no process.
 	var err error
 	p.run, err = run.Start(ctx, options)
 	if err != nil {
@@ -79,7 +79,7 @@ func startPod(ctx context.Context, options run.Options, c *container, kept bool)
 			return
 		}
 		p.enforce()
-		p.letEnd()
+		p.release()
 	}()
 	return p, nil
 }
@@ -87,7 +87,7 @@ func startPod(ctx context.Context, options run.Options, c *container, kept bool)
 // shutDown gives the containers time to end by themselves, and stops the run if they do not.
 func (p *pod) shutDown() {
 	if p.terminate() {
-		go p.letEnd() // it waits for a publish that is under way
+		go p.release() // it waits for a publish that is under way
 		select {
 		case <-p.over:
 			return
@@ -125,14 +125,15 @@ func (p *pod) join(c *container, req spec.Request) (bool, error) {
 	case closed(p.run.Stopped()):
 		return false, api.WithHint(errors.New("the pod's run was stopped: its grant was revoked, ran out or was overrun"),
 			"start the pod again with a new one")
-	case p.cutOff:
-		return false, errCutOff
+	case p.disconnected:
+		return false, errDisconnected
 	}
 	p.members = append(p.members, c)
 	return true, nil
 }
 
-// enforce brings every container into line with the run: dead if that has stopped, frozen while it is cut off.
+// enforce applies the run's state to every container: it kills them if the run has stopped, and freezes them while
+// grantd is unreachable.
 func (p *pod) enforce() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -141,8 +142,8 @@ func (p *pod) enforce() {
 			continue
 		}
 		if !closed(p.run.Stopped()) {
-			err := c.hold(func(h *holds) error {
-				h.cutOff = p.cutOff
+			err := c.updateFreeze(func(h *freezeState) error {
+				h.disconnected = p.disconnected
 				return nil
 			})
 			if err == nil {
@@ -193,8 +194,9 @@ func (p *pod) leave(c *container, exit receipt.Exit) receipt.Exit {
 	return exit
 }
 
-// letEnd stops keeping the run. If it has no container, it is finished by the time that letEnd returns.
-func (p *pod) letEnd() {
+// thawForExit stops the pause container from keeping the run going. A run with no container is finished before release
+// returns.
+func (p *pod) release() {
 	p.leaving.Lock()
 	defer p.leaving.Unlock()
 	p.mu.Lock()
@@ -203,7 +205,8 @@ func (p *pod) letEnd() {
 	p.finishIfIdle(receipt.Exit{})
 }
 
-// finishIfIdle finishes the run if nothing needs it. Its exit is the first failure, or else last. The caller holds leaving.
+// finishIfIdle finishes the run if nothing needs it. Its exit is the first failure, or else the argument last. The
+// caller holds leaving.
 func (p *pod) finishIfIdle(last receipt.Exit) (receipt.Exit, bool) {
 	p.mu.Lock()
 	idle := len(p.members) == 0 && !closed(p.over) && (!p.kept || closed(p.run.Stopped()))

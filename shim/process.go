@@ -26,10 +26,10 @@ func (s *service) Start(ctx context.Context, r *taskapi.StartRequest) (*taskapi.
 	if c.isPause() {
 		return s.runc.Start(ctx, r)
 	}
-	if err := cmp.Or(c.unfit, c.checkDevices()); err != nil {
+	if err := cmp.Or(c.startErr, c.checkDevices()); err != nil {
 		c.logRefusal(err)
 		if r.GetExecID() == "" {
-			err = errors.Join(err, c.signal(syscall.SIGKILL, true)) // or it would wait, and keep its run going
+			err = errors.Join(err, c.signal(syscall.SIGKILL, true)) // otherwise it would wait for ever, and keep its run going
 		}
 		return nil, spec.EncodeRefusal(err)
 	}

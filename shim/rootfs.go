@@ -21,13 +21,13 @@ var errNoUpper = api.WithHint(
 // rootfs is the overlay that is a container's root.
 type rootfs struct {
 	overlaycapture.Overlay
-	// refuge is where the directory around the upper one can be moved out of reach of the container's removal.
+	// refuge is where the snapshot can be moved until it is captured, so that removing the container does not delete it.
 	refuge string
 }
 
 // findRoot returns the root that a request asks to have mounted, or that Docker has mounted.
 func findRoot(r *taskapi.CreateTaskRequest, s *specs.Spec) (root rootfs, err error) {
-	if isDockers(r) {
+	if fromDocker(r) {
 		root, err = findDockerRoot(s.Root.Path)
 	} else {
 		root, err = pinOverlay(r.GetRootfs())
@@ -51,7 +51,7 @@ func pinOverlay(mounts []*types.Mount) (rootfs, error) {
 	root.Options = slices.DeleteFunc(root.Options, func(option string) bool {
 		return strings.HasPrefix(option, "metacopy=") || strings.HasPrefix(option, "redirect_dir=")
 	})
-	// userxattr switches both off, and some kernels refuse to be told so twice.
+	// userxattr already turns both off, and some kernels reject the options in combination with it.
 	if !overlay.UserXattr {
 		root.Options = append(root.Options, "metacopy=off", "redirect_dir=off")
 	}

@@ -79,8 +79,8 @@ func (s *service) Update(ctx context.Context, r *taskapi.UpdateTaskRequest) (*em
 	if c.gVisor != nil {
 		return nil, spec.EncodeRefusal(errGVisorUpdate)
 	}
-	if c.held().cutOff {
-		return nil, spec.EncodeRefusal(errCutOff)
+	if c.freezeReasons().disconnected {
+		return nil, spec.EncodeRefusal(errDisconnected)
 	}
 	c.updating.Lock()
 	defer c.updating.Unlock()
@@ -115,7 +115,7 @@ func (s *service) Pause(ctx context.Context, r *taskapi.PauseRequest) (*emptypb.
 	if err != nil {
 		return nil, err
 	}
-	err = c.hold(func(h *holds) error {
+	err = c.updateFreeze(func(h *freezeState) error {
 		if h.paused || h.dying || state.GetStatus() != tasktypes.Status_RUNNING {
 			return errgrpc.ToGRPCf(errdefs.ErrFailedPrecondition, "cannot pause a container that is not running")
 		}
@@ -136,8 +136,8 @@ func (s *service) Resume(_ context.Context, r *taskapi.ResumeRequest) (*emptypb.
 	if err != nil {
 		return nil, err
 	}
-	err = c.hold(func(h *holds) error {
-		if !h.paused && !h.cutOff {
+	err = c.updateFreeze(func(h *freezeState) error {
+		if !h.paused && !h.disconnected {
 			return errgrpc.ToGRPCf(errdefs.ErrFailedPrecondition, "cannot resume a container that is not paused")
 		}
 		h.paused = false

@@ -54,7 +54,7 @@ func Main() {
 }
 
 func initService(ic *plugin.InitContext, gcPercent int) (any, error) {
-	// The library has throttled the runtime for a shim that only waits. This one serves a file system.
+	// containerd's library limits the Go runtime to suit a shim that only waits. This one serves a file system.
 	runtime.SetDefaultGOMAXPROCS()
 	debug.SetGCPercent(gcPercent)
 	joinLogs()

@@ -25,7 +25,7 @@ const (
 	OpRmdir  Op = "rmdir"  // remove a directory's marker and attributes
 )
 
-// Piece is a stretch of a file's content: bytes of a stored version, zeros, or else bytes sent with the cut.
+// Piece is a part of a file's content: bytes of a stored version, zeros, or else bytes sent with the cut.
 type Piece struct {
 	Size int64   `json:"size"`
 	From *Source `json:"from,omitempty"`
@@ -87,14 +87,14 @@ type Outcome string
 const (
 	Published Outcome = "published"
 	Held      Outcome = "held"
-	// Lost means that the change is incomplete, as when it rests on stored bytes that no longer exist. What remains of
+	// Lost means that the change is incomplete, as when it is based on stored bytes that no longer exist. What remains of
 	// it is held.
 	Lost Outcome = "lost"
-	// Replayed means that the run is a replay: the change's digest is in its log, and the change itself nowhere.
+	// Replayed means that the run is a replay: the change's digest is in its log, but the change is not stored.
 	Replayed Outcome = "replayed"
 )
 
-// Result is the fate of one change.
+// Result is the outcome of one change.
 type Result struct {
 	Outcome Outcome `json:"outcome"`
 	Version string  `json:"version,omitempty"`
@@ -129,9 +129,10 @@ func (r *RunClient) Commit(ctx context.Context, cut *Cut, body func(change int, 
 	return &result, err
 }
 
+// chunkSize is about what a socket buffer holds, so that one write fills it.
 const chunkSize = 256 << 10
 
-// chunks is a request's body that leaves in fewer system calls than it would in net/http's 32 KiB.
+// chunks is a request body that is sent in fewer system calls than with net/http's 32 KiB buffer.
 type chunks struct{ *io.PipeReader }
 
 func (c chunks) WriteTo(w io.Writer) (int64, error) {
@@ -176,7 +177,7 @@ func writeChanges(w *bufio.Writer, cut *Cut) error {
 	return err
 }
 
-// read takes the results one at a time, for the same reason.
+// read decodes the results one at a time, as those of a large cut take megabytes.
 func (c *CutResult) read(body io.ReadCloser) error {
 	defer body.Close()
 	dec := json.NewDecoder(body)
@@ -200,7 +201,7 @@ func (c *CutResult) read(body io.ReadCloser) error {
 
 var errReplied = errors.New("grantd has replied")
 
-// isPipeError tells a request that ended from a body that could not be produced.
+// isPipeError reports whether err only means that the request ended, not that its body could not be produced.
 func isPipeError(err error) bool {
 	return errors.Is(err, errReplied) || errors.Is(err, io.ErrClosedPipe)
 }

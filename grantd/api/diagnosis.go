@@ -15,7 +15,7 @@ type DiagnoseRequest struct {
 // Diagnosis is what grantd says of itself.
 type Diagnosis struct {
 	Version string `json:"version"`
-	// Caller is who grantd takes the caller for.
+	// Caller is the caller's name, as grantd identified it.
 	Caller string          `json:"caller"`
 	Time   time.Time       `json:"time"`
 	Store  *StoreDiagnosis `json:"store,omitempty"`
@@ -23,7 +23,7 @@ type Diagnosis struct {
 
 // StoreDiagnosis is what a fresh probe of the store has found.
 type StoreDiagnosis struct {
-	// Ahead is about how many seconds the store's clock is ahead of grantd's. It is nil if the store tells no time.
+	// Ahead is about how many seconds the store's clock is ahead of grantd's. It is nil if the store sends no Date header.
 	Ahead *float64 `json:"ahead,omitempty"`
 	// Conditional means that the store enforces conditions on writes. Without it, publishing needs SoleWriter.
 	Conditional bool `json:"conditional"`

@@ -46,7 +46,7 @@ func Dial(to Endpoint) (*Client, error) {
 		return nil, fmt.Errorf("grantd's address %q is neither the path of a socket nor an https:// URL", to.Addr)
 	default:
 		c.base = "http://grantd"
-		transport.DialContext = (&socket{path: to.Addr, patience: time.Now().Add(startupWait)}).dial
+		transport.DialContext = (&socket{path: to.Addr, waitUntil: time.Now().Add(startupWait)}).dial
 	}
 	return c, nil
 }
@@ -71,9 +71,9 @@ func LoadCA(path string) (*x509.CertPool, error) {
 }
 
 type socket struct {
-	path     string
-	patience time.Time
-	reached  atomic.Bool
+	path      string
+	waitUntil time.Time
+	reached   atomic.Bool
 }
 
 func (s *socket) dial(ctx context.Context, _, _ string) (net.Conn, error) {
@@ -84,7 +84,7 @@ func (s *socket) dial(ctx context.Context, _, _ string) (net.Conn, error) {
 			return conn, nil
 		}
 		absent := errors.Is(err, syscall.ENOENT) || errors.Is(err, syscall.ECONNREFUSED)
-		if !absent || s.reached.Load() || time.Now().After(s.patience) {
+		if !absent || s.reached.Load() || time.Now().After(s.waitUntil) {
 			return nil, err
 		}
 		time.Sleep(10 * time.Millisecond)

@@ -24,7 +24,7 @@ func TestDialRefusesWhatItCannotUse(t *testing.T) {
 }
 
 func TestOnlyANewClientWaitsForTheSocket(t *testing.T) {
-	s := &socket{path: filepath.Join(t.TempDir(), "s"), patience: time.Now().Add(time.Hour)}
+	s := &socket{path: filepath.Join(t.TempDir(), "s"), waitUntil: time.Now().Add(time.Hour)}
 	listening := make(chan net.Listener, 1)
 	time.AfterFunc(50*time.Millisecond, func() {
 		l, err := net.Listen("unix", s.path)

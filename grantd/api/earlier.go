@@ -31,7 +31,8 @@ func CanFollow(r *Run, as receipt.Relation) error {
 	return &Error{Code: CodeInvalid, Message: fmt.Sprintf("cannot %s run %s: %s", as, r.ID, cause), Hint: hint}
 }
 
-// Effect is what a run's published changes to one file, link or directory come to. A side is nil if nothing was there.
+// Effect is the net result of a run's published changes to one file, link or directory. A side is nil if nothing was
+// there.
 type Effect struct {
 	Path   string `json:"path"`
 	Before *Entry `json:"before,omitempty"`
@@ -91,7 +92,8 @@ func (r *RunClient) Undo(ctx context.Context, req UndoRequest) ([]Undone, error)
 	return call[[]Undone](ctx, r.c, r.path("undo"), req)
 }
 
-// Rehearsal says where a replay seems to write: where its original could. Nothing is stored, so that takes no authority.
+// ReplayScope says where a replay appears to write, which is where its original could. Nothing is stored, so that needs
+// no authority.
 type Rehearsal struct {
 	Mode    grant.Mode `json:"mode"`
 	Write   []string   `json:"write,omitempty"`
@@ -100,7 +102,7 @@ type Rehearsal struct {
 	Scratch []string   `json:"scratch,omitempty"`
 }
 
-// RehearsalOf returns the rehearsal for the replays of a run under original.
+// ReplayScopeOf returns the scope for the replays of a run under original.
 func RehearsalOf(original *grant.Claims) *Rehearsal {
 	if !original.Mode.Writes() {
 		return &Rehearsal{Mode: grant.ReadOnly}
@@ -108,7 +110,7 @@ func RehearsalOf(original *grant.Claims) *Rehearsal {
 	return &Rehearsal{grant.Review, original.Write, original.Outputs, original.Protect, original.Scratch}
 }
 
-// Over returns the claims that a replay under c runs by: it reads what c reads, and reaches nothing. A nil r returns c.
+// Over returns the claims for a replay under c: it reads what c reads, and reaches nothing. A nil r returns c.
 func (r *Rehearsal) Over(c *grant.Claims) *grant.Claims {
 	if r == nil {
 		return c
@@ -137,7 +139,7 @@ type ComparedOutput struct {
 	Verdict Verdict `json:"verdict"`
 }
 
-// Comparison sets a replay beside its original. Each list is in order of path.
+// Comparison compares a replay with its original. Each list is in order of path.
 type Comparison struct {
 	Outputs []ComparedOutput `json:"outputs"`
 	// Gone are the original's inputs that neither the workspace nor history has. Unrecorded are the files that the
@@ -153,7 +155,7 @@ type CompareRequest struct {
 	Replay string `json:"replay"`
 }
 
-// Compare sets a replay beside its original.
+// Compare compares a replay with its original.
 func (r *RunClient) Compare(ctx context.Context, replay string) (Comparison, error) {
 	return call[Comparison](ctx, r.c, r.path("compare"), CompareRequest{replay})
 }

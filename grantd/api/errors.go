@@ -1,13 +1,10 @@
 package api
 
 import (
-	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"strings"
-	"time"
-
-	"github.com/cenkalti/backoff/v5"
 
 	"github.com/grantfs/grantfs/grantd/grant"
 )
@@ -82,17 +79,21 @@ func CodeOf(err error) Code {
 	return ""
 }
 
-// Retry calls f until it ends with something other than CodeUnavailable. If ctx ends first it returns f's last error.
-func Retry(ctx context.Context, f func() error) error {
-	pause := backoff.NewExponentialBackOff()
-	pause.InitialInterval, pause.MaxInterval = 50*time.Millisecond, 2*time.Second
-	var last error
-	_, _ = backoff.Retry(ctx, func() (struct{}, error) {
-		last = f()
-		if CodeOf(last) == CodeUnavailable {
-			return struct{}{}, last
-		}
-		return struct{}{}, nil
-	}, backoff.WithBackOff(pause), backoff.WithMaxElapsedTime(0))
-	return last
+// Status returns the HTTP status that goes with a code.
+func (c Code) Status() int {
+	switch c {
+	case CodeInvalid:
+		return http.StatusBadRequest
+	case CodeDenied, CodeRevoked, CodeExpired:
+		return http.StatusForbidden
+	case CodeNotFound:
+		return http.StatusNotFound
+	case CodeStale:
+		return http.StatusGone
+	case CodeConflict:
+		return http.StatusConflict
+	case CodeUnavailable:
+		return http.StatusServiceUnavailable
+	}
+	return http.StatusInternalServerError
 }

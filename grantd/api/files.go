@@ -45,7 +45,7 @@ type ListRequest struct {
 	Dirs []string `json:"dirs"`
 	// Likely names directories that are listed only as far as Ahead reaches.
 	Likely []string `json:"likely,omitempty"`
-	// Near names subtrees to list ahead, which may or may not come.
+	// Near names subtrees to list ahead, which the reply may omit.
 	Near []string `json:"near,omitempty"`
 	// Ahead also asks for directories below these, as far as scanning about this many objects reaches.
 	Ahead int `json:"ahead,omitempty"`
@@ -90,7 +90,7 @@ type Source struct {
 	Offset  int64  `json:"offset,omitempty"`
 }
 
-// Range is a run of bytes that lies wholly within its version.
+// Range is a span of bytes that lies wholly within its version.
 type Range struct {
 	Source
 	Size int64 `json:"size"`
@@ -101,7 +101,7 @@ type ReadRequest struct {
 	Ranges []Range `json:"ranges"`
 }
 
-// PinRequest asks grantd to keep versions that staged changes rest on.
+// PinRequest asks grantd to keep versions that staged changes are based on.
 type PinRequest struct {
 	Sources []Source `json:"sources"`
 }

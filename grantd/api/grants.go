@@ -120,7 +120,7 @@ func (c *Client) Revoke(ctx context.Context, ref string) (Grant, error) {
 	return call[Grant](ctx, c, grantPath(ref)+"/revoke", RevokeRequest{})
 }
 
-// RevokeRequest says how much care a revocation needs.
+// RevokeRequest has the options of a revocation.
 type RevokeRequest struct {
 	// Unshared means that nobody else ever had the token, so the revocation need not outlast a restore of the ledger.
 	Unshared bool `json:"unshared,omitempty"`

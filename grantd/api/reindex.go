@@ -12,7 +12,7 @@ type Reindexed struct {
 	Checked int `json:"checked"`
 	// Changed are those whose metadata said something else than the index, as they are shown now.
 	Changed []Entry `json:"changed,omitempty"`
-	// Refused are the paths of such that the grant may not change.
+	// Refused are paths that need correcting and that the grant may not change.
 	Refused []string `json:"refused,omitempty"`
 }
 

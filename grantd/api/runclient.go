@@ -93,7 +93,7 @@ const (
 	NoticeChanged   NoticeKind = "changed"   // another run published Paths, all of which this run may see
 )
 
-// Notice is news for a run. Seq is where to resume after it.
+// Notice tells a run about a change. Seq is where to resume after it.
 type Notice struct {
 	Seq   int64      `json:"seq"`
 	Kind  NoticeKind `json:"kind"`

@@ -60,7 +60,7 @@ type Started struct {
 	Store string `json:"store"`
 	// Seq is the number of the last notice before the run began.
 	Seq int64 `json:"seq"`
-	// Rehearsal, for a replay, goes over the claims of this token and of each later one.
+	// ReplayScope is set for a replay, and applies to the claims of this token and of each later one.
 	Rehearsal *Rehearsal `json:"rehearsal,omitempty"`
 }
 

@@ -9,8 +9,8 @@ import (
 	"net/http"
 )
 
-// Line is one line of a streamed JSON reply. The last line has End or Error, so that a cut stream cannot pass for a
-// whole one.
+// Line is one line of a streamed JSON reply. The last line has End or Error, so that a truncated stream cannot be
+// mistaken for a whole one.
 type Line[T any] struct {
 	Item  *T     `json:"item,omitempty"`
 	Error *Error `json:"error,omitempty"`

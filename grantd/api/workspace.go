@@ -17,7 +17,7 @@ const (
 	RunHeader   = "Grantfs-Run"   // the id of a run that the caller started
 )
 
-// AnyVersion is the condition that is met by whatever is at the path, and by nothing.
+// AnyVersion is the condition that always holds, whether or not the file exists.
 const AnyVersion = "*"
 
 // Workspace works on whole files, for a program that has no sandbox or mount.
@@ -105,7 +105,7 @@ type Upload struct {
 	MediaType string
 }
 
-// Written is the fate of a write or a deletion.
+// Written is the outcome of a write or a deletion.
 type Written struct {
 	Path string `json:"path"`
 	Size int64  `json:"size"`

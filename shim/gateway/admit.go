@@ -16,7 +16,7 @@ import (
 // destination is a host that the grant allows and the log names.
 type destination struct {
 	host grant.Host
-	// chained is whether the way to it leads through the company proxy.
+	// chained says that it is reached through the company proxy.
 	chained bool
 }
 
@@ -32,7 +32,8 @@ func (g *Gateway) grant() (*compiled, error) {
 	if c := g.compiled.Load(); c != nil && c.claims == claims {
 		return c, nil
 	}
-	// An open network is the client's. The gateway dials from the node's, so it still takes an egress rule.
+	// Only egress rules count, even with an open network: that opens the client's network, and the gateway dials from the
+	// node's.
 	rules, err := (&grant.Claims{Egress: claims.Egress}).Rules()
 	if err != nil {
 		return nil, err
@@ -52,21 +53,21 @@ func (g *Gateway) admit(ctx context.Context, hostPort string, req *http.Request)
 	}
 	c, err := g.grant()
 	if err != nil {
-		return to, g.unreached(to, err)
+		return to, g.dialFailure(to, err)
 	}
 	event, failed := g.decide(c, to.host, req)
 	if failed != nil {
 		return to, failed
 	}
 	if err := g.options.Log.Once(event); err != nil {
-		return to, g.unreached(to, fmt.Errorf("the node cannot record it: %w", err))
+		return to, g.dialFailure(to, fmt.Errorf("the node cannot record it: %w", err))
 	}
 	to.chained = g.dialer.chains(to.host.String())
 	if to.chained {
 		err = g.dialer.screen(ctx, to.host.Name)
 	}
 	if err != nil {
-		return to, g.unreached(to, err)
+		return to, g.dialFailure(to, err)
 	}
 	return to, nil
 }
@@ -106,8 +107,8 @@ func (g *Gateway) refuse(c *compiled, a grant.Action, target string, d grant.Dec
 	return &failure{http.StatusForbidden, denied}
 }
 
-// unreached explains why there is no connection to a host, and records the refusal if an address rule is why.
-func (g *Gateway) unreached(to destination, err error) *failure {
+// dialFailure explains why there is no connection to a host, and records the refusal if an address rule is why.
+func (g *Gateway) dialFailure(to destination, err error) *failure {
 	if failed, ok := errors.AsType[*failure](err); ok {
 		return failed
 	}

@@ -29,15 +29,15 @@ func (g *Gateway) fromBaseURL(w http.ResponseWriter, req *http.Request) {
 		return
 	}
 	to.RawQuery, req.URL = req.URL.RawQuery, to
-	g.toHost(w, req, func(via http.RoundTripper) http.RoundTripper { return rebased{via} })
+	g.toHost(w, req, func(via http.RoundTripper) http.RoundTripper { return baseURLTransport{via} })
 }
 
-// rebased fits replies to a client for which all base URLs are one site.
-type rebased struct{ http.RoundTripper }
+// baseURLTransport adapts replies for a client to which all base URLs look like one site.
+type baseURLTransport struct{ http.RoundTripper }
 
 // RoundTrip implements http.RoundTripper. A redirect to another host is not pointed back at the gateway, and no cookie
 // is set, or the client would take one host's credentials to another.
-func (r rebased) RoundTrip(req *http.Request) (*http.Response, error) {
+func (r baseURLTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	resp, err := r.RoundTripper.RoundTrip(req)
 	if err != nil {
 		return nil, err
@@ -45,7 +45,7 @@ func (r rebased) RoundTrip(req *http.Request) (*http.Response, error) {
 	resp.Header.Del("Set-Cookie")
 	if to, err := resp.Location(); err == nil {
 		location := to.String()
-		climbs := slices.Contains(strings.Split(to.Path, "/"), "..") // resolving leaves the escaped ones, and clients may not
+		climbs := slices.Contains(strings.Split(to.Path, "/"), "..") // resolving keeps escaped dots, which a client may then decode
 		if to.Scheme == req.URL.Scheme && strings.EqualFold(address.HostPort(to), req.URL.Host) && !climbs {
 			location = baseURL(to.Scheme+"://"+req.Host) + to.RequestURI()
 		}

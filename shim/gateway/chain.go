@@ -41,7 +41,7 @@ func (l login) addTo(h http.Header) {
 
 func (l login) mask() mask.Mask { return mask.New([]string{string(l)}) }
 
-// conceal masks an error, which may quote a malformed reply.
+// conceal masks the login in an error, which may quote a malformed reply.
 func (l login) conceal(err error) error { return errors.New(l.mask().Text(err.Error())) }
 
 // chain carries plain requests through the company proxy.

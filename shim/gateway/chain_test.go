@@ -45,7 +45,7 @@ func TestCompanyProxy(t *testing.T) {
 	dial(t).expect(400, "CONNECT", "TRACE http://app.test/")
 	dial(t).expect(200, "other.test /", "GET http://other.test/")
 	same(t, "the proxy was dialled", dialled(), "[]")
-	same(t, "lookups", f.looked(), "[inside.test inside.test other.test]")
+	same(t, "lookups", f.lookedUp(), "[inside.test inside.test other.test]")
 
 	dial(t).expect(200, "proxied http://app.test/a", "GET http://APP.test./a", "Proxy-Authorization: Basic mine")
 	dial(t).expect(502, "egress_proxy: it answered 407 Proxy Authentication Required", "CONNECT banned.test:443")

@@ -22,6 +22,7 @@ import (
 )
 
 const (
+	// dialTimeout is that of Go's default HTTP transport.
 	dialTimeout = 30 * time.Second
 	// screenTimeout is short because a node behind a company proxy may get no answer for outside names.
 	screenTimeout = 2 * time.Second
@@ -69,7 +70,8 @@ func (d *dialer) direct(ctx context.Context, _, hostPort string) (net.Conn, erro
 	return d.dial(ctx, net.JoinHostPort(rooted(host), port), address.Control(d.open))
 }
 
-// rooted keeps the node's search domains from turning a granted name into another. A single word needs them.
+// rooted adds a final dot, so that the node's search domains cannot turn a granted name into another. A single-label
+// name needs the search domains, and gets no dot.
 func rooted(host string) string {
 	if _, err := netip.ParseAddr(host); err != nil && strings.Contains(host, ".") {
 		return host + "."
@@ -82,7 +84,7 @@ func (d *dialer) toProxy(ctx context.Context, _, _ string) (net.Conn, error) {
 	return d.dial(ctx, address.HostPort(d.proxy), nil)
 }
 
-// screen checks a host that the company proxy will resolve and dial, as far as the node can resolve it too.
+// screen applies the address rules to a host that the company proxy will dial, if the node can resolve it.
 func (d *dialer) screen(ctx context.Context, host string) error {
 	ctx, cancel := context.WithTimeout(ctx, screenTimeout)
 	defer cancel()
@@ -96,7 +98,7 @@ func (d *dialer) screen(ctx context.Context, host string) error {
 }
 
 // tunnel connects to a destination, by way of the company proxy if it has one.
-func (d *dialer) tunnel(ctx context.Context, to destination) (*resumed, error) {
+func (d *dialer) tunnel(ctx context.Context, to destination) (*prefixedConn, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	hostPort := to.host.String()
@@ -105,7 +107,7 @@ func (d *dialer) tunnel(ctx context.Context, to destination) (*resumed, error) {
 		if err != nil {
 			return nil, err
 		}
-		return &resumed{stream: conn.(stream)}, nil
+		return &prefixedConn{stream: conn.(stream)}, nil
 	}
 	login, err := d.login()
 	if err != nil {
@@ -127,7 +129,7 @@ func (d *dialer) tunnel(ctx context.Context, to destination) (*resumed, error) {
 		conn.Close()
 		return nil, fmt.Errorf("the node's egress_proxy: %w", login.conceal(err))
 	}
-	return &resumed{conn.(stream), early}, nil
+	return &prefixedConn{conn.(stream), early}, nil
 }
 
 // connect asks a proxy for a tunnel, and returns what it has read of the tunnel's first bytes.

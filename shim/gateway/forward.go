@@ -46,13 +46,14 @@ func (g *Gateway) toHost(w http.ResponseWriter, req *http.Request, adapt func(ht
 		// The host is dialled and named as it was checked, whatever the client's own Host header said.
 		out.URL.Host = to.host.String()
 		out.Host = strings.TrimSuffix(out.URL.Host, ":"+address.DefaultPort(out.URL.Scheme))
-	}, func(err error) *failure { return g.unreached(to, err) })
+	}, func(err error) *failure { return g.dialFailure(to, err) })
 }
 
 // services are the parts of grantd's broker.
 var services = []string{"/models/", "/source/", "/secrets/"}
 
-// toBroker passes a call to grantd. The node is usually its administrator, so no path may lead out of the broker.
+// toBroker passes a call to grantd. The node usually calls as grantd's administrator, so no path may lead out of the
+// broker.
 func (g *Gateway) toBroker(w http.ResponseWriter, req *http.Request) {
 	below := func(service string) bool { return strings.HasPrefix(req.URL.EscapedPath()+"/", service) }
 	dots := func(segment string) bool { return segment == "." || segment == ".." }

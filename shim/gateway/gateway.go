@@ -27,7 +27,8 @@ import (
 // exists, and lies above the kernel's ephemeral ports.
 const Address = "127.0.0.1:61080"
 
-// Limits on what a sandbox can make its node hold.
+// These bound the descriptors and memory that a sandbox can make its node hold, and are well above what package
+// managers and browsers use.
 const (
 	maxConnections = 512
 	maxIdle        = 64 // connections to hosts, kept for the next plain request

@@ -28,7 +28,7 @@ var accessDenied = []byte{21, 3, 3, 0, 2, 2, 49}
 
 // admitHello holds back a tunnel's first bytes from the client until it is plain that they are not TLS, or that they ask
 // for a server that the grant allows. Many sites share one address, and a server picks among them by that name.
-func (g *Gateway) admitHello(client *resumed, host grant.Host) bool {
+func (g *Gateway) admitHello(client *prefixedConn, host grant.Host) bool {
 	var read bytes.Buffer
 	first := io.TeeReader(io.LimitReader(client, maxHeader), &read)
 	var err error
@@ -43,9 +43,9 @@ func (g *Gateway) admitHello(client *resumed, host grant.Host) bool {
 	return true
 }
 
-// beginsTLS reads no more than it takes to tell whether a TLS server could accept a stream. Servers pass over warnings
-// and empty records before a hello. Other protocols may begin with a length that looks like a record's type, so the
-// content counts too: a hello, a warning and a change of cipher all begin with 1.
+// beginsTLS reads no more than it takes to tell whether a TLS server could accept a stream. Servers skip warnings and
+// empty records before a hello. Other protocols may begin with a length that looks like a record's type, so the content
+// counts too: a hello, a warning and a change of cipher all begin with 1.
 func beginsTLS(r io.Reader) (start []byte, isTLS bool) {
 	start = make([]byte, recordHeader+1)
 	fill := func(from, to int) bool {
@@ -72,7 +72,7 @@ func (g *Gateway) checkHello(conn net.Conn, host grant.Host) error {
 	case !ok:
 		return refuse("the tunnel's TLS hello is malformed")
 	case name == "" && host.Port == httpsPort && rooted(host.Name) != host.Name:
-		// Elsewhere honest clients leave it out: for an address, a single word, or a database.
+		// A name is required only here. Ordinary clients omit it for an IP address, a single-label host or a database port.
 		return refuse("the tunnel's TLS hello names no server")
 	case name == "":
 		return nil

@@ -41,7 +41,7 @@ func TestARefusedNameIsNeverResolved(t *testing.T) {
 		dial(t).expect(400, "", "GET http://"+host+"/")
 		dial(t).expect(400, "", "CONNECT "+host)
 	}
-	same(t, "lookups", f.looked(), "[]")
+	same(t, "lookups", f.lookedUp(), "[]")
 	same(t, "dialled", dialled(), "[]")
 	same(t, "refusals of other.test", f.events()["refused other.test:80"], "3")
 }
@@ -83,7 +83,7 @@ func TestARedirectIsNotFollowed(t *testing.T) {
 	c := dial(t)
 	next := c.expect(302, "", "GET http://app.test/").Header.Get("Location")
 	c.expect(403, "--egress other.test", "GET "+next)
-	same(t, "lookups", f.looked(), "[app.test]")
+	same(t, "lookups", f.lookedUp(), "[app.test]")
 }
 
 func TestAHostThatIsAwayIsNoRefusal(t *testing.T) {
@@ -97,7 +97,7 @@ func TestAHostThatCannotBeRecordedIsNotReached(t *testing.T) {
 	f := start(t, conf.Node{}, "app.test")
 	check(t, f.options.Log.Close())
 	dial(t).expect(502, "file already closed", "CONNECT app.test:80")
-	same(t, "lookups", f.looked(), "[]")
+	same(t, "lookups", f.lookedUp(), "[]")
 }
 
 func TestAWidenedGrantTakesEffect(t *testing.T) {

@@ -39,7 +39,7 @@ func TestMain(m *testing.M) {
 const (
 	// opened is the one address that a test's node opens, and shut another on which its servers listen too.
 	opened, shut = "127.0.0.2", "127.0.0.3"
-	patience     = time.Minute
+	testTimeout  = time.Minute
 )
 
 func check(t testing.TB, err error) {
@@ -143,7 +143,7 @@ func (f *fixture) resolve(name string, answers ...string) {
 	f.answers[name] = answers
 }
 
-func (f *fixture) looked() []string {
+func (f *fixture) lookedUp() []string {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return slices.Clone(f.lookups)
@@ -187,7 +187,7 @@ func dial(t testing.TB) *client {
 	conn, err := net.Dial("tcp", Address)
 	check(t, err)
 	t.Cleanup(func() { conn.Close() })
-	check(t, conn.SetDeadline(time.Now().Add(patience)))
+	check(t, conn.SetDeadline(time.Now().Add(testTimeout)))
 	return &client{t, conn.(*net.TCPConn), bufio.NewReader(conn)}
 }
 

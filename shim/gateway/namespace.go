@@ -13,8 +13,8 @@ import (
 	"github.com/grantfs/grantfs/grantd/address"
 )
 
-// threadNetwork is the calling thread's network namespace. /proc/self would be the main thread's, which may be visiting
-// a sandbox.
+// threadNetwork is the calling thread's network namespace. /proc/self would be the main thread's, which may be in a
+// sandbox's namespace at that moment.
 const threadNetwork = "/proc/thread-self/ns/net"
 
 // inside makes a socket in a network namespace, where it then stays. open must not use another goroutine.
@@ -55,16 +55,16 @@ func enter(netns *os.File) error {
 // loopback has the addresses of the hosts in no_proxy.
 var loopback = map[string][]string{"localhost": {"127.0.0.1", "::1"}, "127.0.0.1": {"127.0.0.1"}, "::1": {"::1"}}
 
-// ownServer connects to the sandbox's own server at a URL, or returns nil if it has none there. That takes no right,
-// and serves the clients that ignore no_proxy, such as BusyBox's wget.
-func (g *Gateway) ownServer(u *url.URL) *resumed {
+// ownServer connects to the sandbox's own server at a URL, or returns nil if it has none there. That needs no egress
+// rule, and serves the clients that ignore no_proxy, such as BusyBox's wget.
+func (g *Gateway) ownServer(u *url.URL) *prefixedConn {
 	for _, addr := range loopback[u.Hostname()] {
 		conn, err := inside(g.netns, func() (net.Conn, error) {
 			// Given one address, a Dialer makes its socket on the calling goroutine.
 			return (&net.Dialer{Timeout: dialTimeout}).DialContext(g.ctx, "tcp", net.JoinHostPort(addr, address.Port(u)))
 		})
 		if err == nil {
-			return &resumed{stream: conn.(stream)}
+			return &prefixedConn{stream: conn.(stream)}
 		}
 	}
 	return nil

@@ -15,7 +15,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/address"
 )
 
-// Places in packets' headers.
+// Offsets and flags in packet headers.
 const (
 	ipv4DestinationOffset = 16
 	ipv6DestinationOffset = 24
@@ -60,7 +60,7 @@ func BlockLinkLocal(netns *os.File) error {
 	add(accept, meta(expr.MetaKeyL4PROTO, unix.IPPROTO_ICMPV6))
 	add(accept, tcp, field(expr.PayloadBaseTransportHeader, tcpFlagsOffset, []byte{tcpReset}, []byte{tcpReset}))
 	for _, prefix := range address.Metadata() {
-		// A reset spares clouds' SDKs, which probe for credentials, their timeouts.
+		// Cloud SDKs probe for credentials here, and a reset makes them fail at once instead of timing out.
 		add(&expr.Reject{Type: unix.NFT_REJECT_TCP_RST}, sentTo(prefix), tcp)
 		add(&expr.Verdict{Kind: expr.VerdictDrop}, sentTo(prefix))
 	}

@@ -38,7 +38,7 @@ func TestRequestsByMethodAndPath(t *testing.T) {
 	if reply := dial(t).expect(403, "", "CONNECT app.test:80"); !strings.Contains(reply.Status, way) || !strings.HasSuffix(f.options.Log.Refusals()[0].Reason, way) {
 		t.Errorf("the refusal of a tunnel is %q, recorded as %q", reply.Status, f.options.Log.Refusals()[0].Reason)
 	}
-	same(t, "lookups", f.looked(), "[]")
+	same(t, "lookups", f.lookedUp(), "[]")
 	same(t, "dialled", dialled(), "[]")
 
 	for _, way := range ways {

@@ -126,7 +126,7 @@ func TestConnectionsAndHeadersAreBounded(t *testing.T) {
 	}
 	dial(t).expect(503, "fewer requests at once", "GET http://app.test/")
 	last.Close()
-	for deadline := time.Now().Add(patience); ; time.Sleep(time.Millisecond) {
+	for deadline := time.Now().Add(testTimeout); ; time.Sleep(time.Millisecond) {
 		last = dial(t)
 		if last.send("HEAD http://app.test/").StatusCode == http.StatusOK {
 			break

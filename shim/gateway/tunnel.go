@@ -28,7 +28,7 @@ func (g *Gateway) tunnel(w http.ResponseWriter, req *http.Request) {
 		return
 	}
 	early, _ := buffered.Peek(buffered.Reader.Buffered())
-	client := &resumed{conn.(stream), early}
+	client := &prefixedConn{conn.(stream), early}
 	var back sync.WaitGroup
 	back.Go(func() { relay(client, upstream) })
 	// The other direction is already open, because in some protocols the server speaks first.
@@ -41,7 +41,7 @@ func (g *Gateway) tunnel(w http.ResponseWriter, req *http.Request) {
 }
 
 // open connects to the host that a CONNECT names. It returns the zero host for a server of the sandbox's own.
-func (g *Gateway) open(req *http.Request) (*resumed, grant.Host, *failure) {
+func (g *Gateway) open(req *http.Request) (*prefixedConn, grant.Host, *failure) {
 	if conn := g.ownServer(req.URL); conn != nil {
 		return conn, grant.Host{}, nil
 	}
@@ -51,14 +51,14 @@ func (g *Gateway) open(req *http.Request) (*resumed, grant.Host, *failure) {
 	}
 	upstream, err := g.dialer.tunnel(g.ctx, to)
 	if err != nil {
-		return nil, to.host, g.unreached(to, err)
+		return nil, to.host, g.dialFailure(to, err)
 	}
 	return upstream, to.host, nil
 }
 
-// relay copies one direction of a tunnel. Its end is passed on, and leaves the other direction open; a fault ends both.
-// It does not splice, which would take four more descriptors and megabytes of pipe for each tunnel.
-func relay(to, from *resumed) {
+// relay copies one direction of a tunnel. Its end is passed on, and leaves the other direction open; an error ends
+// both. It does not splice, which would take four more descriptors and megabytes of pipe for each tunnel.
+func relay(to, from *prefixedConn) {
 	if _, err := io.Copy(to, from); err != nil || to.CloseWrite() != nil {
 		to.Close()
 		from.Close()
@@ -71,13 +71,13 @@ type stream interface {
 	CloseWrite() error
 }
 
-// resumed is a connection whose first bytes were read together with an HTTP header, or to be checked.
-type resumed struct {
+// prefixedConn is a connection whose first bytes were read together with an HTTP header, or to be checked.
+type prefixedConn struct {
 	stream
 	early []byte
 }
 
-func (r *resumed) Read(p []byte) (int, error) {
+func (r *prefixedConn) Read(p []byte) (int, error) {
 	if len(r.early) == 0 {
 		return r.stream.Read(p)
 	}

@@ -22,7 +22,8 @@ import (
 const (
 	// nodeRoot is the node's file system, for a container in its PID namespace. Unlike a volume of "/", it holds on to
 	// none of the node's mounts.
-	nodeRoot    = "/proc/1/root"
+	nodeRoot = "/proc/1/root"
+	// followEvery is far less than the minutes for which a token stays valid after the kubelet has renewed it.
 	followEvery = 10 * time.Second
 )
 

@@ -12,14 +12,14 @@ import (
 	"github.com/grantfs/grantfs/grantd/api"
 )
 
-// ordinaryCapabilities are those that clients give a container unasked.
+// ordinaryCapabilities are those that clients give a container by default.
 var ordinaryCapabilities = []string{
 	"CAP_AUDIT_WRITE", "CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_FSETID", "CAP_KILL", "CAP_MKNOD",
 	"CAP_NET_BIND_SERVICE", "CAP_NET_RAW", "CAP_SETFCAP", "CAP_SETGID", "CAP_SETPCAP", "CAP_SETUID", "CAP_SYS_CHROOT",
 }
 
-// ordinaryDevices are those that clients allow unasked: null, zero, full, the random pair, terminals and tun, which is
-// of no use without CAP_NET_ADMIN.
+// ordinaryDevices are those that clients allow by default: null, zero, full, the random pair, terminals and tun, which
+// is of no use without CAP_NET_ADMIN.
 var ordinaryDevices = []string{
 	"c 1:3", "c 1:5", "c 1:7", "c 1:8", "c 1:9", "c 5:0", "c 5:1", "c 5:2", "c 136:*", "c 10:200",
 }
@@ -85,7 +85,7 @@ func addedCapabilities(p *specs.Process) []string {
 	return slices.Compact(added)
 }
 
-// checkSystemPaths wants the parts of /proc through which root controls the node to be out of reach.
+// checkSystemPaths requires that the parts of /proc through which root controls the node are masked or read-only.
 func checkSystemPaths(s *specs.Spec) error {
 	readonly := s.Linux.ReadonlyPaths
 	switch {
@@ -154,8 +154,8 @@ func isDockerNetworkHook(hook specs.Hook) bool {
 	return len(hook.Args) > 0 && hook.Args[0] == "libnetwork-setkey" && endsIn(hook.Path, "proc/*/exe")
 }
 
-// checkHooks refuses programs that could add devices, mounts or a network behind the spec's back. The hooks of nerdctl
-// and Docker are let through, since Confine takes the network from them.
+// checkHooks refuses programs that could add devices, mounts or a network that the spec does not show. The hooks of
+// nerdctl and Docker are let through, since Confine takes the network from them.
 func checkHooks(h *specs.Hooks) error {
 	if h == nil {
 		return nil

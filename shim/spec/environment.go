@@ -9,8 +9,8 @@ import (
 	"github.com/grantfs/grantfs/grantd/grant"
 )
 
-// SetEnvironment gives a process the variables in granted, and takes from it any value of the client's under one of
-// their names or a reserved one. On an open network the client's proxies stay.
+// SetEnvironment gives a process the variables in granted. It removes the client's values for those names and for
+// reserved ones, except for the client's proxies on an open network.
 func SetEnvironment(p *specs.Process, granted []string, open bool) {
 	names := map[string]bool{}
 	for _, variable := range granted {

@@ -17,8 +17,8 @@ const (
 	// each core for itself. It crashes when it cannot have one.
 	threadsPerProcess = 4
 	spareThreads      = 256
-	// mostThreads is the greatest limit that a cgroup takes.
-	mostThreads = 4 << 20
+	// maxThreads is the greatest limit that a cgroup takes.
+	maxThreads = 4 << 20
 )
 
 // gVisorPrefixes start the annotations that change runsc's flags, mounts and cgroups, or put a container in another's kernel.
@@ -66,5 +66,5 @@ func limitProcesses(s *specs.Spec, cores int) {
 		return asked.Type == processLimit
 	})
 	s.Process.Rlimits = append(s.Process.Rlimits, inner)
-	pids.Limit = new(min(threadsPerProcess*min(*pids.Limit, mostThreads)+spareThreads+2*int64(cores), mostThreads))
+	pids.Limit = new(min(threadsPerProcess*min(*pids.Limit, maxThreads)+spareThreads+2*int64(cores), maxThreads))
 }

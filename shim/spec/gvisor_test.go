@@ -20,7 +20,7 @@ func TestGVisorLimitsProcesses(t *testing.T) {
 		if want := []specs.POSIXRlimit{{Type: processLimit, Soft: c.want, Hard: c.want}}; !slices.Equal(s.Process.Rlimits, want) {
 			t.Errorf("%+v: the workload has the limits %+v", c, s.Process.Rlimits)
 		}
-		if outer := *s.Linux.Resources.Pids.Limit; outer < spareThreads || outer > mostThreads {
+		if outer := *s.Linux.Resources.Pids.Limit; outer < spareThreads || outer > maxThreads {
 			t.Errorf("%+v: the cgroup has the limit %d", c, outer)
 		}
 	}

@@ -10,11 +10,11 @@ import (
 	"github.com/grantfs/grantfs/grantd/grant"
 )
 
-// The kernel's terms for CPU bandwidth, in microseconds.
+// The kernel's default and bounds for CPU bandwidth, in microseconds.
 const (
-	usualPeriod   = 100_000
-	longestPeriod = 1_000_000
-	leastQuota    = 1_000
+	defaultPeriod = 100_000
+	maxPeriod     = 1_000_000
+	minQuota      = 1_000
 )
 
 // Limits are the most that a container may use.
@@ -32,7 +32,7 @@ func LimitsOf(c *grant.Claims, swapCounted bool) (Limits, error) {
 		lacks, flag = "memory", "--memory"
 	case c.Pids <= 0:
 		lacks, flag = "processes", "--pids"
-	case c.CPUs*longestPeriod < leastQuota:
+	case c.CPUs*maxPeriod < minQuota:
 		lacks, flag = "CPU time that the kernel can measure out", "--cpus"
 	default:
 		return Limits{memory: c.Memory, pids: c.Pids, cpus: c.CPUs, swapCounted: swapCounted}, nil
@@ -54,13 +54,13 @@ func (l Limits) Bound(r *specs.LinuxResources) error {
 	r.Pids.Limit = atMost(r.Pids.Limit, l.pids)
 
 	r.CPU = cmp.Or(r.CPU, &specs.LinuxCPU{})
-	period := uint64(usualPeriod)
+	period := uint64(defaultPeriod)
 	if r.CPU.Period != nil {
 		period = cmp.Or(*r.CPU.Period, period)
 	}
 	quota := *atMost(r.CPU.Quota, int64(l.cpus*float64(period)))
-	if l.cpus*float64(period) < leastQuota {
-		period, quota = longestPeriod, int64(l.cpus*longestPeriod)
+	if l.cpus*float64(period) < minQuota {
+		period, quota = maxPeriod, int64(l.cpus*maxPeriod)
 	}
 	r.CPU.Period, r.CPU.Quota = &period, &quota
 	return checkUnified(r)

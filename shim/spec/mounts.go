@@ -40,8 +40,8 @@ func isRemappedCgroup(s *specs.Spec, m specs.Mount) bool {
 	return m.Type == "cgroup" && !isBind(m) && RootUID(s) != 0
 }
 
-// confineMounts returns the client's mounts that the sandbox keeps. Only on an open network is there any use in the
-// files that describe it.
+// confineMounts returns the client's mounts that the sandbox keeps. The files that describe the client's network are
+// kept only if the network is open.
 func confineMounts(s *specs.Spec, open bool) (kept []specs.Mount) {
 	for _, m := range s.Mounts {
 		if isUnwanted(s, m) || isNameFile(m) && !open {
@@ -63,8 +63,8 @@ func (n Node) checkMounts(s *specs.Spec) error {
 		at := destination(m)
 		switch {
 		case isUnwanted(s, m), isRemappedCgroup(s, m):
-		// Nothing below an allowed directory counts: a sandbox that writes there could put a link in its place.
-		case isBind(m) && !n.isPlumbing(s, m) && !slices.Contains(n.HostPaths, strings.TrimSuffix(m.Source, "/")):
+		// Only an allowed path itself counts, not one below it, which a sandbox could replace with a link.
+		case isBind(m) && !n.isClientInternal(s, m) && !slices.Contains(n.HostPaths, strings.TrimSuffix(m.Source, "/")):
 			return api.WithHint(fmt.Errorf("mounting the node's %q at %q would void the grant", m.Source, at),
 				"run without -v or --mount (a pod: that volume) and bring files in with `grantfs ws import`, or list the path "+
 					"under host_paths in the node's configuration")

@@ -19,13 +19,13 @@ func IsPause(s *specs.Spec, id string) bool {
 	return s.Annotations[containerTypeAnnotation] == "sandbox" && s.Annotations[podIDAnnotation] == id
 }
 
-// ConfinePause takes from a pause container what it has no use for.
+// ConfinePause removes the privileges that a pause container does not need.
 func ConfinePause(s *specs.Spec) {
 	delete(s.Annotations, GrantAnnotation)
 	s.Process.Capabilities, s.Process.NoNewPrivileges = &specs.LinuxCapabilities{}, true
 }
 
-// Resolve makes plain what a container would get by joining the pause container's namespaces. One that the pod shares
+// Resolve spells out what a container would get by joining the pause container's namespaces. One that the pod shares
 // with the node is left out, and the pod's network gets its own name.
 func (p Pause) Resolve(s *specs.Spec) {
 	var resolved []specs.LinuxNamespace

@@ -60,11 +60,11 @@ type Request struct {
 	Audience           string
 	Image, ImageDigest string
 	Follows            receipt.Link
-	// Pod is empty for a lone container. Otherwise Name tells the container from the pod's others.
+	// Pod is empty for a lone container. Otherwise Name identifies the container within its pod.
 	Pod, Name string
 }
 
-// ReadRequest returns the request of the container id. With an error, it still returns what there is of one.
+// ReadRequest returns the request of the container id. With an error, it still returns the fields that it could read.
 func ReadRequest(s *specs.Spec, id string) (Request, error) {
 	a := s.Annotations
 	r := Request{

@@ -260,7 +260,7 @@ func TestAbsentLimitGrantsNothing(t *testing.T) {
 func TestBoundTakesTheSmaller(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		asked := func(name string, most int64) *int64 {
-			return rapid.Ptr(rapid.OneOf(rapid.Int64Range(-1, 0), rapid.Int64Range(leastQuota, most)), true).Draw(t, name)
+			return rapid.Ptr(rapid.OneOf(rapid.Int64Range(-1, 0), rapid.Int64Range(minQuota, most)), true).Draw(t, name)
 		}
 		smaller := func(asked *int64, limit float64) float64 {
 			if asked == nil || *asked <= 0 {
@@ -273,7 +273,7 @@ func TestBoundTakesTheSmaller(t *testing.T) {
 			CPUs: rapid.Float64Range(0.001, 64).Draw(t, "grant's cpus"),
 		}
 		memory, pids, quota := asked("memory", 1<<34), asked("pids", 5000), asked("quota", 1<<22)
-		period := rapid.Uint64Range(1000, longestPeriod).Draw(t, "period")
+		period := rapid.Uint64Range(1000, maxPeriod).Draw(t, "period")
 		r := specs.LinuxResources{
 			Memory: &specs.LinuxMemory{Limit: memory, Swap: asked("swap", 1<<35)},
 			Pids:   &specs.LinuxPids{Limit: pids}, CPU: &specs.LinuxCPU{Quota: quota, Period: &period},
@@ -290,7 +290,7 @@ func TestBoundTakesTheSmaller(t *testing.T) {
 			t.Errorf("pids %d", *r.Pids.Limit)
 		}
 		got, want := float64(*r.CPU.Quota)/float64(*r.CPU.Period), smaller(quota, claims.CPUs*float64(period))/float64(period)
-		if got > want*1.000001 || got < want*0.998 || *r.CPU.Quota < leastQuota {
+		if got > want*1.000001 || got < want*0.998 || *r.CPU.Quota < minQuota {
 			t.Errorf("%d in %d µs, want %g CPUs", *r.CPU.Quota, *r.CPU.Period, want)
 		}
 	})

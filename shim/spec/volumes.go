@@ -27,8 +27,8 @@ func isNameFile(m specs.Mount) bool {
 	return isBind(m) && slices.Contains(nameFiles[destination(m)], path.Base(m.Source))
 }
 
-// isUnwanted recognises what a sandbox is better off without: a pod's Kubernetes credential, and the volumes that
-// clients make for an image's VOLUME lines, where writes would escape capture.
+// isUnwanted recognises the mounts to drop: a pod's Kubernetes credential, and the volumes that clients make for an
+// image's VOLUME lines, where writes would escape capture.
 func isUnwanted(s *specs.Spec, m specs.Mount) bool {
 	if !isBind(m) {
 		return false
@@ -41,8 +41,8 @@ func isUnwanted(s *specs.Spec, m specs.Mount) bool {
 	return slices.Contains(anonymous, path.Base(path.Dir(m.Source))) || dockerAnonymousVolume.MatchString(m.Source)
 }
 
-// isPlumbing recognises the bind mounts that a client makes for its own purposes.
-func (n Node) isPlumbing(s *specs.Spec, m specs.Mount) bool {
+// isClientInternal recognises the bind mounts that a client makes for its own purposes.
+func (n Node) isClientInternal(s *specs.Spec, m specs.Mount) bool {
 	at, args := destination(m), s.Process.Args
 	pod := s.Annotations[podIDAnnotation]
 	initProgram := pod == "" && readOnly(m) && path.Dir(at) == "/sbin" && len(args) > 1 && args[0] == at && args[1] == "--"

@@ -16,7 +16,7 @@ import (
 )
 
 // captured runs under a scope in a workspace, and returns the path of a file that its capture has.
-func (w *world) captured(ws grant.Workspace, scope grant.Scope) (run, path string) {
+func (w *fixture) captured(ws grant.Workspace, scope grant.Scope) (run, path string) {
 	w.t.Helper()
 	token := must(w.Client.Mint(w.ctx, api.MintRequest{Workspace: ws, Agent: "builder", Scope: scope}))(w.t).Token
 	client := must(w.start(w.Client, token, "builder"))(w.t)
@@ -29,7 +29,7 @@ func (w *world) captured(ws grant.Workspace, scope grant.Scope) (run, path strin
 }
 
 // shows asks for a file in each way that there is, and fails the test unless all agree.
-func (w *world) shows(token, path string) bool {
+func (w *fixture) shows(token, path string) bool {
 	w.t.Helper()
 	run := w.Run(token)
 	ways := map[string]bool{"stat": len(must(run.Stat(w.ctx, path))(w.t)) == 1, "list": false, "search": false}
@@ -56,7 +56,7 @@ func hiding(patterns ...string) grant.Scope {
 }
 
 func TestCaptureShowsOnlyToWhoCouldReadAllThatItsRunCould(t *testing.T) {
-	w := newWorld(t)
+	w := newFixture(t)
 	wide, ofWide := w.captured(w.Workspace, everything)
 	_, ofCareful := w.captured(w.Workspace, hiding(".env"))
 	_, ofNarrow := w.captured(w.Workspace, reading("src"))
@@ -84,12 +84,12 @@ func TestCaptureShowsOnlyToWhoCouldReadAllThatItsRunCould(t *testing.T) {
 	}
 }
 
-func TestReceiptSpeaksForARunThatTheLedgerLacks(t *testing.T) {
-	earlier := newWorld(t)
+func TestReceiptReplacesALostRunForCaptureChecks(t *testing.T) {
+	earlier := newFixture(t)
 	run, path := earlier.captured(earlier.Workspace, reading("src"))
 	sealed := must(json.Marshal(must(earlier.Client.Receipt(earlier.ctx, run))(t)))(t)
 	t.Run("with another ledger", func(t *testing.T) {
-		w := newWorld(t)
+		w := newFixture(t)
 		w.Put(path, "secret")
 		reader := w.mint(w.Client, "builder", reading("outputs", "src"))
 		want(t, "with no receipt, whether it shows", w.shows(reader, path), false)
@@ -100,7 +100,7 @@ func TestReceiptSpeaksForARunThatTheLedgerLacks(t *testing.T) {
 }
 
 func TestCaptureKeepsItsAuthorityInOtherWorkspaces(t *testing.T) {
-	w := newWorld(t)
+	w := newFixture(t)
 	sub := func(dir string) grant.Workspace {
 		return grant.Workspace{Bucket: w.Workspace.Bucket, Prefix: w.Workspace.Key(dir)}
 	}
@@ -112,7 +112,7 @@ func TestCaptureKeepsItsAuthorityInOtherWorkspaces(t *testing.T) {
 }
 
 func TestOnlyWhoSeesACaptureCanNameIt(t *testing.T) {
-	w := newWorld(t)
+	w := newFixture(t)
 	wide, path := w.captured(w.Workspace, everything)
 	careful, _ := w.captured(w.Workspace, hiding("*.pem", ".git"))
 	naming := func(run string) grant.Scope { return reading("outputs/rootfs/" + run) }
@@ -141,7 +141,7 @@ func TestOnlyWhoSeesACaptureCanNameIt(t *testing.T) {
 }
 
 func TestResumeDoesNotHandACaptureToANarrowerGrant(t *testing.T) {
-	w := newWorld(t)
+	w := newFixture(t)
 	wide, _ := w.captured(w.Workspace, everything)
 	resume := func(scope grant.Scope) error {
 		info := api.RunInfo{Kind: api.KindSandbox, Follows: receipt.Link{Run: wide, As: receipt.Resume}}
@@ -152,7 +152,7 @@ func TestResumeDoesNotHandACaptureToANarrowerGrant(t *testing.T) {
 }
 
 func TestReplayDoesNotHandModelRepliesToANarrowerGrant(t *testing.T) {
-	w := newWorld(t)
+	w := newFixture(t)
 	calling := func(scope grant.Scope) grant.Scope {
 		scope.Models = []string{"claude-*"}
 		return scope
@@ -169,7 +169,7 @@ func TestReplayDoesNotHandModelRepliesToANarrowerGrant(t *testing.T) {
 }
 
 func TestPrivateStateIsForWhoeverMaySeeTheRun(t *testing.T) {
-	w := newWorld(t)
+	w := newFixture(t)
 	token := w.mint(w.Remote("alice"), "builder", reading("src"))
 	run := must(w.start(w.Remote("node-1"), token, "builder"))(t)
 	must(w.Client.Revoke(w.ctx, w.claims(token).ID))(t)

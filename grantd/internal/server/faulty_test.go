@@ -15,7 +15,7 @@ import (
 )
 
 func TestFaultyNodeStaysWithinItsGrant(t *testing.T) {
-	w := newWorld(t)
+	w := newFixture(t)
 	w.Put("neighbour", "secret")
 	w.Workspace.Prefix = "team"
 	files := []string{"hidden/plan", "outputs/earlier", "src/key.pem", "src/main.go"}
@@ -68,7 +68,7 @@ func TestFaultyNodeStaysWithinItsGrant(t *testing.T) {
 }
 
 func TestNodeActsOnlyForRunsThatItStarted(t *testing.T) {
-	w := newWorld(t)
+	w := newFixture(t)
 	token := w.mint(w.Client, "builder", everything)
 	run := must(w.start(w.Remote("node-1"), token, "builder"))(t)
 	for _, route := range server.Routes() {
@@ -93,7 +93,7 @@ func TestNodeActsOnlyForRunsThatItStarted(t *testing.T) {
 }
 
 func TestEveryRouteButTheKeysNeedsACaller(t *testing.T) {
-	w := newWorld(t)
+	w := newFixture(t)
 	for _, route := range server.Routes() {
 		method, path, _ := strings.Cut(asDescribed(route), " ")
 		status := http.StatusUnauthorized
@@ -107,7 +107,7 @@ func TestEveryRouteButTheKeysNeedsACaller(t *testing.T) {
 }
 
 func TestOnlyTheAudiencePresentsAToken(t *testing.T) {
-	w := newWorld(t)
+	w := newFixture(t)
 	builder, reviewer := w.mint(w.Remote("alice"), "builder", reading("src")), w.mint(w.Client, "reviewer", reading("src"))
 	for _, c := range []struct {
 		caller, token, agent string
@@ -135,7 +135,7 @@ func TestOnlyTheAudiencePresentsAToken(t *testing.T) {
 }
 
 func TestTokenThatDoesNotVerifyNeverTouchesItsBucket(t *testing.T) {
-	w := newWorld(t)
+	w := newFixture(t)
 	good := w.Mint(everything)
 	forged := must(grant.NewSigner(ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize))).Sign(w.claims(good)))(t)
 	narrow := strings.Split(w.Mint(reading("a")), ".")
@@ -154,7 +154,7 @@ func TestTokenThatDoesNotVerifyNeverTouchesItsBucket(t *testing.T) {
 }
 
 func TestBadRequestsAreRefusedWithTheReason(t *testing.T) {
-	w := newWorld(t)
+	w := newFixture(t)
 	post := func(path, body string) reply { return w.raw("alice", "POST", path, strings.NewReader(body)) }
 	post("/v1/grants", `{"workspace": "s3://test", "scope": {"deni": ["x"]}}`).want(t, http.StatusBadRequest, "deni")
 	post("/v1/grants", `{"workspace": "s3://test"} {"scope": {}}`).want(t, http.StatusBadRequest, "more than one")

@@ -12,7 +12,7 @@ import (
 )
 
 func TestMintingStaysUnderThePolicy(t *testing.T) {
-	w := newWorld(t)
+	w := newFixture(t)
 	alice := w.Remote("alice")
 	claims := w.claims(w.mint(alice, "builder", grant.Scope{Read: []string{"**"}, Write: []string{"team/a"}}))
 	if claims.User != "alice" || claims.Agent != "builder" || !slices.Contains(claims.Deny, "**/*.pem") {
@@ -34,7 +34,7 @@ func TestMintingStaysUnderThePolicy(t *testing.T) {
 }
 
 func TestDelegation(t *testing.T) {
-	w := newWorld(t)
+	w := newFixture(t)
 	planner := w.Remote("planner")
 	parent := w.mint(w.Remote("alice"), "planner", reading("src"))
 	child := must(w.delegate(planner, parent, "builder", reading("src/lib")))(t)
@@ -53,7 +53,7 @@ func TestDelegation(t *testing.T) {
 }
 
 func TestCallersSeeOnlyTheirOwn(t *testing.T) {
-	w := newWorld(t)
+	w := newFixture(t)
 	parent := w.mint(w.Remote("alice"), "planner", reading("src"))
 	child := must(w.delegate(w.Client, parent, "builder", grant.Scope{}))(t)
 	run := must(w.start(w.Remote("node-1"), child, "builder"))(t)
@@ -75,7 +75,7 @@ func TestCallersSeeOnlyTheirOwn(t *testing.T) {
 }
 
 func TestWhoMayRevoke(t *testing.T) {
-	w := newWorld(t)
+	w := newFixture(t)
 	parent := w.mint(w.Remote("alice"), "planner", reading("src"))
 	for name, code := range map[string]api.Code{
 		"alice": "", "planner": "", "builder": "", "auditor": api.CodeDenied, "bob": api.CodeNotFound, "node-1": api.CodeNotFound,
@@ -89,7 +89,7 @@ func TestWhoMayRevoke(t *testing.T) {
 }
 
 func TestRevocationReachesDescendantsAndSurvivesARestart(t *testing.T) {
-	w := newWorld(t)
+	w := newFixture(t)
 	root := w.Mint(everything)
 	child := must(w.delegate(w.Client, root, "planner", grant.Scope{}))(t)
 	sibling := must(w.delegate(w.Client, root, "planner", grant.Scope{}))(t)
@@ -118,7 +118,7 @@ func TestRevocationReachesDescendantsAndSurvivesARestart(t *testing.T) {
 }
 
 func TestRevocationBreaksOffACallThatIsUnderWay(t *testing.T) {
-	w := newWorld(t)
+	w := newFixture(t)
 	w.Put("slow", "bytes")
 	token := w.Mint(everything)
 	stalled := w.Proxy.Inject(s3proxy.Stall, s3proxy.Is(s3proxy.Get), s3proxy.Key("slow"))
@@ -131,7 +131,7 @@ func TestRevocationBreaksOffACallThatIsUnderWay(t *testing.T) {
 }
 
 func TestExpiryAndExtension(t *testing.T) {
-	w := newWorld(t)
+	w := newFixture(t)
 	brief := everything
 	brief.TTL = grant.Duration(4 * time.Second)
 	kept := w.Mint(brief)
@@ -156,7 +156,7 @@ func TestExpiryAndExtension(t *testing.T) {
 }
 
 func TestExtensionStaysWithinThePolicyAndTheParent(t *testing.T) {
-	w := newWorld(t)
+	w := newFixture(t)
 	parent := w.mint(w.Remote("alice"), "planner", reading("src"))
 	child := must(w.delegate(w.Client, parent, "builder", grant.Scope{}))(t)
 	extend := func(by, token string, minutes int) error {
@@ -175,7 +175,7 @@ func TestExtensionStaysWithinThePolicyAndTheParent(t *testing.T) {
 }
 
 func TestRotationKeepsOldTokensWorking(t *testing.T) {
-	w := newWorld(t)
+	w := newFixture(t)
 	old := w.Mint(everything)
 	run := w.Run(old)
 	wantError(t, errOf(w.Remote("alice").RotateKeys(w.ctx)), api.CodeDenied, "role admin")

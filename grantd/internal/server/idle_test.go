@@ -10,7 +10,7 @@ import (
 )
 
 func TestADenyPatternThatHidesNothingIsNoted(t *testing.T) {
-	w := newWorld(t)
+	w := newFixture(t)
 	for _, path := range []string{"src/.env", "src/keys/a", "src/tls.pem", "docs/draft"} {
 		w.Put(path, "x")
 	}

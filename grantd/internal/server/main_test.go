@@ -25,7 +25,7 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-const patience = 30 * time.Second
+const testTimeout = 30 * time.Second
 
 // Each of these callers has an API key that is its name.
 var callers = []string{"alice", "bob", "planner", "builder", "reviewer", "node-1", "node-2", "auditor", "approver"}
@@ -51,21 +51,21 @@ requests:
     refuse: mint a new grant instead
 `
 
-// world is a grantd under that policy.
-type world struct {
+// fixture is a grantd under that policy.
+type fixture struct {
 	*grantdtest.Daemon
 	t   *testing.T
 	ctx context.Context
 }
 
-func newWorld(t *testing.T, options ...func(*grantd.Config)) *world {
+func newFixture(t *testing.T, options ...func(*grantd.Config)) *fixture {
 	t.Parallel()
 	var keys strings.Builder
 	for _, name := range callers {
 		fmt.Fprintf(&keys, "  - {name: %s, sha256: '%x'}\n", name, sha256.Sum256([]byte(name)))
 	}
 	options = append(options, grantdtest.WithPolicy(t, "api_keys:\n"+keys.String()+policy))
-	return &world{Daemon: grantdtest.Start(t, options...), t: t, ctx: t.Context()}
+	return &fixture{Daemon: grantdtest.Start(t, options...), t: t, ctx: t.Context()}
 }
 
 // must returns a function that, given the test, returns v or fails with err.
@@ -109,7 +109,7 @@ func wantList[T comparable](t *testing.T, what string, got []T, want ...T) {
 
 func eventually(t *testing.T, what string, done func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !done(); time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(testTimeout); !done(); time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("still waiting for %s", what)
 		}
@@ -120,29 +120,29 @@ func reading(patterns ...string) grant.Scope { return grant.Scope{Read: patterns
 
 var everything = grant.Scope{Read: []string{"**"}, Write: []string{"/"}}
 
-func (w *world) mint(by *api.Client, agent string, scope grant.Scope) string {
+func (w *fixture) mint(by *api.Client, agent string, scope grant.Scope) string {
 	w.t.Helper()
 	return must(by.Mint(w.ctx, api.MintRequest{Workspace: w.Workspace, Agent: agent, Scope: scope}))(w.t).Token
 }
 
-func (w *world) delegate(by *api.Client, parent, agent string, scope grant.Scope) (string, error) {
+func (w *fixture) delegate(by *api.Client, parent, agent string, scope grant.Scope) (string, error) {
 	minted, err := by.Delegate(w.ctx, api.DelegateRequest{Parent: parent, Delegation: api.Delegation{Agent: agent, Scope: scope}})
 	return minted.Token, err
 }
 
-func (w *world) claims(token string) *grant.Claims {
+func (w *fixture) claims(token string) *grant.Claims {
 	w.t.Helper()
 	return must(grant.Parse(token))(w.t)
 }
 
 // start starts a run for an agent that the caller vouches for or, if that is empty, as the caller itself.
-func (w *world) start(by *api.Client, token, agent string) (*api.RunClient, error) {
+func (w *fixture) start(by *api.Client, token, agent string) (*api.RunClient, error) {
 	req := api.StartRequest{ID: api.NewID(), Token: token, Agent: agent, RunInfo: api.RunInfo{Kind: api.KindSandbox}}
 	return by.As(req.ID), errOf(by.StartRun(w.ctx, req))
 }
 
 // commit creates files, each of which holds its own path.
-func (w *world) commit(run *api.RunClient, paths ...string) (*api.CutResult, error) {
+func (w *fixture) commit(run *api.RunClient, paths ...string) (*api.CutResult, error) {
 	cut := &api.Cut{ID: api.NewID()}
 	for _, path := range paths {
 		cut.Changes = append(cut.Changes, api.Change{Op: api.OpPut, Path: path, Content: []api.Piece{{Size: int64(len(path))}}})
@@ -150,14 +150,14 @@ func (w *world) commit(run *api.RunClient, paths ...string) (*api.CutResult, err
 	return run.Commit(w.ctx, cut, func(i int, out io.Writer) error { return errOf(io.WriteString(out, paths[i])) })
 }
 
-func (w *world) events(run string) (events []receipt.Event) {
+func (w *fixture) events(run string) (events []receipt.Event) {
 	w.t.Helper()
 	check(w.t, w.Client.Events(w.ctx, run, func(e receipt.Event) error { events = append(events, e); return nil }))
 	return events
 }
 
 // watch follows a run's notices after seq. next returns the next that is not a heartbeat.
-func (w *world) watch(run *api.RunClient, seq int64) (next func() api.Notice, stop func()) {
+func (w *fixture) watch(run *api.RunClient, seq int64) (next func() api.Notice, stop func()) {
 	ctx, stop := context.WithCancel(w.ctx)
 	notices := make(chan api.Notice, 1000)
 	go func() {
@@ -174,7 +174,7 @@ func (w *world) watch(run *api.RunClient, seq int64) (next func() api.Notice, st
 		select {
 		case n := <-notices:
 			return n
-		case <-time.After(patience):
+		case <-time.After(testTimeout):
 			w.t.Fatal("no notice came")
 			panic("unreachable")
 		}
@@ -187,7 +187,7 @@ type reply struct {
 }
 
 // raw makes a request as curl would, with a header in each pair of the last arguments.
-func (w *world) raw(credential, method, path string, body io.Reader, headers ...string) reply {
+func (w *fixture) raw(credential, method, path string, body io.Reader, headers ...string) reply {
 	w.t.Helper()
 	req := must(http.NewRequestWithContext(w.ctx, method, w.URL+path, body))(w.t)
 	if credential != "" {

@@ -110,7 +110,7 @@ type validator struct {
 	used     sync.Map
 }
 
-func (w *world) validated() (*api.Client, *validator) {
+func (w *fixture) validated() (*api.Client, *validator) {
 	t, doc, mux := w.t, loadDescription(w.t), http.NewServeMux()
 	v := &validator{upstream: &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, "unix", w.Node.Grantd)
@@ -186,7 +186,7 @@ func validateLines(r io.Reader, schema *openapi3.Schema) error {
 
 func ignore[T any](T) error { return nil }
 
-func (w *world) useSecrets(c *api.Client) {
+func (w *fixture) useSecrets(c *api.Client) {
 	t := w.t
 	upstream := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
 	defer upstream.Close()
@@ -202,7 +202,7 @@ func (w *world) useSecrets(c *api.Client) {
 }
 
 func TestTrafficFitsTheDescription(t *testing.T) {
-	w := newWorld(t)
+	w := newFixture(t)
 	c, v := w.validated()
 	w.raw("", "GET", "/v1/openapi.yaml", nil).want(t, http.StatusOK, "openapi: 3")
 	v.used.Store("GET /v1/openapi.yaml", true)

@@ -19,7 +19,7 @@ import (
 )
 
 // stored waits for grantd to put an edition of a run's receipt in the bucket by itself, and verifies it.
-func (w *world) stored(run string, edition int) *receipt.Receipt {
+func (w *fixture) stored(run string, edition int) *receipt.Receipt {
 	w.t.Helper()
 	var text string
 	eventually(w.t, "the receipt", func() (ok bool) {
@@ -32,7 +32,7 @@ func (w *world) stored(run string, edition int) *receipt.Receipt {
 }
 
 // verified gets a run's receipt from grantd, and verifies it.
-func (w *world) verified(run string) *receipt.Receipt {
+func (w *fixture) verified(run string) *receipt.Receipt {
 	w.t.Helper()
 	r := must(w.Client.Receipt(w.ctx, run))(w.t)
 	check(w.t, r.Verify(must(w.Client.Keys(w.ctx))(w.t)))
@@ -46,8 +46,8 @@ func logOf(r *receipt.Receipt) (lines []string) {
 	return lines
 }
 
-func TestAReceiptTellsTheWholeStory(t *testing.T) {
-	w := newWorld(t)
+func TestAReceiptHasEveryEventAndGrant(t *testing.T) {
+	w := newFixture(t)
 	node := w.Remote("node-1")
 	root := w.mint(w.Client, "planner", grant.Scope{Read: []string{"src", "public"}, MayAsk: true})
 	planner := must(w.start(node, root, "planner"))(t)
@@ -92,7 +92,7 @@ func TestAReceiptTellsTheWholeStory(t *testing.T) {
 }
 
 func TestALostRunIsSealedAndThenSealedAgain(t *testing.T) {
-	w := newWorld(t, func(c *grantd.Config) { c.LostAfter = conf.Duration(time.Second) })
+	w := newFixture(t, func(c *grantd.Config) { c.LostAfter = conf.Duration(time.Second) })
 	run := w.Run(w.Mint(everything))
 	want(t, "the state", w.stored(run.ID(), 1).Run.State, api.StateLost)
 
@@ -105,7 +105,7 @@ func TestALostRunIsSealedAndThenSealedAgain(t *testing.T) {
 }
 
 func TestSealingOutlastsTheStoreAndGrantd(t *testing.T) {
-	w := newWorld(t)
+	w := newFixture(t)
 	run := w.Run(w.Mint(everything))
 	must(w.commit(run, "a"))(t)
 	away := w.Proxy.Inject(s3proxy.Status(http.StatusForbidden, "AccessDenied"), s3proxy.Key("/receipts/"))
@@ -119,7 +119,7 @@ func TestSealingOutlastsTheStoreAndGrantd(t *testing.T) {
 
 func TestAReceiptThatNoWorkspaceTakesWaitsToBeAskedFor(t *testing.T) {
 	const monitor = "127.0.0.1:9464"
-	w := newWorld(t, func(c *grantd.Config) { c.LostAfter, c.Monitor = conf.Duration(time.Second), monitor })
+	w := newFixture(t, func(c *grantd.Config) { c.LostAfter, c.Monitor = conf.Duration(time.Second), monitor })
 	barred := w.Proxy.Inject(s3proxy.Status(http.StatusForbidden, "AccessDenied"))
 	run := w.Run(w.Mint(everything))
 	check(t, run.Finish(w.ctx, receipt.Exit{}))
@@ -133,7 +133,7 @@ func TestAReceiptThatNoWorkspaceTakesWaitsToBeAskedFor(t *testing.T) {
 }
 
 func TestAnImplicitRunIsSealedWhenItsGrantEnds(t *testing.T) {
-	w := newWorld(t, func(c *grantd.Config) { c.LostAfter = conf.Duration(time.Second) })
+	w := newFixture(t, func(c *grantd.Config) { c.LostAfter = conf.Duration(time.Second) })
 	token := w.Mint(everything)
 	must(w.Client.Workspace(token).Put(w.ctx, "a", text("a", "")))(t)
 	must(w.Client.Revoke(w.ctx, w.claims(token).ID))(t)
@@ -141,7 +141,7 @@ func TestAnImplicitRunIsSealedWhenItsGrantEnds(t *testing.T) {
 }
 
 func TestRunsAreFiltered(t *testing.T) {
-	w := newWorld(t)
+	w := newFixture(t)
 	alice, names := w.Remote("alice"), map[string]string{}
 	start := func(name, token string, info api.RunInfo, paths ...string) *api.RunClient {
 		info.Kind = api.KindMount

@@ -19,7 +19,7 @@ func askFor(scope grant.Scope) api.AskRequest {
 }
 
 // pending files a request that waits for a person. outcome waits for its end.
-func (w *world) pending(run *api.RunClient, scope grant.Scope) (id string, outcome func() (api.ScopeRequest, error)) {
+func (w *fixture) pending(run *api.RunClient, scope grant.Scope) (id string, outcome func() (api.ScopeRequest, error)) {
 	w.t.Helper()
 	ask := askFor(scope)
 	outcome = sync.OnceValues(func() (q api.ScopeRequest, err error) {
@@ -34,7 +34,7 @@ func (w *world) pending(run *api.RunClient, scope grant.Scope) (id string, outco
 }
 
 func TestApprovalWidensTheRunningGrant(t *testing.T) {
-	w := newWorld(t)
+	w := newFixture(t)
 	w.Put("docs/a", "text")
 	token := w.mint(w.Remote("alice"), "builder", asking)
 	run := must(w.start(w.Remote("node-1"), token, "builder"))(t)
@@ -66,7 +66,7 @@ func TestApprovalWidensTheRunningGrant(t *testing.T) {
 }
 
 func TestAskForAHost(t *testing.T) {
-	w := newWorld(t)
+	w := newFixture(t)
 	run := w.Run(w.mint(w.Client, "builder", asking))
 	id, outcome := w.pending(run, grant.Scope{Egress: []string{"PyPI.org."}})
 	wantError(t, errOf(w.Remote("approver").Approve(w.ctx, id, "")), api.CodeDenied, "could connect to pypi.org:80")
@@ -79,7 +79,7 @@ func TestAskForAHost(t *testing.T) {
 }
 
 func TestApprovalStaysWithinTheApproverAndTheParent(t *testing.T) {
-	w := newWorld(t)
+	w := newFixture(t)
 	parent := w.mint(w.Remote("alice"), "planner", asking)
 	id, outcome := w.pending(w.Run(parent), reading("finance"))
 	wantError(t, errOf(w.Remote("approver").Approve(w.ctx, id, "")), api.CodeDenied, "could read finance")
@@ -96,7 +96,7 @@ func TestApprovalStaysWithinTheApproverAndTheParent(t *testing.T) {
 }
 
 func TestPolicyDecidesRequests(t *testing.T) {
-	w := newWorld(t)
+	w := newFixture(t)
 	run := w.Run(w.mint(w.Remote("bob"), "builder", asking))
 	// No approval may undo another that is made at the same time.
 	var wg sync.WaitGroup
@@ -114,14 +114,14 @@ func TestPolicyDecidesRequests(t *testing.T) {
 }
 
 func TestTheOwnerAnswersASandboxInItsOwnName(t *testing.T) {
-	w := newWorld(t)
+	w := newFixture(t)
 	token := w.mint(w.Client, "", asking)
 	id, _ := w.pending(must(w.start(w.Client, token, ""))(t), reading("docs"))
 	must(w.Client.Approve(w.ctx, id, ""))(t)
 }
 
-func TestRequestsThatGetNowhere(t *testing.T) {
-	w := newWorld(t)
+func TestRequestsThatAreRefusedOrExpire(t *testing.T) {
+	w := newFixture(t)
 	token := w.Mint(asking)
 	run := w.Run(token)
 	wantError(t, errOf(w.Run(w.Mint(reading("src"))).Ask(w.ctx, askFor(reading("docs")))), api.CodeDenied, "--may-ask")

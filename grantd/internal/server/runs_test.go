@@ -17,7 +17,7 @@ import (
 )
 
 func TestRunIsRecordedOnce(t *testing.T) {
-	w := newWorld(t)
+	w := newFixture(t)
 	req := api.StartRequest{ID: api.NewID(), Token: w.Mint(everything), RunInfo: api.RunInfo{Kind: api.KindSandbox, Container: "c1"}}
 	started := must(w.Client.StartRun(w.ctx, req))(t)
 	run := w.Client.As(req.ID)
@@ -41,8 +41,8 @@ func TestRunIsRecordedOnce(t *testing.T) {
 	}
 }
 
-func TestLastPassesOverCommandsThatOnlyLooked(t *testing.T) {
-	w := newWorld(t)
+func TestLastSkipsReadOnlyCommands(t *testing.T) {
+	w := newFixture(t)
 	token := w.Mint(everything)
 	last := func() string { return must(w.Client.FindRun(w.ctx, "last"))(t).ID }
 	sandbox := w.Run(token)
@@ -60,7 +60,7 @@ func TestLastPassesOverCommandsThatOnlyLooked(t *testing.T) {
 }
 
 func TestWatchShowsOnlyWhatTheGrantDoes(t *testing.T) {
-	w := newWorld(t)
+	w := newFixture(t)
 	outer, outerWriter := w.Run(w.Mint(reading("team/src"))), w.Run(w.Mint(everything))
 	w.Workspace.Prefix = "team"
 	inner := w.Run(w.Mint(grant.Scope{Read: []string{"**"}, Write: []string{"/"}, Deny: []string{"*.pem"}}))
@@ -86,7 +86,7 @@ func TestWatchShowsOnlyWhatTheGrantDoes(t *testing.T) {
 }
 
 func TestSilentRunIsLostUntilItsNodeReturns(t *testing.T) {
-	w := newWorld(t, func(c *grantd.Config) { c.LostAfter = grant.Duration(300 * time.Millisecond) })
+	w := newFixture(t, func(c *grantd.Config) { c.LostAfter = grant.Duration(300 * time.Millisecond) })
 	token := w.Mint(everything)
 	watching, silent := w.Run(token), w.Run(token)
 	state := func(run *api.RunClient) api.RunState { return must(w.Client.FindRun(w.ctx, run.ID()))(t).State }
@@ -102,7 +102,7 @@ func TestSilentRunIsLostUntilItsNodeReturns(t *testing.T) {
 }
 
 func TestHistoryExpiresByItself(t *testing.T) {
-	w := newWorld(t, func(c *grantd.Config) { c.History = grant.Duration(time.Second) })
+	w := newFixture(t, func(c *grantd.Config) { c.History = grant.Duration(time.Second) })
 	w.Put("a", "old")
 	versions := func() (n int) {
 		list := must(w.S3.ListObjectsV2(w.ctx, &s3.ListObjectsV2Input{Bucket: &w.Workspace.Bucket, Prefix: aws.String(".grantfs/")}))(t)

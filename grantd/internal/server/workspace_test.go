@@ -23,7 +23,7 @@ import (
 )
 
 // curl returns a function that calls the workspace API as builder, under a new grant.
-func (w *world) curl(scope grant.Scope) func(method, path, body string, headers ...string) reply {
+func (w *fixture) curl(scope grant.Scope) func(method, path, body string, headers ...string) reply {
 	token := w.mint(w.Client, "builder", scope)
 	return func(method, path, body string, headers ...string) reply {
 		w.t.Helper()
@@ -35,7 +35,7 @@ func text(content, base string) api.Upload {
 	return api.Upload{Body: strings.NewReader(content), Size: int64(len(content)), Base: base}
 }
 
-func (w *world) content(c *api.Content, err error) string {
+func (w *fixture) content(c *api.Content, err error) string {
 	w.t.Helper()
 	check(w.t, err)
 	defer c.Close()
@@ -43,7 +43,7 @@ func (w *world) content(c *api.Content, err error) string {
 }
 
 func TestWritesAreConditional(t *testing.T) {
-	w := newWorld(t)
+	w := newFixture(t)
 	curl := w.curl(everything)
 	first := curl("PUT", "files/a/b", "one").want(t, http.StatusOK, "published").Header.Get("Etag")
 	curl("PUT", "files/a/b", "two").want(t, http.StatusPreconditionFailed, "already exists")
@@ -66,7 +66,7 @@ func TestWritesAreConditional(t *testing.T) {
 }
 
 func TestACallerUnderReviewBuildsOnWhatItHolds(t *testing.T) {
-	w := newWorld(t)
+	w := newFixture(t)
 	direct, review := w.Client.Workspace(w.Mint(everything)), everything
 	review.Mode = grant.Review
 	ws := w.Client.Workspace(w.Mint(review))
@@ -89,7 +89,7 @@ func TestACallerUnderReviewBuildsOnWhatItHolds(t *testing.T) {
 }
 
 func TestOneOfManyWritersWinsAndTheRestMayTryAgain(t *testing.T) {
-	w := newWorld(t)
+	w := newFixture(t)
 	ws := w.Client.Workspace(w.Mint(everything))
 	base := must(ws.Put(w.ctx, "a", text("start", "")))(t).Version
 	var wins atomic.Int32
@@ -109,7 +109,7 @@ func TestOneOfManyWritersWinsAndTheRestMayTryAgain(t *testing.T) {
 }
 
 func TestRequestsOfAWriteAndARead(t *testing.T) {
-	w := newWorld(t)
+	w := newFixture(t)
 	curl := w.curl(everything)
 	curl("PUT", "files/first", "").want(t, http.StatusOK, "")
 	expect := func(what string, ops ...s3proxy.Op) {
@@ -135,7 +135,7 @@ func TestRequestsOfAWriteAndARead(t *testing.T) {
 }
 
 func TestRanges(t *testing.T) {
-	w := newWorld(t)
+	w := newFixture(t)
 	w.Put("digits", "0123456789")
 	curl := w.curl(reading("**"))
 	for header, body := range map[string]string{"2-4": "234", "7-": "789", "-2": "89", "8-99": "89", "-99": "0123456789"} {
@@ -148,8 +148,8 @@ func TestRanges(t *testing.T) {
 	want(t, "the length in reply to HEAD", curl("HEAD", "files/digits", "").ContentLength, 10)
 }
 
-func TestDownloadFetchesAheadAndKeepsItsOrder(t *testing.T) {
-	w := newWorld(t)
+func TestDownloadPrefetchesAndKeepsItsOrder(t *testing.T) {
+	w := newFixture(t)
 	data := make([]byte, 3*api.MaxRangeSize+12345)
 	must(rand.NewChaCha8([32]byte{}).Read(data))(t)
 	w.Put("large", string(data))
@@ -172,7 +172,7 @@ func TestDownloadFetchesAheadAndKeepsItsOrder(t *testing.T) {
 }
 
 func TestLargeFileOfUnknownLengthUnderAnOddName(t *testing.T) {
-	w := newWorld(t)
+	w := newFixture(t)
 	data := make([]byte, api.MaxRangeSize+12345)
 	must(rand.NewChaCha8([32]byte{}).Read(data))(t)
 	const name = "dir/a b+%2e?#é.bin"
@@ -190,7 +190,7 @@ func TestLargeFileOfUnknownLengthUnderAnOddName(t *testing.T) {
 }
 
 func TestWorkspaceCallsPassTheGateAndAreOneRun(t *testing.T) {
-	w := newWorld(t, func(c *grantd.Config) { c.LostAfter = grant.Duration(200 * time.Millisecond) })
+	w := newFixture(t, func(c *grantd.Config) { c.LostAfter = grant.Duration(200 * time.Millisecond) })
 	for _, path := range []string{"src/a.go", "src/lib/b.go", "src/key.pem", "hidden/c.go"} {
 		w.Put(path, "// TODO\n")
 	}
@@ -237,7 +237,7 @@ func TestWorkspaceCallsPassTheGateAndAreOneRun(t *testing.T) {
 }
 
 func TestArtifacts(t *testing.T) {
-	w := newWorld(t)
+	w := newFixture(t)
 	outer := w.Client.Workspace(w.Mint(reading("team/outputs")))
 	w.Workspace.Prefix = "team"
 	curl := w.curl(grant.Scope{})

@@ -24,7 +24,7 @@ var (
 	innerGitDirs = regexp.MustCompile(`^(modules|worktrees)/`)
 )
 
-// marks are the entries by which git knows its directories.
+// marks are the entries by which git recognises a git directory.
 var marks = []string{"HEAD", "objects", "refs", "commondir"}
 
 func isGitDir(has func(mark string) bool) bool {
@@ -62,10 +62,10 @@ func (g *Guard) examine(ctx context.Context, dir string, local bool) error {
 	if !has(dotGit) {
 		return nil
 	}
-	return g.localRepository(ctx, g.pointee(path.Join(dir, dotGit), "gitdir: "), dir)
+	return g.localRepository(ctx, g.linkedDir(path.Join(dir, dotGit), "gitdir: "), dir)
 }
 
-// checkout notes the top of a work tree, and guards what its tools' settings are links to.
+// checkout notes the top of a work tree, and guards the targets of any of its tools' settings that are links.
 func (g *Guard) checkout(top string) {
 	g.checkouts[fold(top)] = true
 	entries, _ := os.ReadDir(top) // New guards all of a directory that cannot be read
@@ -80,7 +80,7 @@ func (g *Guard) checkout(top string) {
 	}
 }
 
-// workTreeOf returns where the programs of the repository in gitDir run, as far as its name tells.
+// workTreeOf returns where the programs of the repository in gitDir run, going by the directory's name.
 func workTreeOf(gitDir string) string { return strings.TrimSuffix(gitDir, "/"+dotGit) }
 
 func (g *Guard) addGitDir(key string, isNew bool) {
@@ -88,8 +88,8 @@ func (g *Guard) addGitDir(key string, isNew bool) {
 	g.gitDirs[key] = isNew && (wasNew || !known)
 }
 
-// pointee returns the directory that name is, or leads to as a link or as a file that holds prefix and a path.
-func (g *Guard) pointee(name, prefix string) string {
+// linkedDir returns the directory that name is, or leads to as a link or as a file that holds prefix and a path.
+func (g *Guard) linkedDir(name, prefix string) string {
 	resolved := g.resolve(name)
 	if target, ok := strings.CutPrefix(readText(resolved), prefix); ok && target != "" {
 		return g.resolve(from(path.Dir(name), strings.TrimRight(target, "\r\n")))
@@ -101,7 +101,7 @@ func (g *Guard) pointee(name, prefix string) string {
 func (g *Guard) localRepository(ctx context.Context, gitDir, top string) error {
 	dirs := []string{gitDir}
 	if common := path.Join(gitDir, "commondir"); exists(common) {
-		dirs = append(dirs, g.pointee(common, ""))
+		dirs = append(dirs, g.linkedDir(common, ""))
 	}
 	g.apply(g.user, top)
 	for _, dir := range dirs {
@@ -144,9 +144,9 @@ func (g *Guard) copiedDir(dir, target string) (key string, ok bool) {
 	return fold(name), g.dirs[name]
 }
 
-// vetGitFile lets a submodule's .git lead to a git directory that arrives with it. One that led to a local repository
-// would have that repository's hooks looked up among the copied files.
-func (g *Guard) vetGitFile(name, content string) string {
+// checkGitFile allows a submodule's .git file if it points to a git directory that is copied with it. If it pointed to a
+// local repository, git would look for that repository's hooks among the copied files.
+func (g *Guard) checkGitFile(name, content string) string {
 	if target, ok := strings.CutPrefix(strings.TrimSuffix(content, "\n"), "gitdir: "); ok {
 		if key, ok := g.copiedDir(path.Dir(name), target); ok && g.gitDirs[key] {
 			return ""
@@ -172,8 +172,8 @@ var (
 	plainAddress = regexp.MustCompile(`^((https?|ssh|git|file)://[\w/][\w.~%@:/+-]*|(\w[\w.@-]*:)?/?[\w.~][\w.~%@/+-]*)$`)
 )
 
-// vetConfig lets a new repository have its configuration, if every line is known to name no program.
-func (g *Guard) vetConfig(name, content string) string {
+// checkConfig lets a new repository have its configuration, if every line is known to name no program.
+func (g *Guard) checkConfig(name, content string) string {
 	var section string
 	for i, line := range strings.Split(content, "\n") {
 		if m := sectionLine.FindStringSubmatch(line); m != nil {
@@ -211,7 +211,7 @@ func (g *Guard) isSubmodule(gitDir, workTree string) bool {
 	}
 	dir := path.Join(gitDir, workTree)
 	reason, _ := g.judge(dir, fs.ModeDir)
-	_, vet := g.judge(path.Join(dir, dotGit), 0)
+	_, check := g.judge(path.Join(dir, dotGit), 0)
 	kind, comes := g.incoming[key+"/"+dotGit]
-	return reason == "" && vet != nil && comes && kind.IsRegular()
+	return reason == "" && check != nil && comes && kind.IsRegular()
 }

@@ -31,9 +31,9 @@ type File struct {
 type Guard struct {
 	dir, home string
 	incoming  map[string]fs.FileMode
-	// dirs holds the incoming directories, as they are spelled; the value says that the copy makes it.
+	// dirs holds the incoming directories, as they are spelled; the value is true if the copy creates it.
 	dirs map[string]bool
-	// gitDirs holds the git directories that there are or will be; the value says that the copy makes it.
+	// gitDirs holds the git directories that there are or will be; the value is true if the copy creates it.
 	gitDirs map[string]bool
 	// checkouts holds the top directories of the work trees that are already there.
 	checkouts map[string]bool
@@ -88,29 +88,29 @@ func New(ctx context.Context, dir string, files []File) (*Guard, error) {
 	return g, nil
 }
 
-// Check returns why f must be left out, or "" if it may be written. It calls read only for a file that is harmless or
-// not by its content. A directory that has a reason may still be entered, but must not replace anything or be changed.
+// Check returns why f must be left out, or "" if it may be written. It calls read only if the answer depends on the
+// file's content. A directory that is left out may still be entered, but must not replace anything or be changed.
 func (g *Guard) Check(f File, read func() ([]byte, error)) (reason string, err error) {
 	name := path.Join(g.dir, f.Name)
-	reason, vet := g.judge(name, f.Type)
-	if vet == nil {
+	reason, check := g.judge(name, f.Type)
+	if check == nil {
 		return reason, nil
 	}
 	content, err := read()
 	if err != nil {
 		return "", err
 	}
-	return vet(name, string(content)), nil
+	return check(name, string(content)), nil
 }
 
 // Completes reports whether f would make a repository out of a local directory. It holds even for a new directory.
 func (g *Guard) Completes(f File) bool { return g.completing[fold(path.Join(g.dir, f.Name))] }
 
-// vetting returns why a new file with that content must be left out, or "".
-type vetting func(name, content string) (reason string)
+// contentCheck returns why a new file with that content must be left out, or "".
+type contentCheck func(name, content string) (reason string)
 
-// judge decides by a file's place alone, or else returns the way to decide by its content.
-func (g *Guard) judge(name string, kind fs.FileMode) (reason string, vet vetting) {
+// judge decides by a file's path, or returns the check to make on its content.
+func (g *Guard) judge(name string, kind fs.FileMode) (reason string, check contentCheck) {
 	key := fold(name)
 	if g.completing[key] {
 		return "it would make a git repository out of files that are already here", nil
@@ -125,7 +125,7 @@ func (g *Guard) judge(name string, kind fs.FileMode) (reason string, vet vetting
 	if _, isGitDir := g.gitDirs[key]; isGitDir || path.Base(key) == dotGit {
 		reason = "it decides which repository git uses here"
 		if isNew && path.Base(name) == dotGit {
-			vet = g.vetGitFile
+			check = g.checkGitFile
 		}
 	}
 	// Every git directory around the file counts: one can be hidden among another's refs.
@@ -137,10 +137,10 @@ func (g *Guard) judge(name string, kind fs.FileMode) (reason string, vet vetting
 		switch rest := key[len(dir)+1:]; {
 		case nested && innerGitDirs.MatchString(rest):
 		case rest == "index" && kind.IsRegular():
-			vet = g.vetIndex
+			check = g.checkIndex
 		case gitData.MatchString(rest) && kind&fs.ModeSymlink == 0:
 		case rest == "config" && isNew:
-			vet = g.vetConfig
+			check = g.checkConfig
 		case rest == "config":
 			return "git's configuration can name programs", nil
 		default:
@@ -148,7 +148,7 @@ func (g *Guard) judge(name string, kind fs.FileMode) (reason string, vet vetting
 		}
 		nested = true
 	}
-	return reason, vet
+	return reason, check
 }
 
 var (
@@ -173,7 +173,7 @@ func (g *Guard) toolReason(key string) string {
 	if toolSettings.MatchString(key) {
 		return "it can hold the hooks of a version control system"
 	}
-	// Whoever exports to a dot directory of their home has named that place.
+	// Dot files in the home directory are guarded, unless the export's destination is itself among them.
 	if home := fold(g.home) + "/"; g.home != "" && strings.HasPrefix(key, home+".") && strings.HasPrefix(home, strings.TrimSuffix(fold(g.dir), "/")+"/") {
 		return "programs take their settings from dot files in your home directory"
 	}
@@ -185,8 +185,9 @@ func (g *Guard) toolReason(key string) string {
 	return ""
 }
 
-// fold gives one spelling to the paths that some file system takes for the same: APFS and HFS+ ignore case, the Unicode
-// form and some invisible characters, and NTFS a name's final dots and spaces, and its stream.
+// fold normalises a path, so that two paths which some file system treats as one compare equal. APFS and HFS+ ignore
+// case, the Unicode form and some invisible characters. NTFS ignores a name's final dots and spaces, and its stream
+// suffix.
 func fold(name string) string {
 	segments := strings.Split(strings.ToLower(strings.ToUpper(norm.NFD.String(name))), "/")
 	for i, segment := range segments {

@@ -22,9 +22,9 @@ const (
 
 var usesSHA256 = regexp.MustCompile(`(?im)^\s*objectformat\s*=\s*sha256`)
 
-// vetIndex keeps out an index with an entry such as .git/hooks/pre-commit. git checks a path only when it adds one, and
+// checkIndex keeps out an index with an entry such as .git/hooks/pre-commit. git checks a path only when it adds one, and
 // `git restore .` would write that file.
-func (g *Guard) vetIndex(name, content string) string {
+func (g *Guard) checkIndex(name, content string) string {
 	hashSize := sha1.Size
 	if g.sha256[fold(path.Dir(name))] {
 		hashSize = sha256.Size

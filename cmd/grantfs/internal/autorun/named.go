@@ -22,11 +22,11 @@ const (
 	maxText = 1 << 16
 )
 
-// named is the paths that the user's own git configuration and hooks lead to, whether or not they exist yet.
+// named holds the paths that the user's own git configuration and hooks refer to, whether or not they exist yet.
 type named struct {
-	// trees and files give the reason for a path with all below it, and for a path alone.
+	// trees has the reason why a whole subtree is guarded, and files why a single path is.
 	trees, files map[string]string
-	// ways holds the links and directories through which those are reached.
+	// ways holds the links and directories on the way to a guarded path.
 	ways map[string]bool
 	// user is the configuration that holds for every repository.
 	user []setting
@@ -205,7 +205,7 @@ func (n *named) command(s setting, top string) {
 	}
 }
 
-// hooks guards a directory of hooks, and what they are links to or run.
+// hooks guards a directory of hooks, along with their link targets and the programs that they run.
 func (n *named) hooks(dir, top string) {
 	dir = n.resolve(dir)
 	n.trees[fold(dir)] = "git runs its hooks from there"

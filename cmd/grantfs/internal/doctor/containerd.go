@@ -21,7 +21,7 @@ import (
 const shimProgram = "containerd-shim-grantfs-v1"
 
 func examineContainerd(ctx context.Context) []Finding {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
 	const fix = "restart containerd, and read its log"
 	var version string

@@ -1,4 +1,4 @@
-// Package doctor checks what a node needs, and says how to mend what it lacks.
+// Package doctor checks what a node needs, and says how to fix what it lacks.
 package doctor
 
 import (
@@ -12,8 +12,9 @@ import (
 	"github.com/grantfs/grantfs/grantd/grant"
 )
 
-// patience bounds each group of checks. It outlasts grantd's own retries, so that its account of a failure arrives.
-const patience = 30 * time.Second
+// checkTimeout bounds each group of checks. It outlasts grantd's own retries, so that grantd's explanation of a failure
+// arrives.
+const checkTimeout = 30 * time.Second
 
 // Status is how a check ended.
 type Status string

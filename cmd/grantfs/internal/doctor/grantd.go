@@ -16,7 +16,7 @@ import (
 const maxSkew = 10 * time.Second
 
 func examineGrantd(ctx context.Context, dial func() (*api.Client, error), ws grant.Workspace) []Finding {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
 	client, err := dial()
 	if err != nil {

@@ -69,7 +69,7 @@ type Client struct {
 }
 
 // Dial connects to the containerd and namespace that CONTAINERD_ADDRESS and CONTAINERD_NAMESPACE name. notef tells the
-// user of progress and of trouble that ends nothing.
+// user of progress and of problems that are not fatal.
 func Dial(notef func(format string, args ...any)) (*Client, error) {
 	address := strings.TrimPrefix(cmp.Or(os.Getenv("CONTAINERD_ADDRESS"), defaults.DefaultAddress), "unix://")
 	// The client itself would wait ten seconds for a socket that is not there.
@@ -95,11 +95,12 @@ func (c *Client) Close() error { return c.containerd.Close() }
 func (c *Client) Run(ctx context.Context, image containerd.Image, box Sandbox) (int, error) {
 	signals := &signals{queue: make(chan os.Signal, 16), notef: c.notef}
 	if !box.Background {
-		// From here on a signal must not end this process, or the container would stay.
+		// From here on a signal must not end this process, or the container would be left behind.
 		signals.catch()
 		defer signals.stop()
 	}
-	// The run ends by itself at a shutdown. This keeps containerd up until the container is removed as well.
+	// At a shutdown, this keeps containerd running until the container has been removed. The run itself ends without our
+	// help.
 	delay, err := drain.NewDelay(box.ID)
 	if err != nil {
 		return 0, err
@@ -128,7 +129,7 @@ func (c *Client) Run(ctx context.Context, image containerd.Image, box Sandbox) (
 
 // Remove kills and removes a sandbox whose Run has died. What it wrote is still published.
 func (c *Client) Remove(ctx context.Context, id string) error {
-	return c.persist(ctx, func() error {
+	return c.retry(ctx, func() error {
 		container, err := c.containerd.LoadContainer(ctx, id)
 		if err != nil {
 			return err
@@ -153,7 +154,7 @@ func (c *Client) create(ctx context.Context, image containerd.Image, box Sandbox
 	if err != nil {
 		return nil, err
 	}
-	// The lease keeps the snapshot until the container refers to it, and takes it along if that never happens.
+	// The lease keeps the snapshot until the container refers to it, and releases it if that never happens.
 	ctx, release, err := c.containerd.WithLease(ctx)
 	if err != nil {
 		return nil, err
@@ -218,7 +219,7 @@ func withOrdinaryProcess(ctx context.Context, client oci.Client, c *containers.C
 	return oci.WithoutRunMount(ctx, client, c, s)
 }
 
-// explain finds the words that matter in containerd's account of a failed start.
+// explain extracts the cause from containerd's error for a failed start.
 func explain(err error) error {
 	text := strings.TrimSuffix(err.Error(), ": "+errdefs.ErrUnknown.Error())
 	if refusal, ok := spec.DecodeRefusal(text); ok {

@@ -21,7 +21,7 @@ const PlainLayer = ocispec.MediaTypeImageLayer
 // write fails is not applied.
 type Prepare func(apply func(mediaType string, write func(io.Writer) error) error) error
 
-// prepare has containerd unpack layers into the container's own snapshot, with the care that it takes over any image:
+// prepare has containerd unpack layers into the container's own snapshot, with the same precautions as for any image:
 // links resolve within the root, and nothing is run. They lie in the upper directory, and so are captured again.
 func (c *Client) prepare(ctx context.Context, box Sandbox) error {
 	ctx, release, err := c.containerd.WithLease(ctx)
@@ -63,7 +63,8 @@ func (c *Client) ingest(ctx context.Context, ref string, write func(io.Writer) e
 		return ocispec.Descriptor{}, err
 	}
 	blob := ocispec.Descriptor{Digest: sum.Digest(), Size: status.Offset}
-	// Commit does not lease a blob that is there already, as after an earlier attempt, and the collector would take it.
+	// Commit does not lease a blob that is there already, as after an earlier attempt, and the garbage collector could
+	// remove it.
 	lease, _ := leases.FromContext(ctx)
 	err = c.containerd.LeasesService().AddResource(ctx, leases.Lease{ID: lease}, leases.Resource{ID: blob.Digest.String(), Type: "content"})
 	if err != nil {

@@ -32,7 +32,7 @@ func (c *Client) RemoveLeftovers(ctx context.Context) error {
 		left, err := c.containerd.Containers(ctx, filter)
 		failures = append(failures, err)
 		for _, container := range left {
-			// Another recovery may be first.
+			// Another recovery may have removed it first.
 			if err := c.Remove(ctx, container.ID()); err != nil && !errdefs.IsNotFound(err) {
 				failures = append(failures, fmt.Errorf("cannot remove container %s: %w", container.ID(), err))
 			}

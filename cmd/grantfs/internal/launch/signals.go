@@ -13,7 +13,7 @@ import (
 	"github.com/grantfs/grantfs/shim/process"
 )
 
-// interruptsToKill is how many SIGINTs end a sandbox that takes no notice of them.
+// interruptsToKill is how many SIGINTs end a sandbox that ignores them.
 const interruptsToKill = 3
 
 // Ending are the signals with which people and supervisors end a command.
@@ -55,7 +55,7 @@ func (s *signals) relay(ctx context.Context, task containerd.Task, box Sandbox) 
 		case <-ctx.Done():
 			return
 		case sig := <-s.queue:
-			complain(ctx, s.notef, s.forward(ctx, task, box, sig.(syscall.Signal)))
+			warn(ctx, s.notef, s.forward(ctx, task, box, sig.(syscall.Signal)))
 		}
 	}
 }

@@ -59,7 +59,7 @@ func (in input) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// output goes on taking bytes after a failure, because the shim cannot finish before its copy has.
+// output keeps accepting bytes after a failure, because the shim cannot finish until it has copied all output.
 type output struct {
 	to     io.Writer
 	failed func()

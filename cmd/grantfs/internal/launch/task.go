@@ -14,6 +14,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/receipt"
 )
 
+// retryAfter is the pause between calls while containerd restarts, which takes well under a second.
 const retryAfter = 100 * time.Millisecond
 
 func (c *Client) runTask(ctx context.Context, container containerd.Container, streams *streams, caught *signals) (int, error) {
@@ -49,9 +50,9 @@ func (c *Client) runTask(ctx context.Context, container containerd.Container, st
 
 // execute starts a task and returns its exit status.
 func (c *Client) execute(ctx context.Context, task containerd.Task) (status int, err error) {
-	err = c.persist(ctx, func() error { return c.start(ctx, task) })
+	err = c.retry(ctx, func() error { return c.start(ctx, task) })
 	if err == nil {
-		err = c.persist(ctx, func() error { return wait(ctx, task, &status) })
+		err = c.retry(ctx, func() error { return wait(ctx, task, &status) })
 	}
 	switch {
 	case err == nil:
@@ -100,17 +101,17 @@ func (c *Client) relayStreams(ctx context.Context, task containerd.Task, s *stre
 		case <-ctx.Done():
 			return
 		case <-inputEnded:
-			inputEnded, err = nil, c.persist(ctx, func() error { return task.CloseIO(ctx, containerd.WithStdinCloser) })
+			inputEnded, err = nil, c.retry(ctx, func() error { return task.CloseIO(ctx, containerd.WithStdinCloser) })
 		case <-abandoned:
 			// Like the writer in a shell's pipeline, the sandbox ends when its reader has gone.
-			abandoned, err = nil, c.persist(ctx, func() error { return task.Kill(ctx, syscall.SIGKILL) })
+			abandoned, err = nil, c.retry(ctx, func() error { return task.Kill(ctx, syscall.SIGKILL) })
 		}
-		complain(ctx, c.notef, err)
+		warn(ctx, c.notef, err)
 	}
 }
 
-// persist repeats a call for as long as containerd is away.
-func (c *Client) persist(ctx context.Context, call func() error) error {
+// retry repeats a call for as long as containerd is unreachable.
+func (c *Client) retry(ctx context.Context, call func() error) error {
 	err := call()
 	if errdefs.IsUnavailable(err) {
 		c.notef("waiting for containerd: %v", err)
@@ -121,8 +122,8 @@ func (c *Client) persist(ctx context.Context, call func() error) error {
 	return err
 }
 
-// complain reports that something did not get through to a sandbox, unless that is because it has ended.
-func complain(ctx context.Context, notef func(format string, args ...any), err error) {
+// warn reports that something could not be delivered to a sandbox, unless that is because it has ended.
+func warn(ctx context.Context, notef func(format string, args ...any), err error) {
 	if err != nil && ctx.Err() == nil && !errdefs.IsNotFound(err) {
 		notef("cannot reach the sandbox: %v", err)
 	}

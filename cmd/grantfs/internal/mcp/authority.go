@@ -21,7 +21,7 @@ type identity struct {
 }
 
 func addWhoami(s *server, whoami func(context.Context) (api.Identity, error)) {
-	add(s, "whoami", looking, "Show what the grant now allows, and until when.", func(ctx context.Context, _ struct{}) (identity, error) {
+	add(s, "whoami", readOnly, "Show what the grant now allows, and until when.", func(ctx context.Context, _ struct{}) (identity, error) {
 		me, err := whoami(ctx)
 		if err != nil {
 			return identity{}, err
@@ -52,23 +52,23 @@ type delegateInput struct {
 }
 
 func addAuthority(s *server, run *api.RunClient, claims *grant.Claims) {
-	add(s, "delegate", adding, `Make a token for another agent, with part of this grant. It reads (globs), writes (path prefixes) and
+	add(s, "delegate", additive, `Make a token for another agent, with part of this grant. It reads (globs), writes (path prefixes) and
 reaches only what you name, and keeps this grant's deny and protect patterns. By default it has this grant's mode, output
 area, limits and expiry. It is revoked with this grant.`,
 		func(ctx context.Context, in delegateInput) (api.Minted, error) {
 			return run.Delegate(ctx, api.Delegation{Agent: in.Agent, Scope: in.Scope})
 		})
 	if claims.MayAsk {
-		add(s, "ask", adding, `Ask a person, or the policy, to widen the grant. An approval takes effect at once. If the state is
+		add(s, "ask", additive, `Ask a person, or the policy, to widen the grant. An approval takes effect at once. If the state is
 pending, tell your user the request's id, and repeat the call to go on waiting.`, (&asker{run: run}).ask)
 	}
 }
 
 const (
-	// defaultPatience is less than the minute after which clients tend to give up on a call.
-	defaultPatience = grant.Duration(30 * time.Second)
-	// requestLife leaves time for a person who hears of the request from the agent.
-	requestLife = grant.Duration(time.Hour)
+	// defaultAskWait is less than the minute after which clients tend to give up on a call.
+	defaultAskWait = grant.Duration(30 * time.Second)
+	// requestLifetime leaves time for a person who hears of the request from the agent.
+	requestLifetime = grant.Duration(time.Hour)
 )
 
 type askInput struct {
@@ -87,11 +87,11 @@ type answer struct {
 	Answer    string           `json:"answer,omitempty"`
 }
 
-func (a answer) ledTo() string { return "request " + a.ID + " is " + string(a.State) }
+func (a answer) logNote() string { return "request " + a.ID + " is " + string(a.State) }
 
 type asker struct {
 	run *api.RunClient
-	// open has the id of each request whose end the agent has not heard, by what it asks for.
+	// open maps the scope of each request whose outcome the agent has not yet had to the request's id.
 	open sync.Map
 }
 
@@ -99,8 +99,8 @@ func (a *asker) ask(ctx context.Context, in askInput) (answer, error) {
 	scope := grant.Scope{Read: in.Read, Write: in.Write, Egress: in.Egress, TTL: in.TTL}
 	key := report.Scope(scope)
 	id, _ := a.open.LoadOrStore(key, api.NewID())
-	req := api.AskRequest{ID: id.(string), Scope: scope, Reason: in.Reason, Wait: requestLife}
-	wait, cancel := context.WithTimeout(ctx, max(time.Duration(cmp.Or(in.Wait, defaultPatience)), time.Second))
+	req := api.AskRequest{ID: id.(string), Scope: scope, Reason: in.Reason, Wait: requestLifetime}
+	wait, cancel := context.WithTimeout(ctx, max(time.Duration(cmp.Or(in.Wait, defaultAskWait)), time.Second))
 	defer cancel()
 	decided, err := a.run.Ask(wait, req)
 	switch {

@@ -41,12 +41,12 @@ func (w *workspace) list(ctx context.Context, in listInput) (listing, error) {
 	}
 	all, err := fetch(ctx, session, dir)
 	slices.SortFunc(all, func(a, b entry) int { return strings.Compare(a.Path, b.Path) })
-	out, left := listing{Entries: []entry{}}, room(maxReply)
+	out, left := listing{Entries: []entry{}}, budget(maxReply)
 	for _, e := range all {
 		if e.Path <= in.After {
 			continue
 		}
-		if !takes(&left, e) && len(out.Entries) > 0 {
+		if !fits(&left, e) && len(out.Entries) > 0 {
 			out.NextAfter = out.Entries[len(out.Entries)-1].Path
 			break
 		}
@@ -82,18 +82,18 @@ type searchInput struct {
 	IgnoreCase bool   `json:"ignore_case,omitempty"`
 }
 
-type findings struct {
+type searchResult struct {
 	Matches []api.Match `json:"matches" jsonschema:"of a line over 512 bytes, text is the part around the match"`
 	Cut     bool        `json:"cut,omitempty" jsonschema:"there is more: narrow the pattern or the glob"`
 }
 
 var errEnough = errors.New("no more is wanted")
 
-func (w *workspace) search(ctx context.Context, in searchInput) (findings, error) {
-	out, left := findings{Matches: []api.Match{}}, room(maxReply)
+func (w *workspace) search(ctx context.Context, in searchInput) (searchResult, error) {
+	out, left := searchResult{Matches: []api.Match{}}, budget(maxReply)
 	err := w.opened.Search(ctx, api.SearchRequest{Pattern: in.Pattern, Glob: in.Glob, IgnoreCase: in.IgnoreCase}, func(m api.Match) error {
-		m.Version = "" // a change is to rest on what read has shown
-		out.Cut = m.Truncated || !takes(&left, m)
+		m.Version = "" // a change must be based on a version that the read tool returned
+		out.Cut = m.Truncated || !fits(&left, m)
 		if out.Cut {
 			return errEnough
 		}

@@ -61,7 +61,7 @@ func (w *workspace) read(ctx context.Context, in readInput) (excerpt, error) {
 	return out, err
 }
 
-// fill sets the content, given the bytes from Offset on. Text gives up the parts of characters that the range has cut.
+// fill sets the content, given the bytes from Offset on. Partial characters at either end of a text are dropped.
 func (e *excerpt) fill(data []byte) {
 	from, to := 0, len(data)
 	for e.Offset > 0 && from < min(to, utf8.UTFMax-1) && !utf8.RuneStart(data[from]) {

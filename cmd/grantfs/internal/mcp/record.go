@@ -17,11 +17,12 @@ import (
 )
 
 const (
-	// attendEvery is how often an idle session calls grantd, which marks a silent run lost.
-	attendEvery = 5 * time.Second
+	// keepAliveEvery is how often an idle session calls grantd, which marks a silent run lost.
+	keepAliveEvery = 5 * time.Second
 	// recordTimeout is short, since a reply waits for it and the event is sent again.
 	recordTimeout = time.Second
-	maxRecorded   = 300
+	// maxRecorded bounds each text in an event, so that a client cannot inflate the log.
+	maxRecorded = 300
 )
 
 // recorder keeps the session's run. grantd logs what the calls do to files and grants; this adds the calls themselves.
@@ -46,26 +47,26 @@ func (r *recorder) called(ctx context.Context, tool string, arguments json.RawMe
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), recordTimeout)
 	defer cancel()
 	event := receipt.Event{Kind: receipt.Called, Target: report.Clip(target, maxRecorded), Reason: report.Clip(outcome, maxRecorded)}
-	_ = r.session.Record(ctx, event) // attend tries again
+	_ = r.session.Record(ctx, event) // keepAlive tries again
 }
 
-// attend keeps the run alive, and finishes it when ctx or the grant ends. The server outlasts the grant, so that the
+// keepAlive keeps the run alive, and finishes it when ctx or the grant ends. The server outlasts the grant, so that the
 // agent learns why its calls fail.
-func (r *recorder) attend(ctx context.Context) error {
+func (r *recorder) keepAlive(ctx context.Context) error {
 	for {
 		select {
 		case <-ctx.Done():
-		case <-time.After(attendEvery):
+		case <-time.After(keepAliveEvery):
 		}
-		if over, err := r.look(context.WithoutCancel(ctx), ctx.Err() != nil); over {
+		if over, err := r.flush(context.WithoutCancel(ctx), ctx.Err() != nil); over {
 			return err
 		}
 	}
 }
 
-// look sends what is not yet recorded, and finishes the run if this is the last look or the grant has ended.
-func (r *recorder) look(ctx context.Context, last bool) (over bool, _ error) {
-	ctx, cancel := context.WithTimeout(ctx, attendEvery)
+// flush sends what is not yet recorded, and finishes the run if last is set or the grant has ended.
+func (r *recorder) flush(ctx context.Context, last bool) (over bool, _ error) {
+	ctx, cancel := context.WithTimeout(ctx, keepAliveEvery)
 	defer cancel()
 	_, ended := r.session.Renewed(ctx)
 	if transfer.Exit(ended).Stop == "" {

@@ -30,7 +30,7 @@ func TestCallsAreLoggedWithoutContentAndPastTheLimitCounted(t *testing.T) {
 	for range 4 {
 		r.called(t.Context(), "write", json.RawMessage(`{"path": "a", "text": "private"}`), "failed: no\n  hint: yes")
 	}
-	if _, err := r.look(t.Context(), true); err != nil {
+	if _, err := r.flush(t.Context(), true); err != nil {
 		t.Fatal(err)
 	}
 	var log []string

@@ -19,15 +19,17 @@ import (
 
 const (
 	// maxSandboxes bounds how many run at once, since each may use all that the grant's limits allow.
-	maxSandboxes   = 4
+	maxSandboxes = 4
+	// maxCommand is half of what Linux allows one argument, which is how the shell gets the command.
 	maxCommand     = 64 << 10
 	defaultTimeout = grant.Duration(10 * time.Minute)
+	// summaryTimeout keeps an outage of grantd from withholding a command's output.
 	summaryTimeout = 30 * time.Second
 	// statusKilled is that of a process which SIGKILL ended.
 	statusKilled = 137
 )
 
-// Sandboxes is what the operator has settled about running commands.
+// Sandboxes is what the operator has configured for running commands.
 type Sandboxes struct {
 	Containerd *launch.Client
 	Grantd     *api.Client
@@ -42,7 +44,7 @@ type Sandboxes struct {
 
 func (b *Sandboxes) add(s *server) {
 	b.slots = semaphore.NewWeighted(maxSandboxes)
-	add(s, "run", reaching, `Run a shell command in a new container that starts in /workspace, under the same grant. Its changes
+	add(s, "run", openWorld, `Run a shell command in a new container that starts in /workspace, under the same grant. Its changes
 there are published when it ends. Nothing else carries over to the next command, and it has no input. It reaches only
 the hosts that the grant names. The images are `+strings.Join(b.Images, ", ")+".", b.run)
 }
@@ -53,7 +55,7 @@ type runInput struct {
 	Timeout grant.Duration `json:"timeout,omitempty" jsonschema:"when to kill it, such as 30s; by default 10m"`
 }
 
-type ran struct {
+type runResult struct {
 	Status   int    `json:"status" jsonschema:"the command's, or 75 if changes were not published, or 77 if the grant ended"`
 	TimedOut bool   `json:"timed_out,omitempty"`
 	Stdout   string `json:"stdout,omitempty"`
@@ -62,35 +64,35 @@ type ran struct {
 	Summary  string `json:"summary" jsonschema:"what was published, held and denied"`
 }
 
-func (r ran) ledTo() string {
+func (r runResult) logNote() string {
 	return fmt.Sprintf("status %d in run %s", r.Status, cmp.Or(r.Run, "unknown"))
 }
 
-func (b *Sandboxes) run(ctx context.Context, in runInput) (ran, error) {
+func (b *Sandboxes) run(ctx context.Context, in runInput) (runResult, error) {
 	name := cmp.Or(in.Image, b.Images[0])
 	switch {
 	case !slices.Contains(b.Images, name):
-		return ran{}, api.WithHint(fmt.Errorf("cannot run %.200q: the images are %s", name, strings.Join(b.Images, ", ")),
+		return runResult{}, api.WithHint(fmt.Errorf("cannot run %.200q: the images are %s", name, strings.Join(b.Images, ", ")),
 			"your user can add one with --image")
 	case len(in.Command) > maxCommand:
-		return ran{}, api.WithHint(fmt.Errorf("the command is over the limit of %s", report.Size(maxCommand)),
+		return runResult{}, api.WithHint(fmt.Errorf("the command is over the limit of %s", report.Size(maxCommand)),
 			"write it to a file, and run that")
 	}
 	if err := b.slots.Acquire(ctx, 1); err != nil {
-		return ran{}, err
+		return runResult{}, err
 	}
 	defer b.slots.Release(1)
 	image, err := b.Containerd.Image(ctx, name, "")
 	if err != nil {
-		return ran{}, err
+		return runResult{}, err
 	}
-	var stdout, stderr ends
+	var stdout, stderr headAndTail
 	box := b.Template
 	box.ID, box.Args, box.Background = launch.NewID(), []string{"sh", "-c", in.Command}, true
 	box.Stdout, box.Stderr = &stdout, &stderr
-	dismiss, err := startKeeper(box.ID)
+	dismiss, err := startWatchdog(box.ID)
 	if err != nil {
-		return ran{}, err
+		return runResult{}, err
 	}
 	defer dismiss()
 	limited, cancel := context.WithTimeout(ctx, time.Duration(cmp.Or(in.Timeout, defaultTimeout)))
@@ -98,11 +100,11 @@ func (b *Sandboxes) run(ctx context.Context, in runInput) (ran, error) {
 	status, err := b.Containerd.Run(limited, image, box)
 	late := limited.Err() != nil
 	if err != nil && late {
-		return ran{Status: statusKilled, TimedOut: true, Summary: err.Error()}, nil
+		return runResult{Status: statusKilled, TimedOut: true, Summary: err.Error()}, nil
 	} else if err != nil {
-		return ran{}, err
+		return runResult{}, err
 	}
-	out := ran{Status: status, TimedOut: late && status == statusKilled, Stdout: stdout.String(), Stderr: stderr.String()}
+	out := runResult{Status: status, TimedOut: late && status == statusKilled, Stdout: stdout.String(), Stderr: stderr.String()}
 	// The command has had its effects, and a failed call would have the agent run it again.
 	out.Run, out.Summary, err = b.summarize(ctx, box.ID)
 	if err != nil {
@@ -123,20 +125,20 @@ func (b *Sandboxes) summarize(ctx context.Context, container string) (id, text s
 	return run.ID, summary.String(), err
 }
 
-// The two streams share a reply, and the end of each usually says most.
+// The two streams share a reply, and the end of each is usually the most informative part.
 const (
 	headSize = maxReply / 8
 	tailSize = maxReply/2 - headSize
 )
 
-// ends keeps the start and the end of what is written to it.
-type ends struct {
+// headAndTail keeps the start and the end of what is written to it.
+type headAndTail struct {
 	mu         sync.Mutex
 	head, tail []byte
 	dropped    int64
 }
 
-func (e *ends) Write(p []byte) (int, error) {
+func (e *headAndTail) Write(p []byte) (int, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	n := min(len(p), headSize-len(e.head))
@@ -148,7 +150,7 @@ func (e *ends) Write(p []byte) (int, error) {
 }
 
 // String shows control characters, and bytes that are not UTF-8, as escapes.
-func (e *ends) String() string {
+func (e *headAndTail) String() string {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	var gap string

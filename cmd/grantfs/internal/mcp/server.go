@@ -26,7 +26,7 @@ name requests it. Otherwise tell your user.`
 const sandboxInstructions = `You are in a sandbox whose /workspace shows what a signed grant allows. Use it as ordinary files.
 What the grant hides looks absent. whoami shows the grant, and the rule behind each recent refusal.`
 
-// server is an MCP server whose calls end with life.
+// server is an MCP server whose calls are cancelled when the context life ends.
 type server struct {
 	*sdk.Server
 	life context.Context
@@ -62,7 +62,7 @@ func Serve(ctx context.Context, session *transfer.Session, run *api.RunClient, s
 	// The run outlasts ctx by as long as the calls take to end.
 	serving, end := context.WithCancel(context.WithoutCancel(ctx))
 	attended := make(chan error)
-	go func() { attended <- s.recorder.attend(serving) }()
+	go func() { attended <- s.recorder.keepAlive(serving) }()
 	err := s.serve()
 	end()
 	return errors.Join(err, <-attended)
@@ -77,7 +77,7 @@ func ServeSandbox(ctx context.Context, self *api.RunClient) error {
 	s := newServer(ctx, sandboxInstructions)
 	addWhoami(s, self.Whoami)
 	addAuthority(s, self, me.Claims)
-	add(s, "sync", changing, "Publish what has been written in /workspace now, and see what others have changed.",
+	add(s, "sync", destructive, "Publish what has been written in /workspace now, and see what others have changed.",
 		func(ctx context.Context, _ struct{}) (api.Synced, error) { return self.Sync(ctx) })
 	return s.serve()
 }

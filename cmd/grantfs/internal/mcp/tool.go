@@ -25,10 +25,10 @@ const (
 
 // What a tool does to its surroundings. Clients decide by this what needs a person's consent.
 var (
-	looking  = sdk.ToolAnnotations{ReadOnlyHint: true, OpenWorldHint: new(false)}
-	adding   = sdk.ToolAnnotations{DestructiveHint: new(false), OpenWorldHint: new(false)}
-	changing = sdk.ToolAnnotations{DestructiveHint: new(true), OpenWorldHint: new(false)}
-	reaching = sdk.ToolAnnotations{DestructiveHint: new(true), OpenWorldHint: new(true)}
+	readOnly    = sdk.ToolAnnotations{ReadOnlyHint: true, OpenWorldHint: new(false)}
+	additive    = sdk.ToolAnnotations{DestructiveHint: new(false), OpenWorldHint: new(false)}
+	destructive = sdk.ToolAnnotations{DestructiveHint: new(true), OpenWorldHint: new(false)}
+	openWorld   = sdk.ToolAnnotations{DestructiveHint: new(true), OpenWorldHint: new(true)}
 )
 
 // toolNames gives the tool that stands for each shell command that grantd's hints name.
@@ -76,13 +76,13 @@ func add[In, Out any](s *server, name string, effect sdk.ToolAnnotations, descri
 	})
 }
 
-// outcome is what the log says of a call's end: its failure, or what a reply says of a record that is kept elsewhere.
+// outcome returns what the log says about a call's result: its error, or the run or request that it created.
 func outcome[Out any](out Out, err error) string {
 	if err != nil {
 		return "failed: " + err.Error()
 	}
-	if reply, ok := any(out).(interface{ ledTo() string }); ok {
-		return reply.ledTo()
+	if reply, ok := any(out).(interface{ logNote() string }); ok {
+		return reply.logNote()
 	}
 	return ""
 }
@@ -125,12 +125,12 @@ func inputSchema[In any]() *jsonschema.Schema {
 	return schema
 }
 
-// room is what is left of maxReply for a reply that is a list.
-type room int
+// budget is how much of maxReply is left for a reply that is a list.
+type budget int
 
-// takes reports whether item fits as well.
-func takes[T any](left *room, item T) bool {
+// fits subtracts item's size from the budget, and reports whether there was room.
+func fits[T any](left *budget, item T) bool {
 	text, _ := json.Marshal(item) // it has only strings and numbers
-	*left -= room(len(text))
+	*left -= budget(len(text))
 	return *left >= 0
 }

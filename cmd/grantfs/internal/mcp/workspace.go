@@ -17,25 +17,25 @@ const maxFileCalls = 8
 type workspace struct {
 	opened *transfer.Session
 	slots  *semaphore.Weighted
-	// changing puts the session's changes in order, because in review mode no store checks their conditions.
+	// changing serialises the session's changes, because in review mode no store checks their conditions.
 	changing sync.Mutex
 }
 
 func addWorkspace(s *server, session *transfer.Session) {
 	w := &workspace{opened: session, slots: semaphore.NewWeighted(maxFileCalls)}
-	add(s, "list", looking, "List one directory, in order of name. To find files at any depth, use search.", inTurn(w, w.list))
-	add(s, "search", looking, "Find the lines that match a regular expression or, with no pattern, the files that match a glob.", inTurn(w, w.search))
-	add(s, "read", looking, "Read up to 32 KiB of a file, and get its version. Bytes that are not UTF-8 text come as base64.", inTurn(w, w.read))
+	add(s, "list", readOnly, "List one directory, in order of name. To find files at any depth, use search.", limited(w, w.list))
+	add(s, "search", readOnly, "Find the lines that match a regular expression or, with no pattern, the files that match a glob.", limited(w, w.search))
+	add(s, "read", readOnly, "Read up to 32 KiB of a file, and get its version. Bytes that are not UTF-8 text come as base64.", limited(w, w.read))
 	if !session.Claims().Mode.Writes() {
 		return
 	}
-	add(s, "write", changing, "Create a file, with its directories, or replace all of one that you have read.", inTurn(w, w.write))
-	add(s, "edit", changing, "Replace an exact piece of text in a file that you have read. The reply has the version for the next edit.", inTurn(w, w.edit))
-	add(s, "delete", changing, "Delete a file or link that you have read. It does not delete directories.", inTurn(w, w.delete))
+	add(s, "write", destructive, "Create a file, with its directories, or replace all of one that you have read.", limited(w, w.write))
+	add(s, "edit", destructive, "Replace an exact piece of text in a file that you have read. The reply has the version for the next edit.", limited(w, w.edit))
+	add(s, "delete", destructive, "Delete a file or link that you have read. It does not delete directories.", limited(w, w.delete))
 }
 
-// inTurn makes a tool's calls wait for a slot.
-func inTurn[In, Out any](w *workspace, do handler[In, Out]) handler[In, Out] {
+// limited makes a tool's calls wait for a slot.
+func limited[In, Out any](w *workspace, do handler[In, Out]) handler[In, Out] {
 	return func(ctx context.Context, in In) (out Out, _ error) {
 		if err := w.slots.Acquire(ctx, 1); err != nil {
 			return out, err

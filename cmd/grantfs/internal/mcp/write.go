@@ -129,7 +129,7 @@ func upload(content []byte, version, mediaType string) api.Upload {
 	return api.Upload{Body: bytes.NewReader(content), Size: int64(len(content)), Base: version, MediaType: mediaType}
 }
 
-// fitsHeader reports whether text can be sent as an HTTP header. One that cannot would pass for an outage of grantd.
+// fitsHeader reports whether text can be sent as an HTTP header. One that cannot would look like an outage of grantd.
 func fitsHeader(text string) bool {
 	const maxLength = 1024
 	return len(text) <= maxLength && report.Safe(text) == text
@@ -141,7 +141,7 @@ func (w *workspace) change(ctx context.Context, path, version string, send func(
 	if path == "" {
 		return written{}, errors.New("the path is the whole workspace: name a file in it")
 	}
-	// If-Match would take some of these for any version, or for no condition.
+	// If-Match would read some of these as "any version", or as no condition.
 	if !fitsHeader(version) || strings.ContainsAny(version, `*" `) {
 		return written{}, errChanged(path)
 	}

@@ -14,8 +14,8 @@ import (
 const (
 	// maxListed is how many paths one heading of the detail names.
 	maxListed = 25
-	// maxMoments is how many lines the detail's timeline has.
-	maxMoments = 60
+	// maxTimelineLines is how many lines the detail's timeline has.
+	maxTimelineLines = 60
 )
 
 // fact is a name and its value, which is safe for a terminal.
@@ -66,7 +66,7 @@ func (s Summary) Detail() string {
 		fmt.Fprintf(&b, "%-10s %s\n", f.Name, f.Value)
 	}
 	b.WriteString("\ntimeline\n")
-	for _, m := range s.timeline(maxMoments) {
+	for _, m := range s.timeline(maxTimelineLines) {
 		fmt.Fprintf(&b, "  %9s  %-9s  %s\n", m.After, m.Kind, m.Text)
 	}
 	b.WriteString(s.listing())
@@ -99,13 +99,13 @@ func Event(e receipt.Event) string {
 		e.Time.Local().Format("15:04:05.000"), Safe(string(e.Witness)), Safe(string(e.Kind)), describe(e))
 }
 
-// describe returns an event's subject and its particulars.
+// describe returns an event's subject and its details.
 func describe(e receipt.Event) string {
 	text := subject(e)
 	if e.Kind == receipt.Refused {
 		text = verb(e.Action) + " " + text
 	}
-	if notes := particulars(e); notes != "" {
+	if notes := details(e); notes != "" {
 		text += "  (" + notes + ")"
 	}
 	return Safe(text)
@@ -127,7 +127,7 @@ func subject(e receipt.Event) string {
 	return cmp.Or(e.Subject(), "others")
 }
 
-func particulars(e receipt.Event) string {
+func details(e receipt.Event) string {
 	var notes []string
 	switch {
 	case e.Size > 0:

@@ -55,7 +55,7 @@ func Explain(ctx context.Context, client *api.Client, ref, target string, outsid
 	if err != nil {
 		return Explanation{}, err
 	}
-	// The run's events stand without its grant, which the caller may have no right to see.
+	// The explanation works without the grant, which the caller may have no right to see.
 	record, err := client.FindGrant(ctx, run.Grant)
 	if err != nil && api.CodeOf(err) != api.CodeNotFound {
 		return Explanation{}, err
@@ -110,7 +110,7 @@ func explain(run api.Run, claims *grant.Claims, events []receipt.Event, target s
 	return x, err
 }
 
-// verdict words the event that decides a path.
+// verdict describes the event that decides a path's outcome.
 func verdict(run api.Run, e receipt.Event) string {
 	switch e.Kind {
 	case receipt.Staged:

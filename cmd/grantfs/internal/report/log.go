@@ -10,18 +10,19 @@ import (
 	"github.com/grantfs/grantfs/grantd/receipt"
 )
 
-// Log folds a run's events into the present fate of each path, and a timeline. Its zero value is ready.
+// Log reduces a run's events to the latest outcome of each path, and a timeline. Its zero value is ready.
 type Log struct {
-	paths map[string]*trail
-	// events has all but those that only count the repeats of an earlier one, which first finds.
+	paths map[string]*pathEvents
+	// events has every event except repeats, which are counted on their first occurrence. first finds that by its key.
 	events []*receipt.Event
 	first  map[string]*receipt.Event
 }
 
-// trail keeps the events that decide one path's fate.
-type trail struct {
+// pathEvents has the latest event of each kind for one path.
+type pathEvents struct {
 	read, served, staged, skipped *receipt.Event
-	// stored is the last change that reached the bucket, and held the last one that was held, or settled since.
+	// stored is the last change that reached the bucket, and held the last one that was held, or applied or discarded
+	// since.
 	stored, held *receipt.Event
 	// storedBefore is what stored goes back to after a rollback.
 	storedBefore *receipt.Event
@@ -38,9 +39,9 @@ func (l *Log) Add(e receipt.Event) error {
 
 func (l *Log) add(e receipt.Event) {
 	if l.paths == nil {
-		l.paths, l.first = map[string]*trail{}, map[string]*receipt.Event{}
+		l.paths, l.first = map[string]*pathEvents{}, map[string]*receipt.Event{}
 	}
-	// The same path staged again is news, since it may have been published in between.
+	// Staging the same path again is no repeat, since it may have been published in between.
 	if e.Kind.Bounded() && e.Kind != receipt.Staged {
 		key := string(e.Witness) + e.Key()
 		if first := l.first[key]; first != nil {
@@ -54,12 +55,12 @@ func (l *Log) add(e receipt.Event) {
 		return
 	}
 	name := e.Path
-	if e.Dir { // it may take the place of a file, which has its own fate
+	if e.Dir { // a directory may replace a file, whose outcome is kept apart
 		name += "/"
 	}
 	t := l.paths[name]
 	if t == nil {
-		t = new(trail)
+		t = new(pathEvents)
 		l.paths[name] = t
 	}
 	switch e.Kind {
@@ -89,7 +90,7 @@ func (l *Log) add(e receipt.Event) {
 }
 
 // outcomes returns the events that still describe the path, given whether the run may have staged changes.
-func (t *trail) outcomes(mayBeStaged bool) []*receipt.Event {
+func (t *pathEvents) outcomes(mayBeStaged bool) []*receipt.Event {
 	events := []*receipt.Event{cmp.Or(t.read, t.served), t.stored, t.held, t.skipped, t.change}
 	later := func(e *receipt.Event) bool { return e != nil && !e.Time.Before(t.staged.Time) }
 	if t.staged != nil && mayBeStaged && !slices.ContainsFunc([]*receipt.Event{t.stored, t.held, t.skipped}, later) {
@@ -98,12 +99,12 @@ func (t *trail) outcomes(mayBeStaged bool) []*receipt.Event {
 	return slices.DeleteFunc(events, func(e *receipt.Event) bool { return e == nil })
 }
 
-func (t *trail) written() bool { return cmp.Or(t.staged, t.stored, t.held, t.change) != nil }
+func (t *pathEvents) written() bool { return cmp.Or(t.staged, t.stored, t.held, t.change) != nil }
 
-// fates returns the deciding events by kind: those about files by path, and then the others by time.
-func (l *Log) fates(mayBeStaged bool) map[receipt.Kind][]receipt.Event {
-	// The kernel looks a name up before it creates it, so a refused lookup of a name that the run went on to write, or
-	// to write below, is no news.
+// outcomesByKind returns the deciding events by kind: those about files by path, and then the others by time.
+func (l *Log) outcomesByKind(mayBeStaged bool) map[receipt.Kind][]receipt.Event {
+	// The kernel looks a name up before it creates it, so a refused lookup of a name that the run went on to write, or to
+	// write below, is left out.
 	written := map[string]bool{}
 	for p, t := range l.paths {
 		for ; t.written() && !written[p]; p = path.Dir(p) {

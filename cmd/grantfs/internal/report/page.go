@@ -17,9 +17,9 @@ import (
 
 // The bounds that keep a page quick to open, however much its run did.
 const (
-	maxPageRows    = 500
-	maxPageMoments = 300
-	maxPageDiffs   = 1 << 20
+	maxPageRows          = 500
+	maxPageTimelineLines = 300
+	maxPageDiffs         = 1 << 20
 )
 
 //go:embed page.html
@@ -29,7 +29,7 @@ var pageText string
 type Page struct {
 	Summary Summary
 	Family  Family
-	// Verified says whether the run's receipt verified, and Proof words that.
+	// Verified says whether the run's receipt verified, and Proof describes the result.
 	Verified bool
 	Proof    string
 	// NoDiffs, if set, is why the page has no diffs.
@@ -108,23 +108,23 @@ func listOf(name string, events []receipt.Event) list {
 // view is what the template shows.
 type view struct {
 	*Page
-	ID, Status, Tone string
-	Facts            []fact
-	Tree             []branch
-	Timeline         []moment
-	Files            []list
-	Refusals, Reach  list
-	Cost, Budget     grant.Money
-	Calls            int
-	Diffs            []diff
-	LeftOut          int
+	ID, Status, StatusClass string
+	Facts                   []fact
+	Tree                    []branch
+	Timeline                []timelineLine
+	Files                   []list
+	Refusals, Reach         list
+	Cost, Budget            grant.Money
+	Calls                   int
+	Diffs                   []diff
+	LeftOut                 int
 }
 
 // Write writes the page, which loads nothing and runs nothing.
 func (p *Page) Write(w io.Writer, now time.Time) error {
 	page, err := template.New("page").Funcs(template.FuncMap{
 		"safe": Safe, "size": Size, "count": Count, "short": ShortID, "comma": humanize.Comma,
-		"subject": subject, "verb": verb, "particulars": particulars,
+		"subject": subject, "verb": verb, "details": details,
 		"times":   func(e receipt.Event) int64 { return 1 + e.Repeats },
 		"percent": func(part, whole grant.Money) float64 { return 100 * float64(part) / float64(max(whole, part, 1)) },
 	}).Parse(pageText)
@@ -133,10 +133,10 @@ func (p *Page) Write(w io.Writer, now time.Time) error {
 	}
 	s := p.Summary
 	v := view{
-		Page: p, ID: ShortID(s.Run.ID), Status: Status(s.Run), Tone: tone(s.Run),
+		Page: p, ID: ShortID(s.Run.ID), Status: Status(s.Run), StatusClass: statusClass(s.Run),
 		Tree:     p.Family.tree(s.Run.ID, now),
 		Facts:    slices.DeleteFunc(s.facts(), func(f fact) bool { return slices.Contains(inHeading, f.Name) }),
-		Timeline: s.timeline(maxPageMoments), Diffs: p.diffs, LeftOut: p.leftOut,
+		Timeline: s.timeline(maxPageTimelineLines), Diffs: p.diffs, LeftOut: p.leftOut,
 		Refusals: listOf("", s.Denied), Reach: listOf("", slices.Concat(s.Pushes, s.Fetches, s.Secrets, s.Hosts, s.Requests)),
 	}
 	v.Cost, v.Calls = s.spent()

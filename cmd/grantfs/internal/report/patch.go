@@ -98,7 +98,7 @@ func gitMode(mode uint32) uint32 {
 	return mode
 }
 
-// isText asks for no encoding, lest one stray byte hide a change to a source file from its reviewer.
+// isText accepts any encoding, so that one stray byte cannot hide a change to a source file from its reviewer.
 func isText(content []byte) bool { return bytes.IndexByte(content, 0) < 0 }
 
 // label ends a name that has a space with a tab, so that patch(1) knows where it stops.

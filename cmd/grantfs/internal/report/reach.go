@@ -31,23 +31,23 @@ type Spend struct {
 	Cost         grant.Money `json:"cost"`
 }
 
-func reachOf(fates map[receipt.Kind][]receipt.Event) Reach {
+func reachOf(byKind map[receipt.Kind][]receipt.Event) Reach {
 	r := Reach{
-		Hosts: fates[receipt.Connected], Requests: fates[receipt.Requested], Secrets: fates[receipt.Secret],
-		Fetches: fates[receipt.Fetched], Pushes: fates[receipt.Pushed], Stops: fates[receipt.Stopped],
+		Hosts: byKind[receipt.Connected], Requests: byKind[receipt.Requested], Secrets: byKind[receipt.Secret],
+		Fetches: byKind[receipt.Fetched], Pushes: byKind[receipt.Pushed], Stops: byKind[receipt.Stopped],
 	}
 	answered := map[string]int{}
 	for _, e := range r.Pushes {
 		answered[pushKey(e)]++
 	}
-	for _, e := range fates[receipt.Pushing] {
+	for _, e := range byKind[receipt.Pushing] {
 		answered[pushKey(e)]--
 		if answered[pushKey(e)] < 0 {
 			e.Reason = "the host's verdict is unknown"
 			r.Pushes = append(r.Pushes, e)
 		}
 	}
-	for _, e := range fates[receipt.Model] {
+	for _, e := range byKind[receipt.Model] {
 		i := slices.IndexFunc(r.Spend, func(s Spend) bool { return s.Model == e.Target })
 		if i < 0 {
 			i, r.Spend = len(r.Spend), append(r.Spend, Spend{Model: e.Target})
@@ -97,7 +97,7 @@ func (r Reach) spent() (cost grant.Money, calls int) {
 	return cost, calls
 }
 
-// stopWords says what each stop means, and the way out.
+// stopWords explains each reason for a stop, and what to do about it.
 var stopWords = map[receipt.Stop]string{
 	receipt.OutOfMemory: "it was killed for want of memory; allow more with --memory",
 	receipt.OutOfDisk:   "allow more with --disk",

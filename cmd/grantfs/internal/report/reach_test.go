@@ -47,7 +47,7 @@ func TestTimeline(t *testing.T) {
 	s := summarize(run, did(receipt.Served, "ahead"), did(receipt.Read, "a"), did(receipt.Read, "b"),
 		did(receipt.Held, "x\x1b"), did(receipt.Read, "c"), count, did(receipt.Applied, "x\x1b"))
 	var got []string
-	for _, m := range s.timeline(maxMoments)[1:] {
+	for _, m := range s.timeline(maxTimelineLines)[1:] {
 		got = append(got, m.After+" "+m.Kind+" "+m.Text)
 	}
 	want := `+1.000s read 2 files: a, b|+3.000s held x\x1b|+4.000s read c  (3 times)|+5.000s ended exit 0|+6.000s applied x\x1b`

@@ -15,14 +15,14 @@ import (
 	"github.com/grantfs/grantfs/overlaycapture"
 )
 
-// maxGroups bounds the lines that one heading of a summary takes.
+// maxGroups bounds the lines under one heading, so that a summary fits on a screen.
 const maxGroups = 4
 
-// Summary is where a run stands: for each path, the events that decide its fate.
+// Summary is where a run stands: for each path, the events that decide its outcome.
 type Summary struct {
 	Run  api.Run         `json:"run"`
 	Read []receipt.Event `json:"read,omitempty"`
-	// Served are the files that grantd handed to the node and no program opened: most were only fetched ahead.
+	// Served are the files that grantd handed to the node and no program opened: most were only prefetched.
 	Served    []receipt.Event `json:"served,omitempty"`
 	Staged    []receipt.Event `json:"staged,omitempty"`
 	Published []receipt.Event `json:"published,omitempty"`
@@ -68,17 +68,17 @@ func RunOfContainer(ctx context.Context, client *api.Client, container string) (
 // Summary returns the summary of run, whose events the log has taken in.
 func (l *Log) Summary(run api.Run) Summary {
 	// A run that ended well has nothing staged: what it staged and never published came and went between two cuts.
-	fates := l.fates(run.Exit == nil || run.Exit.Unpublished)
-	if run.Kind == api.KindAPI { // what it is served is what it asked for
-		fates[receipt.Read], fates[receipt.Served] = append(fates[receipt.Read], fates[receipt.Served]...), nil
+	byKind := l.outcomesByKind(run.Exit == nil || run.Exit.Unpublished)
+	if run.Kind == api.KindAPI { // an API run prefetches nothing, so it read all that it was served
+		byKind[receipt.Read], byKind[receipt.Served] = append(byKind[receipt.Read], byKind[receipt.Served]...), nil
 	}
 	return Summary{
-		Run: run, Reach: reachOf(fates), events: l.events,
-		Read: fates[receipt.Read], Served: fates[receipt.Served], Staged: fates[receipt.Staged],
-		Resumed: fates[receipt.Resumed], Replayed: fates[receipt.Replayed],
-		Published: fates[receipt.Published], Deleted: fates[receipt.Deleted], Captured: fates[receipt.Captured],
-		Held: fates[receipt.Held], Applied: fates[receipt.Applied], Discarded: fates[receipt.Discarded],
-		Skipped: fates[receipt.Skipped], Denied: fates[receipt.Refused],
+		Run: run, Reach: reachOf(byKind), events: l.events,
+		Read: byKind[receipt.Read], Served: byKind[receipt.Served], Staged: byKind[receipt.Staged],
+		Resumed: byKind[receipt.Resumed], Replayed: byKind[receipt.Replayed],
+		Published: byKind[receipt.Published], Deleted: byKind[receipt.Deleted], Captured: byKind[receipt.Captured],
+		Held: byKind[receipt.Held], Applied: byKind[receipt.Applied], Discarded: byKind[receipt.Discarded],
+		Skipped: byKind[receipt.Skipped], Denied: byKind[receipt.Refused],
 	}
 }
 
@@ -174,7 +174,9 @@ func captured(events []receipt.Event, run string) []string {
 		}
 		if from := origin(run, e.Path); from != "" {
 			e.Path = from
-		} else if e.Path = path.Base(e.Path); e.Path != overlaycapture.LayerName {
+		} else if path.Base(e.Path) == overlaycapture.LayerName {
+			e.Path = overlaycapture.LayerName
+		} else {
 			continue
 		}
 		files = append(files, e)
@@ -213,8 +215,8 @@ func verb(a grant.Action) string {
 	return Safe(a.Verb())
 }
 
-// grouped gives one line to each of the weightiest causes: other refusals before refused reads, which are often only a
-// tool looking for its settings, and then those with the most paths.
+// grouped gives one line to each of the most important causes: other refusals before refused reads, which are often
+// only a tool looking for its settings, and then those with the most paths.
 func grouped(events []receipt.Event, run string) []string {
 	var causes []cause
 	paths := map[cause][]string{}

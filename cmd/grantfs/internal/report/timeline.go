@@ -10,35 +10,35 @@ import (
 	"github.com/grantfs/grantfs/grantd/receipt"
 )
 
-// moment is one line of a timeline. Its texts are safe for a terminal.
-type moment struct {
+// timelineLine is one line of a timeline. Its texts are safe for a terminal.
+type timelineLine struct {
 	// After is the time since the run's start.
 	After               string
 	Witness, Kind, Text string
 }
 
-// timeline returns the run from start to end in about limit lines, each for a stretch of events of one kind.
-func (s Summary) timeline(limit int) []moment {
+// timeline returns the run from start to end in about limit lines, each for a group of consecutive events of one kind.
+func (s Summary) timeline(limit int) []timelineLine {
 	run := s.Run
-	at := func(t time.Time, witness receipt.Witness, kind, text string) moment {
-		return moment{fmt.Sprintf("+%.3fs", max(t.Sub(run.Started), 0).Seconds()), Safe(string(witness)), Safe(kind), text}
+	at := func(t time.Time, witness receipt.Witness, kind, text string) timelineLine {
+		return timelineLine{fmt.Sprintf("+%.3fs", max(t.Sub(run.Started), 0).Seconds()), Safe(string(witness)), Safe(kind), text}
 	}
-	stretches := s.stretches()
-	lines := make([]moment, 0, min(len(stretches), limit))
-	for i := 0; i < len(stretches); i++ {
-		if skip := len(stretches) - limit; i == limit/2 && skip > 0 {
-			lines = append(lines, moment{Text: Count(skip, "line") + " left out; `grantfs runs show --events` has every event"})
+	groups := s.eventGroups()
+	lines := make([]timelineLine, 0, min(len(groups), limit))
+	for i := 0; i < len(groups); i++ {
+		if skip := len(groups) - limit; i == limit/2 && skip > 0 {
+			lines = append(lines, timelineLine{Text: Count(skip, "line") + " left out; `grantfs runs show --events` has every event"})
 			i += skip
 		}
-		e := stretches[i][0]
-		lines = append(lines, at(e.Time, e.Witness, string(e.Kind), describeAll(stretches[i], run.ID)))
+		e := groups[i][0]
+		lines = append(lines, at(e.Time, e.Witness, string(e.Kind), describeAll(groups[i], run.ID)))
 	}
 	lines = slices.Insert(lines, 0, at(run.Started, receipt.Grantd, "started", Safe("as "+run.Agent+", under grant "+ShortID(run.Grant))))
 	if run.Exit != nil {
-		// Held changes are settled, and a crashed run is recovered, after the end.
+		// Held changes are applied or discarded, and a crashed run is recovered, after the end.
 		end := at(run.Ended, receipt.Grantd, "ended", Status(run))
-		later := len(stretches) - slices.IndexFunc(stretches, func(s []receipt.Event) bool { return s[0].Time.After(run.Ended) })
-		if later > len(stretches) {
+		later := len(groups) - slices.IndexFunc(groups, func(s []receipt.Event) bool { return s[0].Time.After(run.Ended) })
+		if later > len(groups) {
 			later = 0
 		}
 		lines = slices.Insert(lines, len(lines)-min(later, len(lines)-1), end)
@@ -46,10 +46,10 @@ func (s Summary) timeline(limit int) []moment {
 	return lines
 }
 
-// stretches groups the events that follow each other and can share a line. It leaves out what only prepares for an
-// action: staging, fetching ahead, the announcement of a push and a tool call with nothing to add.
-func (s Summary) stretches() (stretches [][]receipt.Event) {
-	// Not every refused lookup is news.
+// eventGroups groups the events that follow each other and can share a line. It leaves out what only prepares for an
+// action: staging, prefetching, the announcement of a push and a tool call with nothing to add.
+func (s Summary) eventGroups() (groups [][]receipt.Event) {
+	// Only the refused lookups that the summary kept are shown.
 	denied := map[string]bool{}
 	for _, e := range s.Denied {
 		denied[e.Path] = true
@@ -59,18 +59,18 @@ func (s Summary) stretches() (stretches [][]receipt.Event) {
 		if e.Kind == receipt.Served && s.Run.Kind == api.KindAPI {
 			e.Kind = receipt.Read
 		}
-		switch last := len(stretches) - 1; {
+		switch last := len(groups) - 1; {
 		case e.Kind == receipt.Staged || e.Kind == receipt.Served || e.Kind == receipt.Pushing:
 		case e.Kind == receipt.Called && e.Reason == "":
 		case e.Kind == receipt.Amended && e.Witness == receipt.Node:
 		case e.Kind == receipt.Refused && e.Action == grant.Read && !denied[e.Path]:
-		case last >= 0 && continues(stretches[last][0], e):
-			stretches[last] = append(stretches[last], e)
+		case last >= 0 && continues(groups[last][0], e):
+			groups[last] = append(groups[last], e)
 		default:
-			stretches = append(stretches, []receipt.Event{e})
+			groups = append(groups, []receipt.Event{e})
 		}
 	}
-	return stretches
+	return groups
 }
 
 func continues(first, e receipt.Event) bool {
@@ -80,7 +80,7 @@ func continues(first, e receipt.Event) bool {
 	return e.Kind != receipt.Refused || verb(e.Action) == verb(first.Action) && e.Reason == first.Reason
 }
 
-// describeAll words a stretch of events.
+// describeAll describes a group of events.
 func describeAll(events []receipt.Event, run string) string {
 	switch e := events[0]; {
 	case e.Kind == receipt.Captured:

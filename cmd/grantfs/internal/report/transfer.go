@@ -13,7 +13,7 @@ const maxOmissions = 20
 // Transfer returns the lines that an import or export ends with. verb is "imported" or "exported".
 func Transfer(verb string, t transfer.Tally) string {
 	var b strings.Builder
-	// What makes the copy incomplete is named first, so that it is not among what is only counted.
+	// Omissions that make the copy incomplete come first, so that they are named and not just counted.
 	shown := 0
 	for _, expected := range []bool{false, true} {
 		for _, o := range t.Omitted {

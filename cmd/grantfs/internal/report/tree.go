@@ -82,8 +82,8 @@ type branch struct {
 
 // leaf is a run in a delegation tree.
 type leaf struct {
-	ID, Status, Tone, Follows string
-	Current                   bool
+	ID, Status, StatusClass, Follows string
+	Current                          bool
 	// From and Width place the run in the time that its family spans, as percentages.
 	From, Width float64
 }
@@ -99,7 +99,7 @@ func (f Family) tree(current string, now time.Time) []branch {
 	leaves := map[string][]leaf{}
 	for _, r := range f.Runs {
 		l := leaf{
-			ID: ShortID(r.ID), Status: Status(r), Tone: tone(r), Current: r.ID == current,
+			ID: ShortID(r.ID), Status: Status(r), StatusClass: statusClass(r), Current: r.ID == current,
 			From: percent(r.Started.Sub(begin)), Width: percent(cmp.Or(r.Ended, now).Sub(r.Started)),
 		}
 		if r.Follows.Run != "" {
@@ -130,7 +130,7 @@ func byAge(a, b api.Grant) int {
 	return cmp.Or(cmp.Compare(a.Claims.NotBefore, b.Claims.NotBefore), cmp.Compare(a.Claims.Agent, b.Claims.Agent), cmp.Compare(a.Claims.ID, b.Claims.ID))
 }
 
-// allows sums up a grant.
+// allows summarises what a grant allows.
 func allows(c *grant.Claims) (facts []fact) {
 	add := func(name string, values ...string) {
 		if len(values) > 0 {
@@ -155,8 +155,8 @@ func allows(c *grant.Claims) (facts []fact) {
 	return facts
 }
 
-// tone is the class that colours a run's status.
-func tone(run api.Run) string {
+// statusClass is the CSS class for a run's status.
+func statusClass(run api.Run) string {
 	switch {
 	case run.State == api.StateRunning:
 		return "live"

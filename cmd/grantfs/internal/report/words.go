@@ -10,6 +10,7 @@ import (
 )
 
 const (
+	// shortID hex digits are 32 bits, which seldom collide among the runs that one person sees.
 	shortID = 8
 	// sampleWidth is about how many bytes of a line go to example names.
 	sampleWidth = 60

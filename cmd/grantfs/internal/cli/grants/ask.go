@@ -32,7 +32,7 @@ refusal.`,
 	req := api.AskRequest{ID: api.NewID()}
 	cmd.Flags().StringArrayVar(&req.Scope.Read, "read", nil, "read what matches `GLOB` (repeatable)")
 	cmd.Flags().StringArrayVar(&req.Scope.Write, "write", nil, "read and write under `PREFIX` (repeatable)")
-	cmd.Flags().StringArrayVar(&req.Scope.Egress, "egress", nil, "connect to `HOST[:PORT]`, or to send 'METHODS URL' (repeatable)")
+	cmd.Flags().StringArrayVar(&req.Scope.Egress, "egress", nil, "connect to `HOST[:PORT]`, or send 'METHODS URL' (repeatable)")
 	cmd.Flags().Func("ttl", "last for this `TIME` from the approval", ui.TextFlag(&req.Scope.TTL))
 	cmd.Flags().StringVar(&req.Reason, "reason", "", "tell whoever decides why, in `TEXT`")
 	cmd.Flags().Func("wait", "give up after this `TIME` (default 5m)", ui.TextFlag(&req.Wait))

@@ -31,11 +31,11 @@ whoami, sync, delegate and ask.`,
 	}
 	given := cmd.Flags().String("grant", "", "work under this `TOKEN`: the text or @FILE (default $"+app.GrantVariable+")")
 	images := cmd.Flags().StringArray("image", nil, "let the agent run commands in `IMAGE`; the first is the default (repeatable)")
-	kept := cmd.Flags().String(mcp.KeepFlag, "", "")
-	cmd.Flags().Lookup(mcp.KeepFlag).Hidden = true
+	watched := cmd.Flags().String(mcp.WatchdogFlag, "", "")
+	cmd.Flags().Lookup(mcp.WatchdogFlag).Hidden = true
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if *kept != "" {
-			return mcp.Keep(cmd.Context(), *kept)
+		if *watched != "" {
+			return mcp.Watchdog(cmd.Context(), *watched)
 		}
 		// However the client goes away, its sandboxes are ended and the run is finished. Clients send several signals in a
 		// row, so a later one must not cut that short.

@@ -21,8 +21,8 @@ func isUp(times []time.Duration, since time.Duration) bool {
 	return false
 }
 
-func TestPatienceIsForOneOutage(t *testing.T) {
-	const patience, never = 30 * time.Second, 24 * time.Hour
+func TestRetryForTimesEachOutageSeparately(t *testing.T) {
+	const timeout, never = 30 * time.Second, 24 * time.Hour
 	away := &api.Error{Code: api.CodeUnavailable}
 	for name, c := range map[string]struct {
 		up []time.Duration
@@ -35,20 +35,20 @@ func TestPatienceIsForOneOutage(t *testing.T) {
 		"two outages 32 s apart":              {up: []time.Duration{time.Second, 32 * time.Second, never}, moves: time.Minute},
 		"a second attempt that gets less far": {up: []time.Duration{100 * time.Second, 32 * time.Second, never}, moves: 2 * time.Minute},
 		"a peer that works in silence":        {up: []time.Duration{time.Second, 32 * time.Second, never}, waits: time.Minute},
-		"a peer that stays away":              {up: []time.Duration{never}, fails: true, limit: patience + 3*time.Second},
+		"a peer that stays away":              {up: []time.Duration{never}, fails: true, limit: timeout + 3*time.Second},
 		"a store that stays away":             {up: []time.Duration{never}, moves: time.Second, waits: 10 * time.Second, fails: true, limit: 40 * time.Second},
 		"a failure at the same place":         {up: []time.Duration{never}, moves: time.Minute, fails: true, limit: time.Hour},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				began := time.Now()
-				err := api.RetryFor(t.Context(), patience, func(moved func(int64)) error {
+				err := api.RetryFor(t.Context(), timeout, func(progress func(int64)) error {
 					for start := time.Now(); time.Since(start) < c.moves+c.waits; time.Sleep(outage / 5) {
 						if !isUp(c.up, time.Since(began)) {
 							return away
 						}
 						if time.Since(start) < c.moves {
-							moved(1)
+							progress(1)
 						}
 					}
 					if c.fails {
@@ -57,7 +57,7 @@ func TestPatienceIsForOneOutage(t *testing.T) {
 					return nil
 				})
 				took := time.Since(began)
-				if c.fails != (err != nil) || c.fails && (took < patience || took > c.limit) {
+				if c.fails != (err != nil) || c.fails && (took < timeout || took > c.limit) {
 					t.Errorf("got %v after %v", err, took)
 				}
 			})
