@@ -28,8 +28,22 @@ var (
 
 func (s System) file(name string) string { return filepath.Join(cacheDir, "vm-"+s.Name, name) }
 
-// emulators holds the command that emulates each architecture, and the name of its serial console. What is switched off
-// would only lengthen the boot.
+// tools returns the directory that holds nerdctl for the system's architecture.
+func (s System) tools() string {
+	if s.Arch != runtime.GOARCH {
+		return cacheDir + "/bin-" + s.Arch
+	}
+	return cacheDir + "/bin"
+}
+
+// kernelOptions make emulation faster. Without tsc=reliable, Linux distrusts the emulated processors' clock, and each reading
+// of the time becomes a system call. Units may take any time to start, but their timeouts for stopping stay as they are,
+// because tests check them.
+const kernelOptions = "loglevel=5 panic=-1 mitigations=off tsc=reliable init_on_alloc=0 cryptomgr.notests " +
+	"systemd.show_status=yes systemd.default_timeout_start_sec=infinity"
+
+// emulators holds the command that emulates each architecture, and the name of its serial console. The devices that are
+// switched off would only lengthen the boot.
 var emulators = map[string]struct{ command, console string }{
 	"amd64": {"qemu-system-x86_64 -machine q35,sata=off,smbus=off -cpu qemu64,-svm", "ttyS0"},
 	"arm64": {"qemu-system-aarch64 -machine virt -cpu cortex-a72", "ttyAMA0"},
@@ -74,11 +88,11 @@ func NewVM(t T, system System, dirs ...string) *VM {
 	host.Check(err)
 	t.Cleanup(func() { host.Check(os.RemoveAll(host.Dir)) })
 	v := &VM{host, &guest{System: system, Dir: host.TempDir()}}
-	v.shares = []share{{v.Dir, true}, {cacheDir + "/bin", false}}
+	v.shares = []share{{v.Dir, true}, {system.tools(), false}}
 	for _, dir := range dirs {
 		v.shares = append(v.shares, share{dir, false})
 	}
-	host.Command("qemu-img", "create", "-f", "qcow2", "-F", "raw", "-b", system.file("disk"), v.own("disk")).Run().OK()
+	host.Command("qemu-img", "create", "-f", "qcow2", "-F", "raw", "-b", system.file("disk"), v.hostFile("disk")).Run().OK()
 	t.Cleanup(v.tearDown)
 	v.Boot()
 	return v
@@ -87,18 +101,18 @@ func NewVM(t T, system System, dirs ...string) *VM {
 // For returns the same VM, reporting to a subtest.
 func (v *VM) For(t T) *VM { return &VM{v.host.For(t), v.guest} }
 
-// own returns the path of a file that the guest does not see.
-func (v *VM) own(name string) string { return filepath.Join(v.host.Dir, name) }
+// hostFile returns the path of a file that the guest does not see.
+func (v *VM) hostFile(name string) string { return filepath.Join(v.host.Dir, name) }
 
 // Boot switches on a machine that is off, and logs in once systemd has finished starting it.
 func (v *VM) Boot() {
 	v.host.t.Helper()
 	port := v.startEmulator()
-	v.host.Check(os.RemoveAll(v.own("ssh")))
+	v.host.Check(os.RemoveAll(v.hostFile("ssh")))
 	v.session = v.host.Command(v.ssh("-M", "-N", "-p", strconv.Itoa(port), "-o", "StrictHostKeyChecking=no",
 		"-o", "UserKnownHostsFile=/dev/null")...).untimed().Start()
 	v.host.Eventually("a login to "+v.Name, func() bool {
-		_, err := os.Stat(v.own("ssh"))
+		_, err := os.Stat(v.hostFile("ssh"))
 		return err == nil || v.session.Ended()
 	})
 	if v.session.Ended() {
@@ -106,7 +120,7 @@ func (v *VM) Boot() {
 	}
 	script := []string{"systemctl is-system-running --wait || systemctl --failed >&2"}
 	for i, s := range v.shares {
-		// A host that only reads a directory never changes it under the guest, which may therefore cache it.
+		// The guest may cache a read-only directory, because the files that it uses there do not change.
 		cache := map[bool]string{true: "mmap", false: "loose"}[s.writable]
 		script = append(script, fmt.Sprintf("mount --mkdir -t 9p -o trans=virtio,msize=512000,cache=%s share%d %s", cache, i, quote(s.dir)))
 	}
@@ -122,7 +136,7 @@ func (v *VM) startEmulator() int {
 	socket, err := listener.File()
 	v.host.Check(err)
 	defer socket.Close()
-	log, err := os.OpenFile(v.own("console.log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	log, err := os.OpenFile(v.hostFile("console.log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	v.host.Check(err)
 	defer log.Close()
 
@@ -131,9 +145,8 @@ func (v *VM) startEmulator() int {
 		-nodefaults -nic none -display none -no-reboot -serial stdio -device virtio-rng-pci -device virtio-serial-pci
 		-chardev socket,id=ssh,fd=3,server=on,wait=on,nodelay=on -device virtserialport,chardev=ssh,name=ssh`)
 	args = append(args, "-kernel", v.file("kernel"), "-initrd", v.file("initrd"),
-		// Starting may take any time under emulation. The timeouts for stopping stay as they are, since tests rest on them.
-		"-append", "console="+emulator.console+" loglevel=5 panic=-1 mitigations=off systemd.show_status=yes systemd.default_timeout_start_sec=infinity",
-		"-drive", "if=virtio,format=qcow2,cache=writeback,file="+v.own("disk"))
+		"-append", "console="+emulator.console+" "+kernelOptions,
+		"-drive", "if=virtio,format=qcow2,cache=writeback,file="+v.hostFile("disk"))
 	for i, s := range v.shares {
 		readonly := map[bool]string{true: "off", false: "on"}[s.writable]
 		args = append(args, "-virtfs",
@@ -153,7 +166,7 @@ func (v *VM) startEmulator() int {
 }
 
 func (v *VM) ssh(flags ...string) []string {
-	return slices.Concat([]string{"ssh", "-F", "none", "-o", "BatchMode=yes", "-o", "LogLevel=ERROR", "-S", v.own("ssh")},
+	return slices.Concat([]string{"ssh", "-F", "none", "-o", "BatchMode=yes", "-o", "LogLevel=ERROR", "-S", v.hostFile("ssh")},
 		flags, []string{"root@127.0.0.1"})
 }
 
@@ -162,7 +175,7 @@ func quote(word string) string { return "'" + strings.ReplaceAll(word, "'", `'\'
 // Script prepares a bash script that runs in root's login session and stops at its first failure. It finds nerdctl on its
 // PATH. A Process's Signal does not reach it.
 func (v *VM) Script(script string) *Cmd {
-	return v.host.Command(append(v.ssh(), "set -euo pipefail; PATH=$PATH:"+cacheDir+"/bin; "+script)...)
+	return v.host.Command(append(v.ssh(), "set -euo pipefail; PATH=$PATH:"+v.tools()+"; "+script)...)
 }
 
 // Sh runs a Script.
@@ -200,7 +213,7 @@ func (v *VM) CutPower() {
 
 // Console returns all that the guest has written to its serial console, over every boot.
 func (v *VM) Console() string {
-	text, _ := os.ReadFile(v.own("console.log")) // there is none if QEMU never started
+	text, _ := os.ReadFile(v.hostFile("console.log")) // there is none if QEMU never started
 	return string(text)
 }
 

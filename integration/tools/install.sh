@@ -10,7 +10,7 @@ if [ "$(id -u)" != 0 ]; then
 	exit 1
 fi
 umask 022
-export LC_ALL=C # apt's answers are read below
+export LC_ALL=C # apt's output is parsed below
 mkdir -p $cache
 exec 9<$cache
 flock 9
@@ -61,10 +61,15 @@ build_pinned() {
 	CGO_ENABLED=0 GOBIN=$1 go install tool
 }
 
-# These are unpacked and not installed, so that no service starts and none of the machine's own programs is replaced.
-private="containerd busybox-static containernetworking-plugins"
+# build_nerdctl ARCH DIR builds nerdctl for a guest of another architecture. Debian has no package of it.
+build_nerdctl() {
+	CGO_ENABLED=0 GOARCH=$1 go build -ldflags=-s -o "$2" github.com/containerd/nerdctl/v2/cmd/nerdctl
+}
 
-# unpack PACKAGES DIR
+# These packages are unpacked and not installed, so that no service starts and none of the machine's own programs is replaced.
+unpacked="containerd busybox-static containernetworking-plugins"
+
+# unpack PACKAGES DIR extracts the distribution's packages, without their dependencies.
 unpack() (
 	cd "$2"
 	mkdir -p usr/bin
@@ -77,7 +82,8 @@ unpack() (
 	done
 )
 
-# The server's package has its version in its name. Its libraries are installed, all but the compiler for queries.
+# unpack_postgres DIR extracts the server, whose package has its version in its name. It installs the libraries that the
+# server needs, except LLVM, which is large and optional.
 unpack_postgres() {
 	apt check
 	server=$(apt-cache depends postgresql | sed -n 's/.*Depends: \(postgresql-[0-9]*\)$/\1/p')
@@ -87,7 +93,7 @@ unpack_postgres() {
 	unpack "$server" "$1"
 }
 
-# fetch_programs PACKAGES DIR takes out programs that need nothing else of their conda environment.
+# fetch_programs PACKAGES DIR fetches conda-forge packages and keeps only their programs, which must be self-contained.
 fetch_programs() {
 	# shellcheck disable=SC2086
 	micromamba create --quiet --yes --no-deps --override-channels --channel conda-forge --prefix "$2/env" $1 >/dev/null
@@ -142,7 +148,7 @@ unpack_runsc() {
 
 need curl:curl runc:runc fusermount3:fuse3 git:git iptables:iptables ip:iproute2 rclone:rclone /usr/bin/time:time \
 	/etc/ssl/certs/ca-certificates.crt:ca-certificates
-make_once distro "$private" unpack "$private"
+make_once distro "$unpacked" unpack "$unpacked"
 make_once bin "$(cat go.mod go.sum | sha256sum)" build_pinned
 if [ "${1-}" = bench ]; then
 	need s3fs:s3fs make:make node:nodejs sqlite3:sqlite3 zstd:zstd
@@ -198,4 +204,5 @@ if [ "${1-}" = vm ]; then
 	need_vm debian12-rig bookworm "$(dpkg --print-architecture)" rig
 	need_vm debian13-rig trixie "$(dpkg --print-architecture)" rig
 	need_vm debian13-arm64 trixie arm64
+	make_once bin-arm64 "$(cat go.mod go.sum | sha256sum)" build_nerdctl arm64
 fi

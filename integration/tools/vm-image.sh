@@ -12,13 +12,14 @@ export LC_ALL=C
 packages=systemd-sysv,udev,kmod,dbus,libpam-systemd,apparmor,openssh-server,procps,ca-certificates,busybox-static
 packages=$packages,containerd,fuse3,sqlite3
 if [ "$kind" = rig ]; then
-	packages=$packages,curl,git,iptables,iproute2,rclone,time,gcc,libc6-dev,make,python3,openssl,postgresql,containernetworking-plugins
+	packages=$packages,curl,git,iptables,iproute2,rclone,time,gcc,libc6-dev,make,python3,openssl,s3fs,zstd
+	packages=$packages,postgresql,containernetworking-plugins
 fi
 variant=minbase
 if [ "$arch" != "$(dpkg --print-architecture)" ]; then
-	variant=extract # this machine cannot run the packages' scripts, so the guest does: see first-boot
-	packages="$packages,apt,mawk,?essential"
-elif [ "$suite" = trixie ]; then
+	variant=extract # this machine cannot run the packages' scripts, so the guest runs them in its first boot
+	packages="$packages,mawk,?essential"
+elif [ "$suite" = trixie ] && [ "$kind" != rig ]; then
 	packages=$packages,docker.io,docker-cli
 fi
 
@@ -77,6 +78,15 @@ rm -f /etc/systemd/system/multi-user.target.wants/docker.service
 rm -f /etc/dpkg/dpkg.cfg.d/99mmdebstrap /var/cache/apt/*.bin /var/cache/apt/archives/*.deb /configure /first-boot
 END
 if [ $variant = extract ]; then
+	# The packages' files are in place already, and unpacking them again under emulation would take minutes. So the guest
+	# installs copies that have only the scripts.
+	for package in "$root"/var/cache/apt/archives/*.deb; do
+		mkdir scripts
+		dpkg-deb --control "$package" scripts/DEBIAN
+		rm -f scripts/DEBIAN/conffiles scripts/DEBIAN/md5sums
+		dpkg-deb -Znone --build scripts "$package" >/dev/null
+		rm -r scripts
+	done
 	cat >"$root/first-boot" <<-'END'
 		#!/bin/sh -e
 		export PATH=/usr/sbin:/usr/bin DEBIAN_FRONTEND=noninteractive
