@@ -1,7 +1,6 @@
 package vm
 
 import (
-	"errors"
 	"os"
 	"testing"
 
@@ -9,6 +8,7 @@ import (
 	"github.com/grantfs/grantfs/integration/rig"
 )
 
+// TestIsolation runs a sandbox under AppArmor and one under gVisor, each in a systemd scope.
 func TestIsolation(t *testing.T) {
 	const workspace = "s3://demo/isolation"
 	v := stock(t, rig.Debian13)
@@ -23,7 +23,10 @@ func TestIsolation(t *testing.T) {
 	t.Run("gvisor", func(t *testing.T) {
 		v := v.For(t)
 		program, err := os.ReadFile(rig.RunscDir + "/runsc")
-		if err = errors.Join(err, os.WriteFile(v.Dir+"/runsc", program, 0o755)); err != nil {
+		if err != nil {
+			t.Fatal(err)
+		}
+		if err := os.WriteFile(v.Dir+"/runsc", program, 0o755); err != nil {
 			t.Fatal(err)
 		}
 		v.Sh("install " + v.Dir + "/runsc /usr/bin").OK()

@@ -14,8 +14,9 @@ import (
 )
 
 var (
-	cuts     = flag.Int("power-cuts", 1, "how many times TestStock cuts each system's power")
-	mappings = flag.Int("mappings", 3, "how many sandboxes TestStock has exit with a shared mapping, in each system")
+	powerRounds   = flag.Int("power-cuts", 1, "how many times TestStock cuts each system's power")
+	dockerReboots = flag.Int("docker-reboots", 1, "how many times TestDocker reboots under running sandboxes")
+	mappings      = flag.Int("mappings", 3, "how many sandboxes TestStock has exit with a shared mapping, in each system")
 )
 
 var systems = []rig.System{rig.Debian12, rig.Debian13}
@@ -41,6 +42,7 @@ var steps = []step{
 	{"power-cut", powerCuts},
 }
 
+// TestStock runs every step on each system.
 func TestStock(t *testing.T) {
 	for _, system := range systems {
 		t.Run(system.Name, func(t *testing.T) {
@@ -50,9 +52,10 @@ func TestStock(t *testing.T) {
 	}
 }
 
+// TestARM64 runs the steps that need neither a compiled program nor a second boot.
 func TestARM64(t *testing.T) { runSteps(t, rig.ARM64, steps[:3]) }
 
-// runSteps boots one machine for all the steps, because that takes most of the time.
+// runSteps runs all the steps in one machine, because booting takes most of the time.
 func runSteps(t *testing.T, system rig.System, steps []step) {
 	v := stock(t, system)
 	for _, step := range steps {

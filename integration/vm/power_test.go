@@ -11,8 +11,8 @@ import (
 	"github.com/grantfs/grantfs/integration/rig"
 )
 
-// replaceFiles replaces good files without fsync. Its later fsync puts on the disk the journal, which tells of them, and none
-// of their bytes.
+// replaceFiles overwrites eight files without fsync. Syncing another file then makes the staging journal durable, so after a
+// power cut the journal lists the eight files although their content may be lost.
 const replaceFiles = `echo first > first; sync first; echo waiting; read go
 	for i in $(seq 8); do yes new | head -c 1m > $i; done
 	echo last > last; sync last
@@ -26,9 +26,9 @@ const transact = `mkdir -p /mnt/%[1]s; grantfs mount --grant %[2]s /mnt/%[1]s; c
 		COMMIT; SELECT 'done', max(n) FROM t;"
 } | sqlite3 -bail db`
 
-// powerCuts cuts the power under a sandbox and two databases at once, since each cut costs a boot.
+// powerCuts cuts the power under a sandbox and two databases at once, since each power cut costs a boot.
 func powerCuts(t *testing.T, v *rig.VM) {
-	for round := range *cuts {
+	for round := range *powerRounds {
 		t.Run(fmt.Sprint(round), func(t *testing.T) {
 			v := v.For(t)
 			workspace := fmt.Sprintf("s3://demo/power%d", round)
@@ -93,7 +93,7 @@ func heldChanges(t *testing.T, v *rig.VM, run api.Run) (held []api.Effect) {
 	return held
 }
 
-// incomplete returns the paths of the files that are marked so.
+// incomplete returns the paths of the held files that are marked incomplete.
 func incomplete(held []api.Effect) (paths []string) {
 	for _, e := range held {
 		if e.After != nil && e.After.Incomplete {
@@ -103,13 +103,13 @@ func incomplete(held []api.Effect) (paths []string) {
 	return paths
 }
 
-// export copies a run's workspace from the bucket, and returns a command that goes there.
+// export copies a run's workspace from the bucket, and returns a command that changes to the copy's directory.
 func export(v *rig.VM, run api.Run) string {
 	v.Sh("rm -rf exported; grantfs ws export --workspace " + run.Workspace.String() + " exported").OK()
 	return "cd exported; "
 }
 
-// checkFiles wants each of replaceFiles' files exact, or marked incomplete and with no way into the workspace.
+// checkFiles checks that each file of replaceFiles is either exact, or marked incomplete and impossible to apply.
 func checkFiles(t *testing.T, v *rig.VM, run api.Run) {
 	lost := incomplete(heldChanges(t, v, run))
 	t.Logf("incomplete: %q", lost)
@@ -133,8 +133,8 @@ func checkFiles(t *testing.T, v *rig.VM, run api.Run) {
 	v.Sh(strings.Join(script, "; ")).Prints("first\nlast")
 }
 
-// checkDatabase has SQLite judge the bucket after the recovery alone, and again after an apply of what is whole, by when it
-// must have every transaction that was reported.
+// checkDatabase runs SQLite's integrity check on what the recovery published. It then applies the held files that are
+// complete, and checks that the database has every transaction that SQLite had reported.
 func checkDatabase(t *testing.T, v *rig.VM, run api.Run, output string) {
 	v.Sh(export(v, run) + "sqlite3 db 'PRAGMA integrity_check'").Prints("ok")
 	held := heldChanges(t, v, run)

@@ -2,8 +2,10 @@ package vm
 
 import (
 	"regexp"
+	"slices"
 	"testing"
 
+	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/receipt"
 	"github.com/grantfs/grantfs/integration/rig"
 )
@@ -33,19 +35,31 @@ func reboot(t *testing.T, v *rig.VM) {
 
 	v.Reboot()
 
+	checkCleanShutdown(t, v, workspace, "plain", "graceful", "deaf", "attached", "root", "open", "user")
+	v.Sh("find /home/user/.local/state/grantfs/runs -mindepth 1").Prints("")
+	v.Sh("nerdctl rm plain graceful deaf >&2; ctr containers ls --quiet").Prints("")
+}
+
+// checkCleanShutdown checks that the last shutdown ended and published every run on a workspace, and left nothing
+// to recover. Each of the files must hold its own name.
+func checkCleanShutdown(t *testing.T, v *rig.VM, workspace string, files ...string) {
+	t.Helper()
 	if lines := forced.FindAllString(v.Console()+v.Sh("journalctl --boot -1").OK(), -1); lines != nil {
 		t.Errorf("the shutdown was not clean: %q", lines)
 	}
 	v.Until("journalctl --boot --unit grantfs-recover | grep -E 'recover(ing| in)'")
-	v.Sh("find /var/lib/grantfs/runs /home/user/.local/state/grantfs/runs -mindepth 1").Prints("")
+	v.Sh("find /var/lib/grantfs/runs -mindepth 1").Prints("")
 	v.Sh("journalctl --boot --unit grantfs-recover | grep 'nothing to recover'").OK()
-	for _, name := range []string{"plain", "graceful", "deaf", "attached", "root", "open", "user"} {
-		v.Sh("grantfs ws cat --grant " + token + " " + name).Prints(name)
+	for _, name := range files {
+		v.Sh("grantfs ws cat --workspace " + workspace + " " + name).Prints(name)
 	}
-	for _, run := range runs(t, v)[:6] {
+	ended := slices.DeleteFunc(runs(t, v), func(run api.Run) bool { return run.Workspace.String() != workspace })
+	if len(ended) == 0 {
+		t.Errorf("there is no run on %s", workspace)
+	}
+	for _, run := range ended {
 		if run.Exit == nil || run.Exit.Unpublished || run.Exit.Stop == receipt.Crashed {
 			t.Errorf("the %s %q is %s with %+v", run.Kind, run.Command, run.State, run.Exit)
 		}
 	}
-	v.Sh("nerdctl rm plain graceful deaf >&2; ctr containers ls --quiet").Prints("")
 }

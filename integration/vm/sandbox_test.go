@@ -11,6 +11,7 @@ import (
 	"github.com/grantfs/grantfs/integration/rig"
 )
 
+// limits checks that a grant's memory, CPU and process limits reach the cgroup and are enforced, with either client.
 func limits(t *testing.T, v *rig.VM) {
 	const workspace = "s3://demo/limits"
 	token := mint(v, workspace, "--memory 64Mi --cpus 1 --pids 20")
@@ -32,6 +33,7 @@ func limits(t *testing.T, v *rig.VM) {
 	}
 }
 
+// revocation checks that revoking a grant ends a running and a paused sandbox, and that their changes are held.
 func revocation(t *testing.T, v *rig.VM) {
 	const workspace = "s3://demo/revocation"
 	publishEvery(t, v, "1h")
@@ -51,7 +53,7 @@ func revocation(t *testing.T, v *rig.VM) {
 	}
 }
 
-// sharedMapping exits while the kernel still has a file's pages. Linux 6.1 writes them back after the process has gone.
+// sharedMapping runs a program that exits with dirty pages in a shared mapping. Linux 6.1 writes them back after the process has gone.
 func sharedMapping(t *testing.T, v *rig.VM) {
 	const workspace = "s3://demo/mmap"
 	program := filepath.Join(t.TempDir(), "fill")
