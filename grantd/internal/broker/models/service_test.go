@@ -40,7 +40,7 @@ func TestService(t *testing.T) {
 	w.sub("a replay is answered from the record", replay)
 	w.sub("a reply does not wait for its record", slowStore)
 	w.sub("an ended grant is refused in the provider's shape", ended)
-	w.sub("the event says what went providerFaults", providerFaults)
+	w.sub("the event says what went wrong", providerFaults)
 	w.sub("a restart forgets nothing", restart)
 	w.sub("who pays", payers)
 }
