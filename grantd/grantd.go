@@ -192,7 +192,7 @@ func (d *Daemon) openLedger(ctx context.Context) (*ledger.Ledger, error) {
 func (d *Daemon) unlock(ctx context.Context, db *ledger.Ledger) (*vault.Vault, error) {
 	const lost = "name the key that the ledger was written with as secrets_key_file; " +
 		"if it is lost, `grantd restored` revokes every grant and starts on a new signing key"
-	sealed, err := db.HasSealedKey(ctx)
+	sealed, err := db.Keys.AnySealed(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -202,13 +202,13 @@ func (d *Daemon) unlock(ctx context.Context, db *ledger.Ledger) (*vault.Vault, e
 	} else if err != nil {
 		return nil, err
 	}
-	db.UseVault(v)
-	if err := db.EnsureKey(ctx); errors.Is(err, vault.ErrKey) {
+	db.Keys.UseVault(v)
+	if err := db.Keys.Ensure(ctx); errors.Is(err, vault.ErrKey) {
 		return nil, api.WithHint(fmt.Errorf("cannot use the key in %s: %w", d.config.SecretsKeyFile, err), lost)
 	} else if err != nil {
 		return nil, err
 	}
-	if err := db.Scrub(ctx); err != nil {
+	if err := db.Keys.Scrub(ctx); err != nil {
 		d.log.Error("the ledger's files may still hold the signing key unencrypted; grantd tries again when it next starts", "error", err)
 	}
 	return v, nil

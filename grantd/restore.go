@@ -32,7 +32,7 @@ func Restored(ctx context.Context, config Config) (revoked int64, err error) {
 	if err != nil {
 		return 0, err
 	}
-	if n, err := db.KeyCount(ctx); err != nil || n == 0 {
+	if n, err := db.Keys.Count(ctx); err != nil || n == 0 {
 		return 0, cmp.Or(err, ledger.ErrEmpty)
 	}
 	// The signing key is replaced, so it need not open.
@@ -40,7 +40,7 @@ func Restored(ctx context.Context, config Config) (revoked int64, err error) {
 	if err != nil {
 		return 0, err
 	}
-	db.UseVault(v)
+	db.Keys.UseVault(v)
 	revoked, err = db.Restored(ctx, "grantd restored", time.Now())
 	if stamp := d.stamp(); err == nil && stamp != nil {
 		err = stamp.Renew(ctx, db)

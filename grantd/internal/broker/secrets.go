@@ -168,7 +168,7 @@ func (b Secrets) find(ctx context.Context, run *Run, name string) (*ledger.Secre
 		}
 	}
 	for _, owner := range Owners(run.Claims) {
-		s, err := b.Ledger.Secret(ctx, api.SecretRef{Owner: owner, Name: name})
+		s, err := b.Ledger.Secrets.Get(ctx, api.SecretRef{Owner: owner, Name: name})
 		switch {
 		case errors.Is(err, ledger.ErrNotFound) || err == nil && s.As == api.Internal:
 		case err == nil && limited && s.As != api.Injected:

@@ -186,11 +186,11 @@ func TestKeyAndLedgerAreEachUselessAlone(t *testing.T) {
 	}
 
 	// At an owner's limit, a secret can be replaced and none can be added.
-	stored, err := l.Secret(w.ctx, api.SecretRef{Owner: platform, Name: "a"})
+	stored, err := l.Secrets.Get(w.ctx, api.SecretRef{Owner: platform, Name: "a"})
 	w.check(err)
-	w.check(l.SetSecret(w.ctx, *stored, 3))
+	w.check(l.Secrets.Set(w.ctx, *stored, 3))
 	stored.Name = "d"
-	if !errors.Is(l.SetSecret(w.ctx, *stored, 3), ledger.ErrCondition) {
+	if !errors.Is(l.Secrets.Set(w.ctx, *stored, 3), ledger.ErrCondition) {
 		t.Error("a fourth secret passed a limit of three")
 	}
 

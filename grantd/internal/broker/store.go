@@ -53,7 +53,7 @@ func (b *Broker) SetSecret(ctx context.Context, caller *auth.Caller, req api.Set
 			"in a header, write "+valueMark+" for the value")
 	}
 	s := api.Secret{SecretRef: ref, SecretUse: use, SetBy: caller.Name, Vetted: caller.Is(auth.Admin), Updated: time.Now().UTC()}
-	err = b.Ledger.SetSecret(ctx, sealSecret(b.vault, s, req.Value), maxSecrets)
+	err = b.Ledger.Secrets.Set(ctx, sealSecret(b.vault, s, req.Value), maxSecrets)
 	if errors.Is(err, ledger.ErrCondition) {
 		return api.Secret{}, api.WithHint(api.Errorf(api.CodeInvalid, "%s has %d secrets, which is the limit", ref.Owner, maxSecrets),
 			"remove one with `grantfs secret rm`")
@@ -70,7 +70,7 @@ func (b *Broker) RemoveSecret(ctx context.Context, caller *auth.Caller, ref api.
 	if err != nil {
 		return ref, err
 	}
-	err = b.Ledger.RemoveSecret(ctx, ref)
+	err = b.Ledger.Secrets.Remove(ctx, ref)
 	if errors.Is(err, ledger.ErrCondition) {
 		return ref, api.WithHint(api.Errorf(api.CodeNotFound, "%s has no secret %s", ref.Owner, ref.Name),
 			"`grantfs secret ls` shows each secret's owner")

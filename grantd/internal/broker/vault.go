@@ -14,7 +14,7 @@ import (
 // OpenVault refuses a key that does not open the ledger's secrets, so that they never come to have two. With create, it
 // makes the file if there is none and the ledger has no secrets.
 func OpenVault(ctx context.Context, l *ledger.Ledger, keyFile string, create bool) (*vault.Vault, error) {
-	sample, err := l.AnySecret(ctx)
+	sample, err := l.Secrets.Any(ctx)
 	if err != nil && !errors.Is(err, ledger.ErrNotFound) {
 		return nil, err
 	}
@@ -30,7 +30,7 @@ func OpenVault(ctx context.Context, l *ledger.Ledger, keyFile string, create boo
 			return nil, api.WithHint(fmt.Errorf("cannot use the key in %s: %w", keyFile, err), restore)
 		}
 	}
-	err = l.AgreeOnSecretsKey(ctx, v.Digest)
+	err = l.Secrets.AgreeOnKey(ctx, v.Digest)
 	if errors.Is(err, ledger.ErrCondition) {
 		err = api.WithHint(fmt.Errorf("cannot use the key in %s: the ledger's first replica had another", keyFile),
 			"give every replica the same secrets_key_file")
@@ -59,7 +59,7 @@ func openSecret(v *vault.Vault, s *ledger.Secret) ([]byte, error) {
 // Credential returns the value of a secret that its owner set for grantd's own use. If there is none, the error has
 // api.CodeNotFound.
 func (b *Broker) Credential(ctx context.Context, owner api.Owner, name string) (string, error) {
-	s, err := b.Ledger.Secret(ctx, api.SecretRef{Owner: owner, Name: name})
+	s, err := b.Ledger.Secrets.Get(ctx, api.SecretRef{Owner: owner, Name: name})
 	if errors.Is(err, ledger.ErrNotFound) || err == nil && s.As != api.Internal {
 		flag := "--" + owner.String()
 		return "", api.WithHint(api.Errorf(api.CodeNotFound, "grantd has no internal secret %s of %s", name, owner),

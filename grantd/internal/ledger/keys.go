@@ -10,6 +10,9 @@ import (
 	"github.com/grantfs/grantfs/grantd/internal/vault"
 )
 
+// Keys stores the keys that sign grants and receipts.
+type Keys struct{ ledger *Ledger }
+
 // Key is a signing key. Only the newest still has its private half.
 type Key struct {
 	Public  ed25519.PublicKey
@@ -36,11 +39,11 @@ func (k keyRow) plainSeed() (seed []byte, ok bool) {
 }
 
 // UseVault gives the ledger the vault for its signing key. It must come before any call that reads or makes one.
-func (l *Ledger) UseVault(v *vault.Vault) { l.vault = v }
+func (k *Keys) UseVault(v *vault.Vault) { k.ledger.vault = v }
 
-// HasSealedKey reports whether the signing key takes a vault that exists already.
-func (l *Ledger) HasSealedKey(ctx context.Context) (bool, error) {
-	rows, err := all(ctx, l.db, scanKey, selectKeys)
+// AnySealed reports whether the signing key takes a vault that exists already.
+func (k *Keys) AnySealed(ctx context.Context) (bool, error) {
+	rows, err := all(ctx, k.ledger.db, scanKey, selectKeys)
 	if err != nil || len(rows) == 0 {
 		return false, err
 	}
@@ -48,9 +51,9 @@ func (l *Ledger) HasSealedKey(ctx context.Context) (bool, error) {
 	return !plain, nil
 }
 
-// Keys returns every key that has ever signed, newest first.
-func (l *Ledger) Keys(ctx context.Context) ([]Key, error) {
-	rows, err := all(ctx, l.db, scanKey, selectKeys)
+// List returns every key that has ever signed, newest first.
+func (k *Keys) List(ctx context.Context) ([]Key, error) {
+	rows, err := all(ctx, k.ledger.db, scanKey, selectKeys)
 	if err != nil {
 		return nil, err
 	}
@@ -63,7 +66,7 @@ func (l *Ledger) Keys(ctx context.Context) ([]Key, error) {
 		if i > 0 && row.sealed == "" {
 			continue
 		}
-		seed, err := l.vault.Open(row.sealed, row.binding())
+		seed, err := k.ledger.vault.Open(row.sealed, row.binding())
 		if err != nil {
 			return nil, fmt.Errorf("the signing key %w", err)
 		}
@@ -72,9 +75,9 @@ func (l *Ledger) Keys(ctx context.Context) ([]Key, error) {
 	return keys, nil
 }
 
-// KeyCount returns how many keys have ever signed, which changes only with Keys.
-func (l *Ledger) KeyCount(ctx context.Context) (int, error) {
-	n, err := first(all(ctx, l.hot, func(rows *sql.Rows, n *int) error { return rows.Scan(n) }, countKeys))
+// Count returns how many keys have ever signed, which changes only with List.
+func (k *Keys) Count(ctx context.Context) (int, error) {
+	n, err := first(all(ctx, k.ledger.hot, func(rows *sql.Rows, n *int) error { return rows.Scan(n) }, countKeys))
 	if err != nil {
 		return 0, err
 	}
@@ -83,25 +86,25 @@ func (l *Ledger) KeyCount(ctx context.Context) (int, error) {
 
 const countKeys = `SELECT COALESCE(MAX(serial), 0) FROM signing_keys`
 
-// EnsureKey makes the first key, or encrypts one that an earlier version stored. It fails if the vault does not open it.
-func (l *Ledger) EnsureKey(ctx context.Context) error {
-	sealed, err := l.HasSealedKey(ctx)
+// Ensure makes the first key, or encrypts one that an earlier version stored. It fails if the vault does not open it.
+func (k *Keys) Ensure(ctx context.Context) error {
+	sealed, err := k.AnySealed(ctx)
 	if err == nil && !sealed { // grantd must start on a full disk
-		err = l.write(ctx, l.durable, func(ctx context.Context, t *txn) error {
-			if err := l.sealKeys(ctx, t); err != nil {
+		err = k.ledger.write(ctx, k.ledger.durable, func(ctx context.Context, t *txn) error {
+			if err := k.seal(ctx, t); err != nil {
 				return err
 			}
-			return l.addKey(ctx, t, false)
+			return k.add(ctx, t, false)
 		})
 	}
 	if err == nil {
-		_, err = l.Keys(ctx)
+		_, err = k.List(ctx)
 	}
 	return err
 }
 
-// sealKeys writes the table anew, with its seed encrypted.
-func (l *Ledger) sealKeys(ctx context.Context, t *txn) error {
+// seal writes the table anew, with its seed encrypted.
+func (k *Keys) seal(ctx context.Context, t *txn) error {
 	if err := t.lock(ctx, `LOCK TABLE signing_keys IN ACCESS EXCLUSIVE MODE`); err != nil {
 		return err
 	}
@@ -118,7 +121,7 @@ func (l *Ledger) sealKeys(ctx context.Context, t *txn) error {
 	}
 	for _, row := range rows {
 		if seed, plain := row.plainSeed(); plain {
-			row.sealed = l.vault.Seal(seed, row.binding())
+			row.sealed = k.ledger.vault.Seal(seed, row.binding())
 		}
 		if err := t.insertKey(ctx, row); err != nil {
 			return err
@@ -128,29 +131,29 @@ func (l *Ledger) sealKeys(ctx context.Context, t *txn) error {
 }
 
 // Scrub removes, once, the copies that the database has kept of seeds that were not encrypted. Call it after EnsureKey.
-func (l *Ledger) Scrub(ctx context.Context) error {
+func (k *Keys) Scrub(ctx context.Context) error {
 	var due bool
-	if err := l.db.QueryRowContext(ctx, `SELECT EXISTS (SELECT 1 FROM unscrubbed)`).Scan(&due); err != nil || !due {
+	if err := k.ledger.db.QueryRowContext(ctx, `SELECT EXISTS (SELECT 1 FROM unscrubbed)`).Scan(&due); err != nil || !due {
 		return err
 	}
 	var err error
-	if l.db.shared {
-		_, err = l.db.ExecContext(ctx, `ANALYZE signing_keys`) // the planner's statistics quote values
+	if k.ledger.db.shared {
+		_, err = k.ledger.db.ExecContext(ctx, `ANALYZE signing_keys`) // the planner's statistics quote values
 	} else {
-		err = l.rewriteFile(ctx)
+		err = k.ledger.rewriteFile(ctx)
 	}
 	if err != nil {
 		return err
 	}
-	return l.exec(ctx, l.durable, `DELETE FROM unscrubbed`)
+	return k.ledger.exec(ctx, k.ledger.durable, `DELETE FROM unscrubbed`)
 }
 
-// RotateKey makes a new key the one that signs, and forgets the private half of the one before.
-func (l *Ledger) RotateKey(ctx context.Context) error {
-	return l.write(ctx, l.durable, func(ctx context.Context, t *txn) error { return l.addKey(ctx, t, true) })
+// Rotate makes a new key the one that signs, and forgets the private half of the one before.
+func (k *Keys) Rotate(ctx context.Context) error {
+	return k.ledger.write(ctx, k.ledger.durable, func(ctx context.Context, t *txn) error { return k.add(ctx, t, true) })
 }
 
-func (l *Ledger) addKey(ctx context.Context, t *txn, replace bool) error {
+func (k *Keys) add(ctx context.Context, t *txn, replace bool) error {
 	public, private, err := ed25519.GenerateKey(nil)
 	if err != nil {
 		return err
@@ -166,7 +169,7 @@ func (l *Ledger) addKey(ctx context.Context, t *txn, replace bool) error {
 		return err
 	}
 	row := keyRow{serial: n + 1, public: hex.EncodeToString(public)}
-	row.sealed = l.vault.Seal(private.Seed(), row.binding())
+	row.sealed = k.ledger.vault.Seal(private.Seed(), row.binding())
 	return t.insertKey(ctx, row)
 }
 

@@ -74,15 +74,15 @@ func TestAnEarlierLedgersKeyIsEncryptedAndScrubbed(t *testing.T) {
 	if !bytes.Contains(f.stored(), []byte(seed)) {
 		t.Fatal("the seed was not there to begin with")
 	}
-	check(t, f.EnsureKey(ctx))
+	check(t, f.Keys.Ensure(ctx))
 	// The scrub is left to the next start, as after a crash.
 	next := openAt(t, source)
-	check(t, errors.Join(next.EnsureKey(ctx), next.Scrub(ctx)))
+	check(t, errors.Join(next.Keys.Ensure(ctx), next.Keys.Scrub(ctx)))
 	if bytes.Contains(next.stored(), []byte(seed)) {
 		t.Error("the seed is still there")
 	}
 
-	keys, err := next.Keys(ctx)
+	keys, err := next.Keys.List(ctx)
 	check(t, err)
 	if got := hex.EncodeToString(keys[0].Private.Seed()); got != seed {
 		t.Errorf("the seed is now %s", got)
@@ -98,8 +98,8 @@ func TestAnEarlierLedgersKeyIsEncryptedAndScrubbed(t *testing.T) {
 
 func TestTheSigningKeyIsUselessWithoutTheVault(t *testing.T) {
 	ctx, f := t.Context(), open(t)
-	check(t, errors.Join(f.EnsureKey(ctx), f.RotateKey(ctx)))
-	keys, err := f.Keys(ctx)
+	check(t, errors.Join(f.Keys.Ensure(ctx), f.Keys.Rotate(ctx)))
+	keys, err := f.Keys.List(ctx)
 	check(t, err)
 	seed, stored := keys[0].Private.Seed(), f.stored()
 	if !bytes.Contains(stored, []byte(hex.EncodeToString(keys[0].Public))) || bytes.Contains(stored, seed) || bytes.Contains(stored, []byte(hex.EncodeToString(seed))) {
@@ -107,13 +107,13 @@ func TestTheSigningKeyIsUselessWithoutTheVault(t *testing.T) {
 	}
 
 	thief := openAt(t, f.path)
-	thief.UseVault(vault.New([32]byte{2}))
-	if err := thief.EnsureKey(ctx); !errors.Is(err, vault.ErrKey) {
+	thief.Keys.UseVault(vault.New([32]byte{2}))
+	if err := thief.Keys.Ensure(ctx); !errors.Is(err, vault.ErrKey) {
 		t.Errorf("with another key: %v", err)
 	}
 	other := hex.EncodeToString(make([]byte, ed25519.PublicKeySize))
 	check(t, f.exec(ctx, f.db, `UPDATE signing_keys SET public_key = $1`, other))
-	if _, err := f.Keys(ctx); !errors.Is(err, vault.ErrKey) {
+	if _, err := f.Keys.List(ctx); !errors.Is(err, vault.ErrKey) {
 		t.Errorf("with another public half: %v", err)
 	}
 }

@@ -30,8 +30,15 @@ var (
 	ErrCondition = errors.New("the record does not allow the change")
 )
 
-// Ledger is safe for concurrent use.
+// Ledger is safe for concurrent use. Its own methods are for grants and runs, and its fields for the other subjects.
 type Ledger struct {
+	Keys     *Keys
+	Secrets  *Secrets
+	Requests *Requests
+	Receipts *Receipts
+	Calls    *Calls
+	Repos    *Repos
+
 	// A transaction on db survives the death of grantd. One on durable also waits for the disk, and takes all earlier
 	// ones there with it. In PostgreSQL they are the same, and all wait.
 	db, durable *database
@@ -47,6 +54,13 @@ type Ledger struct {
 	reserve    reserve
 	connection atomic.Int64
 	close      func() error
+}
+
+func newLedger() *Ledger {
+	l := new(Ledger)
+	l.Keys, l.Secrets, l.Requests = &Keys{l}, &Secrets{l}, &Requests{l}
+	l.Receipts, l.Calls, l.Repos = &Receipts{l}, &Calls{l}, &Repos{l}
+	return l
 }
 
 // Open opens the database that source names, by a PostgreSQL URL or the path of an SQLite file, and migrates it as needed.

@@ -53,7 +53,7 @@ func openAt(t testing.TB, source string) *fixture {
 	var err error
 	f.Ledger, err = Open(t.Context(), f.path)
 	check(t, err)
-	f.UseVault(vault.New([32]byte{1}))
+	f.Keys.UseVault(vault.New([32]byte{1}))
 	t.Cleanup(func() { check(t, f.Close()) })
 	return f
 }
@@ -86,8 +86,8 @@ func TestNewerFormatIsRefused(t *testing.T) {
 
 func TestOnlyTheNewestKeySigns(t *testing.T) {
 	f := open(t)
-	check(t, errors.Join(f.RotateKey(t.Context()), f.RotateKey(t.Context())))
-	keys, err := f.Keys(t.Context())
+	check(t, errors.Join(f.Keys.Rotate(t.Context()), f.Keys.Rotate(t.Context())))
+	keys, err := f.Keys.List(t.Context())
 	check(t, err)
 	if len(keys) != 2 || !keys[0].Public.Equal(keys[0].Private.Public()) || keys[1].Private != nil {
 		t.Errorf("got %d keys, or the wrong one has its private half", len(keys))
@@ -256,7 +256,7 @@ func TestOnlyAWorkspaceThatNeverTookAnythingIsForsaken(t *testing.T) {
 		}
 	}
 	for _, run := range []string{first, second} {
-		check(t, errors.Join(f.FinishRun(ctx, run, receipt.Exit{}, time.Now()), f.Forsake(ctx, run)))
+		check(t, errors.Join(f.FinishRun(ctx, run, receipt.Exit{}, time.Now()), f.Receipts.GiveUp(ctx, run)))
 	}
 	expect(0, 0)
 
@@ -264,7 +264,7 @@ func TestOnlyAWorkspaceThatNeverTookAnythingIsForsaken(t *testing.T) {
 	check(t, f.Record(ctx, first, &CutRecord{
 		Cut: "c", Writes: []Write{{Path: "f", Version: "v"}}, Events: []receipt.Event{{Kind: receipt.Published, Path: "f"}},
 	}))
-	if err := f.Forsake(ctx, first); !errors.Is(err, ErrCondition) {
+	if err := f.Receipts.GiveUp(ctx, first); !errors.Is(err, ErrCondition) {
 		t.Errorf("forsaking a run that has published: %v", err)
 	}
 	expect(1, 1)
@@ -274,7 +274,7 @@ func TestARestoreEndsTheGraceOfAGrantThatHasJustExpired(t *testing.T) {
 	f := open(t)
 	c := f.grant("a")
 	run := f.run(c, 1)
-	check(t, f.EnsureKey(t.Context()))
+	check(t, f.Keys.Ensure(t.Context()))
 	_, err := f.Restored(t.Context(), "admin", c.Expiry().Add(receipt.PublishGrace-time.Second))
 	check(t, err)
 	if !f.standing(run).Revoked {

@@ -44,13 +44,13 @@ func TestNewsDuringSealingMakesAnotherEditionDue(t *testing.T) {
 	run := f.run(f.grant("a"), 1)
 	check(t, f.FinishRun(t.Context(), run, receipt.Exit{}, time.Now()))
 	for edition, wantStored := range []int{0, 2} {
-		r, err := f.Draft(t.Context(), run)
+		r, err := f.Receipts.Draft(t.Context(), run)
 		check(t, err)
 		if edition == 0 {
 			check(t, f.Append(t.Context(), run, []receipt.Event{{Kind: receipt.Applied, Path: "a"}}))
 		}
-		check(t, f.Sealed(t.Context(), run, r.Edition))
-		if stored, err := f.Edition(t.Context(), run); err != nil || r.Edition != edition+1 || stored != wantStored {
+		check(t, f.Receipts.Sealed(t.Context(), run, r.Edition))
+		if stored, err := f.Receipts.Edition(t.Context(), run); err != nil || r.Edition != edition+1 || stored != wantStored {
 			t.Errorf("after sealing edition %d the ledger calls %d up to date: %v", r.Edition, stored, err)
 		}
 	}

@@ -61,7 +61,7 @@ func openPostgres(ctx context.Context, url string) (*Ledger, error) {
 	config.ConnectTimeout = cmp.Or(config.ConnectTimeout, outageTimeout)
 	config.DialFunc = (&net.Dialer{KeepAlive: outageTimeout / 2, Control: setUserTimeout}).DialContext
 
-	l := new(Ledger)
+	l := newLedger()
 	identify := stdlib.OptionAfterConnect(l.connectionCounter())
 	// Each replica keeps to 18 connections, so that several fit in the 100 that PostgreSQL allows by default.
 	db := &database{DB: limit(stdlib.OpenDB(*config, identify), 16), shared: true}

@@ -10,6 +10,9 @@ import (
 	"github.com/grantfs/grantfs/grantd/receipt"
 )
 
+// Receipts drafts receipts, and tracks which of them are still to be sealed.
+type Receipts struct{ ledger *Ledger }
+
 // sealDue is the assignment that makes a run need a newer receipt.
 const sealDue = `stale = TRUE, seal_at = 0`
 
@@ -31,28 +34,28 @@ func (t *txn) markReceiptStale(ctx context.Context, run string) error {
 const sealLease = 10 * time.Second
 
 // Unsealed returns up to limit of the runs that are due for a receipt, and that no other replica has just taken.
-func (l *Ledger) Unsealed(ctx context.Context, now time.Time, limit int) ([]Run, error) {
+func (rc *Receipts) Unsealed(ctx context.Context, now time.Time, limit int) ([]Run, error) {
 	const due = `FROM runs r WHERE r.seal_at <= $1 AND r.state <> 'running' ORDER BY r.seal_at LIMIT $2`
-	if !l.db.shared {
-		return all(ctx, l.db, l.scanRun, selectRuns+`WHERE r.id IN (SELECT r.id `+due+`)`, now.UnixNano(), limit)
+	if !rc.ledger.db.shared {
+		return all(ctx, rc.ledger.db, rc.ledger.scanRun, selectRuns+`WHERE r.id IN (SELECT r.id `+due+`)`, now.UnixNano(), limit)
 	}
-	return all(ctx, l.db, l.scanRun, `WITH taken AS (UPDATE runs SET seal_at = $3 WHERE id = ANY (ARRAY (
+	return all(ctx, rc.ledger.db, rc.ledger.scanRun, `WITH taken AS (UPDATE runs SET seal_at = $3 WHERE id = ANY (ARRAY (
 		SELECT r.id `+due+` FOR NO KEY UPDATE SKIP LOCKED)) RETURNING id) `+selectRuns+`WHERE r.id IN (SELECT id FROM taken)`,
 		now.UnixNano(), limit, time.Now().Add(sealLease).UnixNano())
 }
 
 // Edition returns the number of a run's receipt in the bucket, or 0 if the bucket has none that is up to date.
-func (l *Ledger) Edition(ctx context.Context, run string) (edition int, err error) {
-	err = l.db.QueryRowContext(ctx, `SELECT edition FROM runs WHERE id = $1 AND seal_at IS NULL AND NOT stale`, run).Scan(&edition)
+func (rc *Receipts) Edition(ctx context.Context, run string) (edition int, err error) {
+	err = rc.ledger.db.QueryRowContext(ctx, `SELECT edition FROM runs WHERE id = $1 AND seal_at IS NULL AND NOT stale`, run).Scan(&edition)
 	return edition, orZero(err)
 }
 
 // Draft returns all that is known of a run that has ended, as a receipt to seal, or ErrCondition if it is running.
 // Whatever is recorded meanwhile makes a further edition due, so several drafts may be under way at once.
-func (l *Ledger) Draft(ctx context.Context, id string) (*receipt.Receipt, error) {
+func (rc *Receipts) Draft(ctx context.Context, id string) (*receipt.Receipt, error) {
 	r := &receipt.Receipt{Events: []receipt.Entry{}}
 	// An edition's number must outlive a power cut, since the bucket's object will.
-	err := l.write(ctx, l.durable, func(ctx context.Context, t *txn) error {
+	err := rc.ledger.write(ctx, rc.ledger.durable, func(ctx context.Context, t *txn) error {
 		if err := t.change(ctx, `UPDATE runs SET stale = stale WHERE id = $1 AND state <> 'running'`, id); err != nil {
 			return err
 		}
@@ -66,14 +69,14 @@ func (l *Ledger) Draft(ctx context.Context, id string) (*receipt.Receipt, error)
 		return nil, err
 	}
 	// The log is read first, so that the rest is no older than its last event.
-	err = l.Events(ctx, id, func(e receipt.Event) error {
+	err = rc.ledger.Events(ctx, id, func(e receipt.Event) error {
 		r.Events = append(r.Events, receipt.Entry{Event: e})
 		return nil
 	})
 	if err != nil {
 		return nil, err
 	}
-	run, err := l.Run(ctx, id)
+	run, err := rc.ledger.Run(ctx, id)
 	if err != nil {
 		return nil, err
 	}
@@ -81,17 +84,17 @@ func (l *Ledger) Draft(ctx context.Context, id string) (*receipt.Receipt, error)
 		return nil, ErrCondition
 	}
 	r.Sealed, r.Run, r.Revoked = time.Now().UTC(), run.Run, run.Authority.Revoked
-	r.Grants, err = l.chain(ctx, run.Grant)
+	r.Grants, err = rc.ledger.chain(ctx, run.Grant)
 	if err != nil {
 		return nil, err
 	}
-	r.Later, err = l.later(ctx, id)
+	r.Later, err = rc.later(ctx, id)
 	return r, err
 }
 
 // later returns the runs that are children of a run, or follow it.
-func (l *Ledger) later(ctx context.Context, id string) ([]receipt.Link, error) {
-	return all(ctx, l.db, func(rows *sql.Rows, link *receipt.Link) error {
+func (rc *Receipts) later(ctx context.Context, id string) ([]receipt.Link, error) {
+	return all(ctx, rc.ledger.db, func(rows *sql.Rows, link *receipt.Link) error {
 		var info api.RunInfo
 		err := rows.Scan(&link.Run, intoJSON(&info))
 		link.As = receipt.Child
@@ -103,19 +106,19 @@ func (l *Ledger) later(ctx context.Context, id string) ([]receipt.Link, error) {
 }
 
 // Sealed records that the bucket has an edition of a run's receipt.
-func (l *Ledger) Sealed(ctx context.Context, run string, edition int) error {
-	return l.exec(ctx, l.db, `UPDATE runs SET seal_at = NULL WHERE id = $1 AND edition = $2 AND NOT stale`, run, edition)
+func (rc *Receipts) Sealed(ctx context.Context, run string, edition int) error {
+	return rc.ledger.exec(ctx, rc.ledger.db, `UPDATE runs SET seal_at = NULL WHERE id = $1 AND edition = $2 AND NOT stale`, run, edition)
 }
 
 // Postpone puts off the next attempt to seal a run.
-func (l *Ledger) Postpone(ctx context.Context, run string, until time.Time) error {
-	return l.exec(ctx, l.db, `UPDATE runs SET seal_at = $2 WHERE id = $1 AND seal_at IS NOT NULL`, run, until.UnixNano())
+func (rc *Receipts) Postpone(ctx context.Context, run string, until time.Time) error {
+	return rc.ledger.exec(ctx, rc.ledger.db, `UPDATE runs SET seal_at = $2 WHERE id = $1 AND seal_at IS NOT NULL`, run, until.UnixNano())
 }
 
-// Forsake ends the attempts to seal a run, until its log grows. It returns ErrCondition if a change or a
+// GiveUp ends the attempts to seal a run, until its log grows. It returns ErrCondition if a change or a
 // receipt has ever been stored in the run's workspace, since that shows that its URL is not just a typo.
-func (l *Ledger) Forsake(ctx context.Context, run string) error {
-	return l.write(ctx, l.db, func(ctx context.Context, t *txn) error {
+func (rc *Receipts) GiveUp(ctx context.Context, run string) error {
+	return rc.ledger.write(ctx, rc.ledger.db, func(ctx context.Context, t *txn) error {
 		if err := t.lockRun(ctx, run); err != nil { // so that a cut that is being recorded counts
 			return err
 		}

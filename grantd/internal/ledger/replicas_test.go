@@ -67,30 +67,30 @@ func TestRacingWritersKeepEveryLimit(t *testing.T) {
 	hasty.Rate = most
 	run := p.run(hasty, 1)
 	expect("calls within a rate", p.race(n, func(l *Ledger, _ int) error {
-		_, err := l.Reserve(ctx, run, hasty, costing(0), now)
+		_, err := l.Calls.Reserve(ctx, run, hasty, costing(0), now)
 		return err
 	}), most)
 
 	rich := p.grant("c")
 	rich.Budget, rich.Rate = 10*most, n
 	expect("calls within a budget", p.race(n, func(l *Ledger, _ int) error {
-		r, err := l.Reserve(ctx, run, rich, costing(10), now)
+		r, err := l.Calls.Reserve(ctx, run, rich, costing(10), now)
 		if err != nil {
 			return err
 		}
-		return l.Settle(ctx, r, costing(10))
+		return l.Calls.Settle(ctx, r, costing(10))
 	}), most)
 
 	expect("secrets", p.race(n, func(l *Ledger, i int) error {
-		return l.SetSecret(ctx, Secret{Secret: api.Secret{SecretRef: api.SecretRef{Name: fmt.Sprint(i)}}}, most)
+		return l.Secrets.Set(ctx, Secret{Secret: api.Secret{SecretRef: api.SecretRef{Name: fmt.Sprint(i)}}}, most)
 	}), most)
 
 	record, err := p.Run(ctx, run)
 	check(t, err)
 	p.race(n, func(l *Ledger, _ int) error {
-		return l.AddRequest(ctx, record, api.AskRequest{ID: api.NewID(), Wait: grant.Duration(time.Hour)}, most, now)
+		return l.Requests.Add(ctx, record, api.AskRequest{ID: api.NewID(), Wait: grant.Duration(time.Hour)}, most, now)
 	})
-	requests, err := p.Requests(ctx, Viewer{All: true}, false, n, now)
+	requests, err := p.Requests.List(ctx, Viewer{All: true}, false, n, now)
 	check(t, err)
 	expect("pending requests", len(requests), most)
 
@@ -98,9 +98,9 @@ func TestRacingWritersKeepEveryLimit(t *testing.T) {
 		return l.Amend(ctx, &Amendment{Claims: hasty, Old: "token of b", New: fmt.Sprint(i)})
 	}), 1)
 
-	p.race(n, func(l *Ledger, _ int) error { return l.EnsureKey(ctx) })
-	p.race(most, func(l *Ledger, _ int) error { return l.RotateKey(ctx) })
-	keys, err := p.Keys(ctx)
+	p.race(n, func(l *Ledger, _ int) error { return l.Keys.Ensure(ctx) })
+	p.race(most, func(l *Ledger, _ int) error { return l.Keys.Rotate(ctx) })
+	keys, err := p.Keys.List(ctx)
 	check(t, err)
 	expect("keys", len(keys), 1+most)
 	expect("keys that can sign", len(slices.DeleteFunc(keys, func(k Key) bool { return k.Private == nil })), 1)
@@ -117,7 +117,7 @@ func TestRacingWritersNumberALogWithNoGap(t *testing.T) {
 		}
 		return errors.Join(l.Append(ctx, run, events), l.Report(ctx, run, []receipt.Event{{Seq: 1, Kind: receipt.Read}}))
 	})
-	r, err := p.Draft(ctx, run)
+	r, err := p.Receipts.Draft(ctx, run)
 	check(t, err)
 	last, counted := map[receipt.Witness]int64{}, map[receipt.Kind]int64{}
 	for _, e := range r.Events {
@@ -143,7 +143,7 @@ func TestAReceiptThatIsUpToDateLacksNothing(t *testing.T) {
 			case 0:
 				err = l.FinishRun(ctx, run, receipt.Exit{}, time.Now())
 				if err == nil {
-					sealed, err = l.Draft(ctx, run)
+					sealed, err = l.Receipts.Draft(ctx, run)
 				}
 				return err
 			case 1, 2:
@@ -151,8 +151,8 @@ func TestAReceiptThatIsUpToDateLacksNothing(t *testing.T) {
 			}
 			return l.StartRun(ctx, NewRun{ID: api.NewID(), Claims: c, Info: api.RunInfo{Follows: receipt.Link{Run: run}}}, time.Now())
 		})
-		check(t, p.Sealed(ctx, run, sealed.Edition))
-		edition, err := p.Edition(ctx, run)
+		check(t, p.Receipts.Sealed(ctx, run, sealed.Edition))
+		edition, err := p.Receipts.Edition(ctx, run)
 		check(t, err)
 		if edition != 0 && (len(sealed.Events) != 2*batchSize || len(sealed.Later) != 2) {
 			t.Fatalf("no new edition is due, and the last has %d events and %d later runs", len(sealed.Events), len(sealed.Later))

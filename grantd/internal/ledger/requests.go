@@ -8,6 +8,9 @@ import (
 	"github.com/grantfs/grantfs/grantd/api"
 )
 
+// Requests stores the requests of runs for more scope.
+type Requests struct{ ledger *Ledger }
+
 // selectRequests takes the time as $3. A request goes unanswered by the passing of its deadline alone.
 const selectRequests = `SELECT q.id, q.run_id, q.grant_id, r.workspace, g.user_name, g.agent, q.scope, q.reason,
 	CASE WHEN q.state = 'pending' AND q.deadline <= $3 THEN 'unanswered' ELSE q.state END,
@@ -20,9 +23,9 @@ func scanRequest(rows *sql.Rows, q *api.ScopeRequest) error {
 		intoJSON(&q.Scope), &q.Reason, &q.State, intoTime(&q.Asked), intoTime(&q.Deadline), &q.DecidedBy, &q.Answer)
 }
 
-// AddRequest files a scope request for a run, unless there is one with that id, or its grant has limit pending already.
-func (l *Ledger) AddRequest(ctx context.Context, r *Run, ask api.AskRequest, limit int, now time.Time) error {
-	return l.write(ctx, l.db, func(ctx context.Context, t *txn) error {
+// Add files a scope request for a run, unless there is one with that id, or its grant has limit pending already.
+func (rq *Requests) Add(ctx context.Context, r *Run, ask api.AskRequest, limit int, now time.Time) error {
+	return rq.ledger.write(ctx, rq.ledger.db, func(ctx context.Context, t *txn) error {
 		if err := t.lock(ctx, `SELECT FROM grants WHERE id = $1 FOR NO KEY UPDATE`, r.Grant); err != nil {
 			return err
 		}
@@ -34,24 +37,24 @@ func (l *Ledger) AddRequest(ctx context.Context, r *Run, ask api.AskRequest, lim
 	})
 }
 
-// Request returns the scope request with that id.
-func (l *Ledger) Request(ctx context.Context, id string, now time.Time) (*api.ScopeRequest, error) {
-	return first(l.FindRequests(ctx, Viewer{All: true}, id, now))
+// Get returns the scope request with that id.
+func (rq *Requests) Get(ctx context.Context, id string, now time.Time) (*api.ScopeRequest, error) {
+	return first(rq.Find(ctx, Viewer{All: true}, id, now))
 }
 
-// FindRequests returns up to two scope requests that v may see and whose ids start with prefix.
-func (l *Ledger) FindRequests(ctx context.Context, v Viewer, prefix string, now time.Time) ([]api.ScopeRequest, error) {
-	return all(ctx, l.db, scanRequest, selectRequests+` AND q.id >= $4 AND q.id < $5 LIMIT 2`,
+// Find returns up to two scope requests that v may see and whose ids start with prefix.
+func (rq *Requests) Find(ctx context.Context, v Viewer, prefix string, now time.Time) ([]api.ScopeRequest, error) {
+	return all(ctx, rq.ledger.db, scanRequest, selectRequests+` AND q.id >= $4 AND q.id < $5 LIMIT 2`,
 		v.Name, v.All, now.UnixNano(), prefix, afterPrefix(prefix))
 }
 
-// Requests returns the pending scope requests that v may see, newest first; with past, the others too.
-func (l *Ledger) Requests(ctx context.Context, v Viewer, past bool, limit int, now time.Time) ([]api.ScopeRequest, error) {
+// List returns the pending scope requests that v may see, newest first; with past, the others too.
+func (rq *Requests) List(ctx context.Context, v Viewer, past bool, limit int, now time.Time) ([]api.ScopeRequest, error) {
 	query := selectRequests
 	if !past {
 		query += ` AND q.state = 'pending' AND q.deadline > $3`
 	}
-	return all(ctx, l.db, scanRequest, query+` ORDER BY q.asked DESC LIMIT $4`, v.Name, v.All, now.UnixNano(), limit)
+	return all(ctx, rq.ledger.db, scanRequest, query+` ORDER BY q.asked DESC LIMIT $4`, v.Name, v.All, now.UnixNano(), limit)
 }
 
 // Verdict is the decision on a scope request.
@@ -63,12 +66,12 @@ type Verdict struct {
 
 // Decide decides a request and amends its grant together. It returns ErrCondition if the request is no longer pending or
 // the grant has changed.
-func (l *Ledger) Decide(ctx context.Context, id string, v Verdict, now time.Time) error {
+func (rq *Requests) Decide(ctx context.Context, id string, v Verdict, now time.Time) error {
 	state := api.RequestDenied
 	if v.Amendment != nil {
 		state = api.RequestApproved
 	}
-	return l.write(ctx, l.durable, func(ctx context.Context, t *txn) error {
+	return rq.ledger.write(ctx, rq.ledger.durable, func(ctx context.Context, t *txn) error {
 		err := t.change(ctx, `UPDATE requests SET state = $2, decided_by = $3, answer = $4
 			WHERE id = $1 AND state = 'pending' AND deadline > $5`, id, state, v.By, v.Answer, now.UnixNano())
 		if err != nil {

@@ -28,13 +28,13 @@ func (l *Ledger) Restored(ctx context.Context, by string, now time.Time) (revoke
 // RestoredIfUnrevoked is Restored, unless the grant with that id is revoked: then another caller was first, and it returns
 // ErrCondition.
 func (l *Ledger) RestoredIfUnrevoked(ctx context.Context, id, by string, now time.Time) (revoked int64, err error) {
-	if n, err := l.KeyCount(ctx); err != nil {
+	if n, err := l.Keys.Count(ctx); err != nil {
 		return 0, err
 	} else if n == 0 {
 		return 0, ErrEmpty
 	}
 	err = l.write(ctx, l.durable, func(ctx context.Context, t *txn) error {
-		if err := l.addKey(ctx, t, true); err != nil { // its lock also serialises the replicas
+		if err := l.Keys.add(ctx, t, true); err != nil { // its lock also serialises the replicas
 			return err
 		}
 		var done bool

@@ -189,7 +189,7 @@ func (l *Ledger) flush(ctx context.Context) error {
 
 // Ready fails if the ledger cannot be read, or has revocations that it cannot write.
 func (l *Ledger) Ready(ctx context.Context) error {
-	if _, err := l.KeyCount(ctx); err != nil {
+	if _, err := l.Keys.Count(ctx); err != nil {
 		return err
 	}
 	if !l.writing.TryLock() { // the writer is flushing them itself

@@ -13,6 +13,9 @@ import (
 	"github.com/grantfs/grantfs/grantd/receipt"
 )
 
+// Calls accounts for model calls: their rate, their cost and their replies.
+type Calls struct{ ledger *Ledger }
+
 // OverBudget is the error of a call that a grant, or an ancestor of it, cannot afford.
 type OverBudget struct {
 	Grant *grant.Claims
@@ -43,14 +46,14 @@ type Reservation struct {
 
 // Reserve counts a call against the rate, and its event's cost against the budget, of a grant and of all its ancestors,
 // or of none. Unless the call is settled, the money stays spent and that event enters the run's log when the run ends.
-func (l *Ledger) Reserve(ctx context.Context, run string, c *grant.Claims, unsettled receipt.Event, now time.Time) (*Reservation, error) {
-	chain, err := l.chainOf(ctx, c)
+func (m *Calls) Reserve(ctx context.Context, run string, c *grant.Claims, unsettled receipt.Event, now time.Time) (*Reservation, error) {
+	chain, err := m.chainOf(ctx, c)
 	if err != nil {
 		return nil, err
 	}
 	r := &Reservation{run: run, id: api.NewID(), amount: unsettled.Call.Cost, grants: append(slices.Clone(c.Chain), c.ID)}
 	// The provider will bill for the call even if this machine then loses power.
-	return r, l.write(ctx, l.durable, func(ctx context.Context, t *txn) error {
+	return r, m.ledger.write(ctx, m.ledger.durable, func(ctx context.Context, t *txn) error {
 		for _, c := range chain {
 			if err := t.charge(ctx, c, grant.Money(r.amount), now); err != nil {
 				return err
@@ -61,9 +64,9 @@ func (l *Ledger) Reserve(ctx context.Context, run string, c *grant.Claims, unset
 }
 
 // chainOf returns the claims in force of c's ancestors, root first, and then c.
-func (l *Ledger) chainOf(ctx context.Context, c *grant.Claims) (chain []*grant.Claims, err error) {
+func (m *Calls) chainOf(ctx context.Context, c *grant.Claims) (chain []*grant.Claims, err error) {
 	for _, id := range c.Chain {
-		g, err := l.Grant(ctx, id)
+		g, err := m.ledger.Grant(ctx, id)
 		if err != nil {
 			return nil, err
 		}
@@ -107,8 +110,8 @@ func (t *txn) charge(ctx context.Context, c *grant.Claims, amount grant.Money, n
 
 // Settle replaces a reservation with the cost in a call's event, and appends that event. It does nothing if the run's
 // end has already made the reservation final.
-func (l *Ledger) Settle(ctx context.Context, r *Reservation, call receipt.Event) error {
-	return l.write(ctx, l.db, func(ctx context.Context, t *txn) error {
+func (m *Calls) Settle(ctx context.Context, r *Reservation, call receipt.Event) error {
+	return m.ledger.write(ctx, m.ledger.db, func(ctx context.Context, t *txn) error {
 		if err := t.lockRun(ctx, r.run); err != nil {
 			return err
 		}
@@ -137,17 +140,17 @@ func (t *txn) abandonCalls(ctx context.Context, run string) error {
 }
 
 // Spent returns what a grant and its descendants have spent, with what their calls under way have reserved.
-func (l *Ledger) Spent(ctx context.Context, id string) (spent grant.Money, err error) {
-	err = l.db.QueryRowContext(ctx, `SELECT COALESCE(MAX(spent), 0) FROM spending WHERE grant_id = $1`, id).Scan(&spent)
+func (m *Calls) Spent(ctx context.Context, id string) (spent grant.Money, err error) {
+	err = m.ledger.db.QueryRowContext(ctx, `SELECT COALESCE(MAX(spent), 0) FROM spending WHERE grant_id = $1`, id).Scan(&spent)
 	return spent, err
 }
 
 // CountReply counts a reply of size bytes to a request, which its digest names. It returns how many replies the run has
 // now had to that request, and how many bytes in all its replies.
-func (l *Ledger) CountReply(ctx context.Context, run, request string, size int) (nth, bytes int64, err error) {
+func (m *Calls) CountReply(ctx context.Context, run, request string, size int) (nth, bytes int64, err error) {
 	const add = `INSERT INTO reply_counts (run_id, name, total) VALUES ($1, $2, $3)
 		ON CONFLICT (run_id, name) DO UPDATE SET total = reply_counts.total + excluded.total RETURNING total`
-	err = l.write(ctx, l.db, func(ctx context.Context, t *txn) error {
+	err = m.ledger.write(ctx, m.ledger.db, func(ctx context.Context, t *txn) error {
 		return errors.Join(
 			t.QueryRowContext(ctx, add, run, "bytes", size).Scan(&bytes),
 			t.QueryRowContext(ctx, add, run, request, 1).Scan(&nth))
@@ -156,7 +159,7 @@ func (l *Ledger) CountReply(ctx context.Context, run, request string, size int) 
 }
 
 // Replies returns how many replies CountReply has counted for a run's request.
-func (l *Ledger) Replies(ctx context.Context, run, request string) (n int64, err error) {
-	err = l.db.QueryRowContext(ctx, `SELECT total FROM reply_counts WHERE run_id = $1 AND name = $2`, run, request).Scan(&n)
+func (m *Calls) Replies(ctx context.Context, run, request string) (n int64, err error) {
+	err = m.ledger.db.QueryRowContext(ctx, `SELECT total FROM reply_counts WHERE run_id = $1 AND name = $2`, run, request).Scan(&n)
 	return n, orZero(err)
 }

@@ -34,7 +34,7 @@ func openSQLite(ctx context.Context, path string) (*Ledger, error) {
 	if err := file.Close(); err != nil {
 		return nil, err
 	}
-	l := new(Ledger)
+	l := newLedger()
 	l.db, err = sqlitePool(path, "normal")
 	if err != nil {
 		return nil, err

@@ -82,7 +82,7 @@ func (g *Guard) updateMarker(ctx context.Context, revoked ledger.Grant, now time
 func neededUntil(claims *grant.Claims) time.Time { return claims.Expiry().Add(receipt.PublishGrace) }
 
 func (g *Guard) mark(ctx context.Context, claims *grant.Claims) error {
-	keys, err := g.ledger.Keys(ctx)
+	keys, err := g.ledger.Keys.List(ctx)
 	if err != nil {
 		return err
 	}
@@ -126,7 +126,7 @@ func (g *Guard) compare(ctx context.Context, ws grant.Workspace) error {
 // so any other marker, such as one signed after the key was rotated, ends only its own grant.
 func (g *Guard) revokeAgain(ctx context.Context, claims *grant.Claims, marker storage.Object) error {
 	signature := make([]byte, marker.Size)
-	keys, keysErr := g.ledger.Keys(ctx)
+	keys, keysErr := g.ledger.Keys.List(ctx)
 	if err := errors.Join(keysErr, g.store.Get(ctx, claims.Workspace.Bucket, marker.Key, "", 0, signature)); err != nil {
 		return err
 	}

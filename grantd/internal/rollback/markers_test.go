@@ -34,8 +34,8 @@ func TestAMarkerLastsAsLongAsItsGrantCouldPublish(t *testing.T) {
 	l, err := ledger.Open(ctx, cmp.Or(ledgertest.Chosen(t), filepath.Join(t.TempDir(), "ledger.db")))
 	check(t, err)
 	defer l.Close()
-	l.UseVault(vault.New([32]byte{1}))
-	check(t, l.EnsureKey(ctx))
+	l.Keys.UseVault(vault.New([32]byte{1}))
+	check(t, l.Keys.Ensure(ctx))
 	ws := grant.Workspace{Bucket: "markers", Prefix: "team"}
 	mint := func() *grant.Claims {
 		claims, _, err := grant.Scope{Read: []string{"**"}}.Root(ws, "user", "agent", now)

@@ -19,7 +19,7 @@ type diagnosisAPI struct {
 }
 
 func (a *diagnosisAPI) diagnose(c *call, req api.DiagnoseRequest) (d api.Diagnosis, err error) {
-	if _, err := a.ledger.KeyCount(c.ctx); err != nil {
+	if _, err := a.ledger.Keys.Count(c.ctx); err != nil {
 		a.log.Warn("cannot read the ledger", "error", err)
 		return d, api.WithHint(api.Errorf(api.CodeUnavailable, "grantd cannot read its ledger"), "see grantd's log")
 	}

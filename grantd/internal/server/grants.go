@@ -47,7 +47,7 @@ func (a *grantAPI) replyGrant(c *call, g *currentGrant) error {
 	if err != nil {
 		return err
 	}
-	records[0].Spent, err = a.ledger.Spent(c.ctx, g.claims.ID)
+	records[0].Spent, err = a.ledger.Calls.Spent(c.ctx, g.claims.ID)
 	if err != nil {
 		return err
 	}

@@ -32,14 +32,14 @@ type keyring struct {
 
 // keyring returns the keys as the ledger has them now, since another replica may have rotated them.
 func (k *signingKeys) load(ctx context.Context) (*keyring, error) {
-	count, err := k.ledger.KeyCount(ctx)
+	count, err := k.ledger.Keys.Count(ctx)
 	if err != nil {
 		return nil, err
 	}
 	if ring := k.current.Load(); ring != nil && ring.count == count {
 		return ring, nil
 	}
-	keys, err := k.ledger.Keys(ctx)
+	keys, err := k.ledger.Keys.List(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -68,7 +68,7 @@ func (k *signingKeys) rotate(c *call) error {
 	if !c.caller.Is(auth.Admin) {
 		return api.Errorf(api.CodeDenied, "%s cannot rotate keys: that takes the role admin", c.caller.Name)
 	}
-	if err := k.ledger.RotateKey(c.ctx); err != nil {
+	if err := k.ledger.Keys.Rotate(c.ctx); err != nil {
 		return err
 	}
 	ring, err := k.load(context.WithoutCancel(c.ctx))

@@ -40,7 +40,7 @@ type sealer struct {
 func (s *sealer) sealDue(ctx context.Context, now time.Time) error {
 	const page = 256
 	for {
-		runs, err := s.ledger.Unsealed(ctx, now, page)
+		runs, err := s.ledger.Receipts.Unsealed(ctx, now, page)
 		if err != nil {
 			return err
 		}
@@ -66,19 +66,19 @@ func (s *sealer) sealDue(ctx context.Context, now time.Time) error {
 func (s *sealer) sealLater(ctx context.Context, run ledger.Run, cause error) error {
 	age := time.Since(cmp.Or(run.Ended, run.Started))
 	if storage.Barred(cause) && age > s.lostAfter {
-		if err := s.ledger.Forsake(ctx, run.ID); !errors.Is(err, ledger.ErrCondition) {
+		if err := s.ledger.Receipts.GiveUp(ctx, run.ID); !errors.Is(err, ledger.ErrCondition) {
 			s.log.Warn("cannot store a receipt, and will try again only when asked for it", "run", run.ID, "error", cause)
 			return err
 		}
 	}
 	pause := min(sealEvery+age/10, maxSealPause)
 	s.log.Warn("cannot store a receipt yet", "run", run.ID, "retry_in", pause, "error", cause)
-	return s.ledger.Postpone(ctx, run.ID, time.Now().Add(pause))
+	return s.ledger.Receipts.Postpone(ctx, run.ID, time.Now().Add(pause))
 }
 
 // seal signs what the ledger knows of a run, and stores it in the bucket.
 func (s *sealer) seal(ctx context.Context, run string) (*receipt.Receipt, error) {
-	r, err := s.ledger.Draft(ctx, run)
+	r, err := s.ledger.Receipts.Draft(ctx, run)
 	if err != nil {
 		return nil, err
 	}
@@ -92,7 +92,7 @@ func (s *sealer) seal(ctx context.Context, run string) (*receipt.Receipt, error)
 	if err := s.records.PutReceipt(ctx, r); err != nil {
 		return nil, err
 	}
-	return r, s.ledger.Sealed(ctx, run, r.Edition)
+	return r, s.ledger.Receipts.Sealed(ctx, run, r.Edition)
 }
 
 func (s *sealer) show(c *call) error {
@@ -123,7 +123,7 @@ func (s *sealer) show(c *call) error {
 
 // newestReceipt returns a run's receipt from the bucket, and seals it first if that has none that is up to date.
 func (s *sealer) newestReceipt(ctx context.Context, run *ledger.Run) (*receipt.Receipt, error) {
-	edition, err := s.ledger.Edition(ctx, run.ID)
+	edition, err := s.ledger.Receipts.Edition(ctx, run.ID)
 	if err != nil {
 		return nil, err
 	}

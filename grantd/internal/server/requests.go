@@ -65,10 +65,10 @@ func (a *requestAPI) record(ctx context.Context, r *run, ask api.AskRequest) (*a
 	if _, _, err := r.claims.Widen(ask.Scope, time.Now()); err != nil {
 		return nil, scopeError(err)
 	}
-	if err := a.ledger.AddRequest(ctx, r.record, ask, maxPending, time.Now()); err != nil {
+	if err := a.ledger.Requests.Add(ctx, r.record, ask, maxPending, time.Now()); err != nil {
 		return nil, err
 	}
-	q, err := a.ledger.Request(ctx, ask.ID, time.Now())
+	q, err := a.ledger.Requests.Get(ctx, ask.ID, time.Now())
 	switch {
 	case errors.Is(err, ledger.ErrNotFound):
 		return nil, api.WithHint(api.Errorf(api.CodeInvalid, "grant %s already has %d pending requests", r.claims.ShortID(), maxPending),
@@ -113,10 +113,10 @@ func (a *requestAPI) recordVerdict(ctx context.Context, q *api.ScopeRequest, dec
 		if err != nil || verdict == nil {
 			return q, err
 		}
-		if err := a.ledger.Decide(ctx, q.ID, *verdict, time.Now()); err != nil && !errors.Is(err, ledger.ErrCondition) {
+		if err := a.ledger.Requests.Decide(ctx, q.ID, *verdict, time.Now()); err != nil && !errors.Is(err, ledger.ErrCondition) {
 			return nil, err
 		}
-		q, err = a.ledger.Request(ctx, q.ID, time.Now())
+		q, err = a.ledger.Requests.Get(ctx, q.ID, time.Now())
 		if err != nil {
 			return nil, err
 		}
@@ -128,7 +128,7 @@ func (a *requestAPI) awaitVerdict(ctx context.Context, r *run, id string) (*api.
 	changed, stop := a.ledger.Follow(r.claims)
 	defer stop()
 	for {
-		q, err := a.ledger.Request(ctx, id, time.Now())
+		q, err := a.ledger.Requests.Get(ctx, id, time.Now())
 		if err != nil || q.State != api.RequestPending {
 			return q, err
 		}
@@ -155,7 +155,7 @@ func (a *requestAPI) list(c *call) error {
 	if err := errors.Join(flagErr, limitErr); err != nil {
 		return err
 	}
-	requests, err := a.ledger.Requests(c.ctx, c.requestViewer(), all, limit, time.Now())
+	requests, err := a.ledger.Requests.List(c.ctx, c.requestViewer(), all, limit, time.Now())
 	if err != nil {
 		return err
 	}
@@ -201,7 +201,7 @@ func (a *requestAPI) decide(c *call, d api.Decision, state api.RequestState, ame
 	}
 	ref := c.r.PathValue("ref")
 	q, err := resolve("request", ref, func() ([]api.ScopeRequest, error) {
-		return a.ledger.FindRequests(c.ctx, c.requestViewer(), ref, time.Now())
+		return a.ledger.Requests.Find(c.ctx, c.requestViewer(), ref, time.Now())
 	})
 	if err != nil {
 		return nil, err

@@ -21,7 +21,7 @@ func (a *secretAPI) remove(c *call, ref api.SecretRef) (api.SecretRef, error) {
 }
 
 func (a *secretAPI) list(c *call) error {
-	secrets, err := a.ledger.Secrets(c.ctx, c.viewer())
+	secrets, err := a.ledger.Secrets.List(c.ctx, c.viewer())
 	if err != nil {
 		return err
 	}

@@ -87,7 +87,7 @@ func (s *Service) forward(r *http.Request, run *broker.Run, req *request) (*http
 }
 
 func (c *call) reserve() (err error) {
-	c.reservation, err = c.broker.Ledger.Reserve(c.ctx, c.run.ID, c.run.Claims, c.event(), time.Now())
+	c.reservation, err = c.broker.Ledger.Calls.Reserve(c.ctx, c.run.ID, c.run.Claims, c.event(), time.Now())
 	if over, ok := errors.AsType[*ledger.OverBudget](err); ok {
 		f := failf(http.StatusPaymentRequired, "send less, set a lower limit on output tokens, or mint with a larger --budget",
 			"cannot call the model %s: the call could cost %v, and %v", c.model, c.bound, over)
@@ -204,7 +204,7 @@ func (c *call) settle(complete bool) {
 			"run", c.run.ID, "provider", c.Name, "model", c.model)
 		e.Reason = strings.TrimSuffix(fmt.Sprintf("the provider billed more than the %v reserved; %s", c.bound, e.Reason), "; ")
 	}
-	if err := c.broker.Ledger.Settle(c.ctx, c.reservation, e); err != nil {
+	if err := c.broker.Ledger.Calls.Settle(c.ctx, c.reservation, e); err != nil {
 		c.broker.Log.Error("cannot settle a model call", "run", c.run.ID, "error", err)
 	}
 }

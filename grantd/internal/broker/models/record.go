@@ -60,7 +60,7 @@ func (s *Service) save(ctx context.Context, run *broker.Run, request string, r r
 	}
 	ctx = context.WithoutCancel(ctx)
 	// One that is left out still takes its number, so that a replay never gets a later reply in its place.
-	nth, total, err := s.broker.Ledger.CountReply(ctx, run.ID, request, len(r.body))
+	nth, total, err := s.broker.Ledger.Calls.CountReply(ctx, run.ID, request, len(r.body))
 	if err != nil {
 		s.broker.Log.Error("cannot record a model's reply", "run", run.ID, "error", err)
 		return "not recorded: see grantd's log"
@@ -99,7 +99,7 @@ func (s *Service) load(ctx context.Context, ws grant.Workspace, run, request str
 		if record, err := s.records.Reply(ctx, ws, run, recordName(request, nth)); record != nil || err != nil {
 			return record, err
 		}
-		if numbered, err := s.broker.Ledger.Replies(ctx, run, request); err != nil || numbered < nth || time.Now().After(deadline) {
+		if numbered, err := s.broker.Ledger.Calls.Replies(ctx, run, request); err != nil || numbered < nth || time.Now().After(deadline) {
 			return nil, err
 		}
 		time.Sleep(saveTimeout / 50)
@@ -108,7 +108,7 @@ func (s *Service) load(ctx context.Context, ws grant.Workspace, run, request str
 
 // replay answers with what the original run got when it had made the same request as many times.
 func (s *Service) replay(ctx context.Context, run *broker.Run, original string, req *request) (*http.Response, error) {
-	nth, _, err := s.broker.Ledger.CountReply(ctx, run.ID, req.digest, 0)
+	nth, _, err := s.broker.Ledger.Calls.CountReply(ctx, run.ID, req.digest, 0)
 	if err != nil {
 		return nil, err
 	}

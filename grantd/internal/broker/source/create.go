@@ -33,7 +33,7 @@ func (c *call) onlyNew() (bool, error) {
 			return false, err
 		}
 	}
-	created, err := c.broker.Ledger.CreatedRepo(ctx, claims.ID, c.address())
+	created, err := c.broker.Ledger.Repos.Created(ctx, claims.ID, c.address())
 	return !created, err
 }
 
@@ -98,7 +98,7 @@ func (c *call) isNew(onlyNew bool) (bool, error) {
 			"create it on the host, and mint with --source "+c.repo+":write")
 	}
 	root := append(slices.Clone(c.run.Claims.Chain), c.run.Claims.ID)[0]
-	n, err := c.broker.Ledger.CountRepos(c.r.Context(), root)
+	n, err := c.broker.Ledger.Repos.Count(c.r.Context(), root)
 	if err == nil && n >= maxCreated {
 		err = api.WithHint(api.Errorf(api.CodeInvalid, "cannot create %s: a root grant and its descendants may create %d repositories", c.repo, maxCreated),
 			"mint a new grant")
@@ -116,5 +116,5 @@ func (c *call) create() error {
 	if err := c.host.identity.create(ctx, org, name); err != nil {
 		return err
 	}
-	return c.broker.Ledger.AddRepo(ctx, c.run.ID, c.address(), receipt.Event{Kind: receipt.Created, Action: grant.CreateRepo, Target: c.repo})
+	return c.broker.Ledger.Repos.Add(ctx, c.run.ID, c.address(), receipt.Event{Kind: receipt.Created, Action: grant.CreateRepo, Target: c.repo})
 }

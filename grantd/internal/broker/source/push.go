@@ -193,7 +193,7 @@ func (c *call) send(to io.Writer, cmds commands, push *receipt.Push, recorded *a
 		}
 	}
 	// The ledger decides, because the request's context ends only a moment after a revocation.
-	switch err := c.broker.Ledger.BeginPush(c.r.Context(), c.run.ID, c.pushEvent(receipt.Pushing, push), time.Now()); {
+	switch err := c.broker.Ledger.Repos.BeginPush(c.r.Context(), c.run.ID, c.pushEvent(receipt.Pushing, push), time.Now()); {
 	case errors.Is(err, ledger.ErrCondition):
 		return api.Errorf(api.CodeDenied, "cannot push to %s: the run or its grant has ended", c.repo)
 	case err != nil:
@@ -226,7 +226,7 @@ func (c *call) recordResult(cmds commands, commits []string, sent bool, reply []
 		}
 	}
 	pushed := c.pushEvent(receipt.Pushed, &receipt.Push{Refs: refs, Commits: commits})
-	if err := c.broker.Ledger.EndPush(c.r.Context(), c.run.ID, pushed); err != nil {
+	if err := c.broker.Ledger.Repos.EndPush(c.r.Context(), c.run.ID, pushed); err != nil {
 		c.broker.Log.Warn("the verdict on a push was not recorded", "run", c.run.ID, "repo", c.repo, "error", err)
 	}
 	return reply, nil
