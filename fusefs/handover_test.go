@@ -103,7 +103,7 @@ func TestThereIsAlwaysOneReader(t *testing.T) {
 					return
 				}
 				turn := h.begin(expectation{thread: rand.Uint32N(2), slow: rand.N(10) == 0, noReply: rand.N(3) == 0})
-				time.Sleep(rand.N[time.Duration](3) * handoverAfter) // so that answers race the timer
+				time.Sleep(time.Duration(rand.IntN(3)) * handoverAfter) // so that answers race the timer
 				if !h.end(turn) {
 					return
 				}

@@ -303,30 +303,42 @@ func crashPoints(r *rig.Rig) (points []string) {
 	return slices.Compact(points)
 }
 
+// crashAt runs a round in which a process is to die at a point, and reports whether one did.
+func crashAt(t *testing.T, r *rig.Rig, point string) bool {
+	family, _, _ := strings.Cut(point, "-")
+	// A mount's round is quicker, and serves where the container plays no part.
+	c := newCrashRound(t, r, !slices.Contains([]string{"commit", "held", "publish"}, family))
+	c.ctr = family != "shim"
+	c.review = family == "held" || point == "commit-stowed" || point == "commit-held"
+	c.revoke = point == rollbackPoint
+	if point == "commit-upload-started" || point == "commit-parts-stored" {
+		c.large = crashLarge
+	}
+	reached := c.Arm(point)
+	if family == "recover" {
+		c.Arm("run-exited")
+	}
+	c.start()
+	if family == "recover" { // a recovery that dies is not restarted automatically
+		c.await("the recovery to die", reached)
+		c.Grantfs("recover").OK()
+	}
+	c.finish()
+	return reached()
+}
+
+const rollbackPoint = "commit-rolled-back"
+
 func TestCrashAtNamedPoints(t *testing.T) {
 	r := newCrashRig(t, 0)
 	for _, point := range crashPoints(r) {
 		passed := t.Run(point, func(t *testing.T) {
-			family, _, _ := strings.Cut(point, "-")
-			// A mount's round is quicker, and serves where the container plays no part.
-			c := newCrashRound(t, r, !slices.Contains([]string{"commit", "held", "publish"}, family))
-			c.ctr = family != "shim"
-			c.review = family == "held" || point == "commit-stowed" || point == "commit-held"
-			c.revoke = point == "commit-rolled-back"
-			if point == "commit-upload-started" || point == "commit-parts-stored" {
-				c.large = crashLarge
+			reached := crashAt(t, r, point)
+			// A timed cut may be so small that all of it is under way at the revocation, and then it needs no rollback.
+			for try := 0; !reached && point == rollbackPoint && try < 8; try++ {
+				reached = crashAt(t, r, point)
 			}
-			reached := c.Arm(point)
-			if family == "recover" {
-				c.Arm("run-exited")
-			}
-			c.start()
-			if family == "recover" { // a recovery that dies is not restarted automatically
-				c.await("the recovery to die", reached)
-				c.Grantfs("recover").OK()
-			}
-			c.finish()
-			if !reached() {
+			if !reached {
 				t.Error("the round never came to that point")
 			}
 		})

@@ -253,6 +253,8 @@ func dockerShimDies(_ *testing.T, d docker) {
 
 func dockerDaemonDies(_ *testing.T, d docker) {
 	d.start(d.Mint(), "orphan", "echo kept | tee /tmp/note outputs/orphan; trap exit TERM; echo ready; sleep inf & wait", "--rm")
+	// A dockerd that dies before it has noted the start loses track of the container, under any runtime.
+	d.Eventually("Docker knows that it runs", func() bool { return d.inspect("orphan", ".State.Running") == "true" })
 	d.daemon.Kill()
 	d.daemon.Start()
 	mountAwaitNoRuns(d.Rig) // a new dockerd stops the containers that the last one left

@@ -30,7 +30,7 @@ func (r *Run) renew(ctx context.Context) error {
 		return err
 	}
 	r.token = digest
-	r.claims.Store(r.rehearsal.Over(claims))
+	r.claims.Store(r.replayScope.Over(claims))
 	signal(r.view.needsRefresh)
 	return nil
 }

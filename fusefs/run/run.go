@@ -41,8 +41,8 @@ type Run struct {
 	delay *drain.Delay
 
 	claims atomic.Pointer[grant.Claims]
-	// rehearsal is set for a replay, and overrides the claims of each token.
-	rehearsal *api.Rehearsal
+	// replayScope is set for a replay, and overrides the claims of each token.
+	replayScope *api.ReplayScope
 	// renewing guards token, which is the digest of the one that claims came from.
 	renewing sync.Mutex
 	token    string

@@ -149,8 +149,8 @@ func (r *Run) open(o Options, client *api.RunClient, started api.Started, undo *
 	if err != nil {
 		return err
 	}
-	r.rehearsal = started.Rehearsal
-	claims = r.rehearsal.Over(claims)
+	r.replayScope = started.ReplayScope
+	claims = r.replayScope.Over(claims)
 	r.claims.Store(claims)
 	r.token = receipt.TokenDigest(started.Token)
 	node := o.Node

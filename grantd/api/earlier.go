@@ -94,7 +94,7 @@ func (r *RunClient) Undo(ctx context.Context, req UndoRequest) ([]Undone, error)
 
 // ReplayScope says where a replay appears to write, which is where its original could. Nothing is stored, so that needs
 // no authority.
-type Rehearsal struct {
+type ReplayScope struct {
 	Mode    grant.Mode `json:"mode"`
 	Write   []string   `json:"write,omitempty"`
 	Outputs string     `json:"outputs,omitempty"`
@@ -103,15 +103,15 @@ type Rehearsal struct {
 }
 
 // ReplayScopeOf returns the scope for the replays of a run under original.
-func RehearsalOf(original *grant.Claims) *Rehearsal {
+func ReplayScopeOf(original *grant.Claims) *ReplayScope {
 	if !original.Mode.Writes() {
-		return &Rehearsal{Mode: grant.ReadOnly}
+		return &ReplayScope{Mode: grant.ReadOnly}
 	}
-	return &Rehearsal{grant.Review, original.Write, original.Outputs, original.Protect, original.Scratch}
+	return &ReplayScope{grant.Review, original.Write, original.Outputs, original.Protect, original.Scratch}
 }
 
 // Over returns the claims for a replay under c: it reads what c reads, and reaches nothing. A nil r returns c.
-func (r *Rehearsal) Over(c *grant.Claims) *grant.Claims {
+func (r *ReplayScope) Over(c *grant.Claims) *grant.Claims {
 	if r == nil {
 		return c
 	}

@@ -61,7 +61,7 @@ type Started struct {
 	// Seq is the number of the last notice before the run began.
 	Seq int64 `json:"seq"`
 	// ReplayScope is set for a replay, and applies to the claims of this token and of each later one.
-	Rehearsal *Rehearsal `json:"rehearsal,omitempty"`
+	ReplayScope *ReplayScope `json:"rehearsal,omitempty"`
 }
 
 // RunFilter narrows a list of runs to those that match each field that is set.

@@ -40,7 +40,7 @@ func dockerLimits(t *testing.T, v *rig.VM) {
 // dockerReboot shuts down with sandboxes that save their work when they get SIGTERM, and with one that ignores it. Docker
 // stops them itself, and kills each after its stop timeout, whose default of ten seconds is too short under emulation.
 func dockerReboot(t *testing.T, v *rig.VM, workspace string) {
-	publishEvery(t, v, "1h")
+	noTimedCuts(t, v)
 	run := docker(mint(v, workspace, ""))
 	saving := func(name string) string {
 		return fmt.Sprintf(` --stop-timeout 60 alpine sh -ec 'echo %s > /tmp/work; trap "cp /tmp/work %[1]s; exit" TERM

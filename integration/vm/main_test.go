@@ -98,8 +98,8 @@ func nerdctl(token string) string {
 	return "nerdctl run --net none " + strings.Join(rig.GrantFlags(token), " ")
 }
 
-// publishEvery sets the time between cuts until the test ends.
-func publishEvery(t *testing.T, v *rig.VM, period string) {
-	v.Sh("mkdir -p /etc/grantfs; echo 'publish_every: " + period + "' > /etc/grantfs/node.yaml; sync").OK()
+// noTimedCuts keeps changes on the node until their run or the test ends.
+func noTimedCuts(t *testing.T, v *rig.VM) {
+	v.Sh("mkdir -p /etc/grantfs; echo 'publish_every: 1h' > /etc/grantfs/node.yaml; sync").OK()
 	t.Cleanup(func() { v.Sh("rm /etc/grantfs/node.yaml").OK() })
 }

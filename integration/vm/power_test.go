@@ -34,7 +34,7 @@ func powerCuts(t *testing.T, v *rig.VM) {
 			workspace := fmt.Sprintf("s3://demo/power%d", round)
 			v.Sh(`mkdir -p old; for i in $(seq 8); do head -c 1M < <(yes old) > old/$i; done
 				grantfs ws import --workspace ` + workspace + "/files old").OK()
-			publishEvery(t, v, "1h")
+			noTimedCuts(t, v)
 			sandbox := v.Script("grantfs run -i --workspace " + workspace + "/files --write / alpine -- sh -ec '" + replaceFiles + "'").Start()
 			sandbox.Await("waiting")
 			v.Sh("echo 'publish_every: 1s' > /etc/grantfs/node.yaml").OK()

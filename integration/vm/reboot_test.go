@@ -16,7 +16,7 @@ var forced = regexp.MustCompile(`(?m)^.*(Waiting for process:|timed out\. Killin
 // reboot shuts down a machine that is set up only as the package leaves it, with every kind of run under way.
 func reboot(t *testing.T, v *rig.VM) {
 	const workspace = "s3://demo/reboot"
-	publishEvery(t, v, "1h")
+	noTimedCuts(t, v)
 	token := mint(v, workspace, "")
 	for name, script := range map[string]string{
 		"plain":    `echo plain > plain; echo ready; exec sleep 3600`,

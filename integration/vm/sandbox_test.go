@@ -36,7 +36,7 @@ func limits(t *testing.T, v *rig.VM) {
 // revocation checks that revoking a grant ends a running and a paused sandbox, and that their changes are held.
 func revocation(t *testing.T, v *rig.VM) {
 	const workspace = "s3://demo/revocation"
-	publishEvery(t, v, "1h")
+	noTimedCuts(t, v)
 	token := mint(v, workspace, "")
 	running := v.Script("grantfs run --grant " + token + " alpine -- sh -c 'echo work > running; echo ready; exec sleep 3600'").Start()
 	running.Await("ready")

@@ -158,13 +158,17 @@ func (b *bench) reserved(dir string) []string {
 	return b.S3.Keys(b.t, b.ws.Bucket, b.ws.Key(grant.Reserved+"/"+dir+"/"))
 }
 
+// uploads returns the bucket's unfinished uploads. With no key named, MinIO lists those of all its buckets.
+func (b *bench) uploads() []storage.Upload {
+	return slices.DeleteFunc(must(b.S3.Direct.Uploads(b.ctx, b.ws.Bucket, "")), func(u storage.Upload) bool {
+		return len(must(b.S3.Direct.Uploads(b.ctx, b.ws.Bucket, u.Key))) == 0
+	})
+}
+
 func (b *bench) expectNoUploads() {
 	b.t.Helper()
-	for _, u := range must(b.S3.Direct.Uploads(b.ctx, b.ws.Bucket, "")) {
-		// With no key named, MinIO lists the uploads of all its buckets.
-		if len(must(b.S3.Direct.Uploads(b.ctx, b.ws.Bucket, u.Key))) > 0 {
-			b.t.Fatalf("an upload was left unfinished: %v", u)
-		}
+	if left := b.uploads(); len(left) > 0 {
+		b.t.Fatalf("uploads were left unfinished: %v", left)
 	}
 	if known := must(b.ledger.Uploads(b.ctx)); len(known) > 0 {
 		b.t.Fatalf("the ledger still has uploads: %v", known)

@@ -105,7 +105,7 @@ func TestExpireClearsAwayWhatCrashesLeave(t *testing.T) {
 	data := "held/" + run.ID + "/data"
 
 	check(b.History.Expire(b.ctx, time.Now()))
-	if left := must(b.S3.Direct.Uploads(b.ctx, b.ws.Bucket, "")); len(left) != 1 || left[0].ID != foreign.ID {
+	if left := b.uploads(); len(left) != 1 || left[0].ID != foreign.ID {
 		t.Errorf("the uploads are %+v", left)
 	}
 	if len(b.reserved(data)) != 2 {

@@ -10,7 +10,7 @@ import (
 // Secrets stores secrets, whose values the caller has encrypted.
 type Secrets struct{ ledger *Ledger }
 
-// Get is a secret with its value encrypted.
+// Secret is a secret with its value encrypted.
 type Secret struct {
 	api.Secret
 	Sealed string

@@ -25,8 +25,8 @@ type run struct {
 	*currentGrant
 	record *ledger.Run
 	gate   *access.Run
-	// rehearsal is set for a replay. The run's claims and rules already include it.
-	rehearsal *api.Rehearsal
+	// replayScope is set for a replay. The run's claims and rules already include it.
+	replayScope *api.ReplayScope
 }
 
 type runHandler func(*call, *run) error
@@ -138,11 +138,11 @@ func (s *runStore) makeReplay(ctx context.Context, r *run) (err error) {
 	if err != nil {
 		return err
 	}
-	r.rehearsal = api.RehearsalOf(r.gate.View.Claims)
+	r.replayScope = api.ReplayScopeOf(r.gate.View.Claims)
 	key := r.Token + " " + r.record.Follows.Run
 	a, ok := s.grants.compiled.Get(key)
 	if !ok {
-		a = &compiledGrant{claims: r.rehearsal.Over(r.claims)}
+		a = &compiledGrant{claims: r.replayScope.Over(r.claims)}
 		a.rules, err = a.claims.Rules()
 		if err != nil {
 			return err

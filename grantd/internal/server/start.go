@@ -55,7 +55,7 @@ func (s *runStarter) startRun(c *call, req api.StartRequest) (api.Started, error
 	s.commits.Prepare(r.gate)
 	s.log.Info("started a run", "run", req.ID, "kind", req.Kind, "grant", r.claims.ID, "agent", r.claims.Agent,
 		"workspace", r.claims.Workspace, "caller", c.caller.Name)
-	return api.Started{Token: r.Token, Store: s.storeID, Seq: r.record.FirstNotice, Rehearsal: r.rehearsal}, nil
+	return api.Started{Token: r.Token, Store: s.storeID, Seq: r.record.FirstNotice, ReplayScope: r.replayScope}, nil
 }
 
 func (s *runStarter) start(c *call, req api.StartRequest) (*run, error) {

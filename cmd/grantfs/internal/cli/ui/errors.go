@@ -23,7 +23,7 @@ const (
 	statusMisuse  = 2
 )
 
-// ExitStatus, as a command's error, ends the process with that status and prints nothing. Zero is success.
+// ExitStatus is an error that ends the process with that status and prints nothing. Zero is success.
 type ExitStatus int
 
 func (s ExitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
@@ -68,6 +68,7 @@ func PrintError(w io.Writer, cmd *cobra.Command, err error) int {
 	return failure.status
 }
 
+// Synopsis returns how a command is typed.
 func Synopsis(cmd *cobra.Command) string {
 	if cmd.HasSubCommands() {
 		return cmd.CommandPath() + " COMMAND"
