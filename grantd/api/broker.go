@@ -12,6 +12,9 @@ type EnvironmentRequest struct {
 	Gateway string `json:"gateway"`
 }
 
+// ModelAPIsVariable lists, with commas between them, the APIs in which a run can call some model.
+const ModelAPIsVariable = "GRANTFS_MODEL_APIS"
+
 // Variable is an environment variable.
 type Variable struct {
 	Name  string `json:"name"`

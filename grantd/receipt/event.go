@@ -95,8 +95,16 @@ type Call struct {
 	OutputTokens int64 `json:"output_tokens,omitempty"`
 	// Cost is what was charged, in millionths of a dollar.
 	Cost int64 `json:"cost_microdollars"`
-	// Estimated means that no usage arrived, so that Cost is what had been reserved.
+	// Estimated means that the reply's usage did not all arrive.
 	Estimated bool `json:"estimated,omitempty"`
+	// PricedAs is the model at whose price one that has none was charged.
+	PricedAs string `json:"priced_as,omitempty"`
+	// ToolUses counts the uses of tools that the provider ran.
+	ToolUses int64 `json:"tool_uses,omitempty"`
+	// OutputLimit is set if the budget did not cover the limit that the call asked for.
+	OutputLimit int64 `json:"output_limit,omitempty"`
+	// Unknown names, with spaces between them, the request's members that grantd passed on without knowing them.
+	Unknown string `json:"unknown_fields,omitempty"`
 	// Request and Response are the SHA-256 of the two bodies.
 	Request  string `json:"request_sha256,omitempty"`
 	Response string `json:"response_sha256,omitempty"`

@@ -764,6 +764,10 @@ components:
             output_tokens: *integer
             cost_microdollars: *integer
             estimated: *boolean
+            priced_as: *string
+            tool_uses: *integer
+            output_limit: *integer
+            unknown_fields: *string
             request_sha256: *string
             response_sha256: *string
         push:

@@ -134,6 +134,12 @@ func details(e receipt.Event) string {
 		notes = append(notes, Size(e.Size))
 	case e.Call != nil:
 		notes = append(notes, fmt.Sprintf("%d tokens in, %d out, %s", e.Call.InputTokens, e.Call.OutputTokens, grant.Money(e.Call.Cost)))
+		if e.Call.OutputLimit > 0 {
+			notes = append(notes, fmt.Sprint("the budget limited its output to ", e.Call.OutputLimit))
+		}
+		if e.Call.Unknown != "" {
+			notes = append(notes, "unknown fields: "+e.Call.Unknown)
+		}
 	case e.Push != nil:
 		notes = append(notes, pushed(e.Push))
 	case e.Process != nil && e.Kind == receipt.Exited:

@@ -29,6 +29,8 @@ type Spend struct {
 	InputTokens  int64       `json:"input_tokens"`
 	OutputTokens int64       `json:"output_tokens"`
 	Cost         grant.Money `json:"cost"`
+	// PricedAs is the model at whose price this one was charged, if it has none of its own.
+	PricedAs string `json:"priced_as,omitempty"`
 }
 
 func reachOf(byKind map[receipt.Kind][]receipt.Event) Reach {
@@ -54,6 +56,7 @@ func reachOf(byKind map[receipt.Kind][]receipt.Event) Reach {
 		}
 		s := &r.Spend[i]
 		s.Calls++
+		s.PricedAs = e.Call.PricedAs
 		s.InputTokens += e.Call.InputTokens
 		s.OutputTokens += e.Call.OutputTokens
 		s.Cost += grant.Money(e.Call.Cost)
@@ -126,6 +129,9 @@ func (s Summary) highlights() (facts []fact) {
 		models := make([]string, len(s.Spend))
 		for i, spend := range s.Spend {
 			models[i] = spend.Model
+			if spend.PricedAs != "" {
+				models[i] += " (it has no price, so it was charged as " + spend.PricedAs + ")"
+			}
 		}
 		facts = append(facts, fact{"spent", fmt.Sprintf("%s on %s to %s", cost, Count(calls, "call"), Sample(models))})
 	}

@@ -5,19 +5,15 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptrace"
-	"net/url"
 	"strings"
 	"sync/atomic"
-	"time"
 
-	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/internal/broker"
+	"github.com/grantfs/grantfs/grantd/internal/broker/models/wire"
 	"github.com/grantfs/grantfs/grantd/internal/ledger"
-	"github.com/grantfs/grantfs/grantd/receipt"
 )
 
 // Only these headers pass. Others select or reveal the payer's projects and limits.
@@ -39,15 +35,19 @@ func only(h http.Header, names []string) http.Header {
 // call is a request on its way to a provider and back, with money reserved for it.
 type call struct {
 	*Service
-	*request
+	*wire.Request
 	*account
-	ctx         context.Context
-	run         *broker.Run
-	rates       rates
-	bound       grant.Money
+	offer
+	ctx    context.Context
+	run    *broker.Run
+	family *family
+	header http.Header
+	found  wire.Findings
+	// limit is on the output tokens of each choice.
+	limit       int64
 	reservation *ledger.Reservation
 
-	meter meter
+	meter wire.Meter
 	// unbilled means that the provider is known to have done no work.
 	unbilled bool
 	// reply is what the client has been given. Its body stops growing once it is past maxReply.
@@ -56,64 +56,47 @@ type call struct {
 }
 
 // forward makes a call. Closing the reply's body settles it, if reading has not.
-func (s *Service) forward(r *http.Request, run *broker.Run, req *request) (*http.Response, error) {
-	c := &call{Service: s, request: req, ctx: r.Context(), run: run}
-	// Other betas take effect through the body. This one widens the context, and raises the price.
+func (s *Service) forward(r *http.Request, run *broker.Run, req *wire.Request) (reply *http.Response, err error) {
+	c := &call{Service: s, Request: req, ctx: r.Context(), run: run, family: s.familyOf(run.Claims), header: only(r.Header, requestHeaders)}
+	c.offer, c.account, err = s.choose(c.ctx, run, req)
+	if err != nil {
+		return nil, err
+	}
+	c.found, err = req.Screen(wire.Rules{Tools: c.Tools, Allow: c.Allow, Refuse: c.Refuse}, c.recall)
+	if err != nil {
+		return nil, s.refuse(c.ctx, run, req.Model, failf(http.StatusBadRequest, "", "cannot make this call: %v", err))
+	}
+	if req.Generates() && c.price.Output == nil {
+		return nil, s.refuse(c.ctx, run, req.Model, failf(http.StatusForbidden, "add it in grantd's configuration",
+			"cannot call the model %s: its price has no output, so it can only make embeddings", req.Model))
+	}
 	if strings.Contains(strings.ToLower(strings.Join(r.Header["Anthropic-Beta"], ",")), "context-1m") {
-		return nil, s.refuse(c.ctx, run, req.model, failf(http.StatusBadRequest, "", "cannot make this call: the beta context-1m: %v", errUnbounded))
-	}
-	var err error
-	c.account, err = s.choose(c.ctx, run, req)
-	if err != nil {
-		return nil, err
-	}
-	price := c.Prices[req.model]
-	c.rates, c.bound, err = price.quote(req)
-	if err != nil {
-		return nil, s.refuse(c.ctx, run, req.model, failf(http.StatusForbidden, "add it in grantd's configuration", "cannot call the model %s: %v", req.model, err))
-	}
-	body, err := req.outgoing(price)
-	if err != nil {
-		return nil, err
+		c.price.Context = max(c.price.Context, 1_000_000)
 	}
 	if err := c.reserve(); err != nil {
 		return nil, err
 	}
-	reply, err := c.send(only(r.Header, requestHeaders), body)
+	reply, err = c.send()
 	if err != nil {
 		c.settle(false)
 	}
 	return reply, err
 }
 
-func (c *call) reserve() (err error) {
-	c.reservation, err = c.broker.Ledger.Calls.Reserve(c.ctx, c.run.ID, c.run.Claims, c.event(), time.Now())
-	if over, ok := errors.AsType[*ledger.OverBudget](err); ok {
-		f := failf(http.StatusPaymentRequired, "send less, set a lower limit on output tokens, or mint with a larger --budget",
-			"cannot call the model %s: the call could cost %v, and %v", c.model, c.bound, over)
-		// The reason has no amounts, so that repeats are counted.
-		reason := "the call could pass the budget of grant " + over.Grant.ShortID()
-		return c.broker.Refuse(c.ctx, c.run, receipt.Event{Action: grant.CallModel, Target: c.model, Reason: reason}, f)
-	}
-	if over, ok := errors.AsType[*ledger.OverRate](err); ok {
-		f := failf(http.StatusTooManyRequests, "wait, or mint with a higher --rate", "cannot call the model %s: %v", c.model, over)
-		f.wait = over.Wait
-		return c.refuse(c.ctx, c.run, c.model, f)
-	}
-	return err
+// post sends a body to the provider with the payer's key.
+func (c *call) post(ctx context.Context, to wire.Route, body []byte) (*http.Response, error) {
+	c.header.Set("Content-Type", "application/json")
+	out := &http.Request{Method: http.MethodPost, Header: c.header, Body: io.NopCloser(bytes.NewReader(body)), ContentLength: int64(len(body))}
+	credential := map[wire.API]http.Header{
+		wire.OpenAI: {"Authorization": {"Bearer " + c.key}}, wire.Anthropic: {"X-Api-Key": {c.key}}, wire.Gemini: {"X-Goog-Api-Key": {c.key}},
+	}[to.API]
+	return c.broker.Send(out.WithContext(ctx), broker.Upstream{URL: broker.Under(c.base, to.URL()), Header: credential, Masked: []string{c.key}})
 }
 
-func (c *call) send(header http.Header, body []byte) (*http.Response, error) {
+func (c *call) send() (*http.Response, error) {
 	var connected atomic.Bool
 	trace := &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }}
-	header.Set("Content-Type", "application/json")
-	out := &http.Request{Method: http.MethodPost, Header: header, Body: io.NopCloser(bytes.NewReader(body)), ContentLength: int64(len(body))}
-	credential := http.Header{"Authorization": {"Bearer " + c.key}}
-	if c.API == Anthropic {
-		credential = http.Header{"X-Api-Key": {c.key}}
-	}
-	reply, err := c.broker.Send(out.WithContext(httptrace.WithClientTrace(c.ctx, trace)),
-		broker.Upstream{URL: broker.Under(c.base, &url.URL{Path: c.path}), Header: credential, Masked: []string{c.key}})
+	reply, err := c.post(httptrace.WithClientTrace(c.ctx, trace), c.Route, c.Outgoing(c.limit, !c.byOpenAI))
 	if err != nil {
 		c.unbilled = !connected.Load()
 		return nil, err
@@ -153,7 +136,7 @@ func (c *call) readWhole(reply *http.Response) error {
 	}
 	c.addToReply(body)
 	if len(body) <= maxReply {
-		c.meter.whole(body)
+		c.meter.Whole(body)
 	}
 	c.settle(true)
 	reply.Body = struct {
@@ -166,46 +149,6 @@ func (c *call) readWhole(reply *http.Response) error {
 func (c *call) addToReply(part []byte) {
 	if len(c.reply.body) <= maxReply {
 		c.reply.body = append(c.reply.body, part...)
-	}
-}
-
-// event describes the call as far as it has got.
-func (c *call) event() receipt.Event {
-	detail := &receipt.Call{Provider: c.Name, Payer: c.payer.String(), Status: c.reply.status, Request: c.digest}
-	switch t := c.meter.tokens; {
-	case c.meter.counted():
-		detail.InputTokens, detail.OutputTokens, detail.Cost = t.input(), int64(t.output), int64(c.rates.cost(t))
-	case !c.unbilled && !c.free:
-		detail.Cost, detail.Estimated = int64(c.bound), true
-	}
-	return modelEvent(c.model, detail)
-}
-
-func modelEvent(model string, detail *receipt.Call) receipt.Event {
-	return receipt.Event{Kind: receipt.Model, Action: grant.CallModel, Target: model, Call: detail}
-}
-
-// settle charges for the call and, if its reply is complete, records that. A failure leaves the reservation in place,
-// and does not take from the client what has been paid for.
-func (c *call) settle(complete bool) {
-	if c.settled {
-		return
-	}
-	c.settled = true
-	e := c.event()
-	if complete {
-		if len(c.reply.body) <= maxReply {
-			e.Call.Response = c.reply.digest()
-		}
-		e.Reason = c.save(c.ctx, c.run, c.digest, c.reply)
-	}
-	if cost := grant.Money(e.Call.Cost); cost > c.bound {
-		c.broker.Log.Warn("a provider reported more tokens than a call could use; check its context",
-			"run", c.run.ID, "provider", c.Name, "model", c.model)
-		e.Reason = strings.TrimSuffix(fmt.Sprintf("the provider billed more than the %v reserved; %s", c.bound, e.Reason), "; ")
-	}
-	if err := c.broker.Ledger.Calls.Settle(c.ctx, c.reservation, e); err != nil {
-		c.broker.Log.Error("cannot settle a model call", "run", c.run.ID, "error", err)
 	}
 }
 
@@ -226,14 +169,14 @@ func (s *stream) Read(p []byte) (int, error) {
 			return 0, s.err
 		}
 		var data []byte
-		s.unread, data, s.err = readEvent(s.events)
-		onlyUsage, last := c.meter.event(data)
+		s.unread, data, s.err = wire.ReadEvent(s.events)
+		onlyUsage, last := c.meter.Event(data)
 		// A client that did not ask for this chunk may expect a choice in every one.
-		if onlyUsage && !c.usageWanted {
+		if onlyUsage && !c.UsageWanted {
 			s.unread = nil
 		}
 		c.addToReply(s.unread)
-		if last {
+		if last || errors.Is(s.err, io.EOF) && c.meter.Complete() {
 			c.settle(true)
 		}
 	}

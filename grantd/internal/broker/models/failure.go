@@ -5,10 +5,12 @@ import (
 	"fmt"
 	"net/http"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/grantfs/grantfs/grantd/internal/broker/models/wire"
 )
 
 // failure is an error that the client is told of in its provider's own shape.
@@ -34,9 +36,10 @@ var errorTypes = map[int]string{
 
 func (f *failure) write(w http.ResponseWriter, r *http.Request) {
 	type detail struct {
-		Type    string `json:"type"`
-		Code    string `json:"code,omitempty"`
-		Message string `json:"message"`
+		Type string `json:"type"`
+		// Code is a name at OpenAI, and the status at Google.
+		Code    jsontext.Value `json:"code,omitzero"`
+		Message string         `json:"message"`
 	}
 	var reply struct {
 		Type  string `json:"type,omitempty"`
@@ -46,10 +49,13 @@ func (f *failure) write(w http.ResponseWriter, r *http.Request) {
 	if f.hint != "" {
 		reply.Error.Message += "; hint: " + f.hint
 	}
-	if strings.HasPrefix(r.URL.Path, "/"+string(Anthropic)) {
+	switch apiOf(r) {
+	case wire.Anthropic:
 		reply.Type = "error"
-	} else {
-		reply.Error.Code = reply.Error.Type
+	case wire.Gemini:
+		reply.Error.Code = strconv.AppendInt(nil, int64(f.status), 10)
+	default:
+		reply.Error.Code = strconv.AppendQuote(nil, reply.Error.Type)
 	}
 	w.Header().Set("X-Should-Retry", strconv.FormatBool(f.wait > 0))
 	if f.wait > 0 {
@@ -57,5 +63,5 @@ func (f *failure) write(w http.ResponseWriter, r *http.Request) {
 	}
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(f.status)
-	_ = json.MarshalWrite(w, reply, allowInvalidUTF8) // fails only if the client has gone
+	_ = json.MarshalWrite(w, reply, wire.AllowInvalidUTF8) // fails only if the client has gone
 }

@@ -31,8 +31,9 @@ const (
 	chatPath, messagesPath = "/openai/chat/completions", "/anthropic/v1/messages"
 	hello                  = `{"model":"gpt-mock","messages":[{"role":"user","content":"hello"}]}`
 	helloStream            = `{"model":"gpt-mock","stream":true,"messages":[{"role":"user","content":"hello"}]}`
-	// helloBound is (67 bytes + 2,048) at $10 a million, and 1,000 tokens at $50.
-	helloBound grant.Money = 71_150
+	// helloInput is the bound of hello's input: 2,095 tokens at $10 a million. helloBound adds 1,000 of output at $50.
+	helloInput grant.Money = 20_950
+	helloBound             = helloInput + 50_000
 )
 
 // world is a grantd whose providers are the stand-in, with the platform's key.
@@ -80,8 +81,6 @@ type agent struct {
 	world
 	*api.RunClient
 	token string
-	// beta is sent as Anthropic-Beta.
-	beta string
 }
 
 func everyModel(s grant.Scope) grant.Scope {
@@ -120,7 +119,6 @@ func (a agent) open(ctx context.Context, path, body string) (*http.Response, err
 		return nil, err
 	}
 	req.Header.Set("OpenAI-Project", "someone-else's")
-	req.Header.Set("Anthropic-Beta", a.beta)
 	return a.Broker().RoundTrip(req)
 }
 

@@ -1,15 +1,15 @@
-// Package models lets a run call OpenAI's and Anthropic's APIs within its grant's models, rate and budget. It passes on
-// only calls whose cost it can bound, reserves that bound, and settles on the usage in the reply.
+// Package models lets a run call Anthropic's, OpenAI's and Google's APIs within its grant's models, rate and budget. It
+// reserves the most that a call can cost, and settles on the usage in the reply.
 package models
 
 import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -18,6 +18,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/internal/broker"
+	"github.com/grantfs/grantfs/grantd/internal/broker/models/wire"
 	"github.com/grantfs/grantfs/grantd/internal/gate/records"
 	"github.com/grantfs/grantfs/grantd/receipt"
 )
@@ -39,39 +40,61 @@ type Service struct {
 	providers []Provider
 	memory    *lru.Cache[string, *semaphore.Weighted]
 	saving    *semaphore.Weighted
+	families  *lru.Cache[string, *family]
+	seen      *lru.Cache[seenKey, int64]
 }
 
-// New returns a service for the providers, which it prefers in their order, or what is wrong with one of them.
-func New(b *broker.Broker, r *records.Records, providers []Provider) (*Service, error) {
-	s := &Service{broker: b, records: r, providers: slices.Clone(providers), saving: semaphore.NewWeighted(maxSaving)}
-	for i := range s.providers {
-		if err := s.providers[i].check(); err != nil {
-			return nil, fmt.Errorf("cannot use the model provider %.100q: %w", providers[i].Name, err)
-		}
-	}
-	var err error
-	s.memory, err = lru.New[string, *semaphore.Weighted](1 << 14)
+// New returns a service for the configured providers, which it prefers in their order, and for the built-in ones.
+func New(b *broker.Broker, r *records.Records, configured []Provider) (s *Service, err error) {
+	s = &Service{broker: b, records: r, saving: semaphore.NewWeighted(maxSaving)}
+	s.memory, _ = lru.New[string, *semaphore.Weighted](1 << 14) // fails only for a size below 1
+	s.families, _ = lru.New[string, *family](1 << 14)
+	s.seen, _ = lru.New[seenKey, int64](maxSeen)
+	s.providers, err = withBuiltins(configured)
 	return s, err
 }
 
 // Environment implements broker.Service.
-func (s *Service) Environment(_ context.Context, run *broker.Run, base string) ([]api.Variable, error) {
+func (s *Service) Environment(ctx context.Context, run *broker.Run, base string) ([]api.Variable, error) {
 	if len(run.Claims.Models) == 0 {
 		return nil, nil
 	}
-	return []api.Variable{
-		{Name: "OPENAI_BASE_URL", Value: base + "/" + string(OpenAI)}, {Name: "OPENAI_API_KEY", Value: placeholder},
-		{Name: "ANTHROPIC_BASE_URL", Value: base + "/" + string(Anthropic)}, {Name: "ANTHROPIC_API_KEY", Value: placeholder},
-	}, nil
+	var usable []string
+	for _, protocol := range []wire.API{wire.Anthropic, wire.OpenAI, wire.Gemini} {
+		models, err := s.callable(ctx, run, protocol)
+		if err != nil {
+			return nil, err
+		}
+		if len(models) > 0 {
+			usable = append(usable, string(protocol))
+		}
+	}
+	variables := []api.Variable{
+		{Name: api.ModelAPIsVariable, Value: strings.Join(usable, ",")},
+		{Name: "OPENAI_BASE_URL", Value: base + "/" + string(wire.OpenAI)}, {Name: "OPENAI_API_KEY", Value: placeholder},
+		{Name: "ANTHROPIC_BASE_URL", Value: base + "/" + string(wire.Anthropic)}, {Name: "ANTHROPIC_API_KEY", Value: placeholder},
+	}
+	// These names are not reserved, so a run that has no Gemini model here keeps its own values.
+	if slices.Contains(usable, string(wire.Gemini)) {
+		variables = append(variables, api.Variable{Name: "GOOGLE_GEMINI_BASE_URL", Value: base + "/" + string(wire.Gemini)},
+			api.Variable{Name: "GEMINI_API_KEY", Value: placeholder}, api.Variable{Name: "GOOGLE_GENERATIVE_AI_API_KEY", Value: placeholder})
+	}
+	return variables, nil
+}
+
+// apiOf returns the API that a request's path names.
+func apiOf(r *http.Request) wire.API {
+	first, _, _ := strings.Cut(strings.TrimPrefix(r.URL.Path, "/"), "/")
+	return wire.API(first)
 }
 
 // Serve implements broker.Service.
 func (s *Service) Serve(w http.ResponseWriter, r *http.Request, run *broker.Run) error {
-	route := r.Method + " " + r.URL.Path
+	path := wire.Unversioned(r.URL.Path)
 	var reply *http.Response
 	var err error
-	switch e := endpoints[route]; {
-	case e != nil:
+	switch route, found := wire.Find(path); {
+	case found && r.Method == http.MethodPost:
 		var body []byte
 		var release func()
 		body, release, err = s.read(r, run)
@@ -79,13 +102,18 @@ func (s *Service) Serve(w http.ResponseWriter, r *http.Request, run *broker.Run)
 			break
 		}
 		defer release()
-		reply, err = s.answer(r, run, e, body)
-	case route == "GET /openai/models":
-		reply, err = s.list(r.Context(), run)
+		reply, err = s.answer(r, run, route, body)
+	case found && r.Method == http.MethodGet:
+		// On this status Codex gives up its WebSocket at once, and posts.
+		err = failf(http.StatusUpgradeRequired, "", "grantd streams over HTTP, and not over a WebSocket")
+	case r.Method == http.MethodGet && path == "/"+string(apiOf(r))+"/models":
+		reply, err = s.list(r.Context(), run, apiOf(r))
+	case r.Method == http.MethodHead:
+		return nil // Claude Code opens its connection early with one
 	default:
-		err = s.refuse(r.Context(), run, route, failf(http.StatusNotFound,
-			"it serves OpenAI's chat completions, responses, embeddings and model list, and Anthropic's messages and token counts",
-			"grantd does not pass on %.200q", route))
+		asked := r.Method + " " + r.URL.Path
+		err = s.refuse(r.Context(), run, asked, failf(http.StatusNotFound,
+			"it serves the calls that generate text, embed it, count its tokens and list models", "grantd does not pass on %.200q", asked))
 	}
 	if err == nil {
 		return broker.Relay(w, reply)
@@ -135,13 +163,13 @@ func (s *Service) read(r *http.Request, run *broker.Run) (body []byte, release f
 }
 
 // answer checks a call, and answers it from a provider or from the record.
-func (s *Service) answer(r *http.Request, run *broker.Run, e *endpoint, body []byte) (*http.Response, error) {
+func (s *Service) answer(r *http.Request, run *broker.Run, route wire.Route, body []byte) (*http.Response, error) {
 	ctx := r.Context()
-	req, err := e.parse(body)
+	req, err := route.Parse(body)
 	if err != nil {
-		return nil, s.refuse(ctx, run, cmp.Or(req.model, e.path), failf(http.StatusBadRequest, "", "cannot make this call: %v", err))
+		return nil, s.refuse(ctx, run, cmp.Or(req.Model, r.URL.Path), failf(http.StatusBadRequest, "", "cannot make this call: %v", err))
 	}
-	if err := s.broker.Check(ctx, run, grant.CallModel, req.model); err != nil {
+	if err := s.broker.Check(ctx, run, grant.CallModel, req.Model); err != nil {
 		return nil, err
 	}
 	if follows := run.Record.Follows; follows.As == receipt.Replay {

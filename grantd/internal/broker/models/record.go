@@ -12,6 +12,7 @@ import (
 
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/internal/broker"
+	"github.com/grantfs/grantfs/grantd/internal/broker/models/wire"
 	"github.com/grantfs/grantfs/grantd/receipt"
 )
 
@@ -107,19 +108,19 @@ func (s *Service) load(ctx context.Context, ws grant.Workspace, run, request str
 }
 
 // replay answers with what the original run got when it had made the same request as many times.
-func (s *Service) replay(ctx context.Context, run *broker.Run, original string, req *request) (*http.Response, error) {
-	nth, _, err := s.broker.Ledger.Calls.CountReply(ctx, run.ID, req.digest, 0)
+func (s *Service) replay(ctx context.Context, run *broker.Run, original string, req *wire.Request) (*http.Response, error) {
+	nth, _, err := s.broker.Ledger.Calls.CountReply(ctx, run.ID, req.Digest, 0)
 	if err != nil {
 		return nil, err
 	}
-	record, err := s.load(ctx, run.Claims.Workspace, original, req.digest, nth)
+	record, err := s.load(ctx, run.Claims.Workspace, original, req.Digest, nth)
 	if err != nil {
 		return nil, err
 	}
 	if record == nil {
-		return nil, s.refuse(ctx, run, req.model, failf(http.StatusNotFound,
+		return nil, s.refuse(ctx, run, req.Model, failf(http.StatusNotFound,
 			"that run did not make it as often, or its reply was not recorded or has expired",
-			"run %s has no recorded reply to this call of %s", original, req.model))
+			"run %s has no recorded reply to this call of %s", original, req.Model))
 	}
 	var r recorded
 	rest := bytes.NewBuffer(record)
@@ -127,7 +128,7 @@ func (s *Service) replay(ctx context.Context, run *broker.Run, original string, 
 		return nil, failf(http.StatusInternalServerError, "", "run %s recorded its reply in a format that this grantd does not know", original)
 	}
 	r.body = rest.Bytes()
-	e := modelEvent(req.model, &receipt.Call{Status: r.status, Request: req.digest, Response: r.digest()})
+	e := modelEvent(req.Model, &receipt.Call{Status: r.status, Request: req.Digest, Response: r.digest()})
 	e.Reason = "answered from the record of run " + original
 	return r.response(), s.broker.Record(ctx, run, e)
 }

@@ -34,7 +34,7 @@ func TestService(t *testing.T) {
 	w.sub("a call is settled on its usage", settled)
 	w.sub("refusals reach no upstream", refusals)
 	w.sub("failures of the upstream", failures)
-	w.sub("a cut stream keeps its reservation", cutStreams)
+	w.sub("a cut stream is charged for what was sent", cutStreams)
 	w.sub("siblings share a rate", sharedRate)
 	w.sub("a family never passes a budget", sharedBudget)
 	w.sub("a replay is answered from the record", replay)
@@ -64,18 +64,17 @@ func settled(t *testing.T, w world) {
 }
 
 func refusals(t *testing.T, w world) {
-	a, before := w.agent(grant.Scope{Models: []string{"gpt-*", "embed-mock"}, Budget: helloBound - 1}), len(w.up.Requests())
+	a, before := w.agent(grant.Scope{Models: []string{"gpt-*", "embed-mock", "llama"}, Budget: helloInput + 255*50}), len(w.up.Requests())
 	for _, c := range []struct {
 		path, body string
 		status     int
 		text       string
 	}{
 		{messagesPath, `{"model":"claude-mock"}`, 403, `{"type":"error","error":{"type":"permission_error","message":"grantfs: cannot call the model claude-mock`},
-		{chatPath, `{"model":"gpt-dear"}`, 403, "it has no price"},
-		{messagesPath, `{"model":"gpt-mock"}`, 403, "it has no price"},
+		{chatPath, `{"model":"llama"}`, 403, "it has no price"},
+		{"/gemini/v1beta/models/gpt-mock:generateContent", `{}`, 403, `"code":403`},
 		{chatPath, `{"model":"embed-mock"}`, 403, "only make embeddings"},
-		{chatPath, `{"model":"gpt-mock","prompt_cache_options":{"ttl":"12h"}}`, 403, "long_cache_write"},
-		{chatPath, hello, 402, "could cost $0.07115"},
+		{chatPath, hello, 402, "could cost $0.03375"},
 		{chatPath, `{"model":"gpt-mock","web_search_options":{}}`, 400, `{"error":{"type":"invalid_request_error"`},
 		{"/openai/files", "", 404, "GET /openai/files"},
 		{"/anthropic/v1/messages/batches", "{}", 404, `{"type":"error"`},
@@ -85,20 +84,19 @@ func refusals(t *testing.T, w world) {
 		}
 	}
 	a.call(chatPath, strings.Repeat(" ", 32<<20+1), 413, "over the limit")
-	a.beta = "some-beta, context-1m-2025-08-07"
-	a.call(chatPath, hello, 400, "context-1m")
-	if n := len(a.events(receipt.Refused)); n != 10 || len(w.up.Requests()) != before {
+	a.call("/openai/responses", "", 426)
+	if n := len(a.events(receipt.Refused)); n != 8 || len(w.up.Requests()) != before {
 		t.Errorf("%d refusals are in the log, and the upstream got %v", n, w.up.Requests()[before:])
 	}
 	a.hasSpent(0)
-	a.call("/openai/models", "", 200, `"data":[{"id":"embed-mock","object":"model","created":0,"owned_by":"mock-openai"},{"id":"gpt-mock"`)
+	a.call("/openai/models", "", 200, `"data":[{"id":"embed-mock","object":"model","created":0,"owned_by":"mock-openai"`, `{"id":"gpt-mock"`)
 }
 
 func failures(t *testing.T, w world) {
 	for _, c := range []struct {
 		upstream, client int
 		cost             grant.Money
-	}{{400, 400, 0}, {401, 502, 0}, {307, 502, 0}, {429, 429, 0}, {529, 529, 0}, {500, 500, helloBound}, {504, 504, helloBound}, {200, 200, helloBound}} {
+	}{{400, 400, 0}, {401, 502, 0}, {307, 502, 0}, {429, 429, 0}, {529, 529, 0}, {500, 500, helloInput}, {504, 504, helloInput}, {200, 200, helloBound}} {
 		w.up.Override(func(w http.ResponseWriter, r *http.Request) {
 			w.Header().Set("OpenAI-Organization", "the-payer")
 			w.WriteHeader(c.upstream)
@@ -120,7 +118,8 @@ func failures(t *testing.T, w world) {
 }
 
 func cutStreams(t *testing.T, w world) {
-	const bound = helloBound + grant.Money(len(helloStream)-len(hello))*10
+	const input = helloInput + grant.Money(len("streamtrue"))*10
+	const bound, sent = input + 1000*50, input + grant.Money(len("first"))*50
 	for name, cut := range map[string]func(agent, io.ReadCloser){
 		"the client hangs up": func(a agent, body io.ReadCloser) { a.must(body.Close()) },
 		"the run ends":        func(a agent, _ io.ReadCloser) { a.must(a.Finish(t.Context(), receipt.Exit{})) },
@@ -139,11 +138,15 @@ func cutStreams(t *testing.T, w world) {
 		body := a.begin()
 		a.hasSpent(bound)
 		cut(a, body)
-		if got := a.nthCall(1); !got.Estimated || got.Cost != int64(bound) {
+		want := sent
+		if name == "the run ends" { // the ledger knows only the reservation
+			want = bound
+		}
+		if got := a.nthCall(1); !got.Estimated || got.Cost != int64(want) {
 			t.Errorf("%s: the event has %+v", name, got)
 		}
 		w.must(body.Close())
-		a.hasSpent(bound)
+		a.hasSpent(want)
 	}
 }
 
@@ -274,7 +277,7 @@ func providerFaults(t *testing.T, w world) {
 		cost          grant.Money
 	}{
 		{`{"usage":{"prompt_tokens":1}}` + strings.Repeat(" ", 33<<20), "not recorded: the limit", helloBound},
-		{`{"usage":{"prompt_tokens":100000}}`, "billed more than the $0.07115 reserved", grant.Dollar},
+		{`{"usage":{"prompt_tokens":100000}}`, "billed more than the $0.07095 reserved", grant.Dollar},
 	} {
 		w.up.Override(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, c.reply) })
 		if got, _ := a.call(chatPath, hello, 200); got != c.reply {
@@ -285,14 +288,14 @@ func providerFaults(t *testing.T, w world) {
 		}
 	}
 	a.call(chatPath, hello, 402, "$0.00 left")
+	a.call(messagesPath+"/count_tokens", `{"model":"claude-mock"}`, 402)
 }
 
 func restart(_ *testing.T, w world) {
-	a := w.agent(grant.Scope{Budget: helloBound + answerCost})
+	a := w.agent(grant.Scope{Budget: helloInput + 256*50})
 	a.call(chatPath, hello, 200)
 	w.Restart()
-	a.call(chatPath, hello, 200)
-	a.call(chatPath, hello, 402)
+	a.call(chatPath, hello, 402, "$0.03175 left")
 }
 
 func payers(t *testing.T, w world) {
