@@ -34,8 +34,8 @@ type container struct {
 	limits   spec.Limits
 	// devices are the network interfaces that the container was created with.
 	devices []string
-	// env holds the grant's variables, secrets among them.
-	env []string
+	// env holds the grant's variables, secrets among them, and defaultEnv those that a client may replace.
+	env, defaultEnv []string
 	// process describes the first process for the run's log.
 	process receipt.Process
 	// startErr, if set, is why a container that runc has created must not start.
@@ -75,8 +75,8 @@ func (c *container) isPause() bool { return c.pod == nil }
 // firstProcess is a container's init process. Its handle is a pidfd, so it is safe to signal at any time.
 type firstProcess struct {
 	*os.Process
-	freezer    func() (freezer, error)
-	oomControl string
+	freezer func() (freezer, error)
+	oom     oomCounter
 }
 
 // freezeState has the reasons why a container is frozen.
@@ -91,7 +91,7 @@ func (h freezeState) frozen() bool { return (h.paused || h.disconnected) && !h.d
 
 func (c *container) setFirst(pid int) {
 	process, _ := os.FindProcess(pid) // never fails on Unix
-	c.first.Store(&firstProcess{process, sync.OnceValues(func() (freezer, error) { return freezerOf(pid) }), oomControlOf(pid)})
+	c.first.Store(&firstProcess{process, sync.OnceValues(func() (freezer, error) { return freezerOf(pid) }), oomCounterOf(pid)})
 }
 
 // pid returns the id of the first process, or 0 if there is none yet.

@@ -2,45 +2,10 @@ package shim
 
 import (
 	"fmt"
-	"os"
 	"path/filepath"
-	"strings"
-	"syscall"
 
-	"github.com/containerd/cgroups/v3"
-	"github.com/containerd/cgroups/v3/cgroup1"
 	"golang.org/x/sys/unix"
-
-	"github.com/grantfs/grantfs/grantd/receipt"
 )
-
-const statusKilled = 128 + int(syscall.SIGKILL)
-
-// oomControlOf returns the file in which cgroup v1 counts the OOM kills of a process's cgroup, or "" under v2. Under
-// v1, runc's OOM event can arrive after the exit.
-func oomControlOf(pid int) string {
-	if cgroups.Mode() == cgroups.Unified {
-		return ""
-	}
-	group, err := cgroup1.PidPath(pid)(cgroup1.Memory)
-	if err != nil {
-		return ""
-	}
-	return filepath.Join(cgroupRoot, string(cgroup1.Memory), group, "memory.oom_control")
-}
-
-// exitOf returns the exit for a status, and notes whether it was an OOM kill. The status alone cannot tell, since a
-// shell passes on that of a command that was killed.
-func (c *container) exitOf(status int) receipt.Exit {
-	exit := receipt.Exit{Workload: status}
-	if status == statusKilled {
-		control, _ := os.ReadFile(c.first.Load().oomControl)
-		if _, kills, counted := strings.Cut(string(control), "\noom_kill "); c.oomKilled.Load() || counted && kills[0] != '0' {
-			exit.Stop = receipt.OutOfMemory
-		}
-	}
-	return exit
-}
 
 // unlinked returns the bytes in the files of the container's root that have no name and are still open. Processes and
 // descriptors come and go, so what cannot be read is skipped.
