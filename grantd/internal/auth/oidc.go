@@ -149,8 +149,9 @@ func (i *issuer) user(token *oidc.IDToken) (id Identity, err error) {
 	if json.Unmarshal(claims[nameClaim], &id.Name) != nil || id.Name == "" {
 		return id, fmt.Errorf("the token has no claim %s to name its holder", nameClaim)
 	}
-	if nameClaim == "email" && string(claims["email_verified"]) != "true" {
-		return id, errors.New("the issuer has not verified the token's email address")
+	// Entra ID has no email_verified. Its optional claim xms_edov says that the address's domain is the tenant's own.
+	if nameClaim == "email" && string(claims["email_verified"]) != "true" && string(claims["xms_edov"]) != "true" {
+		return id, errors.New("the issuer has not verified the token's email address: it has neither email_verified nor, from Entra ID, xms_edov")
 	}
 	if groups, ok := claims[i.GroupsClaim]; ok && i.GroupsClaim != "" && json.Unmarshal(groups, &id.Groups) != nil {
 		return id, fmt.Errorf("the token's claim %s is not a list of names", i.GroupsClaim)

@@ -145,7 +145,8 @@ func TestEmailMustBeVerified(t *testing.T) {
 	issuer := newProvider(t)
 	p := issuer.policy(`prefix: "corp:", name_claim: email`)
 	wantIdentity(t, p, issuer.header(jwt.MapClaims{"email": "dev@example.com", "email_verified": true}), "corp:dev@example.com")
-	wantRefusal(t, p, issuer.header(jwt.MapClaims{"email": "dev@example.com"}), api.CodeDenied, "not verified")
+	wantIdentity(t, p, issuer.header(jwt.MapClaims{"email": "dev@example.com", "xms_edov": true}), "corp:dev@example.com")
+	wantRefusal(t, p, issuer.header(jwt.MapClaims{"email": "dev@example.com", "xms_edov": false}), api.CodeDenied, "not verified")
 }
 
 func TestKubernetesServiceAccounts(t *testing.T) {

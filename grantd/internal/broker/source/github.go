@@ -23,6 +23,9 @@ const (
 	tokenIdle = 2 * time.Second
 	// tokenReuse is how long a token, which lasts an hour, is given to new requests.
 	tokenReuse = 30 * time.Minute
+	// tokenSpread is how long a new token may take to reach all of GitHub's servers.
+	tokenSpread = 5 * time.Second
+	tokenUser   = "x-access-token"
 	// apiTimeout bounds a call to a host's API.
 	apiTimeout = 30 * time.Second
 )
@@ -74,12 +77,38 @@ func (a *app) login(ctx context.Context, grantID, repo string, s service) (crede
 		if err != nil {
 			return credentials{}, nil, err
 		}
+		a.awaitToken(ctx, credentials{tokenUser, token}, repo)
 		l = &lease{token: token, minted: time.Now(), users: 1}
 		a.mu.Lock()
 		a.leases[key] = l
 		a.mu.Unlock()
 	}
-	return credentials{"x-access-token", l.token}, func() { time.AfterFunc(tokenIdle, func() { a.release(key, l) }) }, nil
+	return credentials{tokenUser, l.token}, func() { time.AfterFunc(tokenIdle, func() { a.release(key, l) }) }, nil
+}
+
+// awaitToken waits while the host denies all knowledge of a new token or of its repository. A git request cannot be sent
+// twice, since its body is a stream.
+func (a *app) awaitToken(ctx context.Context, c credentials, repo string) {
+	ctx, cancel := context.WithTimeout(ctx, tokenSpread)
+	defer cancel()
+	to := a.base.JoinPath(repo+".git", "info/refs")
+	to.RawQuery = "service=" + string(uploadPack)
+	// Version 2 of the protocol answers without listing the references.
+	probe := (&http.Request{Method: http.MethodGet, Header: http.Header{"Git-Protocol": {"version=2"}, "User-Agent": {gitAgent}}}).WithContext(ctx)
+	for pause := tokenSpread / 50; ; pause *= 2 {
+		resp, err := a.send(probe, to, c.basic(), c.password)
+		if err != nil {
+			return
+		}
+		resp.Body.Close()
+		if resp.StatusCode != http.StatusUnauthorized && resp.StatusCode != http.StatusNotFound {
+			return
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+		}
+	}
 }
 
 func (a *app) reuse(key leaseKey) *lease {

@@ -37,6 +37,8 @@ type gitHub struct {
 	mu     sync.Mutex
 	minted []string
 	live   map[string]tokenScope
+	// unknown counts how many more git requests find the latest token unknown, as they may just after it is made.
+	unknown int
 }
 
 func (g *gitHub) handler() http.Handler {
@@ -100,6 +102,7 @@ func (g *gitHub) mint(w http.ResponseWriter, r *http.Request) {
 	defer g.mu.Unlock()
 	token := "ghs_" + rand.Text()
 	g.live[token], g.minted = scope, append(g.minted, fmt.Sprint(scope.Repositories, scope.Permissions))
+	g.unknown = 1
 	w.WriteHeader(http.StatusCreated)
 	fmt.Fprintf(w, `{"token": %q, "expires_at": %q}`, token, time.Now().Add(time.Hour).Format(time.RFC3339))
 }
@@ -112,6 +115,14 @@ func (g *gitHub) scope(token string) (tokenScope, bool) {
 }
 
 func (g *gitHub) git(w http.ResponseWriter, r *http.Request) {
+	g.mu.Lock()
+	g.unknown--
+	early := g.unknown >= 0
+	g.mu.Unlock()
+	if early {
+		http.NotFound(w, r)
+		return
+	}
 	user, token, _ := r.BasicAuth()
 	scope, live := g.scope(token)
 	switch contents := scope.Permissions["contents"]; {

@@ -108,6 +108,9 @@ func (h *host) send(r *http.Request, to *url.URL, authorization, token string) (
 	return h.broker.Send(r, broker.Upstream{URL: to, Header: http.Header{"Authorization": {authorization}}, Masked: []string{token}})
 }
 
+// gitAgent begins as git's own does, because some hosts give a web page to others.
+const gitAgent = "git/grantfs"
+
 // git sends a request to a service: a GET for its advertisement, or a POST. It builds the address itself, so that
 // the host can read nothing into it but what was checked. It returns only a reply of the smart protocol.
 func (h *host) git(r *http.Request, c credentials, repo string, s service) (*http.Response, error) {
@@ -118,7 +121,7 @@ func (h *host) git(r *http.Request, c credentials, repo string, s service) (*htt
 	} else {
 		r.Header.Set("Content-Type", s.mediaType("request"))
 	}
-	r.Header.Set("User-Agent", "git/grantfs") // some hosts give a web page to others
+	r.Header.Set("User-Agent", gitAgent)
 	resp, err := h.send(r, to, c.basic(), c.password)
 	if err != nil {
 		return nil, err
