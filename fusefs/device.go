@@ -87,6 +87,11 @@ func (d *device) EntryChanged(dir tree.ID, name string) {
 	notify(d, fuse.NOTIFY_INVAL_ENTRY, fuse.NotifyInvalEntryOut{Parent: uint64(dir), NameLen: uint32(len(name))}, []byte(name+"\x00"))
 }
 
+// FileReplaced implements dircache.Observer. It is the only message that the kernel turns into an inotify event.
+func (d *device) FileReplaced(dir tree.ID, name string, file tree.ID) {
+	notify(d, fuse.NOTIFY_DELETE, fuse.NotifyInvalDeleteOut{Parent: uint64(dir), Child: uint64(file), NameLen: uint32(len(name))}, []byte(name+"\x00"))
+}
+
 // Preload implements tree.Preloader.
 func (d *device) Preload(id tree.ID, size int, read func(p []byte) bool) {
 	if !d.clearsTail && size%os.Getpagesize() != 0 {
@@ -100,7 +105,7 @@ func (d *device) Preload(id tree.ID, size int, read func(p []byte) bool) {
 }
 
 // notify fails only if the kernel has already forgotten what the message is about.
-func notify[T fuse.NotifyInvalInodeOut | fuse.NotifyInvalEntryOut | fuse.NotifyStoreOut](d *device, code fuse.Status, body T, tail []byte) {
+func notify[T fuse.NotifyInvalInodeOut | fuse.NotifyInvalEntryOut | fuse.NotifyInvalDeleteOut | fuse.NotifyStoreOut](d *device, code fuse.Status, body T, tail []byte) {
 	head := struct {
 		fuse.OutHeader
 		body T

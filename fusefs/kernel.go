@@ -14,7 +14,7 @@ import (
 )
 
 // kernel translates FUSE requests into operations of the tree. It keeps no state. What it leaves to the default answers
-// ENOSYS, after which the kernel stops asking: it then does locks by itself, and skips extended attributes.
+// ENOSYS, after which the kernel stops asking: it then does locks by itself.
 type kernel struct {
 	fuse.RawFileSystem
 	tree   *tree.Tree

@@ -59,7 +59,7 @@ func Mount(dir string, t *tree.Tree, o Options) (*Mounted, error) {
 	opts := &fuse.MountOptions{
 		Logger:   slog.NewLogLogger(log.Handler(), slog.LevelWarn),
 		MaxWrite: maxIO, MaxBackground: maxBackground,
-		DisableXAttrs: true, EnableSymlinkCaching: true,
+		EnableSymlinkCaching: true,
 		// A node's bytes change only through the kernel, so its page cache stays good whatever the mtime does.
 		ExplicitDataCacheControl: true,
 		ExtraCapabilities:        fuse.CAP_ATOMIC_O_TRUNC | fuse.CAP_HANDLE_KILLPRIV_V2,

@@ -92,11 +92,11 @@ func TestMountDoesWhatADiskDoes(t *testing.T) {
 	t.Run("reading a directory while it changes", func(t *testing.T) { readWhileChanging(t, r.For(t), m.Path("busy")) })
 	t.Run("opening a file while it is replaced", func(t *testing.T) { openWhileReplacing(t, r.For(t), m.Path("replaced")) })
 
-	const stat = `stat -c '%n %i %a %y %z' mapped owned old`
+	const stat = `stat -c '%n %i %a %u:%g %y %z' mapped owned old`
 	m.Sh("echo x > linked; ln linked link; touch owned; chown 7:8 owned; touch -d '1969-07-20 20:17:40.123456789' old").OK()
 	before := m.Sh(stat).OK()
 	m.Unmount().OK()
-	for path, want := range map[string]string{"special/fifo": "FIFO", "special/socket": "socket", "link": "hard link", "owned": "its owner"} {
+	for path, want := range map[string]string{"special/fifo": "FIFO", "special/socket": "socket", "link": "hard link"} {
 		if got := r.Grantfs("runs", "explain", "last", path).OK(); !strings.Contains(got, want) {
 			t.Errorf("the log does not say what of %s did not last:\n%s", path, got)
 		}

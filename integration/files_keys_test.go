@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/johannesboyne/gofakes3"
 	"github.com/johannesboyne/gofakes3/backend/s3mem"
 
@@ -155,4 +156,16 @@ func (s flatStore) get(key string) string {
 	body, err := io.ReadAll(object.Contents)
 	s.r.Check(err)
 	return string(body)
+}
+
+func TestAMarkerWithoutAFinalSlashIsADirectory(t *testing.T) {
+	r := rig.New(t, rig.Options{})
+	for _, key := range []string{"filled", "removed", "left"} {
+		_, err := r.S3.PutObject(t.Context(), &s3.PutObjectInput{Bucket: new(rig.Bucket), Key: &key, ContentType: new("application/x-directory")})
+		r.Check(err)
+	}
+	r.Put("file", "")
+	r.Sh(r.TempDir(), "grantfs ws export --workspace "+rig.Workspace+" . >&2; stat -c %F left file").Prints("directory\nregular empty file")
+	inMount(r, "", "test -f file; ls left; echo x > filled/new; rmdir removed").Prints("")
+	wantKeys(t, r, "file", "filled/", "filled/new", "left")
 }

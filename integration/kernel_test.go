@@ -34,7 +34,7 @@ func TestKernelShortcutsChangeNothing(t *testing.T) {
 		readers.Wait().Prints(fmt.Sprint(slow - 1))
 	})
 
-	t.Run("a call with a large buffer is refused like any other", func(t *testing.T) {
+	t.Run("a call with a large buffer is answered like any other", func(t *testing.T) {
 		r, buffer := r.For(t), make([]byte, 64<<10)
 		dir, err := os.Open(m.Dir)
 		r.Check(err)
@@ -43,7 +43,7 @@ func TestKernelShortcutsChangeNothing(t *testing.T) {
 		_, getErr := unix.Fgetxattr(int(dir.Fd()), "user.a", buffer)
 		_, listErr := unix.Flistxattr(int(dir.Fd()), buffer)
 		_, _, errno := unix.Syscall(unix.SYS_IOCTL, dir.Fd(), readMost, uintptr(unsafe.Pointer(&buffer[0])))
-		if !errors.Is(getErr, unix.ENOTSUP) || !errors.Is(listErr, unix.ENOTSUP) || errno != unix.ENOTTY {
+		if !errors.Is(getErr, unix.ENODATA) || listErr != nil || errno != unix.ENOTTY {
 			t.Errorf("getxattr: %v; listxattr: %v; ioctl: %v", getErr, listErr, errno)
 		}
 	})

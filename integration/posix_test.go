@@ -5,7 +5,6 @@ import (
 	"maps"
 	"os"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/hanwen/go-fuse/v2/posixtest"
@@ -19,7 +18,7 @@ func TestPosixConformance(t *testing.T) {
 	m := r.Mount("--grant", r.Mint("--write", "/"))
 	for _, name := range slices.Sorted(maps.Keys(posixtest.All)) {
 		// FcntlFlockLocksFile wants a process's own fcntl locks to conflict, which POSIX forbids: it fails on ext4 too.
-		if strings.HasPrefix(name, "XAttr") || name == "FcntlFlockLocksFile" {
+		if name == "FcntlFlockLocksFile" {
 			continue
 		}
 		t.Run(name, func(t *testing.T) {
@@ -27,7 +26,7 @@ func TestPosixConformance(t *testing.T) {
 			posixtest.All[name](t, m.Path(name))
 		})
 	}
-	if err := unix.Setxattr(m.Dir, "user.a", []byte("b"), 0); !errors.Is(err, unix.ENOTSUP) {
+	if err := unix.Setxattr(m.Dir, "trusted.a", []byte("b"), 0); !errors.Is(err, unix.ENOTSUP) {
 		t.Errorf("setxattr: %v, want ENOTSUP", err)
 	}
 }

@@ -17,7 +17,11 @@ func (r *Refresher) Advance(ctx context.Context, seq int64, paths []string, all 
 	r.mu.Lock()
 	l.advancing = true
 	for dir, name := range r.affectedNames(paths, all) {
-		r.table.Invalidate(dir, name)
+		if all {
+			r.table.Invalidate(dir, name)
+		} else {
+			r.table.invalidateReplaced(dir, name)
+		}
 	}
 	r.mu.Unlock()
 	err := r.table.invalidations.flush(ctx)
@@ -55,7 +59,7 @@ func (r *Refresher) affectedNames(paths []string, all bool) iter.Seq2[*Node, str
 					dir = sub
 					continue
 				}
-				if r.table.followsBucket(dir, name) && !yield(dir, name) {
+				if r.table.FollowsBucket(dir, name) && !yield(dir, name) {
 					return
 				}
 				break

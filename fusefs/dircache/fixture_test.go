@@ -54,7 +54,7 @@ func run(t *testing.T, files []string, test func(t *testing.T, f *fixture)) {
 		area, err := staging.Open(filepath.Join(t.TempDir(), "staging"), staging.Options{Quota: 1 << 20})
 		check(t, err)
 		defer area.Close()
-		table, err := NewTable(area, &grant.Claims{Mode: grant.Direct, Allow: []string{"**"}, Workspace: grant.Workspace{Bucket: "b"}}, 0, 0)
+		table, err := NewTable(area, &grant.Claims{Mode: grant.Direct, Allow: []string{"**"}, Workspace: grant.Workspace{Bucket: "b"}}, Users{})
 		check(t, err)
 		table.Observe(f)
 		f.Refresher = NewRefresher(NewLoader(table, Options{
@@ -66,6 +66,8 @@ func run(t *testing.T, files []string, test func(t *testing.T, f *fixture)) {
 }
 
 func (f *fixture) NodeChanged(ID) {}
+
+func (f *fixture) FileReplaced(dir ID, name string, _ ID) { f.EntryChanged(dir, name) }
 
 func (f *fixture) EntryChanged(_ ID, name string) {
 	f.set(func() { f.invalidated = append(f.invalidated, name) })

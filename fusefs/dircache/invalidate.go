@@ -12,6 +12,8 @@ type Observer interface {
 	NodeChanged(id ID)
 	// EntryChanged invalidates what a name in a directory leads to, or that it leads nowhere.
 	EntryChanged(dir ID, name string)
+	// FileReplaced is EntryChanged for a name that another run has taken from a file. Those who watch the file are told.
+	FileReplaced(dir ID, name string, file ID)
 }
 
 // Observe sets the observer. Call it before the client has any reference but the root.
@@ -25,10 +27,20 @@ func (t *Table) Invalidate(n *Node, name string) {
 	}
 }
 
+// invalidateReplaced is Invalidate for a name that another run has published.
+func (t *Table) invalidateReplaced(dir *Node, name string) {
+	n := dir.Child(name)
+	if n == nil || n.refs == 0 || len(n.Names) > 1 || t.invalidations.observer == nil {
+		t.Invalidate(dir, name)
+		return
+	}
+	t.invalidations.post(invalidation{node: dir.ID, name: name, file: n.ID})
+}
+
 type invalidation struct {
-	node ID
-	name string
-	done chan struct{} // if set, this is only a marker, which is closed when its turn comes
+	node, file ID
+	name       string
+	done       chan struct{} // if set, this is only a marker, which is closed when its turn comes
 }
 
 // invalidations are delivered in order by a goroutine of their own, because the kernel takes locks for them that it also
@@ -66,6 +78,8 @@ func (q *invalidations) deliver() {
 				close(n.done)
 			case n.name == "":
 				q.observer.NodeChanged(n.node)
+			case n.file != 0:
+				q.observer.FileReplaced(n.node, n.name, n.file)
 			default:
 				q.observer.EntryChanged(n.node, n.name)
 			}

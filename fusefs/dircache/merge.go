@@ -129,11 +129,14 @@ func (l *Loader) mergeEntry(dir *Node, name string, e api.Entry, got listing) bo
 // mergeAttr follows a change of attributes that left the version as it was.
 func (l *Loader) mergeAttr(n *Node, attr api.Attr) {
 	old := l.table.area.Stat(n.Inode).Attr
-	if attr.Ctime == 0 || attr.Mode == old.Mode && attr.Mtime == old.Mtime || len(n.Names) > 1 {
+	if attr.Ctime == 0 || attr.Same(old) || len(n.Names) > 1 {
 		return
 	}
 	attr.Ino = old.Ino
 	l.table.area.Refresh(n.Inode, attr)
+	if attr.Owner != old.Owner {
+		n.UID, n.GID = l.table.users.idsOf(attr.Owner)
+	}
 	l.table.Invalidate(n, "")
 }
 

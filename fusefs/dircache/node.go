@@ -29,11 +29,12 @@ type Node struct {
 	Dir   *Directory // nil unless it is a directory
 	refs  uint64     // the client's references
 
+	UID, GID uint32 // as the node numbers them
+
 	// The bucket does not keep these, so they last only as long as the run.
-	UID, GID uint32
-	Owned    bool // the run gave it an owner; until then everyone has an owner's rights
-	Rdev     uint32
-	Atime    int64 // 0 until it is set
+	Owned bool // the run gave it an owner; until then everyone has an owner's rights
+	Rdev  uint32
+	Atime int64 // 0 until it is set
 
 	Superseded bool // it lost its last name to a change in the bucket
 	Incomplete bool // it is a held file that lacks some of its bytes

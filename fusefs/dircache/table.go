@@ -33,7 +33,7 @@ type Table struct {
 	Rules  *grant.Rules
 
 	area          *staging.Area
-	uid, gid      uint32
+	users         Users
 	started       time.Time
 	lastID        ID
 	referenced    map[ID]*Node
@@ -41,11 +41,10 @@ type Table struct {
 	invalidations invalidations
 }
 
-// NewTable returns a table that has only the root and the directories in which the grant allows writing. uid and gid
-// are shown as the owner of whatever comes from the bucket.
-func NewTable(area *staging.Area, claims *grant.Claims, uid, gid uint32) (*Table, error) {
+// NewTable returns a table that has only the root and the directories in which the grant allows writing.
+func NewTable(area *staging.Area, claims *grant.Claims, users Users) (*Table, error) {
 	t := &Table{
-		Monitor: newMonitor(), area: area, uid: uid, gid: gid, started: time.Now(),
+		Monitor: newMonitor(), area: area, users: users, started: time.Now(),
 		referenced: map[ID]*Node{}, inos: map[uint64]bool{},
 	}
 	t.Root = t.impliedDir("")
@@ -65,6 +64,7 @@ func (t *Table) SetGrant(claims *grant.Claims) error {
 		shown = t.Rules.WriteRoots()
 	}
 	t.Claims, t.Rules = claims, rules
+	t.area.SetGrant(claims.Disk, rules.Local)
 	for _, root := range rules.WriteRoots() {
 		if !slices.Contains(shown, root) {
 			t.showWriteRoot(root)
@@ -134,7 +134,7 @@ func (t *Table) New(attr api.Attr, target string) *Node {
 
 func (t *Table) newNode(in *staging.Inode, kind uint32) *Node {
 	t.lastID++
-	n := &Node{ID: t.lastID, Inode: in, Kind: kind, UID: t.uid, GID: t.gid}
+	n := &Node{ID: t.lastID, Inode: in, Kind: kind}
 	if kind == api.TypeDir {
 		n.Dir = &Directory{ByName: map[string]*Entry{}, lowestCookie: endCookie}
 	}
@@ -155,6 +155,7 @@ func (t *Table) storedNode(e api.Entry) *Node {
 	}
 	e.Ctime = cmp.Or(e.Ctime, e.Mtime)
 	n := t.newNode(t.area.Stored(e), e.Type())
+	n.UID, n.GID = t.users.idsOf(e.Owner)
 	n.Incomplete = e.Incomplete
 	if n.Dir != nil {
 		n.Dir.Path = e.Path
@@ -179,7 +180,7 @@ func (t *Table) claimIno(want uint64) uint64 {
 
 // Stores reports whether a node of this kind at this path will be in the bucket.
 func (t *Table) Stores(kind uint32, path string) bool {
-	return (kind == api.TypeFile || kind == api.TypeSymlink || kind == api.TypeDir) && !t.Rules.Scratch(path)
+	return (kind == api.TypeFile || kind == api.TypeSymlink || kind == api.TypeDir) && !t.area.Local(path)
 }
 
 // Attach adds a name. If it replaces the detached entry old, it takes that one's position, so that a program which is
@@ -248,8 +249,8 @@ func (t *Table) Remove(e *Entry) {
 	}
 }
 
-// followsBucket reports whether a name shows what the bucket has, and not a change of the run's own.
-func (t *Table) followsBucket(dir *Node, name string) bool {
+// FollowsBucket reports whether a name shows what the bucket has, and not a change of the run's own.
+func (t *Table) FollowsBucket(dir *Node, name string) bool {
 	_, follows := t.area.Version(dir.Dir.Join(name), nil, t.area.Epoch())
 	return follows
 }
@@ -257,7 +258,7 @@ func (t *Table) followsBucket(dir *Node, name string) bool {
 // MarkGone notes that the bucket no longer has n's version, so that its names are looked up again before they are used.
 func (t *Table) MarkGone(n *Node) {
 	for _, e := range n.Names {
-		if t.followsBucket(e.Parent, e.Name) {
+		if t.FollowsBucket(e.Parent, e.Name) {
 			e.Parent.Dir.outdate(e.Name)
 			t.Invalidate(e.Parent, e.Name)
 		}

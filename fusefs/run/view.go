@@ -30,6 +30,7 @@ type refresher interface {
 	Advance(ctx context.Context, seq int64, paths []string, all bool) error
 	Refresh(ctx context.Context, paths []string) error
 	RefreshAll(ctx context.Context) error
+	Follow(paths []string)
 	SetGrant(ctx context.Context, claims *grant.Claims) error
 }
 
@@ -139,6 +140,7 @@ func (v *view) refresh(ctx context.Context, claims func() *grant.Claims) (err er
 	}
 	if err == nil {
 		v.shown = latest
+		v.tree.Follow(c.paths)
 	} else if api.CodeOf(err) == api.CodeUnavailable {
 		v.queueRefresh(c.paths)
 	}

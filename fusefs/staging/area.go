@@ -33,8 +33,8 @@ type Options struct {
 	Quota int64
 	// Capture marks the area's cuts as captures.
 	Capture bool
-	// Scratch, if set, tells which paths are never published.
-	Scratch func(path string) bool
+	// Local, if set, tells which paths are never published.
+	Local func(path string) bool
 	// Cache, if set, takes over published files.
 	Cache *cache.Cache
 	// FirstSync, if set, makes durable whatever recovery needs in order to find the area. It is called before the first
@@ -151,11 +151,11 @@ func (a *Area) Epoch() Epoch {
 	return a.epoch
 }
 
-// SetQuota changes the quota, as when the grant is widened.
-func (a *Area) SetQuota(quota int64) {
+// SetGrant changes two of the options, as when the grant is widened. A path that is local stays so while it is in use.
+func (a *Area) SetGrant(quota int64, local func(path string) bool) {
 	a.mu.Lock()
 	defer a.unlock()
-	a.opts.Quota = quota
+	a.opts.Quota, a.opts.Local = quota, local
 }
 
 // ShareQuota counts bytes that lie outside the area against its quota. It returns what is then left, which may be negative.

@@ -17,8 +17,7 @@ func (a *Area) checkpointIfSynced(in *Inode) error {
 	}
 	m := in.meta
 	m.Synced = false
-	scratch := len(in.slots) > 0 && !slices.ContainsFunc(in.slots, func(s *slot) bool { return !s.Local })
-	return a.commit([]record{{in: in, Meta: &m, Checkpoint: in.extents != nil && !scratch}})
+	return a.commit([]record{{in: in, Meta: &m, Checkpoint: in.extents != nil && (!in.local || len(in.slots) == 0)}})
 }
 
 func (in *Inode) takeCheckpoint() {

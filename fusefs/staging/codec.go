@@ -41,7 +41,11 @@ func (c *codec) record(r *record) {
 		number(c, &m.Ctime)
 		number(c, &m.Size)
 		c.texts(&m.Target)
-		c.flags(&m.Empty, &m.Unclosed, &m.Synced, &m.Closing, &m.Damaged)
+		extended := m.Owner != "" || m.Xattrs != ""
+		c.flags(&m.Empty, &m.Unclosed, &m.Synced, &m.Closing, &m.Damaged, &extended)
+		if extended {
+			c.texts((*string)(&m.Owner), (*string)(&m.Xattrs))
+		}
 	}
 	summed := r.Unsynced != nil
 	if optional(c, &r.Extent, &summed, &r.Checkpoint) {

@@ -61,7 +61,7 @@ func (a *Area) Truncate(in *Inode, size int64) error {
 	defer a.unlock()
 	defer a.releaseSpools(in)
 	if size > in.Size {
-		if err := a.checkRange(in, in.Size, size); err != nil {
+		if err := a.checkRange(in, in.Size, size, false); err != nil {
 			return err
 		}
 	}
@@ -78,7 +78,7 @@ func (a *Area) Punch(in *Inode, off, length int64) error {
 	defer a.unlock()
 	defer a.releaseSpools(in)
 	off, end := min(in.Size, off), min(in.Size, off+length)
-	if err := a.checkRange(in, off, end); err != nil {
+	if err := a.checkRange(in, off, end, false); err != nil {
 		return err
 	}
 	if err := a.checkpointIfSynced(in); err != nil {
@@ -109,10 +109,21 @@ func (a *Area) modify(in *Inode, size int64) []record {
 	return in.dirty(append(make([]record, 0, 2), record{in: in, Meta: &m}))
 }
 
-// checkRange checks that the range can be staged.
-func (a *Area) checkRange(in *Inode, off, end int64) error {
-	if end > api.MaxFileSize || end < 0 {
+// checkRange checks that the range can be staged, as data or else as a hole.
+func (a *Area) checkRange(in *Inode, off, end int64, data bool) error {
+	switch {
+	case end > api.MaxFileSize || end < 0:
 		return unix.EFBIG
+	case in.local && !data:
+		return a.checkSpace(0)
+	case in.local:
+		more := end - off
+		for e := range in.within(off, end) {
+			if e.Spool != fromOrigin && e.Spool != hole {
+				more -= e.Len
+			}
+		}
+		return a.checkSpace(more)
 	}
 	more := max(0, end-in.Size)
 	for e := range in.within(off, end) {
@@ -127,7 +138,7 @@ func (a *Area) checkRange(in *Inode, off, end int64) error {
 func (a *Area) spoolBytes(in *Inode, p []byte, off int64, records func() []record) error {
 	a.mu.Lock()
 	defer a.unlock()
-	if err := a.checkRange(in, off, off+int64(len(p))); err != nil {
+	if err := a.checkRange(in, off, off+int64(len(p)), true); err != nil {
 		return err
 	}
 	if err := a.checkpointIfSynced(in); err != nil {

@@ -49,6 +49,8 @@ type Inode struct {
 	closes         closes
 	// unread marks a stored file that has appeared where the run saw nothing, and that the run has not opened.
 	unread bool
+	// local is set if none of its paths is ever published.
+	local bool
 }
 
 // Stored returns an inode for an entry of the bucket.
@@ -90,10 +92,7 @@ func (a *Area) Stat(in *Inode) Stat {
 	defer a.unlock()
 	st := Stat{Attr: in.Attr, Size: in.Size + int64(len(in.Target)), Allocated: in.Size, Target: in.Target, Origin: in.origin, Opens: in.opens}
 	if in.extents != nil {
-		st.Allocated = in.stored
-		for _, s := range in.spools {
-			st.Allocated += s.bytes
-		}
+		st.Allocated = in.stored + in.spooled()
 		if in.stored == 0 {
 			st.Origin = cache.Object{}
 		}
@@ -104,10 +103,20 @@ func (a *Area) Stat(in *Inode) Stat {
 // charge is what the inode counts against the quota. The checkpoint counts where it is larger, so a file can always be
 // written anew.
 func (in *Inode) charge() int64 {
+	if in.local {
+		return in.spooled()
+	}
 	if c := in.checkpoint; c != nil {
 		return max(in.stagedSize(), c.size-c.stored)
 	}
 	return in.stagedSize()
+}
+
+func (in *Inode) spooled() (bytes int64) {
+	for _, s := range in.spools {
+		bytes += s.bytes
+	}
+	return bytes
 }
 
 // stagedSize counts holes too, because they are published as zeros.

@@ -13,7 +13,8 @@ import (
 )
 
 const (
-	// Format 2 is format 3 without the records and flags for checkpoints, checksums, closes and fsynced names.
+	// Format 2 is format 3 without the records and flags for checkpoints, checksums, closes, fsynced names, owners
+	// and extended attributes.
 	formatVersion = 3
 	oldestFormat  = 2
 

@@ -47,7 +47,7 @@ func (m *model) start(t *rapid.T) {
 
 func (m *model) reopen(t *rapid.T) {
 	var err error
-	m.area, err = Open(m.dir, Options{Quota: 1 << 30, Scratch: func(path string) bool { return path == "scratch" }})
+	m.area, err = Open(m.dir, Options{Quota: 1 << 30, Local: func(path string) bool { return path == "scratch" }})
 	check(t, err)
 }
 

@@ -27,7 +27,7 @@ type slotState struct {
 	// Fsynced is set if its file, or its directory after it was Rebound, has been fsynced since then.
 	Fsynced bool
 	Hold    string
-	// Local marks a scratch path, which the journal leaves out.
+	// Local marks a path that is never published, which the journal leaves out.
 	Local bool
 }
 
@@ -57,7 +57,14 @@ func (a *Area) stateOf(path string) slotState {
 	if s := a.slots[path]; s != nil {
 		return s.slotState
 	}
-	return slotState{Path: path, Local: a.opts.Scratch != nil && a.opts.Scratch(path)}
+	return slotState{Path: path, Local: a.opts.Local != nil && a.opts.Local(path)}
+}
+
+// Local reports whether a change to a path will never be published.
+func (a *Area) Local(path string) bool {
+	a.mu.Lock()
+	defer a.unlock()
+	return a.stateOf(path).Local
 }
 
 func (a *Area) setSlot(state slotState, in *Inode) *slot {
@@ -81,7 +88,10 @@ func (a *Area) setSlot(state slotState, in *Inode) *slot {
 		a.requestPin(in)
 	}
 	listed := s.awaitsSync()
+	old := s.inode
 	s.slotState, s.inode = state, in
+	a.noteLocal(old)
+	a.noteLocal(in)
 	if !listed {
 		a.noteRebound(s)
 	}
@@ -94,6 +104,15 @@ func (a *Area) setSlot(state slotState, in *Inode) *slot {
 		a.changed[s.Path] = s
 	}
 	return s
+}
+
+// noteLocal follows a change of an inode's paths. One that has lost them all stays as it was.
+func (a *Area) noteLocal(in *Inode) {
+	if in != nil && len(in.slots) > 0 {
+		a.used -= in.charge()
+		in.local = !slices.ContainsFunc(in.slots, func(s *slot) bool { return !s.Local })
+		a.used += in.charge()
+	}
 }
 
 // awaitsSync reports whether an fsync of the slot's directory would change its state.
@@ -196,6 +215,18 @@ func (a *Area) Superseded(path string, in *Inode) {
 	state := a.track(path, in).slotState
 	state.WasDir = false
 	a.setSlot(state, nil)
+}
+
+// Extend gives an unchanged file that has lost its name the content and times of a stored version that begins with its
+// own bytes. It reports false if the file is not such a one.
+func (a *Area) Extend(in *Inode, to Stat) bool {
+	a.mu.Lock()
+	defer a.unlock()
+	if in.extents != nil || in.writers > 0 || len(in.slots) > 0 {
+		return false
+	}
+	in.origin, in.originSpool, in.Size, in.Mtime, in.Ctime = to.Origin, nil, to.Origin.Size, to.Mtime, to.Ctime
+	return true
 }
 
 // Refresh takes over attributes that changed in the bucket.

@@ -13,6 +13,8 @@ type Tx struct {
 	slots []record
 	// dirties counts the paths that were not yet waiting for a cut, and adds those that were not known at all.
 	dirties, adds int
+	// holes are those of local files that will now be published, as zeros.
+	holes int64
 }
 
 // Update commits what build collects. build must not call the Area.
@@ -21,7 +23,7 @@ func (a *Area) Update(build func(*Tx)) error {
 	defer a.unlock()
 	tx := Tx{area: a, metas: map[*Inode]*meta{}}
 	build(&tx)
-	if tx.dirties > 0 && len(a.changed)+tx.dirties > maxDirty || tx.adds > 0 && len(a.slots)+tx.adds > maxSlots {
+	if tx.dirties > 0 && len(a.changed)+tx.dirties > maxDirty || tx.adds > 0 && len(a.slots)+tx.adds > maxSlots || tx.holes > max(0, a.left()) {
 		return unix.EDQUOT
 	}
 	records := make([]record, 0, len(tx.metas)+len(tx.slots))
@@ -57,6 +59,9 @@ func (tx *Tx) bind(path string, in *Inode, hold string) {
 	}
 	if tx.area.slots[path] == nil {
 		tx.adds++
+	}
+	if in != nil && in.local && !state.Local {
+		tx.holes += in.stagedSize() - in.spooled()
 	}
 	state.Dirty, state.Rebound, state.Hold = true, true, hold
 	tx.slots = append(tx.slots, record{in: in, Slot: &state})

@@ -104,7 +104,7 @@ func (t *Tree) mayAdd(c Caller, dir *node, name string, mode uint32) error {
 	if !dir.Linked() {
 		return syscall.ENOENT
 	}
-	if err := t.grant.allowNew(dir.Dir.Join(name), mode); err != nil {
+	if err := t.grant.allowNew(dir, dir.Dir.Join(name), mode); err != nil {
 		return err
 	}
 	if !t.modes.permits(c, dir, mayWrite|mayExec) {
@@ -123,7 +123,7 @@ func (t *Tree) newNode(c Caller, dir *node, spec Spec) *node {
 		}
 	}
 	now := time.Now().UnixNano()
-	n := t.nodes.New(api.Attr{Mode: spec.Mode, Mtime: now, Ctime: now}, spec.Target)
+	n := t.nodes.New(api.Attr{Mode: spec.Mode, Mtime: now, Ctime: now, Owner: t.users.Owner(c.UID, gid)}, spec.Target)
 	n.UID, n.GID, n.Owned = c.UID, gid, true
 	n.Rdev, n.Atime = spec.Rdev, now
 	return n
@@ -191,11 +191,10 @@ func (t *Tree) prepareChange(n *node) error {
 		return t.grant.refusal()
 	}
 	if len(n.Names) == 1 { // a file gets more names only through Link, which has checked and tracked each
-		path := n.Names[0].Path()
-		if err := t.grant.allow(grant.Change, path); err != nil {
+		if err := t.grant.allowChange(n.Names[0]); err != nil {
 			return err
 		}
-		t.area.Track(path, n.Inode)
+		t.area.Track(n.Names[0].Path(), n.Inode)
 	}
 	return nil
 }
@@ -240,7 +239,7 @@ func (t *Tree) removable(c Caller, parent *node, name string) (*entry, error) {
 	if e == nil {
 		return nil, syscall.ENOENT
 	}
-	if err := t.grant.allow(grant.Change, e.Path()); err != nil {
+	if err := t.grant.allowChange(e); err != nil {
 		return nil, err
 	}
 	if !t.modes.permits(c, parent, mayWrite|mayExec) {

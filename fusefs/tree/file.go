@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/grantfs/grantfs/fusefs/cache"
 	"github.com/grantfs/grantfs/grantd/receipt"
 )
 
@@ -89,16 +90,20 @@ func (t *Tree) openTruncated(c Caller, n *node, write bool) error {
 
 // noteRead logs the stored version that the run is about to see, and makes its later writes conditional on it.
 func (t *Tree) noteRead(n *node) error {
-	if origin := t.area.Stat(n.Inode).Origin; origin.Version != "" {
-		event := receipt.Event{Kind: receipt.Read, Path: origin.Path, Version: origin.Version, Size: origin.Size}
-		if err := t.opts.Log.Once(event); err != nil {
-			return err
-		}
+	if err := t.logRead(t.area.Stat(n.Inode).Origin); err != nil {
+		return err
 	}
 	if len(n.Names) > 0 {
 		t.area.Opened(n.Names[0].Path(), n.Inode)
 	}
 	return nil
+}
+
+func (t *Tree) logRead(origin cache.Object) error {
+	if origin.Version == "" {
+		return nil
+	}
+	return t.opts.Log.Once(receipt.Event{Kind: receipt.Read, Path: origin.Path, Version: origin.Version, Size: origin.Size})
 }
 
 // file returns an open file, for work that is done with the tree unlocked.

@@ -100,7 +100,7 @@ func (t *Tree) Lookup(c Caller, dirID ID, name string) (Entry, error) {
 		}
 	}
 	n := dir.Child(name)
-	if n == nil && forbidden {
+	if n == nil && forbidden && !t.nodes.Rules.Local(path) {
 		t.opts.Log.Check(t.nodes.Rules, grant.Read, path, false) // logs the refusal
 	}
 	return t.entryOf(c, dir, name, n), nil

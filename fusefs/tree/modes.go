@@ -24,8 +24,8 @@ type modeChecker struct {
 // isRoot reports whether the caller is exempt from mode bits and ownership.
 func (m *modeChecker) isRoot(c Caller) bool { return c.UID == 0 || c.UID == m.rootUID }
 
-// owns reports whether the caller has an owner's rights. The bucket keeps no owners, so everyone has them over
-// what comes from there.
+// owns reports whether the caller has an owner's rights. Everyone has them over what comes from the bucket, so
+// that a run as another user can go on with the work.
 func (m *modeChecker) owns(c Caller, n *node) bool { return m.isRoot(c) || !n.Owned || c.UID == n.UID }
 
 const (

@@ -8,7 +8,6 @@ import (
 
 	"github.com/grantfs/grantfs/fusefs/dircache"
 	"github.com/grantfs/grantfs/fusefs/staging"
-	"github.com/grantfs/grantfs/grantd/grant"
 )
 
 // move is one name that a rename changes.
@@ -39,9 +38,9 @@ func (t *Tree) Rename(c Caller, fromID ID, fromName string, toID ID, toName stri
 	if err != nil || target != nil && target.Node == source.Node {
 		return err
 	}
-	moves, err := t.planMoves(nil, source, toDir.Dir.Join(toName))
+	moves, err := t.planMoves(nil, source, toDir, toDir.Dir.Join(toName))
 	if err == nil && exchange {
-		moves, err = t.planMoves(moves, target, source.Path())
+		moves, err = t.planMoves(moves, target, fromDir, source.Path())
 	}
 	if err == nil {
 		err = t.stageRename(moves, source, toDir, target, exchange)
@@ -128,12 +127,12 @@ func (t *Tree) renameEnds(c Caller, fromDir *node, fromName string, toDir *node,
 }
 
 // planMoves checks and appends the moves of e and of everything below it, parents first.
-func (t *Tree) planMoves(moves []move, e *entry, to string) ([]move, error) {
+func (t *Tree) planMoves(moves []move, e *entry, toDir *node, to string) ([]move, error) {
 	from := e.Path()
-	if err := t.grant.allow(grant.Change, from); err != nil {
+	if err := t.grant.allowChange(e); err != nil {
 		return nil, err
 	}
-	if err := t.grant.allowNew(to, e.Node.Kind); err != nil {
+	if err := t.grant.allowNew(toDir, to, e.Node.Kind); err != nil {
 		return nil, err
 	}
 	t.area.Track(from, e.Node.Inode)
@@ -143,7 +142,7 @@ func (t *Tree) planMoves(moves []move, e *entry, to string) ([]move, error) {
 	}
 	for name, sub := range e.Node.Dir.ByName {
 		var err error
-		moves, err = t.planMoves(moves, sub, dircache.Join(to, name))
+		moves, err = t.planMoves(moves, sub, e.Node, dircache.Join(to, name))
 		if err != nil {
 			return nil, err
 		}

@@ -1,6 +1,7 @@
 package tree
 
 import (
+	"cmp"
 	"syscall"
 
 	"github.com/grantfs/grantfs/fusefs/staging"
@@ -19,6 +20,10 @@ type Update struct {
 	Open bool
 	// DropSetID is set if the update also clears the set-id bits.
 	DropSetID bool
+
+	// These are what the bucket is to keep.
+	owner  *api.FileOwner
+	xattrs *api.Xattrs
 }
 
 const setID = syscall.S_ISUID | syscall.S_ISGID
@@ -52,15 +57,10 @@ func (t *Tree) SetAttr(c Caller, id ID, u Update) (Attr, error) {
 		return Attr{}, err
 	}
 	defer t.mu.Unlock()
-	if n.Dir != nil && !n.Dir.Listed() { // an empty directory needs a marker in the bucket
-		if err := t.loader.Load(c, n, ""); err != nil {
-			return Attr{}, err
-		}
+	if uid, gid := *cmp.Or(u.UID, &n.UID), *cmp.Or(u.GID, &n.GID); uid != n.UID || gid != n.GID {
+		u.owner = new(t.users.Owner(uid, gid))
 	}
-	if err := t.pinFor(c, n, u); err != nil {
-		return Attr{}, err
-	}
-	if err := t.prepareChange(n); err != nil {
+	if err := t.prepareUpdate(c, n, u); err != nil {
 		return Attr{}, err
 	}
 	if u.DropSetID && u.Mode == nil {
@@ -90,9 +90,22 @@ func (t *Tree) SetAttr(c Caller, id ID, u Update) (Attr, error) {
 	return t.attr(n), nil
 }
 
+// prepareUpdate is prepareChange for attributes. It may unlock the tree.
+func (t *Tree) prepareUpdate(c Caller, n *node, u Update) error {
+	if n.Dir != nil && !n.Dir.Listed() { // an empty directory needs a marker in the bucket
+		if err := t.loader.Load(c, n, ""); err != nil {
+			return err
+		}
+	}
+	if err := t.pinFor(c, n, u); err != nil {
+		return err
+	}
+	return t.prepareChange(n)
+}
+
 // pinFor pins the stored bytes that a file will still have after u. It may unlock the tree.
 func (t *Tree) pinFor(c Caller, n *node, u Update) error {
-	keeps := u.Mode != nil || u.Mtime != nil
+	keeps := u.Mode != nil || u.Mtime != nil || u.owner != nil || u.xattrs != nil
 	if u.Size != nil {
 		keeps = *u.Size > 0
 	}
@@ -111,7 +124,8 @@ func stageUpdate(tx *staging.Tx, n *node, u Update) {
 	if u.Mtime != nil {
 		attr.Mtime = *u.Mtime
 	}
-	kept := *attr != old // the bucket keeps neither owners nor access times
+	attr.Owner, attr.Xattrs = *cmp.Or(u.owner, &attr.Owner), *cmp.Or(u.xattrs, &attr.Xattrs)
+	kept := *attr != old // the bucket keeps no access times
 	touch(tx, n)
 	if n.Dir != nil {
 		tx.SetEmpty(n.Inode, n.Dir.Stored == 0)

@@ -6,7 +6,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/receipt"
 )
 
-// Transients returns an event for each special file, hard link and owner that the bucket will not keep.
+// Transients returns an event for each special file, temporary file and hard link that the bucket will not keep.
 func (t *Tree) Transients() []receipt.Event {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -28,14 +28,15 @@ func (t *Tree) appendTransients(events []receipt.Event, dir *node) []receipt.Eve
 // transience returns what the bucket will not keep of an entry, or "".
 func (t *Tree) transience(e *entry) string {
 	switch n := e.Node; {
-	case !e.Stored && t.nodes.Rules.Scratch(e.Path()):
-		return ""
+	case !e.Stored && t.area.Local(e.Path()):
+		if len(t.nodes.Rules.Saves(e.Path())) == 0 || t.nodes.Rules.Scratch(e.Path()) || t.nodes.FollowsBucket(e.Parent, e.Name) {
+			return ""
+		}
+		return "a temporary file beside one that the grant may write lasts only as long as the run"
 	case !e.Stored:
 		return "a FIFO, socket or device lasts only as long as the run"
 	case len(n.Names) > 1:
 		return "a hard link is stored as a separate file"
-	case n.UID != t.opts.UID || n.GID != t.opts.GID:
-		return "its owner lasts only as long as the run"
 	}
 	return ""
 }

@@ -35,7 +35,7 @@ type Options struct {
 	Area   *staging.Area
 	Cache  *cache.Cache
 	Log    *audit.Log
-	// UID and GID are shown as the owner of whatever comes from the bucket.
+	// UID and GID are shown as the owner of whatever has none in the bucket.
 	UID, GID uint32
 	// RootUID is the root of the workload's user namespace, which has the same rights as the node's.
 	RootUID uint32
@@ -55,15 +55,19 @@ type Tree struct {
 	frozen  bool
 	nodes   *dircache.Table
 	loader  *dircache.Loader
+	users   dircache.Users
 	grant   grantChecker
 	modes   modeChecker
 	content content
 	closes  closeTracker
+	// followers are the open files at each path that another run has published.
+	followers map[string][]*node
 }
 
 // New returns a tree that has not listed anything yet.
 func New(opts Options) (*Tree, error) {
-	nodes, err := dircache.NewTable(opts.Area, opts.Claims, opts.UID, opts.GID)
+	users := dircache.Users{UID: opts.UID, GID: opts.GID, Root: opts.RootUID}
+	nodes, err := dircache.NewTable(opts.Area, opts.Claims, users)
 	if err != nil {
 		return nil, err
 	}
@@ -73,7 +77,7 @@ func New(opts Options) (*Tree, error) {
 	})
 	mu := nodes.Monitor
 	return &Tree{
-		Refresher: dircache.NewRefresher(loader), opts: opts, area: opts.Area, mu: mu, nodes: nodes, loader: loader,
+		Refresher: dircache.NewRefresher(loader), opts: opts, area: opts.Area, mu: mu, nodes: nodes, loader: loader, users: users, followers: map[string][]*node{},
 		grant:   grantChecker{nodes: nodes, log: opts.Log},
 		modes:   modeChecker{nodes: nodes, area: opts.Area, rootUID: opts.RootUID},
 		content: content{mu: mu, nodes: nodes, area: opts.Area, cache: opts.Cache, client: opts.Client},
@@ -90,7 +94,6 @@ func (t *Tree) Observe(o dircache.Observer) {
 
 // SetGrant puts an extended or widened grant in force, and shows what it has made visible.
 func (t *Tree) SetGrant(ctx context.Context, claims *grant.Claims) error {
-	t.area.SetQuota(claims.Disk)
 	t.mu.Lock()
 	err := t.nodes.SetGrant(claims)
 	t.mu.Unlock()

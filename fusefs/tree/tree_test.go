@@ -269,7 +269,7 @@ func TestAFileOutlivesItsNameUntilTheClientForgetsIt(t *testing.T) {
 	}
 	f.Forget(e.ID, 1)
 	f.gives("stat", errOf(f.Stat(root, e.ID)), syscall.ESTALE)
-	if left := f.area.ShareQuota(0); left != 1<<20 {
+	if left := f.area.ShareQuota(0); left != f.nodes.Claims.Disk {
 		t.Errorf("%d bytes of the quota are left", left)
 	}
 	f.publishes()
@@ -305,7 +305,7 @@ func TestWhatTheBucketWillNotKeepIsNamed(t *testing.T) {
 	for _, e := range f.Transients() {
 		named = append(named, e.Path)
 	}
-	if want := []string{"fifo", "owned", "one", "two"}; !slices.Equal(named, want) {
+	if want := []string{"fifo", "one", "two"}; !slices.Equal(named, want) {
 		t.Errorf("named %q, want %q", named, want)
 	}
 	f.publishes("one", "owned", "plain", "two")

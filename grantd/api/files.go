@@ -15,12 +15,26 @@ type Attr struct {
 	Mode  uint32 `json:"mode"`
 	Mtime int64  `json:"mtime"`
 	// Ctime and Ino are kept so that git trusts its index in the next run. Zero means unknown.
-	Ctime int64  `json:"ctime,omitempty"`
-	Ino   uint64 `json:"ino,omitempty"`
+	Ctime  int64     `json:"ctime,omitempty"`
+	Ino    uint64    `json:"ino,omitempty"`
+	Owner  FileOwner `json:"owner,omitempty"`
+	Xattrs Xattrs    `json:"xattrs,omitempty"`
 }
 
 // Type returns the file type bits of the mode.
 func (a Attr) Type() uint32 { return a.Mode & TypeMask }
+
+// Same reports whether two sets of attributes differ at most in Ctime and Ino, which no program sets.
+func (a Attr) Same(b Attr) bool {
+	a.Ctime, a.Ino = b.Ctime, b.Ino
+	return a == b
+}
+
+// SameButTimes is Same for a directory, whose mtime follows from its entries.
+func (a Attr) SameButTimes(b Attr) bool {
+	a.Mtime = b.Mtime
+	return a.Same(b)
+}
 
 // Perm returns the nine permission bits of the mode.
 func (a Attr) Perm() fs.FileMode { return fs.FileMode(a.Mode) & fs.ModePerm }

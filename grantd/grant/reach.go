@@ -3,6 +3,7 @@ package grant
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -113,6 +114,12 @@ func (r reach) connect(name string, port uint16) Decision {
 		}
 	}
 	return refuse(NoEgress, "")
+}
+
+// NamesHost reports whether an egress rule allows anything, on any port, at a name in the form of Host.Name.
+func (r *Rules) NamesHost(name string) bool {
+	covers := func(rule Host) bool { return rule.opens(name, rule.ports()[0]) }
+	return slices.ContainsFunc(r.reach.egress, covers) || slices.ContainsFunc(r.reach.urls, func(rule urlRule) bool { return covers(rule.origin.Host) })
 }
 
 func named(patterns []string, name string, check func(string) error, yes, no Kind) Decision {

@@ -85,7 +85,7 @@ func (e *Effect) Implicit() bool {
 	case e.Before == nil:
 		return e.After.Version == ""
 	}
-	return e.Before.Mode == e.After.Mode
+	return e.Before.SameButTimes(e.After.Attr)
 }
 
 // RecentCut is a cut from its first write until it is finished or rolled back, and for a while after that.

@@ -825,6 +825,8 @@ components:
         mtime: {type: integer, format: int64, description: Unix nanoseconds.}
         ctime: *integer
         ino: {type: integer}
+        owner: {type: string, description: 'UID:GID. Without it the file belongs to the user that a run starts as.'}
+        xattrs: {type: string, description: 'The user.* attributes as NAME:VALUE,… without that prefix, each part in unpadded URL-safe base64.'}
     Entry:
       type: object
       required: [path, mode]

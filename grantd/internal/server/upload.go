@@ -46,7 +46,7 @@ func (a *workspaceAPI) upload(c *call, r *run, path string) (*api.Written, error
 		Attr: api.Attr{Mode: api.TypeFile | 0o644, Mtime: time.Now().UnixNano()},
 	}
 	if old != nil && old.Type() == api.TypeFile {
-		change.Attr.Mode = old.Mode
+		change.Attr.Mode, change.Attr.Owner, change.Attr.Xattrs = old.Mode, old.Owner, old.Xattrs
 	}
 	change.Base, err = c.base(path, old)
 	if err != nil {

@@ -148,7 +148,7 @@ func (s *Session) Put(ctx context.Context, path string, content *Content, o PutO
 	}
 	change := api.Change{
 		Op: api.OpPut, Path: path, Base: current.Version, Content: inline(content.Size()), ContentType: o.ContentType,
-		Attr: api.Attr{Mode: api.TypeFile | uint32(perm), Mtime: time.Now().UnixNano()},
+		Attr: api.Attr{Mode: api.TypeFile | uint32(perm), Mtime: time.Now().UnixNano(), Owner: current.Owner, Xattrs: current.Xattrs},
 	}
 	written, err := s.commit(ctx, []api.Change{change}, o.Progress, func(_ api.Change, w io.Writer, buf []byte) error {
 		return content.send(w, buf)

@@ -80,6 +80,9 @@ func (c *change) normalize() error {
 	if c.Incomplete && (c.Hold == "" || c.Op != api.OpPut) {
 		return errors.New("only a file that is to be held can be incomplete")
 	}
+	if _, _, ok := c.Attr.Owner.IDs(); !ok && c.Attr.Owner != "" || !c.Attr.Xattrs.Valid() {
+		return errors.New("its owner or its extended attributes are malformed, or too large")
+	}
 	if c.isDir() {
 		c.Base = ""
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/internal/gate/history"
 	"github.com/grantfs/grantfs/grantd/internal/gate/objects"
 	"github.com/grantfs/grantfs/grantd/internal/ledger"
+	"github.com/grantfs/grantfs/grantd/internal/storage"
 	"github.com/grantfs/grantfs/grantd/receipt"
 )
 
@@ -27,6 +28,8 @@ type attempt struct {
 	standing ledger.Standing
 	// resent means that an earlier attempt is known to have got somewhere.
 	resent bool
+	// bareMarkers are the inspection's.
+	bareMarkers map[string]storage.Object
 	// begun is set once the ledger has the cut's priors, so that the cut can be rolled back.
 	begun *history.Cut
 

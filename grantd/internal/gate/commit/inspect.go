@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -48,6 +49,8 @@ type inspection struct {
 	findings []*finding
 	// listed has, by key, the other files that the cut takes bytes from, and what could be in a creation's way.
 	listed map[string]storage.Object
+	// bareMarkers has, by key, the markers without a final slash of directories that the cut fills or removes.
+	bareMarkers map[string]storage.Object
 	// resent means that some of the changes were published by an earlier attempt.
 	resent bool
 }
@@ -128,6 +131,9 @@ func (in inspector) keysToFind() (keys, likelyAbsent []string) {
 		case !ch.inheritsHeader():
 			keys = append(keys, ch.key)
 		}
+		if ch.Op == api.OpRmdir {
+			keys = append(keys, ch.key)
+		}
 		if ch.creates() {
 			for dir := range ch.dirs() {
 				keys = append(keys, in.ws.Key(dir))
@@ -174,7 +180,30 @@ func (in inspector) lookUp(ctx context.Context) (inspection, error) {
 	if err := objects.Parallel(ctx, inTheWay, in.head); err != nil {
 		return inspection{}, err
 	}
-	return inspection{findings: findings, listed: listed}, in.markWritten(ctx, where(findings, (*finding).exists))
+	bare, err := in.Objects.BareMarkers(ctx, in.ws.Bucket, in.atDirs(listed))
+	if err != nil {
+		return inspection{}, err
+	}
+	for key := range bare {
+		delete(listed, key)
+	}
+	return inspection{findings: findings, listed: listed, bareMarkers: bare}, in.markWritten(ctx, where(findings, (*finding).exists))
+}
+
+// atDirs returns the objects whose keys are those of directories that the cut fills or removes.
+func (in inspector) atDirs(listed map[string]storage.Object) []storage.Object {
+	found := map[string]storage.Object{}
+	for _, ch := range in.changes {
+		if !ch.creates() && ch.Op != api.OpRmdir {
+			continue
+		}
+		for dir := range ch.dirs() {
+			if o, ok := listed[in.ws.Key(dir)]; ok {
+				found[o.Key] = o
+			}
+		}
+	}
+	return slices.Collect(maps.Values(found))
 }
 
 // liveFiles returns, by key, the files that the cut changes or takes bytes from.

@@ -92,7 +92,7 @@ func (p planner) inspectAndLocate(ctx context.Context) ([]*step, error) {
 	if err != nil {
 		return nil, err
 	}
-	p.resent = p.resent || found.resent
+	p.resent, p.bareMarkers = p.resent || found.resent, found.bareMarkers
 	p.index.complete.Store(!p.resent)
 	if err := in.check(ctx, found); err != nil {
 		return nil, err

@@ -188,3 +188,25 @@ func (w writer) deleteMarkers(ctx context.Context, steps []*step) error {
 	}
 	return nil
 }
+
+// replaceBareMarkers gives directories their usual markers in place of those without a final slash, beside which some
+// stores can keep nothing. A directory that the cut removes gets none.
+func (w writer) replaceBareMarkers(ctx context.Context) error {
+	for key, o := range w.bareMarkers {
+		if !w.mayPublish() {
+			return nil
+		}
+		if !w.transfer.Enforced.Delete {
+			o.ETag = ""
+		}
+		err := w.Objects.Delete(ctx, w.ws.Bucket, o)
+		if err == nil && !slices.ContainsFunc(w.steps, func(s *step) bool { return s.Op == api.OpRmdir && s.key == key }) {
+			_, err = w.Objects.Put(ctx, w.ws.Bucket, key+"/", nil, storage.Header{ContentType: objects.DirectoryType}, storage.Condition{})
+		}
+		// If the store refuses, the writes below the directory meet that refusal or do not need this.
+		if err != nil && !storage.Refused(err) && !errors.Is(err, storage.ErrChanged) {
+			return err
+		}
+	}
+	return nil
+}

@@ -34,7 +34,7 @@ func (r *Reversal) IsNow(side *api.Entry, sha256 string) bool {
 		return side == nil && r.Now == nil
 	}
 	sameBytes := r.IsDir() || r.Now.Version == side.Version || sha256 != "" && r.Now.SHA256 == sha256
-	return sameBytes && r.Now.Mode == side.Mode && r.Now.Mtime == side.Mtime
+	return sameBytes && r.Now.Same(side.Attr)
 }
 
 // FindSources finds the objects from which reversals restore files. Those that have none get the outcome api.UndoGone.

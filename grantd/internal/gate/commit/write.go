@@ -48,6 +48,9 @@ func (w writer) write(ctx context.Context) (err error) {
 	if err := w.begin(ctx, w.steps); err != nil {
 		return err
 	}
+	if err := w.replaceBareMarkers(ctx); err != nil {
+		return err
+	}
 	creations, replacements := w.order()
 	for _, stage := range []struct {
 		start func()
@@ -224,7 +227,7 @@ func (w writer) header(s *step) storage.Header {
 // putMarker writes the object that stands for an empty directory.
 func (w writer) putMarker(s *step) {
 	o := s.target(s.key + "/")
-	o.Header.ContentType = "application/x-directory"
+	o.Header.ContentType = objects.DirectoryType
 	o.Done = func(written objects.Written, err error) error {
 		if err == nil {
 			w.published(s, objects.Written{Version: written.Version})

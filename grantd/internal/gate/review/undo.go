@@ -152,7 +152,7 @@ func (r *Reviewer) plan(ctx context.Context, run *access.Run, reversals []*commi
 func outcomeOf(r *commit.Reversal) api.UndoOutcome {
 	// A directory in which only entries came or went can have its mode put back. One that the run made stays as it is once
 	// another run has used it.
-	sameDir := r.IsDir() && r.Now != nil && (r.Now.Mode == 0 || r.Before != nil && r.After != nil && r.Now.Mode == r.After.Mode)
+	sameDir := r.IsDir() && r.Now != nil && (r.Now.Mode == 0 || r.Before != nil && r.After != nil && r.Now.SameButTimes(r.After.Attr))
 	switch {
 	case r.IsNow(r.Before, r.BeforeSHA256):
 		return api.UndoAlready

@@ -11,6 +11,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/internal/gate/access"
+	"github.com/grantfs/grantfs/grantd/internal/gate/objects"
 	"github.com/grantfs/grantfs/grantd/internal/ledger"
 	"github.com/grantfs/grantfs/grantd/internal/storage"
 	"github.com/grantfs/grantfs/grantd/internal/storage/index"
@@ -22,6 +23,7 @@ const describeBatch = 16 * storage.PageSize
 // describer turns keys that are to be shown into entries, with the attributes that the index has for them.
 type describer struct {
 	filter     *filter
+	objects    *objects.Client
 	snapshot   func() (*index.Snapshot, error)
 	defaultDir api.Attr
 }
@@ -30,7 +32,7 @@ type describer struct {
 func (v *Viewer) newDescriber(ctx context.Context, run *access.Run, f *filter) describer {
 	open := sync.OnceValues(func() (*index.Snapshot, error) { return v.Index.Open(ctx, f.ws) })
 	go func() { _, _ = open() }() // whoever needs the index gets the error
-	return describer{f, open, run.DefaultDirAttr()}
+	return describer{f, v.Objects, open, run.DefaultDirAttr()}
 }
 
 // warm loads what the index has on dir while the store lists it. Whoever needs a part that is missing gets the error.
@@ -40,7 +42,7 @@ func (d describer) warm(ctx context.Context, dir string) {
 	}
 }
 
-// entries returns the entries of files and of dirs, each in their order.
+// entries returns the entries of files and of dirs, each in their order. A file may turn out to be a directory's marker.
 func (d describer) entries(ctx context.Context, files []storage.Object, dirs []string) (fileEntries, dirEntries []api.Entry, err error) {
 	if len(files)+len(dirs) == 0 {
 		return nil, nil, nil
@@ -57,8 +59,22 @@ func (d describer) entries(ctx context.Context, files []storage.Object, dirs []s
 			if err != nil {
 				return err
 			}
+			var foreign []storage.Object
+			for i, r := range records {
+				if r.Size == 0 && r.SHA256 == "" && r.Ctime == 0 { // grantfs did not write it
+					foreign = append(foreign, batch[i])
+				}
+			}
+			markers, err := d.objects.BareMarkers(ctx, d.filter.ws.Bucket, foreign)
+			if err != nil {
+				return err
+			}
 			for i := range records {
-				fileEntries = append(fileEntries, records[i].Entry())
+				e := records[i].Entry()
+				if _, ok := markers[batch[i].Key]; ok {
+					e.Attr = d.defaultDir
+				}
+				fileEntries = append(fileEntries, e)
 			}
 		}
 		return nil
@@ -104,6 +120,7 @@ func (d describer) listings(ctx context.Context, folders []*folder) ([]api.Listi
 			_, shadowed := slices.BinarySearch(f.subs, e.Path)
 			switch {
 			case !d.filter.readable(e.Path, e.Version): // the index found a newer version than the listing had
+			case shadowed && e.Type() == api.TypeDir:
 			case shadowed:
 				listing.Odd = append(listing.Odd, api.OddKey{Key: e.Path, Reason: "a directory has the same name"})
 			default:

@@ -30,6 +30,12 @@ func Metadata(attr api.Attr) map[string]string {
 	if attr.Ino != 0 {
 		m["grantfs-ino"] = strconv.FormatUint(attr.Ino, 10)
 	}
+	if attr.Owner != "" {
+		m["grantfs-owner"] = string(attr.Owner)
+	}
+	if attr.Xattrs != "" {
+		m["grantfs-xattrs"] = string(attr.Xattrs)
+	}
 	return m
 }
 
@@ -49,6 +55,12 @@ func AttrOf(o storage.Object) api.Attr {
 	attr.Ctime, _ = parseTime(o.Metadata["ctime"])
 	if ino, err := strconv.ParseUint(o.Metadata["grantfs-ino"], 10, 64); err == nil {
 		attr.Ino = ino
+	}
+	if uid, gid, ok := api.FileOwner(o.Metadata["grantfs-owner"]).IDs(); ok {
+		attr.Owner = api.NewFileOwner(uid, gid)
+	}
+	if xattrs := api.Xattrs(o.Metadata["grantfs-xattrs"]); xattrs.Valid() {
+		attr.Xattrs = xattrs
 	}
 	return attr
 }

@@ -87,7 +87,7 @@ func (s *Snapshot) Reread(ctx context.Context, entries []api.Entry) ([]Correctio
 			}
 			h := f.records[i]
 			known, outdated := h.recordOf(e, o)
-			if outdated || attr.Mode == e.Mode && attr.Mtime == e.Mtime && target == e.Target {
+			if outdated || attr.Same(e.Attr) && target == e.Target {
 				return nil
 			}
 			attr.Ino, attr.Ctime = cmp.Or(known.Ino, attr.Ino), cmp.Or(attr.Ctime, o.Modified.UnixNano())
