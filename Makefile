@@ -24,7 +24,7 @@ ARCHES ?= amd64 arm64
 BUILD_FLAGS ?= -ldflags=-s
 root = $(DESTDIR)$(PREFIX)
 
-.PHONY: build install dist tools test test-unit test-stores test-integration test-stock test-vm lint demo bench shell clean
+.PHONY: build install dist tools test test-unit test-stores test-integration test-agents test-latest-agents test-stock test-vm lint demo bench shell clean
 .NOTPARALLEL:
 
 build:
@@ -42,11 +42,11 @@ dist:
 tools:
 	@integration/tools/install.sh debian
 
-test: test-unit test-stores test-integration test-stock
+test: test-unit test-stores test-integration test-agents test-stock
 
 # By default every process of a race build sleeps for a second as it exits, and the CLI's tests start many.
 test-unit: tools
-	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 go test -race $(value ARGS) $$(go list $(PKGS) | grep -Ev '/integration(/vm)?$$')
+	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 go test -race $(value ARGS) $$(go list $(PKGS) | grep -Ev '/integration(/vm|/agents)?$$')
 	$(if $(filter ./...,$(PKGS)),GRANTFS_TEST_LEDGER=postgres CGO_ENABLED=1 go test -race $(value ARGS) ./grantd/internal/server ./grantd/internal/gate ./grantd/internal/broker/...)
 
 # The gate's tests once more on each other S3 server, without the slow ones that publish little or do not depend on the store.
@@ -62,6 +62,14 @@ test-stores: tools
 
 test-integration: tools
 	CGO_ENABLED=0 go test -count=1 -timeout=30m -parallel=$(JOBS) ./integration $(value ARGS)
+
+test-agents: tools
+	@integration/tools/install.sh agents
+	CGO_ENABLED=0 go test -count=1 -timeout=30m -parallel=2 ./integration/agents $(value ARGS)
+
+test-latest-agents: tools
+	@integration/tools/install.sh agents latest
+	CGO_ENABLED=0 go test -count=1 -timeout=30m -parallel=2 ./integration/agents -image agents-latest $(value ARGS)
 
 test-stock: tools
 	@integration/tools/install.sh stock

@@ -90,7 +90,7 @@ count: 100`)
 		r, before := r.For(t), len(up.Requests())
 		r.Sandbox(token, image, "sdkclient other-model long files >&2").Run().Exits(0,
 			"other-model: 403 permission_error grantfs: cannot call the model o-dear", "hint: mint with --model o-dear",
-			"long: 402 billing_error grantfs: cannot call the model claude-mock: the call could cost $1.0", "$0.486 left of its budget of $0.50",
+			"long: 402 billing_error grantfs: cannot call the model gpt-mock: even with a short answer the call could cost $1.0", "$0.486 left of its budget of $0.50",
 			`files: 404 not_found_error grantfs: grantd does not pass on "GET /openai/files"`)
 		log := r.Grantfs("runs", "show", "last", "--json").OK()
 		if strings.Count(log, `"kind": "refused"`) != 3 || strings.Contains(log, `"repeats"`) || len(up.Requests()) != before {

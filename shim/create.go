@@ -59,7 +59,7 @@ func (s *service) Create(ctx context.Context, r *taskapi.CreateTaskRequest) (cre
 	}
 	fault.Point("shim-mounted")
 	s.track(c)
-	err = c.confine(p)
+	err = c.confine(ctx, p)
 	if err != nil {
 		err = spec.EncodeRefusal(err)
 	} else {
@@ -186,7 +186,7 @@ func (s *service) enterRun(ctx context.Context, c *container, p plan) (err error
 }
 
 // confine makes the client's spec that of a sandbox, and tells the run what to capture.
-func (c *container) confine(p plan) (err error) {
+func (c *container) confine(ctx context.Context, p plan) (err error) {
 	r := c.pod.run
 	if c.marker.Run == "" { // it joined a run
 		if err := c.mark(c.pod.options); err != nil {
@@ -202,11 +202,14 @@ func (c *container) confine(p plan) (err error) {
 		{Source: r.Socket, Destination: run.SandboxSocket},
 		{Source: c.pod.options.Program, Destination: spec.Program},
 	}}
-	names := spec.NameFiles(p.spec, box.Open)
-	for _, place := range slices.Sorted(maps.Keys(names)) {
+	files, err := c.furnish(ctx, p)
+	if err != nil {
+		return err
+	}
+	for _, place := range slices.Sorted(maps.Keys(files)) {
 		file := filepath.Join(c.bundle, "grantfs-"+filepath.Base(place))
 		// Every user of the sandbox reads these, whatever containerd's umask.
-		if err := errors.Join(os.WriteFile(file, []byte(names[place]), 0o600), os.Chmod(file, 0o644)); err != nil {
+		if err := errors.Join(os.WriteFile(file, []byte(files[place]), 0o600), os.Chmod(file, 0o644)); err != nil {
 			return err
 		}
 		box.Binds = append(box.Binds, spec.Bind{Source: file, Destination: place})

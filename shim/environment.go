@@ -11,9 +11,39 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
+	"github.com/grantfs/grantfs/grantd/receipt"
+	"github.com/grantfs/grantfs/shim/agents"
 	"github.com/grantfs/grantfs/shim/gateway"
 	"github.com/grantfs/grantfs/shim/spec"
 )
+
+// furnish fetches the container's variables, and returns the files that the shim gives it, by their places.
+func (c *container) furnish(ctx context.Context, p plan) (map[string]string, error) {
+	claims := c.pod.run.Claims()
+	granted, err := c.pod.run.Environment(ctx, "http://"+gateway.Address)
+	if err != nil {
+		return nil, err
+	}
+	settings := agents.For(claims, granted)
+	c.env, c.defaultEnv = slices.Concat(gateway.Environment(claims), granted), settings.Variables
+	files := spec.NameFiles(p.spec, c.pod.open())
+	if !c.pod.open() {
+		files["/etc/resolv.conf"] = gateway.ResolvConf
+	}
+	for place, text := range settings.Files {
+		if !p.root.has(place) && !spec.Covers(p.spec, place) {
+			files[place] = text
+		}
+	}
+	return files, nil
+}
+
+// setEnvironment gives a process the container's variables, and records those of the client's that it does not get.
+func (c *container) setEnvironment(p *specs.Process) {
+	for _, name := range spec.SetEnvironment(p, c.env, c.defaultEnv, c.pod.open()) {
+		c.pod.run.Log().Refuse(receipt.Event{Action: "set", Target: "$" + name, Reason: "that variable is reserved, so its value was dropped"})
+	}
+}
 
 // withLiveSpec calls create with a spec that has the grant's variables, secrets included, without writing them to disk.
 // During the call the bundle's spec is a link to a memfd. Afterwards it is a file without those variables.
@@ -25,12 +55,8 @@ func (c *container) withLiveSpec(ctx context.Context, s specs.Spec, create func(
 	if err != nil {
 		return err
 	}
-	granted, err := c.pod.run.Environment(ctx, "http://"+gateway.Address)
-	if err != nil {
-		return spec.EncodeRefusal(err)
-	}
-	c.env, s.Process = slices.Concat(gateway.Environment(c.pod.run.Claims()), granted), new(*s.Process)
-	spec.SetEnvironment(s.Process, c.env, c.pod.open())
+	s.Process = new(*s.Process)
+	c.setEnvironment(s.Process)
 	fd, err := unix.MemfdCreate(specFile, unix.MFD_CLOEXEC)
 	if err != nil {
 		return err

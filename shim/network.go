@@ -39,6 +39,9 @@ func (p *pod) connect(c *container) (err error) {
 	if err == nil {
 		err = p.gateway.Listen(network)
 	}
+	if err == nil && !p.open() {
+		err = p.gateway.ServeNames()
+	}
 	if err != nil {
 		_ = network.Close()
 		return err

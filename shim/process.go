@@ -68,7 +68,7 @@ func (s *service) Exec(ctx context.Context, r *taskapi.ExecProcessRequest) (*emp
 	if err := c.runnable(); err != nil {
 		return nil, spec.EncodeRefusal(err)
 	}
-	spec.SetEnvironment(&process, c.env, c.pod.open())
+	c.setEnvironment(&process)
 	spec.ConfineProcess(&process, c.workdir)
 	r.Spec.Value, err = json.Marshal(process)
 	if err != nil {

@@ -2,6 +2,7 @@ package shim
 
 import (
 	"errors"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -80,4 +81,17 @@ func parseOverlay(options []string) (o overlaycapture.Overlay) {
 		}
 	}
 	return o
+}
+
+// has reports whether the image has something at an absolute path. It follows no link out of a layer.
+func (r rootfs) has(place string) bool {
+	return slices.ContainsFunc(r.Lowers, func(layer string) bool {
+		root, err := os.OpenRoot(layer)
+		if err != nil {
+			return false
+		}
+		defer root.Close()
+		_, err = root.Lstat(strings.TrimPrefix(place, "/"))
+		return err == nil
+	})
 }

@@ -29,6 +29,8 @@ type Image struct {
 	Config oci.ImageConfig
 	// Files are added as executables, by their paths without the leading slash.
 	Files map[string]string
+	// Login, as USER:PASSWORD, is what a Registry asks for.
+	Login string
 }
 
 // Busybox makes the plain busybox image available and returns its reference.
@@ -53,16 +55,21 @@ func (r *Rig) Import(image Image) string {
 	return ref
 }
 
-// Debian makes available an image with curl, git, python3-venv, npm, make, gcc, sqlite3 and rsync, and returns its
-// reference. To spare each test the unpacking of half a gigabyte, it imports a small image and mounts the prepared root
-// file system over that image's snapshot.
+// Debian makes available an image with curl, git, python3-venv, npm, make, gcc, sqlite3 and rsync, and returns its reference.
 func (r *Rig) Debian() string {
 	r.t.Helper()
-	ref := r.Import(Image{Name: "debian", Files: map[string]string{"stand-in": ""}})
-	markers, err := filepath.Glob("/var/lib/containerd/io.containerd.snapshotter.v1.overlayfs/snapshots/*/fs/stand-in")
+	return r.Prepared("debian")
+}
+
+// Prepared makes an image of a root file system that integration/tools/install.sh has built, and returns its reference.
+// To spare each test the unpacking, it imports a small image and mounts that file system over the image's snapshot.
+func (r *Rig) Prepared(name string) string {
+	r.t.Helper()
+	ref := r.Import(Image{Name: name, Files: map[string]string{"stand-in-" + name: ""}})
+	markers, err := filepath.Glob("/var/lib/containerd/io.containerd.snapshotter.v1.overlayfs/snapshots/*/fs/stand-in-" + name)
 	r.Check(err)
 	for _, marker := range markers {
-		r.Bind(cacheDir+"/debian", filepath.Dir(marker))
+		r.Bind(cacheDir+"/"+name, filepath.Dir(marker))
 		r.Check(unix.Mount("", filepath.Dir(marker), "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_RDONLY, ""))
 	}
 	return ref
@@ -92,7 +99,14 @@ func (r *Rig) Registry(image Image) string {
 		w.Header().Set("Docker-Content-Digest", id.String())
 		http.ServeContent(w, req, "", time.Time{}, bytes.NewReader(blob))
 	})
-	server := httptest.NewServer(mux)
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		if user, password, _ := req.BasicAuth(); image.Login != "" && user+":"+password != image.Login {
+			w.Header().Set("WWW-Authenticate", `Basic realm="rig"`)
+			w.WriteHeader(http.StatusUnauthorized)
+			return
+		}
+		mux.ServeHTTP(w, req)
+	}))
 	r.t.Cleanup(server.Close)
 	return server.Listener.Addr().String() + "/" + image.Name + ":latest"
 }

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 
 	"github.com/anthropics/anthropic-sdk-go/v2"
 	"github.com/openai/openai-go/v3"
@@ -54,12 +55,12 @@ var calls = map[string]func() (string, error){
 		}
 		return fmt.Sprint(names), models.Err()
 	},
-	"message": func() (string, error) { return message(100) },
+	"message": message,
 	"message-stream": func() (string, error) {
-		return pieces(claude.Messages.NewStreaming(ctx, messageParams(100)), func(e anthropic.MessageStreamEventUnion) string { return e.Delta.Text })
+		return pieces(claude.Messages.NewStreaming(ctx, messageParams()), func(e anthropic.MessageStreamEventUnion) string { return e.Delta.Text })
 	},
 	"count": func() (string, error) {
-		reply, err := claude.Messages.CountTokens(ctx, anthropic.MessageCountTokensParams{Model: "claude-mock", Messages: messageParams(1).Messages})
+		reply, err := claude.Messages.CountTokens(ctx, anthropic.MessageCountTokensParams{Model: "claude-mock", Messages: messageParams().Messages})
 		if err != nil {
 			return "", err
 		}
@@ -67,7 +68,12 @@ var calls = map[string]func() (string, error){
 	},
 
 	"other-model": func() (string, error) { return chat("o-dear") },
-	"long":        func() (string, error) { return message(20_000) },
+	"long": func() (string, error) {
+		params := chatParams("gpt-mock")
+		params.Messages = append(params.Messages, openai.UserMessage(strings.Repeat("word ", 20_000)))
+		_, err := gpt.Chat.Completions.New(ctx, params)
+		return "", err
+	},
 	"files": func() (string, error) {
 		_, err := gpt.Files.List(ctx, openai.FileListParams{})
 		return "", err
@@ -121,9 +127,9 @@ func chat(model string) (string, error) {
 
 var responseParams = responses.ResponseNewParams{Model: "gpt-mock", Input: responses.ResponseNewParamsInputUnion{OfString: openai.String("hello")}}
 
-func messageParams(limit int64) anthropic.MessageNewParams {
+func messageParams() anthropic.MessageNewParams {
 	return anthropic.MessageNewParams{
-		Model: "claude-mock", MaxTokens: limit,
+		Model: "claude-mock", MaxTokens: 100,
 		System: []anthropic.TextBlockParam{{Text: "be brief", CacheControl: anthropic.NewCacheControlEphemeralParam()}},
 		Messages: []anthropic.MessageParam{
 			anthropic.NewUserMessage(anthropic.NewTextBlock("hello")),
@@ -133,8 +139,8 @@ func messageParams(limit int64) anthropic.MessageNewParams {
 	}
 }
 
-func message(limit int64) (string, error) {
-	reply, err := claude.Messages.New(ctx, messageParams(limit))
+func message() (string, error) {
+	reply, err := claude.Messages.New(ctx, messageParams())
 	if err != nil {
 		return "", err
 	}

@@ -1,6 +1,7 @@
 #!/bin/sh
 # Installs whatever the rig lacks on Debian or Ubuntu. The argument "debian" adds what only the tests use, and "bench" what
-# the benchmarks do. After "debian", "stock" adds the virtual machines of `make test`, and "vm" those of `make test-vm`.
+# the benchmarks do. After "debian", "stock" adds the virtual machines of `make test`, "vm" those of `make test-vm`, and
+# "agents" the image of coding agents, at their newest versions if "latest" follows.
 set -eu
 cd "$(dirname "$0")"
 cache=/var/cache/grantfs-test
@@ -181,6 +182,22 @@ if [ "${1-}" = debian ]; then
 		echo "the tests on Garage will be skipped: they need garage on the PATH, or micromamba to fetch it" >&2
 	fi
 	need_program kubelet "kubernetes-node=1.34.3 kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16"
+fi
+
+# build_agents VERSION DIR follows the image's recipe in the manual. npm trusts the same authorities as this machine.
+build_agents() {
+	need mmdebstrap:mmdebstrap
+	# shellcheck disable=SC2016
+	unshare --mount mmdebstrap --quiet --mode=root --variant=minbase --dpkgopt=force-unsafe-io \
+		--keyring=$cache/debian/usr/share/keyrings/debian-archive-keyring.gpg \
+		--customize-hook="upload $recipe /tmp/install.sh" --customize-hook='upload /etc/ssl/certs/ca-certificates.crt /tmp/ca' \
+		--customize-hook='NODE_EXTRA_CA_CERTS=/tmp/ca chroot "$1" env -u APT_CONFIG sh /tmp/install.sh '"$1"' >/dev/null' trixie "$2"
+}
+
+if [ "${1-}" = agents ]; then
+	need tmux:tmux
+	recipe=../../docs/deploy/agents/install.sh
+	make_once "agents${2:+-$2}" "$(sha256sum <$recipe)${2:+$(date +%F)}" build_agents "${2-}"
 fi
 
 # need_vm NAME SUITE ARCH [rig] provides the image of a stock machine, and its emulator.

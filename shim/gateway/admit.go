@@ -51,6 +51,7 @@ func (g *Gateway) admit(ctx context.Context, hostPort string, req *http.Request)
 	if err != nil {
 		return to, &failure{http.StatusBadRequest, err}
 	}
+	to.host = g.names.named(to.host)
 	c, err := g.grant()
 	if err != nil {
 		return to, g.dialFailure(to, err)

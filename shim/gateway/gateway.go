@@ -1,5 +1,6 @@
 // Package gateway is a sandbox's only way onto a network. One port on the sandbox's loopback is both an HTTP proxy for
-// the grant's hosts and the base URL of those hosts and of grantd's broker.
+// the grant's hosts and the base URL of those hosts and of grantd's broker. Programs that use no proxy reach it
+// through its name server.
 package gateway
 
 import (
@@ -74,9 +75,11 @@ type Gateway struct {
 	ctx   context.Context
 	close context.CancelFunc
 
-	netns    *os.File
-	compiled atomic.Pointer[compiled]
-	dialer   *dialer
+	netns       *os.File
+	compiled    atomic.Pointer[compiled]
+	dialer      *dialer
+	names       *names
+	connections *semaphore.Weighted
 	// direct and chained carry plain requests, without and with the company proxy.
 	direct  *http.Transport
 	chained chain
@@ -85,12 +88,13 @@ type Gateway struct {
 
 // New returns a gateway that does not listen yet. The caller must Close it.
 func New(o Options) *Gateway {
-	g := &Gateway{options: o, dialer: newDialer(o.Node)}
+	g := &Gateway{options: o, dialer: newDialer(o.Node), names: newNames(), connections: semaphore.NewWeighted(maxConnections)}
 	g.ctx, g.close = context.WithCancel(context.Background())
 	g.direct, g.chained = newTransport(g.dialer.direct), newChain(g.dialer)
 	g.server = &http.Server{
 		Handler:           http.HandlerFunc(g.route),
 		BaseContext:       func(net.Listener) context.Context { return g.ctx },
+		ConnContext:       noteInterception,
 		MaxHeaderBytes:    maxHeader,
 		ReadHeaderTimeout: headerTimeout,
 		IdleTimeout:       idleTimeout,
@@ -115,7 +119,7 @@ func (g *Gateway) Listen(netns *os.File) error {
 	if err != nil {
 		return fmt.Errorf("cannot open the gateway on the sandbox's loopback: %w", err)
 	}
-	go func() { _ = g.server.Serve(boundedListener{listener, g.ctx, semaphore.NewWeighted(maxConnections)}) }() // until Close
+	go func() { _ = g.server.Serve(boundedListener{listener, g.ctx, g.connections, answerBusy}) }() // until Close
 	return nil
 }
 
@@ -131,6 +135,7 @@ func (g *Gateway) Close() {
 }
 
 func (g *Gateway) route(w http.ResponseWriter, req *http.Request) {
+	asProxyRequest(req)
 	switch {
 	case req.Method == http.MethodConnect:
 		g.tunnel(w, req)

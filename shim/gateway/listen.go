@@ -15,17 +15,26 @@ type boundedListener struct {
 	*net.TCPListener
 	ctx   context.Context
 	slots *semaphore.Weighted
+	// turnAway closes a connection for which there is no slot.
+	turnAway func(*net.TCPConn)
 }
 
 func (l boundedListener) Accept() (net.Conn, error) {
+	conn, err := l.accept()
+	if err != nil {
+		return nil, err
+	}
+	return conn, nil
+}
+
+func (l boundedListener) accept() (*boundedConn, error) {
 	for {
 		conn, err := l.AcceptTCP()
 		if err != nil {
 			return nil, err
 		}
 		if !l.slots.TryAcquire(1) {
-			errBusy.writeRaw(conn) // fits in the socket's buffer, so it does not block
-			conn.Close()
+			l.turnAway(conn)
 			continue
 		}
 		stop := context.AfterFunc(l.ctx, func() { conn.Close() })
@@ -38,6 +47,11 @@ func (l boundedListener) Accept() (net.Conn, error) {
 
 var errBusy = failf(http.StatusServiceUnavailable, "close some, or make fewer requests at once",
 	"the sandbox has %d connections through the gateway, which is the limit", maxConnections)
+
+func answerBusy(conn *net.TCPConn) {
+	errBusy.writeRaw(conn) // fits in the socket's buffer, so it does not block
+	conn.Close()
+}
 
 type boundedConn struct {
 	*net.TCPConn

@@ -22,13 +22,18 @@ func (g *Gateway) tunnel(w http.ResponseWriter, req *http.Request) {
 		failed.writeRaw(conn)
 		return
 	}
-	defer upstream.Close()
-	defer context.AfterFunc(g.ctx, func() { upstream.Close() })()
 	if _, err := io.WriteString(conn, "HTTP/1.1 200 Connection established\r\n\r\n"); err != nil {
+		upstream.Close()
 		return
 	}
 	early, _ := buffered.Peek(buffered.Reader.Buffered())
-	client := &prefixedConn{conn.(stream), early}
+	g.join(&prefixedConn{conn.(stream), early}, upstream, host)
+}
+
+// join carries a tunnel's bytes until both directions have ended, and closes upstream.
+func (g *Gateway) join(client, upstream *prefixedConn, host grant.Host) {
+	defer upstream.Close()
+	defer context.AfterFunc(g.ctx, func() { upstream.Close() })()
 	var back sync.WaitGroup
 	back.Go(func() { relay(client, upstream) })
 	// The other direction is already open, because in some protocols the server speaks first.

@@ -2,6 +2,7 @@ package spec
 
 import (
 	"cmp"
+	"path"
 	"slices"
 	"strings"
 
@@ -48,6 +49,17 @@ func Workdir(s *specs.Spec) string {
 		return Workspace
 	}
 	return "/"
+}
+
+// ExplicitWorkdir returns how a spec names a directory that a user chose, which may be relative to the workspace.
+func ExplicitWorkdir(dir string) string {
+	if !path.IsAbs(dir) {
+		dir = path.Join(Workspace, dir)
+	}
+	if dir == "/" {
+		return "/."
+	}
+	return dir
 }
 
 // ConfineProcess confines a process that has passed CheckProcess. workdir is Workdir of the spec that the client sent.

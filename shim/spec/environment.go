@@ -1,6 +1,7 @@
 package spec
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 
@@ -9,20 +10,41 @@ import (
 	"github.com/grantfs/grantfs/grantd/grant"
 )
 
-// SetEnvironment gives a process the variables in granted. It removes the client's values for those names and for
-// reserved ones, except for the client's proxies on an open network.
-func SetEnvironment(p *specs.Process, granted []string, open bool) {
-	names := map[string]bool{}
-	for _, variable := range granted {
-		names[nameOf(variable)] = true
-	}
-	p.Env = append(slices.DeleteFunc(slices.Clone(p.Env), func(variable string) bool {
+// modelSetting matches the names of the model clients' variables, and modelAccess those of them that hold an address or
+// a credential.
+var (
+	modelSetting = regexp.MustCompile(`^(ANTHROPIC|OPENAI)_`)
+	modelAccess  = regexp.MustCompile(`_(KEY|TOKEN|URL|BASE|SECRET|HEADERS)$`)
+)
+
+// SetEnvironment gives a process the variables in granted, and those in defaults that it lacks. It removes the client's
+// values for granted names and for reserved ones, except for its proxies on an open network, and returns their names.
+func SetEnvironment(p *specs.Process, granted, defaults []string, open bool) (dropped []string) {
+	p.Env = slices.DeleteFunc(slices.Clone(p.Env), func(variable string) bool {
+		if slices.Contains(granted, variable) {
+			return true // an exec inherits its container's
+		}
 		name := nameOf(variable)
 		// An image needs its own search paths, and the shim cannot tell them from a client's.
 		kept := name == "PATH" || name == "HOME" || strings.HasPrefix(name, "LD_") ||
-			open && strings.HasSuffix(strings.ToUpper(name), "_PROXY")
-		return names[name] || grant.ReservedVariable(name) && !kept
-	}), granted...)
+			open && strings.HasSuffix(strings.ToUpper(name), "_PROXY") || modelSetting.MatchString(name) && !modelAccess.MatchString(name)
+		drop := sets(granted, name) || grant.ReservedVariable(name) && !kept
+		if drop {
+			dropped = append(dropped, name)
+		}
+		return drop
+	})
+	p.Env = append(p.Env, granted...)
+	for _, variable := range defaults {
+		if !sets(p.Env, nameOf(variable)) {
+			p.Env = append(p.Env, variable)
+		}
+	}
+	return dropped
+}
+
+func sets(env []string, name string) bool {
+	return slices.ContainsFunc(env, func(variable string) bool { return nameOf(variable) == name })
 }
 
 func nameOf(variable string) string {

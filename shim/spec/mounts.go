@@ -100,6 +100,11 @@ func Mountpoints(s *specs.Spec) []string {
 	return places
 }
 
+// Covers reports whether s mounts something at a place or above it.
+func Covers(s *specs.Spec, place string) bool {
+	return slices.ContainsFunc(Mountpoints(s), func(at string) bool { return strings.HasPrefix(place+"/", at+"/") })
+}
+
 // NameFiles returns, by their place in the sandbox, the files with which programs find loopback and their own name.
 // On an open network, those that the client supplies are left out.
 func NameFiles(s *specs.Spec, open bool) map[string]string {

@@ -225,13 +225,13 @@ func TestOpenNetwork(t *testing.T) {
 
 func TestSetEnvironment(t *testing.T) {
 	for open, want := range map[bool]string{
-		false: "PATH=/bin LD_LIBRARY_PATH=/l MINE=1 TOKEN=granted",
-		true:  "PATH=/bin LD_LIBRARY_PATH=/l MINE=1 ftp_proxy=x TOKEN=granted",
+		false: "PATH=/bin LD_LIBRARY_PATH=/l MINE=1 ANTHROPIC_MODEL=m SAME=1 TOKEN=granted OTHER=default | TOKEN TOKEN ftp_proxy GRANTFS_GRANT OPENAI_BASE_URL",
+		true:  "PATH=/bin LD_LIBRARY_PATH=/l MINE=1 ftp_proxy=x ANTHROPIC_MODEL=m SAME=1 TOKEN=granted OTHER=default | TOKEN TOKEN GRANTFS_GRANT OPENAI_BASE_URL",
 	} {
-		p := specs.Process{Env: strings.Fields("PATH=/bin LD_LIBRARY_PATH=/l MINE=1 TOKEN=a TOKEN=b ftp_proxy=x GRANTFS_GRANT=x OPENAI_BASE_URL=x")}
-		SetEnvironment(&p, []string{"TOKEN=granted"}, open)
-		if strings.Join(p.Env, " ") != want {
-			t.Errorf("open %t: got %q", open, p.Env)
+		p := specs.Process{Env: strings.Fields("PATH=/bin LD_LIBRARY_PATH=/l MINE=1 TOKEN=a TOKEN=b ftp_proxy=x GRANTFS_GRANT=x OPENAI_BASE_URL=x ANTHROPIC_MODEL=m SAME=1")}
+		dropped := SetEnvironment(&p, []string{"SAME=1", "TOKEN=granted"}, []string{"MINE=default", "OTHER=default"}, open)
+		if got := strings.Join(p.Env, " ") + " | " + strings.Join(dropped, " "); got != want {
+			t.Errorf("open %t: got %s", open, got)
 		}
 	}
 }

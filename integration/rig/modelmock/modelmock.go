@@ -1,11 +1,9 @@
-// Package modelmock stands in for OpenAI and Anthropic on loopback. It speaks their wire formats, and answers each call
+// Package modelmock stands in for OpenAI, Anthropic and Google on loopback. It speaks their wire formats, and answers each call
 // differently, so that a test can tell a replayed answer from a new one.
 package modelmock
 
 import (
-	"bytes"
 	"fmt"
-	"io"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -85,13 +83,9 @@ func (s *Server) Override(handler http.HandlerFunc) {
 }
 
 func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
-	body, err := io.ReadAll(r.Body)
-	if err != nil {
-		return
-	}
-	r.Body = io.NopCloser(bytes.NewReader(body))
+	body := Body(r)
 	s.mu.Lock()
-	s.requests = append(s.requests, Request{r.URL.RequestURI(), r.Header, string(body)})
+	s.requests = append(s.requests, Request{r.URL.RequestURI(), r.Header, body})
 	n, handler := len(s.requests), s.handler
 	s.mu.Unlock()
 	if handler != nil {

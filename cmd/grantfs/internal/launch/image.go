@@ -12,6 +12,7 @@ import (
 	"github.com/containerd/errdefs"
 	"github.com/containerd/log"
 	"github.com/distribution/reference"
+	dockerconfig "github.com/docker/cli/cli/config"
 
 	"github.com/grantfs/grantfs/grantd/api"
 )
@@ -63,12 +64,29 @@ func (c *Client) pull(ctx context.Context, ref string) (containerd.Image, error)
 	c.notef("pulling %s", ref)
 	// The resolver logs each attempt; the outcome is all that the user needs.
 	log.L.Logger.SetLevel(log.ErrorLevel)
-	hosts := config.ConfigureHosts(ctx, config.HostOptions{HostDir: config.HostDirFromRoot(hostsDir)})
+	hosts := config.ConfigureHosts(ctx, config.HostOptions{HostDir: config.HostDirFromRoot(hostsDir), Credentials: login})
 	image, err := c.containerd.Pull(ctx, ref, containerd.WithPullUnpack, containerd.WithPullSnapshotter(snapshotter),
 		containerd.WithResolver(docker.NewResolver(docker.ResolverOptions{Hosts: hosts})))
 	if err != nil {
 		return nil, api.WithHint(fmt.Errorf("cannot pull %s: %w", ref, err),
-			"check the name; if the registry wants a login, fetch the image first with `nerdctl pull`")
+			"check the name; if the registry wants a login, run `docker login` or `nerdctl login` as this user, or set DOCKER_CONFIG")
 	}
 	return image, nil
+}
+
+// login returns what Docker's configuration has for a registry, itself or through a credential helper. A secret without a
+// user is a token.
+func login(host string) (user, secret string, err error) {
+	file, err := dockerconfig.Load(dockerconfig.Dir())
+	if err != nil {
+		return "", "", err
+	}
+	if host == "registry-1.docker.io" {
+		host = "https://index.docker.io/v1/" // the name under which Docker keeps its own registry's login
+	}
+	auth, err := file.GetAuthConfig(host)
+	if auth.IdentityToken != "" {
+		return "", auth.IdentityToken, err
+	}
+	return auth.Username, auth.Password, err
 }

@@ -42,6 +42,8 @@ type Sandbox struct {
 	Token, Agent string
 	// Command, if it is not empty, replaces the image's. Env holds NAME=VALUE.
 	Command, Env []string
+	// User, as USER[:GROUP], and Workdir replace the image's. A relative Workdir is below the workspace.
+	User, Workdir string
 
 	// Follows names the run that this one replays or resumes, and Digest that run's image. Args, if set, replaces the
 	// image's entry point as well as its command, and Setting its working directory and user.
@@ -177,6 +179,12 @@ func (c *Client) create(ctx context.Context, image containerd.Image, box Sandbox
 	if len(box.Args) > 0 {
 		options = append(options, oci.WithProcessArgs(box.Args...))
 	}
+	if box.User != "" {
+		options = append(options, withUser(box.User))
+	}
+	if box.Workdir != "" {
+		options = append(options, oci.WithProcessCwd(spec.ExplicitWorkdir(box.Workdir)))
+	}
 	options = append(options, withOrdinaryProcess)
 	options = append(options, hostOptions(box.ID)...)
 	if box.Terminal {
@@ -206,6 +214,17 @@ func (c *Client) withSetting(then *receipt.Setting) oci.SpecOpts {
 			c.notef("note: the earlier run also had the variables %q; a receipt has no values, so give them with -e", names)
 		}
 		return nil
+	}
+}
+
+// withUser starts the process as a user of the image, in that user's groups and none of the image's own user's.
+func withUser(user string) oci.SpecOpts {
+	return func(ctx context.Context, client oci.Client, c *containers.Container, s *oci.Spec) error {
+		s.Process.User.AdditionalGids = nil
+		if err := oci.WithUser(user)(ctx, client, c, s); err != nil {
+			return api.WithHint(fmt.Errorf("cannot run as %q: %w", user, err), "name a user in the image's /etc/passwd, or give UID[:GID]")
+		}
+		return oci.WithAdditionalGIDs(fmt.Sprint(s.Process.User.UID))(ctx, client, c, s)
 	}
 }
 

@@ -80,14 +80,14 @@ func (s *Service) callable(ctx context.Context, run *broker.Run, protocol wire.A
 	return found, nil
 }
 
-// models returns the names in p's own table or, if it has none, those in the built-in list. It adds any of the granted
-// names for which p has a price.
-func (p *Provider) models(granted []string) []string {
-	names := slices.Collect(maps.Keys(p.Prices))
-	if len(names) == 0 {
-		for _, m := range p.list {
-			names = append(names, m.Name)
-		}
+// models returns the names in p's own table or, if it has none, those in the built-in list and any of the granted names
+// for which p has a price.
+func (p *Provider) models(granted []string) (names []string) {
+	if len(p.Prices) > 0 {
+		return slices.Collect(maps.Keys(p.Prices))
+	}
+	for _, m := range p.list {
+		names = append(names, m.Name)
 	}
 	for _, name := range granted {
 		if _, priced := p.offer(name); priced && !strings.HasSuffix(name, "*") {

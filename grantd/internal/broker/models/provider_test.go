@@ -38,6 +38,8 @@ func TestOffers(t *testing.T) {
 		{"anthropic", "claude-haiku-99", "claude-haiku-4-5-20251001", 5},
 		{"anthropic", "gpt-5", "", 0},
 		{"openai", "gpt-5", "", 10},
+		{"openai", "gpt-6-comet", "gpt-5.6-sol", 30},
+		{"openai", "gpt-6-comet-pro", "gpt-5.5-pro", 180},
 		{"proxy", "claude-opus-5", "", 25},
 		{"proxy", "llama3", "", 0},
 		{"strict", "gpt-5", "", 10},

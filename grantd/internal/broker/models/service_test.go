@@ -118,7 +118,7 @@ func failures(t *testing.T, w world) {
 }
 
 func cutStreams(t *testing.T, w world) {
-	const input = helloInput + grant.Money(len("streamtrue"))*10
+	const input = helloInput + grant.Money(len("stream")+len("true"))*10
 	const bound, sent = input + 1000*50, input + grant.Money(len("first"))*50
 	for name, cut := range map[string]func(agent, io.ReadCloser){
 		"the client hangs up": func(a agent, body io.ReadCloser) { a.must(body.Close()) },

@@ -44,12 +44,15 @@ command's, or 75 (changes not published), 77 (grant ended) or 125 (not started).
 	}
 	f := sandboxFlags(cmd).withTerminal(cmd)
 	f.scope = app.AddScopeFlags(cmd)
+	user := cmd.Flags().StringP("user", "u", "", "run as `USER[:GROUP]` of the image, by name or number")
+	workdir := cmd.Flags().StringP("workdir", "w", "", "start in `DIR`, which may be relative to /workspace")
 	cmd.Flags().SetInterspersed(false)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		box, err := f.sandbox(args[1:])
 		if err := cmp.Or(f.Check(cmd), err); err != nil {
 			return err
 		}
+		box.User, box.Workdir = *user, *workdir
 		scope, fit, err := f.mintScope()
 		if err != nil {
 			return err

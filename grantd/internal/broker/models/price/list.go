@@ -133,6 +133,8 @@ func (l List) Nearest(name string) (Model, bool) {
 		case len(words) == 0 || len(other) == 0:
 		case slices.Equal(other, words):
 			relatives = append(relatives, m)
+		case m.Maker == OpenAI && slices.Contains(other, "pro") && !slices.Contains(words, "pro"):
+			// OpenAI's pro models are a line of their own, at many times the price of its flagship.
 		case other[0] == words[0]:
 			namesakes = append(namesakes, m)
 		}

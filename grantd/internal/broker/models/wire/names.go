@@ -127,4 +127,5 @@ var knownMembers = set(`model messages system instructions contents system_instr
 	compact_threshold tools tool_choice tool_config function_calling_config allowed_function_names parallel_tool_calls
 	disable_parallel_tool_use functions function custom function_declarations function_call function_response tool_calls tool_name
 	call_id tool_call_id tool_use_id is_error namespace caller defer_loading eager_input_streaming execution environment max_uses
-	image_url url file file_data inline_data media_type mime_type dimensions encoding_format generate_content_request`)
+	image_url url file file_data inline_data media_type mime_type dimensions encoding_format generate_content_request
+	author recipient block_binding prefix_mismatch_behavior`)
