@@ -108,7 +108,7 @@ func TestMountDoesWhatADiskDoes(t *testing.T) {
 	r.EmptyCache()
 	m = r.Mount("--grant", r.Mint("--read", "**"))
 	m.Sh(stat).Prints(before)
-	m.Sh("ls -A special; stat -c %u owned").Prints("0")
+	m.Sh("ls -A special; stat -c %u owned").Prints("7")
 }
 
 // readWhileChanging checks that each entry that stays is seen exactly once.
