@@ -110,7 +110,7 @@ func (s *Store) defaultEncryption(ctx context.Context, bucket string) (Encryptio
 
 // learn remembers the changes that made r succeed, so that the bucket's later writes start with them.
 func (s *Store) learn(r *request) {
-	encrypted := r.beforeEncryption != nil && r.latest.header.Get("X-Amz-Server-Side-Encryption") != ""
+	encrypted := r.beforeEncryption != nil && r.latest.header.Get(encryptionHeader) != ""
 	if !encrypted && !r.refusedCRC {
 		return
 	}

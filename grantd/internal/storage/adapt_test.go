@@ -87,6 +87,11 @@ func TestStoreSaysWhichRegionToSignFor(t *testing.T) {
 			srv.Put(t, bucket, "f", "f")
 			store, _ := openWithProfile(t, srv.URL, "eu-west-1", time.Hour)
 			expectReadable(t, store, bucket)
+			for range 2 { // the second small read is signed without the SDK's operation
+				if err := store.Get(t.Context(), bucket, "f", "", 0, make([]byte, 1)); err != nil {
+					t.Error(err)
+				}
+			}
 		})
 	}
 }

@@ -3,6 +3,7 @@ package storage
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"strings"
@@ -26,7 +27,11 @@ func (r *recorder) Do(req *http.Request) (*http.Response, error) { return r.Roun
 
 func (r *recorder) RoundTrip(req *http.Request) (*http.Response, error) {
 	r.req = req
-	return &http.Response{StatusCode: http.StatusOK, Header: http.Header{"Etag": {`"1"`}}, Body: io.NopCloser(strings.NewReader(""))}, nil
+	header, body := http.Header{"Etag": {`"1"`}}, ""
+	if req.Header.Get("Range") == "bytes=0-0" {
+		header["Content-Range"], body = []string{"bytes 0-0/1"}, "x"
+	}
+	return &http.Response{StatusCode: http.StatusOK, Header: header, Body: io.NopCloser(strings.NewReader(body))}, nil
 }
 
 // recordedStore returns a store with the configuration cfg whose requests go only to the recorder.
@@ -47,7 +52,7 @@ func scope(req *http.Request) string {
 	return strings.Join(strings.Split(req.Header.Get("Authorization"), "/")[2:4], "/")
 }
 
-func TestTrimmedRequestsGoWhereTheWholeSDKSendsThem(t *testing.T) {
+func TestReadsGoWhereTheWholeSDKSendsThem(t *testing.T) {
 	for _, c := range []struct{ region, endpoint, bucket string }{
 		{"us-east-1", "", "plain"},
 		{"eu-west-1", "", "with.dots"},
@@ -61,16 +66,42 @@ func TestTrimmedRequestsGoWhereTheWholeSDKSendsThem(t *testing.T) {
 		sdk := s3.NewFromConfig(cfg, func(o *s3.Options) { o.BaseEndpoint, o.UsePathStyle = optional(c.endpoint), c.endpoint != "" })
 		s, got := recordedStore(t, cfg, c.endpoint)
 		for _, key := range []string{"a", "dir/", "a b+c%2F?d=e#f", "é/~*'(x)", "d//../x", "line\nbreak"} {
-			_, sdkErr := sdk.HeadObject(t.Context(), &s3.HeadObjectInput{Bucket: &c.bucket, Key: &key})
-			_, err := s.Head(t.Context(), c.bucket, key)
-			if err := errors.Join(sdkErr, err); err != nil {
-				t.Fatal(err)
+			// The first read goes through the trimmed SDK, and the others follow its template.
+			_, sdkErr := sdk.GetObject(t.Context(), &s3.GetObjectInput{Bucket: &c.bucket, Key: &key})
+			err := s.Get(t.Context(), c.bucket, key, "1", 0, make([]byte, 1))
+			if err := errors.Join(sdkErr, err); err != nil || !s.templates.Contains(templateKey{http.MethodGet, c.bucket}) {
+				t.Fatalf("%v, with templates for %q", err, s.templates.Keys())
 			}
 			if got.req.URL.String() != want.req.URL.String() || got.req.Header.Get("X-Amz-Security-Token") != "session" {
 				t.Errorf("%v, %q: %s with %v, want %s", c, key, got.req.URL, got.req.Header, want.req.URL)
 			}
 			if scope(got.req) != scope(want.req) {
 				t.Errorf("%v: signed for %s, want %s", c, scope(got.req), scope(want.req))
+			}
+		}
+	}
+}
+
+func TestASmallPutIsWhatTheSDKSends(t *testing.T) {
+	for _, endpoint := range []string{"", "http://store.test", "http://127.0.0.1:1"} {
+		for _, data := range []string{"", "text"} {
+			s, sent := recordedStore(t, aws.Config{Region: "eu-west-1", Credentials: sessionKeys}, endpoint)
+			var requests []string
+			for range 2 { // the first is the SDK's
+				h := Header{ContentType: "text/plain", Metadata: map[string]string{"mode": "33188", "other": " a  b "}}
+				if _, err := s.Put(t.Context(), "demo", "a b+/é", []byte(data), h, Expect(data)); err != nil {
+					t.Fatal(err)
+				}
+				req := sent.req
+				signed, _, _ := strings.Cut(req.Header.Get("Authorization"), "Signature=")
+				_, signed, _ = strings.Cut(signed, "/eu-west-1/")
+				for _, name := range []string{"Authorization", "X-Amz-Date"} {
+					req.Header.Del(name)
+				}
+				requests = append(requests, fmt.Sprint(req.Method, req.URL, req.ContentLength, req.Header, signed))
+			}
+			if requests[0] != requests[1] || s.templates.Len() != 1 {
+				t.Errorf("with %d templates:\n%s\n%s", s.templates.Len(), requests[0], requests[1])
 			}
 		}
 	}
@@ -165,8 +196,9 @@ func BenchmarkSmallRequests(b *testing.B) {
 	s, _ := recordedStore(b, aws.Config{Region: "us-east-1", Credentials: sessionKeys}, "https://store.test")
 	ctx, data := b.Context(), make([]byte, 4096)
 	for name, call := range map[string]func() error{
-		"get": func() error { return errOf(s.ReadAll(ctx, "demo", "f")) },
-		"put": func() error { return errOf(s.Put(ctx, "demo", "f", data, Header{}, Condition{})) },
+		"get":       func() error { return errOf(s.ReadAll(ctx, "demo", "f")) },
+		"small get": func() error { return s.Get(ctx, "demo", "f", "1", 0, data[:1]) },
+		"put":       func() error { return errOf(s.Put(ctx, "demo", "f", data, Header{}, Condition{})) },
 	} {
 		b.Run(name, func(b *testing.B) {
 			for b.Loop() {

@@ -10,7 +10,6 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
-	"github.com/aws/smithy-go"
 
 	"github.com/grantfs/grantfs/grantd/api"
 )
@@ -50,18 +49,6 @@ func (r *refusal) Error() string {
 		return cmp.Or(r.code, fmt.Sprint("status ", r.status, " ", http.StatusText(r.status)))
 	}
 	return r.code + ": " + r.message
-}
-
-// describe takes the code and the message from the SDK's error, except those that the SDK makes up where the reply has none.
-func (r *refusal) describe(e smithy.APIError) {
-	const missing = "UnknownError"
-	if e.ErrorCode() == missing || e.ErrorMessage() == http.StatusText(r.status) && e.ErrorCode() == strings.ReplaceAll(e.ErrorMessage(), " ", "") {
-		return
-	}
-	r.code = e.ErrorCode()
-	if e.ErrorMessage() != missing {
-		r.message = e.ErrorMessage()
-	}
 }
 
 // inside200 gives a refusal that came in the body of a 200 the status that it would have had on its own. A store answers

@@ -64,17 +64,24 @@ func (s *Store) describe(bucket, key string, out *s3.GetObjectOutput) Object {
 	return o
 }
 
-// get sends a GetObject and passes the reply to read, again if the reply is cut short. It returns ErrChanged unless the
-// reply is of the version etag or that is "". byteRange is "" for the whole object.
-func (s *Store) get(ctx context.Context, bucket, key, etag, byteRange string, read func(*s3.GetObjectOutput) error) (Object, error) {
-	in := &s3.GetObjectInput{Bucket: &bucket, Key: &key, IfMatch: quote(etag), Range: optional(byteRange)}
-	out, err := send(ctx, s, &request{verb: "read an object", bucket: bucket}, func(ctx context.Context, try option) (*s3.GetObjectOutput, error) {
-		out, err := s.client.GetObject(ctx, in, try)
+// getter is getObject or getSmall.
+type getter func(context.Context, *try, *s3.GetObjectInput) (*s3.GetObjectOutput, error)
+
+func (s *Store) getObject(ctx context.Context, t *try, in *s3.GetObjectInput) (*s3.GetObjectOutput, error) {
+	return s.client.GetObject(ctx, in, t.bind)
+}
+
+// get sends a GetObject and passes the reply to read, again if the reply is cut short. If in names a version, it returns
+// ErrChanged for a reply of another.
+func (s *Store) get(ctx context.Context, call getter, in *s3.GetObjectInput, read func(*s3.GetObjectOutput) error) (Object, error) {
+	r := &request{verb: "read an object", bucket: *in.Bucket}
+	out, err := send(ctx, s, r, func(ctx context.Context, _ option) (*s3.GetObjectOutput, error) {
+		out, err := call(ctx, r.latest, in)
 		if err != nil {
 			return nil, err
 		}
 		defer out.Body.Close()
-		if etag != "" && unquote(out.ETag) != etag { // some stores ignore If-Match
+		if in.IfMatch != nil && unquote(out.ETag) != unquote(in.IfMatch) { // some stores ignore If-Match
 			return nil, ErrChanged
 		}
 		return out, read(out)
@@ -82,7 +89,7 @@ func (s *Store) get(ctx context.Context, bucket, key, etag, byteRange string, re
 	if err != nil {
 		return Object{}, err
 	}
-	return s.describe(bucket, key, out), nil
+	return s.describe(*in.Bucket, *in.Key, out), nil
 }
 
 func fill(buf []byte, body io.Reader) error {
@@ -94,7 +101,8 @@ func fill(buf []byte, body io.Reader) error {
 
 // Fetch is Head and Get in one request. It fills buf with the whole of the version o, or fails as Gone.
 func (s *Store) Fetch(ctx context.Context, bucket string, o Object, buf []byte) (Object, error) {
-	return s.get(ctx, bucket, o.Key, o.ETag, "", func(out *s3.GetObjectOutput) error {
+	in := &s3.GetObjectInput{Bucket: &bucket, Key: &o.Key, IfMatch: quote(o.ETag)}
+	return s.get(ctx, s.getObject, in, func(out *s3.GetObjectOutput) error {
 		if unquote(out.ETag) != o.ETag { // get lets any version pass if o names none
 			return ErrChanged
 		}
@@ -105,7 +113,8 @@ func (s *Store) Fetch(ctx context.Context, bucket string, o Object, buf []byte) 
 // Peek describes the object at key, and returns up to limit of its first bytes. An empty one fails with ErrRange.
 func (s *Store) Peek(ctx context.Context, bucket, key string, limit int64) (o Object, head []byte, err error) {
 	var size int64
-	o, err = s.get(ctx, bucket, key, "", fmt.Sprint("bytes=0-", limit-1), func(out *s3.GetObjectOutput) error {
+	in := &s3.GetObjectInput{Bucket: &bucket, Key: &key, Range: new(fmt.Sprint("bytes=0-", limit-1))}
+	o, err = s.get(ctx, s.getObject, in, func(out *s3.GetObjectOutput) error {
 		// A store may answer a range that covers the object with the whole object and no Content-Range.
 		size = aws.ToInt64(out.ContentLength)
 		if _, total, ranged := strings.Cut(aws.ToString(out.ContentRange), "/"); ranged {
@@ -134,7 +143,12 @@ func (s *Store) Get(ctx context.Context, bucket, key, etag string, offset int64,
 		return s.checkVersion(ctx, bucket, key, etag)
 	}
 	span := fmt.Sprintf("%d-%d", offset, offset+int64(len(buf))-1)
-	_, err := s.get(ctx, bucket, key, etag, "bytes="+span, func(out *s3.GetObjectOutput) error {
+	in := &s3.GetObjectInput{Bucket: &bucket, Key: &key, IfMatch: quote(etag), Range: new("bytes=" + span)}
+	call := s.getObject
+	if len(buf) <= smallObject {
+		call = s.getSmall
+	}
+	_, err := s.get(ctx, call, in, func(out *s3.GetObjectOutput) error {
 		got := aws.ToString(out.ContentRange)
 		// A store may answer a range that covers the object with the whole object and no Content-Range.
 		whole := got == "" && offset == 0 && aws.ToInt64(out.ContentLength) == int64(len(buf))
@@ -165,7 +179,7 @@ func (s *Store) checkVersion(ctx context.Context, bucket, key, etag string) erro
 // ReadAll returns the whole of one version of the object at key, which the caller knows to fit in memory.
 func (s *Store) ReadAll(ctx context.Context, bucket, key string) ([]byte, error) {
 	var data []byte
-	_, err := s.get(ctx, bucket, key, "", "", func(out *s3.GetObjectOutput) (err error) {
+	_, err := s.get(ctx, s.getObject, &s3.GetObjectInput{Bucket: &bucket, Key: &key}, func(out *s3.GetObjectOutput) (err error) {
 		data, err = io.ReadAll(out.Body)
 		return err
 	})

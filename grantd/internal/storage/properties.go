@@ -45,6 +45,8 @@ type Features struct {
 	Owner string
 }
 
+const encryptionHeader = "X-Amz-Server-Side-Encryption"
+
 // storeManaged is the algorithm of encryption with a key that the store manages.
 const storeManaged = "AES256"
 

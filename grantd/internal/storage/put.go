@@ -86,7 +86,13 @@ func (s *Store) Put(ctx context.Context, bucket, key string, data []byte, h Head
 		} else {
 			in.ContentMD5 = contentMD5(data)
 		}
-		out, err := s.client.PutObject(ctx, in, try)
+		var out *s3.PutObjectOutput
+		var err error
+		if len(data) <= smallObject && *p == (Properties{}) && h.ContentEncoding+h.ContentDisposition+h.CacheControl == "" {
+			out, err = s.putSmall(ctx, r.latest, in, data)
+		} else {
+			out, err = s.client.PutObject(ctx, in, try)
+		}
 		if err != nil {
 			return "", err
 		}

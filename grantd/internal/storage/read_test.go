@@ -90,16 +90,18 @@ func TestReadsSurviveATransientFault(t *testing.T) {
 			}
 			store := storagetest.Open(t, proxy.URL, stall)
 			rule := proxy.Inject(fault, s3proxy.Once())
-			buf := make([]byte, o.Size)
-			if err := store.Get(t.Context(), "faults", "f", o.ETag, 0, buf); err != nil || string(buf) != content {
-				t.Errorf("Get: %v", err)
+			for _, offset := range []int64{0, 1} { // a bucket's first small read is the SDK's, and the second is not
+				buf := make([]byte, o.Size-offset)
+				if err := store.Get(t.Context(), "faults", "f", o.ETag, offset, buf); err != nil || string(buf) != content[offset:] {
+					t.Errorf("Get at %d: %v", offset, err)
+				}
 			}
 			page, err := store.List(t.Context(), "faults", storage.Query{})
 			if err != nil || len(page.Objects) != 1 || page.Objects[0].ETag != o.ETag || !page.Objects[0].Modified.Equal(o.Modified) {
 				t.Errorf("List = %+v, %v; want %+v", page, err, o)
 			}
-			if rule.Hits() != 2 {
-				t.Errorf("the fault struck %d times, want 2", rule.Hits())
+			if rule.Hits() != 3 {
+				t.Errorf("the fault struck %d times, want 3", rule.Hits())
 			}
 		})
 	}

@@ -65,6 +65,7 @@ type Store struct {
 	slots     *semaphore.Weighted
 
 	requirements *lru.Cache[string, requirements]
+	templates    *lru.Cache[templateKey, *template]
 	encryptions  *lru.Cache[uint64, Encryption]
 	// bareETags means that the store takes a write's condition only without quotes, as some releases of Ceph do.
 	bareETags atomic.Bool
@@ -108,6 +109,7 @@ func Open(ctx context.Context, opts Options) (*Store, error) {
 		slots:     semaphore.NewWeighted(maxRequests),
 	}
 	s.requirements, _ = lru.New[string, requirements](cachedBuckets) // fails only for a size below 1
+	s.templates, _ = lru.New[templateKey, *template](cachedBuckets)
 	s.encryptions, _ = lru.New[uint64, Encryption](cachedVersions)
 	return s, nil
 }

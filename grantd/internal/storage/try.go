@@ -30,7 +30,8 @@ type try struct {
 	cancel  context.CancelCauseFunc
 	timer   *time.Timer
 
-	// sendErr is why no reply came.
+	// sent is the request, and sendErr why no reply came.
+	sent    *http.Request
 	sendErr error
 	// status and header are those of the reply as it arrived, and latency is how long it took to begin.
 	status  int
@@ -38,8 +39,8 @@ type try struct {
 	latency time.Duration
 	// received counts the bytes of the reply's body that have been read.
 	received int
-	// bucketRegion is the region that an error reply gives for the bucket.
-	bucketRegion string
+	// refusal is set if the status is not one of success.
+	refusal *refusal
 }
 
 func (t *try) bind(o *s3.Options) { o.Region, o.HTTPClient = t.region, t }
@@ -58,11 +59,12 @@ func (t *try) Do(req *http.Request) (*http.Response, error) {
 		}
 		req.Body = io.NopCloser(bytes.NewReader(body))
 	}
-	sent := time.Now()
+	t.sent = req
+	began := time.Now()
 	reply, err := t.store.transport.RoundTrip(req)
-	t.latency = time.Since(sent)
+	t.latency = time.Since(began)
 	if t.store.observe != nil {
-		t.store.observe(req, reply, sent)
+		t.store.observe(req, reply, began)
 	}
 	if err != nil {
 		t.cancel(err)
@@ -77,14 +79,14 @@ func (t *try) Do(req *http.Request) (*http.Response, error) {
 	return reply, nil
 }
 
-// readError notes the bucket's region. Some stores give it only in an element of the body that the SDK drops.
+// readError reads an error reply. The SDK's own error would lack the bucket's region, which some stores give only in the body.
 func (t *try) readError(reply *http.Response) {
 	body, _ := io.ReadAll(io.LimitReader(reply.Body, maxErrorBody)) // the status is enough if the body is cut short
 	_ = reply.Body.Close()                                          // nothing more is wanted from it
 	reply.Body = io.NopCloser(bytes.NewReader(body))
-	details := struct{ Region string }{reply.Header.Get("X-Amz-Bucket-Region")}
+	details := struct{ Code, Message, Region string }{Region: reply.Header.Get("X-Amz-Bucket-Region")}
 	_ = xml.Unmarshal(body, &details) // a reply to HEAD has no body, and a proxy's may be HTML
-	t.bucketRegion = details.Region
+	t.refusal = &refusal{status: reply.StatusCode, code: details.Code, message: details.Message, region: details.Region}
 }
 
 func (t *try) stopTimer() {
@@ -99,19 +101,13 @@ func (t *try) explain(err error) error {
 	switch {
 	case t.sendErr != nil:
 		return &smithyhttp.RequestSendError{Err: t.sendErr}
+	case t.refusal != nil:
+		return t.refusal
 	case !fromSDK || t.status == 0:
 		return err
 	}
-	r := &refusal{status: t.status, region: t.bucketRegion}
-	described, ok := errors.AsType[smithy.APIError](err)
-	if ok {
-		r.describe(described)
-	}
-	switch {
-	case t.status/100 != 2:
-		return r
-	case ok:
-		return r.inside200()
+	if late, ok := errors.AsType[smithy.APIError](err); ok {
+		return (&refusal{code: late.ErrorCode(), message: late.ErrorMessage()}).inside200()
 	}
 	return errCutShort
 }
