@@ -12,8 +12,8 @@ type EnvironmentRequest struct {
 	Gateway string `json:"gateway"`
 }
 
-// ModelAPIsVariable lists, with commas between them, the APIs in which a run can call some model.
-const ModelAPIsVariable = "GRANTFS_MODEL_APIS"
+// ModelsVariable has API=MODEL for each API in which a run can call some model, with commas between them.
+const ModelsVariable = "GRANTFS_MODELS"
 
 // Variable is an environment variable.
 type Variable struct {

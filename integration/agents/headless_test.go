@@ -97,3 +97,20 @@ func checkSpend(t *testing.T, r *rig.Rig, p *provider) {
 			input, generated, dearest, broken, estimated, p.inputTokens, p.calls-1)
 	}
 }
+
+// TestOpencodeWithOtherProviders also runs as a user other than root.
+func TestOpencodeWithOtherProviders(t *testing.T) {
+	for name, models := range map[string]string{"openai": "gpt-*", "google": "gemini-*"} {
+		t.Run(name, func(t *testing.T) {
+			p := &provider{t: t}
+			r := start(t, p, name)
+			p.then(opencode.shell("id -un > user"), modelmock.Reply{Text: "Done."})
+			run := r.Command("grantfs", "run", "--workspace", rig.Workspace, "--write", "/", "--model", models, "-u", "agent",
+				r.Prepared(*imageName), "opencode", "run", task)
+			run.Stdin = strings.NewReader("")
+			run.Run().OK()
+			r.Holds("user", "agent\n")
+			lastRun(t, r)
+		})
+	}
+}

@@ -5,7 +5,6 @@ package agents
 import (
 	"encoding/json"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/grantfs/grantfs/grantd/api"
@@ -28,12 +27,7 @@ func For(claims *grant.Claims, granted []string) Settings {
 	if len(claims.Models) == 0 {
 		return Settings{}
 	}
-	env := map[string]string{}
-	for _, variable := range granted {
-		name, value, _ := strings.Cut(variable, "=")
-		env[name] = value
-	}
-	text := instructions(claims)
+	env, text := byName(granted), instructions(claims)
 	return Settings{
 		Variables: []string{
 			"IS_SANDBOX=1",    // Claude Code, which otherwise refuses some flags to root
@@ -51,6 +45,16 @@ func For(claims *grant.Claims, granted []string) Settings {
 			"/etc/gemini-cli/system-defaults.json":             gemini,
 		},
 	}
+}
+
+// byName reads items of the form NAME=VALUE.
+func byName(items []string) map[string]string {
+	values := map[string]string{}
+	for _, item := range items {
+		name, value, _ := strings.Cut(item, "=")
+		values[name] = value
+	}
+	return values
 }
 
 // quote returns a string of JSON, which is one of TOML too.
@@ -93,23 +97,29 @@ env_key = "OPENAI_API_KEY"
 
 // opencode enables only the providers that can be called, since it takes its default model from any that has a key.
 func opencode(env map[string]string) string {
+	callable := byName(strings.Split(env[api.ModelsVariable], ","))
 	var enabled, providers []string
 	for _, p := range []struct{ api, name, variable string }{
 		{"anthropic", "anthropic", "ANTHROPIC_BASE_URL"}, {"openai", "openai", "OPENAI_BASE_URL"}, {"gemini", "google", "GOOGLE_GEMINI_BASE_URL"},
 	} {
-		if slices.Contains(strings.Split(env[api.ModelAPIsVariable], ","), p.api) {
+		if callable[p.api] != "" {
 			enabled = append(enabled, quote(p.name))
 			providers = append(providers, fmt.Sprintf(`%q: {"options": {"baseURL": %s}}`, p.name, quote(env[p.variable])))
 		}
 	}
+	// Its own choice among OpenAI's models is one in pro mode, whose cost has no bound.
+	var model string
+	if callable["openai"] != "" && callable["anthropic"] == "" {
+		model = ` "model": ` + quote("openai/"+callable["openai"]) + ","
+	}
 	return fmt.Sprintf(`{
-  "$schema": "https://opencode.ai/config.json",
+  "$schema": "https://opencode.ai/config.json",%s
   "autoupdate": false,
   "instructions": [%s],
   "enabled_providers": [%s],
   "provider": {%s}
 }
-`, quote(dir+"/GEMINI.md"), strings.Join(enabled, ", "), strings.Join(providers, ", "))
+`, model, quote(dir+"/GEMINI.md"), strings.Join(enabled, ", "), strings.Join(providers, ", "))
 }
 
 // gemini chooses the kind of login, which would otherwise be asked for.

@@ -121,6 +121,14 @@ func TestBuiltinPrices(t *testing.T) {
 			t.Errorf("the event has %+v", got)
 		}
 	})
+	w.sub("a beta is passed on", func(t *testing.T, w world) {
+		a := w.agent(grant.Scope{})
+		a.beta = "context-1m-2025-08-07"
+		a.call(messagesPath, `{"model":"claude-opus-5","max_tokens":10}`, 200)
+		if got := w.lastRequest().Header.Get("Anthropic-Beta"); got != a.beta {
+			t.Errorf("the provider got the beta %q", got)
+		}
+	})
 	w.sub("a provider with no key is named", func(_ *testing.T, w world) {
 		w.agent(grant.Scope{}).call(chatPath, `{"model":"gpt-5"}`, 403, "grantfs secret set openai --internal")
 	})

@@ -57,10 +57,13 @@ func (s *Service) choose(ctx context.Context, run *broker.Run, req *wire.Request
 	return offer{}, nil, s.refuse(ctx, run, req.Model, f)
 }
 
-// callable returns the listed models of an API that a run can call, each with the name of a provider.
-func (s *Service) callable(ctx context.Context, run *broker.Run, protocol wire.API) (map[string]string, error) {
-	found := map[string]string{}
-	for i, p := range slices.Backward(s.providers) {
+// listing is a model, and the provider that would be called for it.
+type listing struct{ model, provider string }
+
+// callable returns the listed models of an API that a run can call, in the order of the providers and their lists.
+func (s *Service) callable(ctx context.Context, run *broker.Run, protocol wire.API) (found []listing, _ error) {
+	listed := map[string]bool{}
+	for i, p := range s.providers {
 		if p.API != protocol {
 			continue
 		}
@@ -72,8 +75,8 @@ func (s *Service) callable(ctx context.Context, run *broker.Run, protocol wire.A
 			continue
 		}
 		for _, name := range p.models(run.Claims.Models) {
-			if run.Rules.Check(grant.CallModel, name, false).Allowed {
-				found[name] = p.Name
+			if !listed[name] && run.Rules.Check(grant.CallModel, name, false).Allowed {
+				listed[name], found = true, append(found, listing{name, p.Name})
 			}
 		}
 	}
@@ -84,7 +87,7 @@ func (s *Service) callable(ctx context.Context, run *broker.Run, protocol wire.A
 // for which p has a price.
 func (p *Provider) models(granted []string) (names []string) {
 	if len(p.Prices) > 0 {
-		return slices.Collect(maps.Keys(p.Prices))
+		return slices.Sorted(maps.Keys(p.Prices))
 	}
 	for _, m := range p.list {
 		names = append(names, m.Name)
@@ -114,8 +117,8 @@ func (s *Service) list(ctx context.Context, run *broker.Run, protocol wire.API) 
 		Name        string `json:"name"`
 	}
 	var models []model
-	for _, name := range slices.Sorted(maps.Keys(found)) {
-		models = append(models, model{ID: name, Object: "model", Provider: found[name], Type: "model", DisplayName: name, Name: "models/" + name})
+	for _, l := range found {
+		models = append(models, model{ID: l.model, Object: "model", Provider: l.provider, Type: "model", DisplayName: l.model, Name: "models/" + l.model})
 	}
 	reply := struct {
 		Object string  `json:"object"`

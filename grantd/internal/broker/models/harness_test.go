@@ -81,6 +81,8 @@ type agent struct {
 	world
 	*api.RunClient
 	token string
+	// beta is sent as Anthropic-Beta.
+	beta string
 }
 
 func everyModel(s grant.Scope) grant.Scope {
@@ -119,6 +121,7 @@ func (a agent) open(ctx context.Context, path, body string) (*http.Response, err
 		return nil, err
 	}
 	req.Header.Set("OpenAI-Project", "someone-else's")
+	req.Header.Set("Anthropic-Beta", a.beta)
 	return a.Broker().RoundTrip(req)
 }
 

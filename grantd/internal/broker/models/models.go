@@ -8,7 +8,6 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"slices"
 	"strings"
 	"time"
 
@@ -60,22 +59,23 @@ func (s *Service) Environment(ctx context.Context, run *broker.Run, base string)
 		return nil, nil
 	}
 	var usable []string
+	var gemini bool
 	for _, protocol := range []wire.API{wire.Anthropic, wire.OpenAI, wire.Gemini} {
 		models, err := s.callable(ctx, run, protocol)
 		if err != nil {
 			return nil, err
 		}
 		if len(models) > 0 {
-			usable = append(usable, string(protocol))
+			usable, gemini = append(usable, string(protocol)+"="+models[0].model), protocol == wire.Gemini
 		}
 	}
 	variables := []api.Variable{
-		{Name: api.ModelAPIsVariable, Value: strings.Join(usable, ",")},
+		{Name: api.ModelsVariable, Value: strings.Join(usable, ",")},
 		{Name: "OPENAI_BASE_URL", Value: base + "/" + string(wire.OpenAI)}, {Name: "OPENAI_API_KEY", Value: placeholder},
 		{Name: "ANTHROPIC_BASE_URL", Value: base + "/" + string(wire.Anthropic)}, {Name: "ANTHROPIC_API_KEY", Value: placeholder},
 	}
 	// These names are not reserved, so a run that has no Gemini model here keeps its own values.
-	if slices.Contains(usable, string(wire.Gemini)) {
+	if gemini {
 		variables = append(variables, api.Variable{Name: "GOOGLE_GEMINI_BASE_URL", Value: base + "/" + string(wire.Gemini)},
 			api.Variable{Name: "GEMINI_API_KEY", Value: placeholder}, api.Variable{Name: "GOOGLE_GENERATIVE_AI_API_KEY", Value: placeholder})
 	}

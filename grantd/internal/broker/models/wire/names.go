@@ -52,7 +52,7 @@ var refusedMembers = func() map[string]string {
 var (
 	addressMember = regexp.MustCompile(`ur[li]s?$`)
 	storedMember  = regexp.MustCompile(`(file|container|store|skill|connector)(id|name)s?$`)
-	// address matches a JSON string that begins with a scheme and a host.
+	// address matches a text that begins with a scheme and a host.
 	address = regexp.MustCompile(`^\s*[a-zA-Z][a-zA-Z0-9+.-]{0,15}://`)
 )
 

@@ -85,8 +85,10 @@ type screener struct {
 type item struct {
 	// key is the folded name under which the object, or its array, stands.
 	key string
-	// The values of its members of these names.
+	// These are the values of its members "type", "id", "media_type" and "execution".
 	kind, id, mediaType, execution string
+	// kindName is how its member "type" is spelt.
+	kindName string
 	// data is the value of its member "data", still quoted.
 	data value
 	// address is a member that holds an address, and stranger one that would be a provider's tool in a list of tools.
@@ -242,10 +244,10 @@ func (s *screener) scalar(of *item, name, key string, v value) error {
 		of.data = v
 		return nil
 	case key == "type":
-		if of.kind != "" {
+		if of.kindName != "" && of.kindName != name { // a schema may list several types under one name
 			return errors.New("it is given twice")
 		}
-		of.kind = text
+		of.kindName, of.kind = name, text
 	case key == "id":
 		of.id = text
 	case key == "mediatype" || key == "mimetype":

@@ -118,7 +118,7 @@ func TestTheRestIsPassedAndTheUnknownNamed(t *testing.T) {
 		e             *Endpoint
 		body, unknown string
 	}{
-		{messages, `{"model":"m","next_month":{"depth":[1]},"safeguards":[{"remote":"https://a.example"}]}`, "next_month depth"},
+		{messages, `{"model":"m","next_month":{"depth":[1],"type":["string","null"]},"safeguards":[{"remote":"https://a.example"}]}`, "next_month depth"},
 		{messages, said(`{"type":"tool_result","content":[{"type":"tool_reference","tool_name":"f"}]},{"type":"hologram","shape":1}`), "shape"},
 		{messages, said(`{"type":"tool_use","input":{"URL":"https://a.example","file_id":1}},{"type":"text","text":"https://a.example"}`), ""},
 		{messages, said(`{"type":"web_search_tool_result","content":[{"type":"web_search_result","url":"https://a.example"}]}`), ""},
