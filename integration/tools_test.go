@@ -40,7 +40,8 @@ func TestOrdinaryTools(t *testing.T) {
 			cp new.md /tmp/copy; echo three >> /tmp/copy; rsync /tmp/copy new.md; mv new.md new.md~; cp new.md~ new.md
 			for refused in other.md new.md.orig new.mdx ../src.bak; do if echo x > $refused; then exit 1; fi; done
 			if rm new.md.orig || mkdir new.md.d; then exit 1; fi`).Exits(0, "docs/new.md~ (a temporary file")
-		r.Holds("docs/new.md", "two\nthree\n")
+		r.Grantfs("run", "--workspace", rig.Workspace, "--write", "docs/new.md", r.Busybox(), "sed", "-i", "s/three/four/", "docs/new.md").OK()
+		r.Holds("docs/new.md", "two\nfour\n")
 		r.Holds("docs/new.md.orig", "stored")
 		if keys := r.Keys("docs/"); len(keys) != 2 {
 			t.Errorf("the bucket has %q", keys)

@@ -25,8 +25,9 @@ func (r *Rules) Local(p string) bool {
 var (
 	// anonymousTemp matches the temporary names of sed, Python and mktemp, GLib, and vim's test of a directory.
 	anonymousTemp = regexp.MustCompile(`^(sed[A-Za-z0-9]{6}|\.?tmp\.?\w{6,}|\.goutputstream-\w{6}|4913)$`)
-	// tempAffixes matches what editors put around a file's own name, with a slash in its place.
-	tempAffixes = regexp.MustCompile(`^[.#~]*/([.#~_].*)?$`)
+	// tempAffixes matches what editors put around a file's own name, with a slash in its place. BusyBox's sed adds
+	// six characters.
+	tempAffixes = regexp.MustCompile(`^[.#~]*/([.#~_].*|[A-Za-z0-9]{6})?$`)
 )
 
 // Saves returns the write prefixes that a program may be saving through a temporary file at p.

@@ -11,7 +11,7 @@ func TestLocal(t *testing.T) {
 		t.Fatal(err)
 	}
 	for want, paths := range map[bool][]string{
-		true: {"build/tmp/a", "build/tmp/a.pem", "docs/new.md.tmp.1", "docs/.new.md.swp", "docs/#new.md#", "docs/new.md~", "docs/sedAb12Cd", "docs/4913"},
+		true: {"build/tmp/a", "build/tmp/a.pem", "docs/new.md.tmp.1", "docs/.new.md.swp", "docs/#new.md#", "docs/new.md~", "docs/sedAb12Cd", "docs/4913", "docs/new.md2m0C4A"},
 		false: {
 			"build/a", "build/a.pem", "tmp/a", "tmp/a.pem", "build/tmp/kept", "build/tmp/.grantfs", "build/tmp/../a",
 			"docs/new.md", "docs/new.mdx", "docs/renew.md", "docs/new.md.pem", "docs/new.md.lock", "docs/sub/new.md~", "new.md~", "outputs.1",

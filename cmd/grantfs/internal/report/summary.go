@@ -220,7 +220,10 @@ func verb(a grant.Action) string {
 func grouped(events []receipt.Event, run string) []string {
 	var causes []cause
 	paths := map[cause][]string{}
-	for _, e := range events {
+	// A line has room for only a few paths, and the run's own changes matter more than its capture.
+	captured := func(e receipt.Event) bool { return strings.Contains(e.Path, captureDir(run)) }
+	own := slices.DeleteFunc(slices.Clone(events), captured)
+	for _, e := range append(own, slices.DeleteFunc(slices.Clone(events), func(e receipt.Event) bool { return !captured(e) })...) {
 		c := causeOf(e)
 		if paths[c] == nil {
 			causes = append(causes, c)
