@@ -145,3 +145,10 @@ func TestScopeShowsEveryField(t *testing.T) {
 		}
 	}
 }
+
+func TestSummaryNamesOwnChangesBeforeTheCapture(t *testing.T) {
+	got := summarize(finished, did(receipt.Held, "outputs/rootfs/"+runID+"/fs/tmp/note"), did(receipt.Held, "src/a")).String()
+	if !strings.Contains(got, "held       src/a") {
+		t.Errorf("got %s", got)
+	}
+}
