@@ -27,12 +27,11 @@ func (t *Tree) appendTransients(events []receipt.Event, dir *node) []receipt.Eve
 
 // transience returns what the bucket will not keep of an entry, or "".
 func (t *Tree) transience(e *entry) string {
-	switch n := e.Node; {
-	case !e.Stored && t.area.Local(e.Path()):
-		if len(t.nodes.Rules.Saves(e.Path())) == 0 || t.nodes.Rules.Scratch(e.Path()) || t.nodes.FollowsBucket(e.Parent, e.Name) {
-			return ""
-		}
+	switch n, rules := e.Node, t.nodes.Rules; {
+	case !e.Stored && (t.nodes.FollowsBucket(e.Parent, e.Name) || rules.Scratch(e.Path())):
+	case !e.Stored && len(rules.Saves(e.Path())) > 0 && t.area.Local(e.Path()):
 		return "a temporary file beside one that the grant may write lasts only as long as the run"
+	case !e.Stored && t.area.Local(e.Path()): // a denied name in a scratch path
 	case !e.Stored:
 		return "a FIFO, socket or device lasts only as long as the run"
 	case len(n.Names) > 1:

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 
 	"github.com/grantfs/grantfs/grantd/grant"
 )
@@ -86,7 +87,7 @@ func (p Price) Cost(t Tokens) grant.Money {
 
 // Bound returns the most that so many tokens can cost, however the provider's cache treats the input.
 func (p Price) Bound(input, output int64, longCache bool) grant.Money {
-	in, out := uint32(input), uint32(output)
+	in, out := uint32(min(input, math.MaxUint32)), uint32(min(output, math.MaxUint32))
 	bound := max(p.Cost(Tokens{Plain: in, Output: out}), p.Cost(Tokens{CacheRead: in, Output: out}), p.Cost(Tokens{CacheWrite: in, Output: out}))
 	if longCache {
 		return max(bound, p.Cost(Tokens{LongCacheWrite: in, Output: out}))

@@ -26,6 +26,12 @@ func TestCost(t *testing.T) {
 	}
 }
 
+func TestAHugeBoundDoesNotWrapAround(t *testing.T) {
+	if got := (Price{Input: new(grant.Dollar)}).Bound(1<<32, 0, false); got < 4000*grant.Dollar {
+		t.Errorf("got %v", got)
+	}
+}
+
 // The library's fields for the cache mean different things in each of these.
 func TestCachePrices(t *testing.T) {
 	list := Of(Anthropic, OpenAI, Google)
