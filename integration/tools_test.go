@@ -130,3 +130,19 @@ func TestRegistryLogin(t *testing.T) {
 	login.Run().OK()
 	run.Run().Prints("ran")
 }
+
+func TestARawDiffIsAPatchForGit(t *testing.T) {
+	r := rig.New(t, rig.Options{})
+	checkout := r.TempDir()
+	r.Sh(checkout, `printf 'a\0' | tee changed.bin > deleted.bin; grantfs ws import --workspace `+rig.Workspace+` .`).OK()
+	run := func(script string) {
+		r.Grantfs("run", "--workspace", rig.Workspace, "--write", "/", "--mode", "review", r.Debian(), "sh", "-ec", script).OK()
+	}
+	const apply = "grantfs runs diff last --raw | git apply; "
+	run(`printf 'b\0' | tee changed.bin > 'new one.bin'; rm deleted.bin; git init -q; git add .; echo note > /tmp/note`)
+	r.Sh(checkout, apply+`ls -A; tr '\0' '\n' < changed.bin; cmp changed.bin 'new one.bin'`).Prints("changed.bin\nnew one.bin\nb")
+
+	run("echo text > first; truncate -s 65M huge")
+	r.Sh(checkout, apply).Fails("cannot make a patch for huge")
+	r.Sh(checkout, "ls -A").Prints("changed.bin\nnew one.bin")
+}

@@ -2,10 +2,13 @@ package report
 
 import (
 	"bytes"
+	"compress/zlib"
+	"crypto/sha1"
 	"fmt"
 	"strings"
 
 	"github.com/aymanbagabas/go-udiff"
+	"github.com/bluekeyes/go-gitdiff/gitdiff"
 
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/transfer"
 	"github.com/grantfs/grantfs/grantd/api"
@@ -33,7 +36,59 @@ type side struct {
 
 // Patch returns a change to a file or link as a diff in git's format. Names in it are safe for a terminal; content is
 // exact, and so is not. It is empty if only a time changes, or if the file is incomplete and must not be applied.
-func Patch(c transfer.Comparison) string {
+func Patch(c transfer.Comparison) string { return patchOf(c, shownContent) }
+
+// ApplicablePatch is Patch for git apply, and has binary content too. If content is missing it returns an error, and a
+// patch that is malformed: git then applies nothing, where it would otherwise make an empty file.
+func ApplicablePatch(c transfer.Comparison) (patch string, err error) {
+	patch = patchOf(c, func(a, b string, before, after side, omitted string) string {
+		switch {
+		case omitted != "":
+			err = fmt.Errorf("cannot make a patch for %s: its versions %s", quote(c.Path), omitted)
+			return fmt.Sprintf("--- %s\n+++ %s\n@@ -1 +1 @@\n", label(a), label(b))
+		case bytes.Equal(before.content, after.content):
+			return ""
+		case isText(before.content) && isText(after.content) && max(before.size, after.size) <= transfer.MaxCompared:
+			return shownContent(a, b, before, after, "")
+		}
+		return fmt.Sprintf("index %x..%x\nGIT binary patch\n%s", before.blobID(), after.blobID(), literal(after.content))
+	})
+	return patch, err
+}
+
+// blobID is git's name for the content, without which it applies no binary patch.
+func (s side) blobID() (id [sha1.Size]byte) {
+	if s.mode == 0 {
+		return id
+	}
+	return sha1.Sum(append(fmt.Appendf(nil, "blob %d\x00", len(s.content)), s.content...))
+}
+
+func literal(content []byte) string {
+	var packed bytes.Buffer
+	w := zlib.NewWriter(&packed)
+	_, _ = w.Write(content) // a buffer takes everything
+	_ = w.Close()
+	return (&gitdiff.BinaryFragment{Method: gitdiff.BinaryPatchLiteral, Size: int64(len(content)), RawData: packed.Bytes()}).String()
+}
+
+// contentFormat writes what follows the modes in a file's diff. omitted says why the content is missing, if it is.
+type contentFormat func(a, b string, before, after side, omitted string) string
+
+func shownContent(a, b string, before, after side, omitted string) string {
+	sizes := fmt.Sprintf("(%s -> %s)", Size(before.size), Size(after.size))
+	switch {
+	case omitted != "":
+		return fmt.Sprintf("Files %s and %s %s %s\n", a, b, omitted, sizes)
+	case bytes.Equal(before.content, after.content):
+		return ""
+	case !isText(before.content) || !isText(after.content):
+		return fmt.Sprintf("Binary files %s and %s differ %s\n", a, b, sizes)
+	}
+	return udiff.Unified(label(a), label(b), string(before.content), string(after.content))
+}
+
+func patchOf(c transfer.Comparison, content contentFormat) string {
 	if c.IsDir() || c.Incomplete() {
 		return ""
 	}
@@ -55,13 +110,12 @@ func Patch(c transfer.Comparison) string {
 	}
 	if before.mode != 0 && after.mode != 0 && before.mode&api.TypeMask != after.mode&api.TypeMask {
 		// A file that becomes a link is two changes to git.
-		return patch(c.Path, before, side{}, omitted) + patch(c.Path, side{}, after, omitted)
+		return patch(c.Path, before, side{}, omitted, content) + patch(c.Path, side{}, after, omitted, content)
 	}
-	return patch(c.Path, before, after, omitted)
+	return patch(c.Path, before, after, omitted, content)
 }
 
-// patch leaves out the content if omitted says why.
-func patch(path string, before, after side, omitted string) string {
+func patch(path string, before, after side, omitted string, content contentFormat) string {
 	a, b := quote("a/"+path), quote("b/"+path)
 	header := fmt.Sprintf("diff --git %s %s\n", a, b)
 	var body string
@@ -75,16 +129,7 @@ func patch(path string, before, after side, omitted string) string {
 	case was != is:
 		body = fmt.Sprintf("old mode %06o\nnew mode %06o\n", was, is)
 	}
-	sizes := fmt.Sprintf("(%s -> %s)", Size(before.size), Size(after.size))
-	switch {
-	case omitted != "":
-		body += fmt.Sprintf("Files %s and %s %s %s\n", a, b, omitted, sizes)
-	case bytes.Equal(before.content, after.content):
-	case !isText(before.content) || !isText(after.content):
-		body += fmt.Sprintf("Binary files %s and %s differ %s\n", a, b, sizes)
-	default:
-		body += udiff.Unified(label(a), label(b), string(before.content), string(after.content))
-	}
+	body += content(a, b, before, after, omitted)
 	if body == "" {
 		return ""
 	}

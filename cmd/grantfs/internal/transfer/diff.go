@@ -7,11 +7,15 @@ import (
 	"github.com/grantfs/grantfs/grantd/api"
 )
 
-// MaxCompared is the size of the largest file whose content Compare fetches.
-const MaxCompared = 2 << 20
+const (
+	// MaxCompared is the size of the largest file that is compared line by line, and MaxPatched of the largest in a patch.
+	MaxCompared = 2 << 20
+	MaxPatched  = 64 << 20
 
-// filesPerCall bounds the memory for whole files that are fetched together, at MaxCompared for each.
-const filesPerCall = 64
+	// filesPerCall and bytesPerCall bound the memory for whole files that are fetched together.
+	filesPerCall = 64
+	bytesPerCall = filesPerCall * MaxCompared
+)
 
 // Difference is a change that a run has published or holds. Before a held one is what the bucket has now.
 type Difference struct {
@@ -61,15 +65,22 @@ func (s *Session) Differences(ctx context.Context, run string, paths []string) (
 type Comparison struct {
 	Difference
 	Old, New []byte
-	// TooLarge is set, and the content left out, if either side is larger than MaxCompared. Gone is set if history no
+	// TooLarge is set, and the content left out, if either side is larger than was asked for. Gone is set if history no
 	// longer has a side.
 	TooLarge, Gone bool
 }
 
 // Compare passes each of differences, in order, to each. The session's run must have the run that made them as its View.
 func (s *Session) Compare(ctx context.Context, differences []Difference, each func(Comparison) error) error {
-	tooLarge := func(e *api.Entry) bool { return e != nil && e.Size > MaxCompared }
-	for part := range slices.Chunk(differences, filesPerCall/2) {
+	return s.CompareUpTo(ctx, differences, MaxCompared, each)
+}
+
+// CompareUpTo is Compare for files of up to limit bytes.
+func (s *Session) CompareUpTo(ctx context.Context, differences []Difference, limit int64, each func(Comparison) error) error {
+	tooLarge := func(e *api.Entry) bool { return e != nil && e.Size > limit }
+	for len(differences) > 0 {
+		part := differences[:fitting(differences, limit)]
+		differences = differences[len(part):]
 		sides := make([]*api.Entry, 2*len(part))
 		for i, d := range part {
 			if !tooLarge(d.Before) && !tooLarge(d.After) {
@@ -91,6 +102,22 @@ func (s *Session) Compare(ctx context.Context, differences []Difference, each fu
 		}
 	}
 	return nil
+}
+
+// fitting returns how many of differences one call may fetch, which is at least one.
+func fitting(differences []Difference, limit int64) int {
+	var size int64
+	for i, d := range differences {
+		for _, e := range []*api.Entry{d.Before, d.After} {
+			if e != nil && e.Size <= limit {
+				size += e.Size
+			}
+		}
+		if i == filesPerCall/2 || i > 0 && size > bytesPerCall {
+			return i
+		}
+	}
+	return len(differences)
 }
 
 // readWhole returns, from one call, the content of each small file or link, and whether its version is gone. It passes
