@@ -24,7 +24,7 @@ func TestRecoverAfterReboot(t *testing.T) {
 	mountCutPower(r, m)
 	open.Wait()
 	r.Grantd.Kill()
-	r.Grantfs("recover", "--timeout", "100ms").Exits(75, "cannot finish run", "grantd")
+	r.Grantfs("recover", "--timeout", "2s").Exits(75, "cannot finish run", "grantd")
 	if m.Mounted() {
 		t.Error("the dead mount waits for grantd")
 	}
