@@ -29,6 +29,9 @@ func NewCeiling(s Scope) (*Ceiling, error) {
 	if s.Outputs != "" || len(s.Scratch) > 0 {
 		return nil, errors.New("outputs and scratch have no meaning in a policy: list the output area under write")
 	}
+	if s.Fork != "" {
+		return nil, errors.New("fork has no meaning in a policy: whoever may mint for a workspace may do so for its forks")
+	}
 	err := errors.Join(
 		rewrite("read", &s.Read, keyPattern),
 		rewrite("write", &s.Write, keyPattern),

@@ -75,6 +75,11 @@ type Claims struct {
 	// whose secrets a run gets and who pays for its models, so that delegating to another agent gains nothing.
 	RootAgent string `json:"root_agent,omitempty"`
 
+	// Fork, if set, names the fork in which the grant reads and writes. ForkIDs ties the grant to that very fork, whatever
+	// gets its name later.
+	Fork    string  `json:"fork,omitempty"`
+	ForkIDs Lineage `json:"fork_ids,omitempty"`
+
 	Mode  Mode     `json:"mode,omitempty"`
 	Allow []string `json:"allow_patterns,omitempty"`
 	Deny  []string `json:"deny_patterns,omitempty"`
@@ -129,7 +134,7 @@ func (c *Claims) validate() error {
 		return fmt.Errorf("it has %d ancestors, and the limit is %d", len(c.Chain), MaxDepth)
 	}
 	return errors.Join(checkName("id", c.ID), checkName("user", c.User), checkName("agent", c.Agent),
-		c.Mode.check(), c.Isolation.check(), c.checkLimits(), c.checkReach(),
+		c.Mode.check(), c.Isolation.check(), c.checkFork(), c.checkLimits(), c.checkReach(),
 		checkPatternLimits(c.Allow, c.Deny, c.Protect, c.Scratch, c.Write), checkPatternLimits(c.History))
 }
 
@@ -172,6 +177,6 @@ func (c *Claims) clone() *Claims {
 	for _, list := range []*[]string{&d.Chain, &d.Allow, &d.Deny, &d.History, &d.Protect, &d.Scratch, &d.Write, &d.Egress, &d.Secrets, &d.Models} {
 		*list = slices.Clone(*list)
 	}
-	d.Sources = slices.Clone(d.Sources)
+	d.Sources, d.ForkIDs = slices.Clone(d.Sources), slices.Clone(d.ForkIDs)
 	return &d
 }

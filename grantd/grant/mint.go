@@ -51,7 +51,7 @@ func (s Scope) Root(w Workspace, user, agent string, now time.Time) (c *Claims, 
 
 // Child returns the claims of a new grant delegated from parent, or an error that wraps ErrWider if s asks for more
 // than parent has. The child reads, writes and reaches only what s names, keeps the parent's deny, protect and scratch
-// patterns, and by default has the parent's mode, output area, limits and expiry.
+// patterns, and by default has the parent's fork, mode, output area, limits and expiry.
 func (s Scope) Child(parent *Claims, agent string, now time.Time) (c *Claims, notes []string, err error) {
 	s, err = s.explicit()
 	if err != nil {
@@ -140,6 +140,7 @@ func (d *draft) begin(s Scope, agent string, now time.Time) {
 		l.fromScope(d.Claims, &s)
 	}
 	d.setReach(s)
+	d.Fork = cmp.Or(s.Fork, d.Fork)
 	if len(s.Models) == 0 && (s.Budget != 0 || s.Rate != 0) {
 		d.note("--budget and --rate have no effect without --model")
 	}

@@ -45,6 +45,7 @@ type Scope struct {
 	Sources []Source `json:"sources,omitempty" yaml:"sources"`
 
 	Isolation Isolation `json:"isolation,omitempty" yaml:"isolation" conf:"nonzero"`
+	Fork      string    `json:"fork,omitempty" yaml:"fork" conf:"nonzero"`
 }
 
 // IsZero reports whether s asks for nothing at all.
@@ -67,7 +68,7 @@ func (s Scope) Over(base Scope) Scope {
 	s.Scratch, s.Egress = slices.Concat(base.Scratch, s.Scratch), slices.Concat(base.Egress, s.Egress)
 	s.Secrets, s.Models = slices.Concat(base.Secrets, s.Secrets), slices.Concat(base.Models, s.Models)
 	s.Sources = slices.Concat(base.Sources, s.Sources)
-	s.Outputs, s.TTL = cmp.Or(s.Outputs, base.Outputs), cmp.Or(s.TTL, base.TTL)
+	s.Outputs, s.TTL, s.Fork = cmp.Or(s.Outputs, base.Outputs), cmp.Or(s.TTL, base.TTL), cmp.Or(s.Fork, base.Fork)
 	for _, l := range limits {
 		l.fill(&s, &base)
 	}

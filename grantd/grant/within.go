@@ -35,6 +35,9 @@ func Within(child, parent *Claims) error {
 	if child.User != parent.User || child.RootAgent != parent.RootAgent {
 		return wider("the child has another user or root agent than its parent, and so other secrets and another payer")
 	}
+	if !child.ForkIDs.Extends(parent.ForkIDs) {
+		return wider("the child is neither in its parent's fork, %s, nor in a fork of that", show(parent.Fork))
+	}
 	b := bound{Claims: parent, writes: parent.writePatterns(), inner: "the child", outer: "its parent"}
 	if parent.Outputs != "" {
 		b.captures = []string{parent.capturePattern()}

@@ -19,6 +19,9 @@ const PublishGrace = 10 * time.Minute
 // FoundDone is the Reason of a change that is dated when grantd found it done, rather than when it was done.
 const FoundDone = "done by an earlier attempt at the cut"
 
+// InFork is the Reason of a Held event for a change that went into the run's fork.
+const InFork = "the run works in a fork"
+
 // RolledBack is the Reason of a Discarded event for a change that reached the bucket, and was taken back.
 const RolledBack = "its cut could not be finished, and was rolled back"
 

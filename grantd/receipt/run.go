@@ -85,6 +85,8 @@ type Run struct {
 	Exit    *Exit     `json:"exit,omitempty"`
 	// Holding, if set, is why every further cut of the run is held.
 	Holding string `json:"holding,omitempty"`
+	// Fork names the fork in which the run works, if it does.
+	Fork string `json:"fork,omitempty"`
 	// Parent is the run that delegated this one's grant.
 	Parent string `json:"parent,omitempty"`
 	// Refusal is why a refused run did not start.

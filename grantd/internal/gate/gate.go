@@ -8,6 +8,7 @@
 //	view     list, stat and read
 //	records  receipts, private state and model replies
 //	access   check an action against the grant, and log it
+//	fork     where a fork differs from the bucket
 //	history  replaced versions, and what each cut changed
 //	held     the log of a run's held changes
 //	objects  find and write many objects at once
@@ -22,6 +23,7 @@ import (
 
 	"github.com/grantfs/grantfs/grantd/internal/gate/access"
 	"github.com/grantfs/grantfs/grantd/internal/gate/commit"
+	"github.com/grantfs/grantfs/grantd/internal/gate/fork"
 	"github.com/grantfs/grantfs/grantd/internal/gate/held"
 	"github.com/grantfs/grantfs/grantd/internal/gate/history"
 	"github.com/grantfs/grantfs/grantd/internal/gate/lock"
@@ -41,6 +43,7 @@ const defaultHistory = 7 * 24 * time.Hour
 type Ledger interface {
 	access.Ledger
 	commit.Ledger
+	fork.Ledger
 	history.Ledger
 	lock.Ledger
 	objects.Ledger
@@ -72,6 +75,7 @@ type Gate struct {
 	Review  *review.Reviewer
 	Reindex *reindex.Reindexer
 	Records *records.Records
+	Forks   *fork.Forks
 	History *history.History
 	Objects *objects.Client
 	Locks   *lock.Tables
@@ -83,7 +87,7 @@ type Gate struct {
 // New returns a gate, which must be closed.
 func New(store *storage.Store, l Ledger, opts Options) *Gate {
 	lifetime, stop := context.WithCancel(context.Background())
-	g := &Gate{Locks: lock.New(l), index: index.New(store, opts.Runs), stop: stop}
+	g := &Gate{Forks: fork.New(l), Locks: lock.New(l), index: index.New(store, opts.Runs), stop: stop}
 	g.Objects = objects.New(store, l, g.Locks, opts.SoleWriter)
 	log := held.NewLog(g.Objects)
 	g.History = history.New(history.Options{
@@ -91,12 +95,12 @@ func New(store *storage.Store, l Ledger, opts Options) *Gate {
 	})
 	g.Access = access.NewChecker(lifetime, l, log)
 	g.Records = records.New(g.Objects, g.Locks)
-	g.View = view.New(view.Options{Objects: g.Objects, Index: g.index, History: g.History, Held: log, Access: g.Access, Ledger: l})
+	g.View = view.New(view.Options{Objects: g.Objects, Index: g.index, History: g.History, Held: log, Forks: g.Forks, Access: g.Access, Ledger: l})
 	g.Search = search.New(g.View)
 	g.Reindex = reindex.New(g.index, g.View, g.Access, l)
 	g.Commits = commit.New(lifetime, commit.Options{
-		Objects: g.Objects, Index: g.index, History: g.History, Held: log, Access: g.Access, Ledger: l, Locks: g.Locks,
-		Started: opts.Started, GatherFor: opts.GatherFor,
+		Objects: g.Objects, Index: g.index, History: g.History, Held: log, Forks: g.Forks, Access: g.Access, View: g.View,
+		Ledger: l, Locks: g.Locks, Started: opts.Started, GatherFor: opts.GatherFor,
 	})
 	g.Review = &review.Reviewer{
 		Objects: g.Objects, History: g.History, Log: log, Access: g.Access, View: g.View, Commits: g.Commits, Ledger: l, Locks: g.Locks,

@@ -49,7 +49,8 @@ func (l *Ledger) Unbundle(ctx context.Context, w grant.Workspace, names []string
 		w.String(), singles(names))
 }
 
-// DropBundled forgets what was recorded before that time.
-func (l *Ledger) DropBundled(ctx context.Context, w grant.Workspace, before time.Time) error {
-	return l.exec(ctx, l.db, `DELETE FROM bundled WHERE workspace = $1 AND created < $2`, w.String(), before.UnixNano())
+// DropBundled forgets what was recorded before that time, except under those names.
+func (l *Ledger) DropBundled(ctx context.Context, w grant.Workspace, before time.Time, except []string) error {
+	return l.exec(ctx, l.db, `DELETE FROM bundled WHERE workspace = $1 AND created < $2
+		AND name NOT IN (SELECT value ->> 0 FROM `+l.db.batch("$3")+`)`, w.String(), before.UnixNano(), singles(except))
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
@@ -32,17 +33,35 @@ func (l *Ledger) Record(ctx context.Context, run string, r *CutRecord) error {
 		if err := t.addWrites(ctx, run, r.Writes); err != nil {
 			return err
 		}
-		if err := t.addEffects(ctx, run, w, r); err != nil {
-			return err
+		for _, m := range r.Merges {
+			if err := t.exec(ctx, `INSERT INTO merges (fork, target, seq, run_id) VALUES ($1, $2, $3, $4)`, m.Fork, m.Target, m.Seq, run); err != nil {
+				return err
+			}
 		}
 		for paths := range slices.Chunk(r.Changed, batchSize) {
-			t.notify(Notice{Kind: api.NoticeChanged, Prefix: w.Key(""), Paths: paths, subject: w.Bucket, run: run})
+			t.notify(Notice{Kind: api.NoticeChanged, Prefix: NoticeRoot(w, r.Fork), Paths: paths, subject: w.Bucket, run: run})
 		}
-		if err := t.append(ctx, run, r.Events); err != nil || r.Ends == "" {
+		if err := t.append(ctx, run, r.Events); err != nil {
 			return err
 		}
-		return t.endCut(ctx, r.Ends)
+		return t.endCut(ctx, run, w, r)
 	})
+}
+
+// endCut stores a cut's effects, under the number before those of the transaction's notices. It locks the counter, so it
+// comes last.
+func (t *txn) endCut(ctx context.Context, run string, w grant.Workspace, r *CutRecord) error {
+	if r.BeforeForks || r.Ends == "" && len(r.Effects) == 0 {
+		return t.addEffects(ctx, run, w, r, 0)
+	}
+	seq, err := t.nextNotice(ctx)
+	if err != nil {
+		return err
+	}
+	if err := t.addEffects(ctx, run, w, r, seq); err != nil || r.Ends == "" {
+		return err
+	}
+	return t.exec(ctx, `UPDATE recent_cuts SET seq = $2, ended = $3 WHERE id = $1`, r.Ends, seq, time.Now().UnixNano())
 }
 
 func (t *txn) addWrites(ctx context.Context, run string, writes []Write) error {
@@ -67,8 +86,12 @@ func (l *Ledger) Standing(ctx context.Context, run string) (s Standing, err erro
 	err = l.db.QueryRowContext(ctx, `SELECT TRUE, r.grant_id, r.holding, r.state <> 'finished',
 		EXISTS (SELECT 1 FROM lineage l JOIN grants a ON a.id = l.ancestor_id WHERE l.grant_id = r.grant_id AND a.revoked IS NOT NULL),
 		EXISTS (SELECT 1 FROM runs o WHERE o.workspace = r.workspace AND o.id <> r.id AND o.ended IS NULL) OR
-		EXISTS (SELECT 1 FROM runs o WHERE o.workspace = r.workspace AND o.id <> r.id AND o.ended >= r.started)
-		FROM runs r WHERE r.id = $1`, run).Scan(&s.Known, &grantID, &s.Holding, &s.Open, &s.Revoked, &s.Overlapped)
+		EXISTS (SELECT 1 FROM runs o WHERE o.workspace = r.workspace AND o.id <> r.id AND o.ended >= r.started),
+		EXISTS (SELECT 1 FROM forks f WHERE f.removed IS NULL AND (
+			substr(r.workspace || '/', 1, length(f.workspace) + 1) = f.workspace || '/' OR
+			substr(f.workspace, 1, length(r.workspace) + 1) = r.workspace || '/'))
+		FROM runs r WHERE r.id = $1`, run).Scan(&s.Known, &grantID, &s.Holding, &s.Open, &s.Revoked, &s.Overlapped, &s.Forked)
+	s.Overlapped = s.Overlapped || s.Forked
 	s.Revoked = s.Revoked || l.reserve.revocationOf(grantID) != nil
 	return s, orZero(err)
 }

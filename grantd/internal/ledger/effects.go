@@ -2,18 +2,30 @@ package ledger
 
 import (
 	"context"
+	"database/sql"
 	"slices"
 	"time"
 
 	"github.com/grantfs/grantfs/grantd/grant"
 )
 
-func (t *txn) addEffects(ctx context.Context, run string, w grant.Workspace, r *CutRecord) error {
+// EffectBatch is some of the effects of one cut.
+type EffectBatch struct {
+	Run       string
+	Workspace grant.Workspace
+	Created   time.Time
+	// Seq is the cut's place among the notices.
+	Seq     int64
+	Effects []Effect
+}
+
+// addEffects stores a cut's effects under the number seq. It may be 0 for a cut that every fork is to show.
+func (t *txn) addEffects(ctx context.Context, run string, w grant.Workspace, r *CutRecord, seq int64) error {
 	for batch := range slices.Chunk(r.Effects, batchSize) {
 		// Effects stay in order even if the clock of the replica before was ahead of this one's.
-		err := t.exec(ctx, `INSERT INTO effects (run_id, holder, workspace, created, batch) VALUES ($1, $2, $3,
-			COALESCE((SELECT MAX(created) + 1 FROM effects WHERE workspace = $3 AND created >= $4), $4), $5)`,
-			run, r.Holder, w.String(), time.Now().UnixNano(), asJSON{batch})
+		err := t.exec(ctx, `INSERT INTO effects (run_id, holder, workspace, created, batch, fork, bucket, prefix, seq) VALUES ($1, $2, $3,
+			COALESCE((SELECT MAX(created) + 1 FROM effects WHERE workspace = $3 AND created >= $4), $4), $5, $6, $7, $8, $9)`,
+			run, r.Holder, w.String(), time.Now().UnixNano(), asJSON{batch}, r.Fork, w.Bucket, w.Key(""), seq)
 		if err != nil {
 			return err
 		}
@@ -28,9 +40,18 @@ func (l *Ledger) Effects(ctx context.Context, run string) ([]Effect, error) {
 	return slices.Concat(batches...), err
 }
 
-// EffectsSince returns, oldest first, those of all runs in a workspace from that moment on.
-func (l *Ledger) EffectsSince(ctx context.Context, w grant.Workspace, since time.Time) ([]Effect, error) {
+// EffectsSince returns, oldest first, those of all runs in a fork from that moment on. The fork "" is the workspace itself.
+func (l *Ledger) EffectsSince(ctx context.Context, w grant.Workspace, fork string, since time.Time) ([]Effect, error) {
 	batches, err := all(ctx, l.db, scanJSON[[]Effect],
-		`SELECT batch FROM effects WHERE workspace = $1 AND created >= $2 ORDER BY created`, w.String(), since.UnixNano())
+		`SELECT batch FROM effects WHERE workspace = $1 AND created >= $2 AND fork = $3 ORDER BY created`, w.String(), since.UnixNano(), fork)
 	return slices.Concat(batches...), err
+}
+
+// EffectsBetween returns, in order, those of the cuts in a fork that ended after one notice and no later than another. For
+// the fork "" they are those published in, around and within the workspace.
+func (l *Ledger) EffectsBetween(ctx context.Context, w grant.Workspace, fork string, after, upTo int64) ([]EffectBatch, error) {
+	return all(ctx, l.hot, func(rows *sql.Rows, b *EffectBatch) error {
+		return rows.Scan(&b.Run, scanFunc[[]byte](b.Workspace.UnmarshalText), intoTime(&b.Created), &b.Seq, intoJSON(&b.Effects))
+	}, `SELECT run_id, workspace, created, seq, batch FROM effects WHERE bucket = $1 AND fork = $2 AND seq > $3 AND seq <= $4
+		AND `+overlaps("$5")+` ORDER BY seq, created`, w.Bucket, fork, after, upTo, w.Key(""))
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/grant"
 )
 
 // noticeDecided wakes whoever waits for a scope request.
@@ -20,6 +21,14 @@ type Notice struct {
 	Paths  []string
 
 	subject, run string
+}
+
+// NoticeRoot returns the Prefix of the notices of changes in a fork, or for the fork "" in the workspace itself.
+func NoticeRoot(w grant.Workspace, fork string) string {
+	if fork == "" {
+		return w.Key("")
+	}
+	return w.Key(ForkDir(fork))
 }
 
 // notify adds a notice, which is stored when the transaction is about to commit.
@@ -67,8 +76,7 @@ func (l *Ledger) Notices(ctx context.Context, r *Run, seq int64) (notices []Noti
 	notices, err = all(ctx, l.db, func(rows *sql.Rows, n *Notice) error {
 		return rows.Scan(&n.Seq, &n.Kind, &n.Prefix, intoJSON(&n.Paths))
 	}, `SELECT seq, kind, prefix, paths FROM notices WHERE seq > $1 AND seq <= $2
-		AND (kind = 'grant' AND subject = $3 OR kind = 'changed' AND subject = $4 AND run_id <> $5
-			AND (substr(prefix, 1, length($6)) = $6 OR substr($6, 1, length(prefix)) = prefix))
+		AND (kind = 'grant' AND subject = $3 OR kind = 'changed' AND subject = $4 AND run_id <> $5 AND `+overlaps("$6")+`)
 		ORDER BY seq LIMIT $7`, seq, next, r.Grant, r.Workspace.Bucket, r.ID, r.Workspace.Key(""), page)
 	if len(notices) == page {
 		next = notices[page-1].Seq

@@ -4,7 +4,6 @@ import (
 	"context"
 	"database/sql"
 	"slices"
-	"time"
 
 	"github.com/grantfs/grantfs/grantd/grant"
 )
@@ -31,15 +30,6 @@ func (l *Ledger) BeginCut(ctx context.Context, c RecentCut, priors []Prior) erro
 	})
 }
 
-// endCut gives a cut the number before those of the transaction's notices. It locks the counter, so it comes last.
-func (t *txn) endCut(ctx context.Context, id string) error {
-	seq, err := t.nextNotice(ctx)
-	if err != nil {
-		return err
-	}
-	return t.exec(ctx, `UPDATE recent_cuts SET seq = $2, ended = $3 WHERE id = $1`, id, seq, time.Now().UnixNano())
-}
-
 func scanRecentCut(rows *sql.Rows, c *RecentCut) error {
 	return rows.Scan(&c.ID, &c.Run, &c.Cut, scanFunc[[]byte](c.Workspace.UnmarshalText))
 }
@@ -48,7 +38,7 @@ func scanRecentCut(rows *sql.Rows, c *RecentCut) error {
 // have not ended.
 func (l *Ledger) CutsAfter(ctx context.Context, w grant.Workspace, seq int64) ([]RecentCut, error) {
 	return all(ctx, l.hot, scanRecentCut, `SELECT id, run_id, cut_id, workspace FROM recent_cuts WHERE bucket = $1 AND seq > $2
-		AND (substr(prefix, 1, length($3)) = $3 OR substr($3, 1, length(prefix)) = prefix) ORDER BY seq, id`, w.Bucket, seq, w.Key(""))
+		AND `+overlaps("$3")+` ORDER BY seq, id`, w.Bucket, seq, w.Key(""))
 }
 
 // AbandonedCuts returns the cuts that have not ended, of runs that are not running.

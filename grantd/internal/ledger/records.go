@@ -28,6 +28,13 @@ type CutRecord struct {
 	Changed []string
 	// Ends, if set, is the ID of the RecentCut that ends with this record.
 	Ends string
+	// Fork is the id of the fork that has the effects, or "" if they were published.
+	Fork string
+	// BeforeForks means that the cut knew of no fork, and so may have kept nothing for one. A fork that was made meanwhile
+	// counts as made after it.
+	BeforeForks bool
+	// Merges are those that the cut completes.
+	Merges []Merge
 }
 
 // Progress is how far a cut has come. It is kept only while the run may still send the cut again.
@@ -121,6 +128,8 @@ type Standing struct {
 	Open bool
 	// Overlapped means that another run in the same workspace has been open at some time since this one started.
 	Overlapped bool
+	// Forked means that there is a fork of this workspace, or of one around or within it. It implies Overlapped.
+	Forked bool
 }
 
 // Upload is a multipart upload that is neither complete nor aborted.

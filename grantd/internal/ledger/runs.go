@@ -24,13 +24,14 @@ type Run struct {
 }
 
 const selectRuns = `SELECT ` + grantColumns + `, r.id, r.grant_id, r.workspace, g.user_name, g.agent, r.info, r.state,
-	r.started, r.ended, r.exit_facts, r.holding, r.caller, r.first_notice, r.parent
+	r.started, r.ended, r.exit_facts, r.holding, r.caller, r.first_notice, r.parent,
+	COALESCE((SELECT name FROM forks WHERE id = r.fork), '')
 	FROM runs r JOIN grants g ON g.id = r.grant_id` + joinRevocation
 
 func (l *Ledger) scanRun(rows *sql.Rows, r *Run) error {
 	return l.scanWithGrant(rows, &r.Authority, &r.ID, &r.Grant, scanFunc[[]byte](r.Workspace.UnmarshalText), &r.User, &r.Agent,
 		intoJSON(&r.RunInfo), &r.State, intoTime(&r.Started), intoTime(&r.Ended), intoJSON(&r.Exit), &r.Holding,
-		&r.Caller, &r.FirstNotice, &r.Parent)
+		&r.Caller, &r.FirstNotice, &r.Parent, &r.Fork)
 }
 
 // NewRun describes a run that is about to start.
@@ -53,12 +54,13 @@ func (l *Ledger) StartRun(ctx context.Context, r NewRun, now time.Time) error {
 		var parent string
 		info := r.Info
 		err := t.QueryRowContext(ctx, `INSERT INTO runs (id, grant_id, caller, workspace, node, pod, parent, follows, info,
-			implicit, notable, viewing, state, started, seen, first_notice)
+			implicit, notable, viewing, state, started, seen, first_notice, fork)
 			VALUES ($1, $2, $3, $4, $5, $6, (SELECT delegator FROM grants WHERE id = $2), $7, $8,
-			$9, $10, $11, 'running', $12, $12, (SELECT seq FROM last_notice))
+			$9, $10, $11, 'running', $12, $12, (SELECT seq FROM last_notice), $13)
 			ON CONFLICT DO NOTHING RETURNING parent`,
 			r.ID, r.Claims.ID, r.Caller, r.Claims.Workspace.String(), info.Node, info.Pod, info.Follows.Run, asJSON{info},
-			r.Implicit, info.Kind != api.KindAPI, info.View != "" || info.Follows.As == receipt.Replay, now.UnixNano()).Scan(&parent)
+			r.Implicit, info.Kind != api.KindAPI, info.View != "" || info.Follows.As == receipt.Replay, now.UnixNano(),
+			r.Claims.ForkIDs.ID()).Scan(&parent)
 		if err != nil {
 			return orZero(err)
 		}

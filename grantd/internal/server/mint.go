@@ -39,6 +39,14 @@ func (m *minter) mint(c *call, req api.MintRequest) (api.Minted, error) {
 		return api.Minted{}, err
 	}
 	notes = append(notes, linked...)
+	if claims.Fork != "" {
+		// A command that only looks would otherwise make a fork of each misspelt name.
+		mayMake := !req.Fit || claims.Mode.Writes()
+		notes, err = m.enterFork(c.ctx, claims, nil, mayMake, notes)
+		if err != nil {
+			return api.Minted{}, err
+		}
+	}
 	if denies := req.Scope.Deny; req.CheckDenies && len(denies) > 0 {
 		// The listing uses the caller's own rights without these patterns, so the notes reveal nothing that the caller cannot
 		// read.
@@ -81,6 +89,9 @@ func (m *minter) issueChild(c *call, parent *grant.Claims, d api.Delegation) (ap
 		return api.Minted{}, err
 	}
 	claims, linked, err := m.gitDirs.Hide(c.ctx, claims, nil)
+	if err == nil && claims.Fork != parent.Fork {
+		notes, err = m.enterFork(c.ctx, claims, parent, true, notes)
+	}
 	if err != nil {
 		return api.Minted{}, err
 	}

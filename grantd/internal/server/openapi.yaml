@@ -495,6 +495,7 @@ components:
         disk: *size
         capture: &boolean {type: boolean}
         isolation: &isolation {type: string, enum: [gvisor]}
+        fork: *string
         may_ask: *boolean
         egress: *strings
         network: &network {type: string, enum: [open]}
@@ -516,6 +517,8 @@ components:
         exp: *integer
         workspace: &workspace {type: string, example: "s3://bucket/prefix"}
         chain: *strings
+        fork: *string
+        fork_ids: *strings
         mode: *mode
         allow_patterns: *strings
         deny_patterns: *strings
@@ -727,6 +730,7 @@ components:
         ended: *time
         exit: {$ref: "#/components/schemas/Exit"}
         holding: *string
+        fork: *string
         parent: {type: string, description: The run that delegated this one's grant.}
         refusal: {type: string, description: Why a refused run did not start.}
     Exit:

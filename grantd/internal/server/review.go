@@ -35,12 +35,23 @@ func (a *reviewAPI) undo(c *call, r *run) error {
 		if err == nil {
 			err = api.CanFollow(&old.Run, receipt.Undo)
 		}
+		if err == nil {
+			err = a.checkSameFork(c.ctx, r, old)
+		}
 		if err != nil {
 			return nil, err
 		}
 		req.Run = old.ID
 		return orEmpty(a.review.Undo(c.ctx, r.gate, req))
 	})
+}
+
+func (a *reviewAPI) checkSameFork(ctx context.Context, r *run, old *ledger.Run) error {
+	undone, err := a.runs.loadAlone(ctx, old)
+	if err == nil && undone.gate.Fork.ID() != r.gate.Fork.ID() {
+		return api.Errorf(api.CodeInvalid, "cannot undo run %s from another fork than the one in which it made its changes", old.ID)
+	}
+	return err
 }
 
 func (a *reviewAPI) compare(c *call, r *run) error {

@@ -10,7 +10,7 @@ func (s *Server) routes() map[string]handler {
 		captures: s.captures, draining: s.draining, ledger: s.Ledger, minter: s.minter, policy: s.Policy,
 	}
 	starter := &runStarter{
-		captures: s.captures, commits: s.Gate.Commits, grants: s.grants, keys: s.keys, ledger: s.Ledger,
+		captures: s.captures, commits: s.Gate.Commits, forks: s.Gate.Forks, grants: s.grants, keys: s.keys, ledger: s.Ledger,
 		log: s.Log, reindex: s.Gate.Reindex, review: s.Gate.Review, runs: s.runs, storeID: s.Store,
 	}
 	runs := &runAPI{commits: s.Gate.Commits, ledger: s.Ledger, log: s.Log, records: s.Gate.Records, runs: s.runs}

@@ -48,7 +48,22 @@ func (s *runStore) load(ctx context.Context, record *ledger.Run) (*run, error) {
 		// lacks the previous one.
 		r.gate.View = new(*r.gate)
 	}
-	return r, err
+	if err != nil || r.gate.InFork() {
+		return r, err
+	}
+	return r, s.enterLinkedFork(ctx, r)
+}
+
+// enterLinkedFork puts a run whose grant names no fork in that of the run that it views, replays or undoes.
+func (s *runStore) enterLinkedFork(ctx context.Context, r *run) (err error) {
+	linked := r.gate.View
+	if r.record.Follows.As == receipt.Undo {
+		linked, err = s.gateRun(ctx, r.record.Follows.Run)
+	}
+	if linked != nil {
+		r.gate.Fork = linked.Fork
+	}
+	return err
 }
 
 // loadAlone prepares a run without the runs that it is linked to.
@@ -59,6 +74,7 @@ func (s *runStore) loadAlone(ctx context.Context, record *ledger.Run) (*run, err
 	}
 	return &run{currentGrant: g, record: record, gate: &access.Run{
 		ID: record.ID, Claims: g.claims, Rules: s.captures.readingRules(ctx, g.compiledGrant), Started: record.Started,
+		Fork: g.claims.ForkIDs,
 	}}, nil
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/internal/gate/access"
 	"github.com/grantfs/grantfs/grantd/internal/gate/commit"
+	"github.com/grantfs/grantfs/grantd/internal/gate/fork"
 	"github.com/grantfs/grantfs/grantd/internal/gate/reindex"
 	"github.com/grantfs/grantfs/grantd/internal/gate/review"
 	"github.com/grantfs/grantfs/grantd/internal/ledger"
@@ -26,6 +27,7 @@ const maxRefusedInfo = 8 << 10
 type runStarter struct {
 	captures *capturePolicy
 	commits  *commit.Committer
+	forks    *fork.Forks
 	grants   *grantStore
 	keys     *signingKeys
 	ledger   *ledger.Ledger
@@ -68,6 +70,11 @@ func (s *runStarter) start(c *call, req api.StartRequest) (*run, error) {
 	g, err := s.grants.present(c, req.Token, req.Agent)
 	if err != nil {
 		return nil, err
+	}
+	if id := g.claims.ForkIDs.ID(); id != "" {
+		if err := s.forks.Check(c.ctx, id); err != nil {
+			return nil, err
+		}
 	}
 	if err := s.checkLinks(c, g, &req.RunInfo); err != nil {
 		return nil, err
@@ -138,6 +145,9 @@ func (s *runStarter) checkLinks(c *call, g *currentGrant, info *api.RunInfo) err
 	stopped, err := s.runs.loadAlone(c.ctx, old)
 	if err != nil {
 		return err
+	}
+	if g.claims.ForkIDs.ID() != stopped.gate.Fork.ID() {
+		return api.Errorf(api.CodeInvalid, "cannot %s run %s under a grant for another fork than the run's, or for one that has been removed", link.As, old.ID)
 	}
 	if link.As == receipt.Replay {
 		if err := s.review.AdmitReplay(c.ctx, next, old.ID); err != nil || len(stopped.claims.Models) == 0 {

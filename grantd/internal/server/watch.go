@@ -125,7 +125,7 @@ func visiblePaths(r *run, n ledger.Notice) (paths []string) {
 	if r.ended(time.Now()) != nil {
 		return nil
 	}
-	root := r.claims.Workspace.Key("")
+	root := ledger.NoticeRoot(r.claims.Workspace, r.gate.Fork.ID())
 	for _, changed := range n.Paths {
 		path, inside := strings.CutPrefix(n.Prefix+changed, root)
 		if inside && grant.CheckPath(path) == nil && shows(r.gate, path) {

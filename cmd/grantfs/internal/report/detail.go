@@ -47,6 +47,7 @@ func (s Summary) facts() (facts []fact) {
 	field(Safe(string(run.Follows.As))+" of", run.Follows.Run)
 	field("started", run.Started.Local().Format(time.DateTime))
 	field("took", took(run))
+	field("fork", run.Fork)
 	field("holding", run.Holding)
 	return facts
 }
@@ -71,7 +72,7 @@ func (s Summary) Detail() string {
 	}
 	b.WriteString(s.listing())
 	if len(s.Held) > 0 {
-		fmt.Fprintf(&b, "\n%s\n", ReviewHint(s.Run.ID))
+		fmt.Fprintf(&b, "\n%s\n", heldHint(s.Run, s.Held...))
 	}
 	return b.String()
 }

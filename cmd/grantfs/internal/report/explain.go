@@ -119,7 +119,7 @@ func verdict(run api.Run, e receipt.Event) string {
 		}
 		return "it is still on the disk of the node " + run.Node + "; `grantfs recover` there publishes it"
 	case receipt.Held:
-		return e.Reason + "; " + ReviewHint(run.ID)
+		return e.Reason + "; " + heldHint(run, e)
 	case receipt.Applied:
 		return withReason("it was held, and someone has since published it", e)
 	case receipt.Discarded:

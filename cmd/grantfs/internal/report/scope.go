@@ -28,6 +28,7 @@ func Scope(s grant.Scope) string {
 	repeated("--scratch", s.Scratch)
 	single("--outputs", s.Outputs != "", s.Outputs)
 	single("--mode", s.Mode != "", string(s.Mode))
+	single("--fork", s.Fork != "", s.Fork)
 	single("--ttl", s.TTL != 0, s.TTL.String())
 	single("--memory", s.Memory != 0, s.Memory.String())
 	single("--cpus", s.CPUs != 0, fmt.Sprint(s.CPUs))

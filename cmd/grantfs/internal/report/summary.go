@@ -107,7 +107,7 @@ func (s Summary) String() string {
 		switch section.events[0].Kind {
 		case receipt.Read, receipt.Served:
 		case receipt.Held:
-			lines = append(grouped(section.events, s.Run.ID), ReviewHint(s.Run.ID))
+			lines = append(grouped(section.events, s.Run.ID), heldHint(s.Run, section.events...))
 		case receipt.Skipped, receipt.Refused:
 			lines = grouped(section.events, s.Run.ID)
 		case receipt.Captured:
@@ -132,6 +132,14 @@ func (s Summary) String() string {
 // ReviewHint says how to deal with what a run holds.
 func ReviewHint(run string) string {
 	return fmt.Sprintf("review with `grantfs runs diff %s`, then apply or discard", ShortID(run))
+}
+
+// heldHint says how to deal with changes that a run has made and not published.
+func heldHint(run api.Run, held ...receipt.Event) string {
+	if slices.ContainsFunc(held, func(e receipt.Event) bool { return e.Reason != receipt.InFork }) {
+		return ReviewHint(run.ID)
+	}
+	return fmt.Sprintf("review with `grantfs fork diff --workspace %s %s`, then merge", Safe(run.Workspace.String()), Safe(run.Fork))
 }
 
 // Status says in a few words how a run stands or ended.

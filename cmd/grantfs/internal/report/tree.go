@@ -140,6 +140,7 @@ func allows(c *grant.Claims) (facts []fact) {
 	if c.Mode != grant.Direct {
 		add("mode", string(c.Mode))
 	}
+	add("fork", strings.Fields(c.Fork)...)
 	add("read", c.Allow...)
 	add("deny", c.Deny...)
 	add("write", c.Write...)

@@ -73,6 +73,9 @@ func (c *Checker) Check(ctx context.Context, run *Run, requests []Request) ([]*a
 	newReads := map[readID]bool{}
 	for i, r := range requests {
 		refusals[i] = run.CheckPath(r.Path)
+		if refusals[i] == nil && r.Action == grant.Read {
+			refusals[i] = run.checkVersion(r.Path, r.Version)
+		}
 		if refusals[i] != nil {
 			continue
 		}

@@ -3,10 +3,12 @@ package access
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"time"
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/internal/gate/held"
 	"github.com/grantfs/grantfs/grantd/internal/ledger"
 )
 
@@ -16,6 +18,8 @@ type Run struct {
 	Claims  *grant.Claims
 	Rules   *grant.Rules
 	Started time.Time
+	// Fork is the fork in which the run reads and writes: its grant's, or else that of the run that it views or undoes.
+	Fork grant.Lineage
 	// View, if set, is a run whose held changes this one sees. It then reads only what both grants show.
 	View *Run
 	// Replay means that the run sees the workspace as View did in its time, and that its cuts change nothing.
@@ -35,8 +39,20 @@ func InternalRun(ws grant.Workspace, scope grant.Scope) (*Run, error) {
 	return &Run{Claims: claims, Rules: rules, Started: now}, err
 }
 
+// InFork reports whether the run works in a fork.
+func (r *Run) InFork() bool { return len(r.Fork) > 0 }
+
 // SeesBucket reports whether the run sees the workspace as it is, with no held or undone change laid over it.
-func (r *Run) SeesBucket() bool { return r.View == nil && !r.Resumed }
+func (r *Run) SeesBucket() bool { return r.View == nil && !r.Resumed && !r.InFork() }
+
+// checkVersion refuses a version from a fork that the run does not see.
+func (r *Run) checkVersion(path, version string) *api.Error {
+	id := held.ForkOf(version)
+	if id == "" || slices.Contains(r.Fork, id) || r.View != nil && slices.Contains(r.View.Fork, id) {
+		return nil
+	}
+	return &api.Error{Code: api.CodeNotFound, Message: fmt.Sprintf("cannot read %q: version %.70q is not in the run's fork", path, version)}
+}
 
 // Reads reports whether the run's grant reads path, whoever wrote it.
 func (r *Run) Reads(path string) bool { return r.Rules.Check(grant.Read, path, false).Allowed }

@@ -86,7 +86,7 @@ func (c *change) normalize() error {
 	if c.isDir() {
 		c.Base = ""
 	}
-	if c.Hold == "" && held.IsVersion(c.Base) {
+	if c.Hold == "" && held.IsRunVersion(c.Base) {
 		c.Hold = reasonOnHeld
 	}
 	switch c.Op {

@@ -32,6 +32,8 @@ type attempt struct {
 	bareMarkers map[string]storage.Object
 	// begun is set once the ledger has the cut's priors, so that the cut can be rolled back.
 	begun *history.Cut
+	// announced is the id of a recent cut that only hides the writes from forks until they are recorded.
+	announced string
 
 	// news receives when the run's standing may have changed. asking keeps other writes waiting until that is known.
 	news   <-chan struct{}
@@ -127,7 +129,7 @@ func (a *attempt) writeAndIndex(ctx context.Context) ([]*step, error) {
 	if err != nil {
 		return nil, err
 	}
-	if !enforced.Write && !a.Objects.SoleWriter && !a.isHeld() {
+	if !enforced.Write && !a.Objects.SoleWriter && a.toBucket() {
 		return nil, &api.Error{
 			Code:    api.CodeDenied,
 			Message: fmt.Sprintf("cannot publish to %s: the store ignores If-Match and If-None-Match on writes, or gets them wrong, so an update could be lost", a.ws),
@@ -159,6 +161,13 @@ func (a *attempt) checkStanding(ctx context.Context) (ledger.Standing, error) {
 	if err != nil {
 		return standing, err
 	}
+	var noFork error
+	if a.Run.InFork() {
+		noFork = a.Forks.Check(ctx, a.Run.Fork.ID())
+	}
+	if noFork != nil && api.CodeOf(noFork) != api.CodeDenied {
+		return standing, noFork
+	}
 	var reason string
 	code := api.CodeDenied
 	switch {
@@ -166,6 +175,8 @@ func (a *attempt) checkStanding(ctx context.Context) (ledger.Standing, error) {
 		reason, code = reasonRevoked, api.CodeRevoked
 	case a.expired():
 		reason, code = reasonExpired, api.CodeExpired
+	case noFork != nil:
+		reason = reasonNoFork
 	case a.Run.Claims.Mode != grant.Direct:
 		reason = reasonReview
 	case a.Mode != ModePublish:
@@ -199,7 +210,7 @@ func (a *attempt) mayPublish() bool {
 // needsPriors reports whether other runs must see the cut all at once, or only in its turn among the run's others. Captured
 // files, and the writes in a batch, do not depend on each other.
 func (a *attempt) needsPriors() bool {
-	if a.Mode == modeWrite || a.Mode == modeRollback || a.isHeld() {
+	if a.Mode == modeWrite || a.Mode == modeRollback || !a.toBucket() {
 		return false
 	}
 	n := len(where(a.changes, func(ch *change) bool { return ch.Hold == "" && ch.altersObject() && !ch.isCapture() }))

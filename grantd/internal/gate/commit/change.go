@@ -29,6 +29,8 @@ type outcome struct {
 	publishedAt time.Time
 	// heldContent is set once the content of a put that is to be held is in the bucket.
 	heldContent objects.Written
+	// forked means that the change went into a fork.
+	forked bool
 	// recorded means that the ledger has the result.
 	recorded bool
 	// conflict is why the change's own condition failed. refusal is why the store would not carry it out, in this attempt

@@ -9,7 +9,8 @@
 //	write    the objects, or the held content                                    write.go, remove.go, hold.go
 //	record   the results, in the index and the ledger                            index.go, record.go
 //
-// A cut that has begun to publish and cannot finish is rolled back (rollback.go).
+// A cut that has begun to publish and cannot finish is rolled back (rollback.go). For a run in a fork, the fork takes the
+// place of the workspace (fork.go).
 package commit
 
 import (
@@ -23,10 +24,12 @@ import (
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/internal/gate/access"
+	"github.com/grantfs/grantfs/grantd/internal/gate/fork"
 	"github.com/grantfs/grantfs/grantd/internal/gate/held"
 	"github.com/grantfs/grantfs/grantd/internal/gate/history"
 	"github.com/grantfs/grantfs/grantd/internal/gate/lock"
 	"github.com/grantfs/grantfs/grantd/internal/gate/objects"
+	"github.com/grantfs/grantfs/grantd/internal/gate/view"
 	"github.com/grantfs/grantfs/grantd/internal/ledger"
 	"github.com/grantfs/grantfs/grantd/internal/pool"
 	"github.com/grantfs/grantfs/grantd/internal/storage/index"
@@ -54,7 +57,9 @@ type Options struct {
 	Index   *index.Index
 	History *history.History
 	Held    *held.Log
+	Forks   *fork.Forks
 	Access  *access.Checker
+	View    *view.Viewer
 	Ledger  Ledger
 	Locks   *lock.Tables
 	// Started is when this process began, and so the last moment at which an earlier one can have sent a write.

@@ -11,6 +11,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/internal/gate/history"
 	"github.com/grantfs/grantfs/grantd/internal/gate/lock"
 	"github.com/grantfs/grantfs/grantd/internal/gate/objects"
+	"github.com/grantfs/grantfs/grantd/internal/ledger"
 )
 
 // Why changes are held. No reason names a path, because whoever may read one held change may not know of another.
@@ -18,6 +19,7 @@ const (
 	reasonReview     = "the grant is in review mode"
 	reasonRevoked    = "the grant was revoked"
 	reasonExpired    = "the grant ran out more than 10 minutes before the change reached grantd"
+	reasonNoFork     = "the run's fork was removed"
 	reasonReplay     = "the run is a replay"
 	reasonRefused    = "the store refused another change of this run"
 	reasonOnHeld     = "an earlier change to this file is held"
@@ -105,7 +107,11 @@ func (c *cut) locks() lock.Set {
 		}
 	}
 	for _, ch := range c.changes {
-		addKey(ch.key, ch.Op != api.OpMkdir)
+		key := ch.key
+		if c.Run.InFork() {
+			key = c.ws.Key(ledger.ForkDir(c.Run.Fork.ID()) + ch.Path)
+		}
+		addKey(key, ch.Op != api.OpMkdir)
 		if ch.isCapture() {
 			addKey(c.gitignoreKey(ch), false)
 		}

@@ -29,8 +29,9 @@ func (p planner) describeReplaced(ctx context.Context, steps []*step) (map[*step
 	var asked []*step
 	var found []storage.Object
 	for _, s := range steps {
-		if s.Replaces != nil { // the step's condition has shown that this is the version that was found
-			described[s] = previous{Record: s.Replaces}
+		// The step's condition has shown that Replaces is the version that was found.
+		if known := cmp.Or(s.Replaces, s.inFork); known != nil {
+			described[s] = previous{Record: known}
 			continue
 		}
 		r := objects.RecordOf(s.Path, s.found.ETag, s.found)

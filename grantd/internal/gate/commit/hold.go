@@ -24,12 +24,16 @@ var ErrResend = &api.Error{
 	Hint:    "send the cut again",
 }
 
-// heldVersion returns the version that the step's content gets if it is held.
-func (s *step) heldVersion() string {
-	if s.carried || s.hasOwnEncryption() {
-		return held.Version(s.WriteID) + propertiesSuffix
+// heldVersion returns the version that the step's content gets in the run's fork, or if the run holds it.
+func (w writer) heldVersion(s *step) string {
+	version := held.Version(s.WriteID)
+	if w.toFork(s.change) {
+		version = held.ForkVersion(w.Run.Fork.ID(), s.WriteID)
 	}
-	return held.Version(s.WriteID)
+	if s.carried || s.hasOwnEncryption() {
+		return version + propertiesSuffix
+	}
+	return version
 }
 
 // heldHeader returns the header of a step's held content. It notes only properties that came from another object: those of
@@ -42,17 +46,16 @@ func (s *step) heldHeader() storage.Header {
 	return h
 }
 
-func (w writer) heldKey(s *step) string { return held.Key(w.ws, w.Run.ID, s.Path, s.heldVersion()) }
-
 // holdContent starts to store a put's whole content as held.
 func (w writer) holdContent(s *step) {
-	o := s.target(w.heldKey(s))
+	version := w.heldVersion(s)
+	o := s.target(held.Key(w.ws, w.Run.ID, s.Path, version))
 	o.Header = s.heldHeader()
 	o.Hash = o.Hash || s.refusal != "" // a store that refuses to copy may still be read
 	o.Done = func(written objects.Written, err error) error {
 		switch {
 		case err == nil:
-			s.heldContent = objects.Written{Version: s.heldVersion(), SHA256: cmp.Or(written.SHA256, s.origin.SHA256)}
+			s.heldContent = objects.Written{Version: version, SHA256: cmp.Or(written.SHA256, s.origin.SHA256)}
 			return nil
 		case !w.transfer.Refuses(s.key, err):
 			return err
@@ -82,10 +85,12 @@ func (w writer) lostRace(s *step, written objects.Written) error {
 	case written.Data == nil:
 		return ErrResend
 	}
-	if _, err := w.Objects.Put(w.transfer.Requests, w.ws.Bucket, w.heldKey(s), written.Data, s.heldHeader(), storage.Condition{}); err != nil {
+	version := w.heldVersion(s)
+	key := held.Key(w.ws, w.Run.ID, s.Path, version)
+	if _, err := w.Objects.Put(w.transfer.Requests, w.ws.Bucket, key, written.Data, s.heldHeader(), storage.Condition{}); err != nil {
 		return err
 	}
-	s.heldContent = objects.Written{Version: s.heldVersion(), SHA256: written.SHA256}
+	s.heldContent = objects.Written{Version: version, SHA256: written.SHA256}
 	return nil
 }
 
@@ -98,9 +103,8 @@ func (w writer) holdRemaining() {
 	}
 }
 
-// logHeld holds every step that is still undecided. They are held from the moment that the held log has them.
-func (w writer) logHeld(ctx context.Context) error {
-	steps := where(w.steps, (*step).undecided)
+// logHeld holds steps. They are held from the moment that the held log has them.
+func (w writer) logHeld(ctx context.Context, steps []*step) error {
 	if len(steps) == 0 {
 		return nil
 	}

@@ -13,9 +13,11 @@ import (
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/internal/gate/fork"
 	"github.com/grantfs/grantfs/grantd/internal/gate/held"
 	"github.com/grantfs/grantfs/grantd/internal/gate/objects"
 	"github.com/grantfs/grantfs/grantd/internal/storage"
+	"github.com/grantfs/grantfs/grantd/internal/storage/index"
 )
 
 // Metadata on the objects that cuts write, beside objects.MetaWriteID.
@@ -36,6 +38,8 @@ type finding struct {
 	found storage.Object
 	// dirExists means that the bucket has the directory, by a marker or by what is below it.
 	dirExists bool
+	// inFork describes found, for a run in a fork.
+	inFork *index.Record
 	// wrote means that this run wrote found.
 	wrote bool
 	// expect is the version that the write is conditional on: Base, or an object that the change may replace unnamed.
@@ -51,6 +55,9 @@ type inspection struct {
 	listed map[string]storage.Object
 	// bareMarkers has, by key, the markers without a final slash of directories that the cut fills or removes.
 	bareMarkers map[string]storage.Object
+	// inFork, for a run in a fork, has what is at the changes' slots and could be in their way. listed then has only
+	// objects that the cut's puts take bytes or properties from.
+	inFork fork.Records
 	// resent means that some of the changes were published by an earlier attempt.
 	resent bool
 }
@@ -149,6 +156,9 @@ func (in inspector) keysToFind() (keys, likelyAbsent []string) {
 }
 
 func (in inspector) lookUp(ctx context.Context) (inspection, error) {
+	if in.Run.InFork() {
+		return in.lookUpInFork(ctx)
+	}
 	findings := make([]*finding, len(in.changes))
 	for i, ch := range in.changes {
 		findings[i] = &finding{change: ch, expect: ch.Base}
@@ -210,7 +220,7 @@ func (in inspector) atDirs(listed map[string]storage.Object) []storage.Object {
 func (found inspection) liveFiles() map[string]storage.Object {
 	live := maps.Clone(found.listed)
 	for _, f := range found.findings {
-		if !f.isDir() {
+		if !f.isDir() && found.inFork == nil {
 			live[f.key] = f.found
 		}
 	}
@@ -313,6 +323,9 @@ func (in inspector) mayReplaceUnnamed(f *finding) bool {
 
 // obstructed returns, in order, the creations that would put a file where a directory is, or the reverse.
 func (in inspector) obstructed(ctx context.Context, found inspection) (blocked []*change, _ error) {
+	if in.Run.InFork() {
+		return in.obstructedInFork(ctx, found.findings, found.inFork)
+	}
 	leaving := map[string]bool{}
 	for _, f := range found.findings {
 		if f.isRemoval() && f.toPublish() && f.exists() && in.sees(f) {

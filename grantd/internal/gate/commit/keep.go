@@ -30,7 +30,7 @@ func (a *attempt) needsHistory(path string, wrote bool) bool {
 // await returns the copies that turn out to be right for steps. The others are left to keepReplaced.
 func (p planner) keepAhead(ctx context.Context) (await func(steps []*step) map[*change]*history.Kept, err error) {
 	changes := where(p.changes, func(ch *change) bool { return ch.inheritsHeader() && ch.toPublish() && ch.Size() <= objects.PartSize })
-	if len(changes) == 0 || len(changes) > maxKeptAhead || p.isHeld() {
+	if len(changes) == 0 || len(changes) > maxKeptAhead || !p.toBucket() {
 		return func([]*step) map[*change]*history.Kept { return nil }, nil
 	}
 	bases := make([]api.Source, len(changes))
@@ -79,7 +79,7 @@ func (p planner) keepAhead(ctx context.Context) (await func(steps []*step) map[*
 // keepReplaced copies to history the versions that the cut is about to replace or delete. It returns them with those that
 // were kept ahead.
 func (p planner) keepReplaced(ctx context.Context, steps []*step, ahead map[*change]*history.Kept) (map[*change]*history.Kept, error) {
-	if p.isHeld() {
+	if !p.toBucket() {
 		return ahead, nil
 	}
 	reversible, sources := p.needsPriors(), sourcesAmong(steps)

@@ -44,7 +44,7 @@ func (p planner) plan(ctx context.Context) ([]*step, error) {
 	var steps []*step
 	var keptAhead map[*change]*history.Kept
 	first, inner := errgroup.WithContext(ctx)
-	if !p.isHeld() {
+	if p.toBucket() {
 		first.Go(func() error { return p.index.begin(ctx) }) // not under inner: an intent that was broken off could not be dropped
 		if slices.ContainsFunc(p.changes, func(ch *change) bool { return ch.Op != api.OpPut }) {
 			go func() { _, _ = p.index.snapshot() }() // whoever needs the index gets the error

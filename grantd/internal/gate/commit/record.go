@@ -14,7 +14,9 @@ import (
 
 // begin tells the ledger what the cut is about to replace, if it needs to and no earlier attempt has.
 func (a *attempt) begin(ctx context.Context, steps []*step) error {
-	if a.begun != nil || !a.needsPriors() {
+	// Independent writes are never rolled back together, but a fork must not see one before the ledger has its effect.
+	onlyAnnounces := a.Mode == modeWrite && a.standing.Forked && a.toBucket()
+	if a.begun != nil || !a.needsPriors() && !onlyAnnounces {
 		return nil
 	}
 	begun := &history.Cut{RecentCut: ledger.RecentCut{ID: api.NewID(), Run: a.Run.ID, Cut: a.ID, Workspace: a.ws}}
@@ -38,13 +40,22 @@ func (a *attempt) begin(ctx context.Context, steps []*step) error {
 	if err := a.Ledger.BeginCut(ctx, begun.RecentCut, begun.Priors); err != nil {
 		return err
 	}
-	a.begun = begun
+	if onlyAnnounces {
+		a.announced = begun.ID
+	} else {
+		a.begun = begun
+	}
 	return nil
 }
 
 // record tells the ledger what this attempt has done.
 func (a *attempt) record(ctx context.Context, steps []*step, finished bool) error {
 	r := &ledger.CutRecord{Cut: a.ID, Holder: a.Holder, Progress: ledger.Progress{Results: resultsOf(a.outcomes()), Finished: finished}}
+	r.Fork, r.Ends = a.Run.Fork.ID(), a.announced
+	r.BeforeForks = !a.standing.Forked && a.begun == nil && !a.Run.InFork()
+	if finished {
+		r.Merges = a.Merges
+	}
 	if a.holdReason() != reasonReview {
 		r.Holding = a.holdReason()
 	}
@@ -52,7 +63,7 @@ func (a *attempt) record(ctx context.Context, steps []*step, finished bool) erro
 		r.Progress.Refusals = a.refusals()
 	}
 	decided := where(steps, func(s *step) bool { return !s.undecided() && !s.recorded })
-	if len(decided) == 0 && r.Holding == "" && !finished {
+	if len(decided) == 0 && r.Holding == "" && r.Ends == "" && !finished {
 		if len(r.Progress.Refusals) == 0 {
 			return nil
 		}
@@ -152,6 +163,8 @@ func (c *change) event() receipt.Event {
 		e.Kind = receipt.Replayed
 	case c.withdraws():
 		e.Kind, e.Reason = receipt.Discarded, "the run deleted it again"
+	case c.forked:
+		e.Kind, e.Reason = receipt.Held, receipt.InFork
 	case c.result.Outcome != api.Published:
 		e.Kind = receipt.Held
 	case c.publishedAt.IsZero():

@@ -6,6 +6,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/internal/gate/access"
 	"github.com/grantfs/grantfs/grantd/internal/gate/held"
+	"github.com/grantfs/grantfs/grantd/internal/ledger"
 	"github.com/grantfs/grantfs/grantd/internal/storage"
 	"github.com/grantfs/grantfs/grantd/internal/storage/index"
 )
@@ -45,6 +46,8 @@ type Request struct {
 	Authors []held.Author
 	// Partial means that changes on which these may depend stay held, so that these must be held too.
 	Partial bool
+	// Merges are recorded with the cut.
+	Merges []ledger.Merge
 	// Hint, if set, is the way out of a conflict that fails the cut.
 	Hint string
 }

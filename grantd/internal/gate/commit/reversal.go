@@ -50,8 +50,13 @@ func (c *Committer) FindSources(ctx context.Context, ws grant.Workspace, reversa
 	}
 	return objects.Parallel(ctx, restored, func(ctx context.Context, r *Reversal) (err error) {
 		r.source = copies[api.Source{Path: r.Path, Version: r.Before.Version}].Object
-		if r.Now != nil && r.Now.Version == r.Before.Version {
-			r.source, err = c.Objects.Head(ctx, ws.Bucket, ws.Key(r.Path))
+		// The version is still in the workspace if only its attributes have changed, or only a fork has replaced it.
+		if r.source.Key == "" || r.Now != nil && r.Now.Version == r.Before.Version {
+			var live storage.Object
+			live, err = c.Objects.Head(ctx, ws.Bucket, ws.Key(r.Path))
+			if live.ETag == r.Before.Version {
+				r.source = live
+			}
 		}
 		if r.source.Key == "" && r.Before.Target == "" {
 			r.Outcome = api.UndoGone

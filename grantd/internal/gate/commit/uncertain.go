@@ -22,7 +22,7 @@ func (a *attempt) resolveUncertain(steps []*step) {
 	if len(steps) == 0 {
 		return
 	}
-	late := &attempt{Committer: a.Committer, cut: &cut{Request: Request{Run: a.Run, ID: api.NewID(), Holder: a.Holder}, ws: a.ws}}
+	late := &attempt{Committer: a.Committer, standing: a.standing, cut: &cut{Request: Request{Run: a.Run, ID: api.NewID(), Holder: a.Holder}, ws: a.ws}}
 	for _, s := range steps {
 		late.changes = append(late.changes, s.change)
 	}

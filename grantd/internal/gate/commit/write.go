@@ -29,6 +29,9 @@ type writer struct {
 // write publishes the steps in stages, each of which is complete before the next begins. From the moment that the cut is
 // held, the same stages store the remaining content as held instead, unless that would leave the cut half published.
 func (w writer) write(ctx context.Context) (err error) {
+	if w.Run.InFork() && !w.isHeld() {
+		return w.writeToFork(ctx)
+	}
 	// The directories' records stay as they are until the cut ends, so describing them need not hold up its writes.
 	dirs := sync.OnceValues(func() (map[*step]previous, error) { return w.describeDirs(ctx, w.steps) })
 	go func() { _, _ = dirs() }() // awaitDirs gets the error
@@ -76,7 +79,7 @@ func (w writer) write(ctx context.Context) (err error) {
 			w.published(s, objects.Written{})
 		}
 	}
-	return w.logHeld(ctx)
+	return w.logHeld(ctx, where(w.steps, (*step).undecided))
 }
 
 // order divides the puts and markers into two stages. Bytes must be taken as they arrive, so a new file that comes after a

@@ -23,16 +23,39 @@ const (
 	ReasonFollows = "another change of this run is in conflict"
 
 	versionPrefix = "held-"
+	// forkPrefix is followed by the fork's id and a dash.
+	forkPrefix = "fork-"
 )
 
 // Version returns the version that a write gets if it is held.
 func Version(writeID string) string { return versionPrefix + objects.VersionName("", writeID)[:24] }
 
-// IsVersion reports whether a version is that of held content, which is never in the workspace itself.
-func IsVersion(version string) bool { return strings.HasPrefix(version, versionPrefix) }
+// ForkVersion returns the version that a write gets in a fork.
+func ForkVersion(fork, writeID string) string {
+	return forkPrefix + fork + "-" + objects.VersionName("", writeID)[:24]
+}
 
-// Key returns the key of content that the run holder holds.
+// ForkOf returns the id of the fork that holds a version, or "" if it is no fork's.
+func ForkOf(version string) string {
+	rest, ok := strings.CutPrefix(version, forkPrefix)
+	if !ok {
+		return ""
+	}
+	id, _, _ := strings.Cut(rest, "-")
+	return id
+}
+
+// IsVersion reports whether a version is that of content that a run or a fork holds, which is never in the workspace itself.
+func IsVersion(version string) bool { return IsRunVersion(version) || ForkOf(version) != "" }
+
+// IsRunVersion reports whether a version is that of content that a run holds.
+func IsRunVersion(version string) bool { return strings.HasPrefix(version, versionPrefix) }
+
+// Key returns the key of content that a fork holds, or else the run holder.
 func Key(ws grant.Workspace, holder, path, version string) string {
+	if id := ForkOf(version); id != "" {
+		return ws.Key(ledger.ForkDir(id) + objects.VersionName(path, version))
+	}
 	return dataDir(ws, holder) + objects.VersionName(path, version)
 }
 

@@ -79,7 +79,7 @@ func merge(segments []*Segment) *State {
 func (e *Entry) follow(earlier *Entry, resolved Entry) {
 	e.Logged = !e.Implicit()
 	if earlier == nil {
-		if IsVersion(e.Base) || e.Base == resolved.Base && e.Base != resolved.Expect {
+		if IsRunVersion(e.Base) || e.Base == resolved.Base && e.Base != resolved.Expect {
 			e.Base, e.Expect = resolved.Expect, resolved.Expect
 		}
 		return

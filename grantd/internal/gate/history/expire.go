@@ -16,7 +16,8 @@ import (
 )
 
 // Expire deletes the history and packs that are past their time, and what crashes have left: unfinished uploads, a probe's
-// objects, and content that no held change needs. Held changes themselves never expire. A failure in one workspace does not
+// objects, and content that no held change needs. Held changes, and what forks show,
+// never expire. A failure in one workspace does not
 // stop the others, and a workspace that grantd cannot even list is no failure.
 func (h *History) Expire(ctx context.Context, now time.Time) error {
 	failures := h.Objects.AbortAbandoned(ctx, "", now)
@@ -37,20 +38,24 @@ func (h *History) expireIn(ctx context.Context, ws grant.Workspace, now time.Tim
 		return err
 	}
 	before := now.Add(-h.Lifetime)
-	if err := h.deleteOlder(ctx, ws, Dir, before); err != nil {
+	forks, err := h.Ledger.ForksAround(ctx, ws)
+	if err != nil {
 		return err
 	}
-	if err := h.Ledger.DropBundled(ctx, ws, before); err != nil {
+	if err := h.expireVersions(ctx, ws, forks, before); err != nil {
 		return err
 	}
-	if err := h.deleteOlder(ctx, ws, objects.ProbeDir, now.Add(-time.Hour)); err != nil {
+	if err := h.expireForks(ctx, ws, forks, before); err != nil {
+		return err
+	}
+	if err := h.deleteOlder(ctx, ws, objects.ProbeDir, now.Add(-time.Hour), nil); err != nil {
 		return err
 	}
 	if err := h.Index.Expire(ctx, ws, before); err != nil {
 		return err
 	}
 	var failures error
-	err := h.Objects.Pages(ctx, ws.Bucket, storage.Query{Prefix: ws.Key(held.Dir), Delimited: true}, func(page storage.Page) error {
+	err = h.Objects.Pages(ctx, ws.Bucket, storage.Query{Prefix: ws.Key(held.Dir), Delimited: true}, func(page storage.Page) error {
 		for _, dir := range page.Prefixes {
 			failures = errors.Join(failures, h.pruneIfFinished(ctx, ws, path.Base(dir)))
 		}
@@ -71,10 +76,10 @@ func (h *History) pruneIfFinished(ctx context.Context, ws grant.Workspace, holde
 	return h.Held.Prune(ctx, ws, holder)
 }
 
-// deleteOlder deletes the objects in dir that were written before that time.
-func (h *History) deleteOlder(ctx context.Context, ws grant.Workspace, dir string, before time.Time) error {
+// deleteOlder deletes the objects in dir that were written before that time, except those whose keys are needed.
+func (h *History) deleteOlder(ctx context.Context, ws grant.Workspace, dir string, before time.Time, needed map[string]bool) error {
 	// The store gives times in whole seconds.
-	old := func(o storage.Object) bool { return o.Modified.Add(time.Second).Before(before) }
+	old := func(o storage.Object) bool { return o.Modified.Add(time.Second).Before(before) && !needed[o.Key] }
 	return h.Objects.Pages(ctx, ws.Bucket, storage.Query{Prefix: ws.Key(dir)}, func(page storage.Page) error {
 		names := lock.Set{}
 		var keys []string

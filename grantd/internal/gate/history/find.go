@@ -13,6 +13,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/internal/gate/held"
 	"github.com/grantfs/grantfs/grantd/internal/gate/objects"
+	"github.com/grantfs/grantfs/grantd/internal/gate/paths"
 	"github.com/grantfs/grantfs/grantd/internal/storage"
 )
 
@@ -46,18 +47,9 @@ func (h *History) Read(ctx context.Context, ws grant.Workspace, holder string, s
 	if !errors.Is(err, storage.ErrNotFound) {
 		return err
 	}
-	// A cut in a workspace around this one, or within it, keeps the version in the history there.
-	cuts, failure := h.Ledger.CutsAfter(ctx, ws, 0)
-	key, tried := ws.Key(src.Path), map[grant.Workspace]bool{ws: true}
-	for _, c := range cuts {
-		path, inside := strings.CutPrefix(key, c.Workspace.Key(""))
-		if inside && !tried[c.Workspace] && errors.Is(err, storage.ErrNotFound) {
-			tried[c.Workspace] = true
-			src.Path = path
-			err = h.readIn(ctx, c.Workspace, src, buf)
-		}
-	}
-	return cmp.Or(failure, err)
+	version := api.Source{Path: src.Path, Version: src.Version}
+	copies, err := h.findAround(ctx, ws, []api.Source{version})
+	return cmp.Or(err, h.readCopy(ctx, ws, copies[version], src.Offset, buf))
 }
 
 func (h *History) readIn(ctx context.Context, ws grant.Workspace, src api.Source, buf []byte) error {
@@ -67,14 +59,64 @@ func (h *History) readIn(ctx context.Context, ws grant.Workspace, src api.Source
 	}
 	version := api.Source{Path: src.Path, Version: src.Version}
 	bundled, err := h.findBundled(ctx, ws, []api.Source{version})
-	switch c, found := bundled[version]; {
-	case !found:
-		return cmp.Or(err, storage.ErrNotFound)
-	case src.Offset < 0 || src.Offset > c.Bytes.Size-int64(len(buf)): // other files lie beside it in the bundle
+	return cmp.Or(err, h.readCopy(ctx, ws, bundled[version], src.Offset, buf))
+}
+
+// readCopy takes the zero Copy for one that was not found.
+func (h *History) readCopy(ctx context.Context, ws grant.Workspace, c Copy, offset int64, buf []byte) error {
+	switch {
+	case c.Bytes.From == nil:
+		return storage.ErrNotFound
+	case offset < 0 || offset > c.Bytes.Size-int64(len(buf)): // other files may lie beside it in a bundle
 		return storage.ErrRange
-	default:
-		return h.Objects.Get(ctx, ws.Bucket, c.Bytes.From.Key, "", c.Bytes.Offset+src.Offset, buf)
 	}
+	return h.Objects.Get(ctx, ws.Bucket, c.Bytes.From.Key, "", c.Bytes.Offset+offset, buf)
+}
+
+// findAround returns those of versions that are in the history of a workspace around or within ws, where a cut in that
+// workspace would have kept them.
+func (h *History) findAround(ctx context.Context, ws grant.Workspace, versions []api.Source) (map[api.Source]Copy, error) {
+	within := map[grant.Workspace][]api.Source{}
+	for _, src := range versions {
+		for dir := ws.Key(src.Path); dir != "" && !held.IsVersion(src.Version); {
+			dir = paths.Parent(dir)
+			other := grant.Workspace{Bucket: ws.Bucket, Prefix: dir}
+			within[other] = append(within[other], src)
+		}
+	}
+	delete(within, ws)
+	copies := map[api.Source]Copy{}
+	if len(within) == 0 {
+		return copies, nil
+	}
+	used, err := h.Ledger.WorkedIn(ctx, slices.Collect(maps.Keys(within)))
+	for _, other := range used {
+		there := make([]api.Source, len(within[other]))
+		for i, src := range within[other] {
+			there[i] = api.Source{Path: strings.TrimPrefix(ws.Key(src.Path), other.Key("")), Version: src.Version}
+		}
+		found, err := h.find(ctx, other, "", there)
+		if err != nil && !storage.Barred(err) {
+			return nil, err
+		}
+		for i, src := range within[other] {
+			if c, ok := found[there[i]]; ok {
+				copies[src] = c
+			}
+		}
+	}
+	return copies, err
+}
+
+// findAnywhere is find, and then findAround for what is still missing.
+func (h *History) findAnywhere(ctx context.Context, ws grant.Workspace, holder string, versions []api.Source) (map[api.Source]Copy, error) {
+	copies, err := h.find(ctx, ws, holder, versions)
+	if err != nil {
+		return nil, err
+	}
+	around, err := h.findAround(ctx, ws, slices.DeleteFunc(slices.Clone(versions), func(src api.Source) bool { return copies[src].Bytes.From != nil }))
+	maps.Copy(copies, around)
+	return copies, err
 }
 
 // find returns those of versions that are in history, or among what the run holder holds. Their headers may be missing.
@@ -96,7 +138,7 @@ func (h *History) find(ctx context.Context, ws grant.Workspace, holder string, v
 	return copies, err
 }
 
-// Describe returns those of versions that are in history, with their headers.
+// Describe returns those of versions that are in history or in a fork, with their headers.
 func (h *History) Describe(ctx context.Context, ws grant.Workspace, versions []api.Source) (map[api.Source]Copy, error) {
 	copies, err := h.findBundled(ctx, ws, versions)
 	if err != nil {
@@ -105,7 +147,7 @@ func (h *History) Describe(ctx context.Context, ws grant.Workspace, versions []a
 	others := slices.DeleteFunc(slices.Clone(versions), func(src api.Source) bool { return copies[src].Bytes.From != nil })
 	var mu sync.Mutex
 	return copies, objects.Parallel(ctx, others, func(ctx context.Context, src api.Source) error {
-		o, err := h.Objects.Head(ctx, ws.Bucket, Key(ws, src.Path, src.Version))
+		o, err := h.Objects.Head(ctx, ws.Bucket, CopyKey(ws, "", src))
 		if err == nil {
 			mu.Lock()
 			defer mu.Unlock()
@@ -129,7 +171,7 @@ func (h *History) Locate(ctx context.Context, ws grant.Workspace, holder string,
 			elsewhere = append(elsewhere, src)
 		}
 	}
-	copies, err := h.find(ctx, ws, holder, elsewhere)
+	copies, err := h.findAnywhere(ctx, ws, holder, elsewhere)
 	for src, c := range copies {
 		spans[src] = c.Bytes
 	}

@@ -29,12 +29,18 @@ type Ledger interface {
 	SaveBundled(ctx context.Context, w grant.Workspace, places []ledger.Bundled) error
 	Bundled(ctx context.Context, w grant.Workspace, names []string) ([]ledger.Bundled, error)
 	Unbundle(ctx context.Context, w grant.Workspace, names []string) error
-	DropBundled(ctx context.Context, w grant.Workspace, before time.Time) error
+	DropBundled(ctx context.Context, w grant.Workspace, before time.Time, except []string) error
 
 	CutsAfter(ctx context.Context, w grant.Workspace, seq int64) ([]ledger.RecentCut, error)
 	Priors(ctx context.Context, id string) ([]ledger.Prior, error)
 	Effects(ctx context.Context, run string) ([]ledger.Effect, error)
+	EffectsBetween(ctx context.Context, w grant.Workspace, fork string, after, upTo int64) ([]ledger.EffectBatch, error)
 
+	Fork(ctx context.Context, id string) (*ledger.Fork, error)
+	ForksAround(ctx context.Context, w grant.Workspace) ([]ledger.Fork, error)
+	MergesOf(ctx context.Context, id string) ([]ledger.Merge, error)
+
+	WorkedIn(ctx context.Context, workspaces []grant.Workspace) ([]grant.Workspace, error)
 	Workspaces(ctx context.Context) ([]grant.Workspace, error)
 	Standing(ctx context.Context, run string) (ledger.Standing, error)
 }

@@ -93,7 +93,7 @@ func (h *History) Pin(ctx context.Context, ws grant.Workspace, sources []api.Sou
 
 // require fails with api.CodeStale unless history has each of versions.
 func (h *History) require(ctx context.Context, ws grant.Workspace, versions []api.Source) error {
-	copies, err := h.find(ctx, ws, "", versions)
+	copies, err := h.findAnywhere(ctx, ws, "", versions)
 	if err != nil {
 		return err
 	}

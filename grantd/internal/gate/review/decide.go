@@ -64,7 +64,7 @@ func (d decision) carryOut(ctx context.Context, choose func(*held.State) ([]*hel
 	if err := d.authorize(ctx, chosen); err != nil {
 		return nil, err
 	}
-	shown, err := d.describe(ctx, ws, chosen)
+	shown, err := d.describe(ctx, d.run, chosen)
 	if err != nil {
 		return nil, err
 	}

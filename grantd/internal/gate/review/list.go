@@ -4,7 +4,6 @@ import (
 	"context"
 
 	"github.com/grantfs/grantfs/grantd/api"
-	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/internal/gate/access"
 	"github.com/grantfs/grantfs/grantd/internal/gate/held"
 	"github.com/grantfs/grantfs/grantd/internal/ledger"
@@ -20,11 +19,11 @@ func (r *Reviewer) Held(ctx context.Context, run *access.Run, req api.HeldReques
 		return nil, err
 	}
 	entries, _ := selected(run, state.Entries, req.Paths)
-	return r.describe(ctx, run.Claims.Workspace, entries)
+	return r.describe(ctx, run, entries)
 }
 
 // describe returns entries as clients see them, each with what the workspace has at its path.
-func (r *Reviewer) describe(ctx context.Context, ws grant.Workspace, entries []*held.Entry) ([]api.HeldChange, error) {
+func (r *Reviewer) describe(ctx context.Context, run *access.Run, entries []*held.Entry) ([]api.HeldChange, error) {
 	changes := []api.HeldChange{}
 	var files []ledger.Slot
 	for _, e := range entries {
@@ -35,7 +34,7 @@ func (r *Reviewer) describe(ctx context.Context, ws grant.Workspace, entries []*
 			files = append(files, e.Slot())
 		}
 	}
-	now, err := r.View.Current(ctx, ws, files)
+	now, err := r.View.Current(ctx, run, files)
 	for i, c := range changes {
 		if record := now[ledger.SlotOf(c.Op, c.Path)]; record != nil {
 			changes[i].Current = new(record.Entry())

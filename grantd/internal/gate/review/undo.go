@@ -132,7 +132,7 @@ func (r *Reviewer) plan(ctx context.Context, run *access.Run, reversals []*commi
 	for i, rev := range reversals {
 		slots[i] = rev.Slot()
 	}
-	now, err := r.View.Current(ctx, ws, slots)
+	now, err := r.View.Current(ctx, run, slots)
 	if err != nil {
 		return nil, err
 	}

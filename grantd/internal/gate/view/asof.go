@@ -26,11 +26,10 @@ type asOf struct {
 	before *scanner
 }
 
-// newAsOf takes a nil seq for the latest notice.
-func (v *Viewer) newAsOf(ctx context.Context, run *access.Run, now *scanner, seq *int64) (_ *asOf, err error) {
+func (v *Viewer) newAsOf(ctx context.Context, run *access.Run, now *scanner) (_ *asOf, err error) {
 	a := &asOf{viewer: v, run: run, now: now}
-	if seq != nil {
-		a.seq = min(*seq, ledger.Unended-1)
+	if now.asOf != nil {
+		a.seq = min(*now.asOf, ledger.Unended-1)
 	} else {
 		a.seq, err = v.Ledger.LastNotice(ctx)
 	}
@@ -45,7 +44,7 @@ func (a *asOf) load(ctx context.Context) (*scanner, error) {
 	if err != nil || slices.Equal(cuts, a.cuts) {
 		return a.before, err
 	}
-	then, err := a.entriesBefore(ctx, cuts)
+	then, err := a.viewer.entriesBefore(ctx, a.run, cuts)
 	if err != nil {
 		return nil, err
 	}
@@ -53,20 +52,23 @@ func (a *asOf) load(ctx context.Context) (*scanner, error) {
 	changes := slices.DeleteFunc(changesTo(then), func(c api.HeldChange) bool { return a.now.overlay.hidesFile(c.Path) })
 	if len(changes) > 0 {
 		a.before = a.viewer.newScanner(newFilter(a.now.ws, a.now.rights, changes), a.now.filesOnly)
+		if a.run.InFork() {
+			a.before.overlay.markEmptied()
+		}
 	}
 	return a.before, nil
 }
 
 // entriesBefore returns what was in each slot before the first of other runs' cuts that changed it. A run's own cuts are
 // never hidden from it.
-func (a *asOf) entriesBefore(ctx context.Context, cuts []ledger.RecentCut) (map[ledger.Slot]*api.Entry, error) {
-	then, root := map[ledger.Slot]*api.Entry{}, a.now.ws.Key("")
+func (v *Viewer) entriesBefore(ctx context.Context, run *access.Run, cuts []ledger.RecentCut) (contents, error) {
+	then, root := contents{}, run.Claims.Workspace.Key("")
 	for _, recent := range cuts {
-		own := recent.Run == a.run.ID
+		own := recent.Run == run.ID
 		if own && len(then) == 0 {
 			continue
 		}
-		cut, err := a.viewer.History.LoadCut(ctx, recent)
+		cut, err := v.History.LoadCut(ctx, recent)
 		if err != nil {
 			return nil, err
 		}

@@ -9,10 +9,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/grantfs/grantfs/grantd/api"
-	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/internal/gate/access"
 	"github.com/grantfs/grantfs/grantd/internal/gate/objects"
-	"github.com/grantfs/grantfs/grantd/internal/ledger"
 	"github.com/grantfs/grantfs/grantd/internal/storage"
 	"github.com/grantfs/grantfs/grantd/internal/storage/index"
 )
@@ -137,43 +135,4 @@ func (d describer) listings(ctx context.Context, folders []*folder) ([]api.Listi
 
 func sortByPath(entries []api.Entry) {
 	slices.SortFunc(entries, func(a, b api.Entry) int { return strings.Compare(a.Path, b.Path) })
-}
-
-// Current returns what the bucket has in slots, whatever any grant shows. A directory that the index does not know has no
-// attributes.
-func (v *Viewer) Current(ctx context.Context, ws grant.Workspace, slots []ledger.Slot) (map[ledger.Slot]*index.Record, error) {
-	keys := make([]string, len(slots))
-	for i, s := range slots {
-		keys[i] = s.Key(ws)
-	}
-	found, err := v.Objects.Find(ctx, ws.Bucket, keys)
-	if err != nil || len(found) == 0 {
-		return nil, err
-	}
-	var files []storage.Object
-	var dirs []string
-	for i, s := range slots {
-		if o, ok := found[keys[i]]; ok && s.Dir {
-			dirs = append(dirs, s.Path)
-		} else if ok {
-			files = append(files, o)
-		}
-	}
-	snapshot, err := v.Index.Open(ctx, ws)
-	if err != nil {
-		return nil, err
-	}
-	records, err := snapshot.Describe(ctx, files)
-	if err != nil {
-		return nil, err
-	}
-	described := map[ledger.Slot]*index.Record{}
-	for _, r := range records {
-		described[ledger.Slot{Path: r.Path}] = &r
-	}
-	dirRecords, err := snapshot.Dirs(ctx, dirs)
-	for _, dir := range dirs {
-		described[ledger.Slot{Path: dir, Dir: true}] = new(dirRecords[dir])
-	}
-	return described, err
 }

@@ -21,6 +21,8 @@ type filter struct {
 	// rights must all allow what is shown.
 	rights  []*access.Rights
 	overlay overlay
+	// asOf is the notice after which other runs' published cuts are taken out, or nil for the latest.
+	asOf *int64
 
 	mu sync.Mutex
 	// dirs caches the answers of granted, each of which may have taken a search of the grant's automaton.
@@ -37,7 +39,7 @@ func newFilter(ws grant.Workspace, rights []*access.Rights, changes []api.HeldCh
 }
 
 // filterFor returns what run sees, and of that only what each of narrower reads.
-func (v *Viewer) filterFor(ctx context.Context, run *access.Run, narrower ...*access.Run) (*filter, error) {
+func (v *Viewer) filterFor(ctx context.Context, run *access.Run, call focus, narrower ...*access.Run) (*filter, error) {
 	rights, err := v.Access.Rights(ctx, run)
 	if err != nil {
 		return nil, err
@@ -45,8 +47,12 @@ func (v *Viewer) filterFor(ctx context.Context, run *access.Run, narrower ...*ac
 	for _, n := range narrower {
 		rights = append(rights, &access.Rights{Run: n})
 	}
-	changes, err := v.overlaid(ctx, run)
-	f := newFilter(run.Claims.Workspace, rights, changes)
+	seen, asOf, err := v.overlaid(ctx, run, call)
+	f := newFilter(run.Claims.Workspace, rights, changesTo(seen))
+	f.asOf = asOf
+	if run.InFork() {
+		f.overlay.markEmptied()
+	}
 	if run.Replay {
 		f.overlay.cutoff = run.View.Started
 	}
@@ -54,13 +60,13 @@ func (v *Viewer) filterFor(ctx context.Context, run *access.Run, narrower ...*ac
 }
 
 // admit checks the paths that a call names, logs those that the grant hides, and returns the run's filter.
-func (v *Viewer) admit(ctx context.Context, run *access.Run, named []string) (*filter, error) {
-	f, err := v.filterFor(ctx, run)
+func (v *Viewer) admit(ctx context.Context, run *access.Run, call focus) (*filter, error) {
+	f, err := v.filterFor(ctx, run, call)
 	if err != nil {
 		return nil, err
 	}
 	var hidden []access.Request
-	for _, path := range named {
+	for _, path := range call.paths {
 		if path == "" {
 			continue
 		}

@@ -55,7 +55,7 @@ func (v *Viewer) List(ctx context.Context, run *access.Run, req api.ListRequest,
 	if req.Ahead < api.Everything {
 		return &api.Error{Code: api.CodeInvalid, Message: fmt.Sprintf("cannot list %d objects ahead", req.Ahead)}
 	}
-	f, err := v.admit(ctx, run, named)
+	f, err := v.admit(ctx, run, focus{named, req.AsOf})
 	if err != nil {
 		return err
 	}
@@ -64,7 +64,7 @@ func (v *Viewer) List(ctx context.Context, run *access.Run, req api.ListRequest,
 
 // Walk calls each, never concurrently, for every file and link that run sees and that each of narrower reads.
 func (v *Viewer) Walk(ctx context.Context, run *access.Run, narrower []*access.Run, each func(api.Entry) error) error {
-	f, err := v.filterFor(ctx, run, narrower...)
+	f, err := v.filterFor(ctx, run, focus{paths: []string{""}}, narrower...)
 	if err != nil {
 		return err
 	}
@@ -101,7 +101,7 @@ type lister struct {
 }
 
 func (v *Viewer) list(ctx context.Context, run *access.Run, s *scanner, req api.ListRequest, each func(api.Listing) error) error {
-	asOf, err := v.newAsOf(ctx, run, s, req.AsOf)
+	asOf, err := v.newAsOf(ctx, run, s)
 	if err != nil {
 		return err
 	}

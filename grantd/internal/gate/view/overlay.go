@@ -1,7 +1,9 @@
 package view
 
 import (
+	"cmp"
 	"context"
+	"maps"
 	"strings"
 	"time"
 
@@ -13,33 +15,87 @@ import (
 	"github.com/grantfs/grantfs/grantd/internal/storage"
 )
 
-// overlaid returns, unfiltered, the changes that a run sees on top of the bucket. Most runs see none.
-func (v *Viewer) overlaid(ctx context.Context, run *access.Run) (changes []api.HeldChange, _ error) {
+// contents says what is in some slots. Nil is nothing.
+type contents map[ledger.Slot]*api.Entry
+
+// focus is what one call asks about.
+type focus struct {
+	// paths are those named, each of which stands for all below it too.
+	paths []string
+	// asOf is as in api.ListRequest.
+	asOf *int64
+}
+
+// covers returns a function that reports whether a path is at or below one of those named.
+func (f focus) covers() func(string) bool {
+	named := map[string]bool{}
+	for _, p := range f.paths {
+		named[p] = true
+	}
+	return func(path string) bool {
+		for ; !named[""] && !named[path]; path = paths.Parent(path) {
+			if path == "" {
+				return false
+			}
+		}
+		return true
+	}
+}
+
+// overlaid returns, unfiltered, what a run sees in place of the bucket's. For most runs that is nothing. It also returns
+// the notice after which published cuts have yet to be taken out, or nil for the latest.
+func (v *Viewer) overlaid(ctx context.Context, run *access.Run, call focus) (seen contents, asOf *int64, err error) {
+	seen, asOf = contents{}, call.asOf
+	if run.InFork() {
+		seen, asOf, err = v.forked(ctx, run, call)
+		if err != nil {
+			return nil, nil, err
+		}
+	}
 	holder := run.View
 	switch {
 	case run.Replay:
-		return v.rewind(ctx, run)
+		then, err := v.rewind(ctx, run)
+		maps.Copy(seen, then)
+		return seen, asOf, err
 	case run.Resumed:
 		holder = run
 	case holder == nil:
-		return nil, nil
+		return seen, asOf, nil
 	}
 	state, err := v.Held.Load(ctx, run.Claims.Workspace, holder.ID)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	for _, e := range state.Entries {
-		if holder != run || strings.HasSuffix(e.WriteID, held.ResumedSuffix) { // a run's node shows it its own changes
-			changes = append(changes, e.Shown())
+		switch {
+		case holder == run && !strings.HasSuffix(e.WriteID, held.ResumedSuffix): // a run's node shows it its own changes
+		case e.Op == api.OpDelete || e.Op == api.OpRmdir:
+			seen[e.Slot()] = nil
+		default:
+			seen[e.Slot()] = new(e.Shown().Entry)
 		}
 	}
-	return changes, nil
+	return seen, asOf, nil
+}
+
+// forked is the part of overlaid that comes from the run's fork.
+func (v *Viewer) forked(ctx context.Context, run *access.Run, call focus) (contents, *int64, error) {
+	if err := v.Forks.Check(ctx, run.Fork.ID()); err != nil {
+		return nil, nil, err
+	}
+	records, seq, err := v.Forks.Overlay(ctx, run.Fork, run.ID, *cmp.Or(call.asOf, new(ledger.Unended)), call.covers())
+	seen := make(contents, len(records))
+	for at, r := range records {
+		seen[at] = entryOf(r)
+	}
+	return seen, &seq, err
 }
 
 // changesTo returns the changes that put each entry in its slot, or for nil empty the slot.
-func changesTo(entries map[ledger.Slot]*api.Entry) []api.HeldChange {
+func changesTo(all contents) []api.HeldChange {
 	var removals, creations []api.HeldChange
-	for at, e := range entries {
+	for at, e := range all {
 		switch {
 		case e != nil && at.Dir:
 			creations = append(creations, api.HeldChange{Op: api.OpMkdir, Entry: *e})
@@ -61,6 +117,8 @@ type overlay struct {
 	files map[string][]api.Entry
 	dirs  map[string][]string
 	made  map[string]bool
+	// emptied has the directories from below which something is taken, and which the bucket may have only for its sake.
+	emptied map[string]bool
 	// cutoff, unless it is zero, hides the objects that were written after it.
 	cutoff time.Time
 }
@@ -68,7 +126,7 @@ type overlay struct {
 func newOverlay(changes []api.HeldChange) overlay {
 	o := overlay{
 		changes: make(map[string]api.HeldChange, len(changes)),
-		files:   map[string][]api.Entry{}, dirs: map[string][]string{}, made: map[string]bool{},
+		files:   map[string][]api.Entry{}, dirs: map[string][]string{}, made: map[string]bool{}, emptied: map[string]bool{},
 	}
 	for _, c := range changes {
 		o.changes[c.Path] = c
@@ -91,18 +149,32 @@ func (o overlay) makeDir(dir string) {
 	}
 }
 
+// markEmptied makes the directories above each removal disappear, unless something is left in them.
+func (o overlay) markEmptied() {
+	for path, c := range o.changes {
+		if c.Op == api.OpDelete || c.Op == api.OpRmdir {
+			for dir := paths.Parent(path); dir != "" && !o.emptied[dir]; dir = paths.Parent(dir) {
+				o.emptied[dir] = true
+			}
+		}
+	}
+}
+
 // hasDir reports whether dir exists whatever the bucket holds.
 func (o overlay) hasDir(dir string) bool { return o.made[dir] }
 
-// removesDir reports whether dir was removed, or gave way to a file. With a cutoff, any directory may be too new.
+// doubtsDir reports whether the bucket may have dir only for the sake of what the overlay hides.
+func (o overlay) doubtsDir(dir string) bool { return o.emptied[dir] || !o.cutoff.IsZero() && dir != "" }
+
+// removesDir reports whether dir was removed, gave way to a file, or is in doubt.
 func (o overlay) removesDir(dir string) bool {
 	op := o.changes[dir].Op
-	return op == api.OpRmdir || op == api.OpPut || !o.cutoff.IsZero() && dir != ""
+	return op == api.OpRmdir || op == api.OpPut || o.doubtsDir(dir)
 }
 
-// keepsMarker reports whether marker shows that dir was there before the cutoff.
+// keepsMarker reports whether marker shows that a directory in doubt exists.
 func (o overlay) keepsMarker(dir string, marker storage.Object) bool {
-	return !o.cutoff.IsZero() && marker.ETag != "" && !o.tooNew(marker) && o.changes[dir].Op == ""
+	return o.doubtsDir(dir) && marker.ETag != "" && !o.tooNew(marker) && o.changes[dir].Op == ""
 }
 
 // hidesFile reports whether the bucket's file at path was replaced or deleted.

@@ -75,7 +75,7 @@ func (s *scanner) readDir(ctx context.Context, dir string, each func(*folder, st
 		narrow = candidatesIn(s.rights[i].Run, dir)
 	}
 	t := s.newTree(dir)
-	if narrow != nil && narrow.quick() && s.overlay.cutoff.IsZero() { // with a cutoff, the directory's marker matters
+	if narrow != nil && narrow.quick() && !s.overlay.doubtsDir(dir) { // in doubt, the directory's marker matters
 		return t.top, s.readCandidates(ctx, t, narrow, each)
 	}
 	err := s.pages(ctx, storage.Query{Prefix: s.prefix(dir), Delimited: true}, func(page storage.Page) error {

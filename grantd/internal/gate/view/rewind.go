@@ -36,11 +36,11 @@ func (v *Viewer) Inputs(ctx context.Context, run string) (map[string]api.Entry, 
 	return inputs, err
 }
 
-// rewind returns the changes that take the workspace back to what a replay's original saw: every cut since the original
-// began is reversed, and each input is at the version that it opened.
-func (v *Viewer) rewind(ctx context.Context, replay *access.Run) ([]api.HeldChange, error) {
-	if changes, ok := v.rewinds.Get(replay.ID); ok {
-		return slices.Clone(changes), nil
+// rewind returns the entries that take the workspace back to what a replay's original saw: every cut since the original
+// began is reversed, and each input is at the version that it opened. They are shared, and must not be changed.
+func (v *Viewer) rewind(ctx context.Context, replay *access.Run) (contents, error) {
+	if then, ok := v.rewinds.Get(replay.ID); ok {
+		return then, nil
 	}
 	ws, original := replay.Claims.Workspace, replay.View
 	inputs, err := v.Inputs(ctx, original.ID)
@@ -51,24 +51,24 @@ func (v *Viewer) rewind(ctx context.Context, replay *access.Run) ([]api.HeldChan
 	for path := range inputs {
 		slots = append(slots, ledger.Slot{Path: path})
 	}
-	now, err := v.Current(ctx, ws, slots)
+	now, err := v.Current(ctx, replay, slots)
 	if err != nil {
 		return nil, err
 	}
-	effects, err := v.Ledger.EffectsSince(ctx, ws, original.Started)
+	effects, err := v.Ledger.EffectsSince(ctx, ws, original.Fork.ID(), original.Started)
 	if err != nil {
 		return nil, err
 	}
 
 	// An input's event has no attributes, so they come from wherever its version is described.
-	then, described := map[ledger.Slot]*api.Entry{}, map[string]api.Entry{}
+	then, described := contents{}, map[string]api.Entry{}
 	note := func(e *api.Entry) {
 		if e != nil && e.Type() != api.TypeDir && e.Version == inputs[e.Path].Version {
 			described[e.Path] = *e
 		}
 	}
 	for _, r := range now {
-		note(new(r.Entry()))
+		note(entryOf(r))
 	}
 	for _, e := range slices.Backward(effects) { // so that the earliest wins
 		then[e.Slot()] = e.Before
@@ -79,7 +79,6 @@ func (v *Viewer) rewind(ctx context.Context, replay *access.Run) ([]api.HeldChan
 		input.Attr = api.Attr{Mode: api.TypeFile | 0o644, Mtime: original.Started.UnixNano()}
 		then[ledger.Slot{Path: path}] = new(cmp.Or(described[path], input))
 	}
-	changes := changesTo(then)
-	v.rewinds.Add(replay.ID, changes)
-	return slices.Clone(changes), nil
+	v.rewinds.Add(replay.ID, then)
+	return then, nil
 }

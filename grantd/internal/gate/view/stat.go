@@ -27,7 +27,7 @@ func (v *Viewer) Stat(ctx context.Context, run *access.Run, req api.StatRequest)
 	if err := access.CheckCount(len(req.Paths), maxStatPaths, "paths"); err != nil {
 		return nil, err
 	}
-	f, err := v.admit(ctx, run, req.Paths)
+	f, err := v.admit(ctx, run, focus{req.Paths, req.AsOf})
 	if err != nil {
 		return nil, err
 	}
@@ -37,7 +37,7 @@ func (v *Viewer) Stat(ctx context.Context, run *access.Run, req api.StatRequest)
 	var warming sync.WaitGroup
 	warming.Go(func() { v.Index.Warm(ctx, f.ws, req.Paths) })
 	s := v.newScanner(f, false)
-	asOf, err := v.newAsOf(ctx, run, s, req.AsOf)
+	asOf, err := v.newAsOf(ctx, run, s)
 	if err != nil {
 		return nil, err
 	}

@@ -1,5 +1,5 @@
-// Package view shows a run its workspace: listings, attributes and bytes, as far as its grant allows, with held changes
-// laid over them and other runs' unfinished cuts taken out.
+// Package view shows a run its workspace: listings, attributes and bytes, as far as its grant allows, with its fork and
+// held changes laid over them, and other runs' unfinished cuts taken out.
 package view
 
 import (
@@ -12,6 +12,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/internal/gate/access"
+	"github.com/grantfs/grantfs/grantd/internal/gate/fork"
 	"github.com/grantfs/grantfs/grantd/internal/gate/held"
 	"github.com/grantfs/grantfs/grantd/internal/gate/history"
 	"github.com/grantfs/grantfs/grantd/internal/gate/objects"
@@ -29,7 +30,7 @@ type Ledger interface {
 
 	Events(ctx context.Context, run string, each func(receipt.Event) error) error
 	Wrote(ctx context.Context, run string, versions []api.Source) ([]bool, error)
-	EffectsSince(ctx context.Context, w grant.Workspace, since time.Time) ([]ledger.Effect, error)
+	EffectsSince(ctx context.Context, w grant.Workspace, fork string, since time.Time) ([]ledger.Effect, error)
 }
 
 // Options are what a Viewer is made of.
@@ -38,6 +39,7 @@ type Options struct {
 	Index   *index.Index
 	History *history.History
 	Held    *held.Log
+	Forks   *fork.Forks
 	Access  *access.Checker
 	Ledger  Ledger
 }
@@ -47,11 +49,11 @@ type Viewer struct {
 	Options
 	// readMemory bounds the bytes that all reads together hold.
 	readMemory *semaphore.Weighted
-	// rewinds has, by a replay's id, the changes that take the workspace back for it.
-	rewinds *lru.Cache[string, []api.HeldChange]
+	// rewinds has, by a replay's id, what takes the workspace back for it.
+	rewinds *lru.Cache[string, contents]
 }
 
 // New returns a viewer.
 func New(opts Options) *Viewer {
-	return &Viewer{opts, semaphore.NewWeighted(allReadBytes), objects.NewCache[string, []api.HeldChange](cachedRewinds)}
+	return &Viewer{opts, semaphore.NewWeighted(allReadBytes), objects.NewCache[string, contents](cachedRewinds)}
 }

@@ -74,13 +74,19 @@ type Job struct {
 	View string
 	// Viewed is that run, once the job has started.
 	Viewed api.Run
+	// Fork names the fork to work in, under a grant that the job mints.
+	Fork string
 	// Undoes means that the job undoes the viewed run, so it sees the workspace as it is now.
 	Undoes bool
 }
 
 // NewJob gives cmd the flags of a job.
 func NewJob(a *App, cmd *cobra.Command) *Job {
-	return &Job{App: a, Cmd: cmd, Flags: AddGrantFlags(cmd)}
+	j := &Job{App: a, Cmd: cmd, Flags: AddGrantFlags(cmd)}
+	flags := pflag.NewFlagSet("--fork", pflag.ContinueOnError)
+	flags.Func("fork", "work in the workspace's fork `NAME`, which a command that writes makes if it is new", forkFlag(&j.Fork))
+	ui.AddShared(cmd, flags)
+	return j
 }
 
 // ViewFlag adds --run.
@@ -104,7 +110,10 @@ func (j *Job) Do(scope grant.Scope, work func(context.Context, *transfer.Session
 	if err := j.findView(ctx, client); err != nil {
 		return err
 	}
-	scope.TTL = ownGrantTTL
+	if j.Fork != "" && j.Flags.Workspace == "" {
+		return ui.Misuse("--fork needs --workspace: a grant names its own fork")
+	}
+	scope.TTL, scope.Fork = ownGrantTTL, cmp.Or(j.Fork, scope.Fork)
 	p, err := j.Flags.Resolve(ctx, j.Cmd, client, scope, true)
 	if err != nil {
 		return err

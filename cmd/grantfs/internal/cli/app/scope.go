@@ -31,6 +31,7 @@ func AddScopeFlags(cmd *cobra.Command) *ScopeFlags {
 	f.StringArrayVar(&s.Scratch, "scratch", nil, "never publish what matches `GLOB` (repeatable)")
 	f.StringVar(&s.Outputs, "outputs", "", "write to `PREFIX` without seeing other runs' files (default outputs)")
 	f.Func("mode", "`MODE` is read-only, review (hold all changes) or direct (the default)", ui.TextFlag(&s.Mode))
+	f.Func("fork", "work in the fork `NAME`, which is made if it is new", forkFlag(&s.Fork))
 	f.Func("ttl", "last for this `TIME`, such as 30m or 2h (default 1h)", ui.TextFlag(&s.TTL))
 	f.Func("memory", "limit memory to `SIZE`, such as 512Mi (default 4Gi)", ui.TextFlag(&s.Memory))
 	f.Func("cpus", "limit CPU time to `N` cores (default 2)", numberFlag(&s.CPUs))
@@ -105,4 +106,12 @@ func (o *ScopeFlags) Scope() (grant.Scope, error) {
 		file.Network = typed.Network
 	}
 	return typed.Over(file), nil
+}
+
+// forkFlag refuses an empty name too, so that an unset shell variable does not come to mean the workspace itself.
+func forkFlag(fork *string) func(string) error {
+	return func(name string) error {
+		*fork = name
+		return grant.CheckForkName(name)
+	}
 }

@@ -72,6 +72,9 @@ func printClaims(cmd *cobra.Command, c *grant.Claims, spent *grant.Money) error 
 		rows.Row("root agent", c.RootAgent)
 	}
 	rows.Row("workspace", c.Workspace.String())
+	if c.Fork != "" {
+		rows.Row("fork", c.Fork)
+	}
 	rows.Row("expires", fmt.Sprintf("%s (%s)", c.Expiry().UTC().Format(time.RFC3339), timeLeft(c)))
 	rows.Row("mode", string(cmp.Or(c.Mode, grant.ReadOnly)))
 	list("read", c.Allow...)

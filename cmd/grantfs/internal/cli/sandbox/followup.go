@@ -108,7 +108,7 @@ func scopeOf(c *grant.Claims) grant.Scope {
 		Protect: each(c.Protect, grant.TypedPattern), Scratch: each(c.Scratch, grant.TypedPattern),
 		Mode: c.Mode, Memory: grant.Size(c.Memory), CPUs: c.CPUs, Pids: c.Pids, Disk: grant.Size(c.Disk), Capture: &c.Capture,
 		MayAsk: c.MayAsk, Egress: c.Egress, Network: c.Network, Secrets: c.Secrets, Models: c.Models, Budget: c.Budget, Rate: c.Rate,
-		Sources: c.Sources, Isolation: c.Isolation,
+		Sources: c.Sources, Isolation: c.Isolation, Fork: c.Fork,
 	}
 	if c.Outputs != "" {
 		scope.Outputs = grant.TypedPath(c.Outputs)

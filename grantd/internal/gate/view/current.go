@@ -1,0 +1,118 @@
+package view
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/internal/gate/access"
+	"github.com/grantfs/grantfs/grantd/internal/gate/fork"
+	"github.com/grantfs/grantfs/grantd/internal/ledger"
+	"github.com/grantfs/grantfs/grantd/internal/storage"
+	"github.com/grantfs/grantfs/grantd/internal/storage/index"
+)
+
+// Current returns what is in slots of the run's fork, or else of the bucket, whatever any grant shows and any run holds.
+func (v *Viewer) Current(ctx context.Context, run *access.Run, slots []ledger.Slot) (fork.Records, error) {
+	ws := run.Claims.Workspace
+	if !run.InFork() {
+		return v.inBucket(ctx, ws, slots)
+	}
+	overlaid, seq, err := v.Forks.Lookup(ctx, run.Fork, slots)
+	if err != nil {
+		return nil, err
+	}
+	slots = slices.DeleteFunc(slices.Clone(slots), func(at ledger.Slot) bool {
+		_, known := overlaid[at]
+		return known
+	})
+	records, err := v.inBucket(ctx, ws, slots)
+	if err != nil {
+		return nil, err
+	}
+	// The ledger is asked after the store, and so knows of every cut that the store's answer can show.
+	cuts, err := v.Ledger.CutsAfter(ctx, ws, seq)
+	if err != nil {
+		return nil, err
+	}
+	before, err := v.entriesBefore(ctx, run, cuts)
+	for _, at := range slots {
+		if e, changed := before[at]; changed {
+			records[at] = fork.RecordOf(e, "")
+		}
+	}
+	maps.Copy(records, overlaid)
+	return records, err
+}
+
+// inBucket returns what the bucket has in slots. A directory that the index does not know has no attributes.
+func (v *Viewer) inBucket(ctx context.Context, ws grant.Workspace, slots []ledger.Slot) (fork.Records, error) {
+	keys := make([]string, len(slots))
+	for i, s := range slots {
+		keys[i] = s.Key(ws)
+	}
+	described := fork.Records{}
+	found, err := v.Objects.Find(ctx, ws.Bucket, keys)
+	if err != nil || len(found) == 0 {
+		return described, err
+	}
+	var files []storage.Object
+	var dirs []string
+	for i, s := range slots {
+		if o, ok := found[keys[i]]; ok && s.Dir {
+			dirs = append(dirs, s.Path)
+		} else if ok {
+			files = append(files, o)
+		}
+	}
+	snapshot, err := v.Index.Open(ctx, ws)
+	if err != nil {
+		return nil, err
+	}
+	records, err := snapshot.Describe(ctx, files)
+	if err != nil {
+		return nil, err
+	}
+	for _, r := range records {
+		described[ledger.Slot{Path: r.Path}] = &r
+	}
+	dirRecords, err := snapshot.Dirs(ctx, dirs)
+	for _, dir := range dirs {
+		described[ledger.Slot{Path: dir, Dir: true}] = new(dirRecords[dir])
+	}
+	return described, err
+}
+
+// Subtree returns the slots that are filled at and below a directory of the run's fork, whatever its grant shows.
+func (v *Viewer) Subtree(ctx context.Context, run *access.Run, dir string) (slots []ledger.Slot, _ error) {
+	all, err := access.InternalRun(run.Claims.Workspace, grant.Scope{Read: []string{"**"}, Mode: grant.ReadOnly})
+	if err != nil {
+		return nil, err
+	}
+	all.ID, all.Fork = run.ID, run.Fork
+	add := func(entries []api.Entry) {
+		for _, e := range entries {
+			slots = append(slots, ledger.Slot{Path: e.Path, Dir: e.Type() == api.TypeDir})
+		}
+	}
+	top, err := v.Stat(ctx, all, api.StatRequest{Paths: []string{dir}})
+	if err != nil || len(top) == 0 {
+		return nil, err
+	}
+	add(top)
+	err = v.List(ctx, all, api.ListRequest{Dirs: []string{dir}, Ahead: api.Everything}, func(l api.Listing) error {
+		add(l.Entries)
+		return nil
+	})
+	return slots, err
+}
+
+// entryOf returns nil for nil.
+func entryOf(r *index.Record) *api.Entry {
+	if r == nil {
+		return nil
+	}
+	return new(r.Entry())
+}
