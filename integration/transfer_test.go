@@ -55,12 +55,12 @@ func TestAnExportThatEndsEarlyLeavesNoPartOfAFile(t *testing.T) {
 	r.Put("large", strings.Repeat("new\n", 5<<20))
 	r.SmallDisk(dir, "12m")
 	r.WriteFile(filepath.Join(dir, "large"), "old\n")
-	r.Grantfs("ws", "export", "--workspace", rig.Workspace, dir).Exits(1, "cannot export large", "no space left")
+	r.Grantfs("ws", "export", "--workspace", rig.Workspace, "--overwrite", dir).Exits(1, "cannot export large", "no space left")
 	r.Sh(dir, "ls -A; cat large").Prints("large\nold")
 
 	stall := r.Proxy.Inject(s3proxy.Stall, s3proxy.Is(s3proxy.Get), s3proxy.Key("large"), s3proxy.Not(s3proxy.First(1)))
 	defer stall.Remove()
-	export := r.Command("grantfs", "ws", "export", "--workspace", rig.Workspace, dir).Start()
+	export := r.Command("grantfs", "ws", "export", "--workspace", rig.Workspace, "--overwrite", dir).Start()
 	r.Eventually("one range has arrived", func() bool { return r.Sh(dir, "ls -A").OK() != "large" })
 	export.Signal(syscall.SIGINT)
 	export.Wait().Exits(130)
@@ -85,7 +85,7 @@ func TestAReaderWithoutRootExportsAndCannotImport(t *testing.T) {
 		cp "$(command -v grantfs)" .; mkdir -p in/locked; echo old > in/locked/f; chmod 555 in/locked
 		grantfs ws import --workspace s3://demo in`).OK()
 	asAnn := func(args string) rig.Result {
-		return r.Sh(home, "setpriv --reuid ann --regid ann --init-groups ./grantfs ws "+args+" --workspace s3://demo")
+		return r.Sh(home, "HOME=$PWD setpriv --reuid ann --regid ann --init-groups ./grantfs ws "+args+" --workspace s3://demo")
 	}
 	asAnn("export out").OK()
 	r.Put("locked/f", "newer\n")

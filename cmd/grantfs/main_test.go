@@ -42,7 +42,10 @@ func TestTranscripts(t *testing.T) {
 			env.Values[grantdKey{}] = d
 			env.Setenv("GRANTD_ADDR", d.Node.Grantd)
 			env.Setenv("WS", d.Workspace.String())
-			return nil
+			// What transfers remember must not reach the machine's own state directory.
+			node := filepath.Join(tb.TempDir(), "node.yaml")
+			env.Setenv("GRANTFS_NODE_CONFIG", node)
+			return os.WriteFile(node, []byte("state_dir: state\n"), 0o644)
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"exits": exits, "keep": keep, "s3put": s3put, "s3get": s3get, "ask": ask, "browse": browse,

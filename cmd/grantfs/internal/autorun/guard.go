@@ -19,7 +19,7 @@ import (
 	"golang.org/x/text/unicode/norm"
 )
 
-// File is a file, link or directory that is to be copied.
+// File is a file, link or directory that is to be copied or deleted.
 type File struct {
 	// Name is the path below the destination.
 	Name string
@@ -101,6 +101,12 @@ func (g *Guard) Check(f File, read func() ([]byte, error)) (reason string, err e
 		return "", err
 	}
 	return check(name, string(content)), nil
+}
+
+// CheckRemoval returns why f, which is at the destination, must stay, or "" if it may be deleted.
+func (g *Guard) CheckRemoval(f File) (reason string) {
+	reason, _ = g.judge(path.Join(g.dir, f.Name), f.Type)
+	return reason
 }
 
 // Completes reports whether f would make a repository out of a local directory. It holds even for a new directory.

@@ -2,31 +2,47 @@ package report
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/transfer"
 )
 
-// maxOmissions is how many of the paths that a transfer left out get a line each.
-const maxOmissions = 20
+// maxPathLines is how many paths of each kind get a line of their own.
+const maxPathLines = 20
 
 // Transfer returns the lines that an import or export ends with. verb is "imported" or "exported".
 func Transfer(verb string, t transfer.Tally) string {
 	var b strings.Builder
+	for _, note := range t.Notes {
+		fmt.Fprintf(&b, "note: %s\n", Safe(note))
+	}
+	if len(t.Conflicts) > 0 {
+		listPaths(&b, "conflict in", t.Conflicts, func(c transfer.Conflict) string { return c.Path + ": " + c.Reason })
+		return b.String()
+	}
+	destination := "the folder"
+	if verb == "imported" {
+		destination = "the workspace"
+	}
+	listPaths(&b, "kept", t.Kept, func(path string) string { return path + ": only " + destination + " has changed it" })
+	// git's own files come and go by the thousand, and would hide the others.
+	deleted := slices.DeleteFunc(slices.Clone(t.Deleted), func(path string) bool { return strings.Contains("/"+path, "/.git/") })
+	listPaths(&b, "deleted", deleted, func(path string) string { return path })
 	// Omissions that make the copy incomplete come first, so that they are named and not just counted.
-	shown := 0
+	var omitted []transfer.Omission
 	for _, expected := range []bool{false, true} {
 		for _, o := range t.Omitted {
-			if o.Expected == expected && shown < maxOmissions {
-				shown++
-				fmt.Fprintf(&b, "left out %s: %s\n", Safe(o.Path), Safe(because(o.Reason, o.Hint)))
+			if o.Expected == expected {
+				omitted = append(omitted, o)
 			}
 		}
 	}
-	if rest := len(t.Omitted) - shown; rest > 0 {
-		fmt.Fprintf(&b, "left out %s; --json names them all\n", Count(rest, "other path"))
-	}
+	listPaths(&b, "left out", omitted, func(o transfer.Omission) string { return o.Path + ": " + because(o.Reason, o.Hint) })
 	fmt.Fprintf(&b, "%s %s, %s", verb, Count(t.Files, "file"), Size(t.Bytes))
+	if len(t.Deleted) > 0 {
+		fmt.Fprintf(&b, ", and deleted %d", len(t.Deleted))
+	}
 	if t.Held > 0 {
 		fmt.Fprintf(&b, " (%d held)", t.Held)
 	}
@@ -34,6 +50,16 @@ func Transfer(verb string, t transfer.Tally) string {
 		fmt.Fprintf(&b, "; %s unchanged", Count(t.Unchanged, "file"))
 	}
 	return b.String() + "\n"
+}
+
+// listPaths writes a line that starts with label for each of the first items, and counts the rest.
+func listPaths[T transfer.Conflict | transfer.Omission | string](b *strings.Builder, label string, items []T, text func(T) string) {
+	for _, item := range items[:min(len(items), maxPathLines)] {
+		fmt.Fprintf(b, "%s %s\n", label, Safe(text(item)))
+	}
+	if rest := len(items) - maxPathLines; rest > 0 {
+		fmt.Fprintf(b, "%s %s; --json names them all\n", label, Count(rest, "other path"))
+	}
 }
 
 // because joins a reason and the flag that would change it.

@@ -8,9 +8,10 @@ import (
 )
 
 const (
-	// MaxCompared is the size of the largest file that is compared line by line, and MaxPatched of the largest in a patch.
+	// MaxCompared is the size of the largest file that is compared line by line.
 	MaxCompared = 2 << 20
-	MaxPatched  = 64 << 20
+	// MaxPatched is the size of the largest file in a patch.
+	MaxPatched = 64 << 20
 
 	// filesPerCall and bytesPerCall bound the memory for whole files that are fetched together.
 	filesPerCall = 64

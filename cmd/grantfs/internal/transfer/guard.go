@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/autorun"
+	"github.com/grantfs/grantfs/cmd/grantfs/internal/reconcile"
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
 )
@@ -14,66 +15,98 @@ import (
 // maxCompared is the largest file that is read to check it, or to see whether leaving it out makes a difference.
 const maxCompared = 256 << 20
 
-func (x *exporter) file(e api.Entry) autorun.File {
-	return autorun.File{Name: x.name(e), Type: map[uint32]fs.FileMode{api.TypeDir: fs.ModeDir, api.TypeSymlink: fs.ModeSymlink}[e.Type()]}
+func guarded(name string, e *api.Entry) autorun.File {
+	f := autorun.File{Name: name}
+	switch e.Type() {
+	case api.TypeDir:
+		f.Type = fs.ModeDir
+	case api.TypeSymlink:
+		f.Type = fs.ModeSymlink
+	}
+	return f
 }
 
-// newGuard examines dir, to which the entries are about to be written.
-func (x *exporter) newGuard(ctx context.Context, dir string, entries []api.Entry) (*autorun.Guard, error) {
+// newGuard examines the folder, wherever the plan may write or delete.
+func (x *exporter) newGuard(ctx context.Context) (*autorun.Guard, error) {
 	var files []autorun.File
-	for _, e := range entries {
-		if !x.excludes(below(x.Prefix, e.Path)) {
-			files = append(files, x.file(e))
+	for _, p := range x.plan.Pairs {
+		if p.Remote.Entry != nil {
+			files = append(files, guarded(p.Path, p.Remote.Entry))
+		}
+		if p.Local.IsDir() && !p.Remote.IsDir() && p.Base != nil {
+			files = append(files, guarded(p.Path, p.Local.Entry))
 		}
 	}
-	return autorun.New(ctx, dir, files)
+	return autorun.New(ctx, x.root.Name(), files)
 }
 
-// decision is what becomes of an entry.
-type decision int
-
-const (
-	// write means that the entry is copied.
-	write decision = iota
-	// keep means that what is there stays, because it is equivalent.
-	keep
-	// leaveOut means that the entry has been reported as an omission.
-	leaveOut
-)
-
-// decide says what to do with e. have is what is at its local path now.
-func (x *exporter) decide(ctx context.Context, s *Session, e, have api.Entry) (decision, error) {
-	if !isDir(e) && !x.Force && unchanged(e, have) {
-		return keep, nil
+// permit checks an action against what the folder can take, and against what a tool would run.
+func (x *exporter) permit(ctx context.Context, p *reconcile.Pair) reconcile.Verdict {
+	name := x.full(p.Path)
+	switch bothDirs := p.Local.IsDir() && p.Remote.IsDir(); {
+	case p.Local.Unknown && x.unread[p.Path] != nil:
+		return x.omit(failed(name, x.unread[p.Path]))
+	case p.Local.Unknown:
+		return reconcile.Refused // a directory above has been reported
+	case x.local.IsLinked(p.Path) && bothDirs:
+		return reconcile.Needless
+	case x.local.IsLinked(p.Path):
+		return x.omit(Omission{Path: name, Reason: "the repository is kept outside this folder"})
+	case x.Trust != nil && x.Trust(p.Path):
+		return reconcile.Allowed
 	}
-	if x.Trust != nil && x.Trust(x.name(e)) {
-		return write, nil
+	var reason string
+	if p.Action == reconcile.Delete || p.Replaces() {
+		reason = x.guard.CheckRemoval(guarded(p.Path, p.Local.Entry))
 	}
+	if reason == "" && p.Action == reconcile.Copy {
+		var verdict reconcile.Verdict
+		var err error
+		verdict, reason, err = x.checkCopy(ctx, p)
+		if err != nil {
+			return x.omit(failed(name, err))
+		} else if verdict != reconcile.Refused {
+			return verdict
+		}
+	}
+	switch {
+	case reason == "":
+		return reconcile.Allowed
+	case p.Action == reconcile.Delete && p.Local.IsDir():
+		return reconcile.Allowed // it goes only if all that is in it does
+	case p.Action == reconcile.Delete:
+		reason = "the workspace has deleted it, but " + reason
+	}
+	return x.omit(Omission{Path: name, Reason: reason, Hint: grant.PathFlag("--trust", p.Path)})
+}
+
+func (x *exporter) checkCopy(ctx context.Context, p *reconcile.Pair) (_ reconcile.Verdict, reason string, err error) {
+	e, file := p.Remote.Entry, guarded(p.Path, p.Remote.Entry)
 	content := sync.OnceValues(func() ([]byte, error) {
 		if e.Size > maxCompared {
 			return nil, invalid("it is too large to check for what git would run")
 		}
 		var b bytes.Buffer
-		err := s.Copy(ctx, &b, e, 0, -1)
+		err := x.session.Copy(ctx, &b, *e, 0, -1)
 		return b.Bytes(), err
 	})
-	reason, err := x.guard.Check(x.file(e), content)
+	reason, err = x.guard.Check(file, content)
 	switch {
 	case err != nil || reason == "":
-		return write, err
-	case isDir(e) && isDir(have), x.sameContent(e, have, content):
-		return keep, nil
-	case isDir(e) && have.Path == "" && !x.guard.Completes(x.file(e)):
-		return write, nil
+		return reconcile.Allowed, "", err
+	case p.Remote.IsDir() && p.Local.IsDir(), p.Local.IsFile() && x.sameContent(p, content):
+		return reconcile.Needless, "", nil
+	case p.Remote.IsDir() && p.Local.Entry == nil && !x.guard.Completes(file):
+		return reconcile.Allowed, "", nil
 	}
-	x.omit(Omission{Path: e.Path, Reason: reason, Hint: grant.PathFlag("--trust", x.name(e))})
-	return leaveOut, nil
+	return reconcile.Refused, reason, nil
 }
 
-// sameContent reports whether a tool would find the same in e as in have.
-func (x *exporter) sameContent(e, have api.Entry, content func() ([]byte, error)) bool {
+// sameContent reports whether a tool would find the same on both sides.
+func (x *exporter) sameContent(p *reconcile.Pair, content func() ([]byte, error)) bool {
 	const executable = 0o100
-	if unchanged(e, have) {
+	e, have := p.Remote.Entry, p.Local.Entry
+	if reconcile.LookAlike(e, have) {
 		return true
 	}
 	if e.Type() != api.TypeFile || have.Type() != api.TypeFile || e.Size != have.Size || (e.Perm()^have.Perm())&executable != 0 {
@@ -83,6 +116,6 @@ func (x *exporter) sameContent(e, have api.Entry, content func() ([]byte, error)
 	if err != nil {
 		return false
 	}
-	ours, err := x.root.ReadFile(x.name(e))
+	ours, err := x.root.ReadFile(p.Path)
 	return err == nil && bytes.Equal(ours, theirs)
 }

@@ -68,7 +68,7 @@ func (d *machine) fill(t *testing.T, script string) string {
 	check(t, err)
 	defer root.Close()
 	prefix := strings.TrimPrefix(dir, "/")
-	_, err = d.session.Import(t.Context(), root, transfer.Options{Prefix: prefix})
+	_, err = d.session.Import(t.Context(), root, transfer.Options{Prefix: prefix, IncludeIgnored: true})
 	check(t, err)
 	return prefix
 }
@@ -163,7 +163,8 @@ func TestGitRunsNothingThatWasExported(t *testing.T) {
 				sh(t, dest, c.user)
 				var left []string
 				for _, prefix := range prefixes {
-					left = d.export(t, filepath.Join(dest, c.into), transfer.Options{Prefix: prefix, Trust: func(string) bool { return trusting }})
+					o := transfer.Options{Prefix: prefix, Overwrite: true, Trust: func(string) bool { return trusting }}
+					left = d.export(t, filepath.Join(dest, c.into), o)
 				}
 				out := sh(t, dest, "("+c.then+") || true")
 				if _, err := os.Stat(os.Getenv("RAN")); (err == nil) != trusting || slices.Contains(left, c.left) == trusting {

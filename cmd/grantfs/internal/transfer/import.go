@@ -2,162 +2,242 @@ package transfer
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
+	"path"
 	"slices"
-	"strings"
-	"syscall"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/grantfs/grantfs/cmd/grantfs/internal/gitdir"
+	"github.com/grantfs/grantfs/cmd/grantfs/internal/localtree"
+	"github.com/grantfs/grantfs/cmd/grantfs/internal/reconcile"
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
 )
 
-// Import copies a local directory into the workspace, as one cut. It replaces files and deletes nothing. If some of
-// the directory did not reach the workspace, the tally comes with ErrUnpublished.
+// Import carries what has changed in a local directory since the last transfer into the workspace, as one cut. If that
+// would lose something there, the tally comes with ErrConflict. If some of it did not reach the workspace, the tally comes
+// with ErrUnpublished.
 func (s *Session) Import(ctx context.Context, dir *os.Root, o Options) (Tally, error) {
-	scan := scanner{Options: o, workspace: s.claims.Workspace}
-	var tree Tree
-	var top api.Entry
-	var locals []*local
-	group, groupCtx := errgroup.WithContext(ctx)
-	group.Go(func() (err error) {
-		tree, err = s.List(groupCtx, o.Prefix, true)
-		return err
-	})
-	group.Go(func() (err error) {
-		top, err = s.statForWrite(groupCtx, o.Prefix)
-		return err
-	})
-	group.Go(func() (err error) {
-		locals, err = scan.scan(groupCtx, dir, "")
-		return err
-	})
-	if err := group.Wait(); err != nil {
+	c, err := s.newPairing(dir, o)
+	if err != nil {
 		return Tally{}, err
 	}
-	if top.Path != "" && !isDir(top) {
-		return Tally{}, invalid("cannot import into %s: it is not a directory", shown(o.Prefix))
-	}
-	plan := importPlan{
-		rules: s.rules, force: o.Force, stored: byPath(tree.Entries), occupied: map[string]bool{},
-		tally: Tally{Run: s.ID(), Omitted: scan.omitted},
-	}
-	for _, e := range tree.Entries {
-		plan.occupied[parent(e.Path)] = true
-	}
-	plan.addAll(locals)
-	tally := plan.tally
-	slices.SortFunc(tally.Omitted, func(a, b Omission) int { return strings.Compare(a.Path, b.Path) })
-	if err := s.record(ctx, tally.Omitted...); err != nil {
+	defer c.memory.close()
+	in := importer{c}
+	if err := in.compare(ctx); err != nil {
 		return Tally{}, err
 	}
-
-	written, err := s.commit(ctx, slices.Concat(plan.created, plan.replaced, plan.dirs), o.Progress,
-		func(c api.Change, w io.Writer, buf []byte) error {
-			return sendFile(dir, below(o.Prefix, c.Path), c, w, buf)
-		})
-	for _, w := range written {
-		if w.Op != api.OpPut {
-			continue
-		}
-		tally.Files++
-		tally.Bytes += w.Size
-		if w.Outcome != api.Published {
-			tally.Held++
-		}
+	err = c.decide(in.permit)
+	if err == nil {
+		err = in.send(ctx)
 	}
+	tally := c.finish(err)
 	if err == nil && tally.Missing() > 0 {
 		err = fmt.Errorf("some of %s was %w", dir.Name(), ErrUnpublished)
 	}
 	return tally, err
 }
 
-func sendFile(dir *os.Root, name string, c api.Change, w io.Writer, buf []byte) error {
-	// O_NONBLOCK, in case a FIFO has taken the file's place since the scan.
-	f, err := dir.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	if err != nil {
+type importer struct{ *pairing }
+
+// compare reads both sides and the baseline, and makes the plan.
+func (in importer) compare(ctx context.Context) error {
+	var tree Tree
+	var top api.Entry
+	group, groupCtx := errgroup.WithContext(ctx)
+	group.Go(in.memory.load)
+	group.Go(func() (err error) {
+		tree, err = in.session.List(groupCtx, in.Prefix, true)
+		return err
+	})
+	group.Go(func() (err error) {
+		top, err = in.session.statForWrite(groupCtx, in.Prefix)
+		return err
+	})
+	group.Go(func() (err error) {
+		in.local, err = localtree.Scan(groupCtx, in.root, localtree.Options{
+			Exclude: in.passesOver, GitIgnore: !in.IncludeIgnored,
+			Check: func(name string) error { return in.session.claims.Workspace.CheckPath(in.full(name)) },
+		})
+		return err
+	})
+	if err := group.Wait(); err != nil {
 		return err
 	}
-	defer f.Close()
-	content := Content{file: f, was: api.Entry{Size: c.Size(), Attr: c.Attr}}
-	return content.send(w, buf)
-}
-
-// below returns path relative to dir, which holds it.
-func below(dir, path string) string { return strings.TrimPrefix(path, dir+"/") }
-
-// importPlan works out the changes that make the workspace hold a local tree.
-type importPlan struct {
-	rules *grant.Rules
-	force bool
-	// stored is what the workspace has, and occupied says which of its directories are not empty.
-	stored   map[string]api.Entry
-	occupied map[string]bool
-
-	created, replaced, dirs []api.Change
-	tally                   Tally
-}
-
-// addAll reports whether any of locals will be in the workspace.
-func (p *importPlan) addAll(locals []*local) (kept bool) {
-	for _, l := range locals {
-		kept = p.add(l) || kept
+	if top.Path != "" && !isDir(top) {
+		return invalid("cannot import into %s: it is not a directory", shown(in.Prefix))
 	}
-	return kept
+	for _, skipped := range in.local.Skipped {
+		if skipped.Err != nil {
+			omitted := failed(in.full(skipped.Path), skipped.Err)
+			omitted.Expected = skipped.Cause == localtree.Unstorable
+			in.omit(omitted)
+		}
+	}
+	if err := in.join(ctx, reconcile.Import, tree); err != nil {
+		return err
+	}
+	for _, r := range in.plan.Repositories {
+		if p := in.plan.Find(path.Join(r.Path, "objects/info/alternates")); p != nil && p.Local.IsFile() && p.Local.Entry.Size > 0 {
+			r.Obstacle = "it borrows objects from another repository: run `git repack -a -d`, and delete objects/info/alternates"
+		}
+	}
+	return nil
 }
 
-func (p *importPlan) add(l *local) (kept bool) {
-	stored, exists := p.stored[l.Path]
+func (in importer) omit(o Omission) reconcile.Verdict {
+	in.tally.Omitted = append(in.tally.Omitted, o)
+	return reconcile.Refused
+}
+
+// permit checks an action against the grant, since one refused change would fail the whole cut.
+func (in importer) permit(p *reconcile.Pair) reconcile.Verdict {
+	name, rules := in.full(p.Path), in.session.rules
+	var needs []grant.Action
 	switch {
-	case exists && isDir(stored) && !isDir(l.Entry):
-		return p.omit(Omission{Path: l.Path, Reason: "the workspace has a directory of that name"})
-	case exists && !isDir(stored) && isDir(l.Entry):
-		return p.omit(Omission{Path: l.Path, Reason: "the workspace has a file of that name"})
-	case p.rules.Scratch(l.Path):
-		return p.omit(Omission{Path: l.Path, Reason: "the grant makes it scratch", Expected: true})
-	case isDir(l.Entry):
-		return p.addDir(l, stored, exists)
-	case exists && !p.force && unchanged(l.Entry, stored):
-		p.tally.Unchanged++
-		return true
+	case rules.Scratch(name):
+		return in.omit(Omission{Path: name, Reason: "the grant makes it scratch", Expected: true})
+	case p.Action == reconcile.Delete, p.Replaces(), p.Remote.Unknown && p.Repository != nil:
+		needs = append(needs, grant.Change)
+	case p.Local.IsDir():
+		return reconcile.Allowed // its files may be written even if it may not
 	}
-	action := grant.Write
-	if l.Type() == api.TypeSymlink {
-		action = grant.Symlink
+	if p.Action == reconcile.Copy && p.Local.Entry.Type() == api.TypeSymlink {
+		needs = append(needs, grant.Symlink)
+	} else if p.Action == reconcile.Copy {
+		needs = append(needs, grant.Write)
 	}
-	if d := p.rules.Check(action, l.Path, false); !d.Allowed {
-		return p.omit(refusal(action, l.Path, d))
+	for _, action := range needs {
+		if d := rules.Check(action, name, false); !d.Allowed {
+			return in.omit(refusal(action, name, d))
+		}
 	}
-	change := api.Change{
-		Op: api.OpPut, Path: l.Path, Base: stored.Version, Attr: l.Attr, Content: inline(l.Size), Target: l.Target,
+	if p.Action == reconcile.Delete && p.Remote.Unknown {
+		return in.omit(Omission{Path: name, Reason: "it cannot be deleted, because the workspace does not show it"})
 	}
-	if exists {
-		p.replaced = append(p.replaced, change)
-	} else {
-		p.created = append(p.created, change)
-	}
-	return true
+	return reconcile.Allowed
 }
 
-func (p *importPlan) addDir(l *local, stored api.Entry, exists bool) (kept bool) {
-	filled := p.addAll(l.children) || p.occupied[l.Path]
-	switch d := p.rules.Check(grant.Write, l.Path, false); {
-	case exists && unchanged(l.Entry, stored):
-	case d.Allowed:
-		p.dirs = append(p.dirs, api.Change{Op: api.OpMkdir, Path: l.Path, Attr: l.Attr, Empty: !filled})
-	case !exists && len(l.children) == 0:
-		return p.omit(refusal(grant.Write, l.Path, d))
-	default:
-		// The directory itself may not be written. Its files either may be, or have been reported one by one.
-		return filled || exists
+// changes returns the plan as a cut.
+func (in importer) changes() []api.Change {
+	var created, replaced, dirs, removed []api.Change
+	hasChildren := map[*reconcile.Pair]bool{}
+	for _, p := range in.plan.Pairs {
+		hasChildren[p.Parent] = hasChildren[p.Parent] || p.Local.Entry != nil
 	}
-	return true
+	for _, p := range in.plan.Pairs {
+		copied, gone := p.Action == reconcile.Copy, p.Action == reconcile.Delete || p.Replaces()
+		if !copied && !gone && !p.Altered {
+			continue
+		}
+		name, local, stored := in.full(p.Path), p.Local.Entry, p.Remote.Entry
+		switch {
+		case gone && p.Remote.IsDir():
+			removed = append(removed, api.Change{Op: api.OpRmdir, Path: name})
+		case gone:
+			removed = append(removed, api.Change{Op: api.OpDelete, Path: name, Base: stored.Version})
+		}
+		switch {
+		case copied && p.Local.IsFile():
+			put := api.Change{Op: api.OpPut, Path: name, Attr: local.Attr, Content: inline(local.Size), Target: local.Target}
+			if stored == nil || gone {
+				created = append(created, put)
+			} else {
+				put.Base = stored.Version
+				replaced = append(replaced, put)
+			}
+		case p.Local.IsDir() && (copied || !p.Filled): // a directory that has lost its last file needs a marker
+			if d := in.session.rules.Check(grant.Write, name, false); d.Allowed {
+				dirs = append(dirs, api.Change{Op: api.OpMkdir, Path: name, Attr: local.Attr, Empty: !p.Filled})
+			} else if stored == nil && !hasChildren[p] {
+				in.omit(refusal(grant.Write, name, d))
+			}
+		}
+	}
+	slices.Reverse(removed)
+	return slices.Concat(created, replaced, dirs, removed)
 }
 
-func (p *importPlan) omit(o Omission) (kept bool) {
-	p.tally.Omitted = append(p.tally.Omitted, o)
-	return false
+// send carries out the plan.
+func (in importer) send(ctx context.Context) error {
+	if err := in.checkRepositories(ctx); err != nil {
+		return err
+	}
+	changes := in.changes()
+	in.tally.sort()
+	if err := in.session.record(ctx, in.tally.Omitted...); err != nil {
+		return err
+	}
+	for _, skipped := range in.local.Skipped {
+		if skipped.Cause == localtree.Ignored {
+			in.omit(Omission{Path: in.full(skipped.Path), Reason: "git ignores it", Hint: "--include-ignored", Expected: true})
+		}
+	}
+	written, err := in.session.commit(ctx, changes, in.Progress, func(c api.Change, w io.Writer, buf []byte) error {
+		err := sendLocal(in.local, below(in.Prefix, c.Path), api.Entry{Size: c.Size(), Attr: c.Attr}, w, buf)
+		if errors.Is(err, fs.ErrNotExist) {
+			return ErrChanged
+		}
+		return err
+	})
+	for i, c := range changes {
+		var result api.Result
+		if i < len(written) {
+			result = written[i].Result
+		}
+		in.count(c, result)
+	}
+	return err
+}
+
+// checkRepositories fails if git has changed a repository during the scan, which may then have seen a ref and not its
+// objects. What changes later is noticed as it is sent.
+func (in importer) checkRepositories(ctx context.Context) error {
+	for _, r := range in.plan.Repositories {
+		if !r.Travels {
+			continue
+		}
+		differing, _, err := in.rescan(ctx, r)
+		if err != nil {
+			return err
+		}
+		if len(differing) > 0 {
+			return fmt.Errorf("cannot send %s: %w", shown(in.full(r.Path)), ErrChanged)
+		}
+	}
+	return nil
+}
+
+// count takes the result of a change into the tally and the records. It has no outcome if grantd's answer is missing.
+func (in importer) count(c api.Change, result api.Result) {
+	p := in.plan.Find(below(in.Prefix, c.Path))
+	stored := result.Outcome == api.Published
+	if result.Outcome != "" && (c.Op == api.OpPut || c.Op == api.OpDelete) {
+		if c.Op == api.OpPut {
+			in.tally.Files++
+			in.tally.Bytes += c.Size()
+		} else {
+			in.tally.Deleted = append(in.tally.Deleted, c.Path)
+		}
+		if !stored {
+			in.tally.Held++
+		}
+	}
+	digest := result.SHA256
+	if p.Part == gitdir.Index {
+		digest = p.Local.Digest
+	}
+	switch removal := c.Op == api.OpDelete || c.Op == api.OpRmdir; {
+	case stored && !removal:
+		p.Record(p.Local.Entry, &api.Entry{Version: result.Version, Size: c.Size(), Attr: c.Attr, Target: c.Target}, digest)
+	case stored && p.Action == reconcile.Delete:
+		p.Base = nil
+	case c.Op == api.OpPut:
+		in.memory.noteSent(p, digest)
+	}
 }

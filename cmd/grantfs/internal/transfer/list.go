@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"slices"
 	"strconv"
 	"strings"
@@ -145,32 +144,6 @@ func isDir(e api.Entry) bool { return e.Type() == api.TypeDir }
 
 // parent returns the directory that holds path; the root is "".
 func parent(path string) string { return path[:max(strings.LastIndexByte(path, '/'), 0)] }
-
-// entryOf describes a local file as the workspace would. The type is zero for what a workspace has no place for, and a
-// link's target is left to the caller.
-func entryOf(path string, info fs.FileInfo) api.Entry {
-	e := api.Entry{Path: path, Attr: api.Attr{Mode: uint32(info.Mode().Perm()), Mtime: info.ModTime().UnixNano()}}
-	switch mode := info.Mode(); {
-	case mode.IsRegular():
-		e.Mode, e.Size = e.Mode|api.TypeFile, info.Size()
-	case mode.IsDir():
-		e.Mode |= api.TypeDir
-	case mode&fs.ModeSymlink != 0:
-		e.Mode |= api.TypeSymlink
-	}
-	return e
-}
-
-// unchanged reports whether there is no need to copy one entry over the other. Like rsync, it trusts size and time.
-func unchanged(a, b api.Entry) bool {
-	if a.Type() != b.Type() {
-		return false
-	}
-	if a.Type() == api.TypeSymlink {
-		return a.Target == b.Target
-	}
-	return a.Perm() == b.Perm() && a.Mtime == b.Mtime && a.Size == b.Size
-}
 
 // shown is a path as an error names it. It is quoted if it could pass for a further line of the message.
 func shown(path string) string {

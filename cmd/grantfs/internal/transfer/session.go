@@ -35,6 +35,8 @@ type Session struct {
 	claims *grant.Claims
 	rules  *grant.Rules
 	limits Limits
+	// store identifies the S3 service, and view is the run whose held changes the session sees.
+	store, view string
 	*eventLog
 }
 
@@ -55,7 +57,7 @@ func Open(ctx context.Context, client *api.Client, req api.StartRequest, limits 
 		return nil, err
 	}
 	limits = Limits{Retry: cmp.Or(limits.Retry, 30*time.Second), Stall: cmp.Or(limits.Stall, 10*time.Minute)}
-	return Session{run: client.As(req.ID), limits: limits, eventLog: new(eventLog)}.withToken(started.Token)
+	return Session{run: client.As(req.ID), limits: limits, store: started.Store, view: req.View, eventLog: new(eventLog)}.withToken(started.Token)
 }
 
 func (s Session) withToken(token string) (_ *Session, err error) {

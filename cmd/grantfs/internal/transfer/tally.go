@@ -5,6 +5,8 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"slices"
+	"strings"
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
@@ -20,8 +22,17 @@ type Options struct {
 	// Trust, if not nil, says which paths an export writes although a tool could run them. They are relative to Prefix.
 	Trust func(path string) bool
 	// Force copies also what looks unchanged.
-	Force    bool
-	Progress Progress
+	Force bool
+	// Overwrite settles conflicts for the source.
+	Overwrite bool
+	// IncludeIgnored has an import copy also what git ignores.
+	IncludeIgnored bool
+	// Baselines is the directory in which transfers remember what they saw. Without one, each is a first transfer: it
+	// deletes no file, and every file that differs is a conflict.
+	Baselines string
+	// ViewInFork is set if the run that the session views worked in a fork, which the workspace's baseline is not for.
+	ViewInFork bool
+	Progress   Progress
 }
 
 func (o Options) excludes(path string) bool { return o.Exclude != nil && o.Exclude(path) }
@@ -32,16 +43,39 @@ type Tally struct {
 	Files     int    `json:"files"`
 	Bytes     int64  `json:"bytes"`
 	Unchanged int    `json:"unchanged"`
-	// Held counts the files, among Files, that wait for apply or discard.
+	// Held counts the files, among Files and Deleted, that wait for apply or discard.
 	Held    int        `json:"held"`
 	Omitted []Omission `json:"omitted,omitempty"`
+	// Deleted names the files that the source had deleted, and Kept what only the destination has changed.
+	Deleted []string `json:"deleted,omitempty"`
+	Kept    []string `json:"kept,omitempty"`
+	// Conflicts are why nothing was copied.
+	Conflicts []Conflict `json:"conflicts,omitempty"`
+	Notes     []string   `json:"notes,omitempty"`
+}
+
+// ErrConflict marks a transfer that changed nothing, because it would have lost something at the destination.
+var ErrConflict = errors.New("nothing was copied")
+
+// Conflict is a path at which a transfer would have lost something.
+type Conflict struct {
+	Path   string `json:"path"`
+	Reason string `json:"reason"`
+	// Repository is set if the path is a git directory.
+	Repository bool `json:"repository,omitempty"`
+}
+
+// sort puts the tally's lists in the order of their paths.
+func (t *Tally) sort() {
+	slices.SortStableFunc(t.Omitted, func(a, b Omission) int { return strings.Compare(a.Path, b.Path) })
+	slices.Sort(t.Deleted)
 }
 
 // Omission is something that was not copied, though nobody excluded it.
 type Omission struct {
 	Path   string `json:"path"`
 	Reason string `json:"reason"`
-	// Hint is the flag that would allow it, of a grant or of the export.
+	// Hint is the flag that would allow it, of a grant or of the transfer.
 	Hint string `json:"hint,omitempty"`
 	// Expected is set for what has no place on the other side, such as a socket. The copy is complete without it.
 	Expected bool `json:"expected,omitempty"`

@@ -88,7 +88,7 @@ func TestAFileThatChangesOnItsWayIsNotStored(t *testing.T) {
 				t.Error(err)
 			}
 		}
-		_, err := open(t, d, transfer.Limits{}).Import(t.Context(), dir, transfer.Options{Progress: rewrite})
+		_, err := open(t, d, transfer.Limits{}).Import(t.Context(), dir, transfer.Options{Overwrite: true, Progress: rewrite})
 		if got, _ := d.Get("f"); !errors.Is(err, transfer.ErrChanged) || got != "before" {
 			t.Errorf("%s: got %v, and the object has %d bytes", name, err, len(got))
 		}

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/grantfs/grantfs/cmd/grantfs/internal/localtree"
+	"github.com/grantfs/grantfs/cmd/grantfs/internal/reconcile"
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
 )
@@ -49,7 +51,7 @@ type Written struct {
 
 // Content is bytes that can be sent more than once.
 type Content struct {
-	file *os.File
+	file localtree.File
 	// at is where the content starts in the file, and was describes the file at that time.
 	at  int64
 	was api.Entry
@@ -62,7 +64,7 @@ func NewContent(r io.Reader) (*Content, error) {
 		// Files in /proc and /sys claim to have no bytes or a page of them, whatever they hold.
 		if info, err := f.Stat(); err == nil && info.Mode().IsRegular() && info.Size() > int64(os.Getpagesize()) {
 			at, err := f.Seek(0, io.SeekCurrent)
-			return &Content{file: f, at: min(at, info.Size()), was: entryOf("", info)}, err
+			return &Content{file: f, at: min(at, info.Size()), was: localtree.EntryOf("", info)}, err
 		}
 	}
 	spool, err := os.CreateTemp("", "grantfs-put-")
@@ -78,7 +80,7 @@ func NewContent(r io.Reader) (*Content, error) {
 	if err != nil {
 		return nil, errors.Join(err, spool.Close())
 	}
-	return &Content{file: spool, was: entryOf("", info)}, nil
+	return &Content{file: spool, was: localtree.EntryOf("", info)}, nil
 }
 
 // Size returns the content's length in bytes.
@@ -103,7 +105,7 @@ func (c *Content) send(w io.Writer, buf []byte) error {
 			if err != nil {
 				return err
 			}
-			if !unchanged(entryOf("", info), c.was) {
+			if now := localtree.EntryOf("", info); !reconcile.LookAlike(&now, &c.was) {
 				return ErrChanged
 			}
 		}
