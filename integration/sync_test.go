@@ -114,7 +114,11 @@ func TestSyncFirstTransferLosesNothing(t *testing.T) {
 	}
 	f.sh("imp --overwrite; exp; files").Prints("./differs:U\n./mine:U\n./same:1\n./theirs:A")
 
-	// So it is when the baseline is damaged. One from a later version is not guessed at.
+	// So it is for a file that a power cut has left empty.
+	f.sh("touch -d -1hour same; imp; touch -r same ../time; : > same; touch -r ../time same; imp").Exits(1, "conflict in same")
+	f.sh("exp --overwrite; cat same").Prints("1")
+
+	// And when the baseline is damaged. One from a later version is not guessed at.
 	const baseline = rig.StateDir + "/transfers/*/baseline"
 	f.sh("truncate -s 40 "+baseline+"; rm mine; imp").Exits(0, "was damaged")
 	r.Holds("mine", "U\n")

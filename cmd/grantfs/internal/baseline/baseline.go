@@ -3,24 +3,24 @@
 package baseline
 
 import (
-	"bufio"
+	"bytes"
 	"crypto/sha256"
 	"encoding/gob"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"time"
 
-	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
 
 	"github.com/grantfs/grantfs/grantd/api"
 )
 
 const (
-	header  = "grantfs-baseline %d\n"
+	header  = "grantfs-baseline %d %x\n"
 	version = 1
 	// retention is how long a baseline outlasts its last use. Without one a transfer only has more to ask about.
 	retention = 180 * 24 * time.Hour
@@ -127,40 +127,37 @@ func (f *File) Close() error { return f.dir.Close() }
 
 // Load returns the zero Baseline if none has been saved.
 func (f *File) Load() (Baseline, error) {
-	file, err := os.Open(f.Name())
+	data, err := os.ReadFile(f.Name())
 	if errors.Is(err, fs.ErrNotExist) {
 		return Baseline{}, nil
 	} else if err != nil {
 		return Baseline{}, err
 	}
-	defer file.Close()
-	r := bufio.NewReader(file)
+	r := bytes.NewBuffer(data)
 	var found int
-	if _, err := fmt.Fscanf(r, header, &found); err != nil {
-		return Baseline{}, ErrDamaged
-	}
-	if found != version {
+	var sum uint32
+	_, err = fmt.Fscanf(r, header, &found, &sum)
+	if found > version {
 		return Baseline{}, fmt.Errorf("it has format %d, and this grantfs reads %d", found, version)
 	}
 	var b Baseline
-	if gob.NewDecoder(r).Decode(&b) != nil {
+	if err != nil || sum != crc32.ChecksumIEEE(r.Bytes()) || gob.NewDecoder(r).Decode(&b) != nil {
 		return Baseline{}, ErrDamaged
 	}
 	return b, nil
 }
 
-// Save replaces the baseline in one step.
+// Save replaces the baseline in one step. It does not wait for the disk, since one that a power cut damages or takes back
+// loses nothing.
 func (f *File) Save(b Baseline) error {
-	next, err := renameio.NewPendingFile(f.Name(), renameio.WithTempDir(f.dir.Name()), renameio.WithPermissions(0o600))
-	if err != nil {
+	var body bytes.Buffer
+	if err := gob.NewEncoder(&body).Encode(b); err != nil {
 		return err
 	}
-	defer func() { _ = next.Cleanup() }() // the error that led here is the one to report
-	if _, err := fmt.Fprintf(next, header, version); err != nil {
+	next := f.Name() + ".next"
+	data := append(fmt.Appendf(nil, header, version, crc32.ChecksumIEEE(body.Bytes())), body.Bytes()...)
+	if err := os.WriteFile(next, data, 0o600); err != nil {
 		return err
 	}
-	if err := gob.NewEncoder(next).Encode(b); err != nil {
-		return err
-	}
-	return next.CloseAtomicallyReplace()
+	return os.Rename(next, f.Name())
 }

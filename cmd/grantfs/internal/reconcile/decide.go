@@ -102,7 +102,9 @@ func (d *decider) decide(p *Pair) {
 		if from.Entry == nil {
 			p.Action = Delete
 		}
-		if to.change == changed && (to.Entry != nil || from.change == changed) && (p.Base != nil || !p.sameContent()) {
+		// Where the destination has deleted the path, only an edit of a file is at odds with that.
+		contested := to.Entry != nil || from.change == changed && from.IsFile()
+		if to.change == changed && contested && (p.Base != nil || !p.sameContent()) {
 			p.conflict = d.describe(p)
 		}
 	case to.change == changed:

@@ -99,7 +99,9 @@ func (m *memory) close() {
 // recall gives the plan's pairs their records. A file that an earlier import sent counts once the workspace has it.
 func (m *memory) recall(plan *reconcile.Plan) {
 	for i, r := range m.stored.Records {
-		plan.Pair(r.Path).Base = &m.stored.Records[i]
+		if p := plan.Pair(r.Path); !isTorn(p.Local.Entry, r.Local) {
+			p.Base = &m.stored.Records[i]
+		}
 	}
 	for _, r := range m.stored.Sent {
 		m.sent[r.Path] = r
@@ -109,6 +111,12 @@ func (m *memory) recall(plan *reconcile.Plan) {
 			p.Base = &r
 		}
 	}
+}
+
+// isTorn reports whether a file has lost its end and kept its time, as after a power cut soon after an export. That must
+// not pass for an edit.
+func isTorn(e *api.Entry, was baseline.Stamp) bool {
+	return e != nil && e.Type() == api.TypeFile && e.Ino == was.Ino && e.Mtime == was.Mtime && e.Size < was.Size && was.Ctime != 0
 }
 
 // noteSent remembers a file that an import has sent and not seen published.
