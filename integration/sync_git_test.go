@@ -153,6 +153,22 @@ func TestSyncGitIgnoredFilesStayAtHome(t *testing.T) {
 	f.sh("echo junk > .git/index; imp").Exits(1, "cannot tell what git ignores", "--include-ignored")
 }
 
+func TestSyncGitWorkspaceCannotAskForAnIgnoredFile(t *testing.T) {
+	r := rig.New(t, rig.Options{})
+	f := newFolder(r, "git init -q; printf '.env\nmine\n' > .gitignore; commit first; put .env secret; put mine 1; imp")
+	f.sh("echo .env > .gitignore; imp").OK()
+	r.Holds("mine", "1\n")
+
+	f.inWorkspace("touch .env; git add -f .env; rm .env").OK()
+	f.sh("exp; imp --exclude .env; imp").Exits(1, "conflict in .env: git ignored it until an export")
+	f.sh("git rm -qf --cached .env; imp").Exits(0, "left out .env")
+	f.inWorkspace("rm .gitignore").OK()
+	f.sh("exp; imp").Exits(1, "conflict in .env")
+	f.inWorkspace("test ! -e .env").OK()
+	f.sh("imp --overwrite").OK()
+	r.Holds(".env", "secret\n")
+}
+
 func TestSyncGitLinkedWorkTreesAndSubmodules(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	f := newFolder(r, `mkdir lib main; (cd lib; `+newCheckout+`); cd main; `+newCheckout+`git submodule -q add ../lib; put .gitignore .env; commit lib

@@ -86,6 +86,8 @@ type Baseline struct {
 	Records  []Record
 	// Sent has the files that an import sent and did not see published. They have no Remote.
 	Sent []Record
+	// Ignored has what git ignored at the last import. The value is true once an export has changed git's rules.
+	Ignored map[string]bool
 }
 
 // File is the stored baseline of one key. It is locked until it is closed.

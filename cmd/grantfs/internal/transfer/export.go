@@ -156,6 +156,7 @@ func (x *exporter) readView(ctx context.Context) error {
 // write carries out the plan. What a rename leaves behind is deleted last, so that an export that ends early leaves both
 // names and not neither.
 func (x *exporter) write(ctx context.Context) error {
+	x.doubtIgnored()
 	x.prepare()
 	var files []*incomingFile
 	keyID := x.memory.stored.Key.ID()

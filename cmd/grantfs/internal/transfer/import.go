@@ -165,6 +165,9 @@ func (in importer) changes() []api.Change {
 
 // send carries out the plan.
 func (in importer) send(ctx context.Context) error {
+	if err := in.checkIgnored(); err != nil {
+		return err
+	}
 	if err := in.checkRepositories(ctx); err != nil {
 		return err
 	}
@@ -173,11 +176,7 @@ func (in importer) send(ctx context.Context) error {
 	if err := in.session.record(ctx, in.tally.Omitted...); err != nil {
 		return err
 	}
-	for _, skipped := range in.local.Skipped {
-		if skipped.Cause == localtree.Ignored {
-			in.omit(Omission{Path: in.full(skipped.Path), Reason: "git ignores it", Hint: "--include-ignored", Expected: true})
-		}
-	}
+	in.noteIgnored() // after the log has the others, since it need not have these names
 	written, err := in.session.commit(ctx, changes, in.Progress, func(c api.Change, w io.Writer, buf []byte) error {
 		err := sendLocal(in.local, below(in.Prefix, c.Path), api.Entry{Size: c.Size(), Attr: c.Attr}, w, buf)
 		if errors.Is(err, fs.ErrNotExist) {

@@ -26,6 +26,7 @@ type memory struct {
 	// inFolder is the path of the baselines' directory, if that is in the folder.
 	inFolder string
 	sent     map[string]baseline.Record
+	ignored  map[string]bool
 	// held has the paths at which the transfer sees what may yet be discarded, and allHeld means every path. Their records
 	// stay as they are: else a discard would pass for a change, and the next export would take the work from the folder too.
 	held    map[string]bool
@@ -49,7 +50,7 @@ func openMemory(s *Session, root *os.Root, o Options) (*memory, error) {
 	}
 	m := &memory{
 		stored: baseline.Baseline{Key: key, Identity: identity}, begun: time.Now(),
-		sent: map[string]baseline.Record{}, held: map[string]bool{}, allHeld: s.claims.Mode == grant.Review,
+		sent: map[string]baseline.Record{}, ignored: map[string]bool{}, held: map[string]bool{}, allHeld: s.claims.Mode == grant.Review,
 	}
 	if o.Baselines == "" {
 		return m, nil
@@ -83,7 +84,8 @@ func (m *memory) load() error {
 		return api.WithHint(fmt.Errorf("cannot read what the last transfer saw in %s: %w", m.file.Name(), err),
 			"use the grantfs that wrote it, or delete it to start again with a first transfer")
 	case loaded.Identity == m.stored.Identity:
-		m.stored.Records, m.stored.Sent = loaded.Records, loaded.Sent
+		m.stored = loaded
+		maps.Copy(m.ignored, loaded.Ignored)
 	case len(loaded.Records) > 0:
 		m.notes = append(m.notes, "the folder is not the one that had this name before"+asFirst)
 	}
@@ -153,13 +155,14 @@ func (m *memory) save(plan *reconcile.Plan) {
 			next.Records = append(next.Records, *record)
 		}
 	}
-	next.Sent = nil
+	next.Sent, next.Ignored = nil, m.ignored
 	for _, name := range slices.Sorted(maps.Keys(m.sent)) {
 		if plan.Find(name) != nil {
 			next.Sent = append(next.Sent, m.sent[name])
 		}
 	}
-	if slices.Equal(next.Records, m.stored.Records) && slices.Equal(next.Sent, m.stored.Sent) && len(m.notes) == 0 {
+	same := slices.Equal(next.Records, m.stored.Records) && slices.Equal(next.Sent, m.stored.Sent) && maps.Equal(next.Ignored, m.stored.Ignored)
+	if same && len(m.notes) == 0 { // with a note, the file is not what stored has
 		return
 	}
 	if err := m.file.Save(next); err != nil {
