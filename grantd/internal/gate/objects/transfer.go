@@ -10,6 +10,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -186,6 +187,12 @@ func (t *Transfer) put(o *Target) error {
 
 // finish tells o how its write ended. A failed condition may be the work of this very write, whose first reply was lost.
 func (t *Transfer) finish(o *Target, w Written, err error) {
+	// A store that refuses a large write before it has read the body may reset the connection, and so lose its own answer.
+	if o.WriteID != "" && (errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)) {
+		if now, _ := t.client.Head(t.Requests, t.Workspace.Bucket, o.Key); now.Metadata[MetaWriteID] == o.WriteID {
+			w.Version, err = now.ETag, nil
+		}
+	}
 	if storage.Gone(err) {
 		clash := errors.Is(err, storage.ErrClash)
 		var now storage.Object
