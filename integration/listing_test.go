@@ -89,7 +89,8 @@ func TestListingATreeTakesFewRequests(t *testing.T) {
 	m.Sh("grep -r tree tree | wc -l").Prints(fmt.Sprint(3 * tops * subs))
 	within("a cold scan", 70)
 	m.Sync().OK()
-	within("a sync", 30)
+	m.Sh("grep -r tree tree | wc -l").Prints(fmt.Sprint(3 * tops * subs)) // what the sync lists ahead may end after it
+	within("a sync and a scan", 30)
 	m.Sh("grep -r tree tree | wc -l").Prints(fmt.Sprint(3 * tops * subs))
 	within("a warm scan", 0)
 }
