@@ -94,7 +94,7 @@ func (d *Daemon) start(ctx context.Context) error {
 	}
 	history := time.Duration(d.config.History)
 	g := gate.New(store, d.metrics.Ledger(db, d.log), gate.Options{
-		History: history, SoleWriter: d.config.SoleWriter, Started: time.Now(), Runs: db,
+		History: history, SoleWriter: d.config.SoleWriter, Started: time.Now(), Runs: db, SpoolDir: d.config.private(""),
 	})
 	d.onClose(func() error {
 		g.Close()

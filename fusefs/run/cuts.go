@@ -73,7 +73,7 @@ func (r *Run) sync(ctx context.Context, _ struct{}) (api.Synced, error) {
 	before := r.area.Totals()
 	err := r.publish(ctx, r.publisher, r.area, staging.Whole)
 	after := r.area.Totals()
-	synced := api.Synced{Run: r.ID, Published: after.Published - before.Published, Held: after.Held - before.Held}
+	synced := api.Synced{Run: r.ID, Fork: r.Claims().Fork, Published: after.Published - before.Published, Held: after.Held - before.Held}
 	if err != nil {
 		synced.Unpublished = "changes are staged on this node, and not published: " + err.Error()
 		return synced, r.stopError()

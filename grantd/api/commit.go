@@ -90,6 +90,8 @@ const (
 	// Lost means that the change is incomplete, as when it is based on stored bytes that no longer exist. What remains of
 	// it is held.
 	Lost Outcome = "lost"
+	// Dropped means that the change only refreshed a cache, and that someone else's newer version stays.
+	Dropped Outcome = "dropped"
 	// Replayed means that the run is a replay: the change's digest is in its log, but the change is not stored.
 	Replayed Outcome = "replayed"
 )

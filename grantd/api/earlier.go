@@ -41,6 +41,8 @@ type Effect struct {
 	SHA256 string `json:"sha256,omitempty"`
 	// Capture marks a part of the run's captured root file system.
 	Capture bool `json:"capture,omitempty"`
+	// InFork means that the change was made in a fork, and not in the workspace itself.
+	InFork bool `json:"in_fork,omitempty"`
 }
 
 // IsDir reports whether the effect is on a directory.

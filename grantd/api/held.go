@@ -22,7 +22,9 @@ type HeldChange struct {
 	Base   string `json:"base,omitempty"`
 	// Current is what the bucket has at the path now, if anything.
 	Current *Entry `json:"current,omitempty"`
-	Reason  string `json:"reason"`
+	// Original describes Base, if that is no longer current and history has it.
+	Original *Entry `json:"original,omitempty"`
+	Reason   string `json:"reason"`
 	// Capture marks a part of the run's captured root file system.
 	Capture bool `json:"capture,omitempty"`
 }
@@ -32,8 +34,8 @@ func (r *RunClient) Held(ctx context.Context, req HeldRequest) ([]HeldChange, er
 	return call[[]HeldChange](ctx, r.c, r.path("held"), req)
 }
 
-// Apply publishes held changes as one cut of this run and returns them. If a condition fails it changes nothing, and
-// returns CodeConflict.
+// Apply publishes held changes as one cut of this run and returns them. It merges them with what others have changed
+// since. If they conflict it changes nothing, and returns CodeConflict.
 func (r *RunClient) Apply(ctx context.Context, req HeldRequest) ([]HeldChange, error) {
 	return call[[]HeldChange](ctx, r.c, r.path("apply"), req)
 }

@@ -33,6 +33,8 @@ type Synced struct {
 	Run       string `json:"run"`
 	Published int    `json:"published"`
 	Held      int    `json:"held"`
+	// Fork names the run's fork, if it has one. Published then counts the changes that went there.
+	Fork string `json:"fork,omitempty"`
 	// Unpublished, if set, is why some of the run's changes that should have been published were not.
 	Unpublished string `json:"unpublished,omitempty"`
 }

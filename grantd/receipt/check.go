@@ -20,7 +20,7 @@ const PublishGrace = 10 * time.Minute
 const FoundDone = "done by an earlier attempt at the cut"
 
 // InFork is the Reason of a Held event for a change that went into the run's fork.
-const InFork = "the run works in a fork"
+const InFork = "made in a fork"
 
 // RolledBack is the Reason of a Discarded event for a change that reached the bucket, and was taken back.
 const RolledBack = "its cut could not be finished, and was rolled back"

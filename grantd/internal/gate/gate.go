@@ -1,7 +1,8 @@
 // Package gate is the one way from a run to the bucket. It only puts the parts together, and its tests try them together on
 // a real store and a real ledger. Each part imports only those that are listed after it:
 //
-//	review   apply, discard, resume, undo, and comparing a replay
+//	review   apply, merge, discard, resume, undo, and comparing a replay
+//	merge    work out a merge in three ways
 //	commit   the write path: publish or hold a cut
 //	reindex  correct the index from the objects' metadata
 //	search   find files and lines
@@ -13,6 +14,7 @@
 //	held     the log of a run's held changes
 //	objects  find and write many objects at once
 //	lock     locks on runs and keys
+//	derived  files that tools rewrite unasked
 //	paths    take paths apart
 package gate
 
@@ -60,7 +62,8 @@ type Options struct {
 	SoleWriter bool
 	// Started is when this process began.
 	Started time.Time
-	// GatherFor is as in commit.Options.
+	// SpoolDir and GatherFor are as in commit.Options.
+	SpoolDir  string
 	GatherFor time.Duration
 	// Runs, if set, says which other workspaces overlap one. Without it, only listings show the indexes inside a workspace.
 	Runs index.Runs
@@ -100,10 +103,11 @@ func New(store *storage.Store, l Ledger, opts Options) *Gate {
 	g.Reindex = reindex.New(g.index, g.View, g.Access, l)
 	g.Commits = commit.New(lifetime, commit.Options{
 		Objects: g.Objects, Index: g.index, History: g.History, Held: log, Forks: g.Forks, Access: g.Access, View: g.View,
-		Ledger: l, Locks: g.Locks, Started: opts.Started, GatherFor: opts.GatherFor,
+		Ledger: l, Locks: g.Locks, Started: opts.Started, SpoolDir: opts.SpoolDir, GatherFor: opts.GatherFor,
 	})
 	g.Review = &review.Reviewer{
-		Objects: g.Objects, History: g.History, Log: log, Access: g.Access, View: g.View, Commits: g.Commits, Ledger: l, Locks: g.Locks,
+		Objects: g.Objects, History: g.History, Log: log, Forks: g.Forks, Access: g.Access, View: g.View, Commits: g.Commits,
+		Ledger: l, Locks: g.Locks,
 	}
 	return g
 }

@@ -354,6 +354,37 @@ paths:
           description: Each effect, and what was done about it
           content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Undone"}}}}
         default: *error
+  /v1/runs/{run}/forks:
+    parameters: *run
+    post:
+      summary: The workspace's forks that this run may see, oldest first.
+      responses:
+        "200": {description: The forks, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Fork"}}}}}
+        default: *error
+  /v1/runs/{run}/forks/changes:
+    parameters: *run
+    post:
+      summary: What merging a fork would bring, each change against its own base.
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/ForkSelection"}}}}
+      responses:
+        "200": {description: The changes, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Effect"}}}}}
+        default: *error
+  /v1/runs/{run}/forks/merge:
+    parameters: *run
+    post:
+      summary: Merge forks into this run's fork or workspace, as one cut.
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/MergeRequest"}}}}
+      responses:
+        "200": {description: The changes or the conflicts, content: {application/json: {schema: {$ref: "#/components/schemas/Merged"}}}}
+        default: *error
+  /v1/runs/{run}/forks/remove:
+    parameters: *run
+    post:
+      summary: Remove a fork and its content.
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/RemoveForkRequest"}}}}
+      responses:
+        "200": {description: It is removed, content: {application/json: {schema: {type: object}}}}
+        default: *error
   /v1/runs/{run}/compare:
     parameters: *run
     post:
@@ -925,7 +956,7 @@ components:
           items:
             type: object
             properties: &result
-              outcome: {type: string, enum: [published, held, lost, replayed]}
+              outcome: {type: string, enum: [published, held, lost, dropped, replayed]}
               version: *string
               sha256: *string
               reason: *string
@@ -941,12 +972,49 @@ components:
         sha256: *string
         base: *string
         current: {$ref: "#/components/schemas/Entry"}
+        original: {$ref: "#/components/schemas/Entry"}
         reason: *string
         capture: *boolean
     Selection:
       type: object
       required: [run]
       properties: {run: *string, paths: *strings}
+    Fork:
+      type: object
+      required: [name, id]
+      properties: {name: *string, id: *string, parent: *string, user: *string, agent: *string, created: *time, unmerged: *integer}
+    ForkSelection:
+      type: object
+      required: [fork]
+      properties: {fork: *string, paths: *strings}
+    MergeRequest:
+      type: object
+      required: [forks]
+      properties: {forks: *strings, ours: *strings, theirs: *strings, markers: *boolean}
+    Merged:
+      type: object
+      required: [done]
+      properties:
+        done: {type: boolean, description: False if conflicts have kept the merge from changing anything.}
+        changes:
+          type: array
+          items: {type: object, properties: {path: *string, dir: *boolean, how: {type: string, enum: [taken, combined, deleted]}}}
+        branches:
+          type: array
+          items: {type: object, properties: {git_dir: *string, name: *string, commit: *string, tag: *boolean}}
+        conflicts:
+          type: array
+          items:
+            type: object
+            properties:
+              path: *string
+              from: *string
+              reason: *string
+              lines: {type: array, items: {type: object, properties: {first: *integer, last: *integer}}}
+    RemoveForkRequest:
+      type: object
+      required: [fork]
+      properties: {fork: *string, force: *boolean}
     UndoRequest:
       type: object
       required: [run]
@@ -960,6 +1028,7 @@ components:
         after: {$ref: "#/components/schemas/Entry"}
         sha256: *string
         capture: *boolean
+        in_fork: *boolean
     Undone:
       type: object
       required: [path, outcome]

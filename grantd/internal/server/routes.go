@@ -15,6 +15,7 @@ func (s *Server) routes() map[string]handler {
 	}
 	runs := &runAPI{commits: s.Gate.Commits, ledger: s.Ledger, log: s.Log, records: s.Gate.Records, runs: s.runs}
 	review := &reviewAPI{ledger: s.Ledger, review: s.Gate.Review, runs: s.runs}
+	forks := &forkAPI{ledger: s.Ledger, review: s.Gate.Review}
 	files := &fileAPI{commits: s.Gate.Commits, objects: s.Gate.Objects, view: s.Gate.View}
 	workspace := &workspaceAPI{
 		access: s.Gate.Access, commits: s.Gate.Commits, grants: s.grants, ledger: s.Ledger,
@@ -90,6 +91,11 @@ func (s *Server) routes() map[string]handler {
 		"POST /v1/runs/{run}/published": live(review.published),
 		"POST /v1/runs/{run}/undo":      live(notReplaying(review.undo)),
 		"POST /v1/runs/{run}/compare":   live(review.compare),
+
+		"POST /v1/runs/{run}/forks":         live(forks.list),
+		"POST /v1/runs/{run}/forks/changes": live(forks.changes),
+		"POST /v1/runs/{run}/forks/merge":   live(notReplaying(forks.merge)),
+		"POST /v1/runs/{run}/forks/remove":  live(notReplaying(forks.remove)),
 
 		"GET /v1/workspace/list":                inWorkspace(workspace.listFiles),
 		"GET /v1/workspace/search":              inWorkspace(workspace.searchFiles),

@@ -37,6 +37,13 @@ func (s *runStore) load(ctx context.Context, record *ledger.Run) (*run, error) {
 	if err != nil {
 		return nil, err
 	}
+	r.gate.SeesFork = func(id string) bool {
+		f, err := s.ledger.Fork(ctx, id)
+		if err != nil && !errors.Is(err, ledger.ErrNotFound) {
+			failCall(ctx, err)
+		}
+		return err == nil && r.seesFork(f)
+	}
 	r.gate.Replay, r.gate.Resumed = record.Follows.As == receipt.Replay, record.Follows.As == receipt.Resume
 	switch {
 	case r.gate.Replay:

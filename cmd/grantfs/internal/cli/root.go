@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/app"
+	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/forks"
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/grants"
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/machine"
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/runs"
@@ -46,7 +47,7 @@ grant allows, and what it writes is checked by grantd and published as plain obj
 	root.PersistentFlags().StringVar(&a.ConfigFile, "config", "",
 		"read this node's settings from `FILE` (default /etc/grantfs/node.yaml)")
 	addGroup(root, "Work with a workspace:",
-		sandbox.RunCommand(a), sandbox.MCPCommand(a), ws.Command(a), runs.Command(a), runs.ReceiptCommand(a),
+		sandbox.RunCommand(a), sandbox.MCPCommand(a), ws.Command(a), forks.Command(a), runs.Command(a), runs.ReceiptCommand(a),
 		machine.MountCommand(a), machine.UnmountCommand(a), machine.RecoverCommand(a), machine.DrainCommand(), machine.DoctorCommand(a))
 	addGroup(root, "Give and take authority:",
 		grants.Command(a), grants.KeysCommand(a), grants.RequestsCommand(a), secrets.Command(a))

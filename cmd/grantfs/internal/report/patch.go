@@ -203,7 +203,7 @@ func Review(changes []transfer.Difference) string {
 		text += "  incomplete, so neither in the diff nor to be applied: " + Sample(incomplete) + "\n"
 	}
 	if len(conflicts) > 0 {
-		text += "  changed by someone else since, so apply takes --force: " + Sample(conflicts) + "\n"
+		text += "  changed by someone else since, so apply has to merge: " + Sample(conflicts) + "\n"
 	}
 	return text
 }

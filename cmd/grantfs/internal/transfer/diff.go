@@ -1,10 +1,12 @@
 package transfer
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
 	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/receipt"
 )
 
 const (
@@ -18,10 +20,11 @@ const (
 	bytesPerCall = filesPerCall * MaxCompared
 )
 
-// Difference is a change that a run has published or holds. Before a held one is what the bucket has now.
+// Difference is a change that a run has published or holds. Before a held one is the version that it was
+// made from or, if that is gone, what the bucket has now.
 type Difference struct {
 	api.Effect
-	// Held, if set, is why the change is held. Conflict says that applying it takes force.
+	// Held, if set, is why the change is held. Conflict says that someone else has changed the file since.
 	Held     string `json:"held,omitempty"`
 	Conflict bool   `json:"conflict,omitempty"`
 }
@@ -29,9 +32,17 @@ type Difference struct {
 // Incomplete reports whether the change is a held file that lacks some of its bytes.
 func (d Difference) Incomplete() bool { return d.After != nil && d.After.Incomplete }
 
-// DifferenceOf returns what applying a held change would do.
+// DifferenceMade returns a change that was published, or went into a fork, as a difference.
+func DifferenceMade(e api.Effect) Difference {
+	if e.InFork {
+		return Difference{Effect: e, Held: receipt.InFork}
+	}
+	return Difference{Effect: e}
+}
+
+// DifferenceOf returns a held change as a difference.
 func DifferenceOf(c api.HeldChange) Difference {
-	d := Difference{Effect: api.Effect{Path: c.Path, Before: c.Current, SHA256: c.SHA256, Capture: c.Capture}, Held: c.Reason}
+	d := Difference{Effect: api.Effect{Path: c.Path, Before: cmp.Or(c.Original, c.Current), SHA256: c.SHA256, Capture: c.Capture}, Held: c.Reason}
 	switch c.Op {
 	case api.OpRmdir:
 		d.Before = &api.Entry{Path: c.Path, Attr: api.Attr{Mode: api.TypeDir}}
@@ -52,7 +63,7 @@ func (s *Session) Differences(ctx context.Context, run string, paths []string) (
 			return nil, err
 		}
 		for _, e := range published {
-			all = append(all, Difference{Effect: e})
+			all = append(all, DifferenceMade(e))
 		}
 		held, err := client.Held(ctx, api.HeldRequest{Run: run, Paths: paths})
 		for _, c := range held {

@@ -20,6 +20,8 @@ type Run struct {
 	Started time.Time
 	// Fork is the fork in which the run reads and writes: its grant's, or else that of the run that it views or undoes.
 	Fork grant.Lineage
+	// SeesFork, if set, reports whether the run may read what another fork has written, in order to review it.
+	SeesFork func(id string) bool
 	// View, if set, is a run whose held changes this one sees. It then reads only what both grants show.
 	View *Run
 	// Replay means that the run sees the workspace as View did in its time, and that its cuts change nothing.
@@ -48,7 +50,7 @@ func (r *Run) SeesBucket() bool { return r.View == nil && !r.Resumed && !r.InFor
 // checkVersion refuses a version from a fork that the run does not see.
 func (r *Run) checkVersion(path, version string) *api.Error {
 	id := held.ForkOf(version)
-	if id == "" || slices.Contains(r.Fork, id) || r.View != nil && slices.Contains(r.View.Fork, id) {
+	if id == "" || slices.Contains(r.Fork, id) || r.View != nil && slices.Contains(r.View.Fork, id) || r.SeesFork != nil && r.SeesFork(id) {
 		return nil
 	}
 	return &api.Error{Code: api.CodeNotFound, Message: fmt.Sprintf("cannot read %q: version %.70q is not in the run's fork", path, version)}

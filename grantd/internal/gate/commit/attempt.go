@@ -52,6 +52,7 @@ func (c *Committer) carryOut(ctx context.Context, cut *cut) ([]outcome, error) {
 		err := a.replay(ctx)
 		return cut.outcomes(), err
 	}
+	defer cut.body.Close()
 	steps, err := a.try(ctx)
 	outcomes := cut.outcomes()
 	if a.begun == nil && cut.Mode.failsOnConflict() {

@@ -64,6 +64,8 @@ type Options struct {
 	Locks   *lock.Tables
 	// Started is when this process began, and so the last moment at which an earlier one can have sent a write.
 	Started time.Time
+	// SpoolDir is where a cut's bytes wait if they have to be read twice.
+	SpoolDir string
 	// GatherFor, if set, is how long a write waits for others to share its cut while its run has one under way.
 	GatherFor time.Duration
 }

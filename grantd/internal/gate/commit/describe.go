@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"strings"
-	"sync"
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/internal/gate/objects"
@@ -71,27 +70,14 @@ func (p planner) describeFromHistory(ctx context.Context, steps []*step) (map[*s
 			versions = append(versions, api.Source{Path: s.Path, Version: version})
 		}
 	}
-	copies, err := p.History.Describe(ctx, p.ws, versions)
-	if err != nil {
-		return nil, err
-	}
-	var mu sync.Mutex
+	records, err := p.History.Records(ctx, p.ws, versions)
 	files, described := filesAmong(steps), map[*step]previous{}
-	return described, objects.Parallel(ctx, versions, func(ctx context.Context, src api.Source) error {
-		c := copies[src]
-		r := objects.RecordOf(src.Path, src.Version, c.Object)
-		if r.Type() == api.TypeSymlink {
-			target := make([]byte, c.Bytes.Size)
-			if err := p.Objects.Get(ctx, p.ws.Bucket, c.Bytes.From.Key, "", c.Bytes.Offset, target); err != nil {
-				return err
-			}
-			r.Target = string(target)
-		}
-		mu.Lock()
-		defer mu.Unlock()
-		described[files[src.Path]] = previous{r, c.Object.ContentType}
-		return nil
-	})
+	for _, src := range versions {
+		// The version is named even if history has lost it.
+		r := cmp.Or(records[src].Record, objects.RecordOf(src.Path, src.Version, storage.Object{}))
+		described[files[src.Path]] = previous{r, records[src].ContentType}
+	}
+	return described, err
 }
 
 // describeOrigins asks the index about the files that steps copy whole, whose bytes grantd will not see.

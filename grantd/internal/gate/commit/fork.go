@@ -105,8 +105,10 @@ func (in inspector) obstructedInFork(ctx context.Context, findings []*finding, n
 // writeToFork stores the steps' content. They are in the fork once the attempt is recorded.
 func (w writer) writeToFork(ctx context.Context) error {
 	for _, s := range w.steps {
-		if s.Op == api.OpPut {
+		if s.needsContent() {
 			w.holdContent(s)
+		} else {
+			w.transfer.Check(w.body.Skip(s.inlineSize()))
 		}
 	}
 	if err := w.transfer.Wait(); err != nil {

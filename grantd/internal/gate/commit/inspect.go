@@ -87,11 +87,18 @@ func (in inspector) inspect(ctx context.Context) (inspection, error) {
 
 // check fails or holds the cut for each condition that does not hold.
 func (in inspector) check(ctx context.Context, found inspection) error {
+	reasons := map[*finding]string{}
 	for _, f := range found.findings {
 		if reason := in.checkVersion(f); reason != "" && f.toPublish() {
-			if err := in.conflict(f.change, reason); err != nil {
-				return err
-			}
+			reasons[f] = reason
+		}
+	}
+	if err := in.excuse(ctx, found, reasons); err != nil {
+		return err
+	}
+	for _, f := range where(found.findings, func(f *finding) bool { return reasons[f] != "" }) {
+		if err := in.conflict(f.change, reasons[f]); err != nil {
+			return err
 		}
 	}
 	blocked, err := in.obstructed(ctx, found)

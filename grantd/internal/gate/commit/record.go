@@ -70,7 +70,7 @@ func (a *attempt) record(ctx context.Context, steps []*step, finished bool) erro
 		r.Progress.Results = nil // a cut in review mode has got nowhere until it is finished
 	}
 	for _, s := range decided {
-		if !s.isRemoval() && !s.outsideGrant {
+		if !s.isRemoval() && !s.outsideGrant && s.result.Outcome != api.Dropped {
 			w := ledger.Write{Path: s.Path, Unlisted: !a.Run.Reads(s.Path)}
 			if !s.isDir() {
 				w.Version = s.result.Version
@@ -125,7 +125,7 @@ func (a *attempt) effects(steps []*step) (effects []ledger.Effect) {
 
 // effect returns what a published step found and left.
 func (s *step) effect() ledger.Effect {
-	e := ledger.Effect{Effect: api.Effect{Path: s.Path, SHA256: s.result.SHA256, Capture: s.isCapture()}}
+	e := ledger.Effect{Effect: api.Effect{Path: s.Path, SHA256: s.result.SHA256, Capture: s.isCapture(), InFork: s.forked}}
 	if s.before.Record != nil {
 		e.Before = new(s.before.Entry())
 		e.BeforeSHA256 = s.before.SHA256
@@ -161,6 +161,8 @@ func (c *change) event() receipt.Event {
 	switch {
 	case c.result.Outcome == api.Replayed:
 		e.Kind = receipt.Replayed
+	case c.result.Outcome == api.Dropped:
+		e.Kind, e.Action = receipt.Discarded, ""
 	case c.withdraws():
 		e.Kind, e.Reason = receipt.Discarded, "the run deleted it again"
 	case c.forked:

@@ -72,13 +72,13 @@ func FromHeld(e *held.Entry) api.Change {
 	if e.Op != api.OpPut {
 		return api.Change{Op: e.Op, Path: e.Path, Base: e.Expect, Attr: e.Attr, Empty: e.Empty}
 	}
-	c := putStored(e.Shown().Entry, e.Expect)
+	c := PutStored(e.Shown().Entry, e.Expect)
 	c.ContentType = e.ContentType
 	return c
 }
 
-// putStored returns the change that puts a stored version, whole, over base.
-func putStored(e api.Entry, base string) api.Change {
+// PutStored returns the change that puts a stored version, whole, over base.
+func PutStored(e api.Entry, base string) api.Change {
 	c := api.Change{Op: api.OpPut, Path: e.Path, Base: base, Attr: e.Attr, Target: e.Target}
 	if e.Target == "" {
 		c.Content = []api.Piece{{Size: e.Size, From: &api.Source{Path: e.Path, Version: e.Version}}}

@@ -90,7 +90,7 @@ func (r *Reversal) change() api.Change {
 			c.Attr.Mtime, c.Attr.Ctime = r.Now.Mtime, r.Now.Ctime
 		}
 	default:
-		c = putStored(*before, c.Base)
+		c = PutStored(*before, c.Base)
 	}
 	return c
 }

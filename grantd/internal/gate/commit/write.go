@@ -127,7 +127,7 @@ func (w writer) storeAll(steps []*step) {
 // skip passes over the bytes of a step that an earlier attempt finished. If that attempt did not record the step, they give
 // its digest; or if some of the bytes were stored ones, a small object is read back for it.
 func (w writer) skip(s *step) error {
-	if s.Op != api.OpPut || s.recorded || s.Hold != "" {
+	if s.Op != api.OpPut || s.recorded || s.Hold != "" || s.result.Outcome == api.Dropped {
 		return w.body.Skip(s.inlineSize())
 	}
 	content := objects.Content{objects.SpanOf(s.found)}

@@ -93,6 +93,23 @@ func ChangeOf(e *ledger.Effect) Change {
 	return c
 }
 
+// Effect returns a fork's change as an effect.
+func (c Change) Effect() *ledger.Effect {
+	e := &ledger.Effect{Effect: api.Effect{Path: c.Path, Before: EntryOf(c.Before), After: EntryOf(c.After), Capture: c.Capture, InFork: true}}
+	if c.After != nil {
+		e.SHA256 = c.After.SHA256
+	}
+	return e
+}
+
+// EntryOf returns a record as an entry, or nil for nil.
+func EntryOf(r *index.Record) *api.Entry {
+	if r == nil {
+		return nil
+	}
+	return new(r.Entry())
+}
+
 // RecordOf returns an entry as a record, or nil for nil.
 func RecordOf(e *api.Entry, sha256 string) *index.Record {
 	if e == nil {

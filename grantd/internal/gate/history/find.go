@@ -15,6 +15,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/internal/gate/objects"
 	"github.com/grantfs/grantfs/grantd/internal/gate/paths"
 	"github.com/grantfs/grantfs/grantd/internal/storage"
+	"github.com/grantfs/grantfs/grantd/internal/storage/index"
 )
 
 // Copy is a version that is stored outside the workspace: its bytes, and the description of the object that has them.
@@ -154,6 +155,40 @@ func (h *History) Describe(ctx context.Context, ws grant.Workspace, versions []a
 			copies[src] = copyAt(o)
 		}
 		return objects.Ignore(err, storage.ErrNotFound)
+	})
+}
+
+// Described is a version that is no longer in the workspace.
+type Described struct {
+	*index.Record
+	ContentType string
+}
+
+// Records is Describe, with each version's attributes and, for a link, its target.
+func (h *History) Records(ctx context.Context, ws grant.Workspace, versions []api.Source) (map[api.Source]Described, error) {
+	copies, err := h.Describe(ctx, ws, versions)
+	if err != nil {
+		return nil, err
+	}
+	var mu sync.Mutex
+	described := map[api.Source]Described{}
+	return described, objects.Parallel(ctx, slices.Collect(maps.Keys(copies)), func(ctx context.Context, src api.Source) error {
+		c := copies[src]
+		r := objects.RecordOf(src.Path, src.Version, c.Object)
+		if held.IsVersion(src.Version) { // it has no write id, and its metadata is grantfs's all the same
+			r.Attr = index.AttrOf(c.Object)
+		}
+		if r.Type() == api.TypeSymlink {
+			target := make([]byte, c.Bytes.Size)
+			if err := h.readCopy(ctx, ws, c, 0, target); err != nil {
+				return err
+			}
+			r.Target = string(target)
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		described[src] = Described{r, c.Object.ContentType}
+		return nil
 	})
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"os"
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/internal/storage"
@@ -133,10 +134,37 @@ func (c Content) fillStored(ctx context.Context, store *storage.Store, bucket st
 type Body struct {
 	r    io.Reader
 	left int64
+	// spool has the bytes that Peek has read.
+	spool *os.File
 }
 
 // NewBody returns a body that must have size bytes.
-func NewBody(r io.Reader, size int64) *Body { return &Body{r, size} }
+func NewBody(r io.Reader, size int64) *Body { return &Body{r: r, left: size} }
+
+// Peek copies the next size bytes to a file in dir, from which they can be read until Close. The body still yields them.
+// It can be called once.
+func (b *Body) Peek(dir string, size int64) (_ io.ReaderAt, err error) {
+	b.spool, err = os.CreateTemp(dir, "cut")
+	if err != nil {
+		return nil, err
+	}
+	if err := os.Remove(b.spool.Name()); err != nil {
+		return nil, err
+	}
+	_, err = io.CopyN(b.spool, b.r, size)
+	if _, local := errors.AsType[*os.PathError](err); local {
+		return nil, err
+	}
+	b.r = io.MultiReader(io.NewSectionReader(b.spool, 0, size), b.r)
+	return b.spool, b.advance(0, err)
+}
+
+// Close frees what Peek has taken.
+func (b *Body) Close() {
+	if b.spool != nil {
+		_ = b.spool.Close() // it has no name, and nothing in it is needed
+	}
+}
 
 // Fill reads the next len(buf) bytes.
 func (b *Body) Fill(buf []byte) error {

@@ -9,12 +9,15 @@ import (
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/internal/gate/access"
 	"github.com/grantfs/grantfs/grantd/internal/gate/commit"
+	"github.com/grantfs/grantfs/grantd/internal/gate/fork"
 	"github.com/grantfs/grantfs/grantd/internal/gate/held"
+	"github.com/grantfs/grantfs/grantd/internal/gate/merge"
+	"github.com/grantfs/grantfs/grantd/internal/ledger"
 	"github.com/grantfs/grantfs/grantd/receipt"
 )
 
-// Apply publishes held changes as one cut of run. If a condition fails it changes nothing. After any other failure it can be
-// repeated, from any run.
+// Apply publishes held changes as one cut of run, merged with what others have changed since. If they conflict it changes
+// nothing. After any other failure it can be repeated, from any run.
 func (r *Reviewer) Apply(ctx context.Context, run *access.Run, req api.HeldRequest) ([]api.HeldChange, error) {
 	d := decision{r, run, req.Run, req.Paths, receipt.Applied, "apply"}
 	return d.carryOut(ctx, d.chooseAsReviewer, func(ctx context.Context, c choice) ([]held.Resolution, error) {
@@ -34,7 +37,11 @@ func (r *Reviewer) Apply(ctx context.Context, run *access.Run, req api.HeldReque
 				cut.Changes[i].Base = current[change.Path]
 			}
 		}
-		return d.commit(ctx, c, cut)
+		resolved, err := d.commit(ctx, c, cut)
+		if api.CodeOf(err) == api.CodeConflict && !req.Force {
+			return d.mergeChosen(ctx, c, cut)
+		}
+		return resolved, err
 	})
 }
 
@@ -49,22 +56,78 @@ func (r *Reviewer) Discard(ctx context.Context, run *access.Run, req api.HeldReq
 	})
 }
 
-// chooseAsReviewer keeps an agent from being its own reviewer, under any name or through a grant that it handed on.
 func (d decision) chooseAsReviewer(state *held.State) ([]*held.Entry, error) {
-	const hint = "have someone else do it, under a grant of their own"
-	c := d.run.Claims
-	for _, author := range state.Authors {
+	if cause, hint := whyNoReviewer(d.run.Claims, state.Authors); cause != "" {
+		return nil, d.refuse(cause, hint)
+	}
+	return d.choose(state.Entries)
+}
+
+// whyNoReviewer keeps an agent from being its own reviewer, under any name or through a grant that it handed on. It returns
+// no cause if c may decide about what authors have made.
+func whyNoReviewer(c *grant.Claims, authors []held.Author) (cause, hint string) {
+	hint = "have someone else do it, under a grant of their own"
+	for _, author := range authors {
 		if author.Gave(c) {
-			return nil, d.refuse("the caller's grant is that run's, or was delegated from it", hint)
+			return "the caller's grant is the one that made the changes, or was delegated from it", hint
 		}
 		if author.IsAgent(c.Agent, c.User) {
-			return nil, d.refuse(fmt.Sprintf("%q made them", author.Agent), hint)
+			return fmt.Sprintf("%q made them", author.Agent), hint
 		}
 	}
 	if c.Mode != grant.Direct {
-		return nil, d.refuse(fmt.Sprintf("grant %s is not in direct mode", c.ShortID()), "mint with --mode direct")
+		return fmt.Sprintf("grant %s is not in direct mode", c.ShortID()), "mint with --mode direct"
 	}
-	return d.choose(state.Entries)
+	return "", ""
+}
+
+// mergeChosen publishes the chosen changes by merging them with what others have changed since. plain is the cut that has
+// failed for that.
+func (d decision) mergeChosen(ctx context.Context, c choice, plain commit.Request) ([]held.Resolution, error) {
+	side := merge.Side{Name: "run " + d.holder[:min(len(d.holder), 8)]}
+	cut := plain
+	cut.Changes = nil
+	resolved := make([]held.Resolution, len(c.chosen))
+	bases, err := d.bases(ctx, d.run, c.chosen)
+	if err != nil {
+		return nil, err
+	}
+	for i, e := range c.chosen {
+		// What the run goes on to write lacks the others' lines, so it has to be merged again.
+		resolved[i] = held.Resolution{Slot: e.Slot(), Expect: e.Expect}
+		change := fork.Change{Slot: e.Slot(), Before: bases[e]}
+		if e.Op == api.OpPut || e.Op == api.OpMkdir {
+			change.After = fork.RecordOf(new(e.Shown().Entry), e.SHA256)
+		}
+		if e.Empty {
+			change.After.Version = held.Version(e.WriteID) // any version marks a directory that exists without files
+		}
+		if e.CaptureDir != "" || e.Expect != "" && bases[e] == nil { // with no base, only the condition can decide
+			cut.Changes = append(cut.Changes, plain.Changes[i])
+		} else {
+			side.Changes = append(side.Changes, change)
+		}
+	}
+	merged, err := target{d.Reviewer, d.run, d.holder, d.gainedSince}.merge(ctx, []merge.Side{side}, merge.Options{}, cut)
+	if err != nil || merged.Done {
+		return resolved, err
+	}
+	first := merged.Conflicts[0]
+	message := fmt.Sprintf("cannot apply %q: conflict: someone else changed this file after the run saw it, and %s", first.Path, first.Detail())
+	if n := len(merged.Conflicts); n > 1 {
+		message += fmt.Sprintf(" (%d files are in conflict)", n)
+	}
+	return nil, &api.Error{Code: api.CodeConflict, Message: message, Hint: plain.Hint}
+}
+
+// gainedSince returns the files that have been made since the holder began, if the deciding run views it.
+func (d decision) gainedSince(ctx context.Context) ([]string, error) {
+	if d.run.View == nil {
+		return nil, nil
+	}
+	ws := d.run.Claims.Workspace
+	effects, err := d.Ledger.EffectsSince(ctx, ws, d.run.Fork.ID(), d.run.View.Started)
+	return fork.Created(ws, []ledger.EffectBatch{{Workspace: ws, Effects: effects}}), err
 }
 
 // refuseIncomplete keeps zeros from standing in for lost bytes, even under force.

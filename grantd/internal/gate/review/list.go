@@ -2,11 +2,15 @@ package review
 
 import (
 	"context"
+	"slices"
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/internal/gate/access"
+	"github.com/grantfs/grantfs/grantd/internal/gate/fork"
 	"github.com/grantfs/grantfs/grantd/internal/gate/held"
+	"github.com/grantfs/grantfs/grantd/internal/gate/history"
 	"github.com/grantfs/grantfs/grantd/internal/ledger"
+	"github.com/grantfs/grantfs/grantd/internal/storage/index"
 )
 
 // Held lists the held changes of the run that req names, as far as run's grant lets it read their paths.
@@ -19,7 +23,59 @@ func (r *Reviewer) Held(ctx context.Context, run *access.Run, req api.HeldReques
 		return nil, err
 	}
 	entries, _ := selected(run, state.Entries, req.Paths)
-	return r.describe(ctx, run, entries)
+	shown, err := r.describe(ctx, run, entries)
+	if err != nil {
+		return nil, err
+	}
+	overtaken := map[string]*api.HeldChange{}
+	for i, c := range shown {
+		if c.Base != "" && c.Base != history.VersionOf(c.Current) {
+			overtaken[c.Path] = &shown[i]
+		}
+	}
+	bases, err := r.bases(ctx, run, slices.DeleteFunc(entries, func(e *held.Entry) bool { return overtaken[e.Path] == nil }))
+	for e, base := range bases {
+		overtaken[e.Path].Original = fork.EntryOf(base)
+	}
+	return shown, err
+}
+
+// bases describes the versions that entries were made from, as far as those still exist.
+func (r *Reviewer) bases(ctx context.Context, run *access.Run, entries []*held.Entry) (map[*held.Entry]*index.Record, error) {
+	entries = slices.DeleteFunc(slices.Clone(entries), func(e *held.Entry) bool { return e.Expect == "" || e.Slot().Dir })
+	slots := make([]ledger.Slot, len(entries))
+	for i, e := range entries {
+		slots[i] = e.Slot()
+	}
+	places := []*access.Run{run}
+	if run.InFork() { // what a fork has replaced is still in the bucket
+		places = append(places, &access.Run{Claims: run.Claims})
+	}
+	bases := map[*held.Entry]*index.Record{}
+	for _, place := range places {
+		now, err := r.View.Current(ctx, place, slots)
+		if err != nil {
+			return nil, err
+		}
+		for _, e := range entries {
+			if current := now[e.Slot()]; bases[e] == nil && current != nil && current.Version == e.Expect {
+				bases[e] = current
+			}
+		}
+	}
+	var replaced []api.Source
+	for _, e := range entries {
+		if bases[e] == nil {
+			replaced = append(replaced, api.Source{Path: e.Path, Version: e.Expect})
+		}
+	}
+	old, err := r.History.Records(ctx, run.Claims.Workspace, replaced)
+	for _, e := range entries {
+		if record, ok := old[api.Source{Path: e.Path, Version: e.Expect}]; ok {
+			bases[e] = record.Record
+		}
+	}
+	return bases, err
 }
 
 // describe returns entries as clients see them, each with what the workspace has at its path.

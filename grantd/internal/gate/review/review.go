@@ -1,15 +1,18 @@
-// Package review acts on what an earlier run has done. It lists, applies, discards and resumes held changes, undoes
-// published ones, and compares a replay with its original. It changes a workspace only through package commit.
+// Package review acts on what an earlier run has done. It lists, applies, discards and resumes held changes, merges
+// and removes forks, undoes published changes, and compares a replay with its original. It changes a workspace only through package commit.
 package review
 
 import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/internal/gate/access"
 	"github.com/grantfs/grantfs/grantd/internal/gate/commit"
+	"github.com/grantfs/grantfs/grantd/internal/gate/fork"
 	"github.com/grantfs/grantfs/grantd/internal/gate/held"
 	"github.com/grantfs/grantfs/grantd/internal/gate/history"
 	"github.com/grantfs/grantfs/grantd/internal/gate/lock"
@@ -25,6 +28,12 @@ type Ledger interface {
 	Standing(ctx context.Context, run string) (ledger.Standing, error)
 	Append(ctx context.Context, run string, events []receipt.Event) error
 	Events(ctx context.Context, run string, each func(receipt.Event) error) error
+	EffectsSince(ctx context.Context, w grant.Workspace, fork string, since time.Time) ([]ledger.Effect, error)
+
+	Makers(ctx context.Context, w grant.Workspace, fork string) ([]ledger.Maker, error)
+	RunningIn(ctx context.Context, fork string) ([]ledger.Run, error)
+	RemoveFork(ctx context.Context, f *ledger.Fork, now time.Time) error
+	ForgetMerges(ctx context.Context, run string) error
 }
 
 // Reviewer serves all runs of one store. It is safe for concurrent use.
@@ -32,6 +41,7 @@ type Reviewer struct {
 	Objects *objects.Client
 	History *history.History
 	Log     *held.Log
+	Forks   *fork.Forks
 	Access  *access.Checker
 	View    *view.Viewer
 	Commits *commit.Committer
@@ -43,10 +53,14 @@ func checkSelection(run *access.Run, req api.Selection) error {
 	if !access.ValidID.MatchString(req.Run) {
 		return &api.Error{Code: api.CodeInvalid, Message: fmt.Sprintf("%.70q is not the id of a run", req.Run)}
 	}
-	if err := access.CheckCount(len(req.Paths), api.MaxChanges, "paths"); err != nil {
+	return checkPaths(run, req.Paths)
+}
+
+func checkPaths(run *access.Run, named []string) error {
+	if err := access.CheckCount(len(named), api.MaxChanges, "paths"); err != nil {
 		return err
 	}
-	for _, p := range req.Paths {
+	for _, p := range named {
 		if err := run.CheckPath(p); err != nil {
 			return err
 		}

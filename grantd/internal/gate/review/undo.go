@@ -50,15 +50,22 @@ func (r *Reviewer) Undo(ctx context.Context, run *access.Run, req api.UndoReques
 			undone = append(undone, api.Undone{Effect: rev.Effect.Effect, Outcome: rev.Outcome})
 		}
 	}
-	if blocked || len(due) == 0 {
+	if blocked {
 		return undone, nil
 	}
-	cut := undoRequest(run, due)
-	if err := r.Commits.Authorize(ctx, cut); err != nil {
-		return undone, err
+	if len(due) > 0 {
+		cut := undoRequest(run, due)
+		if err := r.Commits.Authorize(ctx, cut); err != nil {
+			return undone, err
+		}
+		if _, err := r.Commits.Do(ctx, cut); err != nil {
+			return undone, err
+		}
 	}
-	_, err = r.Commits.Do(ctx, cut)
-	return undone, err
+	if len(req.Paths) > 0 || len(reversals) == 0 {
+		return undone, nil
+	}
+	return undone, r.Ledger.ForgetMerges(ctx, req.Run)
 }
 
 func undoRequest(run *access.Run, reversals []*commit.Reversal) commit.Request {

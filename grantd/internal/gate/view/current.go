@@ -11,7 +11,6 @@ import (
 	"github.com/grantfs/grantfs/grantd/internal/gate/fork"
 	"github.com/grantfs/grantfs/grantd/internal/ledger"
 	"github.com/grantfs/grantfs/grantd/internal/storage"
-	"github.com/grantfs/grantfs/grantd/internal/storage/index"
 )
 
 // Current returns what is in slots of the run's fork, or else of the bucket, whatever any grant shows and any run holds.
@@ -109,10 +108,10 @@ func (v *Viewer) Subtree(ctx context.Context, run *access.Run, dir string) (slot
 	return slots, err
 }
 
-// entryOf returns nil for nil.
-func entryOf(r *index.Record) *api.Entry {
-	if r == nil {
-		return nil
-	}
-	return new(r.Entry())
+// Bytes returns the whole of a version that the workspace, history, a fork or the run holder has, whatever any grant shows.
+// It fails with api.CodeStale if the version is gone.
+func (v *Viewer) Bytes(ctx context.Context, run *access.Run, holder string, e api.Entry) ([]byte, error) {
+	viewing := &access.Run{ID: holder, Claims: run.Claims}
+	data := make([]byte, e.Size)
+	return data, v.newReader(viewing).get(ctx, api.Source{Path: e.Path, Version: e.Version}, data)
 }

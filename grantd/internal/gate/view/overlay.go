@@ -9,6 +9,7 @@ import (
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/internal/gate/access"
+	"github.com/grantfs/grantfs/grantd/internal/gate/fork"
 	"github.com/grantfs/grantfs/grantd/internal/gate/held"
 	"github.com/grantfs/grantfs/grantd/internal/gate/paths"
 	"github.com/grantfs/grantfs/grantd/internal/ledger"
@@ -87,7 +88,7 @@ func (v *Viewer) forked(ctx context.Context, run *access.Run, call focus) (conte
 	records, seq, err := v.Forks.Overlay(ctx, run.Fork, run.ID, *cmp.Or(call.asOf, new(ledger.Unended)), call.covers())
 	seen := make(contents, len(records))
 	for at, r := range records {
-		seen[at] = entryOf(r)
+		seen[at] = fork.EntryOf(r)
 	}
 	return seen, &seq, err
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/internal/gate/access"
+	"github.com/grantfs/grantfs/grantd/internal/gate/fork"
 	"github.com/grantfs/grantfs/grantd/internal/ledger"
 	"github.com/grantfs/grantfs/grantd/receipt"
 )
@@ -68,7 +69,7 @@ func (v *Viewer) rewind(ctx context.Context, replay *access.Run) (contents, erro
 		}
 	}
 	for _, r := range now {
-		note(entryOf(r))
+		note(fork.EntryOf(r))
 	}
 	for _, e := range slices.Backward(effects) { // so that the earliest wins
 		then[e.Slot()] = e.Before

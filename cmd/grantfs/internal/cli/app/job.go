@@ -155,7 +155,7 @@ func (j *Job) Do(scope grant.Scope, work func(context.Context, *transfer.Session
 // OnRun calls Do for a command whose arguments are RUN [PATH...]. work gets no paths if they mean the whole workspace.
 func (j *Job) OnRun(args []string, scope func(...string) grant.Scope, work func(context.Context, *transfer.Session, []string) error) error {
 	j.View = args[0]
-	paths, err := workspacePaths(args[1:])
+	paths, err := WorkspacePaths(args[1:])
 	if err != nil {
 		return err
 	}
@@ -200,8 +200,8 @@ func Release(ctx context.Context, client *api.Client, id string) {
 	_ = client.Release(ctx, id) // nobody holds its token, so at worst it runs out
 }
 
-// workspacePaths turns paths as people type them into the workspace's own form.
-func workspacePaths(typed []string) ([]string, error) {
+// WorkspacePaths turns paths as people type them into the workspace's own form.
+func WorkspacePaths(typed []string) ([]string, error) {
 	paths := make([]string, len(typed))
 	for i, path := range typed {
 		var err error

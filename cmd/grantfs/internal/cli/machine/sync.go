@@ -46,7 +46,8 @@ DIR (default: the current directory).`,
 		if *asJSON {
 			err = ui.PrintJSON(cmd, synced)
 		} else if synced.Unpublished == "" || synced.Published+synced.Held > 0 {
-			ui.Notef(cmd, "run %s: %s published, %d held", id, report.Count(synced.Published, "change"), synced.Held)
+			where := ui.Either(synced.Fork == "", "published", "in fork "+synced.Fork)
+			ui.Notef(cmd, "run %s: %s %s, %d held", id, report.Count(synced.Published, "change"), where, synced.Held)
 		}
 		if synced.Unpublished != "" {
 			err = api.WithHint(errors.New(synced.Unpublished), fmt.Sprintf("`grantfs runs show %s` on the host has the details", id))

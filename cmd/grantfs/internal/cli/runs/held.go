@@ -20,13 +20,13 @@ func applyCommand(a *app.App) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "apply RUN [PATH...]",
 		Short: "Publish a run's held changes",
-		Long: `Applies them as one cut, or not at all if any has a newer version. You need the right to
-write those paths. A run's agent cannot apply its own changes.`,
+		Long: `Applies them as one cut, merged with what others have changed since, or not at all if they
+conflict. You need the right to write those paths. A run's agent cannot apply its own changes.`,
 		Example: `  grantfs runs apply last
   grantfs runs apply 7f3a src/main.go --force`,
 		Args: ui.Args("RUN", "[PATH...]"),
 	}
-	force := cmd.Flags().Bool("force", false, "also replace newer versions, which go to history")
+	force := cmd.Flags().Bool("force", false, "replace newer versions, which go to history, instead of merging")
 	completeReview(a, cmd, "applied", (*api.RunClient).Apply, force)
 	return cmd
 }
