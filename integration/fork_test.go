@@ -248,3 +248,30 @@ func TestEqualBytesAndCachesAreNoConflict(t *testing.T) {
 	both("git add three", "git add equal").Exits(75, "conflict")
 	both("echo 1 > unequal", "echo 2 > unequal").Exits(75, "conflict")
 }
+
+func TestRunsUnderOneReviewGrantShareWhatTheyHold(t *testing.T) {
+	r := rig.New(t, rig.Options{})
+	r.Put("old", "base\n")
+	token := r.Mint("--write", "/", "--mode", "review", "--capture", "off")
+	put := func(path, text string) string {
+		r.Sh("/", "echo "+text+" | grantfs ws put --grant "+token+" "+path).OK()
+		return lastRun(r).ID
+	}
+	byAPI, unwanted := put("new", "api"), put("unwanted", "api")
+	r.Sandbox(token, r.Busybox(), "cat new; echo sandbox >> new; echo sandbox >> old; rm unwanted").Run().Prints("api")
+	bySandbox := lastRun(r).ID
+	r.Sh("/", "for f in new old; do grantfs ws cat --grant "+token+" $f; done").Prints("api\nsandbox\nbase\nsandbox")
+	r.Grantfs("ws", "cat", "--grant", token, "unwanted").Fails()
+	r.Sandbox(r.Mint("--write", "/", "--mode", "review"), r.Busybox(), "ls; cat old").Run().Prints("old\noutputs\nbase")
+
+	r.Grantfs("runs", "apply", bySandbox).Fails("apply that run first")
+	r.Grantfs("runs", "apply", byAPI).OK()
+	r.Grantfs("runs", "apply", unwanted).OK()
+	wantText(t, r.Grantfs("runs", "diff", bySandbox).OK(), " api\n+sandbox\n")
+	r.Grantfs("runs", "apply", bySandbox).OK()
+	r.Holds("new", "api\nsandbox\n")
+	r.Holds("old", "base\nsandbox\n")
+	if _, there := r.Lookup("unwanted"); there {
+		t.Error("the file that the sandbox deleted is still there")
+	}
+}

@@ -89,9 +89,9 @@ func TestExplainAccountsForEachPathOfASandbox(t *testing.T) {
 	} {
 		wantText(t, r.Grantfs("runs", "explain", "last", path).OK(), want...)
 	}
-	wantText(t, r.Grantfs("runs", "diff", "last", "outputs").OK(), "/fs/tmp/made.pem", "+pem")
+	wantText(t, r.Grantfs("runs", "diff", "last", "outputs/rootfs/"+lastRun(r).ID).OK(), "/fs/tmp/made.pem", "+pem")
 	narrow := r.Mint("--read", "**", "--deny", "*.pem", "--agent", "reviewer")
-	if diff := r.Grantfs("runs", "diff", "last", "outputs", "--grant", narrow).OK(); strings.Contains(diff, "pem") || !strings.Contains(diff, "+package main") {
+	if diff := r.Grantfs("runs", "diff", "last", "--json", "--grant", narrow).OK(); strings.Contains(diff, "pem") || !strings.Contains(diff, "+package main") {
 		t.Errorf("a reviewer who may not read *.pem gets this diff:\n%s", diff)
 	}
 }

@@ -116,9 +116,14 @@ func (b *bench) start(scope grant.Scope) *access.Run {
 	id, now := api.NewID(), time.Now()
 	claims, _, err := scope.Root(b.ws, "user", "agent-"+id, now)
 	check(err)
+	return b.startUnder(id, claims)
+}
+
+func (b *bench) startUnder(id string, claims *grant.Claims) *access.Run {
+	now := time.Now()
 	check(b.ledger.AddGrant(b.ctx, claims, "token", now))
 	check(b.ledger.StartRun(b.ctx, ledger.NewRun{ID: id, Caller: "user", Claims: claims}, now))
-	return &access.Run{ID: id, Claims: claims, Rules: must(claims.Rules()), Started: now}
+	return &access.Run{ID: id, Claims: claims, Rules: must(claims.Rules()), Started: now, Fork: claims.ForkIDs}
 }
 
 // put writes a file as another tool would, and returns its version.

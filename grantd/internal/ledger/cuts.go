@@ -20,8 +20,8 @@ func (l *Ledger) Record(ctx context.Context, run string, r *CutRecord) error {
 			return err
 		}
 		var w grant.Workspace
-		err := t.QueryRowContext(ctx, `UPDATE runs SET notable = TRUE, holding = COALESCE(NULLIF(holding, ''), $2)
-			WHERE id = $1 RETURNING workspace`, run, r.Holding).Scan(scanFunc[[]byte](w.UnmarshalText))
+		err := t.QueryRowContext(ctx, `UPDATE runs SET notable = TRUE, holding = COALESCE(NULLIF(holding, ''), $2), on_held = on_held OR $3
+			WHERE id = $1 RETURNING workspace`, run, r.Holding, r.OnHeld).Scan(scanFunc[[]byte](w.UnmarshalText))
 		if err != nil {
 			return err
 		}

@@ -33,6 +33,8 @@ type CutRecord struct {
 	// BeforeForks means that the cut knew of no fork, and so may have kept nothing for one. A fork that was made meanwhile
 	// counts as made after it.
 	BeforeForks bool
+	// OnHeld means that the cut changes a version that a run holds.
+	OnHeld bool
 	// Merges are those that the cut completes.
 	Merges []Merge
 }

@@ -54,13 +54,13 @@ func (l *Ledger) StartRun(ctx context.Context, r NewRun, now time.Time) error {
 		var parent string
 		info := r.Info
 		err := t.QueryRowContext(ctx, `INSERT INTO runs (id, grant_id, caller, workspace, node, pod, parent, follows, info,
-			implicit, notable, viewing, state, started, seen, first_notice, fork)
+			implicit, notable, viewing, state, started, seen, first_notice, fork, shares)
 			VALUES ($1, $2, $3, $4, $5, $6, (SELECT delegator FROM grants WHERE id = $2), $7, $8,
-			$9, $10, $11, 'running', $12, $12, (SELECT seq FROM last_notice), $13)
+			$9, $10, $11, 'running', $12, $12, (SELECT seq FROM last_notice), $13, $14)
 			ON CONFLICT DO NOTHING RETURNING parent`,
 			r.ID, r.Claims.ID, r.Caller, r.Claims.Workspace.String(), info.Node, info.Pod, info.Follows.Run, asJSON{info},
 			r.Implicit, info.Kind != api.KindAPI, info.View != "" || info.Follows.As == receipt.Replay, now.UnixNano(),
-			r.Claims.ForkIDs.ID()).Scan(&parent)
+			r.Claims.ForkIDs.ID(), r.Claims.Mode == grant.Review).Scan(&parent)
 		if err != nil {
 			return orZero(err)
 		}

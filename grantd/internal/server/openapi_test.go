@@ -262,6 +262,14 @@ func TestTrafficFitsTheDescription(t *testing.T) {
 	must(c.StartRun(w.ctx, replay))(t)
 	must(operator.Compare(w.ctx, replay.ID))(t)
 
+	forked := must(w.start(c, must(w.delegate(c, token, "builder", grant.Scope{Fork: "f", Write: []string{"src"}}))(t), ""))(t)
+	must(w.commit(forked, "src/e"))(t)
+	check(t, forked.Finish(w.ctx, receipt.Exit{}))
+	must(operator.Forks(w.ctx))(t)
+	must(operator.ForkChanges(w.ctx, api.ForkSelection{Fork: "f"}))(t)
+	must(operator.Merge(w.ctx, api.MergeRequest{Forks: []string{"f"}}))(t)
+	check(t, operator.RemoveFork(w.ctx, api.RemoveForkRequest{Fork: "f"}))
+
 	check(t, run.Report(w.ctx, []receipt.Event{{Seq: 1, Kind: receipt.Staged, Path: "src/a"}}))
 	check(t, run.KeepPrivate(w.ctx, api.PrivateState{Size: 1}, strings.NewReader("x")))
 	check(t, c.CopyPrivate(w.ctx, io.Discard, run.ID(), ""))

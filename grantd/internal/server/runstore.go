@@ -45,6 +45,7 @@ func (s *runStore) load(ctx context.Context, record *ledger.Run) (*run, error) {
 		return err == nil && r.seesFork(f)
 	}
 	r.gate.Replay, r.gate.Resumed = record.Follows.As == receipt.Replay, record.Follows.As == receipt.Resume
+	r.gate.Shares = r.claims.Mode == grant.Review && record.View == "" && !r.gate.Replay
 	switch {
 	case r.gate.Replay:
 		err = s.makeReplay(ctx, r)

@@ -26,6 +26,8 @@ type Run struct {
 	View *Run
 	// Replay means that the run sees the workspace as View did in its time, and that its cuts change nothing.
 	Replay bool
+	// Shares means that the run sees what the other runs under its grant hold, as in review mode.
+	Shares bool
 	// Resumed means that the run sees the changes that it took over and still holds.
 	Resumed bool
 }
@@ -45,7 +47,7 @@ func InternalRun(ws grant.Workspace, scope grant.Scope) (*Run, error) {
 func (r *Run) InFork() bool { return len(r.Fork) > 0 }
 
 // SeesBucket reports whether the run sees the workspace as it is, with no held or undone change laid over it.
-func (r *Run) SeesBucket() bool { return r.View == nil && !r.Resumed && !r.InFork() }
+func (r *Run) SeesBucket() bool { return r.View == nil && !r.Resumed && !r.Shares && !r.InFork() }
 
 // checkVersion refuses a version from a fork that the run does not see.
 func (r *Run) checkVersion(path, version string) *api.Error {

@@ -70,7 +70,7 @@ func (p planner) describeFromHistory(ctx context.Context, steps []*step) (map[*s
 			versions = append(versions, api.Source{Path: s.Path, Version: version})
 		}
 	}
-	records, err := p.History.Records(ctx, p.ws, versions)
+	records, err := p.History.Records(ctx, p.ws, p.Holder, versions)
 	files, described := filesAmong(steps), map[*step]previous{}
 	for _, src := range versions {
 		// The version is named even if history has lost it.

@@ -3,6 +3,7 @@ package commit
 import (
 	"cmp"
 	"context"
+	"time"
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/fault"
@@ -110,6 +111,10 @@ func (w writer) logHeld(ctx context.Context, steps []*step) error {
 	}
 	claims := w.Run.Claims
 	segment := held.Segment{Authors: append([]held.Author{{Agent: claims.Agent, User: claims.User, Grant: claims.ID}}, w.Authors...)}
+	onSibling, err := w.restOnSiblings(ctx, steps)
+	if err != nil {
+		return err
+	}
 	for _, s := range steps {
 		e := &held.Entry{
 			Op: s.Op, Path: s.Path, WriteID: s.WriteID, Base: s.Base, Expect: s.expect,
@@ -117,6 +122,7 @@ func (w writer) logHeld(ctx context.Context, steps []*step) error {
 			Attr: s.Attr, Target: s.Target, Empty: s.Empty, ContentType: s.ContentType, CaptureDir: s.CaptureDir,
 			Reason:     cmp.Or(s.conflict, s.refusal, s.Hold, w.holdReason()),
 			Incomplete: s.incomplete, Unready: s.Hold != "" && s.Hold != reasonOnHeld, Synced: s.Synced,
+			Time: time.Now().UnixNano(), OnSibling: onSibling[s],
 		}
 		switch {
 		case !s.incomplete || s.Incomplete: // the node has given the reason
@@ -138,6 +144,24 @@ func (w writer) logHeld(ctx context.Context, steps []*step) error {
 		}
 	}
 	return nil
+}
+
+// restOnSiblings returns the steps whose bases another run under the same grant holds.
+func (w writer) restOnSiblings(ctx context.Context, steps []*step) (map[*step]bool, error) {
+	steps = where(steps, func(s *step) bool { return w.Run.Shares && held.IsRunVersion(s.Base) })
+	if len(steps) == 0 {
+		return nil, nil
+	}
+	bases := make([]api.Source, len(steps))
+	for i, s := range steps {
+		bases[i] = api.Source{Path: s.Path, Version: s.Base}
+	}
+	own, err := w.Ledger.Wrote(ctx, w.Run.ID, bases)
+	onSibling := map[*step]bool{}
+	for i := range own {
+		onSibling[steps[i]] = !own[i]
+	}
+	return onSibling, err
 }
 
 // LogMissedHolds adds to a run's events the held changes that only the bucket knows of. A cut is held first and recorded

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"path"
 	"slices"
 	"strings"
 	"sync"
@@ -157,6 +158,11 @@ func (p planner) relativesOf(s *step, files map[string]*step) []relative {
 		if !held.IsVersion(src.Version) {
 			relatives = append(relatives, relative{stored[copyKey], how})
 		} else if strings.HasSuffix(src.Version, propertiesSuffix) {
+			for key := range stored { // another run under the same grant may hold it
+				if path.Base(key) == path.Base(copyKey) {
+					copyKey = key
+				}
+			}
 			relatives = append(relatives, relative{storage.Object{Key: copyKey}, heldContent})
 		}
 	}

@@ -3,10 +3,12 @@ package commit
 import (
 	"cmp"
 	"context"
+	"slices"
 	"strings"
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/internal/gate/held"
 	"github.com/grantfs/grantfs/grantd/internal/gate/history"
 	"github.com/grantfs/grantfs/grantd/internal/ledger"
 	"github.com/grantfs/grantfs/grantd/receipt"
@@ -53,6 +55,7 @@ func (a *attempt) record(ctx context.Context, steps []*step, finished bool) erro
 	r := &ledger.CutRecord{Cut: a.ID, Holder: a.Holder, Progress: ledger.Progress{Results: resultsOf(a.outcomes()), Finished: finished}}
 	r.Fork, r.Ends = a.Run.Fork.ID(), a.announced
 	r.BeforeForks = !a.standing.Forked && a.begun == nil && !a.Run.InFork()
+	r.OnHeld = slices.ContainsFunc(a.changes, func(ch *change) bool { return held.IsRunVersion(ch.Base) })
 	if finished {
 		r.Merges = a.Merges
 	}

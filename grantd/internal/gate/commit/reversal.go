@@ -44,7 +44,7 @@ func (c *Committer) FindSources(ctx context.Context, ws grant.Workspace, reversa
 	for i, r := range restored {
 		versions[i] = api.Source{Path: r.Path, Version: r.Before.Version}
 	}
-	copies, err := c.History.Describe(ctx, ws, versions)
+	copies, err := c.History.Describe(ctx, ws, "", versions)
 	if err != nil {
 		return err
 	}

@@ -103,6 +103,11 @@ type Entry struct {
 	// Synced means that the run fsynced some held version of the file, so that its other changes may depend on it.
 	Synced bool `json:"synced,omitempty"`
 
+	// Time is when it was held, in Unix nanoseconds. It orders the changes of the runs under one grant.
+	Time int64 `json:"time,omitempty"`
+	// OnSibling means that Base is a version that another of those runs holds, so that applying it takes a merge.
+	OnSibling bool `json:"on_sibling,omitempty"`
+
 	// Logged means that the run has an event for the change, or for an earlier one in its slot.
 	Logged bool `json:"-"`
 }

@@ -79,12 +79,14 @@ func merge(segments []*Segment) *State {
 func (e *Entry) follow(earlier *Entry, resolved Entry) {
 	e.Logged = !e.Implicit()
 	if earlier == nil {
-		if IsRunVersion(e.Base) || e.Base == resolved.Base && e.Base != resolved.Expect {
+		if IsRunVersion(e.Base) && !e.OnSibling || e.Base == resolved.Base && e.Base != resolved.Expect {
 			e.Base, e.Expect = resolved.Expect, resolved.Expect
 		}
 		return
 	}
-	e.Base, e.Expect = earlier.Base, earlier.Expect
+	if !e.OnSibling {
+		e.Base, e.Expect, e.OnSibling = earlier.Base, earlier.Expect, earlier.OnSibling
+	}
 	e.Unready = e.Unready || earlier.Unready
 	e.Synced = e.Synced || earlier.Synced
 	e.Logged = e.Logged || earlier.Logged

@@ -6,12 +6,14 @@ import (
 	"fmt"
 	"log/slog"
 	"path"
+	"slices"
 	"time"
 
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/internal/gate/held"
 	"github.com/grantfs/grantfs/grantd/internal/gate/lock"
 	"github.com/grantfs/grantfs/grantd/internal/gate/objects"
+	"github.com/grantfs/grantfs/grantd/internal/ledger"
 	"github.com/grantfs/grantfs/grantd/internal/storage"
 )
 
@@ -73,6 +75,27 @@ func (h *History) pruneIfFinished(ctx context.Context, ws grant.Workspace, holde
 		return err
 	}
 	defer unlock()
+	return h.PruneHeld(ctx, ws, holder)
+}
+
+// PruneHeld deletes the content that a finished run no longer holds, unless another run under its grant may rest on it.
+// The caller has locked the run.
+func (h *History) PruneHeld(ctx context.Context, ws grant.Workspace, holder string) error {
+	siblings, err := h.Ledger.Siblings(ctx, holder)
+	if err != nil || slices.ContainsFunc(siblings, func(s ledger.Sibling) bool { return s.Ended.IsZero() }) {
+		return err
+	}
+	siblings = slices.DeleteFunc(siblings, func(s ledger.Sibling) bool { return !s.OnHeld })
+	err = objects.Parallel(ctx, siblings, func(ctx context.Context, s ledger.Sibling) error {
+		state, err := h.Held.Load(ctx, ws, s.ID)
+		if err == nil && slices.ContainsFunc(state.Entries, func(e *held.Entry) bool { return e.OnSibling }) {
+			return objects.ErrStop
+		}
+		return err
+	})
+	if err != nil {
+		return objects.Ignore(err, objects.ErrStop)
+	}
 	return h.Held.Prune(ctx, ws, holder)
 }
 

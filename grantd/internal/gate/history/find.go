@@ -6,14 +6,12 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/internal/gate/held"
 	"github.com/grantfs/grantfs/grantd/internal/gate/objects"
-	"github.com/grantfs/grantfs/grantd/internal/gate/paths"
 	"github.com/grantfs/grantfs/grantd/internal/storage"
 	"github.com/grantfs/grantfs/grantd/internal/storage/index"
 )
@@ -41,15 +39,17 @@ func CopyKey(ws grant.Workspace, holder string, src api.Source) string {
 // Read fills buf from history, or from what the run holder holds. It fails with storage.ErrNotFound if the version is in
 // neither.
 func (h *History) Read(ctx context.Context, ws grant.Workspace, holder string, src api.Source, buf []byte) error {
+	var err error
 	if held.IsVersion(src.Version) {
-		return h.Objects.Get(ctx, ws.Bucket, CopyKey(ws, holder, src), "", src.Offset, buf)
+		err = h.Objects.Get(ctx, ws.Bucket, CopyKey(ws, holder, src), "", src.Offset, buf)
+	} else {
+		err = h.readIn(ctx, ws, src, buf)
 	}
-	err := h.readIn(ctx, ws, src, buf)
 	if !errors.Is(err, storage.ErrNotFound) {
 		return err
 	}
 	version := api.Source{Path: src.Path, Version: src.Version}
-	copies, err := h.findAround(ctx, ws, []api.Source{version})
+	copies, err := h.findElsewhere(ctx, ws, holder, []api.Source{version})
 	return cmp.Or(err, h.readCopy(ctx, ws, copies[version], src.Offset, buf))
 }
 
@@ -74,52 +74,6 @@ func (h *History) readCopy(ctx context.Context, ws grant.Workspace, c Copy, offs
 	return h.Objects.Get(ctx, ws.Bucket, c.Bytes.From.Key, "", c.Bytes.Offset+offset, buf)
 }
 
-// findAround returns those of versions that are in the history of a workspace around or within ws, where a cut in that
-// workspace would have kept them.
-func (h *History) findAround(ctx context.Context, ws grant.Workspace, versions []api.Source) (map[api.Source]Copy, error) {
-	within := map[grant.Workspace][]api.Source{}
-	for _, src := range versions {
-		for dir := ws.Key(src.Path); dir != "" && !held.IsVersion(src.Version); {
-			dir = paths.Parent(dir)
-			other := grant.Workspace{Bucket: ws.Bucket, Prefix: dir}
-			within[other] = append(within[other], src)
-		}
-	}
-	delete(within, ws)
-	copies := map[api.Source]Copy{}
-	if len(within) == 0 {
-		return copies, nil
-	}
-	used, err := h.Ledger.WorkedIn(ctx, slices.Collect(maps.Keys(within)))
-	for _, other := range used {
-		there := make([]api.Source, len(within[other]))
-		for i, src := range within[other] {
-			there[i] = api.Source{Path: strings.TrimPrefix(ws.Key(src.Path), other.Key("")), Version: src.Version}
-		}
-		found, err := h.find(ctx, other, "", there)
-		if err != nil && !storage.Barred(err) {
-			return nil, err
-		}
-		for i, src := range within[other] {
-			if c, ok := found[there[i]]; ok {
-				copies[src] = c
-			}
-		}
-	}
-	return copies, err
-}
-
-// findAnywhere is find, and then findAround for what is still missing.
-func (h *History) findAnywhere(ctx context.Context, ws grant.Workspace, holder string, versions []api.Source) (map[api.Source]Copy, error) {
-	copies, err := h.find(ctx, ws, holder, versions)
-	if err != nil {
-		return nil, err
-	}
-	around, err := h.findAround(ctx, ws, slices.DeleteFunc(slices.Clone(versions), func(src api.Source) bool { return copies[src].Bytes.From != nil }))
-	maps.Copy(copies, around)
-	return copies, err
-}
-
 // find returns those of versions that are in history, or among what the run holder holds. Their headers may be missing.
 func (h *History) find(ctx context.Context, ws grant.Workspace, holder string, versions []api.Source) (map[api.Source]Copy, error) {
 	copies, err := h.findBundled(ctx, ws, versions)
@@ -139,16 +93,20 @@ func (h *History) find(ctx context.Context, ws grant.Workspace, holder string, v
 	return copies, err
 }
 
-// Describe returns those of versions that are in history or in a fork, with their headers.
-func (h *History) Describe(ctx context.Context, ws grant.Workspace, versions []api.Source) (map[api.Source]Copy, error) {
+// Describe returns those of versions that are in history, in a fork or held under holder's grant, with their headers.
+func (h *History) Describe(ctx context.Context, ws grant.Workspace, holder string, versions []api.Source) (map[api.Source]Copy, error) {
 	copies, err := h.findBundled(ctx, ws, versions)
 	if err != nil {
 		return nil, err
 	}
 	others := slices.DeleteFunc(slices.Clone(versions), func(src api.Source) bool { return copies[src].Bytes.From != nil })
+	siblings, err := h.findElsewhere(ctx, ws, holder, slices.DeleteFunc(slices.Clone(others), func(src api.Source) bool { return !held.IsRunVersion(src.Version) }))
+	if err != nil {
+		return nil, err
+	}
 	var mu sync.Mutex
 	return copies, objects.Parallel(ctx, others, func(ctx context.Context, src api.Source) error {
-		o, err := h.Objects.Head(ctx, ws.Bucket, CopyKey(ws, "", src))
+		o, err := h.Objects.Head(ctx, ws.Bucket, cmp.Or(siblings[src].Object.Key, CopyKey(ws, holder, src)))
 		if err == nil {
 			mu.Lock()
 			defer mu.Unlock()
@@ -165,8 +123,8 @@ type Described struct {
 }
 
 // Records is Describe, with each version's attributes and, for a link, its target.
-func (h *History) Records(ctx context.Context, ws grant.Workspace, versions []api.Source) (map[api.Source]Described, error) {
-	copies, err := h.Describe(ctx, ws, versions)
+func (h *History) Records(ctx context.Context, ws grant.Workspace, holder string, versions []api.Source) (map[api.Source]Described, error) {
+	copies, err := h.Describe(ctx, ws, holder, versions)
 	if err != nil {
 		return nil, err
 	}

@@ -8,6 +8,7 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
+	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/internal/gate/held"
 	"github.com/grantfs/grantfs/grantd/internal/gate/lock"
@@ -42,6 +43,8 @@ type Ledger interface {
 
 	WorkedIn(ctx context.Context, workspaces []grant.Workspace) ([]grant.Workspace, error)
 	Workspaces(ctx context.Context) ([]grant.Workspace, error)
+	Siblings(ctx context.Context, run string) ([]ledger.Sibling, error)
+	Writers(ctx context.Context, run string, versions []api.Source) ([]string, error)
 	Standing(ctx context.Context, run string) (ledger.Standing, error)
 }
 

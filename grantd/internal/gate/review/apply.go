@@ -37,6 +37,9 @@ func (r *Reviewer) Apply(ctx context.Context, run *access.Run, req api.HeldReque
 				cut.Changes[i].Base = current[change.Path]
 			}
 		}
+		if !req.Force && slices.ContainsFunc(c.chosen, func(e *held.Entry) bool { return held.IsRunVersion(e.Expect) }) {
+			return d.mergeChosen(ctx, c, cut)
+		}
 		resolved, err := d.commit(ctx, c, cut)
 		if api.CodeOf(err) == api.CodeConflict && !req.Force {
 			return d.mergeChosen(ctx, c, cut)
@@ -81,14 +84,14 @@ func whyNoReviewer(c *grant.Claims, authors []held.Author) (cause, hint string) 
 	return "", ""
 }
 
-// mergeChosen publishes the chosen changes by merging them with what others have changed since. plain is the cut that has
-// failed for that.
+// mergeChosen publishes the chosen changes by merging them with what others have changed since. plain is the cut that would
+// publish them as they are.
 func (d decision) mergeChosen(ctx context.Context, c choice, plain commit.Request) ([]held.Resolution, error) {
 	side := merge.Side{Name: "run " + d.holder[:min(len(d.holder), 8)]}
 	cut := plain
 	cut.Changes = nil
 	resolved := make([]held.Resolution, len(c.chosen))
-	bases, err := d.bases(ctx, d.run, c.chosen)
+	bases, err := d.bases(ctx, d.run, d.holder, c.chosen)
 	if err != nil {
 		return nil, err
 	}
@@ -102,6 +105,9 @@ func (d decision) mergeChosen(ctx context.Context, c choice, plain commit.Reques
 		if e.Empty {
 			change.After.Version = held.Version(e.WriteID) // any version marks a directory that exists without files
 		}
+		if held.IsRunVersion(e.Expect) { // the workspace never had it
+			plain.Changes[i].Base = ""
+		}
 		if e.CaptureDir != "" || e.Expect != "" && bases[e] == nil { // with no base, only the condition can decide
 			cut.Changes = append(cut.Changes, plain.Changes[i])
 		} else {
@@ -114,6 +120,10 @@ func (d decision) mergeChosen(ctx context.Context, c choice, plain commit.Reques
 	}
 	first := merged.Conflicts[0]
 	message := fmt.Sprintf("cannot apply %q: conflict: someone else changed this file after the run saw it, and %s", first.Path, first.Detail())
+	if slices.ContainsFunc(c.chosen, func(e *held.Entry) bool { return e.Path == first.Path && e.OnSibling }) {
+		message = fmt.Sprintf("cannot apply %q: it builds on what an earlier run under the same grant holds, and %s", first.Path, first.Detail())
+		plain.Hint = "apply that run first, or " + plain.Hint
+	}
 	if n := len(merged.Conflicts); n > 1 {
 		message += fmt.Sprintf(" (%d files are in conflict)", n)
 	}

@@ -148,7 +148,7 @@ func (d decision) record(ctx context.Context, entries []*held.Entry) error {
 		return err
 	}
 	if !standing.Open {
-		objects.LogCleanup(d.Log.Prune(ctx, d.run.Claims.Workspace, d.holder))
+		objects.LogCleanup(d.History.PruneHeld(ctx, d.run.Claims.Workspace, d.holder))
 	}
 	var events []receipt.Event
 	for _, e := range entries {

@@ -33,7 +33,7 @@ func (r *Reviewer) Held(ctx context.Context, run *access.Run, req api.HeldReques
 			overtaken[c.Path] = &shown[i]
 		}
 	}
-	bases, err := r.bases(ctx, run, slices.DeleteFunc(entries, func(e *held.Entry) bool { return overtaken[e.Path] == nil }))
+	bases, err := r.bases(ctx, run, req.Run, slices.DeleteFunc(entries, func(e *held.Entry) bool { return overtaken[e.Path] == nil }))
 	for e, base := range bases {
 		overtaken[e.Path].Original = fork.EntryOf(base)
 	}
@@ -41,7 +41,7 @@ func (r *Reviewer) Held(ctx context.Context, run *access.Run, req api.HeldReques
 }
 
 // bases describes the versions that entries were made from, as far as those still exist.
-func (r *Reviewer) bases(ctx context.Context, run *access.Run, entries []*held.Entry) (map[*held.Entry]*index.Record, error) {
+func (r *Reviewer) bases(ctx context.Context, run *access.Run, holder string, entries []*held.Entry) (map[*held.Entry]*index.Record, error) {
 	entries = slices.DeleteFunc(slices.Clone(entries), func(e *held.Entry) bool { return e.Expect == "" || e.Slot().Dir })
 	slots := make([]ledger.Slot, len(entries))
 	for i, e := range entries {
@@ -69,7 +69,7 @@ func (r *Reviewer) bases(ctx context.Context, run *access.Run, entries []*held.E
 			replaced = append(replaced, api.Source{Path: e.Path, Version: e.Expect})
 		}
 	}
-	old, err := r.History.Records(ctx, run.Claims.Workspace, replaced)
+	old, err := r.History.Records(ctx, run.Claims.Workspace, holder, replaced)
 	for _, e := range entries {
 		if record, ok := old[api.Source{Path: e.Path, Version: e.Expect}]; ok {
 			bases[e] = record.Record

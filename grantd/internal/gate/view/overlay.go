@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -53,31 +54,43 @@ func (v *Viewer) overlaid(ctx context.Context, run *access.Run, call focus) (see
 			return nil, nil, err
 		}
 	}
-	holder := run.View
-	switch {
-	case run.Replay:
+	if run.Replay {
 		then, err := v.rewind(ctx, run)
 		maps.Copy(seen, then)
 		return seen, asOf, err
-	case run.Resumed:
-		holder = run
-	case holder == nil:
-		return seen, asOf, nil
 	}
-	state, err := v.Held.Load(ctx, run.Claims.Workspace, holder.ID)
-	if err != nil {
-		return nil, nil, err
-	}
-	for _, e := range state.Entries {
-		switch {
-		case holder == run && !strings.HasSuffix(e.WriteID, held.ResumedSuffix): // a run's node shows it its own changes
-		case e.Op == api.OpDelete || e.Op == api.OpRmdir:
-			seen[e.Slot()] = nil
-		default:
+	entries, err := v.heldFor(ctx, run)
+	for _, e := range entries {
+		seen[e.Slot()] = nil
+		if e.Op == api.OpPut || e.Op == api.OpMkdir {
 			seen[e.Slot()] = new(e.Shown().Entry)
 		}
 	}
-	return seen, asOf, nil
+	return seen, asOf, err
+}
+
+// heldFor returns, oldest first, the held changes that a run sees.
+func (v *Viewer) heldFor(ctx context.Context, run *access.Run) (entries []*held.Entry, err error) {
+	if run.Shares {
+		entries, err = v.heldBySiblings(ctx, run)
+	}
+	holder := run.View
+	if run.Resumed {
+		holder = run
+	}
+	if holder != nil && err == nil {
+		state, err := v.Held.Load(ctx, run.Claims.Workspace, holder.ID)
+		if err != nil {
+			return nil, err
+		}
+		for _, e := range state.Entries {
+			if holder != run || strings.HasSuffix(e.WriteID, held.ResumedSuffix) { // a run's node shows it its own changes
+				entries = append(entries, e)
+			}
+		}
+	}
+	slices.SortStableFunc(entries, func(a, b *held.Entry) int { return cmp.Compare(a.Time, b.Time) })
+	return entries, err
 }
 
 // forked is the part of overlaid that comes from the run's fork.

@@ -25,6 +25,7 @@ const cachedRewinds = 16
 
 // Ledger is what a Viewer needs of grantd's database.
 type Ledger interface {
+	Siblings(ctx context.Context, run string) ([]ledger.Sibling, error)
 	LastNotice(ctx context.Context) (int64, error)
 	CutsAfter(ctx context.Context, w grant.Workspace, seq int64) ([]ledger.RecentCut, error)
 
@@ -51,9 +52,14 @@ type Viewer struct {
 	readMemory *semaphore.Weighted
 	// rewinds has, by a replay's id, what takes the workspace back for it.
 	rewinds *lru.Cache[string, contents]
+	// siblings saves a request for each run under a grant at each call of the others.
+	siblings *lru.Cache[ledger.Sibling, *held.State]
 }
 
 // New returns a viewer.
 func New(opts Options) *Viewer {
-	return &Viewer{opts, semaphore.NewWeighted(allReadBytes), objects.NewCache[string, contents](cachedRewinds)}
+	return &Viewer{
+		Options: opts, readMemory: semaphore.NewWeighted(allReadBytes),
+		rewinds: objects.NewCache[string, contents](cachedRewinds), siblings: objects.NewCache[ledger.Sibling, *held.State](cachedSiblings),
+	}
 }

@@ -27,6 +27,8 @@ CREATE INDEX merges_by_target ON merges (target) WHERE target <> '';
 CREATE INDEX merges_by_run ON merges (run_id);
 
 ALTER TABLE runs ADD COLUMN fork TEXT NOT NULL DEFAULT '';
+ALTER TABLE runs ADD COLUMN shares BOOLEAN NOT NULL DEFAULT FALSE; -- the runs under its grant see what it holds
+ALTER TABLE runs ADD COLUMN on_held BOOLEAN NOT NULL DEFAULT FALSE; -- it has changed a held version
 
 ALTER TABLE effects ADD COLUMN fork TEXT NOT NULL DEFAULT ''; -- empty if the cut was published
 ALTER TABLE effects ADD COLUMN bucket TEXT NOT NULL DEFAULT '';
