@@ -19,6 +19,8 @@ type Diagnosis struct {
 	Caller string          `json:"caller"`
 	Time   time.Time       `json:"time"`
 	Store  *StoreDiagnosis `json:"store,omitempty"`
+	// Builtin means that the store is grantd's own, which creates a bucket on first use.
+	Builtin bool `json:"builtin,omitempty"`
 }
 
 // StoreDiagnosis is what a fresh probe of the store has found.

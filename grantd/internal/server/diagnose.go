@@ -13,6 +13,7 @@ import (
 
 // diagnosisAPI reports on grantd and the store, for `grantfs doctor`.
 type diagnosisAPI struct {
+	builtin bool
 	ledger  *ledger.Ledger
 	log     *slog.Logger
 	objects *objects.Client
@@ -23,7 +24,7 @@ func (a *diagnosisAPI) diagnose(c *call, req api.DiagnoseRequest) (d api.Diagnos
 		a.log.Warn("cannot read the ledger", "error", err)
 		return d, api.WithHint(api.Errorf(api.CodeUnavailable, "grantd cannot read its ledger"), "see grantd's log")
 	}
-	d = api.Diagnosis{Version: version.String(), Caller: c.caller.Name, Time: time.Now()}
+	d = api.Diagnosis{Version: version.String(), Caller: c.caller.Name, Time: time.Now(), Builtin: a.builtin}
 	if req.Workspace.Bucket == "" {
 		return d, nil
 	}

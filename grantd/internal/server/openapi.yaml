@@ -596,6 +596,7 @@ components:
         version: *string
         caller: *string
         time: {type: string, format: date-time}
+        builtin: {type: boolean, description: "Whether the store is grantd's own, which creates a bucket on first use."}
         store:
           type: object
           required: [conditional, sole_writer]

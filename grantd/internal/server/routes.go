@@ -24,7 +24,7 @@ func (s *Server) routes() map[string]handler {
 	broker := &brokerAPI{log: s.Log, services: s.Services}
 	secrets := &secretAPI{broker: s.Broker, ledger: s.Ledger}
 	notices := &watchAPI{draining: s.draining, ledger: s.Ledger, runs: s.runs}
-	diagnosis := &diagnosisAPI{ledger: s.Ledger, log: s.Log, objects: s.Gate.Objects}
+	diagnosis := &diagnosisAPI{builtin: s.Builtin, ledger: s.Ledger, log: s.Log, objects: s.Gate.Objects}
 
 	// Who may make a call: any known caller, the one who started the run, or that one while the run's grant is live.
 	known := s.identified

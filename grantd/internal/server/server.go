@@ -43,6 +43,8 @@ type Options struct {
 	Services map[string]broker.Service
 	// Store identifies the S3 service to nodes.
 	Store string
+	// Builtin says that it is grantd's own store.
+	Builtin bool
 	// SpoolDir holds uploads of unknown length while they arrive.
 	SpoolDir string
 	// LostAfter is how long a run's node may be silent before the run is marked lost.
