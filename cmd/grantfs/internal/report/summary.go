@@ -36,6 +36,8 @@ type Summary struct {
 	Skipped   []receipt.Event `json:"skipped,omitempty"`
 	Denied    []receipt.Event `json:"denied,omitempty"`
 	Reach
+	// Pulled, if set, says what branches were made of the run's fork. String shows that in place of its held changes.
+	Pulled []string `json:"-"`
 
 	events []*receipt.Event
 }
@@ -99,6 +101,16 @@ func (s Summary) sections() []section {
 // String returns the few lines that a run ends with, however many events it had. They are safe for a terminal.
 func (s Summary) String() string {
 	var b strings.Builder
+	heading := "branch"
+	for _, line := range s.Pulled {
+		fmt.Fprintf(&b, "  %-10s %s\n", heading, line)
+		heading = ""
+	}
+	if s.Pulled != nil {
+		s.Held = slices.DeleteFunc(slices.Clone(s.Held), func(e receipt.Event) bool {
+			return e.Reason == receipt.InFork || !strings.Contains(e.Path, captureDir(s.Run.ID))
+		})
+	}
 	for _, section := range s.sections() {
 		if len(section.events) == 0 {
 			continue

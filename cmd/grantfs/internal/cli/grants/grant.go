@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/app"
+	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/repo"
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/ui"
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
@@ -29,10 +30,10 @@ the start of one.`,
 
 func grantMintCommand(a *app.App) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "mint --workspace URL --agent NAME [SCOPE]",
+		Use:   "mint (--workspace URL | --repo DIR) --agent NAME [SCOPE]",
 		Short: "Make a grant and print its token",
 		Long: `The policy bounds what you can mint. Nothing is readable unless --read or --write names
-it.`,
+it. After a run under a grant for --repo, "grantfs runs pull" makes a branch of its work.`,
 		Example: `  grantfs grant mint --workspace s3://demo --agent builder --read 'src/**' --deny '*.pem' --write build/
   grantfs grant mint --workspace s3://demo --agent reviewer --file grant.yaml`,
 		Args: ui.Args(),
@@ -41,27 +42,43 @@ it.`,
 	agent := agentFlag(cmd, "the agent that may use the grant")
 	options := app.AddScopeFlags(cmd)
 	url := cmd.Flags().String("workspace", "", "the workspace's `URL`, s3://BUCKET[/PREFIX]")
-	_ = cmd.MarkFlagRequired("workspace") // fails only for an unknown flag
+	dir := repo.Flag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		workspace, err := grant.ParseWorkspace(*url)
-		if err != nil {
-			return err
+		if *url == "" && (*dir == "" || cmd.Flags().Changed("workspace")) {
+			return ui.Misuse("give --workspace s3://BUCKET[/PREFIX] or --repo DIR")
 		}
 		scope, err := options.Scope()
 		if err != nil {
 			return err
 		}
-		client, err := a.Client()
-		if err != nil {
-			return err
-		}
-		minted, err := client.Mint(cmd.Context(), api.MintRequest{Workspace: workspace, Agent: *agent, Scope: scope})
+		minted, err := mint(a, cmd, *url, *dir, api.MintRequest{Agent: *agent, Scope: scope})
 		if err != nil {
 			return err
 		}
 		return printMinted(cmd, minted, *asJSON)
 	}
 	return cmd
+}
+
+// mint makes a grant for the checkout in dir or, if that is empty, for the workspace at url.
+func mint(a *app.App, cmd *cobra.Command, url, dir string, req api.MintRequest) (api.Minted, error) {
+	if dir != "" {
+		checkout, err := repo.OpenTop(a, cmd, dir)
+		if err != nil {
+			return api.Minted{}, err
+		}
+		return checkout.Mint(url, req)
+	}
+	var err error
+	req.Workspace, err = grant.ParseWorkspace(url)
+	if err != nil {
+		return api.Minted{}, err
+	}
+	client, err := a.Client()
+	if err != nil {
+		return api.Minted{}, err
+	}
+	return client.Mint(cmd.Context(), req)
 }
 
 func grantDelegateCommand(a *app.App) *cobra.Command {

@@ -31,7 +31,7 @@ start of it, or "last", which skips commands that only looked or reviewed. Chang
 held in review mode, after a conflict and when a run is stopped.`,
 	}
 	cmd.AddCommand(lsCommand(a), showCommand(a), explainCommand(a), reportCommand(a), privateCommand(a),
-		diffCommand(a), applyCommand(a), discardCommand(a),
+		diffCommand(a), applyCommand(a), discardCommand(a), pullCommand(a),
 		undoCommand(a), sandbox.ReplayCommand(a), sandbox.ResumeCommand(a))
 	return cmd
 }

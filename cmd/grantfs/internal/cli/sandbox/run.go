@@ -11,6 +11,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/app"
+	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/repo"
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/ui"
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/launch"
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/report"
@@ -25,6 +26,8 @@ type runFlags struct {
 	scope                 *app.ScopeFlags
 	env                   []string
 	interactive, terminal bool
+	// checkout is what --repo names, if that was given.
+	checkout *repo.Repo
 	// used is the sandbox's grant, once it is being launched.
 	used app.Grant
 }
@@ -32,13 +35,15 @@ type runFlags struct {
 // RunCommand returns `grantfs run`.
 func RunCommand(a *app.App) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "run (--grant TOKEN | --workspace URL [SCOPE]) [-it] [-e NAME=VALUE] IMAGE [-- COMMAND...]",
+		Use:   "run (--grant TOKEN | (--workspace URL | --repo DIR) [SCOPE]) [-it] [-e NAME=VALUE] IMAGE [-- COMMAND...]",
 		Short: "Run a command in a sandbox",
 		Long: `The sandbox's /workspace shows what the grant allows. With --workspace and no SCOPE, it
-reads everything and writes outputs/. IMAGE is pulled if need be. The status is the
-command's, or 75 (changes not published), 77 (grant ended) or 125 (not started).`,
+reads everything and writes outputs/. With --repo, the result is a new branch of that
+checkout. IMAGE is pulled if need be. The status is the command's, or 75 (changes not
+published or pulled), 77 (grant ended) or 125 (not started).`,
 		Example: `  grantfs run --workspace s3://demo alpine -- sh -c 'grep -r TODO . > outputs/todo.txt'
   grantfs run --workspace s3://demo --read src --write build --deny '*.pem' gcc -- make -C src
+  grantfs run --repo . --write / --deny '*.pem' golang -- go fix ./...
   grantfs run --grant @token -it debian -- bash`,
 		Args: ui.Args("IMAGE", "[COMMAND...]"),
 	}
@@ -46,11 +51,18 @@ command's, or 75 (changes not published), 77 (grant ended) or 125 (not started).
 	f.scope = app.AddScopeFlags(cmd)
 	user := cmd.Flags().StringP("user", "u", "", "run as `USER[:GROUP]` of the image, by name or number")
 	workdir := cmd.Flags().StringP("workdir", "w", "", "start in `DIR`, which may be relative to /workspace")
+	dir := repo.Flag(cmd)
 	cmd.Flags().SetInterspersed(false)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		box, err := f.sandbox(args[1:])
-		if err := cmp.Or(f.Check(cmd), err); err != nil {
+		if err := cmp.Or(f.checkSource(cmd, *dir), err); err != nil {
 			return err
+		}
+		if *dir != "" {
+			f.checkout, err = repo.OpenTop(a, cmd, *dir)
+			if err != nil {
+				return ui.WithStatus(err, statusNotStarted)
+			}
 		}
 		box.User, box.Workdir = *user, *workdir
 		scope, fit, err := f.mintScope()
@@ -85,6 +97,9 @@ func (f *runFlags) runToEnd(cmd *cobra.Command, a *app.App, image string, box la
 	status, err := f.launch(cmd, a, image, box, scope, fit)
 	if err != nil {
 		return ui.WithStatus(err, statusNotStarted)
+	}
+	if f.checkout != nil {
+		return f.pull(cmd, a, box.ID, status)
 	}
 	if err := summarizeContainer(cmd, a, box.ID); err != nil {
 		ui.Notef(cmd, "no summary: %v", err)
@@ -132,8 +147,8 @@ func (f *runFlags) mintScope() (scope grant.Scope, fit bool, err error) {
 	switch {
 	case !f.scope.Given():
 		return grant.Scope{Read: []string{"**"}}, true, nil
-	case f.Workspace == "":
-		return scope, false, ui.Misuse("SCOPE flags go with --workspace; to narrow a grant, use `grantfs grant delegate`")
+	case f.Workspace == "" && f.checkout == nil:
+		return scope, false, ui.Misuse("SCOPE flags go with --workspace or --repo; to narrow a grant, use `grantfs grant delegate`")
 	}
 	scope, err = f.scope.Scope()
 	return scope, false, err
@@ -159,7 +174,7 @@ func (f *runFlags) launch(cmd *cobra.Command, a *app.App, name string, box launc
 	if err != nil {
 		return 0, err
 	}
-	p, err := f.Resolve(cmd.Context(), cmd, client, scope, fit)
+	p, err := f.resolve(cmd, client, scope, fit)
 	if err != nil {
 		return 0, err
 	}
