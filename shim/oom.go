@@ -19,6 +19,8 @@ const statusKilled = 128 + int(syscall.SIGKILL)
 // oomCounter reads the kernel's count of a cgroup's OOM kills, because runc's event can come after the exit, or never.
 type oomCounter struct {
 	file string
+	// original tells the file from that of a cgroup which was made later at the same path, and counts from zero.
+	original os.FileInfo
 	// Under cgroup v2, parent is the file of the cgroup above, whose count includes this one's and began at parentBefore.
 	parent       string
 	parentBefore int64
@@ -33,6 +35,7 @@ func oomCounterOf(pid int) (c oomCounter) {
 		c.file, c.parent = filepath.Join(cgroupRoot, group, "memory.events"), filepath.Join(cgroupRoot, group, "../memory.events")
 		c.parentBefore, _ = oomKills(c.parent)
 	}
+	c.original, _ = os.Stat(c.file) // then there is no count
 	return c
 }
 
@@ -46,10 +49,11 @@ func oomKills(file string) (kills int64, ok bool) {
 // killed reports whether the kernel has killed a process of the cgroup. systemd removes a cgroup as soon as it is empty.
 // The count above it then decides, unless the shim itself has killed the container.
 func (c oomCounter) killed(byShim bool) bool {
-	if kills, ok := oomKills(c.file); ok {
+	kills, ok := oomKills(c.file)
+	if now, _ := os.Stat(c.file); kills > 0 || ok && os.SameFile(now, c.original) {
 		return kills > 0
 	}
-	kills, _ := oomKills(c.parent)
+	kills, _ = oomKills(c.parent)
 	return kills > c.parentBefore && !byShim
 }
 
