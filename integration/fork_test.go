@@ -173,6 +173,29 @@ start 22 23 24 25 26 27 28 29 end 11 12 13 14 mid 16 17 18 19 20 same one 2 3 4 
 	})
 }
 
+func TestForkWithEarlierRunsAndCaptures(t *testing.T) {
+	f := newForked(t, rig.New(t, rig.Options{}))
+	f.run("echo base > in").OK()
+	f.run("echo fork > in", "--fork", "f").OK()
+	f.run("cat in > out; echo kept > /tmp/note", "--fork", "f", "--capture", "on").OK()
+	original := lastRun(f.Rig).ID
+	f.run("echo later > in; rm out", "--fork", "f").OK()
+	f.run("echo main > in").OK()
+	wantText(t, f.Grantfs("runs", "replay", original).OK(), "matches  out")
+	f.Grantfs("runs", "resume", original, "--", "cat", "/tmp/note", "in").Prints("kept\nlater")
+
+	m := f.Mount("--workspace", f.url(), "--fork", "f")
+	m.Sh("cat in outputs/rootfs/.gitignore").Prints("later\n*")
+	m.Unmount().OK()
+	f.sh("grantfs fork merge $W f --theirs in").Prints("taken  in")
+	if keys := f.Keys(f.dir + "outputs/"); len(keys) > 0 {
+		t.Errorf("the merge has published %v", keys)
+	}
+	f.sh("grantfs fork rm $W f").OK()
+	f.Grantfs("runs", "resume", original, "--", "true").Fails()
+	f.sh("grantfs fork ls $W --json").Prints("[]")
+}
+
 func TestRunsInOneFork(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	r.Put("shared", "base\n")

@@ -17,6 +17,8 @@ type MintRequest struct {
 	Scope grant.Scope `json:"scope"`
 	// Fit narrows the scope to what the caller may mint, where otherwise it would be refused.
 	Fit bool `json:"fit,omitempty"`
+	// ExistingFork refuses a scope whose fork would have to be made.
+	ExistingFork bool `json:"existing_fork,omitempty"`
 	// CheckDenies adds a note for each deny pattern that hides nothing in a short listing of the workspace.
 	CheckDenies bool `json:"check_denies,omitempty"`
 }

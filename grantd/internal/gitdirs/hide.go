@@ -14,7 +14,11 @@ type Finder struct{ Store *storage.Store }
 // Hide returns claims with the history hidden that the work trees of their denied files link to, and notes that say so.
 // before is nil for a new grant. For a widened one it is the grant as it was.
 func (f Finder) Hide(ctx context.Context, claims, before *grant.Claims) (*grant.Claims, []string, error) {
-	hidden, notes, err := claims.HideLinked(find(ctx, f.Store, claims), before)
+	found := find(ctx, f.Store, claims)
+	if claims.Fork != "" && len(claims.RootedDenies()) > 0 {
+		found.Doubt = "a fork may link work trees otherwise than the bucket does"
+	}
+	hidden, notes, err := claims.HideLinked(found, before)
 	if err != nil {
 		return nil, nil, api.Errorf(api.CodeInvalid, "%v", err)
 	}

@@ -40,9 +40,7 @@ func (m *minter) mint(c *call, req api.MintRequest) (api.Minted, error) {
 	}
 	notes = append(notes, linked...)
 	if claims.Fork != "" {
-		// A command that only looks would otherwise make a fork of each misspelt name.
-		mayMake := !req.Fit || claims.Mode.Writes()
-		notes, err = m.enterFork(c.ctx, claims, nil, mayMake, notes)
+		notes, err = m.enterFork(c.ctx, claims, nil, !req.ExistingFork, notes)
 		if err != nil {
 			return api.Minted{}, err
 		}

@@ -582,6 +582,7 @@ components:
         scope: &scope {$ref: "#/components/schemas/Scope"}
         fit: {type: boolean, description: Narrow the scope to what the caller may mint instead of refusing it.}
         check_denies: {type: boolean, description: Add a note for each deny pattern that hides nothing in a short listing.}
+        existing_fork: {type: boolean, description: Refuse a scope whose fork would have to be made.}
     Minted:
       type: object
       required: [token]

@@ -32,6 +32,8 @@ type attempt struct {
 	bareMarkers map[string]storage.Object
 	// begun is set once the ledger has the cut's priors, so that the cut can be rolled back.
 	begun *history.Cut
+	// ownEffects are those of what grantd has put in a fork beside the cut's changes.
+	ownEffects []ledger.Effect
 	// announced is the id of a recent cut that only hides the writes from forks until they are recorded.
 	announced string
 

@@ -113,7 +113,7 @@ func (c *cut) locks() lock.Set {
 		}
 		addKey(key, ch.Op != api.OpMkdir)
 		if ch.isCapture() {
-			addKey(c.gitignoreKey(ch), false)
+			addKey(c.ws.Key(ch.gitignore()), false)
 		}
 		if ch.Base != "" {
 			names.Add(history.LockName(c.ws, ch.Path, ch.Base), false)
@@ -125,9 +125,6 @@ func (c *cut) locks() lock.Set {
 	}
 	return names
 }
-
-// gitignoreKey returns the key of the .gitignore that covers a captured file.
-func (c *cut) gitignoreKey(ch *change) string { return c.ws.Key(ch.CaptureDir + "/.gitignore") }
 
 // outcomes returns a copy of each change's outcome.
 func (c *cut) outcomes() []outcome {

@@ -104,6 +104,10 @@ func (in inspector) obstructedInFork(ctx context.Context, findings []*finding, n
 
 // writeToFork stores the steps' content. They are in the fork once the attempt is recorded.
 func (w writer) writeToFork(ctx context.Context) error {
+	gitignore, err := w.ignoreCapturesInFork(ctx)
+	if err != nil {
+		return err
+	}
 	for _, s := range w.steps {
 		if s.needsContent() {
 			w.holdContent(s)
@@ -137,5 +141,25 @@ func (w writer) writeToFork(ctx context.Context) error {
 		s.result = api.Result{Outcome: api.Published, Version: s.heldContent.Version, SHA256: s.heldContent.SHA256}
 		s.forked = true
 	}
+	w.ownEffects = gitignore
 	return nil
+}
+
+// ignoreCapturesInFork is ignoreCaptures for a run in a fork. It returns the effect, if there is one.
+func (w writer) ignoreCapturesInFork(ctx context.Context) ([]ledger.Effect, error) {
+	i := slices.IndexFunc(w.changes, func(ch *change) bool { return ch.isCapture() && ch.Hold == "" })
+	if i < 0 {
+		return nil, nil
+	}
+	at := ledger.Slot{Path: w.changes[i].gitignore()}
+	now, err := w.View.Current(ctx, w.Run, []ledger.Slot{at})
+	if err != nil || now[at] != nil {
+		return nil, err
+	}
+	file := &api.Entry{
+		Path: at.Path, Version: held.ForkVersion(w.Run.Fork.ID(), ""), Size: int64(len(ignoreAll)),
+		Attr: api.Attr{Mode: api.TypeFile | 0o644, Mtime: time.Now().UnixNano()},
+	}
+	_, err = w.Objects.Put(ctx, w.ws.Bucket, held.Key(w.ws, "", at.Path, file.Version), []byte(ignoreAll), storage.Header{}, storage.Condition{})
+	return []ledger.Effect{{Effect: api.Effect{Path: at.Path, After: file, Capture: true, InFork: true}}}, err
 }

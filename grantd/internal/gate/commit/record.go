@@ -97,7 +97,7 @@ func (a *attempt) record(ctx context.Context, steps []*step, finished bool) erro
 	for _, s := range effective {
 		r.Changed = append(r.Changed, s.Path)
 	}
-	r.Effects = a.effects(effective)
+	r.Effects = append(a.effects(effective), a.ownEffects...)
 	err := a.Ledger.Record(ctx, a.Run.ID, r)
 	for _, s := range decided {
 		s.recorded = err == nil

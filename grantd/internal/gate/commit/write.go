@@ -240,13 +240,18 @@ func (w writer) putMarker(s *step) {
 	w.transfer.Write(o)
 }
 
+const ignoreAll = "*\n"
+
+// gitignore returns the path of the .gitignore that covers a captured file.
+func (c *change) gitignore() string { return c.CaptureDir + "/.gitignore" }
+
 // ignoreCaptures keeps captures out of a repository that has the output area in it. An existing .gitignore stays as it is.
 func (w writer) ignoreCaptures() {
 	i := slices.IndexFunc(w.changes, func(ch *change) bool { return ch.isCapture() && ch.Hold == "" })
 	if i < 0 || !w.mayPublish() {
 		return
 	}
-	t, key := w.transfer, w.gitignoreKey(w.changes[i])
+	t, key := w.transfer, w.ws.Key(w.changes[i].gitignore())
 	t.Go(func() error {
 		err := storage.ErrNotFound
 		if !t.Enforced.Write { // the cut's lock on the key stands in for the condition
@@ -254,7 +259,7 @@ func (w writer) ignoreCaptures() {
 		}
 		if errors.Is(err, storage.ErrNotFound) {
 			only := storage.Condition{Absent: t.Enforced.Write}
-			_, err = w.Objects.Put(t.Requests, w.ws.Bucket, key, []byte("*\n"), storage.Header{ContentType: "text/plain"}, only)
+			_, err = w.Objects.Put(t.Requests, w.ws.Bucket, key, []byte(ignoreAll), storage.Header{ContentType: "text/plain"}, only)
 		}
 		if t.Refuses(key, err) { // no work is held for want of this file
 			return nil

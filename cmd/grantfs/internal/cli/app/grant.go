@@ -57,6 +57,8 @@ func ReadToken(cmd *cobra.Command, arg string) (string, error) {
 // GrantFlags are the flags that say under which grant a command works.
 type GrantFlags struct {
 	Grant, Workspace, Agent string
+	// Fork names the fork for a grant that is minted.
+	Fork string
 	// NoteFit prints how the policy narrowed a minted grant, for a command whose result would otherwise mislead.
 	NoteFit bool
 	// Implied means that the command filled in the fields itself, so its flags are not checked.
@@ -70,6 +72,14 @@ func AddGrantFlags(cmd *cobra.Command) *GrantFlags {
 	flags.StringVar(&f.Grant, "grant", "", "work under this `TOKEN`: the text, @FILE or - (default $"+GrantVariable+")")
 	flags.StringVar(&f.Workspace, "workspace", "", "work in `URL`, s3://BUCKET[/PREFIX], under a grant minted in your name")
 	flags.StringVar(&f.Agent, "agent", "", "act as the agent `NAME` (default: the one that the grant is for)")
+	ui.AddShared(cmd, flags)
+	return f
+}
+
+// ForkFlag adds --fork, for a command that has no flags for a scope.
+func (f *GrantFlags) ForkFlag(cmd *cobra.Command) *GrantFlags {
+	flags := pflag.NewFlagSet("--fork", pflag.ContinueOnError)
+	flags.Func("fork", "work in the workspace's fork `NAME`, which a command that writes makes if it is new", forkFlag(&f.Fork))
 	ui.AddShared(cmd, flags)
 	return f
 }
@@ -108,9 +118,13 @@ func (f *GrantFlags) Resolve(ctx context.Context, cmd *cobra.Command, client *ap
 	}
 	var token string
 	var err error
-	if f.Workspace != "" {
+	switch {
+	case f.Workspace != "":
+		scope.Fork = cmp.Or(f.Fork, scope.Fork)
 		token, err = f.mint(ctx, cmd, client, scope, fit)
-	} else {
+	case f.Fork != "":
+		err = ui.Misuse("--fork needs --workspace: a grant names its own fork")
+	default:
 		token, err = ReadToken(cmd, f.Grant)
 	}
 	if err != nil {
@@ -134,6 +148,8 @@ func (f *GrantFlags) mint(ctx context.Context, cmd *cobra.Command, client *api.C
 	}
 	// Deny patterns that match nothing are reported only if the user has just typed them.
 	req := api.MintRequest{Workspace: workspace, Agent: f.Agent, Scope: scope, Fit: fit, CheckDenies: !fit && !f.NoteFit}
+	// Neither a command that only looks, nor one that takes its scope from an earlier run, means to make a fork.
+	req.ExistingFork = fit && scope.Mode == grant.ReadOnly || f.Implied
 	minted, err := client.Mint(ctx, req)
 	// The user did not type a scope that grantd may narrow, so notes on how it was narrowed would only confuse.
 	if !fit || f.NoteFit {

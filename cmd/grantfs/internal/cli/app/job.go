@@ -74,19 +74,13 @@ type Job struct {
 	View string
 	// Viewed is that run, once the job has started.
 	Viewed api.Run
-	// Fork names the fork to work in, under a grant that the job mints.
-	Fork string
 	// Undoes means that the job undoes the viewed run, so it sees the workspace as it is now.
 	Undoes bool
 }
 
 // NewJob gives cmd the flags of a job.
 func NewJob(a *App, cmd *cobra.Command) *Job {
-	j := &Job{App: a, Cmd: cmd, Flags: AddGrantFlags(cmd)}
-	flags := pflag.NewFlagSet("--fork", pflag.ContinueOnError)
-	flags.Func("fork", "work in the workspace's fork `NAME`, which a command that writes makes if it is new", forkFlag(&j.Fork))
-	ui.AddShared(cmd, flags)
-	return j
+	return &Job{App: a, Cmd: cmd, Flags: AddGrantFlags(cmd).ForkFlag(cmd)}
 }
 
 // ViewFlag adds --run.
@@ -110,10 +104,7 @@ func (j *Job) Do(scope grant.Scope, work func(context.Context, *transfer.Session
 	if err := j.findView(ctx, client); err != nil {
 		return err
 	}
-	if j.Fork != "" && j.Flags.Workspace == "" {
-		return ui.Misuse("--fork needs --workspace: a grant names its own fork")
-	}
-	scope.TTL, scope.Fork = ownGrantTTL, cmp.Or(j.Fork, scope.Fork)
+	scope.TTL = ownGrantTTL
 	p, err := j.Flags.Resolve(ctx, j.Cmd, client, scope, true)
 	if err != nil {
 		return err

@@ -42,7 +42,7 @@ is executable, and links are not followed.`,
   grantfs mount --run last --foreground /mnt/run`,
 		Args: ui.Args("DIR"),
 	}
-	f := mountFlags{GrantFlags: app.AddGrantFlags(cmd)}
+	f := mountFlags{GrantFlags: app.AddGrantFlags(cmd).ForkFlag(cmd)}
 	flags := cmd.Flags()
 	flags.StringVar(&f.view, "run", "", "show the workspace as `RUN` sees it, held changes included")
 	flags.Func("ttl", "with --workspace or --run, last for this `TIME` (default 30m)", ui.TextFlag(&f.ttl))
