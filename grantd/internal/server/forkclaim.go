@@ -34,7 +34,7 @@ func (m *minter) enterFork(ctx context.Context, claims, parent *grant.Claims, ma
 		return nil, noSuchFork(claims.Workspace, claims.Fork)
 	case err != nil:
 		return nil, err
-	case parent != nil && !(madeUnder(f, parent) && f.Lineage.Extends(parent.ForkIDs)):
+	case parent != nil && (!madeUnder(f, parent) || !f.Lineage.Extends(parent.ForkIDs)):
 		return nil, api.WithHint(api.Errorf(api.CodeDenied, "fork %s exists, and was not made under grant %s", f.Name, parent.ShortID()),
 			"choose another name")
 	}

@@ -59,6 +59,8 @@ type GrantFlags struct {
 	Grant, Workspace, Agent string
 	// Fork names the fork for a grant that is minted.
 	Fork string
+	// ExistingFork means that minting must not make the fork.
+	ExistingFork bool
 	// NoteFit prints how the policy narrowed a minted grant, for a command whose result would otherwise mislead.
 	NoteFit bool
 	// Implied means that the command filled in the fields itself, so its flags are not checked.
@@ -148,8 +150,8 @@ func (f *GrantFlags) mint(ctx context.Context, cmd *cobra.Command, client *api.C
 	}
 	// Deny patterns that match nothing are reported only if the user has just typed them.
 	req := api.MintRequest{Workspace: workspace, Agent: f.Agent, Scope: scope, Fit: fit, CheckDenies: !fit && !f.NoteFit}
-	// Neither a command that only looks, nor one that takes its scope from an earlier run, means to make a fork.
-	req.ExistingFork = fit && scope.Mode == grant.ReadOnly || f.Implied
+	// A command that only looks would otherwise make a fork of each misspelt name.
+	req.ExistingFork = f.ExistingFork || fit && scope.Mode == grant.ReadOnly
 	minted, err := client.Mint(ctx, req)
 	// The user did not type a scope that grantd may narrow, so notes on how it was narrowed would only confuse.
 	if !fit || f.NoteFit {

@@ -56,7 +56,7 @@ func (f *runFlags) follow(cmd *cobra.Command, a *app.App, ref string, as receipt
 	if f.Check(cmd) != nil && !cmd.Flags().Changed("grant") && !cmd.Flags().Changed("workspace") {
 		f.Workspace = old.Workspace.String()
 	}
-	f.NoteFit = true
+	f.NoteFit, f.ExistingFork = true, true
 	if f.Workspace != "" && f.Agent == "" {
 		f.Agent = old.Agent
 	}
