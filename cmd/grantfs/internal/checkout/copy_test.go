@@ -63,10 +63,11 @@ func TestEveryKindOfCheckout(t *testing.T) {
 		"shallow clone":    `git clone -q --depth 1 file://$PWD/origin it`,
 		"shared objects":   `git clone -q --shared origin it`,
 		"detached":         `git clone -q origin it; git -C it switch -q --detach`,
-		"sparse":           `git -C origin mv README keys; git -C origin commit -qm move; git clone -q origin it; git -C it sparse-checkout set --sparse-index src`,
-		"split index":      `git clone -q -c core.splitIndex=true -c core.untrackedCache=true -c index.version=4 origin it`,
-		"submodule":        `git init -q top; git -C top submodule -q add ../origin it; ln -s top/it it`,
-		"SHA-256":          `mkdir it; cd it; export GIT_DEFAULT_HASH=sha256;` + project,
+		"sparse": `git -C origin mv README keys; git -C origin commit -qm move; git clone -q -c advice.sparseIndexExpanded=false origin it
+			git -C it sparse-checkout set --sparse-index src`,
+		"split index": `git clone -q -c core.splitIndex=true -c core.untrackedCache=true -c index.version=4 origin it`,
+		"submodule":   `git init -q top; git -C top submodule -q add ../origin it; ln -s top/it it`,
+		"SHA-256":     `mkdir it; cd it; export GIT_DEFAULT_HASH=sha256;` + project,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

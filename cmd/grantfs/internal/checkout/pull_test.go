@@ -59,8 +59,8 @@ func TestPull(t *testing.T) {
 			want:   []string{"one", "A\t" + `"a\nM 644 inline \"b\\"`, uncommitted, "A\t" + `"\303\251\t"`},
 		},
 		"the user's edits stay theirs": {
-			home:   `put README mine; put notes mine; put src/a.txt mine`,
-			script: `echo more >> src/a.txt`,
+			home:   `put README mine; put notes mine; put src/a.txt mine; rm .gitignore`,
+			script: `git stash -qu; git stash pop -q; echo more >> src/a.txt`,
 			want:   []string{uncommitted, "M\tsrc/a.txt"},
 		},
 		"no .git": {
@@ -151,7 +151,7 @@ func TestPullRefuses(t *testing.T) {
 		"a forged object": {
 			hidingKeys, `id=` + secret + `; install -D .git/objects/${blob::2}/${blob:2} .git/objects/${id::2}/${id:2}; graft "100644 blob $id\tcopy\n"`, "did not have",
 		},
-		"a path in .git": {hidingKeys, `graft "040000 tree $(printf "100644 blob $blob\tconfig\n" | git mktree)\t.GIT\n"`, "unsafe"},
+		"a path in .git": {hidingKeys, `graft "040000 tree $(printf "100644 blob $blob\tconfig\n" | git mktree)\t.git\n"`, "'.git"},
 		"a lost object":  {hidingKeys, "plant 100644 $blob b; rm -f .git/objects/${blob::2}/${blob:2}", "damaged"},
 		"a broken HEAD":  {hidingKeys, "echo --all > .git/HEAD", "damaged"},
 	} {

@@ -2,6 +2,9 @@ package git
 
 import (
 	"context"
+	"crypto/sha1"
+	"crypto/sha256"
+	"hash"
 	"strings"
 )
 
@@ -21,6 +24,14 @@ func (e Entry) Exists() bool { return e != Entry{} }
 
 // Tree holds entries by their whole paths. It has none for directories.
 type Tree map[string]Entry
+
+// NewHash returns the hash function of ids like the given one.
+func NewHash(like string) hash.Hash {
+	if len(like) == 2*sha256.Size {
+		return sha256.New()
+	}
+	return sha1.New()
+}
 
 // Tree lists a commit or a tree.
 func (r Repo) Tree(ctx context.Context, id string) (Tree, error) {

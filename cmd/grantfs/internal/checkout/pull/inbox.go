@@ -3,8 +3,6 @@ package pull
 import (
 	"compress/zlib"
 	"context"
-	"crypto/sha1"
-	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
 	"io"
@@ -91,10 +89,7 @@ func dropUnlessSound(file, id string) error {
 		return err
 	}
 	defer f.Close()
-	hash := sha1.New()
-	if len(id) == 2*sha256.Size {
-		hash = sha256.New()
-	}
+	hash := git.NewHash(id)
 	content, err := zlib.NewReader(f)
 	if err == nil {
 		_, err = io.Copy(hash, content)

@@ -2,6 +2,8 @@ package pull
 
 import (
 	"context"
+	"encoding/hex"
+	"fmt"
 	"io"
 	"maps"
 	"path"
@@ -16,14 +18,16 @@ import (
 
 const ignoreFile = ".gitignore"
 
-// leftovers are the changes that a sandbox made to files and did not commit. An edit of the user's that it never touched
-// is not among them, since the user still has it.
+// leftovers are the changes that a sandbox made to files and did not commit. An edit of the user's that it left as
+// it was is not among them, since the user still has it.
 type leftovers struct {
 	Request
 	repo  git.Repo
 	rules *grant.Rules
 	base  trees
 
+	// committed is the tree of the sandbox's HEAD.
+	committed git.Tree
 	// files have their content in the fork, and changes need none from there.
 	files   map[string]api.Entry
 	changes map[string]git.Entry
@@ -33,37 +37,37 @@ type leftovers struct {
 
 // find compares the fork's files with the commit head. It may make the directory temp.
 func (l *leftovers) find(ctx context.Context, head, temp string) (err error) {
-	committed := l.base.filtered
+	l.committed = l.base.filtered
 	if head != l.Base.Filtered {
-		committed, err = l.repo.Tree(ctx, head)
+		l.committed, err = l.repo.Tree(ctx, head)
 		if err != nil {
 			return err
 		}
 	}
 	l.files, l.changes = map[string]api.Entry{}, map[string]git.Entry{}
 	// Where the commits changed a path and the fork did not, the file is still, or again, as the copy had it.
-	for _, tree := range []git.Tree{committed, l.base.filtered} {
+	for _, tree := range []git.Tree{l.committed, l.base.filtered} {
 		for name, entry := range tree {
-			if committed[name] != l.base.filtered[name] && entry.Mode != git.ModeSubmodule && !l.rules.Scratch(name) {
+			if l.committed[name] != l.base.filtered[name] && entry.Mode != git.ModeSubmodule && !l.rules.Scratch(name) {
 				l.changes[name] = l.base.snapshot[name]
 			}
 		}
 	}
 	for _, name := range l.Fork.Deleted {
-		if l.belongs(name, committed) {
+		if l.belongs(name) && !l.asFound(name, git.Entry{}) {
 			l.changes[name] = git.Entry{}
 		}
 	}
 	for _, e := range l.Fork.Written {
-		if l.belongs(e.Path, committed) {
+		if l.belongs(e.Path) {
 			l.files[e.Path] = e
 			delete(l.changes, e.Path)
 		}
 	}
-	maps.DeleteFunc(l.changes, func(name string, entry git.Entry) bool { return entry == committed[name] })
+	maps.DeleteFunc(l.changes, func(name string, entry git.Entry) bool { return entry == l.committed[name] })
 
 	untracked := slices.Concat(slices.Collect(maps.Keys(l.files)), slices.Collect(maps.Keys(l.changes)))
-	untracked = slices.DeleteFunc(untracked, func(name string) bool { return committed[name].Exists() })
+	untracked = slices.DeleteFunc(untracked, func(name string) bool { return l.committed[name].Exists() })
 	ignored, err := l.ignored(ctx, untracked, temp)
 	for _, name := range ignored {
 		delete(l.files, name)
@@ -72,14 +76,19 @@ func (l *leftovers) find(ctx context.Context, head, temp string) (err error) {
 	return err
 }
 
+// asFound reports whether a path that ends with entry is as the run found it, though a tool may have rewritten it.
+func (l *leftovers) asFound(name string, entry git.Entry) bool {
+	return entry == l.base.snapshot[name] && l.committed[name] == l.base.filtered[name]
+}
+
 // belongs reports whether a path of the fork is one that the repository could track.
-func (l *leftovers) belongs(name string, committed git.Tree) bool {
+func (l *leftovers) belongs(name string) bool {
 	kind := l.rules.Check(grant.Write, name, false).Rule.Kind
 	if kind == grant.CaptureArea || kind == grant.BadPath || strings.Contains(strings.ToLower("/"+name+"/"), "/.git/") {
 		return false
 	}
 	for dir := path.Dir(name); dir != "."; dir = path.Dir(dir) {
-		if committed[dir].Mode == git.ModeSubmodule {
+		if l.committed[dir].Mode == git.ModeSubmodule {
 			l.inSubmodules = append(l.inSubmodules, name)
 			return false
 		}
@@ -146,8 +155,12 @@ func (l *leftovers) write(ctx context.Context, out *git.Importer) (changes []git
 		changes = append(changes, git.Change{Path: name, Entry: entry})
 	}
 	add := func(e api.Entry, mode string, size int64, content io.Reader) error {
-		mark, err := out.Blob(size, content)
-		changes = append(changes, git.Change{Path: e.Path, Entry: git.Entry{Mode: mode, ID: mark}})
+		id := git.NewHash(l.Base.Head)
+		fmt.Fprintf(id, "blob %d\x00", size)
+		mark, err := out.Blob(size, io.TeeReader(content, id))
+		if !l.asFound(e.Path, git.Entry{Mode: mode, ID: hex.EncodeToString(id.Sum(nil))}) {
+			changes = append(changes, git.Change{Path: e.Path, Entry: git.Entry{Mode: mode, ID: mark}})
+		}
 		return err
 	}
 	trustsModes, err := l.Checkout.Git.Text(ctx, "config", "--type=bool", "--default=true", "--get", "core.fileMode")

@@ -114,15 +114,13 @@ func (r *Repo) Mint(url string, req api.MintRequest) (api.Minted, error) {
 		return api.Minted{}, err
 	}
 	defer unlock()
-	prepared, err := r.checkout.Prepare(ctx, shown)
-	if err != nil {
-		return api.Minted{}, err
-	}
-	err = r.job(req.Workspace).Do(withGit(app.WriteScope()), func(ctx context.Context, s *transfer.Session) error {
+	var prepared *checkout.Copy
+	err = r.job(req.Workspace).Do(withGit(app.WriteScope()), func(ctx context.Context, s *transfer.Session) (err error) {
 		if err := r.checkFork(ctx, s, typed.Fork); err != nil {
 			return err
 		}
-		return r.upload(ctx, s, prepared)
+		prepared, err = r.update(ctx, s, shown)
+		return err
 	})
 	if err != nil {
 		return api.Minted{}, err

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"syscall"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/checkout"
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/ui"
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/localtree"
@@ -22,21 +24,35 @@ import (
 
 const gitDir = ".git"
 
-// upload makes the session's workspace hold the copy and nothing else, in one cut. Unlike an import it keeps nothing that
-// others have changed there, as by merging a fork, since a pull relies on what each fork began with.
-func (r *Repo) upload(ctx context.Context, s *transfer.Session, c *checkout.Copy) error {
+// update prepares the copy for a view, and makes the session's workspace hold that.
+func (r *Repo) update(ctx context.Context, s *transfer.Session, view checkout.View) (prepared *checkout.Copy, err error) {
 	w := s.Claims().Workspace
 	if s.Claims().Mode != grant.Direct {
-		return api.WithHint(fmt.Errorf("cannot update the copy in %s: grantd's policy holds your changes there for review", w),
+		return nil, api.WithHint(fmt.Errorf("cannot update the copy in %s: grantd's policy holds your changes there for review", w),
 			"name another place with --workspace")
 	}
-	stored, err := s.List(ctx, "", true)
-	if err != nil {
+	var stored transfer.Tree
+	group, groupCtx := errgroup.WithContext(ctx)
+	group.Go(func() (err error) {
+		stored, err = s.List(groupCtx, "", true)
+		if err == nil && len(stored.Entries) == 0 {
+			ui.Notef(r.cmd, "copying %s to %s", r.checkout.Root(), w)
+		}
 		return err
+	})
+	group.Go(func() (err error) {
+		prepared, err = r.checkout.Prepare(groupCtx, view)
+		return err
+	})
+	if err := group.Wait(); err != nil {
+		return nil, err
 	}
-	if len(stored.Entries) == 0 {
-		ui.Notef(r.cmd, "copying %s to %s", r.checkout.Root(), w)
-	}
+	return prepared, r.upload(ctx, s, prepared, stored.Entries)
+}
+
+// upload replaces stored with the copy, in one cut. Unlike an import it keeps nothing that others have changed there, as
+// by merging a fork, since a pull relies on what each fork began with.
+func (r *Repo) upload(ctx context.Context, s *transfer.Session, c *checkout.Copy, stored []api.Entry) (err error) {
 	var local source
 	local.work, err = os.OpenRoot(r.checkout.Root())
 	if err != nil {
@@ -52,7 +68,7 @@ func (r *Repo) upload(ctx context.Context, s *transfer.Session, c *checkout.Copy
 	if err != nil {
 		return err
 	}
-	err = s.Send(ctx, mirror(wanted, stored.Entries), local.open)
+	err = s.Send(ctx, mirror(wanted, stored), local.open)
 	if errors.Is(err, transfer.ErrChanged) {
 		return api.WithHint(err, "try again once the checkout is still, or have git ignore that file")
 	}
