@@ -172,6 +172,10 @@ func TestSyncOfHeldChanges(t *testing.T) {
 	f.sh(importHeld + "; grantfs runs apply last; put a later; imp").OK()
 	r.Holds("a", "later\n")
 
+	// A review grant sees what it holds, and that is neither a conflict nor the workspace's state.
+	again := "grantfs ws import --grant " + r.Mint("--write", "/", "--mode", "review") + " ."
+	f.sh("put a one; " + again + "; put a two; " + again + "; exp; cat a; put a later; imp").Prints("two")
+
 	// What was saved from a run does not go when the run's changes are discarded.
 	r.Sandbox(r.Mint("--write", "/", "--mode", "review", "--capture", "off"), r.Busybox(), "echo agent | tee b > c; rm d").Run().OK()
 	f.sh("grantfs ws export --run last .; grantfs runs discard last > /dev/null; exp; files").Prints("./a:later\n./b:agent\n./c:agent")

@@ -6,13 +6,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"os/exec"
 	"path"
 	"regexp"
 	"strings"
+
+	"github.com/grantfs/grantfs/cmd/grantfs/internal/localtree"
 )
 
 const (
@@ -263,16 +264,4 @@ func isProgram(name string) bool {
 	return err == nil && info.Mode().IsRegular() && (info.Mode()&0o111 != 0 || script.MatchString(name))
 }
 
-// readText returns the start of a regular file, or "" if there is none to read.
-func readText(name string) string {
-	if info, err := os.Stat(name); err != nil || !info.Mode().IsRegular() {
-		return ""
-	}
-	f, err := os.Open(name)
-	if err != nil {
-		return ""
-	}
-	defer f.Close()
-	text, _ := io.ReadAll(io.LimitReader(f, maxText))
-	return string(text)
-}
+func readText(name string) string { return localtree.ReadText(name, maxText) }

@@ -42,7 +42,7 @@ func findLinked(folder, name string) (*linkedDir, error) {
 	names := func(target, want string) bool { return target != "" && resolve(own, target) == want }
 	inWorktrees := path.Base(path.Dir(own)) == "worktrees"
 	switch {
-	case inWorktrees && names(strings.TrimSpace(readText(path.Join(own, "gitdir"))), file):
+	case inWorktrees && names(strings.TrimSpace(ReadText(path.Join(own, "gitdir"), maxText)), file):
 		common := path.Dir(path.Dir(own))
 		if _, err := os.Lstat(path.Join(common, "reftable")); err == nil {
 			return nil, errors.New("the refs of a linked work tree cannot be copied from a reftable")
@@ -51,7 +51,7 @@ func findLinked(folder, name string) (*linkedDir, error) {
 	case relative && strings.HasPrefix(own, folder+"/"):
 		return nil, nil
 	}
-	for _, setting := range placeSetting.FindAllStringSubmatch(readText(path.Join(own, "config")), -1) {
+	for _, setting := range placeSetting.FindAllStringSubmatch(ReadText(path.Join(own, "config"), maxText), -1) {
 		if strings.EqualFold(setting[1], "worktree") && names(setting[2], path.Dir(file)) {
 			return &linkedDir{own, own}, nil
 		}
@@ -61,7 +61,7 @@ func findLinked(folder, name string) (*linkedDir, error) {
 
 // gitDirOf returns where a .git file points, or "" if it is no such file.
 func gitDirOf(file string) (dir string, relative bool) {
-	target, ok := strings.CutPrefix(strings.TrimRight(readText(file), "\r\n"), "gitdir: ")
+	target, ok := strings.CutPrefix(strings.TrimRight(ReadText(file, maxText), "\r\n"), "gitdir: ")
 	if !ok {
 		return "", false
 	}
@@ -79,9 +79,9 @@ func resolve(dir, name string) string {
 	return path.Clean(name)
 }
 
-// readText returns the start of a regular file, or "" if there is none to read.
-func readText(name string) string {
-	if info, err := os.Lstat(name); err != nil || !info.Mode().IsRegular() {
+// ReadText returns up to limit bytes of a regular file, or "" if there is none to read.
+func ReadText(name string, limit int64) string {
+	if info, err := os.Stat(name); err != nil || !info.Mode().IsRegular() {
 		return ""
 	}
 	f, err := os.Open(name)
@@ -89,7 +89,7 @@ func readText(name string) string {
 		return ""
 	}
 	defer f.Close()
-	text, _ := io.ReadAll(io.LimitReader(f, maxText))
+	text, _ := io.ReadAll(io.LimitReader(f, limit))
 	return string(text)
 }
 
