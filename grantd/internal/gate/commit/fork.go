@@ -131,7 +131,7 @@ func (w writer) writeToFork(ctx context.Context) error {
 		if s.isDir() && s.inFork != nil {
 			s.before.Record = new(*s.inFork)
 			s.before.Path = s.Path
-			if s.before.Perm() == 0 {
+			if s.before.Mode == 0 {
 				s.before.Attr = w.Run.DefaultDirAttr()
 			}
 		}

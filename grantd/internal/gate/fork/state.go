@@ -4,7 +4,6 @@ import (
 	"context"
 	"sync"
 
-	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/internal/gate/paths"
 	"github.com/grantfs/grantfs/grantd/internal/ledger"
@@ -129,22 +128,30 @@ func (f *Forks) Overlay(ctx context.Context, lineage grant.Lineage, run string, 
 	return records, seq, err
 }
 
-// Lookup is Overlay for some slots, as they are now. A directory that the overlay fills and does not describe has a record
-// without permissions.
-func (f *Forks) Lookup(ctx context.Context, lineage grant.Lineage, slots []ledger.Slot) (Records, int64, error) {
+// Lookup is what a fork has in place of the bucket's in some slots.
+type Lookup struct {
+	Records Records
+	// Filled has those of the directories that exist for the sake of what the fork has below them.
+	Filled []ledger.Slot
+	// Seq is the notice up to which Records reverses the published cuts.
+	Seq int64
+}
+
+// LookUp is Overlay for some slots, as they are now.
+func (f *Forks) LookUp(ctx context.Context, lineage grant.Lineage, slots []ledger.Slot) (Lookup, error) {
 	s, err := f.lock(ctx, lineage)
 	if err != nil {
-		return nil, 0, err
+		return Lookup{}, err
 	}
 	defer s.mu.Unlock()
-	records := Records{}
+	found := Lookup{Records: Records{}, Seq: s.seq}
 	for _, at := range slots {
-		r, known := s.records[at]
-		if r == nil && at.Dir && s.below[at.Path] > 0 {
-			records[at] = &index.Record{Path: at.Path, Attr: api.Attr{Mode: api.TypeDir}}
-		} else if known {
-			records[at] = r
+		if r, known := s.records[at]; known {
+			found.Records[at] = r
+		}
+		if at.Dir && s.below[at.Path] > 0 {
+			found.Filled = append(found.Filled, at)
 		}
 	}
-	return records, s.seq, nil
+	return found, nil
 }

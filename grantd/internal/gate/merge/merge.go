@@ -181,7 +181,7 @@ func (m *Merger) mergeDirs(changes []fork.Change) {
 		switch ours, theirs := m.ours(c.Slot), fileOf(c.After); {
 		case theirs == nil:
 			m.set(c.Slot, nil)
-		case ours != nil && ours.Perm() != 0:
+		case ours != nil && ours.Mode != 0:
 			theirs.Attr = mergeAttrs(fileOf(c.Before), ours, theirs)
 			if !theirs.SameButTimes(ours.Attr) || filled[c.Path] || theirs.Version != "" && ours.Version == "" {
 				m.set(c.Slot, theirs)

@@ -1,6 +1,7 @@
 package view
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -11,20 +12,22 @@ import (
 	"github.com/grantfs/grantfs/grantd/internal/gate/fork"
 	"github.com/grantfs/grantfs/grantd/internal/ledger"
 	"github.com/grantfs/grantfs/grantd/internal/storage"
+	"github.com/grantfs/grantfs/grantd/internal/storage/index"
 )
 
 // Current returns what is in slots of the run's fork, or else of the bucket, whatever any grant shows and any run holds.
+// A directory that nothing describes has no attributes.
 func (v *Viewer) Current(ctx context.Context, run *access.Run, slots []ledger.Slot) (fork.Records, error) {
 	ws := run.Claims.Workspace
 	if !run.InFork() {
 		return v.inBucket(ctx, ws, slots)
 	}
-	overlaid, seq, err := v.Forks.Lookup(ctx, run.Fork, slots)
+	overlaid, err := v.Forks.LookUp(ctx, run.Fork, slots)
 	if err != nil {
 		return nil, err
 	}
 	slots = slices.DeleteFunc(slices.Clone(slots), func(at ledger.Slot) bool {
-		_, known := overlaid[at]
+		_, known := overlaid.Records[at]
 		return known
 	})
 	records, err := v.inBucket(ctx, ws, slots)
@@ -32,7 +35,7 @@ func (v *Viewer) Current(ctx context.Context, run *access.Run, slots []ledger.Sl
 		return nil, err
 	}
 	// The ledger is asked after the store, and so knows of every cut that the store's answer can show.
-	cuts, err := v.Ledger.CutsAfter(ctx, ws, seq)
+	cuts, err := v.Ledger.CutsAfter(ctx, ws, overlaid.Seq)
 	if err != nil {
 		return nil, err
 	}
@@ -42,11 +45,14 @@ func (v *Viewer) Current(ctx context.Context, run *access.Run, slots []ledger.Sl
 			records[at] = fork.RecordOf(e, "")
 		}
 	}
-	maps.Copy(records, overlaid)
+	maps.Copy(records, overlaid.Records)
+	for _, at := range overlaid.Filled {
+		records[at] = cmp.Or(records[at], new(index.Record))
+	}
 	return records, err
 }
 
-// inBucket returns what the bucket has in slots. A directory that the index does not know has no attributes.
+// inBucket returns what the bucket has in slots.
 func (v *Viewer) inBucket(ctx context.Context, ws grant.Workspace, slots []ledger.Slot) (fork.Records, error) {
 	keys := make([]string, len(slots))
 	for i, s := range slots {

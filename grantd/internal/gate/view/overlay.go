@@ -143,7 +143,9 @@ func newOverlay(changes []api.HeldChange) overlay {
 		files:   map[string][]api.Entry{}, dirs: map[string][]string{}, made: map[string]bool{}, emptied: map[string]bool{},
 	}
 	for _, c := range changes {
-		o.changes[c.Path] = c
+		if c.Op != api.OpDelete || !o.hidesFile(c.Path) { // any other change at the path hides the file too, and says more
+			o.changes[c.Path] = c
+		}
 		switch dir := paths.Parent(c.Path); c.Op {
 		case api.OpPut:
 			o.files[dir] = append(o.files[dir], c.Entry)
