@@ -41,6 +41,7 @@ func TestFork(t *testing.T) {
 		f.run("mkdir -p d/e empty; echo a > a; echo b > d/b; echo c > d/e/c; ln -s a link; chmod 750 d a").OK()
 		before := f.run(look, "--fork", "one").OK()
 		f.run("echo later >> a; chmod 700 d; chmod 600 outside; mv d/e moved; rm d/b link; rmdir empty; mkdir -p new/dir link").OK()
+		f.sh("echo x | grantfs ws put $W brief/file; grantfs ws rm $W --recursive brief").OK()
 		f.sh("echo x | grantfs ws put $W deep/er/file; echo y | grantfs ws put --workspace " + f.url() + "d other").OK()
 		f.EmptyCache()
 		f.run(look, "--fork", "one").Prints(before)

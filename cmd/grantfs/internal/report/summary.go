@@ -151,7 +151,8 @@ func heldHint(run api.Run, held ...receipt.Event) string {
 	if slices.ContainsFunc(held, func(e receipt.Event) bool { return e.Reason != receipt.InFork }) {
 		return ReviewHint(run.ID)
 	}
-	return fmt.Sprintf("review with `grantfs fork diff --workspace %s %s`, then merge", Safe(run.Workspace.String()), Safe(run.Fork))
+	return fmt.Sprintf("review with `grantfs fork diff --workspace %s %s`, then merge, or for a checkout `grantfs runs pull %s`",
+		Safe(run.Workspace.String()), Safe(run.Fork), ShortID(run.ID))
 }
 
 // Status says in a few words how a run stands or ended.

@@ -127,6 +127,15 @@ func (e *Entry) Shown() api.HeldChange {
 	}
 }
 
+// Stored returns what a put or a mkdir leaves. As in the workspace, a directory has a version if it exists without files.
+func (e *Entry) Stored() api.Entry {
+	stored := e.Shown().Entry
+	if e.Empty {
+		stored.Version = Version(e.WriteID)
+	}
+	return stored
+}
+
 // compare orders entries by path, and a removal before a creation.
 func compare(a, b *Entry) int {
 	rank := func(e *Entry) int {

@@ -172,10 +172,16 @@ func (m *Merger) Merge(ctx context.Context, side Side) (err error) {
 // mergeDirs never meets a conflict: removing a directory leaves alone whatever is still in it.
 func (m *Merger) mergeDirs(changes []fork.Change) {
 	filled := map[string]bool{}
-	for at, f := range m.now {
-		for dir := range paths.Ancestors(at.Path) {
-			filled[dir] = filled[dir] || f != nil
+	fill := func(path string, exists bool) {
+		for dir := range paths.Ancestors(path) {
+			filled[dir] = filled[dir] || exists
 		}
+	}
+	for at, f := range m.now {
+		fill(at.Path, f != nil)
+	}
+	for _, c := range changes {
+		fill(c.Path, c.After != nil && c.After.Version != "")
 	}
 	for _, c := range changes {
 		switch ours, theirs := m.ours(c.Slot), fileOf(c.After); {

@@ -100,10 +100,7 @@ func (d decision) mergeChosen(ctx context.Context, c choice, plain commit.Reques
 		resolved[i] = held.Resolution{Slot: e.Slot(), Expect: e.Expect}
 		change := fork.Change{Slot: e.Slot(), Before: bases[e]}
 		if e.Op == api.OpPut || e.Op == api.OpMkdir {
-			change.After = fork.RecordOf(new(e.Shown().Entry), e.SHA256)
-		}
-		if e.Empty {
-			change.After.Version = held.Version(e.WriteID) // any version marks a directory that exists without files
+			change.After = fork.RecordOf(new(e.Stored()), e.SHA256)
 		}
 		if held.IsRunVersion(e.Expect) { // the workspace never had it
 			plain.Changes[i].Base = ""

@@ -51,10 +51,7 @@ func (a *asOf) load(ctx context.Context) (*scanner, error) {
 	a.cuts, a.before = cuts, nil
 	changes := slices.DeleteFunc(changesTo(then), func(c api.HeldChange) bool { return a.now.overlay.hidesFile(c.Path) })
 	if len(changes) > 0 {
-		a.before = a.viewer.newScanner(newFilter(a.now.ws, a.now.rights, changes), a.now.filesOnly)
-		if a.run.InFork() {
-			a.before.overlay.markEmptied()
-		}
+		a.before = a.viewer.newScanner(newFilter(a.run, a.now.rights, changes), a.now.filesOnly)
 	}
 	return a.before, nil
 }

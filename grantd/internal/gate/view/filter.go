@@ -30,11 +30,11 @@ type filter struct {
 }
 
 // newFilter lays over the bucket those of changes that show nothing hidden.
-func newFilter(ws grant.Workspace, rights []*access.Rights, changes []api.HeldChange) *filter {
-	f := &filter{ws: ws, rights: rights, dirs: map[string]grant.Visibility{}}
+func newFilter(run *access.Run, rights []*access.Rights, changes []api.HeldChange) *filter {
+	f := &filter{ws: run.Claims.Workspace, rights: rights, dirs: map[string]grant.Visibility{}}
 	f.overlay = newOverlay(slices.DeleteFunc(changes, func(c api.HeldChange) bool {
 		return c.Op == api.OpPut && !f.readable(c.Path, c.Version) || c.Op == api.OpMkdir && f.granted(c.Path) != grant.Visible
-	}))
+	}), run.InFork())
 	return f
 }
 
@@ -48,11 +48,8 @@ func (v *Viewer) filterFor(ctx context.Context, run *access.Run, call focus, nar
 		rights = append(rights, &access.Rights{Run: n})
 	}
 	seen, asOf, err := v.overlaid(ctx, run, call)
-	f := newFilter(run.Claims.Workspace, rights, changesTo(seen))
+	f := newFilter(run, rights, changesTo(seen))
 	f.asOf = asOf
-	if run.InFork() {
-		f.overlay.markEmptied()
-	}
 	if run.Replay {
 		f.overlay.cutoff = run.View.Started
 	}

@@ -63,7 +63,7 @@ func (v *Viewer) overlaid(ctx context.Context, run *access.Run, call focus) (see
 	for _, e := range entries {
 		seen[e.Slot()] = nil
 		if e.Op == api.OpPut || e.Op == api.OpMkdir {
-			seen[e.Slot()] = new(e.Shown().Entry)
+			seen[e.Slot()] = new(e.Stored())
 		}
 	}
 	return seen, asOf, err
@@ -131,28 +131,33 @@ type overlay struct {
 	files map[string][]api.Entry
 	dirs  map[string][]string
 	made  map[string]bool
-	// emptied has the directories from below which something is taken, and which the bucket may have only for its sake.
-	emptied map[string]bool
+	// doubted has the directories that exist only if something turns out to be left in them.
+	doubted map[string]bool
 	// cutoff, unless it is zero, hides the objects that were written after it.
 	cutoff time.Time
 }
 
-func newOverlay(changes []api.HeldChange) overlay {
+// newOverlay arranges changes. A node names each directory that it makes or empties, but other writers need not. So in a
+// fork, whose changes are anyone's, a directory exists as it would in the bucket: by its marker, or by what is in it.
+func newOverlay(changes []api.HeldChange, inFork bool) overlay {
 	o := overlay{
 		changes: make(map[string]api.HeldChange, len(changes)),
-		files:   map[string][]api.Entry{}, dirs: map[string][]string{}, made: map[string]bool{}, emptied: map[string]bool{},
+		files:   map[string][]api.Entry{}, dirs: map[string][]string{}, made: map[string]bool{}, doubted: map[string]bool{},
 	}
 	for _, c := range changes {
 		if c.Op != api.OpDelete || !o.hidesFile(c.Path) { // any other change at the path hides the file too, and says more
 			o.changes[c.Path] = c
 		}
-		switch dir := paths.Parent(c.Path); c.Op {
-		case api.OpPut:
+		switch dir := paths.Parent(c.Path); {
+		case c.Op == api.OpPut:
 			o.files[dir] = append(o.files[dir], c.Entry)
 			o.makeDir(dir)
-		case api.OpMkdir:
+		case c.Op == api.OpMkdir && inFork && c.Version == "":
+			o.doubt(c.Path)
+		case c.Op == api.OpMkdir:
 			o.makeDir(c.Path)
-		case api.OpDelete, api.OpRmdir:
+		case inFork:
+			o.doubt(dir)
 		}
 	}
 	return o
@@ -165,14 +170,10 @@ func (o overlay) makeDir(dir string) {
 	}
 }
 
-// markEmptied makes the directories above each removal disappear, unless something is left in them.
-func (o overlay) markEmptied() {
-	for path, c := range o.changes {
-		if c.Op == api.OpDelete || c.Op == api.OpRmdir {
-			for dir := paths.Parent(path); dir != "" && !o.emptied[dir]; dir = paths.Parent(dir) {
-				o.emptied[dir] = true
-			}
-		}
+// doubt puts a directory in doubt, with those above it.
+func (o overlay) doubt(dir string) {
+	for ; dir != "" && !o.doubted[dir]; dir = paths.Parent(dir) {
+		o.doubted[dir] = true
 	}
 }
 
@@ -180,7 +181,7 @@ func (o overlay) markEmptied() {
 func (o overlay) hasDir(dir string) bool { return o.made[dir] }
 
 // doubtsDir reports whether the bucket may have dir only for the sake of what the overlay hides.
-func (o overlay) doubtsDir(dir string) bool { return o.emptied[dir] || !o.cutoff.IsZero() && dir != "" }
+func (o overlay) doubtsDir(dir string) bool { return o.doubted[dir] || !o.cutoff.IsZero() && dir != "" }
 
 // removesDir reports whether dir was removed, gave way to a file, or is in doubt.
 func (o overlay) removesDir(dir string) bool {
