@@ -14,10 +14,22 @@ func TestMCPFiles(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	for name, test := range map[string]func(*testing.T, *rig.Rig){
 		"changes": mcpChanges, "refusals": mcpRefusals, "bounds": mcpBounds, "races": mcpRaces, "review": mcpReview,
-		"flood": mcpManyFileCalls,
+		"flood": mcpManyFileCalls, "fork": mcpFork,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, r.For(t)) })
 	}
+}
+
+func mcpFork(t *testing.T, r *rig.Rig) {
+	r.Put("forked/f", "old\n")
+	token := r.Mint("--write", "forked", "--fork", "mcp")
+	a := serveGrant(t, token)
+	file := a.call("read", toolArgs{"path": "forked/f"})
+	a.call("edit", toolArgs{"path": "forked/f", "version": file.Version, "old": "old", "new": "new"})
+	wantEqual(t, "the matches", fmt.Sprint(a.call("search", toolArgs{"pattern": "new"}).Matches), "[{forked/f 1}]")
+	r.Check(a.Close())
+	r.Grantfs("ws", "cat", "--grant", token, "forked/f").Prints("new")
+	r.Holds("forked/f", "old\n")
 }
 
 func mcpChanges(t *testing.T, r *rig.Rig) {
