@@ -24,8 +24,8 @@ func TestSecondOfTwoWritersIsHeldUntilSomeoneDecides(t *testing.T) {
 	r.Holds("src/plan.txt", "one\nfirst\n")
 
 	wantText(t, r.Grantfs("runs", "explain", "last", "src/plan.txt").OK(), "src/plan.txt: held")
-	diff := r.Grantfs("runs", "diff", "last").Exits(0, "--force: src/plan.txt")
-	wantText(t, diff.Stdout, " one\n-first\n+second\n", "+note\n", "+junk\n")
+	diff := r.Grantfs("runs", "diff", "last").Exits(0, "has to merge: src/plan.txt")
+	wantText(t, diff.Stdout, "@@ -1 +1,2 @@\n one\n+second\n", "+note\n", "+junk\n")
 
 	r.Grantfs("runs", "apply", "last").Fails("src/plan.txt", "--force")
 	if keys := r.Keys("src/"); len(keys) != 1 {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -75,6 +76,9 @@ func TestListingATreeTakesFewRequests(t *testing.T) {
 	writer := r.Mount("--grant", mintFull(r))
 	writer.Sh(fmt.Sprintf("mkdir -p tree/t{1..%d}/s{1..%d}; for d in tree/*/*; do for f in a b c; do echo $d > $d/$f; done; done", tops, subs)).OK()
 	writer.Unmount().OK()
+	r.Eventually("grantd has cleared up after the cut, which takes a listing", func() bool {
+		return !slices.ContainsFunc(r.Keys(".grantfs/index/"), func(key string) bool { return strings.HasSuffix(key, ".intent") })
+	})
 	r.EmptyCache()
 
 	m := r.Mount("--grant", r.Mint("--read", "**", "--mode", "read-only"))
@@ -89,8 +93,7 @@ func TestListingATreeTakesFewRequests(t *testing.T) {
 	m.Sh("grep -r tree tree | wc -l").Prints(fmt.Sprint(3 * tops * subs))
 	within("a cold scan", 70)
 	m.Sync().OK()
-	m.Sh("grep -r tree tree | wc -l").Prints(fmt.Sprint(3 * tops * subs)) // what the sync lists ahead may end after it
-	within("a sync and a scan", 30)
+	within("a sync", 30)
 	m.Sh("grep -r tree tree | wc -l").Prints(fmt.Sprint(3 * tops * subs))
 	within("a warm scan", 0)
 }
