@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"net/http"
 	"slices"
 	"strings"
 	"testing"
@@ -239,6 +240,44 @@ func TestCutsInAFork(t *testing.T) {
 	b.commit(one, api.Held, writeOf("late", "", "kept"))
 	b.expectHeld(one, map[string]string{"late": "kept"})
 	b.expectPlain(map[string]string{"f": "base", "d/g": "base"})
+}
+
+func TestCutInAForkIsWholeOrAbsentAfterEachFailure(t *testing.T) {
+	t.Parallel()
+	b := newBench(t)
+	b.probed()
+	large := noise(1, 9*mib)
+	before := map[string]string{"large": large, "gone": "x"}
+	b.seed(before)
+	main := b.start(everything)
+	for n, failed := 1, true; failed; n++ {
+		run := b.fork(main)
+		version := b.versionOf(run, "large")
+		cut := parcelOf(writeOf("new", "", "n"), putOf("moved", "", stored("large", version, 0, len(large)), inline(1)).sending("+"),
+			deleteOf("large", version), deleteOf("gone", b.versionOf(run, "gone")))
+		b.S3.Proxy.Inject(s3proxy.Status(http.StatusForbidden, "InvalidAccessKeyId"), s3proxy.Not(s3proxy.First(n-1)))
+		_, err := b.send(run, cut)
+		b.S3.Proxy.Heal()
+		if failed = err != nil; failed {
+			if got := names(b.tree(b.join(run), 0)); !slices.Equal(got, []string{"gone", "large"}) {
+				t.Fatalf("after request %d failed, the fork has %v", n, got)
+			}
+		}
+		b.expectOutcomes(must(b.send(run, cut)), slices.Repeat([]api.Outcome{api.Published}, 4)...)
+		if got := b.tree(run, 0); len(got) != 2 || got["moved"].Size != 9*mib+1 {
+			t.Fatalf("after request %d failed and the cut was sent again, the fork has %v", n, got)
+		}
+		if !failed {
+			halves := []api.Range{{Size: 8 * mib}, {Source: api.Source{Offset: 8 * mib}, Size: mib + 1}}
+			for i := range halves {
+				halves[i].Path, halves[i].Version = "moved", b.versionOf(run, "moved")
+			}
+			if n < 4 || strings.Join(b.readRanges(run, halves...), "") != large+"+" {
+				t.Errorf("the cut took %d requests, or the large file is wrong", n-1)
+			}
+		}
+	}
+	b.expectPlain(before)
 }
 
 func TestEqualBytesOfAnUnseenFileStillConflict(t *testing.T) {

@@ -15,6 +15,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/internal/gate/access"
+	"github.com/grantfs/grantfs/grantd/internal/ledger"
 	"github.com/grantfs/grantfs/integration/rig/s3proxy"
 	"github.com/grantfs/grantfs/integration/rig/s3server"
 )
@@ -97,7 +98,7 @@ func (b *furnishedBench) expectProperties(when, path string, want properties) {
 // expectCopiesProtected checks that the copies in the reserved area are as encrypted as their originals, and nothing else.
 func (b *furnishedBench) expectCopiesProtected() {
 	b.t.Helper()
-	for _, key := range append(b.reserved("history"), b.reserved("held")...) {
+	for _, key := range slices.Concat(b.reserved("history"), b.reserved("held"), b.reserved("forks")) {
 		if got := b.propertiesAt(key); !strings.Contains(key, "/log/") && got != (properties{kmsKey: b.all.kmsKey}) {
 			b.t.Errorf("%s has %+v", key, got)
 		}
@@ -153,6 +154,29 @@ func TestHeldChangesKeepProperties(t *testing.T) {
 			b.expectCopiesProtected()
 			must(b.Review.Apply(b.ctx, b.start(everything), api.HeldRequest{Run: run.ID}))
 			b.expectProperties("after the apply", "last", b.all)
+		}
+	})
+}
+
+func TestForksAndMergesKeepProperties(t *testing.T) {
+	t.Parallel()
+	onStoresWithProperties(t, func(b *furnishedBench) {
+		for name, rewrite := range rewrites {
+			for _, replacedSince := range []bool{false, true} {
+				b.ws.Prefix = fmt.Sprint(name, "-", replacedSince)
+				base, main := b.putWith("f", "old", b.all), b.start(everything)
+				run, edits := b.fork(main), rewrite(base, 3)
+				if replacedSince {
+					b.commit(main, api.Published, writeOf("f", base, "other"))
+				}
+				path, version := edits[0].Path, b.commit(run, api.Published, edits...)[0].Version
+				b.commit(run, api.Published, putOf("last", "", stored(path, version, 0, 3)), deleteOf(path, version))
+				b.expectCopiesProtected()
+				must(b.Review.Merge(b.ctx, main, []*ledger.Fork{b.forkOf(run)}, api.MergeRequest{Theirs: []string{""}}))
+				if got := b.propertiesAt(b.ws.Key("last")); got.kmsKey != b.all.kmsKey {
+					b.t.Errorf("after the merge in %s the file has %+v", b.ws, got)
+				}
+			}
 		}
 	})
 }
