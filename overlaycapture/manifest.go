@@ -5,13 +5,15 @@ import (
 	"fmt"
 	"io"
 	"time"
+
+	"github.com/grantfs/grantfs/grantd/receipt"
 )
 
 // The names of a capture's outputs.
 const (
-	FilesDir     = "fs"
-	LayerName    = "layer.tar.zst"
-	ManifestName = "manifest.json"
+	FilesDir     = receipt.CaptureFiles
+	LayerName    = receipt.CaptureLayer
+	ManifestName = receipt.CaptureManifest
 )
 
 // ManifestVersion is the version of the manifest's format. Version 1 has no private state.

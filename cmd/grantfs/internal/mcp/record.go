@@ -10,10 +10,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/grantfs/grantfs/cmd/grantfs/internal/report"
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/transfer"
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/receipt"
+	"github.com/grantfs/grantfs/grantd/report"
 )
 
 const (

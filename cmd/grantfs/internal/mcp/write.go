@@ -7,9 +7,9 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/grantfs/grantfs/cmd/grantfs/internal/report"
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/transfer"
 	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/report"
 )
 
 // maxFile bounds a file that is written or edited, which is in memory whole.

@@ -14,6 +14,7 @@ import (
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/localtree"
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/reconcile"
 	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/diff"
 )
 
 // maxBatchedDigest is the largest file that is fetched whole with others, to be compared.
@@ -74,10 +75,10 @@ func (c *pairing) readDigests(ctx context.Context) error {
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(readers)
-	for batch := range slices.Chunk(small, filesPerCall) {
+	for batch := range slices.Chunk(small, diff.FilesPerCall) {
 		group.Go(func() error { return c.digestRemoteBatch(ctx, batch) })
 	}
-	for batch := range slices.Chunk(local, filesPerCall) {
+	for batch := range slices.Chunk(local, diff.FilesPerCall) {
 		group.Go(func() error {
 			for i := 0; i < len(batch) && ctx.Err() == nil; i++ {
 				batch[i].Local.Digest = localDigest(c.local, batch[i], *batch[i].Local.Entry)
@@ -103,7 +104,7 @@ func (c *pairing) digestRemoteBatch(ctx context.Context, batch []*reconcile.Pair
 	for i, p := range batch {
 		entries[i] = p.Remote.Entry
 	}
-	contents, gone, err := c.session.readWhole(ctx, entries)
+	contents, gone, err := diff.ReadWhole(ctx, c.session, entries)
 	for i, p := range batch {
 		if err == nil && !gone[i] {
 			p.Remote.Digest, err = digestOf(p.Part, p.Remote.Entry.Size, func(w io.Writer) error {

@@ -5,6 +5,7 @@ import (
 	"io"
 
 	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/diff"
 	"github.com/grantfs/grantfs/grantd/ordered"
 )
 
@@ -49,5 +50,12 @@ func (s *Session) Copy(ctx context.Context, w io.Writer, file api.Entry, offset,
 	return ordered.Copy(ctx, size, api.MaxRangeSize, readers, start, func(data []byte) error {
 		_, err := w.Write(data)
 		return err
+	})
+}
+
+// Differences is diff.List, with the session's retries and limits.
+func (s *Session) Differences(ctx context.Context, run string, paths []string) ([]diff.Difference, error) {
+	return Call(ctx, s, func(ctx context.Context, client *api.RunClient) ([]diff.Difference, error) {
+		return diff.List(ctx, client, run, paths)
 	})
 }

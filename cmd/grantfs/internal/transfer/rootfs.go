@@ -15,6 +15,7 @@ import (
 	"strings"
 
 	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/diff"
 	"github.com/grantfs/grantfs/grantd/receipt"
 	"github.com/grantfs/grantfs/overlaycapture"
 )
@@ -113,14 +114,14 @@ func (c *Capture) WritePrivate(w io.Writer, fetch func(io.Writer) error) error {
 // directories, links and deletions.
 func (c *Capture) WriteRest(ctx context.Context, w io.Writer) error {
 	archive := tar.NewWriter(w)
-	for part := range slices.Chunk(c.manifest.Entries, filesPerCall) {
+	for part := range slices.Chunk(c.manifest.Entries, diff.FilesPerCall) {
 		small := make([]*api.Entry, len(part))
 		for i, e := range part {
-			if object := c.stored[outputOf(e)]; object != nil && object.Size <= MaxCompared {
+			if object := c.stored[outputOf(e)]; object != nil && object.Size <= diff.MaxCompared {
 				small[i] = object
 			}
 		}
-		fetched, _, err := c.session.readWhole(ctx, small)
+		fetched, _, err := diff.ReadWhole(ctx, c.session, small)
 		if err != nil {
 			return err
 		}

@@ -13,9 +13,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/ui"
-	"github.com/grantfs/grantfs/cmd/grantfs/internal/report"
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/transfer"
 	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/diff"
+	"github.com/grantfs/grantfs/grantd/report"
 )
 
 // Printer prints changes in the form that a command's flags choose.
@@ -34,9 +35,9 @@ func NewPrinter(cmd *cobra.Command) Printer {
 }
 
 // Print prints changes, or the note nothing if there are none. A capture is shown only if the user has named paths.
-func (p Printer) Print(ctx context.Context, s *transfer.Session, changes []transfer.Difference, named bool, nothing string) error {
+func (p Printer) Print(ctx context.Context, s *transfer.Session, changes []diff.Difference, named bool, nothing string) error {
 	cmd := p.cmd
-	changes = slices.DeleteFunc(changes, func(d transfer.Difference) bool { return d.Capture && (d.Held == "" || d.InFork) && !named })
+	changes = slices.DeleteFunc(changes, func(d diff.Difference) bool { return d.Capture && (d.Held == "" || d.InFork) && !named })
 	switch {
 	case *p.asJSON:
 		return printPatched(ctx, cmd, s, changes, !*p.stat)
@@ -46,7 +47,7 @@ func (p Printer) Print(ctx context.Context, s *transfer.Session, changes []trans
 	case *p.stat:
 		return printDifferences(cmd, changes)
 	}
-	changes = leaveOut(cmd, changes, "in the capture", func(d transfer.Difference) bool { return d.Capture && !named })
+	changes = leaveOut(cmd, changes, "in the capture", func(d diff.Difference) bool { return d.Capture && !named })
 	if *p.raw {
 		return printApplicable(ctx, cmd, s, leaveOut(cmd, changes, "in .git", inGitDir))
 	}
@@ -55,18 +56,18 @@ func (p Printer) Print(ctx context.Context, s *transfer.Session, changes []trans
 
 // patched is a difference as --json prints it.
 type patched struct {
-	transfer.Difference
+	diff.Difference
 	Patch string `json:"patch,omitempty"`
 }
 
-func printPatched(ctx context.Context, cmd *cobra.Command, s *transfer.Session, changes []transfer.Difference, patches bool) error {
+func printPatched(ctx context.Context, cmd *cobra.Command, s *transfer.Session, changes []diff.Difference, patches bool) error {
 	list := make([]patched, len(changes))
 	for i, c := range changes {
 		list[i].Difference = c
 	}
 	if patches {
 		rest := list
-		err := s.Compare(ctx, changes, func(c transfer.Comparison) error {
+		err := diff.Compare(ctx, s, changes, func(c diff.Comparison) error {
 			rest[0].Patch, rest = report.Patch(c), rest[1:]
 			return nil
 		})
@@ -77,7 +78,7 @@ func printPatched(ctx context.Context, cmd *cobra.Command, s *transfer.Session, 
 	return ui.PrintJSONList(cmd, list)
 }
 
-func printDifferences(cmd *cobra.Command, changes []transfer.Difference) error {
+func printDifferences(cmd *cobra.Command, changes []diff.Difference) error {
 	rows := ui.NewTable(cmd, "EFFECT", "PATH", "SIZE", "STATE")
 	for _, c := range changes {
 		effect, size, state := report.Effect(c.Effect), "-", "published"
@@ -96,12 +97,12 @@ func printDifferences(cmd *cobra.Command, changes []transfer.Difference) error {
 }
 
 // inGitDir reports whether a path is one that git refuses in a patch.
-func inGitDir(d transfer.Difference) bool {
+func inGitDir(d diff.Difference) bool {
 	return strings.Contains(strings.ToLower("/"+d.Path+"/"), "/.git/")
 }
 
 // leaveOut removes changes from a diff, and names them.
-func leaveOut(cmd *cobra.Command, changes []transfer.Difference, what string, unwanted func(transfer.Difference) bool) []transfer.Difference {
+func leaveOut(cmd *cobra.Command, changes []diff.Difference, what string, unwanted func(diff.Difference) bool) []diff.Difference {
 	kept := slices.DeleteFunc(slices.Clone(changes), unwanted)
 	if n := len(changes) - len(kept); n > 0 {
 		ui.Notef(cmd, "not in the diff: %s %s; --stat lists them", report.Count(n, "change"), what)
@@ -109,10 +110,10 @@ func leaveOut(cmd *cobra.Command, changes []transfer.Difference, what string, un
 	return kept
 }
 
-func printPatches(ctx context.Context, cmd *cobra.Command, s *transfer.Session, changes []transfer.Difference) error {
+func printPatches(ctx context.Context, cmd *cobra.Command, s *transfer.Session, changes []diff.Difference) error {
 	out := bufio.NewWriter(cmd.OutOrStdout())
 	escaped := false
-	err := s.Compare(ctx, changes, func(c transfer.Comparison) error {
+	err := diff.Compare(ctx, s, changes, func(c diff.Comparison) error {
 		patch := report.Patch(c)
 		safe := report.SafeContent(patch)
 		escaped = escaped || safe != patch
@@ -129,9 +130,9 @@ func printPatches(ctx context.Context, cmd *cobra.Command, s *transfer.Session, 
 	return nil
 }
 
-func printApplicable(ctx context.Context, cmd *cobra.Command, s *transfer.Session, changes []transfer.Difference) error {
+func printApplicable(ctx context.Context, cmd *cobra.Command, s *transfer.Session, changes []diff.Difference) error {
 	out := bufio.NewWriter(cmd.OutOrStdout())
-	err := s.CompareUpTo(ctx, changes, transfer.MaxPatched, func(c transfer.Comparison) error {
+	err := diff.CompareUpTo(ctx, s, changes, diff.MaxPatched, func(c diff.Comparison) error {
 		patch, missing := report.ApplicablePatch(c)
 		_, err := io.WriteString(out, patch)
 		if missing != nil {

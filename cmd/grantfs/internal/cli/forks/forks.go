@@ -12,9 +12,10 @@ import (
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/app"
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/diffs"
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/ui"
-	"github.com/grantfs/grantfs/cmd/grantfs/internal/report"
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/transfer"
 	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/diff"
+	"github.com/grantfs/grantfs/grantd/report"
 )
 
 // Command returns `grantfs fork`.
@@ -84,9 +85,9 @@ func diffCommand(a *app.App) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			changes := make([]transfer.Difference, len(effects))
+			changes := make([]diff.Difference, len(effects))
 			for i, e := range effects {
-				changes[i] = transfer.DifferenceMade(e)
+				changes[i] = diff.Made(e)
 			}
 			nothing := "fork " + args[0] + " has no unmerged changes" + ui.Either(len(paths) > 0, " there", "")
 			return printer.Print(ctx, s, changes, len(paths) > 0, nothing)

@@ -11,9 +11,9 @@ import (
 
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/app"
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/ui"
-	"github.com/grantfs/grantfs/cmd/grantfs/internal/report"
 	"github.com/grantfs/grantfs/fusefs/run"
 	"github.com/grantfs/grantfs/grantd/receipt"
+	"github.com/grantfs/grantfs/grantd/report"
 )
 
 // removalTimeout allows for deleting many large snapshots, and keeps a hung containerd from blocking the boot.

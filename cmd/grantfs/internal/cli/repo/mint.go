@@ -19,10 +19,10 @@ import (
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/checkout/scope"
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/app"
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/ui"
-	"github.com/grantfs/grantfs/cmd/grantfs/internal/report"
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/transfer"
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/report"
 )
 
 // copies is the bucket of the built-in store, or the directory of a workspace, that holds the copies of checkouts.

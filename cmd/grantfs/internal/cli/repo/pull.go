@@ -8,10 +8,10 @@ import (
 
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/checkout/pull"
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/app"
-	"github.com/grantfs/grantfs/cmd/grantfs/internal/report"
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/transfer"
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/report"
 )
 
 // Pull makes branches of the work in a run's fork. An empty branch means one that is named after the run.

@@ -8,9 +8,10 @@ import (
 
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/app"
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/ui"
-	"github.com/grantfs/grantfs/cmd/grantfs/internal/report"
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/transfer"
 	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/diff"
+	"github.com/grantfs/grantfs/grantd/report"
 )
 
 // reviewCall is Apply or Discard.
@@ -63,7 +64,7 @@ func completeReview(a *app.App, cmd *cobra.Command, done string, call reviewCall
 			}
 			rows := ui.NewTable(cmd)
 			for _, c := range changes {
-				effect := transfer.DifferenceOf(c).Effect
+				effect := diff.Held(c).Effect
 				line := done + " " + report.Name(effect)
 				if effect.After == nil {
 					line += " (a deletion)"

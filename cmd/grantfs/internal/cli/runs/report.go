@@ -12,9 +12,10 @@ import (
 
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/app"
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/ui"
-	"github.com/grantfs/grantfs/cmd/grantfs/internal/report"
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/transfer"
 	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/diff"
+	"github.com/grantfs/grantfs/grantd/report"
 )
 
 func reportCommand(a *app.App) *cobra.Command {
@@ -74,7 +75,7 @@ func buildPage(cmd *cobra.Command, a *app.App, job *app.Job, ref string) (*repor
 		if err != nil {
 			return err
 		}
-		return s.Compare(ctx, page.Fit(differences), func(c transfer.Comparison) error {
+		return diff.Compare(ctx, s, page.Fit(differences), func(c diff.Comparison) error {
 			page.AddDiff(c)
 			return nil
 		})

@@ -9,10 +9,10 @@ import (
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/app"
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/repo"
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/ui"
-	"github.com/grantfs/grantfs/cmd/grantfs/internal/report"
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/receipt"
+	"github.com/grantfs/grantfs/grantd/report"
 )
 
 // checkSource refuses flags that name no grant, or two. dir is the value of --repo.

@@ -14,8 +14,8 @@ import (
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/repo"
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/ui"
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/launch"
-	"github.com/grantfs/grantfs/cmd/grantfs/internal/report"
 	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/report"
 )
 
 // statusNotStarted distinguishes a sandbox that never ran from a command that failed.

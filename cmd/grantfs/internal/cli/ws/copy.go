@@ -13,7 +13,6 @@ import (
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/app"
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/ui"
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/localtree"
-	"github.com/grantfs/grantfs/cmd/grantfs/internal/report"
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/transfer"
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
@@ -62,7 +61,7 @@ func (f copyFlags) print(cmd *cobra.Command, verb string, tally transfer.Tally, 
 	case *f.asJSON:
 		return errors.Join(err, ui.PrintJSON(cmd, tally))
 	}
-	fmt.Fprint(cmd.ErrOrStderr(), report.Transfer(verb, tally))
+	fmt.Fprint(cmd.ErrOrStderr(), tallyText(verb, tally))
 	return err
 }
 

@@ -12,7 +12,6 @@ import (
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/receipt"
-	"github.com/grantfs/grantfs/overlaycapture"
 )
 
 // maxGroups bounds the lines under one heading, so that a summary fits on a screen.
@@ -195,8 +194,8 @@ func captured(events []receipt.Event, run string) []string {
 		}
 		if from := origin(run, e.Path); from != "" {
 			e.Path = from
-		} else if path.Base(e.Path) == overlaycapture.LayerName {
-			e.Path = overlaycapture.LayerName
+		} else if path.Base(e.Path) == receipt.CaptureLayer {
+			e.Path = receipt.CaptureLayer
 		} else {
 			continue
 		}

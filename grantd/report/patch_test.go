@@ -3,8 +3,8 @@ package report
 import (
 	"testing"
 
-	"github.com/grantfs/grantfs/cmd/grantfs/internal/transfer"
 	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/diff"
 )
 
 func TestPatch(t *testing.T) {
@@ -27,7 +27,7 @@ func TestPatch(t *testing.T) {
 		{"file to link", "f", file, link, "", "/etc", "diff --git a/f b/f\ndeleted file mode 100644\n" +
 			"diff --git a/f b/f\nnew file mode 120000\n--- /dev/null\n+++ b/f\n@@ -0,0 +1 @@\n+/etc\n\\ No newline at end of file\n"},
 	} {
-		comparison := transfer.Comparison{Old: []byte(c.before), New: []byte(c.after)}
+		comparison := diff.Comparison{Old: []byte(c.before), New: []byte(c.after)}
 		comparison.Path = c.path
 		if c.is != 0 {
 			comparison.After = &api.Entry{Size: int64(len(c.after)), Attr: api.Attr{Mode: c.is}}

@@ -10,8 +10,8 @@ import (
 	"github.com/aymanbagabas/go-udiff"
 	"github.com/bluekeyes/go-gitdiff/gitdiff"
 
-	"github.com/grantfs/grantfs/cmd/grantfs/internal/transfer"
 	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/diff"
 )
 
 const nothing = "/dev/null"
@@ -36,11 +36,11 @@ type side struct {
 
 // Patch returns a change to a file or link as a diff in git's format. Names in it are safe for a terminal; content is
 // exact, and so is not. It is empty if only a time changes, or if the file is incomplete and must not be applied.
-func Patch(c transfer.Comparison) string { return patchOf(c, shownContent) }
+func Patch(c diff.Comparison) string { return patchOf(c, shownContent) }
 
 // ApplicablePatch is Patch for git apply, and has binary content too. If content is missing it returns an error, and a
 // patch that is malformed: git then applies nothing, where it would otherwise make an empty file.
-func ApplicablePatch(c transfer.Comparison) (patch string, err error) {
+func ApplicablePatch(c diff.Comparison) (patch string, err error) {
 	patch = patchOf(c, func(a, b string, before, after side, omitted string) string {
 		switch {
 		case omitted != "":
@@ -48,7 +48,7 @@ func ApplicablePatch(c transfer.Comparison) (patch string, err error) {
 			return fmt.Sprintf("--- %s\n+++ %s\n@@ -1 +1 @@\n", label(a), label(b))
 		case bytes.Equal(before.content, after.content):
 			return ""
-		case isText(before.content) && isText(after.content) && max(before.size, after.size) <= transfer.MaxCompared:
+		case isText(before.content) && isText(after.content) && max(before.size, after.size) <= diff.MaxCompared:
 			return shownContent(a, b, before, after, "")
 		}
 		return fmt.Sprintf("index %x..%x\nGIT binary patch\n%s", before.blobID(), after.blobID(), literal(after.content))
@@ -88,7 +88,7 @@ func shownContent(a, b string, before, after side, omitted string) string {
 	return udiff.Unified(label(a), label(b), string(before.content), string(after.content))
 }
 
-func patchOf(c transfer.Comparison, content contentFormat) string {
+func patchOf(c diff.Comparison, content contentFormat) string {
 	if c.IsDir() || c.Incomplete() {
 		return ""
 	}
@@ -179,7 +179,7 @@ func Name(e api.Effect) string {
 }
 
 // Review returns the lines that follow a diff. They say what a diff has no way to show.
-func Review(changes []transfer.Difference) string {
+func Review(changes []diff.Difference) string {
 	var dirs, conflicts, incomplete []string
 	held := 0
 	for _, c := range changes {

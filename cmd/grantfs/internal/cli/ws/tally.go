@@ -1,4 +1,4 @@
-package report
+package ws
 
 import (
 	"fmt"
@@ -6,16 +6,17 @@ import (
 	"strings"
 
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/transfer"
+	"github.com/grantfs/grantfs/grantd/report"
 )
 
 // maxPathLines is how many paths of each kind get a line of their own.
 const maxPathLines = 20
 
-// Transfer returns the lines that an import or export ends with. verb is "imported" or "exported".
-func Transfer(verb string, t transfer.Tally) string {
+// tallyText returns the lines that an import or export ends with. verb is "imported" or "exported".
+func tallyText(verb string, t transfer.Tally) string {
 	var b strings.Builder
 	for _, note := range t.Notes {
-		fmt.Fprintf(&b, "note: %s\n", Safe(note))
+		fmt.Fprintf(&b, "note: %s\n", report.Safe(note))
 	}
 	if len(t.Conflicts) > 0 {
 		listPaths(&b, "conflict in", t.Conflicts, func(c transfer.Conflict) string { return c.Path + ": " + c.Reason })
@@ -38,8 +39,8 @@ func Transfer(verb string, t transfer.Tally) string {
 			}
 		}
 	}
-	listPaths(&b, "left out", omitted, func(o transfer.Omission) string { return o.Path + ": " + because(o.Reason, o.Hint) })
-	fmt.Fprintf(&b, "%s %s, %s", verb, Count(t.Files, "file"), Size(t.Bytes))
+	listPaths(&b, "left out", omitted, func(o transfer.Omission) string { return o.Path + ": " + report.Because(o.Reason, o.Hint) })
+	fmt.Fprintf(&b, "%s %s, %s", verb, report.Count(t.Files, "file"), report.Size(t.Bytes))
 	if len(t.Deleted) > 0 {
 		fmt.Fprintf(&b, ", and deleted %d", len(t.Deleted))
 	}
@@ -47,7 +48,7 @@ func Transfer(verb string, t transfer.Tally) string {
 		fmt.Fprintf(&b, " (%d held)", t.Held)
 	}
 	if t.Unchanged > 0 {
-		fmt.Fprintf(&b, "; %s unchanged", Count(t.Unchanged, "file"))
+		fmt.Fprintf(&b, "; %s unchanged", report.Count(t.Unchanged, "file"))
 	}
 	return b.String() + "\n"
 }
@@ -55,17 +56,9 @@ func Transfer(verb string, t transfer.Tally) string {
 // listPaths writes a line that starts with label for each of the first items, and counts the rest.
 func listPaths[T transfer.Conflict | transfer.Omission | string](b *strings.Builder, label string, items []T, text func(T) string) {
 	for _, item := range items[:min(len(items), maxPathLines)] {
-		fmt.Fprintf(b, "%s %s\n", label, Safe(text(item)))
+		fmt.Fprintf(b, "%s %s\n", label, report.Safe(text(item)))
 	}
 	if rest := len(items) - maxPathLines; rest > 0 {
-		fmt.Fprintf(b, "%s %s; --json names them all\n", label, Count(rest, "other path"))
+		fmt.Fprintf(b, "%s %s; --json names them all\n", label, report.Count(rest, "other path"))
 	}
-}
-
-// because joins a reason and the flag that would change it.
-func because(reason, hint string) string {
-	if hint == "" {
-		return reason
-	}
-	return reason + "; allow with " + hint
 }

@@ -148,7 +148,7 @@ func details(e receipt.Event) string {
 	case e.Process != nil && e.Process.Image != "":
 		notes = append(notes, "in "+e.Process.Image)
 	}
-	if why := because(e.Reason, e.Hint); why != "" {
+	if why := Because(e.Reason, e.Hint); why != "" {
 		notes = append(notes, why)
 	}
 	if e.Repeats > 0 {

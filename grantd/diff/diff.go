@@ -1,4 +1,5 @@
-package transfer
+// Package diff lists what a run or a fork has changed, and fetches both sides of each change.
+package diff
 
 import (
 	"cmp"
@@ -15,9 +16,9 @@ const (
 	// MaxPatched is the size of the largest file in a patch.
 	MaxPatched = 64 << 20
 
-	// filesPerCall and bytesPerCall bound the memory for whole files that are fetched together.
-	filesPerCall = 64
-	bytesPerCall = filesPerCall * MaxCompared
+	// FilesPerCall and bytesPerCall bound the memory for whole files that are fetched together.
+	FilesPerCall = 64
+	bytesPerCall = FilesPerCall * MaxCompared
 )
 
 // Difference is a change that a run has published or holds. Before a held one is the version that it was
@@ -32,16 +33,16 @@ type Difference struct {
 // Incomplete reports whether the change is a held file that lacks some of its bytes.
 func (d Difference) Incomplete() bool { return d.After != nil && d.After.Incomplete }
 
-// DifferenceMade returns a change that was published, or went into a fork, as a difference.
-func DifferenceMade(e api.Effect) Difference {
+// Made returns a change that was published, or went into a fork, as a difference.
+func Made(e api.Effect) Difference {
 	if e.InFork {
 		return Difference{Effect: e, Held: receipt.InFork}
 	}
 	return Difference{Effect: e}
 }
 
-// DifferenceOf returns a held change as a difference.
-func DifferenceOf(c api.HeldChange) Difference {
+// Held returns a held change as a difference.
+func Held(c api.HeldChange) Difference {
 	d := Difference{Effect: api.Effect{Path: c.Path, Before: cmp.Or(c.Original, c.Current), SHA256: c.SHA256, Capture: c.Capture}, Held: c.Reason}
 	switch c.Op {
 	case api.OpRmdir:
@@ -54,23 +55,21 @@ func DifferenceOf(c api.HeldChange) Difference {
 	return d
 }
 
-// Differences returns what another run has published at or below paths, and then what it holds there, as far as the
-// session's grant reads. No path means all.
-func (s *Session) Differences(ctx context.Context, run string, paths []string) ([]Difference, error) {
-	return Call(ctx, s, func(ctx context.Context, client *api.RunClient) (all []Difference, _ error) {
-		published, err := client.Published(ctx, api.Selection{Run: run, Paths: paths})
-		if err != nil {
-			return nil, err
-		}
-		for _, e := range published {
-			all = append(all, DifferenceMade(e))
-		}
-		held, err := client.Held(ctx, api.HeldRequest{Run: run, Paths: paths})
-		for _, c := range held {
-			all = append(all, DifferenceOf(c))
-		}
-		return all, err
-	})
+// List returns what another run has published at or below paths, and then what it holds there, as far as the client's
+// grant reads. No path means all.
+func List(ctx context.Context, client *api.RunClient, run string, paths []string) (all []Difference, _ error) {
+	published, err := client.Published(ctx, api.Selection{Run: run, Paths: paths})
+	if err != nil {
+		return nil, err
+	}
+	for _, e := range published {
+		all = append(all, Made(e))
+	}
+	held, err := client.Held(ctx, api.HeldRequest{Run: run, Paths: paths})
+	for _, c := range held {
+		all = append(all, Held(c))
+	}
+	return all, err
 }
 
 // Comparison is a difference with the content on both sides of it. A link's content is its target.
@@ -82,13 +81,18 @@ type Comparison struct {
 	TooLarge, Gone bool
 }
 
-// Compare passes each of differences, in order, to each. The session's run must have the run that made them as its View.
-func (s *Session) Compare(ctx context.Context, differences []Difference, each func(Comparison) error) error {
-	return s.CompareUpTo(ctx, differences, MaxCompared, each)
+// Reader reads ranges, as api.RunClient does.
+type Reader interface {
+	Read(ctx context.Context, ranges []api.Range, each func(index int, data []byte, failure error) error) error
+}
+
+// Compare passes each of differences, in order, to each. The reader's run must have the run that made them as its View.
+func Compare(ctx context.Context, r Reader, differences []Difference, each func(Comparison) error) error {
+	return CompareUpTo(ctx, r, differences, MaxCompared, each)
 }
 
 // CompareUpTo is Compare for files of up to limit bytes.
-func (s *Session) CompareUpTo(ctx context.Context, differences []Difference, limit int64, each func(Comparison) error) error {
+func CompareUpTo(ctx context.Context, r Reader, differences []Difference, limit int64, each func(Comparison) error) error {
 	tooLarge := func(e *api.Entry) bool { return e != nil && e.Size > limit }
 	for len(differences) > 0 {
 		part := differences[:fitting(differences, limit)]
@@ -99,7 +103,7 @@ func (s *Session) CompareUpTo(ctx context.Context, differences []Difference, lim
 				sides[2*i], sides[2*i+1] = d.Before, d.After
 			}
 		}
-		contents, gone, err := s.readWhole(ctx, sides)
+		contents, gone, err := ReadWhole(ctx, r, sides)
 		if err != nil {
 			return err
 		}
@@ -125,22 +129,22 @@ func fitting(differences []Difference, limit int64) int {
 				size += e.Size
 			}
 		}
-		if i == filesPerCall/2 || i > 0 && size > bytesPerCall {
+		if i == FilesPerCall/2 || i > 0 && size > bytesPerCall {
 			return i
 		}
 	}
 	return len(differences)
 }
 
-// readWhole returns, from one call, the content of each small file or link, and whether its version is gone. It passes
+// ReadWhole returns, from one call, the content of each small file or link, and whether its version is gone. It passes
 // over nil.
-func (s *Session) readWhole(ctx context.Context, files []*api.Entry) (contents [][]byte, gone []bool, err error) {
+func ReadWhole(ctx context.Context, r Reader, files []*api.Entry) (contents [][]byte, gone []bool, err error) {
 	contents, gone = make([][]byte, len(files)), make([]bool, len(files))
 	var batch []api.Range
 	var indexes []int
 	for i, e := range files {
 		switch {
-		case e == nil || isDir(*e):
+		case e == nil || e.Type() == api.TypeDir:
 		case e.Type() == api.TypeSymlink:
 			contents[i] = []byte(e.Target)
 		case e.Size > 0:
@@ -148,7 +152,7 @@ func (s *Session) readWhole(ctx context.Context, files []*api.Entry) (contents [
 			indexes = append(indexes, i)
 		}
 	}
-	err = s.Read(ctx, batch, func(i int, data []byte, failure error) error {
+	err = r.Read(ctx, batch, func(i int, data []byte, failure error) error {
 		contents[indexes[i]] = slices.Clone(data)
 		if api.CodeOf(failure) == api.CodeStale {
 			gone[indexes[i]], failure = true, nil

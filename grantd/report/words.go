@@ -67,3 +67,11 @@ func Clip(text string, width int) string {
 	}
 	return text
 }
+
+// Because joins a reason and the flag that would change it.
+func Because(reason, hint string) string {
+	if hint == "" {
+		return reason
+	}
+	return reason + "; allow with " + hint
+}

@@ -10,7 +10,6 @@ import (
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/receipt"
-	"github.com/grantfs/grantfs/overlaycapture"
 )
 
 // Outcomes that are not the kind of an event.
@@ -101,7 +100,7 @@ func explain(run api.Run, claims *grant.Claims, events []receipt.Event, target s
 		x.Outcome, x.Why = transient, "it was written, and removed or renamed before it was due to be published"
 	case strings.HasPrefix(target, "/") && manifest >= 0:
 		x.Outcome, x.Why = unlisted, "it was not captured as a file of its own; "+events[manifest].Path+
-			" names every change outside the workspace, with those that went into "+overlaycapture.LayerName
+			" names every change outside the workspace, with those that went into "+receipt.CaptureLayer
 	case strings.HasPrefix(target, "/"):
 		x.Why = notCaptured(run, claims)
 	default:
@@ -131,7 +130,7 @@ func verdict(run api.Run, e receipt.Event) string {
 	case receipt.Captured:
 		return "it was outside the workspace, and is kept as " + object(run, e)
 	case receipt.Refused:
-		return fmt.Sprintf("the run could not %s it: %s", verb(e.Action), because(e.Reason, e.Hint))
+		return fmt.Sprintf("the run could not %s it: %s", verb(e.Action), Because(e.Reason, e.Hint))
 	case receipt.Served:
 		if run.Kind != api.KindAPI {
 			return "grantd sent version " + e.Version + " to the node, and no program opened it"
@@ -183,7 +182,7 @@ func allowance(claims *grant.Claims, target string) (string, error) {
 		if d := rules.Check(action, target, false); d.Allowed {
 			parts = append(parts, "it may "+verb(action)+" it")
 		} else {
-			parts = append(parts, fmt.Sprintf("it may not %s it (%s)", verb(action), because(d.Rule.String(), d.Hint(action, target))))
+			parts = append(parts, fmt.Sprintf("it may not %s it (%s)", verb(action), Because(d.Rule.String(), d.Hint(action, target))))
 		}
 	}
 	return strings.Join(parts, "; "), nil
@@ -223,7 +222,7 @@ func origin(run, eventPath string) string {
 	if !ok {
 		return ""
 	}
-	_, rest, ok = strings.Cut(rest, "/"+overlaycapture.FilesDir+"/")
+	_, rest, ok = strings.Cut(rest, "/"+receipt.CaptureFiles+"/")
 	if !ok {
 		return ""
 	}
@@ -231,6 +230,6 @@ func origin(run, eventPath string) string {
 }
 
 func isManifest(run string, e receipt.Event) bool {
-	return strings.HasSuffix(e.Path, "/"+overlaycapture.ManifestName) && strings.Contains(e.Path, captureDir(run)) &&
-		!strings.Contains(e.Path, "/"+overlaycapture.FilesDir+"/")
+	return strings.HasSuffix(e.Path, "/"+receipt.CaptureManifest) && strings.Contains(e.Path, captureDir(run)) &&
+		!strings.Contains(e.Path, "/"+receipt.CaptureFiles+"/")
 }

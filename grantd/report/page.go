@@ -10,7 +10,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/grantfs/grantfs/cmd/grantfs/internal/transfer"
+	"github.com/grantfs/grantfs/grantd/diff"
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/receipt"
 )
@@ -35,13 +35,13 @@ type Page struct {
 	// NoDiffs, if set, is why the page has no diffs.
 	NoDiffs string
 
-	diffs    []diff
+	diffs    []fileDiff
 	diffSize int
 	// leftOut counts the diffs that had no room.
 	leftOut int
 }
 
-type diff struct {
+type fileDiff struct {
 	Path, Outcome  string
 	Added, Removed int
 	Lines          []diffLine
@@ -50,14 +50,14 @@ type diff struct {
 type diffLine struct{ Class, Text string }
 
 // Fit returns those of a run's changes that are worth fetching for the page: as many as it lists, but not captures.
-func (p *Page) Fit(changes []transfer.Difference) []transfer.Difference {
-	changes = slices.DeleteFunc(changes, func(d transfer.Difference) bool { return d.Capture })
+func (p *Page) Fit(changes []diff.Difference) []diff.Difference {
+	changes = slices.DeleteFunc(changes, func(d diff.Difference) bool { return d.Capture })
 	p.leftOut = max(len(changes)-maxPageRows, 0)
 	return changes[:len(changes)-p.leftOut]
 }
 
 // AddDiff adds a file's patch, if there is room for it.
-func (p *Page) AddDiff(c transfer.Comparison) {
+func (p *Page) AddDiff(c diff.Comparison) {
 	patch, outcome := Patch(c), receipt.Published
 	if c.Held != "" {
 		outcome = receipt.Held
@@ -69,7 +69,7 @@ func (p *Page) AddDiff(c transfer.Comparison) {
 		p.leftOut++
 		return
 	}
-	d, inHunk := diff{Path: Safe(c.Path), Outcome: string(outcome)}, false
+	d, inHunk := fileDiff{Path: Safe(c.Path), Outcome: string(outcome)}, false
 	for line := range strings.Lines(SafeContent(patch)) {
 		class := ""
 		switch {
@@ -116,7 +116,7 @@ type view struct {
 	Refusals, Reach         list
 	Cost, Budget            grant.Money
 	Calls                   int
-	Diffs                   []diff
+	Diffs                   []fileDiff
 	LeftOut                 int
 }
 
