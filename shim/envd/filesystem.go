@@ -1,0 +1,4 @@
+package envd
+
+// FilesystemService is the prefix of the procedures on files.
+const FilesystemService = "/filesystem.Filesystem/"
