@@ -29,6 +29,8 @@ type (
 	RunKind = receipt.RunKind
 	// RunState is where a run stands.
 	RunState = receipt.RunState
+	// Review says what has become of a run's held changes.
+	Review = receipt.Review
 )
 
 // The kinds and states of a run.
@@ -41,6 +43,11 @@ const (
 	StateFinished = receipt.StateFinished
 	StateLost     = receipt.StateLost
 	StateRefused  = receipt.StateRefused
+
+	ReviewHeld      = receipt.ReviewHeld
+	ReviewApplied   = receipt.ReviewApplied
+	ReviewDiscarded = receipt.ReviewDiscarded
+	ReviewResumed   = receipt.ReviewResumed
 )
 
 // StartRequest presents a grant.
@@ -73,7 +80,8 @@ type RunFilter struct {
 	Agent, User          string
 	Node, Pod, Container string
 	// State also lists refused starts, if it is StateRefused.
-	State RunState
+	State  RunState
+	Review Review
 	// Since and Until bound the time at which the run started.
 	Since, Until time.Time
 	Limit        int
@@ -84,6 +92,7 @@ func (f *RunFilter) Texts() map[string]*string {
 	return map[string]*string{
 		"path": &f.Path, "grant": &f.Grant, "agent": &f.Agent, "user": &f.User,
 		"node": &f.Node, "pod": &f.Pod, "container": &f.Container, "state": (*string)(&f.State),
+		"review": (*string)(&f.Review),
 	}
 }
 

@@ -71,6 +71,17 @@ const (
 	StateRefused RunState = "refused"
 )
 
+// Review says what has become of the changes that a run has held, or made in its fork.
+type Review string
+
+// The states of a review.
+const (
+	ReviewHeld      Review = "held"      // some still wait for a decision
+	ReviewApplied   Review = "applied"   // none waits, and at least one was applied or merged
+	ReviewDiscarded Review = "discarded" // they were dropped, or their fork was removed
+	ReviewResumed   Review = "resumed"   // a later run took them over
+)
+
 // Run is the ledger's record of a run.
 type Run struct {
 	ID        string          `json:"id"`
@@ -85,6 +96,8 @@ type Run struct {
 	Exit    *Exit     `json:"exit,omitempty"`
 	// Holding, if set, is why every further cut of the run is held.
 	Holding string `json:"holding,omitempty"`
+	// Review is empty if the run has held nothing but its capture. A receipt leaves it out: its events say the same.
+	Review Review `json:"review,omitempty"`
 	// Fork names the fork in which the run works, if it does.
 	Fork string `json:"fork,omitempty"`
 	// Parent is the run that delegated this one's grant.

@@ -37,6 +37,9 @@ func (l *Ledger) Record(ctx context.Context, run string, r *CutRecord) error {
 			if err := t.exec(ctx, `INSERT INTO merges (fork, target, seq, run_id) VALUES ($1, $2, $3, $4)`, m.Fork, m.Target, m.Seq, run); err != nil {
 				return err
 			}
+			if err := t.refreshFork(ctx, m.Fork); err != nil {
+				return err
+			}
 		}
 		for paths := range slices.Chunk(r.Changed, batchSize) {
 			t.notify(Notice{Kind: api.NoticeChanged, Prefix: NoticeRoot(w, r.Fork), Paths: paths, subject: w.Bucket, run: run})
@@ -56,6 +59,9 @@ func (t *txn) endCut(ctx context.Context, run string, w grant.Workspace, r *CutR
 	}
 	seq, err := t.nextNotice(ctx)
 	if err != nil {
+		return err
+	}
+	if err := t.trackFork(ctx, run, r, seq); err != nil {
 		return err
 	}
 	if err := t.addEffects(ctx, run, w, r, seq); err != nil || r.Ends == "" {

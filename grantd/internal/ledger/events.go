@@ -27,7 +27,10 @@ func (t *txn) append(ctx context.Context, run string, events []receipt.Event) er
 	if err != nil {
 		return err
 	}
-	return t.appendNumbered(ctx, run, events)
+	if err := t.appendNumbered(ctx, run, events); err != nil {
+		return err
+	}
+	return t.trackHeld(ctx, run, events)
 }
 
 // appendNumbered puts events at the end of grantd's part of a log.

@@ -34,26 +34,38 @@ type followers struct {
 type follower struct {
 	grants       []string
 	bucket, root string
+	everything   bool
 }
 
 func (f follower) concerns(n Notice) bool {
-	if n.Kind != api.NoticeChanged {
-		return n.Kind == noticeRestored || slices.Contains(f.grants, n.subject)
+	switch {
+	case f.everything || n.Kind == noticeRestored:
+		return true
+	case n.Kind == api.NoticeChanged:
+		return n.subject == f.bucket && (strings.HasPrefix(n.Prefix, f.root) || strings.HasPrefix(f.root, n.Prefix))
 	}
-	return n.subject == f.bucket && (strings.HasPrefix(n.Prefix, f.root) || strings.HasPrefix(f.root, n.Prefix))
+	return slices.Contains(f.grants, n.subject)
 }
 
 // Follow returns a channel that receives after each notice of a grant, its ancestors or its workspace, and whenever one
 // may have been missed. Several notices may cause one wake-up.
 func (l *Ledger) Follow(c *grant.Claims) (wake <-chan struct{}, stop func()) {
-	f := &l.followers
+	return l.followers.add(follower{grants: append(slices.Clone(c.Chain), c.ID), bucket: c.Workspace.Bucket, root: c.Workspace.Key("")})
+}
+
+// FollowAll is Follow for every notice.
+func (l *Ledger) FollowAll() (wake <-chan struct{}, stop func()) {
+	return l.followers.add(follower{everything: true})
+}
+
+func (f *followers) add(one follower) (wake <-chan struct{}, stop func()) {
 	woken := make(chan struct{}, 1)
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.channels == nil {
 		f.channels = map[chan struct{}]follower{}
 	}
-	f.channels[woken] = follower{append(slices.Clone(c.Chain), c.ID), c.Workspace.Bucket, c.Workspace.Key("")}
+	f.channels[woken] = one
 	return woken, func() {
 		f.mu.Lock()
 		defer f.mu.Unlock()

@@ -111,9 +111,13 @@ func (l *Ledger) RemoveFork(ctx context.Context, f *Fork, now time.Time) error {
 		if err := t.lock(ctx, `SELECT FROM forks WHERE id = $1 FOR UPDATE`, f.ID()); err != nil {
 			return err
 		}
-		return t.change(ctx, `UPDATE forks SET removed = COALESCE(removed, $2) WHERE id = $1
+		err := t.change(ctx, `UPDATE forks SET removed = COALESCE(removed, $2) WHERE id = $1
 			AND NOT EXISTS (SELECT 1 FROM forks c WHERE c.workspace = $3 AND c.parent = $1 AND c.removed IS NULL)`,
 			f.ID(), now.UnixNano(), f.Workspace.String())
+		if err != nil {
+			return err
+		}
+		return t.refreshFork(ctx, f.ID())
 	})
 }
 
@@ -131,7 +135,13 @@ func (l *Ledger) MergesInto(ctx context.Context, id string) ([]Merge, error) {
 
 // ForgetMerges drops the merges that a run has made, so that their forks can be merged again.
 func (l *Ledger) ForgetMerges(ctx context.Context, run string) error {
-	return l.exec(ctx, l.durable, `DELETE FROM merges WHERE run_id = $1`, run)
+	return l.write(ctx, l.durable, func(ctx context.Context, t *txn) error {
+		forks, err := all(ctx, t, scanText, `DELETE FROM merges WHERE run_id = $1 RETURNING fork`, run)
+		for i := 0; i < len(forks) && err == nil; i++ {
+			err = t.refreshFork(ctx, forks[i])
+		}
+		return err
+	})
 }
 
 // Makers returns the grants under which a fork was changed. Their chains have only their own ids.

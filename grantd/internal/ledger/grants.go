@@ -69,6 +69,7 @@ func (l *Ledger) AddGrant(ctx context.Context, c *grant.Claims, token string, no
 				return err
 			}
 		}
+		t.notify(Notice{Kind: noticeMinted, subject: c.ID})
 		return t.revise(ctx, c, token, receipt.Revision{})
 	})
 }

@@ -93,8 +93,10 @@ func (l *Ledger) migrate(ctx context.Context, dialect goose.Dialect) error {
 	if current > known {
 		return fmt.Errorf("its format is version %d and this grantd knows only up to %d: use a newer grantd", current, known)
 	}
-	_, err = provider.Up(ctx)
-	return err
+	if _, err := provider.Up(ctx); err != nil {
+		return err
+	}
+	return l.readOldReviews(ctx)
 }
 
 // Close closes the database.

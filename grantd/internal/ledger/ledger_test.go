@@ -207,7 +207,9 @@ func TestPruneKeepsWhatRecoveryNeeds(t *testing.T) {
 	}
 	record, err := f.Run(ctx, running)
 	check(t, err)
-	if notices, next, err := f.Notices(ctx, record, 0); err != nil || len(notices) != 1 || notices[0].Kind != api.NoticeGrant || next != 4 {
+	last, err := f.LastNotice(ctx)
+	check(t, err)
+	if notices, next, err := f.Notices(ctx, record, 0); err != nil || len(notices) != 1 || notices[0].Kind != api.NoticeGrant || next != last {
 		t.Errorf("got %+v, %d, %v", notices, next, err)
 	}
 }

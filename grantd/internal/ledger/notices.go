@@ -12,11 +12,11 @@ import (
 // noticeDecided wakes whoever waits for a scope request.
 const noticeDecided api.NoticeKind = "decided"
 
-// Notice is a numbered message about a change to a grant or a workspace.
+// Notice is a numbered message about a change to a grant, a request, a run or a workspace.
 type Notice struct {
 	Seq  int64
 	Kind api.NoticeKind
-	// Prefix followed by one of Paths is the key of an object that changed.
+	// Prefix followed by one of Paths is the key of an object that changed. In a notice about a request, it is that one's id.
 	Prefix string
 	Paths  []string
 

@@ -84,6 +84,7 @@ func (rc *Receipts) Draft(ctx context.Context, id string) (*receipt.Receipt, err
 		return nil, ErrCondition
 	}
 	r.Sealed, r.Run, r.Revoked = time.Now().UTC(), run.Run, run.Authority.Revoked
+	r.Run.Review = "" // the merge of a fork changes it, and calls for no new receipt
 	r.Grants, err = rc.ledger.chain(ctx, run.Grant)
 	if err != nil {
 		return nil, err

@@ -81,8 +81,8 @@ func (rq *Requests) Decide(ctx context.Context, id string, v Verdict, now time.T
 		if err := t.QueryRowContext(ctx, `SELECT grant_id, reason FROM requests WHERE id = $1`, id).Scan(&grantID, &reason); err != nil {
 			return err
 		}
+		t.notify(Notice{Kind: noticeDecided, subject: grantID, Prefix: id})
 		if v.Amendment == nil {
-			t.notify(Notice{Kind: noticeDecided, subject: grantID})
 			return nil
 		}
 		a := *v.Amendment

@@ -43,7 +43,7 @@ func (l *Ledger) RestoredIfUnrevoked(ctx context.Context, id, by string, now tim
 		} else if done {
 			return ErrCondition
 		}
-		err := t.exec(ctx, `UPDATE requests SET state = 'denied', decided_by = $2, answer = 'the grant was revoked'
+		err := t.notifyRequests(ctx, noticeDecided, `UPDATE requests SET state = 'denied', decided_by = $2, answer = 'the grant was revoked'
 			WHERE state = 'pending' AND deadline > $1`, now.UnixNano(), by)
 		if err != nil {
 			return err

@@ -60,7 +60,7 @@ func (t *txn) revoke(ctx context.Context, r api.Revocation) error {
 }
 
 func (t *txn) end(ctx context.Context, r api.Revocation) error {
-	err := t.exec(ctx, `UPDATE requests SET state = 'denied', decided_by = $3, answer = 'the grant was revoked'
+	err := t.notifyRequests(ctx, noticeDecided, `UPDATE requests SET state = 'denied', decided_by = $3, answer = 'the grant was revoked'
 		WHERE state = 'pending' AND deadline > $2
 		AND EXISTS (SELECT 1 FROM lineage l WHERE l.grant_id = requests.grant_id AND l.ancestor_id = $1)`,
 		r.Grant, r.Time.UnixNano(), r.By)

@@ -24,14 +24,14 @@ type Run struct {
 }
 
 const selectRuns = `SELECT ` + grantColumns + `, r.id, r.grant_id, r.workspace, g.user_name, g.agent, r.info, r.state,
-	r.started, r.ended, r.exit_facts, r.holding, r.caller, r.first_notice, r.parent,
+	r.started, r.ended, r.exit_facts, r.holding, r.caller, r.first_notice, r.parent, r.review,
 	COALESCE((SELECT name FROM forks WHERE id = r.fork), '')
 	FROM runs r JOIN grants g ON g.id = r.grant_id` + joinRevocation
 
 func (l *Ledger) scanRun(rows *sql.Rows, r *Run) error {
 	return l.scanWithGrant(rows, &r.Authority, &r.ID, &r.Grant, scanFunc[[]byte](r.Workspace.UnmarshalText), &r.User, &r.Agent,
 		intoJSON(&r.RunInfo), &r.State, intoTime(&r.Started), intoTime(&r.Ended), intoJSON(&r.Exit), &r.Holding,
-		&r.Caller, &r.FirstNotice, &r.Parent, &r.Fork)
+		&r.Caller, &r.FirstNotice, &r.Parent, &r.Review, &r.Fork)
 }
 
 // NewRun describes a run that is about to start.
@@ -66,6 +66,9 @@ func (l *Ledger) StartRun(ctx context.Context, r NewRun, now time.Time) error {
 		}
 		if err := t.indexNames(ctx, r.ID, []receipt.Event{{Kind: receipt.Exec, Target: info.Container}}); err != nil {
 			return err
+		}
+		if info.Kind != api.KindAPI && info.View == "" {
+			t.notify(Notice{Kind: noticeStarted, run: r.ID})
 		}
 		// Their receipts name this run.
 		return errors.Join(t.markReceiptStale(ctx, min(parent, info.Follows.Run)), t.markReceiptStale(ctx, max(parent, info.Follows.Run)))
@@ -103,7 +106,7 @@ func (l *Ledger) Retried(ctx context.Context, c *grant.Claims, info api.RunInfo)
 // FinishRun ends a run. The first exit stands, because it is the one that the run's client may have seen.
 func (l *Ledger) FinishRun(ctx context.Context, id string, exit receipt.Exit, now time.Time) error {
 	return l.write(ctx, l.durable, func(ctx context.Context, t *txn) error {
-		err := t.exec(ctx, `UPDATE runs SET state = 'finished', ended = $2, exit_facts = $3, `+sealDue+`
+		err := t.notifyEnded(ctx, `UPDATE runs SET state = 'finished', ended = $2, exit_facts = $3, `+sealDue+`
 			WHERE id = $1 AND state <> 'finished'`, id, now.UnixNano(), asJSON{exit})
 		if err != nil {
 			return err
@@ -173,15 +176,19 @@ func (l *Ledger) Seen(ctx context.Context, runs []string, now time.Time) error {
 
 // MarkLost marks the runs that have not been seen since a moment.
 func (l *Ledger) MarkLost(ctx context.Context, since time.Time) error {
-	return l.exec(ctx, l.db, `UPDATE runs SET state = 'lost', `+sealDue+` WHERE state = 'running' AND NOT implicit AND seen < $1`,
-		since.UnixNano())
+	return l.write(ctx, l.db, func(ctx context.Context, t *txn) error {
+		return t.notifyEnded(ctx, `UPDATE runs SET state = 'lost', `+sealDue+` WHERE state = 'running' AND NOT implicit AND seen < $1`,
+			since.UnixNano())
+	})
 }
 
 // FinishImplicit ends the implicit runs whose grants have ended.
 func (l *Ledger) FinishImplicit(ctx context.Context, now time.Time) error {
-	return l.exec(ctx, l.db, `UPDATE runs SET state = 'finished', ended = $1, exit_facts = $2, `+sealDue+`
-		WHERE implicit AND state = 'running' AND EXISTS (
-			SELECT 1 FROM lineage l JOIN grants a ON a.id = l.ancestor_id
-			WHERE l.grant_id = runs.grant_id AND (a.revoked IS NOT NULL OR a.expires <= $1))`,
-		now.UnixNano(), asJSON{receipt.Exit{}})
+	return l.write(ctx, l.db, func(ctx context.Context, t *txn) error {
+		return t.notifyEnded(ctx, `UPDATE runs SET state = 'finished', ended = $1, exit_facts = $2, `+sealDue+`
+			WHERE implicit AND state = 'running' AND EXISTS (
+				SELECT 1 FROM lineage l JOIN grants a ON a.id = l.ancestor_id
+				WHERE l.grant_id = runs.grant_id AND (a.revoked IS NOT NULL OR a.expires <= $1))`,
+			now.UnixNano(), asJSON{receipt.Exit{}})
+	})
 }

@@ -5,7 +5,6 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/grantfs/grantfs/grantd/api"
@@ -41,7 +40,7 @@ type Reservation struct {
 	run, id string
 	amount  int64
 	// grants are root first. Every transaction locks their rows in that order, so none waits for another in a circle.
-	grants []string
+	grants []*grant.Claims
 }
 
 // Reserve counts a call against the rate, and its event's cost against the budget, of a grant and of all its ancestors,
@@ -51,7 +50,7 @@ func (m *Calls) Reserve(ctx context.Context, run string, c *grant.Claims, unsett
 	if err != nil {
 		return nil, err
 	}
-	r := &Reservation{run: run, id: api.NewID(), amount: unsettled.Call.Cost, grants: append(slices.Clone(c.Chain), c.ID)}
+	r := &Reservation{run: run, id: api.NewID(), amount: unsettled.Call.Cost, grants: chain}
 	// The provider will bill for the call even if this machine then loses power.
 	return r, m.ledger.write(ctx, m.ledger.durable, func(ctx context.Context, t *txn) error {
 		for _, c := range chain {
@@ -121,13 +120,25 @@ func (m *Calls) Settle(ctx context.Context, r *Reservation, call receipt.Event) 
 		case err != nil:
 			return err
 		}
-		for _, id := range r.grants {
-			if err := t.exec(ctx, `UPDATE spending SET spent = spent + $2 WHERE grant_id = $1`, id, call.Call.Cost-r.amount); err != nil {
+		for _, c := range r.grants {
+			if err := t.settle(ctx, c, r.amount, call.Call.Cost); err != nil {
 				return err
 			}
 		}
 		return t.append(ctx, r.run, []receipt.Event{call})
 	})
+}
+
+// settle charges a grant a call's cost in place of what it reserved, and gives notice if that leaves the budget low.
+// Reservations do not count for that, because they are far larger than most costs.
+func (t *txn) settle(ctx context.Context, c *grant.Claims, reserved, cost int64) error {
+	var settled int64
+	err := t.QueryRowContext(ctx, `UPDATE spending SET spent = spent + $2, settled = settled + $3 WHERE grant_id = $1 RETURNING settled`,
+		c.ID, cost-reserved, cost).Scan(&settled)
+	if low := int64(float64(c.Budget) * api.LowBudgetPercent / 100); settled-cost < low && low <= settled {
+		t.notify(Notice{Kind: noticeBudget, subject: c.ID})
+	}
+	return err
 }
 
 // abandonCalls logs a run's unsettled calls at what they reserved. They are under way, or were when a grantd died.

@@ -42,16 +42,22 @@ func (a *grantAPI) records(ctx context.Context, grants ...ledger.Grant) ([]api.G
 	return records, nil
 }
 
+// record returns one grant as clients see it, with what it has spent.
+func (a *grantAPI) record(ctx context.Context, g ledger.Grant) (*api.Grant, error) {
+	records, err := a.records(ctx, g)
+	if err != nil {
+		return nil, err
+	}
+	records[0].Spent, err = a.ledger.Calls.Spent(ctx, records[0].Claims.ID)
+	return &records[0], err
+}
+
 func (a *grantAPI) replyGrant(c *call, g *currentGrant) error {
-	records, err := a.records(c.ctx, g.Grant)
+	record, err := a.record(c.ctx, g.Grant)
 	if err != nil {
 		return err
 	}
-	records[0].Spent, err = a.ledger.Calls.Spent(c.ctx, g.claims.ID)
-	if err != nil {
-		return err
-	}
-	return c.reply(records[0])
+	return c.reply(record)
 }
 
 func (a *grantAPI) showOwn(c *call, r *run) error { return a.replyGrant(c, r.currentGrant) }

@@ -32,6 +32,15 @@ paths:
         "200": {description: What was found, content: {application/json: {schema: {$ref: "#/components/schemas/Diagnosis"}}}}
         default: *error
 
+  /v1/updates:
+    get:
+      summary: Stream what happens to the requests, runs and grants that the caller may see, with a heartbeat each second.
+      parameters:
+        - {name: after, in: query, description: The last `seq` received; from now if absent., schema: {type: integer, minimum: 0}}
+      responses:
+        "200": {description: Updates, content: {application/x-ndjson: {schema: {$ref: "#/components/schemas/UpdateLine"}}}}
+        default: *error
+
   /v1/grants:
     post:
       summary: Mint a grant in the caller's name.
@@ -144,6 +153,7 @@ paths:
         - {name: pod, in: query, schema: {type: string}}
         - {name: container, in: query, schema: {type: string}}
         - {name: state, in: query, description: Refused starts are listed only for `refused`., schema: {type: string}}
+        - {name: review, in: query, description: "`held` lists the runs that wait for review.", schema: {type: string}}
         - {name: since, in: query, schema: {type: string, format: date-time}}
         - {name: until, in: query, schema: {type: string, format: date-time}}
         - *limit
@@ -763,6 +773,7 @@ components:
         ended: *time
         exit: {$ref: "#/components/schemas/Exit"}
         holding: *string
+        review: {type: string, enum: [held, applied, discarded, resumed], description: What has become of its held changes.}
         fork: *string
         parent: {type: string, description: The run that delegated this one's grant.}
         refusal: {type: string, description: Why a refused run did not start.}
@@ -855,6 +866,19 @@ components:
         kind: {type: string, enum: [heartbeat, revoked, grant, changed]}
         token: *string
         paths: *strings
+    Update:
+      type: object
+      required: [seq, kind]
+      properties:
+        seq: *integer
+        kind:
+          type: string
+          enum: [ready, heartbeat, request.asked, request.decided, run.started, run.published, run.held, run.reviewed, run.ended,
+            grant.changed, budget.low]
+        time: *time
+        request: {$ref: "#/components/schemas/ScopeRequest"}
+        run: {$ref: "#/components/schemas/Run"}
+        grant: {$ref: "#/components/schemas/Grant"}
     Attr:
       type: object
       properties: &attr
@@ -1073,4 +1097,5 @@ components:
     MatchLine: {type: object, properties: {<<: *lastLine, item: {$ref: "#/components/schemas/Match"}}}
     ReindexedLine: {type: object, properties: {<<: *lastLine, item: {$ref: "#/components/schemas/Reindexed"}}}
     EventLine: {type: object, properties: {<<: *lastLine, item: {$ref: "#/components/schemas/Event"}}}
+    UpdateLine: {type: object, properties: {<<: *lastLine, item: {$ref: "#/components/schemas/Update"}}}
     NoticeLine: {type: object, properties: {<<: *lastLine, item: {$ref: "#/components/schemas/Notice"}}}

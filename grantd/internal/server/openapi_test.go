@@ -64,7 +64,7 @@ func TestDescriptionHasEveryField(t *testing.T) {
 		api.PinRequest{}, api.Cut{}, api.CutResult{}, api.HeldRequest{}, api.HeldChange{}, api.Written{}, api.Artifact{},
 		api.SecretRef{}, api.SetSecretRequest{}, api.Secret{}, api.SecretValue{}, api.EnvironmentRequest{}, api.Variable{},
 		api.Error{}, receipt.Event{}, receipt.Receipt{}, api.RefusedStart{}, api.DiagnoseRequest{}, api.Diagnosis{},
-		api.RevokeRequest{}, api.ReindexRequest{}, api.Reindexed{},
+		api.RevokeRequest{}, api.ReindexRequest{}, api.Reindexed{}, api.Update{},
 	} {
 		typ := reflect.TypeOf(value)
 		compareType(t, typ.Name(), typ, schemas[typ.Name()].Value)
@@ -275,6 +275,7 @@ func TestTrafficFitsTheDescription(t *testing.T) {
 	check(t, c.CopyPrivate(w.ctx, io.Discard, run.ID(), ""))
 	check(t, c.Events(w.ctx, run.ID(), ignore))
 	wantError(t, run.Watch(w.ctx, 0, ignore), api.CodeUnavailable, "cut short")
+	wantError(t, c.Updates(w.ctx, 0, ignore), api.CodeUnavailable, "cut short")
 	must(c.Runs(w.ctx, api.RunFilter{}))(t)
 	must(c.FindRun(w.ctx, review.ID()))(t)
 	must(c.Receipt(w.ctx, review.ID()))(t)

@@ -39,6 +39,9 @@ func (a *requestAPI) ask(c *call, r *run) error {
 			return nil, err
 		}
 		q, err = a.recordVerdict(c.ctx, q, func() (*ledger.Verdict, error) { return a.decideByPolicy(c.ctx, q) })
+		if err == nil && q.State == api.RequestPending {
+			err = a.ledger.Requests.Announce(c.ctx, q.ID)
+		}
 		if err != nil {
 			return nil, err
 		}

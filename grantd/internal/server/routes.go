@@ -24,6 +24,7 @@ func (s *Server) routes() map[string]handler {
 	broker := &brokerAPI{log: s.Log, services: s.Services}
 	secrets := &secretAPI{broker: s.Broker, ledger: s.Ledger}
 	notices := &watchAPI{draining: s.draining, ledger: s.Ledger, runs: s.runs}
+	updates := &updateAPI{draining: s.draining, grants: grants, identify: s.identified(func(*call) error { return nil }), ledger: s.Ledger}
 	diagnosis := &diagnosisAPI{builtin: s.Builtin, ledger: s.Ledger, log: s.Log, objects: s.Gate.Objects}
 
 	// Who may make a call: any known caller, the one who started the run, or that one while the run's grant is live.
@@ -37,6 +38,8 @@ func (s *Server) routes() map[string]handler {
 		"GET /v1/keys":         s.keys.show,
 		"POST /v1/keys/rotate": known(s.keys.rotate),
 		"POST /v1/diagnose":    known(withJSON(diagnosis.diagnose)),
+
+		"GET /v1/updates": known(updates.follow),
 
 		"POST /v1/grants":              known(withJSON(s.minter.mint)),
 		"GET /v1/grants":               known(grants.list),

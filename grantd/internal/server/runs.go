@@ -55,6 +55,9 @@ func (c *call) runFilter() (f api.RunFilter, err error) {
 	if !slices.Contains([]api.RunState{"", api.StateRunning, api.StateFinished, api.StateLost, api.StateRefused}, f.State) {
 		return f, api.Errorf(api.CodeInvalid, "a run's state is running, finished, lost or refused, not %.40q", f.State)
 	}
+	if !slices.Contains([]api.Review{"", api.ReviewHeld, api.ReviewApplied, api.ReviewDiscarded, api.ReviewResumed}, f.Review) {
+		return f, api.Errorf(api.CodeInvalid, "a run's review is held, applied, discarded or resumed, not %.40q", f.Review)
+	}
 	if f.Grant != "" && !refPattern.MatchString(f.Grant) {
 		return f, api.Errorf(api.CodeInvalid, "%.40q is not a grant's id, or the start of one", f.Grant)
 	}

@@ -54,6 +54,9 @@ func (s *Server) Upkeep(ctx context.Context) {
 	wg.Go(func() {
 		s.every(ctx, stampEvery, "stamp the ledger", func(time.Time) error { return s.Guard.Stamp(ctx) })
 	})
+	wg.Go(func() {
+		s.every(ctx, heartbeatEvery, "close unanswered requests", func(now time.Time) error { return s.Ledger.Requests.Expire(ctx, now) })
+	})
 	wg.Wait()
 }
 

@@ -49,6 +49,9 @@ func (d decision) carryOut(ctx context.Context, choose func(*held.State) ([]*hel
 	}
 	defer unlock()
 	state, err := d.Log.Load(ctx, ws, d.holder)
+	if err == nil && len(state.Entries) == 0 {
+		err = d.Ledger.HoldsNothing(ctx, ws, d.holder)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -27,6 +27,7 @@ import (
 type Ledger interface {
 	Standing(ctx context.Context, run string) (ledger.Standing, error)
 	Append(ctx context.Context, run string, events []receipt.Event) error
+	HoldsNothing(ctx context.Context, w grant.Workspace, run string) error
 	Events(ctx context.Context, run string, each func(receipt.Event) error) error
 	EffectsSince(ctx context.Context, w grant.Workspace, fork string, since time.Time) ([]ledger.Effect, error)
 

@@ -2,7 +2,9 @@ package grants
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -18,20 +20,22 @@ func RequestsCommand(a *app.App) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "requests",
 		Short: "Answer agents that ask for more scope",
-		Long:  `A request that nobody answers in time is refused. REQUEST is its id or the start of it.`,
+		Long: `A request that nobody answers in time is refused. REQUEST is its id or the start of it.
+Of several, each is decided by itself, and the status is 1 if any fails.`,
 	}
 	approve := &cobra.Command{
-		Use:     "approve REQUEST",
+		Use:     "approve REQUEST...",
 		Short:   "Give an agent what it asks for",
 		Long:    `You can approve only what you could mint yourself, and never your own request.`,
-		Example: `  grantfs requests approve 9c41`,
+		Example: `  grantfs requests approve 9c41 07be`,
 	}
 	deny := &cobra.Command{
-		Use:     "deny REQUEST",
+		Use:     "deny REQUEST...",
 		Short:   "Refuse what an agent asks for",
 		Example: `  grantfs requests deny 9c41 --answer 'use the fixtures in testdata/'`,
 	}
-	cmd.AddCommand(requestsLsCommand(a), completeDecision(a, approve, (*api.Client).Approve), completeDecision(a, deny, (*api.Client).Deny))
+	cmd.AddCommand(requestsLsCommand(a), requestsWatchCommand(a),
+		completeDecision(a, approve, (*api.Client).Approve), completeDecision(a, deny, (*api.Client).Deny))
 	return cmd
 }
 
@@ -85,21 +89,30 @@ func completeDecision(a *app.App, cmd *cobra.Command,
 ) *cobra.Command {
 	asJSON := ui.JSONFlag(cmd)
 	answer := cmd.Flags().String("answer", "", "`TEXT` to show the agent")
-	cmd.Args = ui.Args("REQUEST")
+	cmd.Args = ui.Args("REQUEST...")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if slices.Contains(args, "") {
+			return ui.Misuse("REQUEST is empty")
+		}
 		client, err := a.Client()
 		if err != nil {
 			return err
 		}
-		r, err := decide(client, cmd.Context(), args[0], *answer)
-		if err != nil {
-			return err
+		var failures error
+		for _, ref := range args {
+			r, err := decide(client, cmd.Context(), ref, *answer)
+			switch {
+			case err != nil && len(args) > 1:
+				err = fmt.Errorf("%s: %w", ref, err)
+			case err != nil:
+			case *asJSON:
+				err = ui.PrintJSON(cmd, r)
+			default:
+				ui.Notef(cmd, "%s request %s of %s for %s", r.State, report.ShortID(r.ID), r.Agent, report.Scope(r.Scope))
+			}
+			failures = errors.Join(failures, err)
 		}
-		if *asJSON {
-			return ui.PrintJSON(cmd, r)
-		}
-		ui.Notef(cmd, "%s request %s of %s for %s", r.State, report.ShortID(r.ID), r.Agent, report.Scope(r.Scope))
-		return nil
+		return failures
 	}
 	return cmd
 }

@@ -41,7 +41,8 @@ func lsCommand(a *app.App) *cobra.Command {
 		Use:   "ls",
 		Short: "List the runs that match every flag, newest first",
 		Long:  `A TIME is a date, a date and time, or how long ago: 2030-01-31, "2030-01-31 09:00", 90m.`,
-		Example: `  grantfs runs ls --path src/main.go
+		Example: `  grantfs runs ls --held
+  grantfs runs ls --path src/main.go
   grantfs runs ls --agent builder --since 24h`,
 		Args: ui.Args(),
 	}
@@ -60,11 +61,15 @@ func lsCommand(a *app.App) *cobra.Command {
 	flags.StringVar(&filter.Container, "container", "", "of the container with this `ID`")
 	flags.StringVar(&filter.Node, "node", "", "on the node `NAME`")
 	flags.StringVar((*string)(&filter.State), "state", "", "in a `STATE`: running, finished, lost or refused")
+	held := flags.Bool("held", false, "whose changes wait for review")
 	flags.Func("since", "that started at `TIME` or later", timeFlag(&filter.Since))
 	flags.Func("until", "that started before `TIME`", timeFlag(&filter.Until))
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if filter.Limit < 1 {
 			return ui.Misuse("--limit must be at least 1")
+		}
+		if *held {
+			filter.Review = api.ReviewHeld
 		}
 		client, err := a.Client()
 		if err != nil {
@@ -87,8 +92,9 @@ func printRuns(cmd *cobra.Command, runs []api.Run, refused bool) error {
 	for _, run := range runs {
 		workspace := ui.Either(run.Grant == "", "", run.Workspace.String())
 		reason, _, _ := strings.Cut(run.Refusal, "\n")
+		status := strings.TrimSuffix(report.Status(run)+", "+string(run.Review), ", ")
 		rows.Row(report.ShortID(run.ID), humanize.Time(run.Started), string(run.Kind), run.Agent, run.User, report.ShortID(run.Grant),
-			workspace, report.Status(run), cmp.Or(reason, report.Clip(report.Command(run.Command), commandWidth)))
+			workspace, status, cmp.Or(reason, report.Clip(report.Command(run.Command), commandWidth)))
 	}
 	return rows.Flush()
 }
