@@ -15,9 +15,15 @@ const (
 	// One key pair is the authority, every server's certificate and every client's, and signs service accounts' tokens.
 	clusterCert, clusterKey = clusterDir + "/all.crt", clusterDir + "/all.key"
 	kubeconfig              = clusterDir + "/kubeconfig"
-	serviceRange            = "10.78.0.0/24"
+	serviceRange, apiIP     = "10.78.0.0/24", "10.78.0.1"
 	// restartRequest exists from when something calls systemctl until the rig has restarted containerd.
 	restartRequest = clusterDir + "/restart"
+	podNetworkFile = "/etc/cni/net.d/pods.conflist"
+
+	kubeletFlags = "--kubeconfig=" + kubeconfig + " --config=" + clusterDir + "/kubelet.yaml"
+	// The zeros keep kube-proxy from setting sysctls. Its rules are in its node's network namespace.
+	proxyFlags = "--kubeconfig=" + kubeconfig + " --oom-score-adj=0 --conntrack-max-per-core=0" +
+		" --conntrack-tcp-timeout-established=0 --conntrack-tcp-timeout-close-wait=0 --iptables-localhost-nodeports=false"
 )
 
 // TunedRoot is where the options of the cluster's handler "tuned" tell runc to keep its state.
@@ -40,13 +46,17 @@ disabled_plugins = ["io.containerd.internal.v1.opt"]
   options = {Root = "` + TunedRoot + `"}
 `
 
+func podNetwork(subnet string) string {
+	return `{"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "ptp",
+		"ipam": {"type": "host-local", "subnet": "` + subnet + `", "routes": [{"dst": "0.0.0.0/0"}]}}]}`
+}
+
 var clusterFiles = map[string]string{
 	"/etc/containerd/config.toml": ClusterContainerd,
-	"/etc/cni/net.d/pods.conflist": `{"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "ptp",
-		"ipam": {"type": "host-local", "subnet": "10.79.0.0/24", "routes": [{"dst": "0.0.0.0/0"}]}}]}`,
+	podNetworkFile:                podNetwork("10.79.0.0/24"),
 	kubeconfig: `{apiVersion: v1, kind: Config, current-context: rig,
   contexts: [{name: rig, context: {cluster: rig, user: rig}}],
-  clusters: [{name: rig, cluster: {server: "https://127.0.0.1:6443", certificate-authority: all.crt}}],
+  clusters: [{name: rig, cluster: {server: "https://` + NodeIP + `:6443", certificate-authority: all.crt}}],
   users: [{name: rig, user: {client-certificate: all.crt, client-key: all.key}}]}`,
 	clusterDir + "/kubelet.yaml": `apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
@@ -89,9 +99,17 @@ while [ -e ` + restartRequest + ` ]; do sleep 0.1; done
 	"/usr/local/bin/containerd": "#!/bin/sh\nexec " + cacheDir + "/bin/containerd \"$@\"\n",
 }
 
+// Cluster is a rig's Kubernetes.
+type Cluster struct {
+	r *Rig
+	// archives hold the images that a node begins with.
+	archives []string
+	daemons  []*Daemon
+}
+
 // Kubernetes makes the rig a cluster of one node, with a /usr/local/bin of its own and these images. It has no DNS.
 // Call it before anything has started containerd.
-func (r *Rig) Kubernetes(archives ...string) {
+func (r *Rig) Kubernetes(archives ...string) *Cluster {
 	r.t.Helper()
 	r.layOutCluster()
 	etcd := r.startDaemon("127.0.0.1:2379", "etcd", "--data-dir="+clusterDir+"/etcd")
@@ -101,42 +119,42 @@ func (r *Rig) Kubernetes(archives ...string) {
 		"--service-cluster-ip-range=" + serviceRange, "--service-account-issuer=https://kubernetes.default.svc.cluster.local",
 		"--service-account-key-file=" + clusterCert, "--service-account-signing-key-file=" + clusterKey,
 		"--client-ca-file=" + clusterCert, "--kubelet-client-certificate=" + clusterCert, "--kubelet-client-key=" + clusterKey,
-		"--kubelet-preferred-address-types=InternalIP", "--enable-priority-and-fairness=false",
+		"--kubelet-preferred-address-types=InternalIP", "--enable-priority-and-fairness=false", "--authorization-mode=RBAC",
 	}, serving...)...)
 
 	pause := Image{Name: "pause"}
 	pause.Config.Cmd, pause.Config.User = []string{"sleep", "inf"}, "65535:65535" // the user of Kubernetes' own
 	r.Import(pause)
 	r.Busybox()
-	for _, archive := range append(archives, r.Dir+"/pause.tar", r.Dir+"/busybox.tar") {
+	c := &Cluster{r: r, archives: append(archives, r.Dir+"/pause.tar", r.Dir+"/busybox.tar")}
+	for _, archive := range c.archives {
 		r.Ctr("--namespace", "k8s.io", "images", "import", archive).OK()
 	}
 	r.Eventually("the API server", func() bool { return r.Kubectl("get", "--raw", "/readyz").Status == 0 })
 
-	const client = "--kubeconfig=" + kubeconfig
-	serving = append(serving, client, "--leader-elect=false")
-	kubelet := r.startDaemon("127.0.0.1:10250", clusterDir+"/kubelet", client, "--config="+clusterDir+"/kubelet.yaml",
-		"--hostname-override=node", "--node-ip="+NodeIP, "--cgroup-root=/"+os.Getenv(namespaceVar))
+	serving = append(serving, "--kubeconfig="+kubeconfig, "--leader-elect=false")
+	kubelet := r.startDaemon("127.0.0.1:10250", append([]string{
+		clusterDir + "/kubelet", "--hostname-override=" + FirstNode, "--node-ip=" + NodeIP, "--cgroup-root=/" + os.Getenv(namespaceVar),
+	}, strings.Fields(kubeletFlags)...)...)
 	controllers := r.startDaemon("127.0.0.1:10257", append([]string{
 		"kube-controller-manager", "--root-ca-file=" + clusterCert,
 		"--controllers=deployment,replicaset,daemonset,endpointslice,serviceaccount,root-ca-cert-publisher,nodelifecycle",
 	}, serving...)...)
 	scheduler := r.startDaemon("127.0.0.1:10259", append([]string{"kube-scheduler"}, serving...)...)
-	// The zeros keep it from setting sysctls. Its rules are in the rig's network namespace.
-	proxy := r.startDaemon("127.0.0.1:10256", "kube-proxy", client, "--hostname-override=node", "--oom-score-adj=0",
-		"--conntrack-max-per-core=0", "--conntrack-tcp-timeout-established=0", "--conntrack-tcp-timeout-close-wait=0",
-		"--iptables-localhost-nodeports=false")
+	proxy := r.startDaemon("127.0.0.1:10256", append([]string{"kube-proxy", "--hostname-override=" + FirstNode}, strings.Fields(proxyFlags)...)...)
+	c.daemons = []*Daemon{kubelet, scheduler, proxy, api, etcd}
 
 	r.t.Cleanup(func() {
 		if r.t.Failed() {
-			r.t.Logf("%s", r.Sh("/", `kubectl get pods --all-namespaces; tail /var/lib/pod-logs/*/*/*.log
+			r.t.Logf("%s", r.Sh("/", `kubectl get pods --all-namespaces -o wide; tail /var/lib/pod-logs/*/*/*.log
 				kubectl get events --all-namespaces --field-selector type=Warning,reason!=MissingClusterDNS`).Stdout)
 			return
 		}
 		controllers.Kill()
 		// Sandboxes go first, while there is a grantd for their runs to finish with.
-		r.Sh("/", "kubectl delete pods --all --grace-period=1; kubectl delete pods --all --all-namespaces --grace-period=1").OK()
-		for _, d := range []*Daemon{kubelet, scheduler, proxy, api, etcd} {
+		r.Sh("/", `kubectl delete pods --all-namespaces --field-selector metadata.namespace!=grantfs --grace-period=1
+			kubectl delete pods --all --all-namespaces --grace-period=1`).OK()
+		for _, d := range c.daemons {
 			d.Kill()
 		}
 		// containerd keeps a pod's user namespace, and the memory of one whose pause container was killed, until
@@ -146,8 +164,9 @@ func (r *Rig) Kubernetes(archives ...string) {
 		for _, pid := range r.PIDs("containerd-shim-runc-v2") {
 			_ = syscall.Kill(pid, syscall.SIGKILL) // it may have just ended
 		}
-		r.Check(removeCgroups())
+		r.Eventually("the cgroups to empty", func() bool { return removeCgroups() == nil })
 	})
+	return c
 }
 
 func (r *Rig) layOutCluster() {
@@ -165,20 +184,25 @@ func (r *Rig) layOutCluster() {
 	for path, text := range clusterPrograms {
 		r.Check(os.WriteFile(path, []byte(text), 0o755))
 	}
-	for _, m := range r.mountTable() {
-		if strings.HasPrefix(m.FSType, "cgroup") {
-			r.Check(os.MkdirAll(filepath.Join(m.Mountpoint, os.Getenv(namespaceVar)), 0o755))
-		}
-	}
+	r.makeCgroup(os.Getenv(namespaceVar))
 	r.Sh(clusterDir, `
 		openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout all.key -out all.crt \
-			-subj /O=system:masters/CN=rig -addext subjectAltName=IP:127.0.0.1,IP:`+NodeIP+`
+			-subj /O=system:masters/CN=rig -addext subjectAltName=IP:127.0.0.1,IP:`+NodeIP+`,IP:`+secondIP+`,IP:`+apiIP+`
 		ip address add `+NodeIP+` dev lo
 		ip route add `+serviceRange+` dev lo src `+NodeIP).OK()
 	// The rigs of one test share a network namespace.
 	r.t.Cleanup(func() {
 		r.Sh("/", "ip address del "+NodeIP+"/32 dev lo; for table in filter nat mangle; do iptables -t $table -F; done").OK()
 	})
+}
+
+// makeCgroup makes a cgroup in every hierarchy, as a kubelet expects of its root.
+func (r *Rig) makeCgroup(name string) {
+	for _, m := range r.mountTable() {
+		if strings.HasPrefix(m.FSType, "cgroup") {
+			r.Check(os.MkdirAll(filepath.Join(m.Mountpoint, name), 0o755))
+		}
+	}
 }
 
 func (r *Rig) startDaemon(address string, args ...string) *Daemon {
