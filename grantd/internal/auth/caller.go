@@ -17,11 +17,15 @@ type Identity struct {
 	Groups []string
 	// Owner marks root, or the user that grantd runs as, on the local socket.
 	Owner bool
+	// Host is the Kubernetes node for which a service account's token was issued, if the token says.
+	Host string
 }
 
 // Caller is an identity with what the policy gives it.
 type Caller struct {
 	Identity
+	// account is set for a Kubernetes node, whose Name is ACCOUNT@HOST. All of a cluster's nodes have one account.
+	account   string
 	roles     []Role
 	vouches   []Name
 	secretsOf []Name
@@ -36,6 +40,18 @@ func (c *Caller) Is(role Role) bool {
 
 // Represents reports whether the caller is that user or agent, or an administrator.
 func (c *Caller) Represents(name string) bool { return c.Name == name || c.Is(Admin) }
+
+// Started reports whether the caller started a run that is recorded under a name. A run that is recorded under a
+// node's account began before grantd told nodes apart, and its node must still be able to finish it.
+func (c *Caller) Started(name string) bool { return name == c.Name || name == c.account && name != "" }
+
+// NodeName returns the name that Kubernetes has for the caller, if it is a node there.
+func (c *Caller) NodeName() string {
+	if c.account == "" {
+		return ""
+	}
+	return c.Host
+}
 
 // VouchesFor reports whether the caller is a node that may start runs for an agent.
 func (c *Caller) VouchesFor(agent string) bool { return matchAny(c.vouches, agent) }

@@ -137,7 +137,16 @@ func serviceAccount(token *oidc.IDToken) (Identity, error) {
 	if !ok || namespace == "" || name == "" {
 		return Identity{}, errors.New("the token is not a service account's")
 	}
-	return Identity{Name: namespace + "/" + name, Groups: []string{"system:serviceaccounts:" + namespace}}, nil
+	// The API server names the node in a token that is bound to a pod or to a node.
+	var bound struct {
+		Kubernetes struct {
+			Node struct {
+				Name string `json:"name"`
+			} `json:"node"`
+		} `json:"kubernetes.io"`
+	}
+	err := token.Claims(&bound)
+	return Identity{Name: namespace + "/" + name, Groups: []string{"system:serviceaccounts:" + namespace}, Host: bound.Kubernetes.Node.Name}, err
 }
 
 func (i *issuer) user(token *oidc.IDToken) (id Identity, err error) {

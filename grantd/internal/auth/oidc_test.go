@@ -157,3 +157,35 @@ func TestKubernetesServiceAccounts(t *testing.T) {
 		"ci/builder", "system:serviceaccounts:ci")
 	wantRefusal(t, p, issuer.header(nil), api.CodeDenied, "not a service account")
 }
+
+func TestEachKubernetesNodeHasItsOwnName(t *testing.T) {
+	issuer := newProvider(t)
+	p := load(t, fmt.Sprintf(`
+issuers: [{url: %q, audience: grantd, kubernetes: true, keys_file: keys.json}]
+access:
+  - {names: infra/node, roles: node, vouches_for: "shared/*"}
+  - {names: infra/node@gpu-*, roles: node, vouches_for: "research/*"}`, issuer.URL), "keys.json", issuer.keys())
+	caller := func(account, host string) *Caller {
+		id, err := p.Bearer(t.Context(), issuer.header(jwt.MapClaims{
+			"sub": "system:serviceaccount:infra:" + account, "kubernetes.io": jwt.MapClaims{"node": jwt.MapClaims{"name": host}},
+		}))
+		check(t, err)
+		return p.Caller(id)
+	}
+	plain, gpu, unbound := caller("node", "plain-1"), caller("node", "gpu-1"), caller("node", "")
+	if plain.Name != "infra/node@plain-1" || plain.NodeName() != "plain-1" || unbound.Name != "infra/node" {
+		t.Errorf("got the names %s and %s", plain.Name, unbound.Name)
+	}
+	if !plain.Started(plain.Name) || plain.Started(gpu.Name) || unbound.Started(gpu.Name) || unbound.Started("") {
+		t.Error("a node must act as its own runs, and as no other node's")
+	}
+	if !plain.Started("infra/node") {
+		t.Error("a node cannot finish a run from before nodes had names")
+	}
+	if !plain.VouchesFor("shared/a") || plain.VouchesFor("research/a") || !gpu.VouchesFor("shared/a") || !gpu.VouchesFor("research/a") {
+		t.Error("an entry for some nodes must apply to just those")
+	}
+	if controller := caller("controller", "plain-1"); controller.Name != "infra/controller" || controller.NodeName() != "" {
+		t.Errorf("an account that is no node is named %s, which would change when its pod moves", controller.Name)
+	}
+}

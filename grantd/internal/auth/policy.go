@@ -127,12 +127,17 @@ func (p *Policy) Delegate(parent *grant.Claims, d api.Delegation, now time.Time)
 	return claims, append(guarded, notes...), err
 }
 
-// Caller returns an identity with all that the entries which apply to it give.
+// Caller returns an identity with all that the entries which apply to it give. A service account with the role node
+// is named ACCOUNT@HOST, so that one node cannot act as another's runs. An entry may use either name.
 func (p *Policy) Caller(id Identity) *Caller {
 	c := &Caller{Identity: id, sources: p.sources}
+	onHost := id.Name
+	if id.Host != "" {
+		onHost += "@" + id.Host
+	}
 	for _, a := range p.access {
 		member := slices.ContainsFunc(id.Groups, func(group string) bool { return matchAny(a.Groups, group) })
-		if !member && !matchAny(a.Names, id.Name) {
+		if !member && !matchAny(a.Names, id.Name) && !matchAny(a.Names, onHost) {
 			continue
 		}
 		c.roles = append(c.roles, a.Roles...)
@@ -141,6 +146,9 @@ func (p *Policy) Caller(id Identity) *Caller {
 		if a.ceiling != nil {
 			c.ceilings = append(c.ceilings, a.ceiling)
 		}
+	}
+	if id.Host != "" && slices.Contains(c.roles, Node) {
+		c.Name, c.account = onHost, id.Name
 	}
 	return c
 }

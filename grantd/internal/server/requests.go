@@ -173,7 +173,7 @@ func (a *requestAPI) approve(c *call, d api.Decision) (*api.ScopeRequest, error)
 		}
 		// The caller that started the run could have forged the request, so it cannot approve it either. The machine's owner
 		// is the exception: the owner starts local runs and is the person to ask, and no sandbox can call as the owner.
-		own := c.caller.Name == q.Agent || c.caller.Name == asker.Caller
+		own := c.caller.Name == q.Agent || c.caller.Started(asker.Caller)
 		if c.caller.Owner {
 			own = c.caller.Name == q.Agent && asker.Kind != api.KindSandbox
 		}

@@ -89,7 +89,7 @@ func (s *runStore) loadAlone(ctx context.Context, record *ledger.Run) (*run, err
 // startedRun returns a run that the caller started. Not even an administrator acts as anyone else's.
 func (s *runStore) startedRun(c *call, id string) (*ledger.Run, error) {
 	record, err := s.ledger.Run(c.ctx, id)
-	if errors.Is(err, ledger.ErrNotFound) || err == nil && record.Caller != c.caller.Name {
+	if errors.Is(err, ledger.ErrNotFound) || err == nil && !c.caller.Started(record.Caller) {
 		return nil, api.Errorf(api.CodeNotFound, "%s has started no run %.40q", c.caller.Name, id)
 	}
 	return record, err

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -39,6 +40,7 @@ type runStarter struct {
 }
 
 func (s *runStarter) startRun(c *call, req api.StartRequest) (api.Started, error) {
+	req.Node = cmp.Or(c.caller.NodeName(), req.Node)
 	r, err := s.start(c, req)
 	if err != nil {
 		s.log.Warn("refused to start a run", "run", fmt.Sprintf("%.20s", req.ID), "caller", c.caller.Name, "error", err)
@@ -91,7 +93,7 @@ func (s *runStarter) start(c *call, req api.StartRequest) (*run, error) {
 	if err != nil {
 		return nil, err
 	}
-	if record.Caller != c.caller.Name || record.Grant != g.claims.ID {
+	if !c.caller.Started(record.Caller) || record.Grant != g.claims.ID {
 		return nil, api.Errorf(api.CodeConflict, "another run has the id %s", req.ID)
 	}
 	return s.runs.load(c.ctx, record)
@@ -189,6 +191,7 @@ func (s *runStarter) refuseStart(c *call, req api.RefusedStart) (struct{}, error
 	if err := checkID("run", req.ID); err != nil {
 		return struct{}{}, err
 	}
+	req.Node = cmp.Or(c.caller.NodeName(), req.Node)
 	return struct{}{}, s.recordRefusal(c, req.StartRequest, req.Reason)
 }
 
