@@ -52,6 +52,9 @@ func (s *service) Create(ctx context.Context, r *taskapi.CreateTaskRequest) (cre
 	c := newContainer(r)
 	c.name = p.request.Name
 	c.process = receipt.Process{Image: p.request.Image, ImageDigest: p.request.ImageDigest, Command: p.spec.Process.Args}
+	if c.name != "" {
+		c.process.Container, c.process.Setting = c.name, spec.SettingOf(p.spec.Process)
+	}
 	defer close(c.created)
 	if err := s.enterRun(ctx, c, p); err != nil {
 		c.unmark()
@@ -223,7 +226,7 @@ func (c *container) confine(ctx context.Context, p plan) (err error) {
 	err = r.AddContainer(run.Container{
 		ID: c.id, Name: c.name, Overlay: p.root.Overlay, Snapshot: filepath.Dir(p.root.Upper), KeepDir: p.root.refuge,
 	})
-	c.captured = err == nil
+	c.captured, c.process.Capture = err == nil, r.CaptureName(c.id)
 	if c.captured && c.isDocker {
 		// Docker's mount may have moved with the snapshot, and runc refuses a root behind a link.
 		p.spec.Root.Path, err = filepath.EvalSymlinks(p.spec.Root.Path)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -54,6 +55,18 @@ func (r *Run) AddContainer(c Container) error {
 		return err
 	}
 	return added.keepSnapshot(r.ID)
+}
+
+// CaptureName returns the directory of a pod's container below the run's capture directory.
+func (r *Run) CaptureName(id string) string {
+	r.record.mu.Lock()
+	defer r.record.mu.Unlock()
+	for _, c := range slices.Backward(r.record.captures) {
+		if c.ID == id {
+			return c.Name
+		}
+	}
+	return ""
 }
 
 // capture does the remaining steps for a container that has exited. Nothing is published before all is staged, so an

@@ -132,6 +132,11 @@ type Process struct {
 	ImageDigest string   `json:"image_digest,omitempty"`
 	Command     []string `json:"command,omitempty"`
 	Status      int      `json:"status,omitempty"`
+	// In a pod, a container's first process also has the container's name and Setting. Capture is the directory of this
+	// start below the run's capture.
+	Container string   `json:"container,omitempty"`
+	Capture   string   `json:"capture,omitempty"`
+	Setting   *Setting `json:"setting,omitempty"`
 }
 
 // Subject returns the file or other thing that the event is about. It is empty if the event stands for many, past the

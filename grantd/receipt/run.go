@@ -2,6 +2,7 @@ package receipt
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/grantfs/grantfs/grantd/grant"
@@ -51,7 +52,8 @@ func (s *Setting) Lacking(later *Setting) (names []string) {
 		return nil
 	}
 	for _, name := range s.Variables {
-		if _, set := slices.BinarySearch(later.Variables, name); !set && name != "HOSTNAME" && name != "TERM" {
+		byClient := name == "HOSTNAME" || name == "TERM" || strings.HasPrefix(name, "KUBERNETES_")
+		if _, set := slices.BinarySearch(later.Variables, name); !set && !byClient {
 			names = append(names, name)
 		}
 	}

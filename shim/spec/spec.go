@@ -28,6 +28,8 @@ const (
 	// ReplaysAnnotation and ResumesAnnotation hold the id of the run that this one repeats or continues.
 	ReplaysAnnotation = "io.grantfs.replays"
 	ResumesAnnotation = "io.grantfs.resumes"
+	// GroupAnnotation has the same value in containers that are to share one run.
+	GroupAnnotation = "io.containerd.runc.v2.group"
 	// NodeOptions is the type of runtime options whose body is a conf.Node in JSON.
 	NodeOptions = "io.grantfs.node.v1"
 )
@@ -40,7 +42,6 @@ const (
 
 // Annotations that containerd or its clients set.
 const (
-	groupAnnotation         = "io.containerd.runc.v2.group"
 	containerTypeAnnotation = "io.kubernetes.cri.container-type"
 	podIDAnnotation         = "io.kubernetes.cri.sandbox-id"
 	podUIDAnnotation        = "io.kubernetes.cri.sandbox-uid"
@@ -72,7 +73,7 @@ func ReadRequest(s *specs.Spec, id string) (Request, error) {
 		Audience:    a[AgentAnnotation],
 		Image:       cmp.Or(a[podImageAnnotation], a[ImageAnnotation]),
 		ImageDigest: cmp.Or(a[DigestAnnotation], a[nerdctlDigestAnnotation]),
-		Pod:         cmp.Or(a[podNameAnnotation], a[groupAnnotation], a[podIDAnnotation]),
+		Pod:         cmp.Or(a[podNameAnnotation], a[GroupAnnotation], a[podIDAnnotation]),
 	}
 	annotate := func(name, value string) string { return "pass --annotation " + name + "=" + value }
 	if a[podImageAnnotation] != "" {

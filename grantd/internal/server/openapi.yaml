@@ -733,7 +733,7 @@ components:
           image: *string
           image_digest: *string
           command: *strings
-          setting:
+          setting: &setting
             type: object
             description: How the command was started. Variables are given by name only.
             properties: {directory: *string, uid: *integer, gid: *integer, groups: {type: array, items: *integer}, variables: *strings}
@@ -828,7 +828,14 @@ components:
             commits: *strings
         process:
           type: object
-          properties: {image: *string, image_digest: *string, command: *strings, status: *integer}
+          properties:
+            image: *string
+            image_digest: *string
+            command: *strings
+            status: *integer
+            container: {type: string, description: "In a pod, the container's name."}
+            capture: {type: string, description: "In a pod, the directory of this start below the run's capture."}
+            setting: *setting
     Receipt:
       type: object
       required: [version, edition, run, grants, events, signature]

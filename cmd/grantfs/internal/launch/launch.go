@@ -59,6 +59,10 @@ type Sandbox struct {
 	Terminal       bool
 	// Background keeps this process's signals from the sandbox, which is one of several things that the process does.
 	Background bool
+
+	// RunGroup sets these. beforeStart is called once the container has joined its run.
+	group       string
+	beforeStart func() error
 }
 
 // NewID returns a name for a new container.
@@ -168,6 +172,9 @@ func (c *Client) create(ctx context.Context, image containerd.Image, box Sandbox
 	}
 	if name, ok := linkAnnotations[box.Follows.As]; ok {
 		annotations[name] = box.Follows.Run
+	}
+	if box.group != "" {
+		annotations[spec.GroupAnnotation] = box.group
 	}
 	// The shim adds the rest: limits, the default seccomp profile, /workspace.
 	options := []oci.SpecOpts{

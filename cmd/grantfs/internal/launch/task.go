@@ -28,6 +28,11 @@ func (c *Client) runTask(ctx context.Context, container containerd.Container, st
 			c.notef("cannot remove the task of container %s: %v", box.ID, err)
 		}
 	}()
+	if box.beforeStart != nil {
+		if err := box.beforeStart(); err != nil {
+			return 0, err
+		}
+	}
 	restore, err := makeRaw(box)
 	if err != nil {
 		return 0, err

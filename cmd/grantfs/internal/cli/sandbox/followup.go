@@ -25,10 +25,11 @@ type followUp struct {
 	// receipt is the earlier run's verified receipt, and claims are the last revision of its grant.
 	receipt *receipt.Receipt
 	claims  *grant.Claims
+	starts  []start
 }
 
-// follow finds the run that ref names, and makes box a sandbox with its image and, by default, its command. With no
-// --grant, the new grant is for that run's workspace and agent.
+// follow finds the run that ref names, and links box to it. With no --grant, the new grant is for that run's workspace
+// and agent.
 func (f *runFlags) follow(cmd *cobra.Command, a *app.App, ref string, as receipt.Relation, box *launch.Sandbox) (*followUp, error) {
 	client, err := a.Client()
 	if err != nil {
@@ -46,13 +47,7 @@ func (f *runFlags) follow(cmd *cobra.Command, a *app.App, ref string, as receipt
 		return nil, fmt.Errorf("cannot %s run %s: %w", as, report.ShortID(run.ID), err)
 	}
 	old := s.receipt.Run
-	if old.Pod != "" || old.ImageDigest == "" {
-		return nil, fmt.Errorf("cannot %s run %s: it was a pod, or its receipt lacks the image's digest", as, report.ShortID(old.ID))
-	}
-	box.Follows, box.Digest, box.Setting = receipt.Link{Run: old.ID, As: as}, old.ImageDigest, old.Setting
-	if len(box.Command) == 0 {
-		box.Args = old.Command
-	}
+	box.Follows = receipt.Link{Run: old.ID, As: as}
 	if f.Check(cmd) != nil && !cmd.Flags().Changed("grant") && !cmd.Flags().Changed("workspace") {
 		f.Workspace = old.Workspace.String()
 	}
@@ -80,7 +75,16 @@ func (s *followUp) loadReceipt(ctx context.Context, run string) error {
 	}
 	revisions := s.receipt.Grants[len(s.receipt.Grants)-1].Revisions
 	s.claims = &revisions[len(revisions)-1].Claims
-	return nil
+	s.starts, err = startsOf(s.receipt)
+	return err
+}
+
+// status returns that of the earlier run's command.
+func (s *followUp) status() int {
+	if s.receipt.Run.Exit == nil {
+		return 0
+	}
+	return s.receipt.Run.Exit.Workload
 }
 
 // readEarlier calls work in a session that views the earlier run and reads dir. A sandbox's grant seldom reads the output area,

@@ -10,6 +10,7 @@ import (
 
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/app"
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/ui"
+	"github.com/grantfs/grantfs/cmd/grantfs/internal/launch"
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/transfer"
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
@@ -54,11 +55,11 @@ status match, 1 if not, and 125 if it did not start.`,
 		if err != nil {
 			return ui.WithStatus(err, statusNotStarted)
 		}
-		status, err := f.launch(cmd, a, s.receipt.Run.Image, box, replayScope(s.claims), true)
+		status, then, err := s.replay(box)
 		if err != nil {
 			return ui.WithStatus(err, statusNotStarted)
 		}
-		result, err := s.compareReplay(cmd.Context(), box.ID, status)
+		result, err := s.compareReplay(cmd.Context(), box.ID, status, then)
 		switch {
 		case err != nil:
 		case *asJSON:
@@ -74,6 +75,16 @@ status match, 1 if not, and 125 if it did not start.`,
 	return cmd
 }
 
+// replay runs the earlier run's containers again, and returns the status that they have now and had then.
+func (s *followUp) replay(box launch.Sandbox) (status, then int, err error) {
+	if len(s.starts) > 1 {
+		return s.replayPod(box, replayScope(s.claims))
+	}
+	s.starts[0].describe(&box)
+	status, err = s.launch(s.cmd, s.app, s.starts[0].Image, box, replayScope(s.claims), true)
+	return status, s.status(), err
+}
+
 // replayScope keeps what a grant reads, its limits and its models.
 func replayScope(c *grant.Claims) grant.Scope {
 	scope := scopeOf(c)
@@ -83,7 +94,7 @@ func replayScope(c *grant.Claims) grant.Scope {
 	return scope
 }
 
-func (s *followUp) compareReplay(ctx context.Context, container string, status int) (*replayResult, error) {
+func (s *followUp) compareReplay(ctx context.Context, container string, status, then int) (*replayResult, error) {
 	replay, err := report.RunOfContainer(ctx, s.client, container)
 	if err != nil {
 		return nil, err
@@ -92,10 +103,7 @@ func (s *followUp) compareReplay(ctx context.Context, container string, status i
 		defer app.Release(ctx, s.client, replay.Grant)
 	}
 	old := s.receipt.Run
-	r := &replayResult{Run: replay.ID, Original: old.ID, Status: status, Unavailable: []string{}}
-	if old.Exit != nil {
-		r.OriginalStatus = old.Exit.Workload
-	}
+	r := &replayResult{Run: replay.ID, Original: old.ID, Status: status, OriginalStatus: then, Unavailable: []string{}}
 	for _, e := range s.receipt.Events {
 		if input := unrecorded(e.Event); input != "" {
 			r.Unavailable = append(r.Unavailable, input)
@@ -111,6 +119,9 @@ func (s *followUp) compareReplay(ctx context.Context, container string, status i
 		r.Unavailable = append(r.Unavailable, "the variable "+name)
 	}
 	err = s.client.Events(ctx, replay.ID, func(e receipt.Event) error {
+		if e.Kind == receipt.Exec && e.Process != nil {
+			r.Unavailable = append(r.Unavailable, s.lackingVariables(e.Process)...)
+		}
 		if e.Kind == receipt.Refused && e.Action == grant.CallModel {
 			r.Unavailable = append(r.Unavailable, "an answer of the model "+e.Target)
 		}
@@ -129,6 +140,18 @@ func (s *followUp) compareReplay(ctx context.Context, container string, status i
 	})
 	r.Matches = r.Status == r.OriginalStatus && r.Hidden == 0 && r.matching() == len(r.Outputs)
 	return r, err
+}
+
+// lackingVariables names what the original of a replayed pod's container had set, and the container has not.
+func (s *followUp) lackingVariables(again *receipt.Process) (inputs []string) {
+	for _, old := range s.starts {
+		if old.ImageDigest == again.ImageDigest && slices.Equal(old.Command, again.Command) {
+			for _, name := range old.Setting.Lacking(again.Setting) {
+				inputs = append(inputs, "the variable "+name)
+			}
+		}
+	}
+	return inputs
 }
 
 // unrecorded names the input that an event refers to, if the receipt does not have its content.

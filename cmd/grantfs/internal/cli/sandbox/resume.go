@@ -2,8 +2,10 @@ package sandbox
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"maps"
+	"path"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -20,7 +22,7 @@ import (
 // ResumeCommand returns `grantfs runs resume`.
 func ResumeCommand(a *app.App) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "resume RUN [--grant TOKEN | SCOPE] [-it] [-e NAME=VALUE] [-- COMMAND...]",
+		Use:   "resume RUN [--container NAME] [--grant TOKEN | SCOPE] [-it] [-e NAME=VALUE] [-- COMMAND...]",
 		Short: "Continue a stopped sandbox under a fresh grant",
 		Long: `Restores RUN's captured root file system, takes over its held changes, and runs its
 command or COMMAND. With no --grant, the new one has RUN's scope, reads RUN's outputs,
@@ -31,6 +33,7 @@ and adds SCOPE. The status is as for run.`,
 	}
 	f := sandboxFlags(cmd).withTerminal(cmd)
 	f.scope = app.AddScopeFlags(cmd)
+	container := cmd.Flags().String("container", "", "of a pod with several containers, resume `NAME`")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		box, err := f.sandbox(args[1:])
 		if err != nil {
@@ -40,6 +43,11 @@ and adds SCOPE. The status is as for run.`,
 		if err != nil {
 			return ui.WithStatus(err, statusNotStarted)
 		}
+		old, err := latestStart(s.starts, *container)
+		if err != nil {
+			return ui.WithStatus(fmt.Errorf("cannot resume run %s: %w", report.ShortID(s.receipt.Run.ID), err), statusNotStarted)
+		}
+		old.describe(&box)
 		scope := s.resumedScope()
 		if f.scope.Given() {
 			typed, _, err := f.mintScope()
@@ -51,8 +59,8 @@ and adds SCOPE. The status is as for run.`,
 		if i := slices.IndexFunc(s.receipt.Events, func(e receipt.Entry) bool { return e.Kind == receipt.Resumed }); i >= 0 {
 			ui.Notef(cmd, "note: its held changes were already taken over %s", report.Safe(s.receipt.Events[i].Reason))
 		}
-		box.Prepare = s.restore
-		return f.runToEnd(cmd, a, s.receipt.Run.Image, box, scope, !f.scope.Given())
+		box.Prepare = func(apply func(string, func(io.Writer) error) error) error { return s.restore(old.Capture, apply) }
+		return f.runToEnd(cmd, a, old.Image, box, scope, !f.scope.Given())
 	}
 	return cmd
 }
@@ -84,13 +92,13 @@ func (s *followUp) resumedScope() grant.Scope {
 	return scope
 }
 
-// restore puts the earlier run's capture back over the image. It is a launch.Prepare.
-func (s *followUp) restore(apply func(mediaType string, write func(io.Writer) error) error) error {
+// restore puts the earlier run's capture back over the image. In a pod, name is that of one container's capture.
+func (s *followUp) restore(name string, apply func(mediaType string, write func(io.Writer) error) error) error {
 	if !s.claims.Capture {
 		ui.Notef(s.cmd, "note: run %s had capture off, so the root file system is the image's", report.ShortID(s.receipt.Run.ID))
 		return nil
 	}
-	dir := s.claims.CapturePath(s.receipt.Run.ID)
+	dir := path.Join(s.claims.CapturePath(s.receipt.Run.ID), name)
 	return s.readEarlier(dir, func(ctx context.Context, session *transfer.Session) error {
 		capture, err := session.OpenCapture(ctx, s.receipt, dir)
 		if capture == nil || err != nil {
@@ -102,7 +110,7 @@ func (s *followUp) restore(apply func(mediaType string, write func(io.Writer) er
 			}
 		}
 		if kind := capture.Private(); kind != "" {
-			fetch := func(w io.Writer) error { return s.client.CopyPrivate(ctx, w, s.receipt.Run.ID, "") }
+			fetch := func(w io.Writer) error { return s.client.CopyPrivate(ctx, w, s.receipt.Run.ID, name) }
 			if err := apply(kind, func(w io.Writer) error { return capture.WritePrivate(w, fetch) }); err != nil {
 				return err
 			}
