@@ -22,7 +22,7 @@ import (
 )
 
 func TestKubernetes(t *testing.T) {
-	k := installKubernetes(t)
+	k, _ := installKubernetes(t, false)
 	const nodeToken = "/etc/grantfs/node.token"
 	token := k.ReadFile(nodeToken)
 	k.Sh("/", "echo >> "+nodeToken).OK() // still valid, but no longer what the kubelet has
@@ -177,19 +177,25 @@ func TestKubernetes(t *testing.T) {
 // cluster is a rig with Kubernetes, and in it the grantd that its nodes use.
 type cluster struct{ *rig.Rig }
 
-// installKubernetes follows docs/kubernetes.md, up to and including its example.
-func installKubernetes(t *testing.T) cluster {
+// installKubernetes follows docs/kubernetes.md, up to and including its example. With twoNodes it returns the second.
+func installKubernetes(t *testing.T, twoNodes bool) (_ cluster, second *rig.Node) {
 	k := cluster{rig.New(t, rig.Options{Timeout: 10 * time.Minute})}
 	k.Put("src/a", "one\n")
 	k.Put("src/key.pem", "private\n")
 	ledger := startPostgres(k.Rig)
-	k.Kubernetes(k.ReleaseImages("latest"))
-	k.Ctr("--namespace", "k8s.io", "images", "tag", k.Busybox(), "docker.io/library/busybox:1.37").OK()
+	nodes := k.Kubernetes(k.ReleaseImages("latest"))
+	tag := []string{"ctr", "--namespace", "k8s.io", "images", "tag", k.Busybox(), "docker.io/library/busybox:1.37"}
+	k.Command(tag...).Run().OK()
+	if twoNodes {
+		second = nodes.AddNode()
+		second.Command(tag...).Run().OK()
+	}
 
 	_, ledgerPort, _ := strings.Cut(k.Link(rig.NodeIP, ledger.Address).Address, ":")
 	dir := k.TempDir()
 	k.Check(os.CopyFS(dir, os.DirFS(rig.Source()+"/docs/deploy/kubernetes")))
 	k.WriteFile(dir+"/node.yaml", k.ReadFile(dir+"/node.yaml")+"host_paths: /var/lib/listed\n")
+	k.WriteFile(dir+"/policy.yaml", k.ReadFile(dir+"/policy.yaml")+clusterCallers)
 	k.WriteFile(dir+"/grantd.env", strings.Join([]string{
 		"AWS_ENDPOINT_URL=http://" + k.Link(rig.NodeIP, strings.TrimPrefix(k.Proxy.URL, "http://")).Address,
 		"AWS_ACCESS_KEY_ID=" + rig.AccessKey, "AWS_SECRET_ACCESS_KEY=" + rig.SecretKey, "AWS_REGION=us-east-1",
@@ -201,7 +207,7 @@ func installKubernetes(t *testing.T) cluster {
 		k.WaitAsSystemd(k.Script(dir, script).Start()).OK()
 	}
 	k.Holds("outputs/count", "2\n")
-	return k
+	return k, second
 }
 
 // startPods starts all the pods of testdata/pods.yaml at once.
@@ -211,7 +217,7 @@ func (k cluster) startPods(tokens *strings.Replacer) {
 	k.Sh(k.Dir, `kubectl create namespace other
 		kubectl create configmap settings --from-literal greeting=hello
 		kubectl create secret generic key --from-literal key=dummy
-		kubectl create -f - <<< '{"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "tuned"}, "handler": "tuned"}'
+		kubectl create -f - <<< '{"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "grantfs-tuned"}, "handler": "tuned"}'
 		kubectl wait -n other serviceaccount/default --for create
 		kubectl create -f pods.yaml`).OK()
 }

@@ -8,7 +8,7 @@ import (
 )
 
 // longest lists the tests that take the most time, so that they start first.
-var longest = []string{"TestKubernetes", "TestConsistency", "TestInstall", "TestReplicas", "TestManual", "TestModels"}
+var longest = []string{"TestKubernetesNodes", "TestKubernetes", "TestConsistency", "TestInstall", "TestReplicas", "TestManual", "TestModels"}
 
 func TestMain(m *testing.M) {
 	rig.EnterEach(longest, "faults")

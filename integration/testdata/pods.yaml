@@ -65,7 +65,7 @@ items:
 
   - metadata: {name: tuned, annotations: {io.grantfs.grant: CLOSED, io.grantfs.agent: builder}}
     spec:
-      runtimeClassName: tuned
+      runtimeClassName: grantfs-tuned
       containers:
         - {name: main, image: busybox:1.37, command: [sleep, inf]}
 

@@ -6,7 +6,7 @@ images:
   - {name: grantfs/grantd, newName: grantfs/grantd, newTag: latest}
   - {name: grantfs/node, newName: grantfs/node, newTag: latest}
 
-resources: [service.yaml, deployment.yaml, installer.yaml, runtimeclass.yaml]
+resources: [service.yaml, deployment.yaml, installer.yaml, runtimeclass.yaml, admission.yaml]
 
 configMapGenerator:
   - name: grantd
