@@ -19,7 +19,7 @@ var layers = [][]string{
 	{"grantd/api"},
 	{"grantd/conf", "grantd/diff"},
 	{"grantd/report"},
-	{"fusefs/staging", "fusefs/cache", "fusefs/audit", "fusefs/frames"},
+	{"fusefs/staging", "fusefs/cache", "fusefs/audit", "fusefs/frames", "fusefs/output"},
 	{"fusefs/prefetch"},
 	{"fusefs/dircache"},
 	{"fusefs/tree"},

@@ -33,7 +33,7 @@ func TestSandboxKeepsSecretsOffTheNode(t *testing.T) {
 		}
 	}
 
-	box := sandboxStart(r, token, "box", "[ -e /tmp/c ] && exit; "+leak, "-e", "FIRST=mine", "-e", "GRANTFS_MINE=1", "-e", "https_proxy=mine")
+	box := sandboxStart(r, token, "box", "[ -e /tmp/c ] && exec cat /tmp/b; "+leak, "-e", "FIRST=mine", "-e", "GRANTFS_MINE=1", "-e", "https_proxy=mine")
 	r.Nerdctl("exec", "-e", "FIRST=mine", "box", "sh", "-c", "echo $FIRST $GRANTFS_MINE $https_proxy; cat /usr/lib/a /tmp/b").
 		Prints(inEnv + " http://127.0.0.1:61080\n" + inEnv + "\n" + onDemand)
 	// Apart from the container's own files, nothing on the node has a value.
@@ -43,7 +43,8 @@ func TestSandboxKeepsSecretsOffTheNode(t *testing.T) {
 	wantClean(r)
 
 	// This run never asks for the second secret, which is still in the container's files.
-	r.Nerdctl("start", "--attach", "box").OK()
+	r.Nerdctl("start", "--attach", "box").Prints(onDemand)
+	r.Grantfs("logs", "last").Prints(strings.Repeat("*", len(onDemand)))
 	wantClean(r)
 
 	// The recovery gets no help from grantd, which no longer has the values.

@@ -200,6 +200,8 @@ func testSandboxPod(t *testing.T, r *rig.Rig) {
 	r.Holds("outputs/rootfs/"+runs[0].ID+"/second/fs/tmp/mine", "2\n")
 
 	first.Wait().Prints("ready\nshared")
+	r.Grantfs("logs", runs[0].ID).Exits(0, "403")
+	r.Grantfs("logs", "--container", sandboxInspect(r, "first", ".ID"), runs[0].ID).Prints("ready\nshared")
 	r.Holds("outputs/rootfs/"+runs[0].ID+"/"+sandboxInspect(r, "first", ".ID")+"/fs/tmp/mine", "1\n")
 }
 

@@ -57,19 +57,22 @@ func (s *Secret) digest(value []byte) []byte {
 	return h.Sum(nil)
 }
 
-// In reports whether data holds the value. It takes a time in proportion to data, however long the value is.
-func (s *Secret) In(data []byte) bool {
+// In reports whether data holds the value.
+func (s *Secret) In(data []byte) bool { return s.Index(data) >= 0 }
+
+// Index returns where the value first is in data, or -1. It takes a time in proportion to data, however long the value is.
+func (s *Secret) Index(data []byte) int {
 	size, base, hint := s.Size, s.Base, s.Hint
 	if size == 0 || len(data) < size {
-		return false
+		return -1
 	}
 	hash, weight := s.roll(data[:size])
 	for i := 0; ; i++ {
 		if hash>>hintShift == hint && bytes.Equal(s.digest(data[i:i+size]), s.Digest) {
-			return true
+			return i
 		}
 		if i+size == len(data) {
-			return false
+			return -1
 		}
 		hash = (hash + (uint64(data[i+size]) - weight*uint64(data[i]))) * base
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/receipt"
 	"github.com/grantfs/grantfs/shim/spec"
+	"github.com/grantfs/grantfs/shim/tee"
 )
 
 // container is what the shim knows of a container beyond what runc's service does.
@@ -28,6 +29,8 @@ type container struct {
 	request *taskapi.CreateTaskRequest
 	// gVisor is nil under runc.
 	gVisor *gVisor
+	// output is nil if the run keeps none.
+	output *tee.Tee
 	// captured is set once the run knows the container's root file system.
 	captured bool
 	workdir  string

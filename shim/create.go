@@ -67,7 +67,7 @@ func (s *service) Create(ctx context.Context, r *taskapi.CreateTaskRequest) (cre
 		err = spec.EncodeRefusal(err)
 	} else {
 		err = c.withLiveSpec(ctx, *p.spec, func() (err error) {
-			created, err = s.runc.Create(ctx, r)
+			created, err = s.createKeepingOutput(ctx, c, r)
 			return err
 		})
 	}

@@ -69,6 +69,7 @@ func (s *service) finishContainer(c *container, e *eventtypes.TaskExit) {
 				log.L.WithError(err).Warn("cannot remove an exited container from runsc")
 			}
 		}
+		c.output.Drain()
 		status = c.pod.leave(c, result).Status()
 		fault.Point("shim-published")
 	}
@@ -131,6 +132,9 @@ func (s *service) State(ctx context.Context, r *taskapi.StateRequest) (*taskapi.
 		return nil, err
 	}
 	state, err := s.runc.State(ctx, r)
+	if err == nil && r.GetExecID() == "" {
+		c.output.Describe(state)
+	}
 	switch {
 	case err != nil:
 		return nil, err
@@ -220,6 +224,7 @@ func (s *service) Delete(ctx context.Context, r *taskapi.DeleteRequest) (*taskap
 	if err != nil {
 		return nil, err
 	}
+	c.output.Close()
 	s.forget(c)
 	c.marker.Deleted = true
 	c.saveMarker()

@@ -110,6 +110,7 @@ func (r *Run) endOnce(end ending) {
 		_ = r.record.append(note{Ending: &end})
 	}
 	r.workers.end()
+	r.output.Close()
 
 	ctx, cancel := context.WithTimeout(context.Background(), reportTimeout)
 	defer cancel()

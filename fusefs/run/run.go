@@ -15,6 +15,7 @@ import (
 	"github.com/grantfs/grantfs/fusefs/audit"
 	"github.com/grantfs/grantfs/fusefs/cache"
 	"github.com/grantfs/grantfs/fusefs/drain"
+	"github.com/grantfs/grantfs/fusefs/output"
 	"github.com/grantfs/grantfs/fusefs/tree"
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
@@ -35,6 +36,7 @@ type Run struct {
 	tree    *tree.Tree
 	view    *view
 	watcher *watcher
+	output  *output.Sender
 	mount   *fusefs.Mounted
 	server  *http.Server
 	// delay keeps a shutdown of the machine waiting until the run has finished.

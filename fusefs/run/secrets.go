@@ -30,6 +30,7 @@ func (r *Run) Environment(ctx context.Context, gateway string) ([]string, error)
 	var env []string
 	for _, v := range variables {
 		if v.Secret != "" {
+			r.output.Hide(v.Value)
 			if err := r.record.addSecret(v.Secret, []byte(v.Value)); err != nil {
 				return nil, err
 			}
@@ -45,6 +46,7 @@ func (r *Run) secret(ctx context.Context, name string) (api.SecretValue, error) 
 	}
 	value, err := r.client.Secret(ctx, name)
 	if err == nil {
+		r.output.Hide(string(value))
 		err = r.record.addSecret(name, value)
 	}
 	if err != nil {

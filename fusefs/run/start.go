@@ -15,6 +15,7 @@ import (
 
 	"github.com/grantfs/grantfs/fusefs"
 	"github.com/grantfs/grantfs/fusefs/cache"
+	"github.com/grantfs/grantfs/fusefs/output"
 	"github.com/grantfs/grantfs/fusefs/tree"
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/conf"
@@ -96,6 +97,7 @@ func Start(ctx context.Context, o Options) (*Run, error) {
 		stopped: make(chan struct{}), finished: make(chan struct{}), roots: roots{byID: map[string]Root{}},
 	}
 	r.Reached = checkReach(client.As(o.ID))
+	r.output = output.New(r.sendOutput)
 	r.monitors.init()
 	r.workers.init()
 	var undo []func() error

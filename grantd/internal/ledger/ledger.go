@@ -38,6 +38,7 @@ type Ledger struct {
 	Receipts *Receipts
 	Calls    *Calls
 	Repos    *Repos
+	Output   *Output
 
 	// A transaction on db survives the death of grantd. One on durable also waits for the disk, and takes all earlier
 	// ones there with it. In PostgreSQL they are the same, and all wait.
@@ -60,6 +61,7 @@ func newLedger() *Ledger {
 	l := new(Ledger)
 	l.Keys, l.Secrets, l.Requests = &Keys{l}, &Secrets{l}, &Requests{l}
 	l.Receipts, l.Calls, l.Repos = &Receipts{l}, &Calls{l}, &Repos{l}
+	l.Output = &Output{l}
 	return l
 }
 

@@ -213,6 +213,20 @@ paths:
         - {name: sha256, in: query, schema: {type: string}}
       requestBody: {required: true, content: {application/zstd: {}}}
       responses: *done
+  /v1/runs/{run}/output:
+    parameters: *run
+    get:
+      summary: Stream what is kept of a run's output. The caller must be able to see the run's capture.
+      parameters:
+        - {name: from, in: query, description: The offset at which to begin., schema: {type: integer, minimum: 0}}
+        - {name: follow, in: query, description: Go on until the run ends. A piece without data is a heartbeat., schema: {type: boolean}}
+      responses:
+        "200": {description: Output, content: {application/x-ndjson: {schema: {$ref: "#/components/schemas/OutputPieceLine"}}}}
+        default: *error
+    post:
+      summary: Add to this run's output. Bytes that grantd already has are ignored.
+      requestBody: {required: true, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/OutputPiece"}}}}}
+      responses: *done
   /v1/runs/refused:
     post:
       summary: Record a start that the node refused.
@@ -873,6 +887,14 @@ components:
         kind: {type: string, enum: [heartbeat, revoked, grant, changed]}
         token: *string
         paths: *strings
+    OutputPiece:
+      type: object
+      required: [offset]
+      properties:
+        offset: {type: integer, format: int64, description: "What the run wrote before, to any stream. Where it skips, output was dropped."}
+        stream: {type: string, enum: [stdout, stderr]}
+        container: {type: string, description: Set in a pod.}
+        data: {type: string, format: byte}
     Update:
       type: object
       required: [seq, kind]
@@ -1104,5 +1126,6 @@ components:
     MatchLine: {type: object, properties: {<<: *lastLine, item: {$ref: "#/components/schemas/Match"}}}
     ReindexedLine: {type: object, properties: {<<: *lastLine, item: {$ref: "#/components/schemas/Reindexed"}}}
     EventLine: {type: object, properties: {<<: *lastLine, item: {$ref: "#/components/schemas/Event"}}}
+    OutputPieceLine: {type: object, properties: {<<: *lastLine, item: {$ref: "#/components/schemas/OutputPiece"}}}
     UpdateLine: {type: object, properties: {<<: *lastLine, item: {$ref: "#/components/schemas/Update"}}}
     NoticeLine: {type: object, properties: {<<: *lastLine, item: {$ref: "#/components/schemas/Notice"}}}

@@ -64,7 +64,7 @@ func TestDescriptionHasEveryField(t *testing.T) {
 		api.PinRequest{}, api.Cut{}, api.CutResult{}, api.HeldRequest{}, api.HeldChange{}, api.Written{}, api.Artifact{},
 		api.SecretRef{}, api.SetSecretRequest{}, api.Secret{}, api.SecretValue{}, api.EnvironmentRequest{}, api.Variable{},
 		api.Error{}, receipt.Event{}, receipt.Receipt{}, api.RefusedStart{}, api.DiagnoseRequest{}, api.Diagnosis{},
-		api.RevokeRequest{}, api.ReindexRequest{}, api.Reindexed{}, api.Update{},
+		api.RevokeRequest{}, api.ReindexRequest{}, api.Reindexed{}, api.Update{}, api.OutputPiece{},
 	} {
 		typ := reflect.TypeOf(value)
 		compareType(t, typ.Name(), typ, schemas[typ.Name()].Value)
@@ -273,6 +273,8 @@ func TestTrafficFitsTheDescription(t *testing.T) {
 	check(t, run.Report(w.ctx, []receipt.Event{{Seq: 1, Kind: receipt.Staged, Path: "src/a"}}))
 	check(t, run.KeepPrivate(w.ctx, api.PrivateState{Size: 1}, strings.NewReader("x")))
 	check(t, c.CopyPrivate(w.ctx, io.Discard, run.ID(), ""))
+	check(t, run.KeepOutput(w.ctx, []api.OutputPiece{{Stream: api.Stdout, Data: []byte("x")}}))
+	check(t, c.Output(w.ctx, run.ID(), 0, false, ignore))
 	check(t, c.Events(w.ctx, run.ID(), ignore))
 	wantError(t, run.Watch(w.ctx, 0, ignore), api.CodeUnavailable, "cut short")
 	wantError(t, c.Updates(w.ctx, 0, ignore), api.CodeUnavailable, "cut short")

@@ -24,7 +24,6 @@ func (s *Server) routes() map[string]handler {
 	broker := &brokerAPI{log: s.Log, services: s.Services}
 	secrets := &secretAPI{broker: s.Broker, ledger: s.Ledger}
 	notices := &watchAPI{draining: s.draining, ledger: s.Ledger, runs: s.runs}
-	updates := &updateAPI{draining: s.draining, grants: grants, identify: s.identified(func(*call) error { return nil }), ledger: s.Ledger}
 	diagnosis := &diagnosisAPI{builtin: s.Builtin, ledger: s.Ledger, log: s.Log, objects: s.Gate.Objects}
 
 	// Who may make a call: any known caller, the one who started the run, or that one while the run's grant is live.
@@ -39,7 +38,7 @@ func (s *Server) routes() map[string]handler {
 		"POST /v1/keys/rotate": known(s.keys.rotate),
 		"POST /v1/diagnose":    known(withJSON(diagnosis.diagnose)),
 
-		"GET /v1/updates": known(updates.follow),
+		"GET /v1/updates": known(s.updates.follow),
 
 		"POST /v1/grants":              known(withJSON(s.minter.mint)),
 		"GET /v1/grants":               known(grants.list),
@@ -63,12 +62,14 @@ func (s *Server) routes() map[string]handler {
 		"GET /v1/runs/{run}/events":  known(runs.events),
 		"GET /v1/runs/{run}/receipt": known(s.sealer.show),
 		"GET /v1/runs/{run}/private": known(runs.showPrivate),
+		"GET /v1/runs/{run}/output":  known(s.output.show),
 		"POST /v1/runs/refused":      known(withJSON(starter.refuseStart)),
 
 		// A node can finish a run even after its grant has ended.
 		"POST /v1/runs/{run}/commit": asRun(s.grants.confirmed(files.commit)),
 		"PUT /v1/runs/{run}/private": asRun(notReplaying(runs.keepPrivate)),
 		"POST /v1/runs/{run}/events": asRun(runs.report),
+		"POST /v1/runs/{run}/output": asRun(s.output.keep),
 		"POST /v1/runs/{run}/finish": asRun(runs.finish),
 		"GET /v1/runs/{run}/watch":   asRun(notices.watch),
 

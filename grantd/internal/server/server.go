@@ -67,6 +67,8 @@ type Server struct {
 	runs     *runStore
 	minter   *minter
 	sealer   *sealer
+	output   *outputAPI
+	updates  *updateAPI
 }
 
 // New returns a server. The ledger must have a signing key.
@@ -91,6 +93,12 @@ func New(opts Options) (*Server, error) {
 	s.sealer = &sealer{
 		keys: s.keys, ledger: s.Ledger, log: s.Log, lostAfter: s.LostAfter, records: s.Gate.Records, runs: s.runs,
 	}
+	identify := s.identified(func(*call) error { return nil })
+	s.output = &outputAPI{
+		captures: s.captures, draining: s.draining, grants: s.grants, identify: identify, ledger: s.Ledger,
+		records: s.Gate.Records, runs: s.runs,
+	}
+	s.updates = &updateAPI{draining: s.draining, grants: &grantAPI{ledger: s.Ledger}, identify: identify, ledger: s.Ledger}
 	for pattern, handle := range s.routes() {
 		s.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) { s.serve(w, r, handle) })
 	}

@@ -10,6 +10,8 @@ import (
 const (
 	// expireEvery is small beside the days for which history is kept.
 	expireEvery = time.Hour
+	// moveOutputEvery is also how long an ended run's output stays in the ledger at least, since most is read soon after.
+	moveOutputEvery = 10 * time.Minute
 	// guardEvery is short, because a revocation survives a restore of the ledger only once its marker is in the bucket.
 	guardEvery = time.Second
 	// stampEvery bounds how recent a backup can be and still be recognised as one after a restore.
@@ -56,6 +58,10 @@ func (s *Server) Upkeep(ctx context.Context) {
 	})
 	wg.Go(func() {
 		s.every(ctx, heartbeatEvery, "close unanswered requests", func(now time.Time) error { return s.Ledger.Requests.Expire(ctx, now) })
+	})
+	wg.Go(func() {
+		pause := min(moveOutputEvery, s.History)
+		s.every(ctx, pause, "move output to the bucket", func(now time.Time) error { return s.output.moveIdle(ctx, now.Add(-pause)) })
 	})
 	wg.Wait()
 }
