@@ -15,6 +15,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/internal/broker/models"
 	"github.com/grantfs/grantfs/grantd/internal/broker/source"
 	"github.com/grantfs/grantfs/grantd/internal/ledger"
+	"github.com/grantfs/grantfs/grantd/internal/webhook"
 )
 
 // ConfigFile is where grantd's configuration is by default.
@@ -53,6 +54,8 @@ type Config struct {
 	Models []models.Provider `yaml:"models"`
 	// Source lists the git hosts that runs may reach.
 	Source []source.Host `yaml:"source"`
+	// Webhooks are told of what needs a person.
+	Webhooks []webhook.Hook `yaml:"webhooks"`
 
 	// AccessKey and SecretKey replace the standard AWS credential chain, for a program that embeds grantd.
 	AccessKey string `yaml:"-"`
@@ -106,7 +109,7 @@ func (c Config) withDefaults() (Config, error) {
 	case c.TLS != TLS{} && c.Policy == "":
 		return c, errors.New("tls needs a policy, with the api_keys or issuers that identify callers")
 	}
-	err := c.checkLedger()
+	err := cmp.Or(c.checkLedger(), webhook.Check(c.Webhooks))
 	if err != nil {
 		return c, err
 	}

@@ -117,6 +117,9 @@ func (d *Daemon) start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := d.startWebhooks(ctx, s); err != nil {
+		return err
+	}
 	d.background(s.Upkeep)
 	d.serve(s, listeners)
 	d.serving.Store(db)

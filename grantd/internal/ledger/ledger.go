@@ -39,6 +39,8 @@ type Ledger struct {
 	Calls    *Calls
 	Repos    *Repos
 	Output   *Output
+	// Deliveries are the messages of webhooks.
+	Deliveries *Deliveries
 
 	// A transaction on db survives the death of grantd. One on durable also waits for the disk, and takes all earlier
 	// ones there with it. In PostgreSQL they are the same, and all wait.
@@ -61,7 +63,7 @@ func newLedger() *Ledger {
 	l := new(Ledger)
 	l.Keys, l.Secrets, l.Requests = &Keys{l}, &Secrets{l}, &Requests{l}
 	l.Receipts, l.Calls, l.Repos = &Receipts{l}, &Calls{l}, &Repos{l}
-	l.Output = &Output{l}
+	l.Output, l.Deliveries = &Output{l}, &Deliveries{l}
 	return l
 }
 

@@ -91,7 +91,12 @@ func (l *Ledger) Prune(ctx context.Context, before time.Time) error {
 		return err
 	}
 	return l.write(ctx, l.db, func(ctx context.Context, t *txn) error {
-		if err := t.exec(ctx, `DELETE FROM notices WHERE kind <> 'grant' AND created < $1`, before.UnixNano()); err != nil {
+		if err := t.pruneWebhooks(ctx, before); err != nil {
+			return err
+		}
+		err := t.exec(ctx, `DELETE FROM notices WHERE kind <> 'grant' AND created < $1
+			AND NOT EXISTS (SELECT 1 FROM webhooks w WHERE w.seq < notices.seq)`, before.UnixNano())
+		if err != nil {
 			return err
 		}
 		if err := t.exec(ctx, `DELETE FROM recent_cuts WHERE ended < $1`, before.UnixNano()); err != nil {

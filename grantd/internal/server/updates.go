@@ -98,7 +98,11 @@ func (a *updateAPI) catchUp(c *call, seq int64, send func(api.Update) error) (in
 	}
 }
 
-// describe adds to an update the record that it is about.
+// DescribeUpdate adds to an update the record that it is about.
+func (s *Server) DescribeUpdate(ctx context.Context, u ledger.Update) (api.Update, error) {
+	return s.updates.describe(ctx, u)
+}
+
 func (a *updateAPI) describe(ctx context.Context, u ledger.Update) (update api.Update, err error) {
 	update = api.Update{Seq: u.Seq, Kind: u.Kind, Time: u.Time}
 	switch {
