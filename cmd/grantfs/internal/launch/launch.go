@@ -54,7 +54,7 @@ type Sandbox struct {
 	Prepare Prepare
 
 	// Stdin is nil for a sandbox without input. With Terminal, Stdout gets all output.
-	Stdin          *os.File
+	Stdin          Input
 	Stdout, Stderr io.Writer
 	Terminal       bool
 	// Background keeps this process's signals from the sandbox, which is one of several things that the process does.

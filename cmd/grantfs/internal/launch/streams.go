@@ -3,12 +3,20 @@ package launch
 import (
 	"fmt"
 	"io"
-	"os"
 	"sync"
 
 	"github.com/containerd/containerd/v2/pkg/cio"
 	"golang.org/x/term"
 )
+
+// descriptor is a file, or what stands in front of one.
+type descriptor interface{ Fd() uintptr }
+
+// Input is where a sandbox's input comes from.
+type Input interface {
+	io.Reader
+	descriptor
+}
 
 // streams joins a sandbox's standard streams to this process's, and tells when one of those has ended.
 type streams struct {
@@ -87,8 +95,11 @@ func makeRaw(box Sandbox) (restore func(), err error) {
 
 // terminalSize returns the size that the sandbox's terminal should have, if it has one and the user has too.
 func terminalSize(box Sandbox) (width, height int, ok bool) {
-	stdout, _ := box.Stdout.(*os.File)
-	for _, f := range []*os.File{stdout, box.Stdin} {
+	stdout, _ := box.Stdout.(descriptor)
+	for _, f := range []descriptor{stdout, box.Stdin} {
+		if f == nil {
+			continue
+		}
 		if width, height, err := term.GetSize(int(f.Fd())); box.Terminal && err == nil {
 			return width, height, true
 		}

@@ -182,6 +182,7 @@ func (f *runFlags) launch(cmd *cobra.Command, a *app.App, name string, box launc
 		ui.Notef(cmd, "note: the grant reads nothing; add --read '**' for the whole workspace")
 	}
 	f.used, box.Token, box.Agent = p, p.Token, cmp.Or(p.Agent, p.Claims.Agent)
+	defer offerRequests(cmd, client, p.Claims, &box)()
 	return containerd.Run(cmd.Context(), image, box)
 }
 
