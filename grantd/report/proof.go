@@ -1,10 +1,12 @@
 package report
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"time"
 
+	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/receipt"
 )
 
@@ -59,4 +61,20 @@ func (p Proof) String() string {
 		line("note", "the node was lost, and may have done more than it reported")
 	}
 	return text
+}
+
+// Verify verifies a run's receipt, and describes the outcome.
+func Verify(ctx context.Context, client *api.Client, run string) (verified bool, text string) {
+	r, err := client.Receipt(ctx, run)
+	if err != nil {
+		return false, err.Error()
+	}
+	keys, err := client.Keys(ctx)
+	if err == nil {
+		err = r.Verify(keys)
+	}
+	if err != nil {
+		return false, err.Error()
+	}
+	return true, "receipt verified, " + Count(len(r.Events), "event")
 }

@@ -16,6 +16,9 @@ import (
 // maxFamily bounds the runs that a delegation tree shows.
 const maxFamily = 200
 
+// minBarWidth is the percentage of a bar that keeps a short run visible.
+const minBarWidth = 2.5
+
 // Family is the grants that share a run's root grant, and their runs, as far as the caller may see them.
 type Family struct {
 	Grants map[string]api.Grant
@@ -72,12 +75,12 @@ func FetchFamily(ctx context.Context, client *api.Client, s Summary) (Family, er
 	return f, fetch(ids...)
 }
 
-// branch is a grant in a delegation tree. Its texts are safe.
-type branch struct {
-	ID, Agent, State string
-	Allows           []fact
-	Runs             []leaf
-	Children         []branch
+// Branch is a grant in a delegation tree.
+type Branch struct {
+	api.Grant
+	Allows   []fact
+	Runs     []leaf
+	Children []Branch
 }
 
 // leaf is a run in a delegation tree.
@@ -88,8 +91,8 @@ type leaf struct {
 	From, Width float64
 }
 
-// tree returns the branches for the grants whose parents the family lacks.
-func (f Family) tree(current string, now time.Time) []branch {
+// Tree returns the branches for the grants whose parents the family lacks. It marks the run with the id current.
+func (f Family) Tree(current string, now time.Time) []Branch {
 	begin, end := now, time.Time{}
 	for _, r := range f.Runs {
 		begin = slices.MinFunc([]time.Time{begin, r.Started}, time.Time.Compare)
@@ -99,9 +102,10 @@ func (f Family) tree(current string, now time.Time) []branch {
 	leaves := map[string][]leaf{}
 	for _, r := range f.Runs {
 		l := leaf{
-			ID: ShortID(r.ID), Status: Status(r), StatusClass: statusClass(r), Current: r.ID == current,
-			From: percent(r.Started.Sub(begin)), Width: percent(cmp.Or(r.Ended, now).Sub(r.Started)),
+			ID: r.ID, Status: Status(r), StatusClass: StatusClass(r), Current: r.ID == current,
+			From: percent(r.Started.Sub(begin)), Width: max(percent(cmp.Or(r.Ended, now).Sub(r.Started)), minBarWidth),
 		}
+		l.From = min(l.From, 100-l.Width)
 		if r.Follows.Run != "" {
 			l.Follows = Safe(string(r.Follows.As)) + " of " + ShortID(r.Follows.Run)
 		}
@@ -115,11 +119,11 @@ func (f Family) tree(current string, now time.Time) []branch {
 		}
 		children[parent] = append(children[parent], g)
 	}
-	var grow func(parent string) []branch
-	grow = func(parent string) (branches []branch) {
+	var grow func(parent string) []Branch
+	grow = func(parent string) (branches []Branch) {
 		for _, g := range children[parent] {
 			c := g.Claims
-			branches = append(branches, branch{ShortID(c.ID), Safe(c.Agent), Safe(string(g.State)), allows(c), leaves[c.ID], grow(c.ID)})
+			branches = append(branches, Branch{g, allows(c), leaves[c.ID], grow(c.ID)})
 		}
 		return branches
 	}
@@ -156,8 +160,8 @@ func allows(c *grant.Claims) (facts []fact) {
 	return facts
 }
 
-// statusClass is the CSS class for a run's status.
-func statusClass(run api.Run) string {
+// StatusClass is the CSS class for a run's status.
+func StatusClass(run api.Run) string {
 	switch {
 	case run.State == api.StateRunning:
 		return "live"

@@ -4,9 +4,12 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
+
+	"github.com/grantfs/grantfs/grantd/grant"
 )
 
 const (
@@ -74,4 +77,17 @@ func Because(reason, hint string) string {
 		return reason
 	}
 	return reason + "; allow with " + hint
+}
+
+// TimeLeft says how long it is until a deadline: "45s left", "1h30m left" or "expired".
+func TimeLeft(deadline time.Time) string {
+	left := time.Until(deadline)
+	if left <= 0 {
+		return "expired"
+	}
+	unit := time.Second
+	if left > 2*time.Minute {
+		unit = time.Minute
+	}
+	return grant.Duration(left.Round(unit)).String() + " left"
 }

@@ -83,7 +83,7 @@ func printTree(cmd *cobra.Command, grants []api.Grant) error {
 func grantState(g api.Grant) string {
 	switch {
 	case g.Revoked == nil:
-		return timeLeft(g.Claims)
+		return report.TimeLeft(g.Claims.Expiry())
 	case g.Revoked.Grant != g.Claims.ID:
 		return fmt.Sprintf("revoked by %s, with its ancestor %s", g.Revoked.By, report.ShortID(g.Revoked.Grant))
 	}

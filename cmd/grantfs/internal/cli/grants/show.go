@@ -11,6 +11,7 @@ import (
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/app"
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/ui"
 	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/report"
 )
 
 func grantShowCommand(a *app.App) *cobra.Command {
@@ -75,7 +76,7 @@ func printClaims(cmd *cobra.Command, c *grant.Claims, spent *grant.Money) error 
 	if c.Fork != "" {
 		rows.Row("fork", c.Fork)
 	}
-	rows.Row("expires", fmt.Sprintf("%s (%s)", c.Expiry().UTC().Format(time.RFC3339), timeLeft(c)))
+	rows.Row("expires", fmt.Sprintf("%s (%s)", c.Expiry().UTC().Format(time.RFC3339), report.TimeLeft(c.Expiry())))
 	rows.Row("mode", string(cmp.Or(c.Mode, grant.ReadOnly)))
 	list("read", c.Allow...)
 	if len(c.Allow) == 0 {
@@ -109,17 +110,4 @@ func printClaims(cmd *cobra.Command, c *grant.Claims, spent *grant.Money) error 
 	rows.Row("capture", ui.Either(c.Capture, "on", "off"))
 	rows.Row("may ask", ui.Either(c.MayAsk, "yes", "no"))
 	return rows.Flush()
-}
-
-// timeLeft says how long a grant has to go, to the second if that is short and else to the minute.
-func timeLeft(c *grant.Claims) string {
-	left := time.Until(c.Expiry())
-	if left <= 0 {
-		return "expired"
-	}
-	unit := time.Second
-	if left > 2*time.Minute {
-		unit = time.Minute
-	}
-	return grant.Duration(left.Round(unit)).String() + " left"
 }

@@ -59,7 +59,7 @@ func grantVerifyCommand(a *app.App) *cobra.Command {
 			return ui.PrintJSON(cmd, claims)
 		}
 		_, err = fmt.Fprintf(cmd.OutOrStdout(), "grant %s is valid for %s in %s: %s\n",
-			report.ShortID(claims.ID), report.Safe(claims.Agent), report.Safe(claims.Workspace.String()), timeLeft(claims))
+			report.ShortID(claims.ID), report.Safe(claims.Agent), report.Safe(claims.Workspace.String()), report.TimeLeft(claims.Expiry()))
 		return err
 	}
 	return cmd

@@ -69,7 +69,7 @@ func buildPage(cmd *cobra.Command, a *app.App, job *app.Job, ref string) (*repor
 		return nil, err
 	}
 	job.View = page.Summary.Run.ID
-	page.Verified, page.Proof = proof(ctx, client, job.View)
+	page.Verified, page.Proof = report.Verify(ctx, client, job.View)
 	err = job.Do(app.ReadScope(), func(ctx context.Context, s *transfer.Session) error {
 		differences, err := s.Differences(ctx, job.View, nil)
 		if err != nil {
@@ -86,20 +86,4 @@ func buildPage(cmd *cobra.Command, a *app.App, job *app.Job, ref string) (*repor
 		ui.Notef(cmd, "note: the report has no diffs: %s", page.NoDiffs)
 	}
 	return page, err
-}
-
-// proof verifies a run's receipt, and describes the outcome.
-func proof(ctx context.Context, client *api.Client, run string) (verified bool, text string) {
-	r, err := client.Receipt(ctx, run)
-	if err != nil {
-		return false, err.Error()
-	}
-	keys, err := client.Keys(ctx)
-	if err == nil {
-		err = r.Verify(keys)
-	}
-	if err != nil {
-		return false, err.Error()
-	}
-	return true, "receipt verified, " + report.Count(len(r.Events), "event")
 }
