@@ -48,6 +48,8 @@ type Config struct {
 	TLS    TLS    `yaml:"tls"`
 	// Monitor is the address at which metrics, health and readiness are served in plain HTTP.
 	Monitor string `yaml:"monitor"`
+	// Console is the loopback address at which this machine's users reach the console. The default is a free port.
+	Console string `yaml:"console"`
 	// SecretsKeyFile holds the key that encrypts the secrets and the signing key in the ledger. Replicas need the same one.
 	SecretsKeyFile string `yaml:"secrets_key_file"`
 	// Models are the providers that runs may call, in order of preference.
@@ -109,7 +111,7 @@ func (c Config) withDefaults() (Config, error) {
 	case c.TLS != TLS{} && c.Policy == "":
 		return c, errors.New("tls needs a policy, with the api_keys or issuers that identify callers")
 	}
-	err := cmp.Or(c.checkLedger(), webhook.Check(c.Webhooks))
+	err := cmp.Or(c.checkLedger(), c.checkConsole(), webhook.Check(c.Webhooks))
 	if err != nil {
 		return c, err
 	}

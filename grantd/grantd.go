@@ -120,8 +120,11 @@ func (d *Daemon) start(ctx context.Context) error {
 	if err := d.startWebhooks(ctx, s); err != nil {
 		return err
 	}
+	if err := d.addConsole(ctx, s); err != nil {
+		return err
+	}
 	d.background(s.Upkeep)
-	d.serve(s, listeners)
+	d.serve(s, listeners).RegisterOnShutdown(s.Drain)
 	d.serving.Store(db)
 	d.log.Info("serving", "version", version.String(), "socket", d.config.Socket, "store", d.config.Store, "state", d.config.StateDir)
 	return nil

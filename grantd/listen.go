@@ -106,11 +106,12 @@ func (d *Daemon) listenTLS(ctx context.Context) (net.Listener, error) {
 	}), nil
 }
 
-func (d *Daemon) serve(s *server.Server, listeners []net.Listener) {
+// serve returns a web server that takes calls on listeners until the daemon closes.
+func (d *Daemon) serve(handler http.Handler, listeners []net.Listener) *http.Server {
 	// Clients dial spare connections, and Shutdown would wait five seconds for one that has yet to send a request.
 	var unused sync.Map
 	web := &http.Server{
-		Handler:     s,
+		Handler:     handler,
 		ConnContext: server.ConnContext,
 		ConnState: func(conn net.Conn, state http.ConnState) {
 			unused.Delete(conn)
@@ -128,7 +129,6 @@ func (d *Daemon) serve(s *server.Server, listeners []net.Listener) {
 		IdleTimeout:       2 * time.Minute,
 	}
 	web.RegisterOnShutdown(func() {
-		s.Drain()
 		for conn := range unused.Range {
 			_ = conn.(net.Conn).Close() // it may have closed meanwhile
 		}
@@ -145,4 +145,5 @@ func (d *Daemon) serve(s *server.Server, listeners []net.Listener) {
 		}
 		return nil
 	})
+	return web
 }

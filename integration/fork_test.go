@@ -188,7 +188,9 @@ func TestForkWithEarlierRunsAndCaptures(t *testing.T) {
 	m := f.Mount("--workspace", f.url(), "--fork", "f")
 	m.Sh("cat in outputs/rootfs/.gitignore").Prints("later\n*")
 	m.Unmount().OK()
-	f.sh("grantfs fork merge $W f --theirs in").Prints("taken  in")
+	f.run("mkdir logs; echo debug > logs/debug", "--fork", "f").OK()
+	f.sh("grantfs fork merge $W f --theirs in --without log").Fails(`cannot merge without "log"`)
+	f.sh("grantfs fork merge $W f --theirs in --without logs").Prints("taken  in")
 	if keys := f.Keys(f.dir + "outputs/"); len(keys) > 0 {
 		t.Errorf("the merge has published %v", keys)
 	}

@@ -63,6 +63,7 @@ func TestGrantdRefusesABadSetUp(t *testing.T) {
 		"history: 1d\nhistroy: 2d":     "line 2",
 		"history: 0s":                  "history cannot be empty or zero",
 		"ledger: ''":                   "ledger cannot be empty or zero",
+		"console: 0.0.0.0:7433":        "not a loopback address",
 		"monitor: 9464":                "set monitor to a free HOST:PORT",
 		"store: s3.example.com":        "not builtin, aws or the URL",
 		"store: s3://demo":             "each grant names its bucket",

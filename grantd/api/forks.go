@@ -46,6 +46,8 @@ type MergeRequest struct {
 	// names all.
 	Ours   []string `json:"ours,omitempty"`
 	Theirs []string `json:"theirs,omitempty"`
+	// Without names files and directories whose changes are dropped. They count as merged, so no later merge brings them.
+	Without []string `json:"without,omitempty"`
 	// Markers merges in spite of conflicts, and marks those in text as git does. The target must be a fork.
 	Markers bool `json:"markers,omitempty"`
 }

@@ -71,6 +71,9 @@ type Started struct {
 	ReplayScope *ReplayScope `json:"rehearsal,omitempty"`
 }
 
+// MaxSearchWords is how many words the Text of a RunFilter can have.
+const MaxSearchWords = 8
+
 // RunFilter narrows a list of runs to those that match each field that is set.
 type RunFilter struct {
 	// Path is a file, or a directory with a file below it, that the run changed in the bucket.
@@ -82,6 +85,10 @@ type RunFilter struct {
 	// State also lists refused starts, if it is StateRefused.
 	State  RunState
 	Review Review
+	// Text has words, each of which is somewhere in the run's id, agent, user, workspace or RunInfo.
+	Text string
+	// Notable leaves out the commands that wrote nothing.
+	Notable bool
 	// Since and Until bound the time at which the run started.
 	Since, Until time.Time
 	Limit        int
@@ -92,7 +99,7 @@ func (f *RunFilter) Texts() map[string]*string {
 	return map[string]*string{
 		"path": &f.Path, "grant": &f.Grant, "agent": &f.Agent, "user": &f.User,
 		"node": &f.Node, "pod": &f.Pod, "container": &f.Container, "state": (*string)(&f.State),
-		"review": (*string)(&f.Review),
+		"review": (*string)(&f.Review), "text": &f.Text,
 	}
 }
 
@@ -120,7 +127,7 @@ func (c *Client) RefuseStart(ctx context.Context, req StartRequest, reason error
 
 // Runs lists the runs that the caller may see, newest first.
 func (c *Client) Runs(ctx context.Context, f RunFilter) ([]Run, error) {
-	query := url.Values{"limit": {strconv.Itoa(f.Limit)}}
+	query := url.Values{"limit": {strconv.Itoa(f.Limit)}, "notable": {strconv.FormatBool(f.Notable)}}
 	for name, text := range f.Texts() {
 		if *text != "" {
 			query.Set(name, *text)

@@ -29,10 +29,10 @@ func Gains(old *grant.Claims, more grant.Scope, now time.Time) (gains []Gain, _ 
 		return ", except " + Sample(patterns)
 	}
 	add("read", wider.Allow, func(pattern string) bool {
-		return slices.ContainsFunc(old.Allow, func(had string) bool {
-			dir, whole := strings.CutSuffix(had, "**")
-			return had == pattern || whole && (dir == "" || strings.HasSuffix(dir, "/")) && strings.HasPrefix(pattern, dir)
-		})
+		if strings.Contains(pattern, grant.CaptureDir) { // naming a capture shows it where a wider pattern did not
+			return slices.Contains(old.Allow, pattern)
+		}
+		return slices.ContainsFunc(old.Allow, func(had string) bool { return had == "**" || within(pattern, had) })
 	}, strings.TrimPrefix(except(wider.Deny), ", "))
 	outcome := "published without review"
 	if wider.Fork != "" {
@@ -44,8 +44,8 @@ func Gains(old *grant.Claims, more grant.Scope, now time.Time) (gains []Gain, _ 
 		return slices.ContainsFunc(old.Write, func(had string) bool { return had == grant.Everything || within(prefix, had) })
 	}, outcome+except(slices.Concat(wider.Deny, wider.Protect)))
 	add("reach", wider.Egress, func(rule string) bool { return slices.Contains(old.Egress, rule) }, "")
-	if wider.Expires > old.Expires {
-		gains = append(gains, Gain{"last", more.TTL.String(), "from the approval; it now has " + TimeLeft(old.Expiry())})
+	if more.TTL != 0 {
+		gains = append(gains, Gain{"last", more.TTL.String(), "from the approval, unless it already lasts longer"})
 	}
 	return gains, nil
 }

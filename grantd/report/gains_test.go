@@ -9,6 +9,7 @@ import (
 )
 
 func TestGainsLeaveOutWhatTheGrantHas(t *testing.T) {
+	const except, capture = "except **/*.pem, .git", "src/rootfs/0123456789abcdef0123"
 	now := time.Now()
 	scope := grant.Scope{Read: []string{"src"}, Write: []string{"build"}, Deny: []string{"*.pem"}, Egress: []string{"a.example"}, Mode: grant.Review}
 	old, _, err := scope.Root(grant.Workspace{Bucket: "b"}, "user", "agent", now)
@@ -16,12 +17,11 @@ func TestGainsLeaveOutWhatTheGrantHas(t *testing.T) {
 		t.Fatal(err)
 	}
 	got, err := Gains(old, grant.Scope{
-		Read: []string{"src/lib", "srcs"}, Write: []string{"build/out", "docs"}, Egress: []string{"a.example", "b.example"},
-		TTL: grant.Duration(time.Minute),
+		Read: []string{"src/lib", "srcs", capture}, Write: []string{"build/out", "docs"}, Egress: []string{"a.example", "b.example"},
 	}, now)
 	want := []Gain{
-		{"read", "srcs/**", "except **/*.pem/**"}, {"read", "docs/**", "except **/*.pem/**"},
-		{"write", "docs", "held for review, except **/*.pem/**"}, {"reach", "b.example", ""},
+		{"read", "srcs", except}, {"read", capture, except}, {"read", "docs", except},
+		{"write", "docs", "held for review, " + except}, {"reach", "b.example", ""},
 	}
 	if err != nil || !slices.Equal(got, want) {
 		t.Errorf("got %q, %v\nwant %q", got, err, want)

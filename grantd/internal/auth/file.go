@@ -41,6 +41,8 @@ type issuerEntry struct {
 	Kubernetes  bool   `yaml:"kubernetes"`
 	CAFile      string `yaml:"ca_file"`
 	KeysFile    string `yaml:"keys_file"`
+	// ClientSecretFile is for signing in to the console, at an issuer that has no public clients.
+	ClientSecretFile string `yaml:"client_secret_file"`
 }
 
 type accessEntry struct {

@@ -51,6 +51,7 @@ func (p *Policy) addIssuer(e issuerEntry, dir string) error {
 		}
 		return filepath.Join(dir, name)
 	}
+	e.ClientSecretFile = beside(e.ClientSecretFile)
 	roots, err := api.LoadCA(beside(e.CAFile))
 	if err != nil {
 		return err

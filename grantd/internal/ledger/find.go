@@ -76,12 +76,15 @@ func runsQuery(v Viewer, f api.RunFilter) (query string, args []any) {
 	const order = `ORDER BY r.started DESC LIMIT $3`
 	if f.State == api.StateRefused {
 		and(c, `r.container = $?`, f.Container)
+		c.andWords(f.Text, `r.id`, `r.run`)
 		and(c, `$? = ''`, f.Review) // a refused start holds nothing
 		return `SELECT r.run FROM refused_starts r LEFT JOIN grants g ON g.id = r.grant_id
 			WHERE (r.caller = $1 OR ` + concernsViewer + `) ` + c.text.String() + order, c.args
 	}
 	and(c, `r.id IN (SELECT run_id FROM run_names WHERE kind = 'container' AND name = $?)`, f.Container)
 	and(c, `r.state = $?`, f.State)
+	and(c, `r.notable = $?`, f.Notable)
+	c.andWords(f.Text, `r.id || ' ' || g.agent || ' ' || g.user_name || ' ' || r.workspace`, `r.info`)
 	and(c, `r.review = $?`, f.Review)
 	return selectVisibleRuns + c.text.String() + order, c.args
 }

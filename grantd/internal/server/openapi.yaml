@@ -40,6 +40,12 @@ paths:
       responses:
         "200": {description: Updates, content: {application/x-ndjson: {schema: {$ref: "#/components/schemas/UpdateLine"}}}}
         default: *error
+  /v1/console/link:
+    post:
+      summary: Make a link that signs one browser in to the console as the caller.
+      responses:
+        "200": {description: The link, content: {application/json: {schema: {$ref: "#/components/schemas/ConsoleLink"}}}}
+        default: *error
 
   /v1/grants:
     post:
@@ -145,6 +151,8 @@ paths:
     get:
       summary: List the runs that the caller may see, newest first.
       parameters:
+        - {name: text, in: query, description: "Up to 8 words, each of which is in the run's id, agent, user, workspace or RunInfo.", schema: {type: string}}
+        - {name: notable, in: query, description: Leave out the commands that wrote nothing., schema: {type: boolean}}
         - {name: path, in: query, description: A file that the run changed or a directory above one., schema: {type: string}}
         - {name: grant, in: query, description: The start of the id of the run's grant or of an ancestor., schema: {type: string}}
         - {name: agent, in: query, schema: {type: string}}
@@ -319,6 +327,16 @@ paths:
     post:
       summary: Be denied if the store has no such bucket, or bars grantd from the workspace.
       responses: *done
+  /v1/runs/{run}/authors:
+    parameters: *run
+    post:
+      summary: Name the latest run that published each of up to 1000 versions, at paths that this run may read.
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/AuthorsRequest"}}}}
+      responses:
+        "200":
+          description: The versions that a run published
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Author"}}}}
+        default: *error
   /v1/runs/{run}/pin:
     parameters: *run
     post:
@@ -974,6 +992,23 @@ components:
       type: object
       properties:
         ranges: {type: array, items: {type: object, properties: {<<: *source, size: *integer}}}
+    AuthorsRequest:
+      type: object
+      properties:
+        sources: {type: array, nullable: true, items: {$ref: "#/components/schemas/Source"}}
+    Author:
+      type: object
+      description: The run is absent if the caller may not see it.
+      required: [path]
+      properties:
+        path: {type: string}
+        run: {$ref: "#/components/schemas/Run"}
+    ConsoleLink:
+      type: object
+      required: [url, expires]
+      properties:
+        url: {type: string}
+        expires: {type: string, format: date-time}
     PinRequest:
       type: object
       properties:
@@ -1045,7 +1080,7 @@ components:
     MergeRequest:
       type: object
       required: [forks]
-      properties: {forks: *strings, ours: *strings, theirs: *strings, markers: *boolean}
+      properties: {forks: *strings, ours: *strings, theirs: *strings, without: *strings, markers: *boolean}
     Merged:
       type: object
       required: [done]

@@ -65,6 +65,7 @@ func TestDescriptionHasEveryField(t *testing.T) {
 		api.SecretRef{}, api.SetSecretRequest{}, api.Secret{}, api.SecretValue{}, api.EnvironmentRequest{}, api.Variable{},
 		api.Error{}, receipt.Event{}, receipt.Receipt{}, api.RefusedStart{}, api.DiagnoseRequest{}, api.Diagnosis{},
 		api.RevokeRequest{}, api.ReindexRequest{}, api.Reindexed{}, api.Update{}, api.OutputPiece{},
+		api.AuthorsRequest{}, api.Author{}, api.ConsoleLink{},
 	} {
 		typ := reflect.TypeOf(value)
 		compareType(t, typ.Name(), typ, schemas[typ.Name()].Value)
@@ -233,6 +234,8 @@ func TestTrafficFitsTheDescription(t *testing.T) {
 	check(t, run.Pin(w.ctx, []api.Source{source}))
 	must(run.Stat(w.ctx, "src/a", "src"))(t)
 	must(run.Stat(w.ctx, "none"))(t)
+	must(run.Authors(w.ctx, []api.Source{source}))(t)
+	must(c.ConsoleLink(w.ctx))(t)
 
 	w.useSecrets(c)
 

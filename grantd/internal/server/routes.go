@@ -48,6 +48,8 @@ func (s *Server) routes() map[string]handler {
 		"POST /v1/grants/{ref}/revoke": known(grants.revoke),
 		"POST /v1/grants/{ref}/extend": known(withJSON(s.minter.extend)),
 
+		"POST /v1/console/link": known(withJSON(s.consoleLink)),
+
 		"GET /v1/secrets":         known(secrets.list),
 		"POST /v1/secrets":        known(withJSON(secrets.set)),
 		"POST /v1/secrets/remove": known(withJSON(secrets.remove)),
@@ -79,6 +81,7 @@ func (s *Server) routes() map[string]handler {
 		"POST /v1/runs/{run}/stat":     live(files.stat),
 		"POST /v1/runs/{run}/read":     live(files.read),
 		"POST /v1/runs/{run}/reach":    live(files.reach),
+		"POST /v1/runs/{run}/authors":  live(runs.authors),
 		"POST /v1/runs/{run}/pin":      live(files.pin),
 		"POST /v1/runs/{run}/held":     live(review.onHeld(s.Gate.Review.Held)),
 		"POST /v1/runs/{run}/apply":    live(notReplaying(review.onHeld(s.Gate.Review.Apply))),

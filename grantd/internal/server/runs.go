@@ -4,7 +4,9 @@ import (
 	"errors"
 	"log/slog"
 	"slices"
+	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/internal/gate/commit"
@@ -60,6 +62,13 @@ func (c *call) runFilter() (f api.RunFilter, err error) {
 	}
 	if f.Grant != "" && !refPattern.MatchString(f.Grant) {
 		return f, api.Errorf(api.CodeInvalid, "%.40q is not a grant's id, or the start of one", f.Grant)
+	}
+	if len(strings.Fields(f.Text)) > api.MaxSearchWords || len(f.Text) > maxReason || strings.ContainsRune(f.Text, 0) || !utf8.ValidString(f.Text) {
+		return f, api.Errorf(api.CodeInvalid, "a search can have at most %d words, and %d bytes of text", api.MaxSearchWords, maxReason)
+	}
+	f.Notable, err = c.flag("notable")
+	if err != nil {
+		return f, err
 	}
 	f.Limit, err = c.limit()
 	return f, err

@@ -59,6 +59,7 @@ type Server struct {
 	mux      *http.ServeMux
 	presence *presence
 	draining chan struct{}
+	links    ConsoleLinks
 
 	// These are what the handlers share. Each uses only those above it.
 	keys     *signingKeys

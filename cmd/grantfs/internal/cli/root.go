@@ -48,7 +48,7 @@ grant allows, and what it writes is checked by grantd and published as plain obj
 		"read this node's settings from `FILE` (default /etc/grantfs/node.yaml)")
 	addGroup(root, "Work with a workspace:",
 		sandbox.RunCommand(a), sandbox.MCPCommand(a), ws.Command(a), forks.Command(a), runs.Command(a), runs.ReceiptCommand(a),
-		runs.LogsCommand(a),
+		runs.LogsCommand(a), machine.ConsoleCommand(a),
 		machine.MountCommand(a), machine.UnmountCommand(a), machine.RecoverCommand(a), machine.DrainCommand(), machine.DoctorCommand(a))
 	addGroup(root, "Give and take authority:",
 		grants.Command(a), grants.KeysCommand(a), grants.RequestsCommand(a), secrets.Command(a))

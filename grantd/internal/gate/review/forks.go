@@ -78,6 +78,9 @@ func (r *Reviewer) Merge(ctx context.Context, run *access.Run, forks []*ledger.F
 		cut.Merges = append(cut.Merges, unmerged.Merges...)
 		sides = append(sides, merge.Side{Name: f.Name, Changes: unmerged.Changes, Branches: true})
 	}
+	if err := leaveOut(sides, req.Without); err != nil {
+		return api.Merged{}, err
+	}
 	t := target{Reviewer: r, run: run, gained: func(ctx context.Context) (paths []string, _ error) {
 		for _, f := range forks {
 			more, err := r.Forks.Gained(ctx, f.Lineage, run.Fork)
@@ -106,7 +109,7 @@ func checkMerge(run *access.Run, forks []*ledger.Fork, req api.MergeRequest) err
 	case slices.ContainsFunc(req.Ours, func(p string) bool { return slices.Contains(req.Theirs, p) }):
 		invalid.Message = "a path cannot be settled both ways"
 	default:
-		return checkPaths(run, slices.DeleteFunc(slices.Concat(req.Ours, req.Theirs), func(p string) bool { return p == "" }))
+		return checkPaths(run, slices.DeleteFunc(slices.Concat(req.Ours, req.Theirs, req.Without), func(p string) bool { return p == "" }))
 	}
 	return invalid
 }

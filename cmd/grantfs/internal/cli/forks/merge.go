@@ -32,13 +32,15 @@ fork/NAME/BRANCH. An agent cannot merge its own changes.`,
 	asJSON := ui.JSONFlag(cmd)
 	ours := cmd.Flags().StringArray("ours", nil, "settle conflicts at or below `PATH` with the version that is there (repeatable)")
 	theirs := cmd.Flags().StringArray("theirs", nil, "settle conflicts at or below `PATH` with the merged fork's version (repeatable)")
+	without := cmd.Flags().StringArray("without", nil, "drop the forks' changes at or below `PATH`, for good (repeatable)")
 	markers := cmd.Flags().Bool("markers", false, "merge in spite of conflicts, and mark them in the files; needs a fork to merge into")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		req := api.MergeRequest{Forks: args, Markers: *markers}
-		var oursErr, theirsErr error
+		var oursErr, theirsErr, withoutErr error
 		req.Ours, oursErr = app.WorkspacePaths(*ours)
 		req.Theirs, theirsErr = app.WorkspacePaths(*theirs)
-		if err := errors.Join(oursErr, theirsErr); err != nil {
+		req.Without, withoutErr = app.WorkspacePaths(*without)
+		if err := errors.Join(oursErr, theirsErr, withoutErr); err != nil {
 			return err
 		}
 		return job.Do(app.WriteScope(), func(ctx context.Context, s *transfer.Session) error {
