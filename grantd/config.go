@@ -12,6 +12,7 @@ import (
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/conf"
+	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/internal/broker/models"
 	"github.com/grantfs/grantfs/grantd/internal/broker/source"
 	"github.com/grantfs/grantfs/grantd/internal/ledger"
@@ -43,6 +44,8 @@ type Config struct {
 	History conf.Duration `yaml:"history" conf:"nonzero"`
 	// LostAfter is how long a run's node may be silent before the run is marked lost.
 	LostAfter conf.Duration `yaml:"lost_after" conf:"nonzero"`
+	// Sandboxes is where a session that names no workspace gets one.
+	Sandboxes grant.Workspace `yaml:"sandboxes"`
 	// Policy is the path of the policy file.
 	Policy string `yaml:"policy" conf:"nonzero"`
 	TLS    TLS    `yaml:"tls"`
@@ -94,6 +97,7 @@ func (c Config) withDefaults() (Config, error) {
 	}
 	c.Socket = cmp.Or(c.Socket, "/run/grantfs/grantd.sock")
 	c.Store = cmp.Or(c.Store, StoreBuiltin)
+	c.Sandboxes = cmp.Or(c.Sandboxes, grant.Workspace{Bucket: "sandboxes"})
 	c.History = cmp.Or(c.History, conf.Duration(7*24*time.Hour))
 	c.LostAfter = cmp.Or(c.LostAfter, conf.Duration(2*time.Minute))
 	switch {

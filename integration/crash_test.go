@@ -98,6 +98,11 @@ func (c *crashRound) start() {
 		c.revokeDuringCut(token)
 	}
 	script := fmt.Sprintf("large=%d", c.large) + crashScript
+	if c.revoke {
+		// A rename is a new object and a deletion in one cut, however the timed cuts fall, so that cut cannot finish.
+		c.Put(c.prefix+"before", "moved")
+		script = "mv before after; " + script
+	}
 	if !c.sandbox {
 		c.mount = c.Mount("--grant", token)
 		c.workload = c.Script(c.mount.Dir, script).Start()
@@ -117,12 +122,13 @@ func (c *crashRound) revokeDuringCut(token string) {
 	c.Check(err)
 	client, err := api.New(rig.GrantdSocket)
 	c.Check(err)
+	const notice = 2 * time.Second
 	c.Proxy.Inject(s3proxy.Before(func() {
 		if _, err := client.Revoke(context.Background(), claims.ID); err != nil {
 			c.t.Error(err)
 		}
-		time.Sleep(500 * time.Millisecond)
-	}), s3proxy.Is(s3proxy.Put), s3proxy.Key(c.prefix+"new1"), s3proxy.Nth(1))
+		time.Sleep(notice)
+	}), s3proxy.Not(s3proxy.Is(s3proxy.List, s3proxy.Head, s3proxy.Get)), s3proxy.Key(c.prefix+"after"), s3proxy.Nth(1))
 }
 
 // owner returns the id of the shim or the mount's process, or 0 if that has gone.
@@ -334,7 +340,7 @@ func TestCrashAtNamedPoints(t *testing.T) {
 	for _, point := range crashPoints(r) {
 		passed := t.Run(point, func(t *testing.T) {
 			reached := crashAt(t, r, point)
-			// A timed cut may be so small that all of it is under way at the revocation, and then it needs no rollback.
+			// On a busy machine grantd may notice the revocation only once the cut has ended.
 			for try := 0; !reached && point == rollbackPoint && try < 8; try++ {
 				reached = crashAt(t, r, point)
 			}

@@ -40,7 +40,13 @@ func mcpCommands(t *testing.T, r *rig.Rig) {
 	wantText(t, ran.Stderr, "Permission denied")
 	wantText(t, ran.Summary, "published", "build/a", "--write src")
 	wantEqual(t, "the command's file", a.call("read", toolArgs{"path": "build/a"}).Text, "one\n")
-	wantText(t, verifiedReceipt(r, ran.Run), "sh build/job.sh", "build/a")
+
+	a.call("run", toolArgs{"command": "echo kept > /tmp/note; (sleep 600 &)"})
+	again := a.call("run", toolArgs{"command": "cat /tmp/note; pidof sleep | wc -w; echo > build/b"})
+	wantEqual(t, "the next command", again.Run+" "+again.Stdout, ran.Run+" kept\n1\n")
+	if !strings.Contains(again.Summary, "build/b") || strings.Contains(again.Summary, "build/a") {
+		t.Errorf("the summary is not that of the one command:\n%s", again.Summary)
+	}
 
 	long := a.call("run", toolArgs{"command": "seq 200000"}).Stdout
 	wantText(t, long, "1\n2\n3\n", "bytes cut here", "199999\n200000\n")
@@ -54,6 +60,8 @@ func mcpCommands(t *testing.T, r *rig.Rig) {
 	if images := r.Ctr("images", "ls", "-q").OK(); strings.Contains(images, other) {
 		t.Errorf("the client had an image pulled:\n%s", images)
 	}
+	r.Check(a.Close())
+	wantText(t, verifiedReceipt(r, ran.Run), "sh build/job.sh", "build/a", "fs/tmp/note")
 }
 
 // endlessCommand is a command that publishes a file, leaves another for capture, and never ends.
@@ -71,13 +79,13 @@ func mcpEndings(t *testing.T, r *rig.Rig) {
 	awaitKey(r, "outputs/other")
 	cancel()
 	<-cancelled
-	r.Eventually("only the other sandbox to be left", func() bool { return len(strings.Fields(r.Ctr("containers", "ls", "-q").OK())) == 1 })
+	r.Eventually("only the other command to be left", func() bool { return a.call("run", toolArgs{"command": "pidof sleep | wc -w"}).Stdout == "1\n" })
 	late := a.call("run", toolArgs{"command": "sleep 600", "timeout": "1s"})
 	wantEqual(t, "a timeout", fmt.Sprint(late.TimedOut, late.Status), "true 137")
 	wantEqual(t, "replies of the other call", len(other), 0)
 	capture := r.Proxy.Inject(s3proxy.Stall, s3proxy.Is(s3proxy.Put), s3proxy.Key("fs/other"))
 	r.Check(a.cmd.Process.Signal(syscall.SIGQUIT))
-	r.Eventually("the other sandbox to be killed", func() bool { return capture.Hits() > 0 })
+	r.Eventually("the sandbox to be killed", func() bool { return capture.Hits() > 0 })
 	for _, further := range []syscall.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP} {
 		r.Check(a.cmd.Process.Signal(further))
 	}
@@ -111,9 +119,10 @@ func mcpManyCommands(t *testing.T, r *rig.Rig) {
 	for i := range 6 {
 		a.start(t.Context(), "run", endlessCommand(fmt.Sprint("crowd", i)))
 	}
-	r.Eventually("four sandboxes", func() bool { return strings.Count(fmt.Sprint(r.Keys("outputs/")), "crowd") >= 4 })
+	r.Eventually("four commands", func() bool { return strings.Count(fmt.Sprint(r.Keys("outputs/")), "crowd") >= 4 })
 	wantEqual(t, "a read meanwhile", a.call("read", toolArgs{"path": "src/a"}).Text, "one\n")
-	wantEqual(t, "the containers", len(strings.Fields(r.Ctr("containers", "ls", "-q").OK())), 4)
+	wantEqual(t, "the containers", len(strings.Fields(r.Ctr("containers", "ls", "-q").OK())), 1)
+	r.Eventually("four commands and no more", func() bool { return len(r.PIDs("sleep", "600")) == 4 })
 }
 
 func mcpAsking(t *testing.T, r *rig.Rig) {
@@ -197,7 +206,9 @@ func mcpRevocation(t *testing.T, r *rig.Rig) {
 func mcpInside(t *testing.T, r *rig.Rig) {
 	a := startMCP(t, "grantfs", "run", "-i", "--grant", r.Mint("--read", "src", "--may-ask"), r.Busybox(), "--",
 		"sh", "-c", "echo x > outputs/inside; cat docs/guide; exec grantfs mcp")
-	a.offers("ask delegate sync whoami?")
+	a.offers("ask delegate spawn sync whoami?")
+	child := a.call("spawn", toolArgs{"command": "cat src/a; cat docs/guide", "agent": "reviewer", "read": []string{"src"}})
+	wantEqual(t, "the child", fmt.Sprint(child.Status, " ", child.Stdout), "1 one\n")
 	wantText(t, fmt.Sprint(a.call("whoami", nil).Refusals), "docs")
 	a.call("sync", nil)
 	r.Holds("outputs/inside", "x\n")

@@ -52,42 +52,62 @@ func Capture(o Overlay, f Filter, put func(Output) error) (*Manifest, error) {
 	return capture(o, f, put, maxNames)
 }
 
-func capture(o Overlay, f Filter, put func(Output) error, names int) (*Manifest, error) {
+// scanned is an open overlay and its changes.
+type scanned struct {
+	upper *os.File
+	// view is the merged view, which includes upper.
+	view    stack
+	changes []*change
+	// incomplete, if set, is why changes lacks some.
+	incomplete string
+}
+
+func (s *scanned) close() { s.view.close() }
+
+func (o Overlay) scan(names int, compareBytes int64) (*scanned, error) {
 	upper, err := os.OpenFile(o.Upper, unix.O_DIRECTORY, 0)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%w: %s", ErrGone, o.Upper)
 	} else if err != nil {
 		return nil, err
 	}
-	defer upper.Close()
 	lower, err := openStack(o.Lowers)
+	found := &scanned{upper: upper, view: append(stack{upper}, lower...)}
+	s := scanner{Overlay: o, names: names, nameBytes: maxNameBytes, compareBytes: compareBytes}
+	if err == nil {
+		err = s.findStubs(found.view, o.Mountpoints)
+	}
+	if err == nil {
+		err = s.dir(level{upper: upper, lower: lower})
+	}
+	if errors.Is(err, errTooMany) {
+		found.incomplete = fmt.Sprintf("a capture looks at no more than %d names, of %d MiB in all", names, maxNameBytes>>20)
+	} else if err != nil {
+		found.close()
+		return nil, err
+	}
+	found.changes = s.changes
+	return found, nil
+}
+
+func capture(o Overlay, f Filter, put func(Output) error, names int) (*Manifest, error) {
+	s, err := o.scan(names, f.MaxBytes)
 	if err != nil {
 		return nil, err
 	}
-	defer lower.close()
-
-	m := &Manifest{Version: ManifestVersion}
-	s := scanner{Overlay: o, names: names, nameBytes: maxNameBytes, compareBytes: f.MaxBytes}
-	view := append(stack{upper}, lower...)
-	if err := s.findStubs(view, o.Mountpoints); err != nil {
-		return nil, err
-	}
-	if err := s.dir(level{upper: upper, lower: lower}); errors.Is(err, errTooMany) {
-		m.Incomplete = fmt.Sprintf("a capture looks at no more than %d names, of %d MiB in all", names, maxNameBytes>>20)
-	} else if err != nil {
-		return nil, err
-	}
+	defer s.close()
+	m := &Manifest{Version: ManifestVersion, Incomplete: s.incomplete}
 	if len(s.changes) == 0 {
 		return m, nil
 	}
-	homes, err := o.homes(view)
+	homes, err := o.homes(s.view)
 	if err != nil {
 		return nil, err
 	}
-	src := source{upper, o.xattrs(), o.UIDs}
+	src := source{s.upper, o.xattrs(), o.UIDs}
 	place(s.changes, f, homes)
 	// The search for secrets comes after placing, so that the limits on what is stored also bound what is searched.
-	secrets := newSecretFinder(upper, f.Secrets)
+	secrets := newSecretFinder(s.upper, f.Secrets)
 	for _, c := range s.changes {
 		secrets.checkName(c)
 		if err := cmp.Or(secrets.checkContent(c), src.checkKey(c)); err != nil {

@@ -12,6 +12,8 @@ import (
 	"github.com/containerd/cgroups/v3"
 	"github.com/containerd/cgroups/v3/cgroup1"
 	"github.com/containerd/cgroups/v3/cgroup2"
+
+	"github.com/grantfs/grantfs/shim/spawn"
 )
 
 const (
@@ -48,10 +50,18 @@ func freezerAt(dir string) freezer {
 func freezerOf(pid int) (freezer, error) {
 	if cgroups.Mode() == cgroups.Unified {
 		group, err := cgroup2.PidGroupPath(pid)
-		return freezerAt(filepath.Join(cgroupRoot, group)), err
+		return freezerAt(filepath.Join(freezerRoot(), group)), err
 	}
 	group, err := cgroup1.PidPath(pid)(cgroup1.Freezer)
-	return freezerAt(filepath.Join(cgroupRoot, string(cgroup1.Freezer), group)), err
+	return freezerAt(filepath.Join(freezerRoot(), group)), err
+}
+
+// freezerRoot returns where the hierarchy that has the freezer is mounted.
+func freezerRoot() string {
+	if cgroups.Mode() == cgroups.Unified {
+		return cgroupRoot
+	}
+	return filepath.Join(cgroupRoot, string(cgroup1.Freezer))
 }
 
 // set freezes or thaws. A task that is still in the kernel when it returns freezes before it runs its own code again.
@@ -87,8 +97,9 @@ func (f freezer) kill() error { return errors.Join(f.signal(syscall.SIGKILL), f.
 
 func (f freezer) pids() ([]int, error) {
 	list, err := os.ReadFile(filepath.Join(f.dir, "cgroup.procs"))
+	own, _ := os.ReadFile(filepath.Join(f.dir, spawn.OwnCgroup, "cgroup.procs")) // it exists only after a spawn
 	var pids []int
-	for field := range strings.FieldsSeq(string(list)) {
+	for field := range strings.FieldsSeq(string(list) + string(own)) {
 		// A process outside our PID namespace is listed as 0, which to kill(2) means our own group.
 		if pid, _ := strconv.Atoi(field); pid > 0 {
 			pids = append(pids, pid)

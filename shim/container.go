@@ -13,6 +13,8 @@ import (
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/receipt"
+	"github.com/grantfs/grantfs/shim/session"
+	"github.com/grantfs/grantfs/shim/spawn"
 	"github.com/grantfs/grantfs/shim/spec"
 	"github.com/grantfs/grantfs/shim/tee"
 )
@@ -25,6 +27,13 @@ type container struct {
 	pod  *pod
 	// isDocker is set if the container is Docker's.
 	isDocker bool
+	// detached is set if no client waits to remove the container.
+	detached bool
+	// session is nil unless the container is a session's. sessionEnv holds the variables that its owner has set.
+	session    *session.Session
+	sessionEnv []string
+	// children are the sandboxes that the run has spawned. It is nil for all but the run's first container.
+	children *spawn.Spawner
 	// request is what runc's service is asked to create.
 	request *taskapi.CreateTaskRequest
 	// gVisor is nil under runc.
@@ -86,11 +95,12 @@ type firstProcess struct {
 type freezeState struct {
 	paused       bool // a client has paused it
 	disconnected bool // the run cannot reach grantd
-	// dying overrides both, because under cgroup v1 a frozen process cannot be killed.
+	storing      bool // its session's files are being read
+	// dying overrides those, because under cgroup v1 a frozen process cannot be killed.
 	dying bool
 }
 
-func (h freezeState) frozen() bool { return (h.paused || h.disconnected) && !h.dying }
+func (h freezeState) frozen() bool { return (h.paused || h.disconnected || h.storing) && !h.dying }
 
 func (c *container) setFirst(pid int) {
 	process, _ := os.FindProcess(pid) // never fails on Unix

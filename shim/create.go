@@ -1,6 +1,7 @@
 package shim
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -50,7 +51,7 @@ func (s *service) Create(ctx context.Context, r *taskapi.CreateTaskRequest) (cre
 		return nil, p.refuse(ctx, r.GetID(), err)
 	}
 	c := newContainer(r)
-	c.name = p.request.Name
+	c.name, c.detached = p.request.Name, p.request.Detached
 	c.process = receipt.Process{Image: p.request.Image, ImageDigest: p.request.ImageDigest, Command: p.spec.Process.Args}
 	if c.name != "" {
 		c.process.Container, c.process.Setting = c.name, spec.SettingOf(p.spec.Process)
@@ -81,7 +82,14 @@ func (s *service) Create(ctx context.Context, r *taskapi.CreateTaskRequest) (cre
 	c.setFirst(int(created.GetPid()))
 	// runc's service owns the container now, so a failure from here on is reported by Start.
 	c.startErr = errors.Join(err, c.pod.connect(c), c.pod.run.Reached())
-	c.pod.run.WatchRoot(c.id, run.Root{Upper: p.root.Upper, Unlinked: c.unlinked})
+	if c.pod.control.Load() == nil {
+		c.children = s.newSpawner(c, p)
+		c.startErr = errors.Join(c.startErr, c.pod.serveControl(c, p))
+	}
+	if c.session != nil && c.startErr == nil {
+		c.startErr = c.session.Restore(ctx)
+	}
+	c.pod.run.WatchRoot(c.id, run.Root{Upper: p.root.Upper, Elsewhere: func() int64 { return c.unlinked() + c.children.Disk() }})
 	c.pod.enforce() // the run may have stopped or frozen meanwhile
 	return created, nil
 }
@@ -134,10 +142,11 @@ func (s *service) check(r *taskapi.CreateTaskRequest, p *plan) (err error) {
 // options describes the run that a container would start.
 func (p plan) options(id string) run.Options {
 	o := run.Options{
-		Node: p.node, ID: api.NewID(), Token: p.request.Token, Agent: p.request.Audience,
+		Node: p.node, ID: cmp.Or(p.request.Run, api.NewID()), Token: p.request.Token, Agent: p.request.Audience,
 		Info: api.RunInfo{
 			Kind: api.KindSandbox, Image: p.request.Image, ImageDigest: p.request.ImageDigest, Command: p.spec.Process.Args,
 			Setting: spec.SettingOf(p.spec.Process), Container: id, Pod: p.request.Pod, Follows: p.request.Follows,
+			Session: p.request.Session,
 		},
 	}
 	o.UID, o.GID = spec.Owner(p.spec)
@@ -180,7 +189,7 @@ func (s *service) enterRun(ctx context.Context, c *container, p plan) (err error
 	if err != nil {
 		return p.refuse(ctx, c.id, err)
 	}
-	c.pod, err = startPod(ctx, options, c, s.pause != nil)
+	c.pod, err = startPod(ctx, options, c, s.pause != nil && p.request.Session == "")
 	if err != nil {
 		return spec.EncodeRefusal(err)
 	}
@@ -216,6 +225,9 @@ func (c *container) confine(ctx context.Context, p plan) (err error) {
 			return err
 		}
 		box.Binds = append(box.Binds, spec.Bind{Source: file, Destination: place})
+	}
+	if r.Session != nil && c.pod.control.Load() == nil {
+		p.spec.Process.Args, c.sessionEnv = spec.SessionInit, r.Session.Env
 	}
 	c.workdir = spec.Workdir(p.spec)
 	if err := spec.Confine(p.spec, box); err != nil {

@@ -56,6 +56,7 @@ func (c *container) withLiveSpec(ctx context.Context, s specs.Spec, create func(
 		return err
 	}
 	s.Process = new(*s.Process)
+	spec.AddEnvironment(s.Process, c.sessionEnv)
 	c.setEnvironment(s.Process)
 	fd, err := unix.MemfdCreate(specFile, unix.MFD_CLOEXEC)
 	if err != nil {

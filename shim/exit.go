@@ -21,6 +21,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/grantfs/grantfs/grantd/fault"
+	"github.com/grantfs/grantfs/grantd/receipt"
 )
 
 // exitFilter drops runc's events about a container's end, since the service sends its own later. It must not wait for a
@@ -62,8 +63,15 @@ func (s *service) finishContainer(c *container, e *eventtypes.TaskExit) {
 		s.endPause()
 	} else {
 		fault.Point("shim-exited")
-		c.logExit(c.process, e.GetExitStatus())
-		result := c.exitOf(status) // this reads the cgroup, which is removed along with gVisor
+		c.children.Close()
+		result := receipt.Exit{Workload: status}
+		if c.session != nil {
+			result = c.session.Exited(status)
+		}
+		c.logExit(c.process, uint32(result.Workload))
+		if result.Stop == "" {
+			result = c.exitOf(result.Workload) // this reads the cgroup, which is removed along with gVisor
+		}
 		if c.gVisor != nil {
 			if err := c.gVisor.remove(); err != nil {
 				log.L.WithError(err).Warn("cannot remove an exited container from runsc")
@@ -80,6 +88,9 @@ func (s *service) finishContainer(c *container, e *eventtypes.TaskExit) {
 	e.ExitStatus, e.ExitedAt = c.exit()
 	s.announce(e)
 	close(c.announced)
+	if c.detached {
+		s.removeDetached(c)
+	}
 }
 
 // saveMarker only logs a failure, since an outdated marker just makes the clean-up after a dead shim more cautious.

@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -31,6 +33,12 @@ type pod struct {
 	gateway *gateway.Gateway
 	// over is closed when the run begins to finish.
 	over chan struct{}
+	// finished is closed when it has finished, and exit is set.
+	finished chan struct{}
+	exit     receipt.Exit
+	// routes are the shim's on the run's socket.
+	routes  *http.ServeMux
+	control atomic.Pointer[http.Server]
 
 	// leaving is held while a container's changes are captured and published. Lock it before mu.
 	leaving sync.Mutex
@@ -54,6 +62,8 @@ type failure struct {
 // startPod starts a run with c as its first container.
 func startPod(ctx context.Context, options run.Options, c *container, kept bool) (*pod, error) {
 	p := &pod{options: options, over: make(chan struct{}), members: []*container{c}, kept: kept}
+	p.finished, p.routes = make(chan struct{}), http.NewServeMux()
+	options.Routes = p.routes
 	logged.id.Store(&p.options.ID)
 	options.Freeze = func(frozen bool) {
 		p.mu.Lock()
@@ -100,14 +110,19 @@ func (p *pod) shutDown() {
 
 // terminate sends SIGTERM to each container that has a handler for it, and reports whether there was one.
 func (p *pod) terminate() (handled bool) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for _, c := range p.members {
-		if c.pid() != 0 && !c.exited.Load() && !process.Unhandled(c.pid(), syscall.SIGTERM) {
+	for _, c := range p.live() {
+		if !process.Unhandled(c.pid(), syscall.SIGTERM) {
 			handled = c.signal(syscall.SIGTERM, false) == nil || handled
 		}
 	}
 	return handled
+}
+
+// live returns the containers that have a process.
+func (p *pod) live() []*container {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(p.members), func(c *container) bool { return c.pid() == 0 || c.exited.Load() })
 }
 
 // join adds a container to a run that is under way. It reports false if the run is over.
@@ -194,7 +209,7 @@ func (p *pod) leave(c *container, exit receipt.Exit) receipt.Exit {
 	return exit
 }
 
-// thawForExit stops the pause container from keeping the run going. A run with no container is finished before release
+// release stops the pause container from keeping the run going. A run with no container is finished before release
 // returns.
 func (p *pod) release() {
 	p.leaving.Lock()
@@ -222,5 +237,8 @@ func (p *pod) finishIfIdle(last receipt.Exit) (receipt.Exit, bool) {
 		last = p.failures[0].exit
 	}
 	p.gateway.Close()
-	return p.run.Finish(last), true
+	p.exit = p.run.Finish(last)
+	close(p.finished)
+	p.closeControl()
+	return p.exit, true
 }

@@ -140,6 +140,9 @@ func (j *captureJob) target(name string) string {
 }
 
 func (j *captureJob) stage() error {
+	if j.Archived {
+		return j.setStep(captureDone)
+	}
 	overlay := j.Overlay
 	overlay.Upper = j.upper(j.record.ID)
 	filter := overlaycapture.Filter{

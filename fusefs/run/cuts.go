@@ -53,8 +53,14 @@ func (r *Run) shipLog(ctx context.Context) {
 	_ = r.log.Ship(ctx, r.client)
 }
 
-// sync publishes everything as it stands, and meanwhile shows what others have changed.
-func (r *Run) sync(ctx context.Context, _ struct{}) (api.Synced, error) {
+// Refresh shows what others have changed.
+func (r *Run) Refresh(ctx context.Context) error {
+	r.watcher.catchUp(ctx)
+	return api.Retry(ctx, func() error { return r.tree.RefreshAll(ctx) })
+}
+
+// Sync publishes everything as it stands, and meanwhile shows what others have changed.
+func (r *Run) Sync(ctx context.Context) (api.Synced, error) {
 	if err := r.stopError(); err != nil {
 		return api.Synced{}, err
 	}
@@ -64,10 +70,7 @@ func (r *Run) sync(ctx context.Context, _ struct{}) (api.Synced, error) {
 
 	// Refreshing now costs less than after the cut, because the run's new directories are not yet in the bucket.
 	refreshed := make(chan error, 1)
-	go func() {
-		r.watcher.catchUp(ctx)
-		refreshed <- api.Retry(ctx, func() error { return r.tree.RefreshAll(ctx) })
-	}()
+	go func() { refreshed <- r.Refresh(ctx) }()
 
 	r.mount.AwaitWriteBack(ctx)
 	before := r.area.Totals()

@@ -29,8 +29,9 @@ const (
 // Root is the root file system of a live container, which counts against the grant's disk.
 type Root struct {
 	Upper string
-	// Unlinked returns the bytes in files that have lost their last name there and are still open.
-	Unlinked func() int64
+	// Elsewhere returns the bytes that count too: those in files that have lost their last name there and are still open,
+	// and those of the sandboxes that the container has spawned.
+	Elsewhere func() int64
 }
 
 // roots are those of a run's live containers, by container.
@@ -97,15 +98,21 @@ func (r *Run) watchDisk(ctx context.Context) {
 	})(ctx)
 }
 
+// DiskUsed returns about how much of the grant's disk is in use.
+func (r *Run) DiskUsed() int64 {
+	outside, _ := measure(r.roots.list()) // watchDisk reports a failure
+	return r.Claims().Disk - r.area.ShareQuota(outside)
+}
+
 func measure(live []Root) (total int64, err error) {
 	for _, root := range live {
 		// In this order, a file that loses its name meanwhile is not counted twice.
-		unlinked := root.Unlinked()
+		elsewhere := root.Elsewhere()
 		named, err := overlaycapture.Usage(root.Upper)
 		if err != nil {
 			return 0, err
 		}
-		total += unlinked + named
+		total += elsewhere + named
 	}
 	return total, nil
 }

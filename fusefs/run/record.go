@@ -49,6 +49,8 @@ type captureState struct {
 	Step   captureStep `json:"step"`
 	// Private describes the private state that has been staged, if there is any.
 	Private *overlaycapture.Layer `json:"private,omitempty"`
+	// Archived is set if the container needs no capture, because its session has been paused.
+	Archived bool `json:"archived,omitempty"`
 }
 
 // ending is how a run's workload ended.

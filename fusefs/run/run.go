@@ -30,6 +30,8 @@ type Run struct {
 	// Reached fails if the store refuses to serve the workspace. grantd is asked in the background while the run starts,
 	// and whoever starts a sandbox must call this before the workload begins.
 	Reached func() error
+	// Session is set if the run is a session's.
+	Session *api.SessionRun
 
 	*state
 	cache   *cache.Cache

@@ -22,10 +22,14 @@ import (
 // SandboxSocket is where a sandbox finds its run's socket.
 const SandboxSocket = "/run/grantfs/run.sock"
 
+// SandboxRoutes is the path on that socket below which Options.Routes answers.
+const SandboxRoutes = "/v1/runs/" + api.Self + "/sandbox/"
+
 // These bound the memory that a sandbox can make its node use.
 const (
 	maxConnections = 64
 	maxRequest     = 1 << 20
+	maxStreams     = 8
 )
 
 const (
@@ -38,7 +42,7 @@ const (
 //
 // The node is usually grantd's administrator, so nothing is passed through: each call is decoded, and made afresh as
 // this run.
-func (r *Run) serve() (*http.Server, error) {
+func (r *Run) serve(routes http.Handler) (*http.Server, error) {
 	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: socketPath(r.dir.lock)})
 	if err != nil {
 		return nil, fmt.Errorf("cannot make the run's socket: %w", err)
@@ -54,7 +58,12 @@ func (r *Run) serve() (*http.Server, error) {
 	}
 	mux := http.NewServeMux()
 	handle(mux, "whoami", r.whoami)
-	handle(mux, "sync", r.sync)
+	handle(mux, "sync", func(ctx context.Context, _ struct{}) (api.Synced, error) { return r.Sync(ctx) })
+	handle(mux, "forks", func(ctx context.Context, _ struct{}) ([]api.Fork, error) { return r.client.Forks(ctx) })
+	handle(mux, "forks/merge", r.merge)
+	handle(mux, "forks/remove", func(ctx context.Context, req api.RemoveForkRequest) (struct{}, error) {
+		return struct{}{}, r.client.RemoveFork(ctx, req)
+	})
 	handle(mux, "delegate", r.client.Delegate)
 	handle(mux, "ask", r.ask)
 	mux.HandleFunc("POST /v1/runs/"+api.Self+"/secrets/{name}", func(w http.ResponseWriter, req *http.Request) {
@@ -64,14 +73,21 @@ func (r *Run) serve() (*http.Server, error) {
 	if r.record.Kind == api.KindMount {
 		handle(mux, "unmount", r.unmount)
 	}
+	if routes != nil {
+		mux.Handle(SandboxRoutes, routes)
+	}
 	mux.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {
-		fail(w, &api.Error{Code: api.CodeDenied, Message: "a run's socket answers only whoami, sync, delegate, ask and secret get"})
+		fail(w, &api.Error{Code: api.CodeDenied, Message: "a run's socket answers only whoami, sync, delegate, ask, spawn, secret get, and fork ls, merge and rm"})
 	})
 	server := &http.Server{
 		Handler:           http.MaxBytesHandler(mux, maxRequest),
 		ReadHeaderTimeout: 10 * time.Second,
 		IdleTimeout:       10 * time.Second,
+		Protocols:         new(http.Protocols),
+		HTTP2:             &http.HTTP2Config{MaxConcurrentStreams: maxStreams},
 	}
+	server.Protocols.SetHTTP1(true)
+	server.Protocols.SetUnencryptedHTTP2(true)
 	go func() {
 		defer r.delay.Release()
 		_ = server.Serve(netutil.LimitListener(listener, maxConnections))
@@ -142,6 +158,18 @@ func (r *Run) ask(ctx context.Context, req api.AskRequest) (api.ScopeRequest, er
 		return decided, err
 	}
 	return decided, r.view.refresh(ctx, r.Claims)
+}
+
+// merge merges forks into what the run has written so far, and answers once the workspace shows the result.
+func (r *Run) merge(ctx context.Context, req api.MergeRequest) (api.Merged, error) {
+	if err := r.PublishAll(ctx, true); err != nil {
+		return api.Merged{}, err
+	}
+	merged, err := r.client.Merge(ctx, req)
+	if err == nil && merged.Done {
+		err = r.Refresh(ctx)
+	}
+	return merged, err
 }
 
 func (r *Run) unmount(_ context.Context, req api.UnmountRequest) (receipt.Exit, error) {

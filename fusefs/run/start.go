@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -51,6 +52,8 @@ type Options struct {
 	// reconnects or stops. Calls do not overlap, and none follows the start of Finish. If it is nil, the mount's
 	// requests wait instead.
 	Freeze func(frozen bool) `json:"-"`
+	// Routes, if set, answers the paths below SandboxRoutes on the run's socket.
+	Routes http.Handler `json:"-"`
 }
 
 func (o Options) request() api.StartRequest {
@@ -93,7 +96,7 @@ func Start(ctx context.Context, o Options) (*Run, error) {
 		return nil, err
 	}
 	r := &Run{
-		ID: o.ID, unmounted: make(chan struct{}, 1),
+		ID: o.ID, Session: started.Session, unmounted: make(chan struct{}, 1),
 		stopped: make(chan struct{}), finished: make(chan struct{}), roots: roots{byID: map[string]Root{}},
 	}
 	r.Reached = checkReach(client.As(o.ID))
@@ -201,7 +204,7 @@ func (r *Run) open(o Options, client *api.RunClient, started api.Started, undo *
 		stream: client.Watch, maxSilence: node.FreezeAfter, view: r.view, stop: r.stop, renew: r.renew,
 		heartbeats: make(chan struct{}, 1),
 	}
-	r.server, err = r.serve()
+	r.server, err = r.serve(o.Routes)
 	if err != nil {
 		return err
 	}

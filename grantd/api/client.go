@@ -17,6 +17,8 @@ type Client struct {
 	http *http.Client
 	// credentialFile is read for each request, because Kubernetes replaces a service account's token as it ages.
 	credentialFile string
+	// bearer, if set, is presented instead.
+	bearer *string
 }
 
 // send makes a request and turns any reply but a success into an *Error.

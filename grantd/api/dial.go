@@ -92,6 +92,9 @@ func (s *socket) dial(ctx context.Context, _, _ string) (net.Conn, error) {
 }
 
 func (c *Client) authenticate(req *http.Request) error {
+	if c.bearer != nil {
+		req.Header.Set("Authorization", "Bearer "+*c.bearer)
+	}
 	if c.credentialFile == "" {
 		return nil
 	}

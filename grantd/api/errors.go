@@ -23,6 +23,9 @@ const (
 	CodeExpired     Code = "expired"     // the grant ran out
 	CodeUnavailable Code = "unavailable" // grantd or the store is away; trying again may work
 	CodeInternal    Code = "internal"
+
+	CodeBusy          Code = "busy"           // the caller has too many sandboxes, or too many calls under way
+	CodeUnknownCaller Code = "unknown_caller" // a call about sessions has no valid credential
 )
 
 // Error is the one error type that has a hint. Message names the thing and the cause, and Hint the way out. Only an
@@ -94,6 +97,10 @@ func (c Code) Status() int {
 		return http.StatusConflict
 	case CodeUnavailable:
 		return http.StatusServiceUnavailable
+	case CodeBusy:
+		return http.StatusTooManyRequests
+	case CodeUnknownCaller:
+		return http.StatusUnauthorized
 	}
 	return http.StatusInternalServerError
 }

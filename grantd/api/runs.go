@@ -4,9 +4,11 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/hex"
+	"fmt"
 	"net/http"
 	"net/url"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/grantfs/grantfs/grantd/receipt"
@@ -18,6 +20,14 @@ func NewID() string {
 	_, _ = rand.Read(id[:]) // never fails
 	return hex.EncodeToString(id[:])
 }
+
+const sandboxPrefix = "grantfs-"
+
+// SandboxOf returns the name of the container or pod that a launcher makes for a run.
+func SandboxOf(run string) string { return sandboxPrefix + run }
+
+// RunOf reverses SandboxOf.
+func RunOf(sandbox string) string { return strings.TrimPrefix(sandbox, sandboxPrefix) }
 
 // A run's record is the same on the wire as in its receipt.
 type (
@@ -69,6 +79,8 @@ type Started struct {
 	Seq int64 `json:"seq"`
 	// ReplayScope is set for a replay, and applies to the claims of this token and of each later one.
 	ReplayScope *ReplayScope `json:"rehearsal,omitempty"`
+	// Session is set for a run of a session.
+	Session *SessionRun `json:"session,omitempty"`
 }
 
 // MaxSearchWords is how many words the Text of a RunFilter can have.
@@ -141,18 +153,33 @@ func (c *Client) Runs(ctx context.Context, f RunFilter) ([]Run, error) {
 	return get[[]Run](ctx, c, "/v1/runs?"+query.Encode())
 }
 
-// FindRun returns the run that ref names: an id, the start of one, or "last".
+// FindRun returns the run that ref names: an id, the start of one, "last", or a session's name or id for its latest run.
 func (c *Client) FindRun(ctx context.Context, ref string) (Run, error) {
 	return get[Run](ctx, c, "/v1/runs/"+url.PathEscape(ref))
 }
 
 // Events streams a run's log.
 func (c *Client) Events(ctx context.Context, run string, each func(receipt.Event) error) error {
-	resp, err := c.send(ctx, http.MethodGet, c.As(run).path("events"), nil)
+	return c.EventsAfter(ctx, run, new(LogPosition), each)
+}
+
+// LogPosition has the number of the last event of each witness that a reader has had.
+type LogPosition struct{ Node, Grantd int64 }
+
+// EventsAfter streams the events that follow a position, and moves that on.
+func (c *Client) EventsAfter(ctx context.Context, run string, at *LogPosition, each func(receipt.Event) error) error {
+	resp, err := c.send(ctx, http.MethodGet, fmt.Sprintf("%s?after_node=%d&after_grantd=%d", c.As(run).path("events"), at.Node, at.Grantd), nil)
 	if err != nil {
 		return err
 	}
-	return readLines(resp, each)
+	return readLines(resp, func(e receipt.Event) error {
+		if e.Witness == receipt.Node {
+			at.Node = e.Seq
+		} else {
+			at.Grantd = e.Seq
+		}
+		return each(e)
+	})
 }
 
 // Receipt returns the newest receipt of the run that ref names. It is not verified.

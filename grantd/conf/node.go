@@ -25,7 +25,9 @@ const minFreezeAfter = 2 * time.Second
 type Node struct {
 	// Grantd is the path of grantd's socket, or its https:// URL.
 	Grantd string `json:"grantd" yaml:"grantd"`
-	// CAFile holds the certificates that a remote grantd's must chain to. Empty means the system's.
+	// Serve is the path of the sandbox service's socket, or its https:// URL.
+	Serve string `json:"serve,omitempty" yaml:"serve"`
+	// CAFile holds the certificates that a remote grantd's, and service's, must chain to. Empty means the system's.
 	CAFile string `json:"ca_file,omitempty" yaml:"ca_file"`
 	// CredentialFile holds the API key or OIDC token to present to a remote grantd.
 	CredentialFile string `json:"credential_file,omitempty" yaml:"credential_file"`
@@ -78,6 +80,10 @@ func LoadNode(path string) (Node, error) {
 		return Node{}, err
 	}
 	n.Grantd = cmp.Or(n.Grantd, "/run/grantfs/grantd.sock")
+	n.Serve = cmp.Or(n.Serve, "/run/grantfs/serve.sock")
+	if strings.Contains(n.Serve, "://") && !strings.HasPrefix(n.Serve, "https://") {
+		return Node{}, fmt.Errorf("%s: serve is neither the path of a socket nor an https:// URL", cmp.Or(path, NodeFile))
+	}
 	n.StateDir = cmp.Or(n.StateDir, "/var/lib/grantfs")
 	n.CacheSize = cmp.Or(n.CacheSize, 10<<30)
 	n.PublishEvery = cmp.Or(n.PublishEvery, 30*time.Second)
@@ -88,7 +94,7 @@ func LoadNode(path string) (Node, error) {
 		return Node{}, fmt.Errorf("%s: freeze_after is %v and must be at least %v, because grantd sends a heartbeat only once a second",
 			cmp.Or(path, NodeFile), n.FreezeAfter, minFreezeAfter)
 	}
-	err = makeAbsolute(filepath.Dir(cmp.Or(path, NodeFile)), &n.Grantd, &n.CAFile, &n.CredentialFile, &n.StateDir, &n.EgressProxyCredentialFile)
+	err = makeAbsolute(filepath.Dir(cmp.Or(path, NodeFile)), &n.Grantd, &n.Serve, &n.CAFile, &n.CredentialFile, &n.StateDir, &n.EgressProxyCredentialFile)
 	if address := os.Getenv("GRANTD_ADDR"); address != "" && err == nil {
 		n.Grantd = address
 		err = makeAbsolute(".", &n.Grantd)

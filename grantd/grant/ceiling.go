@@ -24,7 +24,7 @@ type Ceiling struct {
 // NewCeiling returns the ceiling that s describes. Read, Write, Deny and Protect are all globs, such as
 // s3://team-*/shared; a deny or protect pattern with no slash applies anywhere. Whatever is writable is readable.
 // A mode, time or limit that is not given is not bounded, but the right to ask, the open network and each host,
-// secret, model and source must be given. A secret's name may end in *.
+// secret, model, source, port and image must be given. A secret's name may end in *.
 func NewCeiling(s Scope) (*Ceiling, error) {
 	if s.Outputs != "" || len(s.Scratch) > 0 {
 		return nil, errors.New("outputs and scratch have no meaning in a policy: list the output area under write")
@@ -87,7 +87,7 @@ func (l *Ceiling) Default(s Scope) Scope {
 		limit.lower(&c, &l.limits)
 		limit.toScope(&c, &s)
 	}
-	s.TTL = cmp.Or(s.TTL, min(DefaultTTL, cmp.Or(l.scope.TTL, DefaultTTL)))
+	s.TTL = cmp.Or(s.TTL, l.Longest(DefaultTTL))
 	return s
 }
 
@@ -137,6 +137,9 @@ func (l *Ceiling) Admit(c *Claims, now time.Time) error {
 	return b.admit(c)
 }
 
+// Longest returns ttl, or the longest that the ceiling lets a grant last if that is less.
+func (l *Ceiling) Longest(ttl Duration) Duration { return min(ttl, cmp.Or(l.scope.TTL, ttl)) }
+
 // Impose returns c with the ceiling's deny and protect patterns added.
 func (l *Ceiling) Impose(c *Claims) (imposed *Claims, notes []string) {
 	d := draft{Claims: c.clone()}
@@ -162,7 +165,7 @@ func (d *draft) impose(b bound) {
 func (l *Ceiling) Fit(c *Claims, now time.Time) (fitted *Claims, notes []string, err error) {
 	b, d := l.over(c.Workspace, now), draft{Claims: c.clone()}
 	d.impose(b)
-	d.Expires = min(d.Expires, b.Expires)
+	d.Expires, d.Expose = min(d.Expires, b.Expires), commonPorts(d.Expose, b.Expose)
 	for _, limit := range limits {
 		limit.lower(d.Claims, b.Claims)
 	}

@@ -111,6 +111,11 @@ type Claims struct {
 	Rate    int64    `json:"calls_per_minute,omitempty"`
 	Sources []Source `json:"sources,omitempty"`
 
+	// Expose holds the ports, or ranges FIRST-LAST, on a sandbox's loopback to which its owner may connect.
+	Expose []string `json:"expose,omitempty"`
+	// Images names those that a sandbox may spawn besides its own, and that the grant's holder may start.
+	Images []string `json:"images,omitempty"`
+
 	// Isolation is a restriction: a child keeps it, and a policy can require it.
 	Isolation Isolation `json:"isolation,omitempty"`
 }
@@ -174,7 +179,7 @@ func checkPatternLimits(lists ...[]string) error {
 // clone returns a copy of c that shares no memory with it.
 func (c *Claims) clone() *Claims {
 	d := *c
-	for _, list := range []*[]string{&d.Chain, &d.Allow, &d.Deny, &d.History, &d.Protect, &d.Scratch, &d.Write, &d.Egress, &d.Secrets, &d.Models} {
+	for _, list := range []*[]string{&d.Chain, &d.Allow, &d.Deny, &d.History, &d.Protect, &d.Scratch, &d.Write, &d.Egress, &d.Secrets, &d.Models, &d.Expose, &d.Images} {
 		*list = slices.Clone(*list)
 	}
 	d.Sources, d.ForkIDs = slices.Clone(d.Sources), slices.Clone(d.ForkIDs)

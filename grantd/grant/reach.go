@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// MaxReach is the most egress rules, secrets, models and sources that a grant may have, of each.
+// MaxReach is the most egress rules, secrets, models, sources, ports and images that a grant may have, of each.
 const MaxReach = 256
 
 // The actions that reach beyond the workspace. Rules.Check takes their target in place of a path.
@@ -36,13 +36,14 @@ type reach struct {
 	egress          []Host
 	secrets, models []string
 	sources         []Source
+	ports, images   []string
 	// urls and secretRules allow only certain requests, where egress and secrets allow all.
 	urls        []urlRule
 	secretRules []secretRule
 }
 
 func (c *Claims) reach() (reach, error) {
-	r := reach{open: c.Network == OpenNetwork, direct: c.Mode == Direct, models: c.Models, sources: c.Sources}
+	r := reach{open: c.Network == OpenNetwork, direct: c.Mode == Direct, models: c.Models, sources: c.Sources, ports: c.Expose, images: c.Images}
 	var errs []error
 	for _, text := range c.Egress {
 		if isURLRule(text) {
@@ -157,19 +158,31 @@ func (r reach) excess(bound reach) string {
 			return fmt.Sprintf("%s the source %s", source.Access, source.Repo)
 		}
 	}
+	for _, ports := range r.ports {
+		if !exposes(bound.ports, ports) {
+			return "expose port " + ports
+		}
+	}
+	for _, image := range r.images {
+		if !namesImage(bound.images, image) {
+			return "run the image " + image
+		}
+	}
 	return ""
 }
 
 // explicitReach puts the lists of s that reach beyond the workspace in the one form that tokens hold.
 func (s *Scope) explicitReach(checkSecret func(string) error) error {
-	if max(len(s.Egress), len(s.Secrets), len(s.Models), len(s.Sources)) > MaxReach {
-		return fmt.Errorf("a grant may name at most %d each of hosts, secrets, models and sources", MaxReach)
+	if max(len(s.Egress), len(s.Secrets), len(s.Models), len(s.Sources), len(s.Expose), len(s.Images)) > MaxReach {
+		return fmt.Errorf("a grant may name at most %d each of hosts, secrets, models, sources, ports and images", MaxReach)
 	}
 	return errors.Join(
 		rewrite("--egress", &s.Egress, explicitEgress),
 		rewrite("--secret", &s.Secrets, explicitSecret(checkSecret)),
 		rewrite("--model", &s.Models, unchanged(allowWildcard(checkModelName))),
 		rewrite("--source", &s.Sources, unchanged(Source.check)),
+		rewrite("--expose", &s.Expose, explicitPorts),
+		rewrite("--image", &s.Images, explicitImage),
 		s.Network.check())
 }
 
@@ -177,12 +190,13 @@ func unchanged[T any](check func(T) error) func(T) (T, error) {
 	return func(v T) (T, error) { return v, check(v) }
 }
 
-// setReach gives c the hosts, secrets, models and sources of the explicit scope s, and no others.
+// setReach gives c the hosts, secrets, models, sources, ports and images of the explicit scope s, and no others.
 func (c *Claims) setReach(s Scope) {
 	c.Egress, c.Secrets, c.Models, c.Sources = s.Egress, s.Secrets, s.Models, s.Sources
+	c.Expose, c.Images = s.Expose, s.Images
 }
 
 func (c *Claims) checkReach() error {
-	s := Scope{Egress: c.Egress, Network: c.Network, Secrets: c.Secrets, Models: c.Models, Sources: c.Sources}
+	s := Scope{Egress: c.Egress, Network: c.Network, Secrets: c.Secrets, Models: c.Models, Sources: c.Sources, Expose: c.Expose, Images: c.Images}
 	return s.explicitReach(CheckSecretName)
 }

@@ -43,6 +43,8 @@ type Scope struct {
 	Budget  Money    `json:"budget,omitempty" yaml:"budget" conf:"nonzero"`
 	Rate    int64    `json:"rate,omitempty" yaml:"rate" conf:"nonzero"`
 	Sources []Source `json:"sources,omitempty" yaml:"sources"`
+	Expose  []string `json:"expose,omitempty" yaml:"expose"`
+	Images  []string `json:"images,omitempty" yaml:"images"`
 
 	Isolation Isolation `json:"isolation,omitempty" yaml:"isolation" conf:"nonzero"`
 	Fork      string    `json:"fork,omitempty" yaml:"fork" conf:"nonzero"`
@@ -50,7 +52,7 @@ type Scope struct {
 
 // IsZero reports whether s asks for nothing at all.
 func (s Scope) IsZero() bool {
-	for _, list := range []*[]string{&s.Read, &s.Deny, &s.Write, &s.Protect, &s.Scratch, &s.Egress, &s.Secrets, &s.Models} {
+	for _, list := range []*[]string{&s.Read, &s.Deny, &s.Write, &s.Protect, &s.Scratch, &s.Egress, &s.Secrets, &s.Models, &s.Expose, &s.Images} {
 		if len(*list) == 0 {
 			*list = nil
 		}
@@ -68,11 +70,33 @@ func (s Scope) Over(base Scope) Scope {
 	s.Scratch, s.Egress = slices.Concat(base.Scratch, s.Scratch), slices.Concat(base.Egress, s.Egress)
 	s.Secrets, s.Models = slices.Concat(base.Secrets, s.Secrets), slices.Concat(base.Models, s.Models)
 	s.Sources = slices.Concat(base.Sources, s.Sources)
+	s.Expose, s.Images = slices.Concat(base.Expose, s.Expose), slices.Concat(base.Images, s.Images)
 	s.Outputs, s.TTL, s.Fork = cmp.Or(s.Outputs, base.Outputs), cmp.Or(s.TTL, base.TTL), cmp.Or(s.Fork, base.Fork)
 	for _, l := range limits {
 		l.fill(&s, &base)
 	}
 	return s
+}
+
+// Scope returns the scope that mints the same grant again, apart from its time.
+func (c *Claims) Scope() Scope {
+	each := func(list []string, spell func(string) string) (typed []string) {
+		for _, item := range list {
+			typed = append(typed, spell(item))
+		}
+		return typed
+	}
+	scope := Scope{
+		Read: each(c.Allow, TypedPattern), Deny: each(c.Deny, TypedPattern), Write: each(c.Write, TypedPath),
+		Protect: each(c.Protect, TypedPattern), Scratch: each(c.Scratch, TypedPattern),
+		Mode: c.Mode, Memory: Size(c.Memory), CPUs: c.CPUs, Pids: c.Pids, Disk: Size(c.Disk), Capture: &c.Capture,
+		MayAsk: c.MayAsk, Egress: c.Egress, Network: c.Network, Secrets: c.Secrets, Models: c.Models, Budget: c.Budget, Rate: c.Rate,
+		Sources: c.Sources, Isolation: c.Isolation, Fork: c.Fork, Expose: c.Expose, Images: c.Images,
+	}
+	if c.Outputs != "" {
+		scope.Outputs = TypedPath(c.Outputs)
+	}
+	return scope
 }
 
 // explicit returns s with its patterns and prefixes in the one form that tokens hold.

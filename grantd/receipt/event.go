@@ -32,6 +32,7 @@ const (
 
 // The kinds of event that concern what Target names.
 const (
+	Exposed   Kind = "exposed"   // the sandbox's owner connected to one of its ports
 	Connected Kind = "connected" // the gateway let a connection through to HOST:PORT
 	Requested Kind = "requested" // a rule allowed a request by its method and path; Action says how to read Target
 	Secret    Kind = "secret"    // a secret was used; Reason says how

@@ -19,6 +19,9 @@ const (
 	OutOfDisk   Stop = "out-of-disk"
 	// Shutdown means that the run was ended because its machine was going down.
 	Shutdown Stop = "shutdown"
+	// Paused means that the run's session was stored, to go on in a later run. TimedOut means that its deadline ended it.
+	Paused   Stop = "paused"
+	TimedOut Stop = "timed-out"
 )
 
 // Exit keeps the three facts from which a run's status follows.

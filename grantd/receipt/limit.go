@@ -12,7 +12,7 @@ func (k Kind) Limit() int {
 	switch k {
 	case Read, Served, Staged, Skipped:
 		return 250_000
-	case Refused, Connected, Requested, Secret, Fetched, Exec, Exited, Called:
+	case Refused, Connected, Exposed, Requested, Secret, Fetched, Exec, Exited, Called:
 		return 10_000
 	default:
 		return math.MaxInt
@@ -41,7 +41,7 @@ func (e Event) Key() string {
 // reached the bucket or an upstream.
 func (w Witness) CanWitness(k Kind) bool {
 	switch k {
-	case Read, Staged, Skipped, Connected, Exec, Exited, Called, Stopped:
+	case Read, Staged, Skipped, Connected, Exposed, Exec, Exited, Called, Stopped:
 		return w == Node
 	case Served, Published, Deleted, Captured, Held, Applied, Discarded, Resumed, Replayed,
 		Secret, Model, Fetched, Pushing, Pushed, Created, Delegated:

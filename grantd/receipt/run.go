@@ -29,6 +29,8 @@ type RunInfo struct {
 	Setting     *Setting `json:"setting,omitempty"`
 	Container   string   `json:"container,omitempty"`
 	Pod         string   `json:"pod,omitempty"`
+	// Session is the id of the session that the run is part of.
+	Session string `json:"session,omitempty"`
 	// View is the id of another run. This run then sees the workspace as that one does, held changes included, as far
 	// as its own grant allows.
 	View string `json:"view,omitempty"`

@@ -106,6 +106,8 @@ var stopWords = map[receipt.Stop]string{
 	receipt.OutOfDisk:   "allow more with --disk",
 	receipt.Expired:     "its grant ran out; allow longer with --ttl, or `grantfs grant extend` in time",
 	receipt.Revoked:     "its grant, or one that it was delegated from, was revoked",
+	receipt.Paused:      "its session goes on in a later run",
+	receipt.TimedOut:    "its session's timeout was up",
 	receipt.Shutdown:    "its machine was shut down or drained",
 	receipt.Crashed:     "the process that served it died, and the run was recovered from the node's disk",
 }

@@ -44,6 +44,8 @@ func Scope(s grant.Scope) string {
 	single("--budget", s.Budget != 0, strings.TrimPrefix(s.Budget.String(), "$"))
 	single("--rate", s.Rate != 0, strconv.FormatInt(s.Rate, 10))
 	repeated("--source", grant.SourceTexts(s.Sources))
+	repeated("--expose", s.Expose)
+	repeated("--image", s.Images)
 	if s.MayAsk {
 		args = append(args, "--may-ask")
 	}

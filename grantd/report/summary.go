@@ -3,7 +3,6 @@ package report
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"path"
 	"slices"
@@ -43,27 +42,20 @@ type Summary struct {
 
 // Summarize fetches the run that ref names, and its events.
 func Summarize(ctx context.Context, client *api.Client, ref string) (Summary, error) {
+	return SummarizeFrom(ctx, client, ref, new(api.LogPosition))
+}
+
+// SummarizeFrom is Summarize for the events that follow a position, which it moves on.
+func SummarizeFrom(ctx context.Context, client *api.Client, ref string, at *api.LogPosition) (Summary, error) {
 	run, err := client.FindRun(ctx, ref)
 	if err != nil {
 		return Summary{}, err
 	}
 	var log Log
-	if err := client.Events(ctx, run.ID, log.Add); err != nil {
+	if err := client.EventsAfter(ctx, run.ID, at, log.Add); err != nil {
 		return Summary{}, err
 	}
 	return log.Summary(run), nil
-}
-
-// RunOfContainer returns the run that the shim started for a container.
-func RunOfContainer(ctx context.Context, client *api.Client, container string) (api.Run, error) {
-	runs, err := client.Runs(ctx, api.RunFilter{Container: container, Limit: 1})
-	if err != nil {
-		return api.Run{}, err
-	}
-	if len(runs) == 0 {
-		return api.Run{}, errors.New("grantd shows you no run of container " + container)
-	}
-	return runs[0], nil
 }
 
 // Summary returns the summary of run, whose events the log has taken in.

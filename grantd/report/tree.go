@@ -157,6 +157,8 @@ func allows(c *grant.Claims) (facts []fact) {
 		add("budget", c.Budget.String())
 	}
 	add("source", grant.SourceTexts(c.Sources)...)
+	add("expose", c.Expose...)
+	add("image", c.Images...)
 	return facts
 }
 

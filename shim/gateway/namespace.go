@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"context"
 	"errors"
 	"net"
 	"net/url"
@@ -58,13 +59,21 @@ var loopback = map[string][]string{"localhost": {"127.0.0.1", "::1"}, "127.0.0.1
 // ownServer connects to the sandbox's own server at a URL, or returns nil if it has none there. That needs no egress
 // rule, and serves the clients that ignore no_proxy, such as BusyBox's wget.
 func (g *Gateway) ownServer(u *url.URL) *prefixedConn {
-	for _, addr := range loopback[u.Hostname()] {
+	if conn := g.dialInside(g.ctx, u.Hostname(), address.Port(u)); conn != nil {
+		return &prefixedConn{stream: conn}
+	}
+	return nil
+}
+
+// dialInside connects to a port on the sandbox's loopback, or returns nil.
+func (g *Gateway) dialInside(ctx context.Context, host, port string) *net.TCPConn {
+	for _, addr := range loopback[host] {
 		conn, err := inside(g.netns, func() (net.Conn, error) {
 			// Given one address, a Dialer makes its socket on the calling goroutine.
-			return (&net.Dialer{Timeout: dialTimeout}).DialContext(g.ctx, "tcp", net.JoinHostPort(addr, address.Port(u)))
+			return (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", net.JoinHostPort(addr, port))
 		})
 		if err == nil {
-			return &prefixedConn{stream: conn.(stream)}
+			return conn.(*net.TCPConn)
 		}
 	}
 	return nil

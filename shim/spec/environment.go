@@ -43,6 +43,14 @@ func SetEnvironment(p *specs.Process, granted, defaults []string, open bool) (dr
 	return dropped
 }
 
+// AddEnvironment lays variables over those of a process. Of several with one name, the last counts.
+func AddEnvironment(p *specs.Process, variables []string) {
+	for _, variable := range variables {
+		p.Env = slices.DeleteFunc(slices.Clone(p.Env), func(old string) bool { return nameOf(old) == nameOf(variable) })
+		p.Env = append(p.Env, variable)
+	}
+}
+
 func sets(env []string, name string) bool {
 	return slices.ContainsFunc(env, func(variable string) bool { return nameOf(variable) == name })
 }

@@ -30,6 +30,12 @@ const (
 	ResumesAnnotation = "io.grantfs.resumes"
 	// GroupAnnotation has the same value in containers that are to share one run.
 	GroupAnnotation = "io.containerd.runc.v2.group"
+	// SessionAnnotation holds the id of the session for which the container is started.
+	SessionAnnotation = "io.grantfs.session"
+	// RunAnnotation holds the id that the run is to have. Only a client of containerd itself can choose that.
+	RunAnnotation = "io.grantfs.run"
+	// DetachedAnnotation, if it is not empty, has the shim remove the container when it has exited.
+	DetachedAnnotation = "io.grantfs.detached"
 	// NodeOptions is the type of runtime options whose body is a conf.Node in JSON.
 	NodeOptions = "io.grantfs.node.v1"
 )
@@ -38,6 +44,17 @@ const (
 const (
 	Workspace = "/workspace"
 	Program   = "/usr/local/bin/grantfs"
+)
+
+// SessionInit is the first process of a session. As a container's command, it means that the session has none of its own.
+var SessionInit = []string{Program, "init"}
+
+// Hidden commands of the grantfs program, which the shim runs on the node.
+const (
+	// RemoveCommand kills and removes the container that its argument names.
+	RemoveCommand = "remove-container"
+	// ChildCommand runs a sandbox that another has spawned.
+	ChildCommand = "run-child"
 )
 
 // Annotations that containerd or its clients set.
@@ -61,6 +78,9 @@ type Request struct {
 	Audience           string
 	Image, ImageDigest string
 	Follows            receipt.Link
+	// Session, Run and Detached are as their annotations say.
+	Session, Run string
+	Detached     bool
 	// Pod is empty for a lone container. Otherwise Name identifies the container within its pod.
 	Pod, Name string
 }
@@ -74,10 +94,13 @@ func ReadRequest(s *specs.Spec, id string) (Request, error) {
 		Image:       cmp.Or(a[podImageAnnotation], a[ImageAnnotation]),
 		ImageDigest: cmp.Or(a[DigestAnnotation], a[nerdctlDigestAnnotation]),
 		Pod:         cmp.Or(a[podNameAnnotation], a[GroupAnnotation], a[podIDAnnotation]),
+		Session:     a[SessionAnnotation],
+		Run:         a[RunAnnotation],
+		Detached:    a[DetachedAnnotation] != "",
 	}
 	annotate := func(name, value string) string { return "pass --annotation " + name + "=" + value }
 	if a[podImageAnnotation] != "" {
-		r.ImageDigest = "" // the pod's author chose those annotations, and could name any image
+		r.ImageDigest, r.Run, r.Detached = "", "", false // the pod's author chose those annotations, and could name any image or run
 		annotate = func(name, value string) string { return "give the pod the annotation " + name + ": " + value + "," }
 	}
 	if r.Token == "" {
@@ -117,13 +140,14 @@ func SettingOf(p *specs.Process) *receipt.Setting {
 
 // Owner returns the user and group of the container's process, as the node numbers them.
 func Owner(s *specs.Spec) (uid, gid uint32) {
-	return onNode(s.Process.User.UID, s.Linux.UIDMappings), onNode(s.Process.User.GID, s.Linux.GIDMappings)
+	return OnNode(s.Process.User.UID, s.Linux.UIDMappings), OnNode(s.Process.User.GID, s.Linux.GIDMappings)
 }
 
 // RootUID returns the node's number for the container's root.
-func RootUID(s *specs.Spec) uint32 { return onNode(0, s.Linux.UIDMappings) }
+func RootUID(s *specs.Spec) uint32 { return OnNode(0, s.Linux.UIDMappings) }
 
-func onNode(id uint32, mappings []specs.LinuxIDMapping) uint32 {
+// OnNode returns the node's number for a user or a group of the container.
+func OnNode(id uint32, mappings []specs.LinuxIDMapping) uint32 {
 	for _, m := range mappings {
 		if id >= m.ContainerID && id-m.ContainerID < m.Size {
 			return m.HostID + id - m.ContainerID

@@ -156,6 +156,31 @@ func (c *Caller) Admit(claims *grant.Claims, now time.Time) error {
 	return refusal.Error
 }
 
+// Renew returns a root grant that lasts for ttl from now, or for as long as one of the caller's ceilings allows.
+func (c *Caller) Renew(claims *grant.Claims, ttl grant.Duration, now time.Time) (renewed *grant.Claims, err error) {
+	ttls := []grant.Duration{ttl}
+	for _, ceiling := range c.ceilings {
+		ttls = append(ttls, ceiling.Longest(ttl))
+	}
+	slices.Sort(ttls)
+	for _, ttl := range slices.Backward(slices.Compact(ttls)) {
+		renewed, _, err = claims.Widen(grant.Scope{TTL: ttl}, now)
+		if err == nil {
+			err = c.Admit(renewed, now)
+		}
+		if err == nil {
+			return renewed, nil
+		}
+	}
+	return nil, err
+}
+
+// UsesImage reports whether the policy lets the caller run an image, which is in the form of grant.ParseImage.
+func (c *Caller) UsesImage(image string) bool {
+	// A node can start any image without asking.
+	return c.Is(Node) || slices.ContainsFunc(c.ceilings, func(l *grant.Ceiling) bool { return l.NamesImage(image) })
+}
+
 // Bound returns claims that deny what the policy keeps from a root grant of the caller's, in the whole of its bucket.
 func (c *Caller) Bound(claims *grant.Claims, now time.Time) *grant.Claims {
 	if c.Is(Admin) {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/receipt"
 )
 
@@ -98,7 +99,12 @@ func (t *txn) storeEvents(ctx context.Context, run string, events []receipt.Even
 
 // Events passes a run's log to each. Each witness's events come in its own order, and the two are merged by time.
 func (l *Ledger) Events(ctx context.Context, run string, each func(receipt.Event) error) error {
-	node, own := &eventCursor{run: run, witness: receipt.Node}, &eventCursor{run: run, witness: receipt.Grantd}
+	return l.EventsAfter(ctx, run, api.LogPosition{}, each)
+}
+
+// EventsAfter is Events for those that follow a position.
+func (l *Ledger) EventsAfter(ctx context.Context, run string, after api.LogPosition, each func(receipt.Event) error) error {
+	node, own := &eventCursor{run: run, witness: receipt.Node, after: after.Node}, &eventCursor{run: run, witness: receipt.Grantd, after: after.Grantd}
 	for {
 		if err := errors.Join(node.fill(ctx, l), own.fill(ctx, l)); err != nil {
 			return err
@@ -132,6 +138,6 @@ func (c *eventCursor) fill(ctx context.Context, l *Ledger) error {
 	}
 	rows, err := all(ctx, l.db, scanJSON[[]receipt.Event], `SELECT batch FROM events
 		WHERE run_id = $1 AND witness = $2 AND last_seq > $3 ORDER BY last_seq LIMIT 1`, c.run, c.witness, c.after)
-	c.batch, c.ended = slices.Concat(rows...), len(rows) == 0
+	c.batch, c.ended = slices.DeleteFunc(slices.Concat(rows...), func(e receipt.Event) bool { return e.Seq <= c.after }), len(rows) == 0
 	return err
 }

@@ -41,6 +41,7 @@ type Ledger struct {
 	Output   *Output
 	// Deliveries are the messages of webhooks.
 	Deliveries *Deliveries
+	Sessions   *Sessions
 
 	// A transaction on db survives the death of grantd. One on durable also waits for the disk, and takes all earlier
 	// ones there with it. In PostgreSQL they are the same, and all wait.
@@ -64,6 +65,7 @@ func newLedger() *Ledger {
 	l.Keys, l.Secrets, l.Requests = &Keys{l}, &Secrets{l}, &Requests{l}
 	l.Receipts, l.Calls, l.Repos = &Receipts{l}, &Calls{l}, &Repos{l}
 	l.Output, l.Deliveries = &Output{l}, &Deliveries{l}
+	l.Sessions = &Sessions{l}
 	return l
 }
 

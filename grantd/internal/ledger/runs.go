@@ -70,6 +70,11 @@ func (l *Ledger) StartRun(ctx context.Context, r NewRun, now time.Time) error {
 		if info.Kind != api.KindAPI && info.View == "" {
 			t.notify(Notice{Kind: noticeStarted, run: r.ID})
 		}
+		if info.Session != "" {
+			if err := t.enterSession(ctx, r, now); err != nil {
+				return err
+			}
+		}
 		// Their receipts name this run.
 		return errors.Join(t.markReceiptStale(ctx, min(parent, info.Follows.Run)), t.markReceiptStale(ctx, max(parent, info.Follows.Run)))
 	})
@@ -109,6 +114,9 @@ func (l *Ledger) FinishRun(ctx context.Context, id string, exit receipt.Exit, no
 		err := t.notifyEnded(ctx, `UPDATE runs SET state = 'finished', ended = $2, exit_facts = $3, `+sealDue+`
 			WHERE id = $1 AND state <> 'finished'`, id, now.UnixNano(), asJSON{exit})
 		if err != nil {
+			return err
+		}
+		if err := t.leaveSession(ctx, id, exit, now); err != nil {
 			return err
 		}
 		return t.logRepeats(ctx, id)

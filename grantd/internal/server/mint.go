@@ -27,6 +27,11 @@ type minter struct {
 }
 
 func (m *minter) mint(c *call, req api.MintRequest) (api.Minted, error) {
+	return m.mintFrom(c, req, nil)
+}
+
+// mintFrom is mint for a grant whose fork, if that is new, is made from the fork base.
+func (m *minter) mintFrom(c *call, req api.MintRequest, base grant.Lineage) (api.Minted, error) {
 	claims, notes, err := c.caller.Mint(req, time.Now())
 	if err == nil {
 		err = m.captures.admitNamedBy(c, claims, nil)
@@ -40,6 +45,7 @@ func (m *minter) mint(c *call, req api.MintRequest) (api.Minted, error) {
 	}
 	notes = append(notes, linked...)
 	if claims.Fork != "" {
+		claims.ForkIDs = base
 		notes, err = m.enterFork(c.ctx, claims, nil, !req.ExistingFork, notes)
 		if err != nil {
 			return api.Minted{}, err

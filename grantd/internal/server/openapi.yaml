@@ -95,6 +95,63 @@ paths:
       requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/ExtendRequest"}}}}
       responses: *minted
 
+  /v1/credentials:
+    post:
+      summary: Get a credential that stands for the caller in calls about sessions, and nowhere else.
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/CredentialRequest"}}}}
+      responses:
+        "200": {description: A credential, content: {application/json: {schema: {$ref: "#/components/schemas/Credential"}}}}
+        default: *error
+  /v1/sessions:
+    description: The sandbox service makes these calls. Even on the socket, only the bearer credential identifies the caller.
+    post:
+      summary: Record a session that is about to start, within the caller's grant or ceiling.
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/NewSession"}}}}
+      responses: &launch
+        "200": {description: What to start, content: {application/json: {schema: {$ref: "#/components/schemas/Launch"}}}}
+        default: *error
+    get:
+      summary: List the caller's sessions that have not ended, newest first.
+      parameters: [{name: snapshots, in: query, description: List snapshots instead., schema: {type: boolean}}]
+      responses:
+        "200":
+          description: Sessions
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Session"}}}}
+        default: *error
+  /v1/sessions/{ref}:
+    parameters: &session
+      - {name: ref, in: path, required: true, description: "A name, an id or the start of one, or a run.", schema: {type: string}}
+    get:
+      summary: Show a session or a snapshot.
+      responses: &sessionRecord
+        "200": {description: The session, content: {application/json: {schema: {$ref: "#/components/schemas/Session"}}}}
+        default: *error
+  /v1/sessions/{ref}/resume:
+    parameters: *session
+    post:
+      summary: Mark a paused session as starting. For any other, the reply has no token.
+      requestBody: &timeout {content: {application/json: {schema: {$ref: "#/components/schemas/TimeoutRequest"}}}}
+      responses: *launch
+  /v1/sessions/{ref}/timeout:
+    parameters: *session
+    post:
+      summary: Record a new deadline.
+      requestBody: *timeout
+      responses: *sessionRecord
+  /v1/sessions/{ref}/abandon:
+    parameters: *session
+    post:
+      summary: Take back a start that failed.
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/AbandonRequest"}}}}
+      responses: &recorded
+        "200": {description: Done, content: {application/json: {schema: {type: object}}}}
+        default: *error
+  /v1/sessions/{ref}/end:
+    parameters: *session
+    post:
+      summary: End a session or a snapshot, and delete its stored files. It stops no sandbox.
+      responses: *recorded
+
   /v1/secrets:
     get:
       summary: List the caller's secrets, or everyone's for an auditor, without their values.
@@ -188,6 +245,9 @@ paths:
     parameters: *run
     get:
       summary: Stream a run's log.
+      parameters:
+        - {name: after_node, in: query, description: The last `seq` received from that witness., schema: {type: integer, minimum: 0}}
+        - {name: after_grantd, in: query, schema: {type: integer, minimum: 0}}
       responses:
         "200": {description: Events, content: {application/x-ndjson: {schema: {$ref: "#/components/schemas/EventLine"}}}}
         default: *error
@@ -235,6 +295,23 @@ paths:
       summary: Add to this run's output. Bytes that grantd already has are ignored.
       requestBody: {required: true, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/OutputPiece"}}}}}
       responses: *done
+  /v1/runs/{run}/archive:
+    parameters: *run
+    get:
+      summary: The files with which this run's session goes on.
+      responses:
+        "200": {description: An archive, content: {application/octet-stream: {}}}
+        default: *error
+    put:
+      summary: Store the files of this run's session, to pause it or as a snapshot.
+      parameters:
+        - {name: id, in: query, required: true, schema: {type: string}}
+        - {name: size, in: query, required: true, schema: {type: integer}}
+        - {name: sha256, in: query, schema: {type: string}}
+        - {name: snapshot, in: query, schema: {type: boolean}}
+        - {name: name, in: query, description: The snapshot's., schema: {type: string}}
+      requestBody: {required: true, content: {application/octet-stream: {}}}
+      responses: *recorded
   /v1/runs/refused:
     post:
       summary: Record a start that the node refused.
@@ -544,7 +621,7 @@ components:
       type: object
       required: [code, message]
       properties:
-        code: {type: string, enum: [invalid, denied, not_found, stale, conflict, revoked, expired, unavailable, internal]}
+        code: {type: string, enum: [invalid, denied, not_found, stale, conflict, revoked, expired, unavailable, internal, busy, unknown_caller]}
         message: &string {type: string}
         hint: *string
     KeySet:
@@ -577,6 +654,8 @@ components:
         budget: &dollars {type: string, example: "1.50"}
         rate: *integer
         sources: &sources {type: array, nullable: true, items: {type: string, example: "acme/planner:write"}}
+        expose: *strings
+        images: *strings
     Claims:
       type: object
       properties:
@@ -615,6 +694,8 @@ components:
         budget_usd: *dollars
         calls_per_minute: *integer
         sources: *sources
+        expose: *strings
+        images: *strings
     MintRequest:
       type: object
       required: [workspace]
@@ -707,6 +788,66 @@ components:
         deadline: *time
         decided_by: *string
         answer: *string
+    CredentialRequest:
+      type: object
+      required: [ttl]
+      properties: {ttl: *duration}
+    Credential:
+      type: object
+      properties: {credential: *string, expires: *time}
+    TimeoutRequest:
+      type: object
+      properties: {timeout: *duration}
+    AbandonRequest:
+      type: object
+      properties: {sandbox: *string}
+    NewSession:
+      type: object
+      description: With no token, workspace or snapshot, the session gets a workspace of its own.
+      properties:
+        <<: &sessionSpec
+          name: *string
+          image: *string
+          command: *strings
+          args: *strings
+          role: {type: string, enum: [main, background, attached]}
+          user: *string
+          workdir: *string
+          follows: {type: object, properties: {run: *string, as: *string}}
+          labels: {type: object, additionalProperties: *string}
+          idle_after: *duration
+          pause_at_deadline: *boolean
+        env: *strings
+        timeout: *duration
+        token: *string
+        workspace: *workspace
+        agent: *string
+        scope: *scope
+        fit: *boolean
+        snapshot: *string
+    Session:
+      type: object
+      properties: &sessionFields
+        <<: *sessionSpec
+        id: *string
+        owner: *string
+        state: {type: string, enum: [starting, running, pausing, paused, ended, snapshot]}
+        claims: {$ref: "#/components/schemas/Claims"}
+        sandbox: *string
+        run: *string
+        created: *time
+        deadline: *time
+    Launch:
+      type: object
+      properties:
+        <<: *sessionFields
+        access_token: {type: string, description: A credential for this session alone.}
+        notes: *strings
+        token: *string
+        digest: *string
+        setting:
+          type: object
+          properties: {directory: *string, uid: *integer, gid: *integer, groups: {type: array, items: *integer}, variables: *strings}
     SecretRef:
       type: object
       required: [name]
@@ -771,6 +912,7 @@ components:
             properties: {directory: *string, uid: *integer, gid: *integer, groups: {type: array, items: *integer}, variables: *strings}
           container: *string
           pod: *string
+          session: *string
           view: {type: string, description: Another run; this one sees the workspace as that one does.}
           follows: &link
             type: object
@@ -786,6 +928,10 @@ components:
         token: *string
         store: *string
         seq: *integer
+        session:
+          type: object
+          properties:
+            {role: *string, env: *strings, timeout_ns: *integer, idle_after_ns: *integer, pause_at_deadline: *boolean, restores: *boolean}
         rehearsal:
           type: object
           description: Where a replay seems to write, in place of what its token says.
@@ -813,7 +959,7 @@ components:
       type: object
       properties:
         workload: *integer
-        stop: {type: string, enum: [revoked, expired, crashed, out-of-memory, out-of-disk, shutdown]}
+        stop: {type: string, enum: [revoked, expired, crashed, out-of-memory, out-of-disk, shutdown, paused, timed-out]}
         unpublished: *boolean
     Event:
       type: object

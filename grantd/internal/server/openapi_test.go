@@ -64,6 +64,7 @@ func TestDescriptionHasEveryField(t *testing.T) {
 		api.PinRequest{}, api.Cut{}, api.CutResult{}, api.HeldRequest{}, api.HeldChange{}, api.Written{}, api.Artifact{},
 		api.SecretRef{}, api.SetSecretRequest{}, api.Secret{}, api.SecretValue{}, api.EnvironmentRequest{}, api.Variable{},
 		api.Error{}, receipt.Event{}, receipt.Receipt{}, api.RefusedStart{}, api.DiagnoseRequest{}, api.Diagnosis{},
+		api.CredentialRequest{}, api.Credential{}, api.NewSession{}, api.Launch{}, api.TimeoutRequest{}, api.AbandonRequest{},
 		api.RevokeRequest{}, api.ReindexRequest{}, api.Reindexed{}, api.Update{}, api.OutputPiece{},
 		api.AuthorsRequest{}, api.Author{}, api.ConsoleLink{},
 	} {
@@ -87,6 +88,8 @@ func compareType(t *testing.T, where string, typ reflect.Type, schema *openapi3.
 	case k == reflect.Slice:
 		kind = "array"
 		compareType(t, where, typ.Elem(), schema.Items.Value)
+	case k == reflect.Map:
+		kind = "object"
 	case k == reflect.Struct:
 		kind = "object"
 		var names []string
@@ -238,6 +241,7 @@ func TestTrafficFitsTheDescription(t *testing.T) {
 	must(c.ConsoleLink(w.ctx))(t)
 
 	w.useSecrets(c)
+	w.useSessions(c)
 
 	ws := c.Workspace(token)
 	must(ws.Put(w.ctx, "src/b", text("bb", "")))(t)

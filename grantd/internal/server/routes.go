@@ -11,7 +11,7 @@ func (s *Server) routes() map[string]handler {
 	}
 	starter := &runStarter{
 		captures: s.captures, commits: s.Gate.Commits, forks: s.Gate.Forks, grants: s.grants, keys: s.keys, ledger: s.Ledger,
-		log: s.Log, reindex: s.Gate.Reindex, review: s.Gate.Review, runs: s.runs, storeID: s.Store,
+		log: s.Log, reindex: s.Gate.Reindex, review: s.Gate.Review, runs: s.runs, sessions: s.sessions, storeID: s.Store,
 	}
 	runs := &runAPI{commits: s.Gate.Commits, ledger: s.Ledger, log: s.Log, records: s.Gate.Records, runs: s.runs}
 	review := &reviewAPI{ledger: s.Ledger, review: s.Gate.Review, runs: s.runs}
@@ -31,6 +31,7 @@ func (s *Server) routes() map[string]handler {
 	asRun := func(next runHandler) handler { return known(s.runs.asRun(next)) }
 	live := func(next runHandler) handler { return asRun(s.grants.inForce(next)) }
 	inWorkspace := func(next runHandler) handler { return known(workspace.inWorkspace(next)) }
+	sessions, presented := s.sessions.sessionAPI, s.sessions.credentials.presented
 
 	return map[string]handler{
 		"GET /v1/openapi.yaml": describe,
@@ -48,7 +49,17 @@ func (s *Server) routes() map[string]handler {
 		"POST /v1/grants/{ref}/revoke": known(grants.revoke),
 		"POST /v1/grants/{ref}/extend": known(withJSON(s.minter.extend)),
 
-		"POST /v1/console/link": known(withJSON(s.consoleLink)),
+		"POST /v1/console/link":           known(withJSON(s.consoleLink)),
+		"POST /v1/credentials":            known(withJSON(sessions.credentials.issue)),
+		"POST /v1/sessions":               presented(unlimited(withJSON(sessions.create))),
+		"GET /v1/sessions":                presented(unlimited(sessions.list)),
+		"GET /v1/sessions/{ref}":          presented(onSession(sessions, sessions.show)),
+		"POST /v1/sessions/{ref}/resume":  presented(onSession(sessions, sessions.resume)),
+		"POST /v1/sessions/{ref}/timeout": presented(onSession(sessions, sessions.setTimeout)),
+		"POST /v1/sessions/{ref}/abandon": presented(onSession(sessions, sessions.abandon)),
+		"POST /v1/sessions/{ref}/end":     presented(onSession(sessions, sessions.end)),
+		"PUT /v1/runs/{run}/archive":      live(notReplaying(s.sessions.keepArchive)),
+		"GET /v1/runs/{run}/archive":      live(s.sessions.showArchive),
 
 		"GET /v1/secrets":         known(secrets.list),
 		"POST /v1/secrets":        known(withJSON(secrets.set)),

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"errors"
 	"log/slog"
 	"slices"
@@ -75,11 +76,14 @@ func (c *call) runFilter() (f api.RunFilter, err error) {
 }
 
 func (a *runAPI) events(c *call) error {
+	node, nodeErr := c.number("after_node")
+	own, ownErr := c.number("after_grantd")
 	r, err := a.runs.find(c, c.r.PathValue("run"))
-	if err != nil {
+	if err := cmp.Or(nodeErr, ownErr, err); err != nil {
 		return err
 	}
-	return stream(c, func(send func(receipt.Event) error) error { return a.ledger.Events(c.ctx, r.ID, send) })
+	after := api.LogPosition{Node: int64(node), Grantd: int64(own)}
+	return stream(c, func(send func(receipt.Event) error) error { return a.ledger.EventsAfter(c.ctx, r.ID, after, send) })
 }
 
 func (a *runAPI) report(c *call, r *run) error {

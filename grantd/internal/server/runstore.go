@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -122,16 +123,37 @@ func (s *runStore) act(c *call, record *ledger.Run, next runHandler) error {
 	return next(c, r)
 }
 
-// find returns the run, among those that the caller may see, that an id, the start of one or "last" names.
+// find returns the run, among those that the caller may see, that ref names as for api.Client.FindRun.
 func (s *runStore) find(c *call, ref string) (*ledger.Run, error) {
 	if ref != "last" {
-		return resolve("run", ref, func() ([]ledger.Run, error) { return s.ledger.FindRuns(c.ctx, c.viewer(), ref) })
+		id, err := s.latestOfSession(c, ref)
+		if err != nil {
+			return nil, err
+		}
+		return resolve("run", cmp.Or(id, ref), func() ([]ledger.Run, error) { return s.ledger.FindRuns(c.ctx, c.viewer(), cmp.Or(id, ref)) })
 	}
 	last, err := s.ledger.LastRun(c.ctx, c.viewer())
 	if errors.Is(err, ledger.ErrNotFound) {
 		return nil, api.Errorf(api.CodeNotFound, "there is no run yet that you may see")
 	}
 	return last, err
+}
+
+// latestOfSession returns the id of the latest run of the session that has ref for its name or id, or "".
+func (s *runStore) latestOfSession(c *call, ref string) (string, error) {
+	if !sessionName.MatchString(ref) {
+		return "", nil
+	}
+	session, err := s.ledger.Sessions.Get(c.ctx, ref)
+	if errors.Is(err, ledger.ErrNotFound) {
+		session, err = s.ledger.Sessions.Named(c.ctx, c.caller.Name, ref, c.viewer().All)
+	}
+	if errors.Is(err, ledger.ErrNotFound) {
+		return "", nil
+	} else if err != nil {
+		return "", err
+	}
+	return session.Run, nil
 }
 
 // earlierRun returns a run in the workspace of claims that the caller may see.

@@ -16,6 +16,7 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/internal/auth"
 	"github.com/grantfs/grantfs/grantd/internal/broker"
 	"github.com/grantfs/grantfs/grantd/internal/gate"
@@ -47,6 +48,8 @@ type Options struct {
 	Builtin bool
 	// SpoolDir holds uploads of unknown length while they arrive.
 	SpoolDir string
+	// Sandboxes is where a session that names no workspace gets one.
+	Sandboxes grant.Workspace
 	// LostAfter is how long a run's node may be silent before the run is marked lost.
 	LostAfter time.Duration
 	// History is how long the gate keeps replaced versions.
@@ -70,6 +73,7 @@ type Server struct {
 	sealer   *sealer
 	output   *outputAPI
 	updates  *updateAPI
+	sessions *sessionRuns
 }
 
 // New returns a server. The ledger must have a signing key.
@@ -100,6 +104,10 @@ func New(opts Options) (*Server, error) {
 		records: s.Gate.Records, runs: s.runs,
 	}
 	s.updates = &updateAPI{draining: s.draining, grants: &grantAPI{ledger: s.Ledger}, identify: identify, ledger: s.Ledger}
+	s.sessions = &sessionRuns{records: s.Gate.Records, sessionAPI: &sessionAPI{
+		credentials: &credentials{keys: s.keys, policy: s.Policy}, grants: s.grants, history: s.Gate.History, ledger: s.Ledger,
+		minter: s.minter, runs: s.runs, workspaces: s.Sandboxes,
+	}}
 	for pattern, handle := range s.routes() {
 		s.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) { s.serve(w, r, handle) })
 	}

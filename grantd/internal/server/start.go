@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -36,12 +37,13 @@ type runStarter struct {
 	reindex  *reindex.Reindexer
 	review   *review.Reviewer
 	runs     *runStore
+	sessions *sessionRuns
 	storeID  string
 }
 
 func (s *runStarter) startRun(c *call, req api.StartRequest) (api.Started, error) {
 	req.Node = cmp.Or(c.caller.NodeName(), req.Node)
-	r, err := s.start(c, req)
+	r, session, err := s.start(c, req)
 	if err != nil {
 		s.log.Warn("refused to start a run", "run", fmt.Sprintf("%.20s", req.ID), "caller", c.caller.Name, "error", err)
 		// A start that failed because of an outage is retried, and is not a refusal.
@@ -59,49 +61,57 @@ func (s *runStarter) startRun(c *call, req api.StartRequest) (api.Started, error
 	s.commits.Prepare(r.gate)
 	s.log.Info("started a run", "run", req.ID, "kind", req.Kind, "grant", r.claims.ID, "agent", r.claims.Agent,
 		"workspace", r.claims.Workspace, "caller", c.caller.Name)
-	return api.Started{Token: r.Token, Store: s.storeID, Seq: r.record.FirstNotice, ReplayScope: r.replayScope}, nil
+	return api.Started{Token: r.Token, Store: s.storeID, Seq: r.record.FirstNotice, ReplayScope: r.replayScope, Session: session}, nil
 }
 
-func (s *runStarter) start(c *call, req api.StartRequest) (*run, error) {
+func (s *runStarter) start(c *call, req api.StartRequest) (*run, *api.SessionRun, error) {
 	if err := checkID("run", req.ID); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if !slices.Contains([]api.RunKind{api.KindSandbox, api.KindMount, api.KindAPI}, req.Kind) {
-		return nil, api.Errorf(api.CodeInvalid, "a run's kind must be sandbox, mount or api, not %.40q", req.Kind)
+		return nil, nil, api.Errorf(api.CodeInvalid, "a run's kind must be sandbox, mount or api, not %.40q", req.Kind)
 	}
 	g, err := s.grants.present(c, req.Token, req.Agent)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if id := g.claims.ForkIDs.ID(); id != "" {
 		if err := s.forks.Check(c.ctx, id); err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 	}
+	session, err := s.sessions.enter(c.ctx, g, &req)
+	if err != nil {
+		return nil, nil, err
+	}
 	if err := s.checkLinks(c, g, &req.RunInfo); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if err := s.linkRetry(c, g, &req.RunInfo); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	err = s.ledger.StartRun(c.ctx, ledger.NewRun{ID: req.ID, Caller: c.caller.Name, Claims: g.claims, Info: req.RunInfo}, time.Now())
+	if errors.Is(err, ledger.ErrCondition) {
+		err = notStarting(req.Session)
+	}
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	// Reading it back gives a token that is no older than the run's first notice.
 	record, err := s.ledger.Run(c.ctx, req.ID)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if !c.caller.Started(record.Caller) || record.Grant != g.claims.ID {
-		return nil, api.Errorf(api.CodeConflict, "another run has the id %s", req.ID)
+		return nil, nil, api.Errorf(api.CodeConflict, "another run has the id %s", req.ID)
 	}
-	return s.runs.load(c.ctx, record)
+	r, err := s.runs.load(c.ctx, record)
+	return r, session, err
 }
 
 // linkRetry makes a sandbox that follows no other run follow the one that it tries again, if there is one.
 func (s *runStarter) linkRetry(c *call, g *currentGrant, info *api.RunInfo) error {
-	if info.Kind != api.KindSandbox || info.Follows.Run != "" {
+	if info.Kind != api.KindSandbox || info.Follows.Run != "" || info.Session != "" {
 		return nil
 	}
 	failed, err := s.ledger.Retried(c.ctx, g.claims, *info)
@@ -142,6 +152,10 @@ func (s *runStarter) checkLinks(c *call, g *currentGrant, info *api.RunInfo) err
 	}
 	if err := api.CanFollow(&old.Run, link.As); err != nil {
 		return err
+	}
+	if old.Exit != nil && old.Exit.Stop == receipt.Paused && link.As == receipt.Resume && old.Session != info.Session {
+		return api.WithHint(api.Errorf(api.CodeInvalid, "cannot resume run %s: its session was paused, and has its files", old.ID),
+			"`grantfs exec` goes on with the session")
 	}
 	next := &access.Run{Claims: g.claims, Rules: s.captures.readingRules(c.ctx, g.compiledGrant)}
 	stopped, err := s.runs.loadAlone(c.ctx, old)

@@ -46,6 +46,9 @@ func (s *Server) Upkeep(ctx context.Context) {
 		s.every(ctx, s.LostAfter/4, "roll back abandoned cuts", func(time.Time) error { return s.Gate.Commits.RollBackAbandoned(ctx) })
 	})
 	wg.Go(func() {
+		s.every(ctx, s.LostAfter/4, "tidy sessions", func(now time.Time) error { return s.sessions.tidy(ctx, now, s.History) })
+	})
+	wg.Go(func() {
 		s.every(ctx, sealEvery, "seal receipts", func(now time.Time) error { return s.sealer.sealDue(ctx, now) })
 	})
 	wg.Go(func() {

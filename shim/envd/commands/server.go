@@ -33,6 +33,8 @@ type Options struct {
 	Prepare func(req *envd.StartRequest, cmd *exec.Cmd) error
 	// Exited is called with the request's program and arguments, before any client learns of the end.
 	Exited func(args []string, status int)
+	// Ended is called just before that, with what Prepare has set up. It is also called if that did not start.
+	Ended func(cmd *exec.Cmd, status int)
 	// MaxCommands limits the commands that run at once.
 	MaxCommands int
 	// MaxAbsence takes the place of envd.MaxAbsence.
@@ -50,6 +52,9 @@ type Server struct {
 func New(opts Options) *Server {
 	if opts.Prepare == nil {
 		opts.Prepare = Prepare
+	}
+	if opts.Ended == nil {
+		opts.Ended = func(*exec.Cmd, int) {}
 	}
 	opts.MaxCommands = cmp.Or(opts.MaxCommands, defaultMaxCommands)
 	opts.MaxAbsence = cmp.Or(opts.MaxAbsence, envd.MaxAbsence)
@@ -142,6 +147,7 @@ func (s *Server) launch(ctx context.Context, c *command) error {
 	if err == nil {
 		err = c.start(cmd, func(status int) {
 			cancelTimeout()
+			s.opts.Ended(cmd, status)
 			if s.opts.Exited != nil {
 				s.opts.Exited(c.req.Process.Argv(), status)
 			}
@@ -153,6 +159,7 @@ func (s *Server) launch(ctx context.Context, c *command) error {
 	}
 	if err != nil {
 		cancelTimeout()
+		s.opts.Ended(cmd, statusUnknown)
 		c.exited.Store(true)
 		s.commands.remove(c)
 		c.output.add(&envd.DataEvent{Stderr: []byte("grantfs: " + err.Error() + "\n")}) // for an owner who has reconnected

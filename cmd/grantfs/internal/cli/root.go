@@ -18,6 +18,7 @@ import (
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/runs"
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/sandbox"
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/secrets"
+	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/session"
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/ui"
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/ws"
 	"github.com/grantfs/grantfs/grantd/version"
@@ -50,10 +51,13 @@ grant allows, and what it writes is checked by grantd and published as plain obj
 		sandbox.RunCommand(a), sandbox.MCPCommand(a), ws.Command(a), forks.Command(a), runs.Command(a), runs.ReceiptCommand(a),
 		runs.LogsCommand(a), machine.ConsoleCommand(a),
 		machine.MountCommand(a), machine.UnmountCommand(a), machine.RecoverCommand(a), machine.DrainCommand(), machine.DoctorCommand(a))
+	addGroup(root, "Work with sandboxes that keep running:",
+		session.ExecCommand(a), session.PsCommand(a), session.PauseCommand(a), session.StopCommand(a), session.ServeCommand(a))
 	addGroup(root, "Give and take authority:",
 		grants.Command(a), grants.KeysCommand(a), grants.RequestsCommand(a), secrets.Command(a))
 	addGroup(root, "From inside a sandbox:",
-		machine.SyncCommand(a), grants.WhoamiCommand(a), grants.DelegateCommand(a), grants.AskCommand(a))
+		machine.SyncCommand(a), grants.WhoamiCommand(a), grants.DelegateCommand(a), grants.AskCommand(a), session.SpawnCommand())
+	root.AddCommand(session.HiddenCommands(a)...)
 	ui.ReportMisuse(root)
 	return root
 }

@@ -1,4 +1,4 @@
-// Package launch runs a sandbox to its end, as a client of containerd.
+// Package launch starts sandboxes as a client of containerd: to run to their end, or as sessions that go on alone.
 package launch
 
 import (
@@ -20,6 +20,7 @@ import (
 	"github.com/containerd/containerd/v2/pkg/namespaces"
 	"github.com/containerd/containerd/v2/pkg/oci"
 	"github.com/containerd/errdefs"
+	"github.com/opencontainers/runtime-spec/specs-go"
 
 	"github.com/grantfs/grantfs/fusefs/cache"
 	"github.com/grantfs/grantfs/fusefs/drain"
@@ -31,12 +32,22 @@ import (
 
 const snapshotter = "overlayfs"
 
+// StatusNotStarted distinguishes a sandbox that never ran from a command that failed.
+const StatusNotStarted = 125
+
+// ErrNoCommand means that neither the user nor the image names a command.
+var ErrNoCommand = api.WithHint(errors.New("the image has no command"), "give one after --")
+
 var linkAnnotations = map[receipt.Relation]string{receipt.Replay: spec.ReplaysAnnotation, receipt.Resume: spec.ResumesAnnotation}
 
 // Sandbox describes what to run.
 type Sandbox struct {
-	// ID names the container.
+	// ID names the container, and with api.RunOf its run.
 	ID string
+	// Image is the name of its image.
+	Image string
+	// Session, if set, is the id of the session that the sandbox is for.
+	Session string
 	// Node is handed to the shim, so that it uses the same grantd as the caller.
 	Node         conf.Node
 	Token, Agent string
@@ -53,12 +64,14 @@ type Sandbox struct {
 	Setting *receipt.Setting
 	Prepare Prepare
 
+	// Cgroup and CPU, if they are set, place the sandbox within another's limits.
+	Cgroup string
+	CPU    *specs.LinuxCPU
+
 	// Stdin is nil for a sandbox without input. With Terminal, Stdout gets all output.
 	Stdin          Input
 	Stdout, Stderr io.Writer
 	Terminal       bool
-	// Background keeps this process's signals from the sandbox, which is one of several things that the process does.
-	Background bool
 
 	// RunGroup sets these. beforeStart is called once the container has joined its run.
 	group       string
@@ -66,7 +79,7 @@ type Sandbox struct {
 }
 
 // NewID returns a name for a new container.
-func NewID() string { return "grantfs-" + api.NewID() }
+func NewID() string { return api.SandboxOf(api.NewID()) }
 
 // Client is a connection to containerd.
 type Client struct {
@@ -100,11 +113,9 @@ func (c *Client) Close() error { return c.containerd.Close() }
 // The end of ctx kills the sandbox, and what it wrote is still published.
 func (c *Client) Run(ctx context.Context, image containerd.Image, box Sandbox) (int, error) {
 	signals := &signals{queue: make(chan os.Signal, 16), notef: c.notef}
-	if !box.Background {
-		// From here on a signal must not end this process, or the container would be left behind.
-		signals.catch()
-		defer signals.stop()
-	}
+	// From here on a signal must not end this process, or the container would be left behind.
+	Catch(signals.queue)
+	defer signals.stop()
 	// At a shutdown, this keeps containerd running until the container has been removed. The run itself ends without our
 	// help.
 	delay, err := drain.NewDelay(box.ID)
@@ -169,6 +180,11 @@ func (c *Client) create(ctx context.Context, image containerd.Image, box Sandbox
 	annotations := map[string]string{
 		spec.GrantAnnotation: box.Token, spec.AgentAnnotation: box.Agent,
 		spec.ImageAnnotation: image.Name(), spec.DigestAnnotation: image.Target().Digest.String(),
+		spec.RunAnnotation: api.RunOf(box.ID),
+	}
+	labels := map[string]string{bootLabel: boot}
+	if box.Session != "" {
+		annotations[spec.SessionAnnotation], annotations[spec.DetachedAnnotation], labels[sessionLabel] = box.Session, "true", box.Session
 	}
 	if name, ok := linkAnnotations[box.Follows.As]; ok {
 		annotations[name] = box.Follows.Run
@@ -192,8 +208,11 @@ func (c *Client) create(ctx context.Context, image containerd.Image, box Sandbox
 	if box.Workdir != "" {
 		options = append(options, oci.WithProcessCwd(spec.ExplicitWorkdir(box.Workdir)))
 	}
-	options = append(options, withOrdinaryProcess)
+	options = append(options, withOrdinaryProcess(box.Session != ""))
 	options = append(options, hostOptions(box.ID)...)
+	if box.Cgroup != "" {
+		options = append(options, withinCgroup(box.Cgroup, box.CPU))
+	}
 	if box.Terminal {
 		options = append(options, oci.WithTTY)
 		if width, height, ok := terminalSize(box); ok {
@@ -202,7 +221,7 @@ func (c *Client) create(ctx context.Context, image containerd.Image, box Sandbox
 	}
 	return c.containerd.NewContainer(ctx, box.ID,
 		containerd.WithImage(image),
-		containerd.WithContainerLabels(map[string]string{bootLabel: boot}),
+		containerd.WithContainerLabels(labels),
 		containerd.WithSnapshotter(snapshotter),
 		containerd.WithNewSnapshot(box.ID, image),
 		containerd.WithRuntime(spec.Runtime, &runtimeoptions.Options{TypeUrl: spec.NodeOptions, ConfigBody: node}),
@@ -237,12 +256,25 @@ func withUser(user string) oci.SpecOpts {
 
 // withOrdinaryProcess undoes two of containerd's defaults: a limit of 1,024 open files, and a tmpfs on /run, which
 // would hide the image's files there and keep writes from capture.
-func withOrdinaryProcess(ctx context.Context, client oci.Client, c *containers.Container, s *oci.Spec) error {
-	if len(s.Process.Args) == 0 {
-		return api.WithHint(errors.New("the image has no command"), "give one after --")
+func withOrdinaryProcess(session bool) oci.SpecOpts {
+	return func(ctx context.Context, client oci.Client, c *containers.Container, s *oci.Spec) error {
+		switch {
+		case len(s.Process.Args) > 0:
+		case session:
+			s.Process.Args = spec.SessionInit
+		default:
+			return ErrNoCommand
+		}
+		s.Process.Rlimits = nil
+		return oci.WithoutRunMount(ctx, client, c, s)
 	}
-	s.Process.Rlimits = nil
-	return oci.WithoutRunMount(ctx, client, c, s)
+}
+
+func withinCgroup(path string, cpu *specs.LinuxCPU) oci.SpecOpts {
+	return func(_ context.Context, _ oci.Client, _ *containers.Container, s *oci.Spec) error {
+		s.Linux.CgroupsPath, s.Linux.Resources.CPU = path, &specs.LinuxCPU{Quota: cpu.Quota, Period: cpu.Period}
+		return nil
+	}
 }
 
 // explain extracts the cause from containerd's error for a failed start.

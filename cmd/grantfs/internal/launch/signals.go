@@ -26,12 +26,13 @@ type signals struct {
 	notef      func(format string, args ...any)
 }
 
-func (s *signals) catch() {
+// Catch sends to queue the signals that are meant for a command in the foreground.
+func Catch(queue chan<- os.Signal) {
 	// With SIGPIPE caught, a closed output is an error from write and not the end of this process.
-	signal.Notify(s.queue, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGWINCH, syscall.SIGPIPE)
+	signal.Notify(queue, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGWINCH, syscall.SIGPIPE)
 	for _, sig := range Ending {
 		if !signal.Ignored(sig) { // as under nohup
-			signal.Notify(s.queue, sig)
+			signal.Notify(queue, sig)
 		}
 	}
 }

@@ -3,6 +3,7 @@ package mcp
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -11,15 +12,17 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"github.com/grantfs/grantfs/cmd/grantfs/internal/launch"
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/receipt"
 	"github.com/grantfs/grantfs/grantd/report"
+	"github.com/grantfs/grantfs/shim/envd"
+	"github.com/grantfs/grantfs/shim/spawn"
 )
 
 const (
-	// maxSandboxes bounds how many run at once, since each may use all that the grant's limits allow.
-	maxSandboxes = 4
+	// maxCommands bounds how many run at once.
+	maxCommands = 4
 	// maxCommand is half of what Linux allows one argument, which is how the shell gets the command.
 	maxCommand     = 64 << 10
 	defaultTimeout = grant.Duration(10 * time.Minute)
@@ -29,100 +32,141 @@ const (
 	statusKilled = 137
 )
 
-// Sandboxes is what the operator has configured for running commands.
-type Sandboxes struct {
-	Containerd *launch.Client
-	Grantd     *api.Client
-	// Images are all that may be run, the default first. A client that could name its own could make the node connect to
-	// any host, and read any image on it.
-	Images []string
-	// Template has the node, the token and the agent.
-	Template launch.Sandbox
-
-	slots *semaphore.Weighted
-}
-
-func (b *Sandboxes) add(s *server) {
-	b.slots = semaphore.NewWeighted(maxSandboxes)
-	add(s, "run", openWorld, `Run a shell command in a new container that starts in /workspace, under the same grant. Its changes
-there are published when it ends. Nothing else carries over to the next command, and it has no input. It reaches only
-the hosts that the grant names. The images are `+strings.Join(b.Images, ", ")+".", b.run)
-}
-
-type runInput struct {
+// commandInput is what the tools that run a command have in common.
+type commandInput struct {
 	Command string         `json:"command" jsonschema:"for sh -c"`
-	Image   string         `json:"image,omitempty" jsonschema:"by default the first"`
 	Timeout grant.Duration `json:"timeout,omitempty" jsonschema:"when to kill it, such as 30s; by default 10m"`
 }
 
-type runResult struct {
+type commandResult struct {
 	Status   int    `json:"status" jsonschema:"the command's, or 75 if changes were not published, or 77 if the grant ended"`
 	TimedOut bool   `json:"timed_out,omitempty"`
 	Stdout   string `json:"stdout,omitempty"`
 	Stderr   string `json:"stderr,omitempty"`
-	Run      string `json:"run,omitempty" jsonschema:"the id of the sandbox's run"`
-	Summary  string `json:"summary" jsonschema:"what was published, held and denied"`
 }
 
-func (r runResult) logNote() string {
-	return fmt.Sprintf("status %d in run %s", r.Status, cmp.Or(r.Run, "unknown"))
+func (in commandInput) check() error {
+	if len(in.Command) > maxCommand {
+		return api.WithHint(fmt.Errorf("the command is over the limit of %s", report.Size(maxCommand)), "write it to a file, and run that")
+	}
+	return nil
+}
+
+// execute runs the command as cmd. With an error, the result has the output so far.
+func (in commandInput) execute(ctx context.Context, client *envd.Client, cmd envd.Command) (out commandResult, err error) {
+	var stdout, stderr headAndTail
+	cmd.Args, cmd.Stdout, cmd.Stderr = []string{"sh", "-c", in.Command}, &stdout, &stderr
+	limited, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer time.AfterFunc(time.Duration(cmp.Or(in.Timeout, defaultTimeout)), func() { cancel(context.DeadlineExceeded) }).Stop()
+	out.Status, err = client.Run(limited, cmd)
+	if err != nil && limited.Err() != nil {
+		out.Status, out.TimedOut, err = statusKilled, errors.Is(context.Cause(limited), context.DeadlineExceeded), nil
+	}
+	out.Stdout, out.Stderr = stdout.String(), stderr.String()
+	return out, err
+}
+
+type spawnInput struct {
+	commandInput
+	Agent string `json:"agent,omitempty" jsonschema:"the child's name"`
+	grant.Scope
+}
+
+func addSpawn(s *server) {
+	children := spawn.NewClient()
+	add(s, "spawn", openWorld, `Run a shell command in a child sandbox with part of this grant, as for delegate. It sees what has been
+written in /workspace so far, and its changes are there when it ends; with a fork they wait for "grantfs fork merge". It has
+this sandbox's image or the first of images, shares this sandbox's limits, and has no input.`,
+		func(ctx context.Context, in spawnInput) (commandResult, error) {
+			cmd, err := spawn.Command(api.Delegation{Agent: in.Agent, Scope: in.Scope}, envd.Command{})
+			if err := cmp.Or(err, in.check()); err != nil {
+				return commandResult{}, err
+			}
+			return in.execute(ctx, children, cmd)
+		})
+}
+
+type runInput struct {
+	commandInput
+	Image string `json:"image,omitempty" jsonschema:"by default the first"`
+}
+
+type runResult struct {
+	commandResult
+	Run     string `json:"run,omitempty" jsonschema:"the id of the sandbox's run"`
+	Summary string `json:"summary" jsonschema:"what was published, held and denied"`
+}
+
+func (r runResult) logNote() string { return fmt.Sprintf("status %d in run %s", r.Status, r.Run) }
+
+func (b *Sandboxes) add(s *server) {
+	slots := semaphore.NewWeighted(maxCommands)
+	add(s, "run", openWorld, `Run a shell command in a sandbox under the same grant, starting in /workspace. Its changes there are
+published when it ends. The sandbox stays for the next command, with its files and background processes. A command has no
+input, reaches only the hosts that the grant names, and can hand work on with "grantfs spawn". The images are `+strings.Join(b.Images, ", ")+".",
+		func(ctx context.Context, in runInput) (runResult, error) {
+			if err := slots.Acquire(ctx, 1); err != nil {
+				return runResult{}, err
+			}
+			defer slots.Release(1)
+			return b.run(ctx, in)
+		})
 }
 
 func (b *Sandboxes) run(ctx context.Context, in runInput) (runResult, error) {
-	name := cmp.Or(in.Image, b.Images[0])
-	switch {
-	case !slices.Contains(b.Images, name):
-		return runResult{}, api.WithHint(fmt.Errorf("cannot run %.200q: the images are %s", name, strings.Join(b.Images, ", ")),
+	image := cmp.Or(in.Image, b.Images[0])
+	if !slices.Contains(b.Images, image) {
+		return runResult{}, api.WithHint(fmt.Errorf("cannot run %.200q: the images are %s", image, strings.Join(b.Images, ", ")),
 			"your user can add one with --image")
-	case len(in.Command) > maxCommand:
-		return runResult{}, api.WithHint(fmt.Errorf("the command is over the limit of %s", report.Size(maxCommand)),
-			"write it to a file, and run that")
 	}
-	if err := b.slots.Acquire(ctx, 1); err != nil {
+	if err := in.check(); err != nil {
 		return runResult{}, err
 	}
-	defer b.slots.Release(1)
-	image, err := b.Containerd.Image(ctx, name, "")
+	box, err := b.enter(ctx, image)
 	if err != nil {
 		return runResult{}, err
 	}
-	var stdout, stderr headAndTail
-	box := b.Template
-	box.ID, box.Args, box.Background = launch.NewID(), []string{"sh", "-c", in.Command}, true
-	box.Stdout, box.Stderr = &stdout, &stderr
-	dismiss, err := startWatchdog(box.ID)
-	if err != nil {
+	out := runResult{Run: box.Run}
+	out.commandResult, err = in.execute(ctx, b.Service.Commands(box.ID), envd.Command{})
+	if err != nil && api.CodeOf(err) != api.CodeNotFound {
 		return runResult{}, err
 	}
-	defer dismiss()
-	limited, cancel := context.WithTimeout(ctx, time.Duration(cmp.Or(in.Timeout, defaultTimeout)))
-	defer cancel()
-	status, err := b.Containerd.Run(limited, image, box)
-	late := limited.Err() != nil
-	if err != nil && late {
-		return runResult{Status: statusKilled, TimedOut: true, Summary: err.Error()}, nil
-	} else if err != nil {
-		return runResult{}, err
-	}
-	out := runResult{Status: status, TimedOut: late && status == statusKilled, Stdout: stdout.String(), Stderr: stderr.String()}
 	// The command has had its effects, and a failed call would have the agent run it again.
-	out.Run, out.Summary, err = b.summarize(ctx, box.ID)
-	if err != nil {
+	ctx = context.WithoutCancel(ctx)
+	if synced, err := b.Service.Sandbox(box.ID).Sync(ctx); err != nil || synced.Unpublished != "" {
+		out.Status = receipt.StatusUnpublished
+		if code := api.CodeOf(err); code == api.CodeRevoked || code == api.CodeExpired {
+			out.Status = receipt.StatusStopped
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, summaryTimeout)
+	defer cancel()
+	summary, err := b.summarize(ctx, box)
+	switch exit := summary.Run.Exit; {
+	case err != nil:
 		out.Summary = "no summary: " + err.Error()
+	case exit != nil:
+		out.Status, out.Summary = exit.Status(), summary.String()+"The sandbox has ended. The next command gets a new one."
+	default:
+		out.Summary = summary.String()
 	}
 	return out, nil
 }
 
-func (b *Sandboxes) summarize(ctx context.Context, container string) (id, text string, err error) {
-	// The session's log names the run of a cancelled call too.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), summaryTimeout)
-	defer cancel()
-	run, err := report.RunOfContainer(ctx, b.Grantd, container)
-	if err != nil {
-		return "", "", err
+// enter returns the sandbox of an image once that shows what the file tools have written.
+func (b *Sandboxes) enter(ctx context.Context, image string) (*sandbox, error) {
+	for ended := false; ; ended = true {
+		box, err := b.open(ctx, image)
+		if err != nil {
+			return nil, err
+		}
+		_, err = b.Service.Sandbox(box.ID).Sync(ctx)
+		if api.CodeOf(err) != api.CodeNotFound || ended {
+			return box, err
+		}
+		box.release()
 	}
-	summary, err := report.Summarize(ctx, b.Grantd, run.ID)
-	return run.ID, summary.String(), err
 }
 
 // The two streams share a reply, and the end of each is usually the most informative part.

@@ -64,6 +64,9 @@ func Serve(ctx context.Context, session *transfer.Session, run *api.RunClient, s
 	attended := make(chan error)
 	go func() { attended <- s.recorder.keepAlive(serving) }()
 	err := s.serve()
+	if sandboxes != nil {
+		err = errors.Join(err, sandboxes.close(serving))
+	}
 	end()
 	return errors.Join(err, <-attended)
 }
@@ -77,6 +80,7 @@ func ServeSandbox(ctx context.Context, self *api.RunClient) error {
 	s := newServer(ctx, sandboxInstructions)
 	addWhoami(s, self.Whoami)
 	addAuthority(s, self, me.Claims)
+	addSpawn(s)
 	add(s, "sync", destructive, "Publish what has been written in /workspace now, and see what others have changed.",
 		func(ctx context.Context, _ struct{}) (api.Synced, error) { return self.Sync(ctx) })
 	return s.serve()

@@ -1,5 +1,5 @@
 // Package records stores what grantd keeps of a run in the workspace's reserved area, which no grant reaches: its
-// receipts, its private state and its model replies. Callers decide who may have them.
+// receipts, its private state, its model replies and its session's files. Callers decide who may have them.
 package records
 
 import (
@@ -68,6 +68,14 @@ func (r *Records) Receipt(ctx context.Context, ws grant.Workspace, run string, e
 
 // KeepPrivate stores the private state of one of a run's containers. It also serves a run whose grant has ended.
 func (r *Records) KeepPrivate(ctx context.Context, run *access.Run, state api.PrivateState, body io.Reader) error {
+	return r.keep(ctx, run, &objects.Target{
+		Key: privateKey(run.Claims.Workspace, run.ID, state.Container), Header: storage.Header{ContentType: "application/zstd"},
+		SHA256: state.SHA256, Name: "the private state",
+	}, state.Size, body)
+}
+
+// keep stores size bytes of body as target.
+func (r *Records) keep(ctx context.Context, run *access.Run, target *objects.Target, size int64, body io.Reader) error {
 	ws := run.Claims.Workspace
 	ctx, unlock, err := r.locks.Runs.Lock(ctx, lock.Set{run.ID: true})
 	if err != nil {
@@ -78,31 +86,35 @@ func (r *Records) KeepPrivate(ctx context.Context, run *access.Run, state api.Pr
 	if err != nil {
 		return err
 	}
-	t := r.objects.NewTransfer(ctx, ws, enforced, objects.NewBody(body, state.Size))
+	t := r.objects.NewTransfer(ctx, ws, enforced, objects.NewBody(body, size))
 	defer t.Close()
-	t.Write(&objects.Target{
-		Key: privateKey(ws, run.ID, state.Container), Header: storage.Header{ContentType: "application/zstd"},
-		Content: objects.Content{{Size: state.Size, Inline: true}}, SHA256: state.SHA256, Name: "the private state",
-		Done: func(_ objects.Written, err error) error { return err },
-	})
+	target.Content, target.Done = objects.Content{{Size: size, Inline: true}}, func(_ objects.Written, err error) error { return err }
+	t.Write(target)
 	return t.Wait()
 }
 
 // CopyPrivate writes what KeepPrivate has stored to w, after telling begin its size.
 func (r *Records) CopyPrivate(ctx context.Context, ws grant.Workspace, run, container string, begin func(size int64), w io.Writer) error {
-	o, err := r.objects.Head(ctx, ws.Bucket, privateKey(ws, run, container))
+	err := r.copy(ctx, ws.Bucket, privateKey(ws, run, container), begin, w)
 	if errors.Is(err, storage.ErrNotFound) {
 		return &api.Error{
 			Code: api.CodeNotFound, Message: fmt.Sprintf("run %s has no private state", path.Join(run, container)),
 			Hint: "it is kept when a container exits, if the grant has capture on; in a pod, name the container",
 		}
-	} else if err != nil {
+	}
+	return err
+}
+
+// copy writes an object to w, after telling begin its size.
+func (r *Records) copy(ctx context.Context, bucket, key string, begin func(size int64), w io.Writer) error {
+	o, err := r.objects.Head(ctx, bucket, key)
+	if err != nil {
 		return err
 	}
 	buf := make([]byte, min(o.Size, objects.PartSize))
 	for at := int64(0); at < o.Size; at += objects.PartSize {
 		part := buf[:min(o.Size-at, objects.PartSize)]
-		if err := r.objects.Get(ctx, ws.Bucket, o.Key, o.ETag, at, part); err != nil {
+		if err := r.objects.Get(ctx, bucket, o.Key, o.ETag, at, part); err != nil {
 			return err
 		}
 		if at == 0 {

@@ -36,9 +36,9 @@ func New() *App {
 		if err != nil {
 			return nil, err
 		}
-		if _, err := os.Stat(run.SandboxSocket); err == nil && !strings.Contains(node.Grantd, "://") {
+		if InSandbox() && !strings.Contains(node.Grantd, "://") {
 			return nil, api.WithHint(errors.New("this command needs grantd, which a sandbox cannot reach"),
-				"in a sandbox, use whoami, sync, delegate, ask and secret get; `grant verify --keys` works offline")
+				"in a sandbox, use whoami, sync, delegate, ask, spawn, fork and secret get; `grant verify --keys` works offline")
 		}
 		return node.Dial()
 	})
@@ -72,10 +72,16 @@ func (a *App) OwnNode() (conf.Node, error) {
 	return node, nil
 }
 
+// InSandbox reports whether this process runs in a sandbox.
+func InSandbox() bool {
+	_, err := os.Stat(run.SandboxSocket)
+	return err == nil
+}
+
 // CallSelf passes use a client for the socket of this sandbox's run, and its workspace. On a host the run is that of
 // the mount that holds the directory in args, by default the current one.
 func (a *App) CallSelf(args []string, use func(self *api.RunClient, workspace string) error) error {
-	if _, err := os.Stat(run.SandboxSocket); err == nil {
+	if InSandbox() {
 		client, err := api.New(run.SandboxSocket)
 		if err != nil {
 			return err

@@ -52,6 +52,8 @@ func AddScopeFlags(cmd *cobra.Command) *ScopeFlags {
 		s.Sources = append(s.Sources, grant.Source{})
 		return ui.TextFlag(&s.Sources[len(s.Sources)-1])(text)
 	})
+	f.StringArrayVar(&s.Expose, "expose", nil, "let the sandbox's owner reach `PORT` on its loopback; run takes [[ADDRESS:]HOSTPORT:]PORT, and listens there (repeatable)")
+	f.StringArrayVar(&s.Images, "image", nil, "allow sandboxes of the image `NAME`, which may end in * (repeatable)")
 	f.StringVar(&o.file, "file", "", "read the scope from `FILE`, YAML or JSON; flags add to its lists and override the rest")
 	ui.AddShared(cmd, f)
 	return o
@@ -72,6 +74,13 @@ func numberFlag[T int64 | float64](value *T) func(string) error {
 func (o *ScopeFlags) Given() (given bool) {
 	o.flags.VisitAll(func(f *pflag.Flag) { given = given || f.Changed })
 	return given
+}
+
+// TakeExpose returns the values of --expose, which from then on count as not typed.
+func (o *ScopeFlags) TakeExpose() (typed []string) {
+	typed, o.typed.Expose = o.typed.Expose, nil
+	o.flags.Lookup("expose").Changed = false
+	return typed
 }
 
 // Scope returns the scope in --file, with the other flags laid over it.

@@ -41,11 +41,8 @@ func lsCommand(a *app.App) *cobra.Command {
 	job := app.NewJob(a, cmd)
 	asJSON := ui.JSONFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		return job.Do(app.ReadScope(), func(ctx context.Context, s *transfer.Session) error {
-			forks, err := transfer.Call(ctx, s, func(ctx context.Context, run *api.RunClient) ([]api.Fork, error) { return run.Forks(ctx) })
-			if err != nil {
-				return err
-			}
+		list := func(ctx context.Context, run *api.RunClient) ([]api.Fork, error) { return run.Forks(ctx) }
+		return call(job, app.ReadScope(), list, func(forks []api.Fork) error {
 			if *asJSON {
 				return ui.PrintJSONList(cmd, forks)
 			}
@@ -107,18 +104,17 @@ func rmCommand(a *app.App) *cobra.Command {
 	job := app.NewJob(a, cmd)
 	force := cmd.Flags().Bool("force", false, "also drop changes that are not merged")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		return job.Do(app.WriteScope(), func(ctx context.Context, s *transfer.Session) error {
-			for _, name := range args {
-				_, err := transfer.Call(ctx, s, func(ctx context.Context, run *api.RunClient) (struct{}, error) {
-					return struct{}{}, run.RemoveFork(ctx, api.RemoveForkRequest{Fork: name, Force: *force})
-				})
-				if err != nil {
-					return err
+		remove := func(ctx context.Context, run *api.RunClient) (struct{}, error) {
+			// A repeated call goes on with the forks that are left.
+			for ; len(args) > 0; args = args[1:] {
+				if err := run.RemoveFork(ctx, api.RemoveForkRequest{Fork: args[0], Force: *force}); err != nil {
+					return struct{}{}, err
 				}
-				ui.Notef(cmd, "removed fork %s", name)
+				ui.Notef(cmd, "removed fork %s", args[0])
 			}
-			return nil
-		})
+			return struct{}{}, nil
+		}
+		return call(job, app.WriteScope(), remove, func(struct{}) error { return nil })
 	}
 	return cmd
 }

@@ -11,7 +11,6 @@ import (
 
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/app"
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/ui"
-	"github.com/grantfs/grantfs/cmd/grantfs/internal/transfer"
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/report"
 )
@@ -43,13 +42,11 @@ fork/NAME/BRANCH. An agent cannot merge its own changes.`,
 		if err := errors.Join(oursErr, theirsErr, withoutErr); err != nil {
 			return err
 		}
-		return job.Do(app.WriteScope(), func(ctx context.Context, s *transfer.Session) error {
-			merged, err := transfer.Call(ctx, s, func(ctx context.Context, run *api.RunClient) (api.Merged, error) { return run.Merge(ctx, req) })
-			switch {
-			case err != nil:
-			case *asJSON:
+		merge := func(ctx context.Context, run *api.RunClient) (api.Merged, error) { return run.Merge(ctx, req) }
+		return call(job, app.WriteScope(), merge, func(merged api.Merged) (err error) {
+			if *asJSON {
 				err = ui.PrintJSON(cmd, merged)
-			default:
+			} else {
 				err = printMerged(cmd, merged)
 			}
 			if err != nil || merged.Done {

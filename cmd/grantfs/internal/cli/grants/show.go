@@ -103,6 +103,8 @@ func printClaims(cmd *cobra.Command, c *grant.Claims, spent *grant.Money) error 
 		}
 	}
 	list("sources", grant.SourceTexts(c.Sources)...)
+	list("expose", c.Expose...)
+	list("images", c.Images...)
 	rows.Row("limits", fmt.Sprintf("memory %v, cpus %v, pids %d, disk %v", grant.Size(c.Memory), c.CPUs, c.Pids, grant.Size(c.Disk)))
 	if c.Isolation != "" {
 		rows.Row("isolation", c.Isolation.String())

@@ -98,24 +98,3 @@ func (s *followUp) readEarlier(dir string, work func(context.Context, *transfer.
 	job := &app.Job{App: s.app, Cmd: s.cmd, Flags: au, View: old.ID}
 	return job.Do(app.ReadScope(dir), work)
 }
-
-// scopeOf returns the scope that mints the same grant again, apart from its time.
-func scopeOf(c *grant.Claims) grant.Scope {
-	each := func(list []string, spell func(string) string) (typed []string) {
-		for _, item := range list {
-			typed = append(typed, spell(item))
-		}
-		return typed
-	}
-	scope := grant.Scope{
-		Read: each(c.Allow, grant.TypedPattern), Deny: each(c.Deny, grant.TypedPattern), Write: each(c.Write, grant.TypedPath),
-		Protect: each(c.Protect, grant.TypedPattern), Scratch: each(c.Scratch, grant.TypedPattern),
-		Mode: c.Mode, Memory: grant.Size(c.Memory), CPUs: c.CPUs, Pids: c.Pids, Disk: grant.Size(c.Disk), Capture: &c.Capture,
-		MayAsk: c.MayAsk, Egress: c.Egress, Network: c.Network, Secrets: c.Secrets, Models: c.Models, Budget: c.Budget, Rate: c.Rate,
-		Sources: c.Sources, Isolation: c.Isolation, Fork: c.Fork,
-	}
-	if c.Outputs != "" {
-		scope.Outputs = grant.TypedPath(c.Outputs)
-	}
-	return scope
-}

@@ -13,7 +13,6 @@ import (
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/launch"
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/mcp"
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/transfer"
-	"github.com/grantfs/grantfs/fusefs/run"
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
 )
@@ -24,25 +23,20 @@ func MCPCommand(a *app.App) *cobra.Command {
 		Use:   "mcp --grant TOKEN [--image IMAGE]",
 		Short: "Serve a grant to a coding agent over MCP",
 		Long: `Speaks MCP on standard input and output, recorded as one run. --image adds commands in
-sandboxes, which needs containerd. In a sandbox, give no flags: the tools are then
-whoami, sync, delegate and ask.`,
+a sandbox, which needs containerd or the service. In a sandbox, give no flags: the tools
+are then whoami, sync, delegate, ask and spawn.`,
 		Example: "  grantfs mcp --grant @token --image alpine",
 		Args:    ui.Args(),
 	}
 	given := cmd.Flags().String("grant", "", "work under this `TOKEN`: the text or @FILE (default $"+app.GrantVariable+")")
 	images := cmd.Flags().StringArray("image", nil, "let the agent run commands in `IMAGE`; the first is the default (repeatable)")
-	watched := cmd.Flags().String(mcp.WatchdogFlag, "", "")
-	cmd.Flags().Lookup(mcp.WatchdogFlag).Hidden = true
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if *watched != "" {
-			return mcp.Watchdog(cmd.Context(), *watched)
-		}
 		// However the client goes away, its sandboxes are ended and the run is finished. Clients send several signals in a
 		// row, so a later one must not cut that short.
 		ctx, stop := signal.NotifyContext(cmd.Context(), launch.Ending...)
 		defer stop()
 		signal.Ignore(syscall.SIGPIPE)
-		if _, err := os.Stat(run.SandboxSocket); err == nil && cmd.Flags().NFlag() == 0 {
+		if app.InSandbox() && cmd.Flags().NFlag() == 0 {
 			return a.CallSelf(nil, func(self *api.RunClient, _ string) error { return mcp.ServeSandbox(ctx, self) })
 		}
 		if *given == "-" || *given == "" && cmd.Flags().Changed("grant") {
@@ -71,17 +65,13 @@ func serveMCP(ctx context.Context, cmd *cobra.Command, a *app.App, token string,
 	}
 	var sandboxes *mcp.Sandboxes
 	if len(images) > 0 {
-		node, err := a.Node()
+		service, err := a.Service(cmd)
 		if err != nil {
-			return err
+			failure := api.Flatten(err)
+			failure.Hint += "; without --image, the other tools need neither"
+			return failure
 		}
-		containerd, err := app.DialContainerd(cmd)
-		if err != nil {
-			return api.WithHint(err, "without --image, the other tools need no containerd")
-		}
-		defer containerd.Close()
-		template := launch.Sandbox{Node: node, Token: token, Agent: claims.Agent}
-		sandboxes = &mcp.Sandboxes{Containerd: containerd, Grantd: client, Images: images, Template: template}
+		sandboxes = &mcp.Sandboxes{Service: service, Grantd: client, Images: images, Token: token}
 	}
 	host, _ := os.Hostname() // the name is optional
 	info := api.RunInfo{Node: host, Command: []string{"grantfs", "mcp"}}

@@ -121,6 +121,7 @@ func (s *followUp) replayPod(box launch.Sandbox, scope grant.Scope) (status, the
 	for i := range members {
 		members[i].Token, members[i].Agent = s.used.Token, cmp.Or(s.used.Agent, s.used.Claims.Agent)
 	}
+	s.runID = api.RunOf(members[0].ID)
 	statuses, err := containerd.RunGroup(s.cmd.Context(), members)
 	for i, status := range statuses {
 		if status != s.starts[i].Status && !members[i].Sidecar {

@@ -53,13 +53,13 @@ status match, 1 if not, and 125 if it did not start.`,
 		box.Stdout = os.Stderr
 		s, err := f.follow(cmd, a, args[0], receipt.Replay, &box)
 		if err != nil {
-			return ui.WithStatus(err, statusNotStarted)
+			return ui.WithStatus(err, launch.StatusNotStarted)
 		}
 		status, then, err := s.replay(box)
 		if err != nil {
-			return ui.WithStatus(err, statusNotStarted)
+			return ui.WithStatus(err, launch.StatusNotStarted)
 		}
-		result, err := s.compareReplay(cmd.Context(), box.ID, status, then)
+		result, err := s.compareReplay(cmd.Context(), status, then)
 		switch {
 		case err != nil:
 		case *asJSON:
@@ -87,15 +87,15 @@ func (s *followUp) replay(box launch.Sandbox) (status, then int, err error) {
 
 // replayScope keeps what a grant reads, its limits and its models.
 func replayScope(c *grant.Claims) grant.Scope {
-	scope := scopeOf(c)
-	scope.Capture, scope.MayAsk = new(false), false
+	scope := c.Scope()
+	scope.Capture, scope.MayAsk, scope.Expose, scope.Images = new(false), false, nil, nil
 	scope.Egress, scope.Network, scope.Secrets, scope.Sources = nil, "", nil, nil
 	scope.Mode, scope.Write, scope.Outputs, scope.Protect, scope.Scratch = grant.ReadOnly, nil, "", nil, nil
 	return scope
 }
 
-func (s *followUp) compareReplay(ctx context.Context, container string, status, then int) (*replayResult, error) {
-	replay, err := report.RunOfContainer(ctx, s.client, container)
+func (s *followUp) compareReplay(ctx context.Context, status, then int) (*replayResult, error) {
+	replay, err := s.client.FindRun(ctx, s.runID)
 	if err != nil {
 		return nil, err
 	}

@@ -42,20 +42,20 @@ func (f *runFlags) resolve(cmd *cobra.Command, client *api.Client, scope grant.S
 	return app.Grant{Token: minted.Token, Agent: f.Agent, Claims: claims}, err
 }
 
-// pull makes branches of a container's work, prints its summary with them, and ends with its status.
-func (f *runFlags) pull(cmd *cobra.Command, a *app.App, container string, status int) error {
-	if err := f.pullAndSummarize(cmd, a, container); err != nil {
+// pull makes branches of the sandbox's work, prints its summary with them, and ends with its status.
+func (f *runFlags) pull(cmd *cobra.Command, a *app.App, status int) error {
+	if err := f.pullAndSummarize(cmd, a); err != nil {
 		return ui.WithStatus(err, cmp.Or(status, receipt.Exit{Unpublished: true}.Status()))
 	}
 	return ui.ExitStatus(status)
 }
 
-func (f *runFlags) pullAndSummarize(cmd *cobra.Command, a *app.App, container string) error {
+func (f *runFlags) pullAndSummarize(cmd *cobra.Command, a *app.App) error {
 	client, err := a.Client()
 	if err != nil {
 		return err
 	}
-	run, err := report.RunOfContainer(cmd.Context(), client, container)
+	run, err := client.FindRun(cmd.Context(), f.runID)
 	if err != nil {
 		return err
 	}

@@ -23,6 +23,6 @@ func offerRequests(cmd *cobra.Command, client *api.Client, claims *grant.Claims,
 	if box.Stdin != nil {
 		box.Stdin = stdin
 	}
-	container := box.ID
-	return terminal.Ask(cmd.Context(), client, func(run api.Run) bool { return run.Grant == claims.ID && run.Container == container })
+	id := api.RunOf(box.ID)
+	return terminal.Ask(cmd.Context(), client, func(run api.Run) bool { return run.ID == id })
 }

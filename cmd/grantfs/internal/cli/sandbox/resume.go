@@ -41,11 +41,11 @@ and adds SCOPE. The status is as for run.`,
 		}
 		s, err := f.follow(cmd, a, args[0], receipt.Resume, &box)
 		if err != nil {
-			return ui.WithStatus(err, statusNotStarted)
+			return ui.WithStatus(err, launch.StatusNotStarted)
 		}
 		old, err := latestStart(s.starts, *container)
 		if err != nil {
-			return ui.WithStatus(fmt.Errorf("cannot resume run %s: %w", report.ShortID(s.receipt.Run.ID), err), statusNotStarted)
+			return ui.WithStatus(fmt.Errorf("cannot resume run %s: %w", report.ShortID(s.receipt.Run.ID), err), launch.StatusNotStarted)
 		}
 		old.describe(&box)
 		scope := s.resumedScope()
@@ -68,7 +68,7 @@ and adds SCOPE. The status is as for run.`,
 // resumedScope returns the earlier run's scope, plus the right to read the files that it could see only because it
 // wrote them.
 func (s *followUp) resumedScope() grant.Scope {
-	scope := scopeOf(s.claims)
+	scope := s.claims.Scope()
 	rules, err := s.claims.Rules()
 	if err != nil {
 		return scope // minting says what is wrong with it

@@ -1,0 +1,55 @@
+package session
+
+import (
+	"fmt"
+	"log/slog"
+	"os/signal"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/app"
+	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/ui"
+	"github.com/grantfs/grantfs/cmd/grantfs/internal/launch"
+	"github.com/grantfs/grantfs/cmd/grantfs/internal/serve"
+)
+
+// ServeCommand returns `grantfs serve`.
+func ServeCommand(a *app.App) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "serve",
+		Short: "Start sandboxes for other users and for the SDKs",
+		Long: `Listens on the node's serve socket and on loopback, and needs containerd. grantd says who each
+caller is and what they may start. Stopping the service ends no sandbox.`,
+		Example: `  sudo grantfs serve
+  sudo grantfs serve --listen :7480 --tls-cert tls.crt --tls-key tls.key`,
+		Args: ui.Args(),
+	}
+	var o serve.Options
+	cmd.Flags().StringVar(&o.Listen, "listen", serve.DefaultListen, "listen at `ADDRESS`; any but loopback needs TLS")
+	cmd.Flags().StringVar(&o.CertFile, "tls-cert", "", "serve TLS with the certificate in `FILE`")
+	cmd.Flags().StringVar(&o.KeyFile, "tls-key", "", "read its key from `FILE`")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		node, err := a.Node()
+		if err != nil {
+			return err
+		}
+		o.Grantd, err = a.Client()
+		if err != nil {
+			return err
+		}
+		if !strings.Contains(node.Serve, "://") {
+			o.Socket = node.Serve
+		}
+		containerd, err := launch.Dial(func(format string, args ...any) { slog.Info(fmt.Sprintf(format, args...)) })
+		if err != nil {
+			return err
+		}
+		defer containerd.Close()
+		o.Launcher = launch.Local{Client: containerd, Node: node}
+		ctx, stop := signal.NotifyContext(cmd.Context(), launch.Ending...)
+		defer stop()
+		return serve.Run(ctx, o)
+	}
+	return cmd
+}

@@ -1,0 +1,95 @@
+package launch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+
+	containerd "github.com/containerd/containerd/v2/client"
+	"github.com/containerd/containerd/v2/pkg/cio"
+	"github.com/containerd/containerd/v2/pkg/namespaces"
+	"github.com/containerd/errdefs"
+
+	"github.com/grantfs/grantfs/fusefs/run"
+	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/conf"
+)
+
+const (
+	// sessionLabel has the id of a container's session.
+	sessionLabel = "io.grantfs.session"
+	// sweepAfter is longer than a container takes from being made to having a task.
+	sweepAfter = 15 * time.Minute
+)
+
+// A Launcher starts the sandboxes of sessions, which go on without it.
+type Launcher interface {
+	// Start returns once a sandbox runs, or with the reason why it does not. It ignores the sandbox's node and streams.
+	Start(ctx context.Context, box Sandbox) error
+	// Dial connects to the control endpoint of the sandbox with that ID.
+	Dial(ctx context.Context, id string) (net.Conn, error)
+	// Sweep removes what ended sandboxes have left.
+	Sweep(ctx context.Context) error
+}
+
+// Local is the Launcher for this machine's containerd.
+type Local struct {
+	*Client
+	Node conf.Node
+}
+
+// Start implements Launcher. The shim has the container removed when it exits.
+func (l Local) Start(ctx context.Context, box Sandbox) error {
+	ctx = namespaces.WithNamespace(ctx, l.containerd.DefaultNamespace())
+	image, err := l.Image(ctx, box.Image, box.Digest)
+	if err != nil {
+		return err
+	}
+	box.Node = l.Node
+	container, err := l.create(ctx, image, box)
+	if err != nil {
+		return fmt.Errorf("cannot create a container from %s: %w", image.Name(), err)
+	}
+	task, err := container.NewTask(ctx, cio.NullIO)
+	if err == nil {
+		err = task.Start(ctx)
+	}
+	if err != nil {
+		warn(ctx, l.notef, l.Remove(context.WithoutCancel(ctx), box.ID))
+		return explain(err)
+	}
+	return nil
+}
+
+// Dial implements Launcher, for any sandbox of this machine.
+func (l Local) Dial(ctx context.Context, id string) (net.Conn, error) {
+	return run.DialControl(ctx, l.Node.StateDir, api.RunOf(id))
+}
+
+// Sweep implements Launcher. It finds the containers of sessions whose shim has died.
+func (l Local) Sweep(ctx context.Context) error {
+	ctx = namespaces.WithNamespace(ctx, l.containerd.DefaultNamespace())
+	all, failures := l.containerd.Containers(ctx, fmt.Sprintf("labels.%q", sessionLabel))
+	for _, container := range all {
+		if ended(ctx, container) {
+			if err := l.Remove(ctx, container.ID()); err != nil && !errdefs.IsNotFound(err) {
+				failures = errors.Join(failures, fmt.Errorf("cannot remove container %s: %w", container.ID(), err))
+			}
+		}
+	}
+	return failures
+}
+
+func ended(ctx context.Context, container containerd.Container) bool {
+	task, err := container.Task(ctx, nil)
+	if errdefs.IsNotFound(err) {
+		info, err := container.Info(ctx, containerd.WithoutRefreshedMetadata)
+		return err == nil && time.Since(info.CreatedAt) > sweepAfter
+	} else if err != nil {
+		return false
+	}
+	status, err := task.Status(ctx)
+	return err == nil && status.Status == containerd.Stopped
+}

@@ -1,0 +1,68 @@
+package sessions
+
+import (
+	"context"
+	"runtime"
+	"sync"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/grantfs/grantfs/grantd/api"
+)
+
+// maxWaiting is how many starts one owner can have under way or waiting.
+const maxWaiting = 256
+
+// turns lets each owner start a few sandboxes at a time, so that a flood waits only for itself.
+type turns struct {
+	mu     sync.Mutex
+	owners map[string]*queue
+}
+
+type queue struct {
+	slots   *semaphore.Weighted
+	waiting int
+}
+
+// enter waits for an owner's turn.
+func (t *turns) enter(ctx context.Context, owner string) (leave func(), err error) {
+	q, err := t.join(owner)
+	if err != nil {
+		return nil, err
+	}
+	if err := q.slots.Acquire(ctx, 1); err != nil {
+		t.part(owner, q)
+		return nil, err
+	}
+	return func() {
+		q.slots.Release(1)
+		t.part(owner, q)
+	}, nil
+}
+
+func (t *turns) join(owner string) (*queue, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.owners == nil {
+		t.owners = map[string]*queue{}
+	}
+	q := t.owners[owner]
+	if q == nil {
+		q = &queue{slots: semaphore.NewWeighted(int64(max(2, runtime.GOMAXPROCS(0)/2)))}
+		t.owners[owner] = q
+	}
+	if q.waiting == maxWaiting {
+		return nil, api.WithHint(api.Errorf(api.CodeBusy, "%s is starting %d sandboxes, which is the limit", owner, maxWaiting), "try again when some have started")
+	}
+	q.waiting++
+	return q, nil
+}
+
+func (t *turns) part(owner string, q *queue) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	q.waiting--
+	if q.waiting == 0 {
+		delete(t.owners, owner)
+	}
+}

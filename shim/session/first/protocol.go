@@ -1,0 +1,21 @@
+package first
+
+// The paths that the first process serves beside control.EnvdPath. Only the shim can call them.
+const (
+	// BeginPath starts the session's own command.
+	BeginPath = "/begin"
+	// BusyPath answers whether the sandbox has any other process.
+	BusyPath = "/busy"
+	// ExitsPath streams a receipt.Process for each command that ends.
+	ExitsPath = "/exits"
+)
+
+// AttachPath, on the run's socket, turns a connection round: after the reply, the caller is the server.
+const AttachPath = "/v1/runs/self/sandbox/attach"
+
+// BeginRequest describes a session's own command.
+type BeginRequest struct {
+	Args []string `json:"args"`
+	// Main makes its end that of the session.
+	Main bool `json:"main"`
+}
