@@ -13,6 +13,7 @@ import (
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/receipt"
+	"github.com/grantfs/grantfs/overlaycapture"
 	"github.com/grantfs/grantfs/shim/session"
 	"github.com/grantfs/grantfs/shim/spawn"
 	"github.com/grantfs/grantfs/shim/spec"
@@ -42,6 +43,7 @@ type container struct {
 	output *tee.Tee
 	// captured is set once the run knows the container's root file system.
 	captured bool
+	root     overlaycapture.Overlay
 	workdir  string
 	limits   spec.Limits
 	// devices are the network interfaces that the container was created with.

@@ -38,7 +38,7 @@ func (p *pod) serveControl(c *container, plan plan) error {
 			own = nil
 		}
 		c.session = session.New(session.Options{
-			SessionRun: *opts, Run: p.run, ID: c.id, Root: plan.root.Overlay, Command: own, Finished: p.finished,
+			SessionRun: *opts, Run: p.run, ID: c.id, Root: c.root, Command: own, Finished: p.finished,
 			Container: sessionContainer{c, plan.spec.Linux},
 		})
 		commands = c.session

@@ -235,6 +235,7 @@ func (c *container) confine(ctx context.Context, p plan) (err error) {
 	}
 	c.resources = p.spec.Linux.Resources
 	p.root.Mountpoints, p.root.Home = spec.Mountpoints(p.spec), spec.Home(p.spec)
+	c.root = p.root.Overlay
 	err = r.AddContainer(run.Container{
 		ID: c.id, Name: c.name, Overlay: p.root.Overlay, Snapshot: filepath.Dir(p.root.Upper), KeepDir: p.root.refuge,
 	})

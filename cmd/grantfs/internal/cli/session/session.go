@@ -57,6 +57,10 @@ The status is the command's, or 125 if the sandbox could not be reached or ended
 			return err
 		}
 		service, s, err := find(cmd, a, args[0])
+		if err == nil && s.State != api.SessionRunning {
+			// This waits for the session while a signal can still end this process. Later ones go to the command.
+			_, err = service.Sandbox(cmp.Or(s.ID, s.Run)).Command(cmd.Context())
+		}
 		if err != nil {
 			return ui.WithStatus(err, launch.StatusNotStarted)
 		}

@@ -26,6 +26,8 @@ const (
 	// reachTimeout is how long a sandbox that grantd has as running may be out of reach, as it is for a moment when it starts
 	// and when it ends.
 	reachTimeout = 20 * time.Second
+	// maxLaunches is how often one call resumes a session that keeps ending up paused.
+	maxLaunches = 3
 	// A session that is changing state is looked up again after firstPoll, and then less often, up to every lastPoll.
 	firstPoll, lastPoll = 2 * time.Millisecond, 250 * time.Millisecond
 )
@@ -183,13 +185,18 @@ var errChanged = api.Errorf(api.CodeNotFound, "it is being started")
 
 // awake is settle for an act that needs a running session. It resumes a paused one, with timeout if that is not zero.
 func (c *Caller) awake(ctx context.Context, ref string, timeout time.Duration, begin bool, act func(api.Session, control.Client) error) error {
+	launches := 0
 	return c.settle(ctx, ref, func(s api.Session) error {
+		if s.State == api.SessionPaused && launches == maxLaunches {
+			return api.WithHint(api.Errorf(api.CodeInternal, "sandbox %s ends as soon as it is resumed", nameOf(s)), "`grantfs logs "+s.Run+"` may say why")
+		}
 		if s.State == api.SessionPaused {
 			l, err := c.records.Resume(ctx, s.ID, timeout)
 			if err == nil && l.Token == "" { // another call is resuming it
 				err = errChanged
 			}
 			if err == nil {
+				launches++
 				err = c.launch(ctx, &l, begin)
 			}
 			if err != nil {
