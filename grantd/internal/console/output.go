@@ -100,7 +100,9 @@ func finalAnswer(command []string, stdout []byte) string {
 		}
 		isJSON = isJSON || m.Type != ""
 	}
-	if isJSON || len(command) == 0 || !slices.Contains(plainAgents, path.Base(command[0])) || len(stdout) > maxShownOutput {
+	// The agent may follow an image's entry point.
+	isAgent := slices.ContainsFunc(command[:min(len(command), 2)], func(word string) bool { return slices.Contains(plainAgents, path.Base(word)) })
+	if isJSON || !isAgent || len(stdout) > maxShownOutput {
 		return ""
 	}
 	return strings.TrimSpace(string(stdout))

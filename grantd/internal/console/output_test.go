@@ -1,6 +1,9 @@
 package console
 
-import "testing"
+import (
+	"strings"
+	"testing"
+)
 
 func TestFinalAnswer(t *testing.T) {
 	for _, c := range []struct{ program, stdout, want string }{
@@ -12,9 +15,10 @@ func TestFinalAnswer(t *testing.T) {
 		{"gemini", "{\n  \"response\": \"done\"\n}\n", "done"},
 		{"/usr/bin/codex", "It is\ndone.\n", "It is\ndone."},
 		{"claude", `{"type":"assistant"}`, ""},
+		{"entrypoint.sh claude -p", "done\n", "done"},
 		{"make", "ok\n", ""},
 	} {
-		if got := finalAnswer([]string{c.program}, []byte(c.stdout)); got != c.want {
+		if got := finalAnswer(strings.Fields(c.program), []byte(c.stdout)); got != c.want {
 			t.Errorf("the answer of %s in %q is %q, want %q", c.program, c.stdout, got, c.want)
 		}
 	}
