@@ -42,6 +42,8 @@ type Config struct {
 	SoleWriter bool `yaml:"sole_writer"`
 	// History is how long replaced versions are kept.
 	History conf.Duration `yaml:"history" conf:"nonzero"`
+	// Retention is how long a run is kept after its end. The default is for ever.
+	Retention conf.Duration `yaml:"retention" conf:"nonzero"`
 	// LostAfter is how long a run's node may be silent before the run is marked lost.
 	LostAfter conf.Duration `yaml:"lost_after" conf:"nonzero"`
 	// Sandboxes is where a session that names no workspace gets one.
@@ -110,6 +112,9 @@ func (c Config) withDefaults() (Config, error) {
 		return c, errors.New("kms_key needs another store, because the built-in one cannot encrypt")
 	case min(c.History, c.LostAfter) < conf.Duration(100*time.Millisecond):
 		return c, errors.New("history and lost_after must each be at least 100ms")
+	case c.Retention != 0 && c.Retention < c.History:
+		return c, api.WithHint(errors.New("retention is shorter than history, and a removed run cannot be undone"),
+			"raise retention, or lower history")
 	case c.TLS != TLS{} && (c.TLS.Listen == "" || c.TLS.CertFile == "" || c.TLS.KeyFile == ""):
 		return c, errors.New("tls needs all of listen, cert_file and key_file")
 	case c.TLS != TLS{} && c.Policy == "":

@@ -113,6 +113,7 @@ func (d *Daemon) start(ctx context.Context) error {
 		Ledger: db, Gate: g, Guard: guard, Policy: policy, Log: d.log, Store: store.ID(), SpoolDir: d.config.private(""),
 		LostAfter: time.Duration(d.config.LostAfter), History: history, Broker: b, Services: services, Metrics: d.metrics,
 		GitDirs: gitdirs.Finder{Store: store}, Builtin: d.config.Store == StoreBuiltin, Sandboxes: d.config.Sandboxes,
+		Retention: time.Duration(d.config.Retention),
 	})
 	if err != nil {
 		return err

@@ -29,6 +29,12 @@ func (w Workspace) captureOf(path string) (run, dir string) {
 	return key[at[2]:at[3]], key[start:max(start, at[3])]
 }
 
+// InCapture reports whether a path lies in some run's capture.
+func (w Workspace) InCapture(path string) bool {
+	run, _ := w.captureOf(path)
+	return run != ""
+}
+
 // CapturePath returns the directory of a run's capture under the grant.
 func (c *Claims) CapturePath(run string) string { return path.Join(c.Outputs, CaptureDir, run) }
 

@@ -7,7 +7,8 @@
 //	reindex  correct the index from the objects' metadata
 //	search   find files and lines
 //	view     list, stat and read
-//	records  receipts, private state and model replies
+//	records  receipts, output, private state and model replies
+//	usage    what a workspace's space goes to
 //	access   check an action against the grant, and log it
 //	fork     where a fork differs from the bucket
 //	history  replaced versions, and what each cut changed

@@ -86,7 +86,7 @@ func runsQuery(v Viewer, f api.RunFilter) (query string, args []any) {
 	and(c, `r.notable = $?`, f.Notable)
 	c.andWords(f.Text, `r.id || ' ' || g.agent || ' ' || g.user_name || ' ' || r.workspace`, `r.info`)
 	and(c, `r.review = $?`, f.Review)
-	return selectVisibleRuns + c.text.String() + order, c.args
+	return selectVisibleRuns + `AND NOT r.removed ` + c.text.String() + order, c.args
 }
 
 // MaxRefused is how many of one caller's refused starts are kept, so that a client in a loop cannot fill the disk.

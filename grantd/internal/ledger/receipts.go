@@ -27,7 +27,7 @@ func (t *txn) markReceiptStale(ctx context.Context, run string) error {
 	if err := t.lockRun(ctx, run); err != nil { // or it could end, and be sealed, before the commit
 		return err
 	}
-	return t.exec(ctx, `UPDATE runs SET `+sealDue+` WHERE id = $1 AND state <> 'running' AND (NOT stale OR `+givenUp+`)`, run)
+	return t.exec(ctx, `UPDATE runs SET `+sealDue+` WHERE id = $1 AND state <> 'running' AND NOT removed AND (NOT stale OR `+givenUp+`)`, run)
 }
 
 // sealLease is how long the runs that Unsealed returned are kept from other replicas. Sealing one twice is only a waste.
@@ -50,7 +50,7 @@ func (rc *Receipts) Edition(ctx context.Context, run string) (edition int, err e
 	return edition, orZero(err)
 }
 
-// Draft returns all that is known of a run that has ended, as a receipt to seal, or ErrCondition if it is running.
+// Draft returns all that is known of a run that has ended, as a receipt to seal, or ErrCondition if it is running or removed.
 // Whatever is recorded meanwhile makes a further edition due, so several drafts may be under way at once.
 func (rc *Receipts) Draft(ctx context.Context, id string) (*receipt.Receipt, error) {
 	r := &receipt.Receipt{Events: []receipt.Entry{}}
@@ -80,7 +80,7 @@ func (rc *Receipts) Draft(ctx context.Context, id string) (*receipt.Receipt, err
 	if err != nil {
 		return nil, err
 	}
-	if run.State == api.StateRunning {
+	if run.State == api.StateRunning || run.Removed {
 		return nil, ErrCondition
 	}
 	r.Sealed, r.Run, r.Revoked = time.Now().UTC(), run.Run, run.Authority.Revoked

@@ -21,17 +21,19 @@ type Run struct {
 	Authority Grant
 	// FirstNotice is the number of the last notice before the run began.
 	FirstNotice int64
+	// Removed means that only the run's receipt is left.
+	Removed bool
 }
 
 const selectRuns = `SELECT ` + grantColumns + `, r.id, r.grant_id, r.workspace, g.user_name, g.agent, r.info, r.state,
-	r.started, r.ended, r.exit_facts, r.holding, r.caller, r.first_notice, r.parent, r.review,
+	r.started, r.ended, r.exit_facts, r.holding, r.caller, r.first_notice, r.parent, r.review, r.removed,
 	COALESCE((SELECT name FROM forks WHERE id = r.fork), '')
 	FROM runs r JOIN grants g ON g.id = r.grant_id` + joinRevocation
 
 func (l *Ledger) scanRun(rows *sql.Rows, r *Run) error {
 	return l.scanWithGrant(rows, &r.Authority, &r.ID, &r.Grant, scanFunc[[]byte](r.Workspace.UnmarshalText), &r.User, &r.Agent,
 		intoJSON(&r.RunInfo), &r.State, intoTime(&r.Started), intoTime(&r.Ended), intoJSON(&r.Exit), &r.Holding,
-		&r.Caller, &r.FirstNotice, &r.Parent, &r.Review, &r.Fork)
+		&r.Caller, &r.FirstNotice, &r.Parent, &r.Review, &r.Removed, &r.Fork)
 }
 
 // NewRun describes a run that is about to start.
@@ -42,6 +44,8 @@ type NewRun struct {
 	Info   api.RunInfo
 	// Implicit marks the one run that stands for all of a caller's workspace calls with a grant.
 	Implicit bool
+	// Upkeep marks a run of grantd's own, which "last" never means.
+	Upkeep bool
 }
 
 // StartRun records a run, unless there is one with that id already, or an implicit one that it would duplicate.
@@ -59,7 +63,7 @@ func (l *Ledger) StartRun(ctx context.Context, r NewRun, now time.Time) error {
 			$9, $10, $11, 'running', $12, $12, (SELECT seq FROM last_notice), $13, $14)
 			ON CONFLICT DO NOTHING RETURNING parent`,
 			r.ID, r.Claims.ID, r.Caller, r.Claims.Workspace.String(), info.Node, info.Pod, info.Follows.Run, asJSON{info},
-			r.Implicit, info.Kind != api.KindAPI, info.View != "" || info.Follows.As == receipt.Replay, now.UnixNano(),
+			r.Implicit, info.Kind != api.KindAPI, r.Upkeep || info.View != "" || info.Follows.As == receipt.Replay, now.UnixNano(),
 			r.Claims.ForkIDs.ID(), r.Claims.Mode == grant.Review).Scan(&parent)
 		if err != nil {
 			return orZero(err)
@@ -145,7 +149,7 @@ func (l *Ledger) FindRuns(ctx context.Context, v Viewer, prefix string) ([]Run, 
 // LastRun returns the newest run that v may see, passing over commands that only looked at a workspace or a run.
 func (l *Ledger) LastRun(ctx context.Context, v Viewer) (*Run, error) {
 	return first(all(ctx, l.db, l.scanRun,
-		selectVisibleRuns+`AND r.notable AND NOT r.viewing ORDER BY r.started DESC LIMIT 1`, v.Name, v.All))
+		selectVisibleRuns+`AND r.notable AND NOT r.viewing AND NOT r.removed ORDER BY r.started DESC LIMIT 1`, v.Name, v.All))
 }
 
 // Running returns, by grant id, how many runs are running.

@@ -312,6 +312,23 @@ paths:
         - {name: name, in: query, description: The snapshot's., schema: {type: string}}
       requestBody: {required: true, content: {application/octet-stream: {}}}
       responses: *recorded
+  /v1/runs/{run}/remove:
+    parameters: *run
+    post:
+      summary: Remove a finished run with all that it has stored but its receipts. For administrators.
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/RemoveRunRequest"}}}}
+      responses:
+        "200": {description: The run as it was, content: {application/json: {schema: {$ref: "#/components/schemas/Run"}}}}
+        default: *error
+  /v1/runs/{run}/usage:
+    parameters: *run
+    post:
+      summary: Sum up the workspace's objects by what they are for. The run's grant must read every file.
+      responses:
+        "200":
+          description: The largest use first
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Usage"}}}}
+        default: *error
   /v1/runs/refused:
     post:
       summary: Record a start that the node refused.
@@ -1059,6 +1076,17 @@ components:
         stream: {type: string, enum: [stdout, stderr]}
         container: {type: string, description: Set in a pod.}
         data: {type: string, format: byte}
+    RemoveRunRequest:
+      type: object
+      properties:
+        force: {type: boolean, description: Even if the run's node may still have changes to publish.}
+    Usage:
+      type: object
+      required: [use, objects, bytes]
+      properties:
+        use: {type: string, enum: [files, captures, history, held, forks, private, output, receipts, packs, index, other]}
+        objects: *integer
+        bytes: *integer
     Update:
       type: object
       required: [seq, kind]

@@ -67,6 +67,7 @@ func TestDescriptionHasEveryField(t *testing.T) {
 		api.CredentialRequest{}, api.Credential{}, api.NewSession{}, api.Launch{}, api.TimeoutRequest{}, api.AbandonRequest{},
 		api.RevokeRequest{}, api.ReindexRequest{}, api.Reindexed{}, api.Update{}, api.OutputPiece{},
 		api.AuthorsRequest{}, api.Author{}, api.ConsoleLink{},
+		api.RemoveRunRequest{}, api.Usage{},
 	} {
 		typ := reflect.TypeOf(value)
 		compareType(t, typ.Name(), typ, schemas[typ.Name()].Value)
@@ -289,6 +290,8 @@ func TestTrafficFitsTheDescription(t *testing.T) {
 	must(c.FindRun(w.ctx, review.ID()))(t)
 	must(c.Receipt(w.ctx, review.ID()))(t)
 	check(t, c.RefuseStart(w.ctx, api.StartRequest{ID: api.NewID(), RunInfo: api.RunInfo{Kind: api.KindSandbox}}, io.EOF))
+	must(operator.Usage(w.ctx))(t)
+	must(c.RemoveRun(w.ctx, forked.ID(), api.RemoveRunRequest{}))(t)
 	must(c.Grants(w.ctx, api.GrantFilter{}))(t)
 	must(c.FindGrant(w.ctx, id))(t)
 	must(c.Revoke(w.ctx, id))(t)

@@ -12,6 +12,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/internal/auth"
+	"github.com/grantfs/grantfs/grantd/internal/gate/lock"
 	"github.com/grantfs/grantfs/grantd/internal/gate/records"
 	"github.com/grantfs/grantfs/grantd/internal/ledger"
 	"github.com/grantfs/grantfs/grantd/internal/storage"
@@ -35,6 +36,7 @@ type outputAPI struct {
 	// identify finds out anew who the caller is, and what the policy gives that caller.
 	identify handler
 	ledger   *ledger.Ledger
+	locks    *lock.Tables
 	records  *records.Records
 	runs     *runStore
 }
@@ -195,6 +197,11 @@ func (a *outputAPI) moveIdle(ctx context.Context, before time.Time) error {
 }
 
 func (a *outputAPI) move(ctx context.Context, r *ledger.Run) error {
+	ctx, unlock, err := a.locks.Runs.Lock(ctx, lock.Set{r.ID: true})
+	if err != nil {
+		return err
+	}
+	defer unlock()
 	pieces, err := a.read(ctx, r, 0)
 	if err != nil || len(pieces) == 0 {
 		return err

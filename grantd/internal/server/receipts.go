@@ -96,7 +96,7 @@ func (s *sealer) seal(ctx context.Context, run string) (*receipt.Receipt, error)
 }
 
 func (s *sealer) show(c *call) error {
-	run, err := s.runs.find(c, c.r.PathValue("run"))
+	run, err := s.runs.findEvenRemoved(c, c.r.PathValue("run"))
 	if err != nil {
 		return err
 	}
@@ -132,6 +132,8 @@ func (s *sealer) newestReceipt(ctx context.Context, run *ledger.Run) (*receipt.R
 	}
 	r, err := s.records.Receipt(ctx, run.Workspace, run.ID, edition)
 	switch {
+	case errors.Is(err, storage.ErrNotFound) && run.Removed:
+		return nil, api.Errorf(api.CodeNotFound, "run %s was removed, and its receipt is no longer in the bucket", run.ID)
 	case errors.Is(err, storage.ErrNotFound):
 		return s.seal(ctx, run.ID)
 	case err == nil && (r.Run.ID != run.ID || r.Edition != edition):

@@ -76,6 +76,7 @@ func (s *Server) routes() map[string]handler {
 		"GET /v1/runs/{run}/receipt": known(s.sealer.show),
 		"GET /v1/runs/{run}/private": known(runs.showPrivate),
 		"GET /v1/runs/{run}/output":  known(s.output.show),
+		"POST /v1/runs/{run}/remove": known(withJSON(s.remover.remove)),
 		"POST /v1/runs/refused":      known(withJSON(starter.refuseStart)),
 
 		// A node can finish a run even after its grant has ended.
@@ -93,6 +94,7 @@ func (s *Server) routes() map[string]handler {
 		"POST /v1/runs/{run}/read":     live(files.read),
 		"POST /v1/runs/{run}/reach":    live(files.reach),
 		"POST /v1/runs/{run}/authors":  live(runs.authors),
+		"POST /v1/runs/{run}/usage":    live(files.usage),
 		"POST /v1/runs/{run}/pin":      live(files.pin),
 		"POST /v1/runs/{run}/held":     live(review.onHeld(s.Gate.Review.Held)),
 		"POST /v1/runs/{run}/apply":    live(notReplaying(review.onHeld(s.Gate.Review.Apply))),

@@ -109,6 +109,9 @@ func (s *runStore) asRun(next runHandler) handler {
 
 // act calls next as a run, and records that the run is alive.
 func (s *runStore) act(c *call, record *ledger.Run, next runHandler) error {
+	if record.Removed {
+		return errRemoved(record)
+	}
 	c.run = record.ID
 	defer s.presence.enter(record.ID)()
 	if record.State == api.StateLost {
@@ -125,6 +128,18 @@ func (s *runStore) act(c *call, record *ledger.Run, next runHandler) error {
 
 // find returns the run, among those that the caller may see, that ref names as for api.Client.FindRun.
 func (s *runStore) find(c *call, ref string) (*ledger.Run, error) {
+	r, err := s.findEvenRemoved(c, ref)
+	if err == nil && r.Removed {
+		return nil, errRemoved(r)
+	}
+	return r, err
+}
+
+func errRemoved(r *ledger.Run) error {
+	return api.WithHint(api.Errorf(api.CodeNotFound, "run %s was removed", r.ID), "`grantfs receipt get "+r.ID+"` still has its receipt")
+}
+
+func (s *runStore) findEvenRemoved(c *call, ref string) (*ledger.Run, error) {
 	if ref != "last" {
 		id, err := s.latestOfSession(c, ref)
 		if err != nil {

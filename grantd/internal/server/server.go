@@ -54,6 +54,8 @@ type Options struct {
 	LostAfter time.Duration
 	// History is how long the gate keeps replaced versions.
 	History time.Duration
+	// Retention is how long a run is kept after its end, or 0 for ever.
+	Retention time.Duration
 }
 
 // Server handles grantd's API. The ledger holds its state; what it keeps in memory can be rebuilt.
@@ -72,6 +74,7 @@ type Server struct {
 	minter   *minter
 	sealer   *sealer
 	output   *outputAPI
+	remover  *remover
 	updates  *updateAPI
 	sessions *sessionRuns
 }
@@ -98,10 +101,11 @@ func New(opts Options) (*Server, error) {
 	s.sealer = &sealer{
 		keys: s.keys, ledger: s.Ledger, log: s.Log, lostAfter: s.LostAfter, records: s.Gate.Records, runs: s.runs,
 	}
+	s.remover = &remover{gate: s.Gate, keys: s.keys, ledger: s.Ledger, log: s.Log, runs: s.runs, sealer: s.sealer}
 	identify := s.identified(func(*call) error { return nil })
 	s.output = &outputAPI{
 		captures: s.captures, draining: s.draining, grants: s.grants, identify: identify, ledger: s.Ledger,
-		records: s.Gate.Records, runs: s.runs,
+		locks: s.Gate.Locks, records: s.Gate.Records, runs: s.runs,
 	}
 	s.updates = &updateAPI{draining: s.draining, grants: &grantAPI{ledger: s.Ledger}, identify: identify, ledger: s.Ledger}
 	s.sessions = &sessionRuns{records: s.Gate.Records, sessionAPI: &sessionAPI{

@@ -150,6 +150,9 @@ func (s *runStarter) checkLinks(c *call, g *currentGrant, info *api.RunInfo) err
 	case info.View != "":
 		return api.Errorf(api.CodeInvalid, "a run cannot both view another and %s one", link.As)
 	}
+	if old.Removed {
+		return errRemoved(old)
+	}
 	if err := api.CanFollow(&old.Run, link.As); err != nil {
 		return err
 	}

@@ -66,6 +66,13 @@ func (s *Server) Upkeep(ctx context.Context) {
 		pause := min(moveOutputEvery, s.History)
 		s.every(ctx, pause, "move output to the bucket", func(now time.Time) error { return s.output.moveIdle(ctx, now.Add(-pause)) })
 	})
+	if s.Retention > 0 {
+		wg.Go(func() {
+			s.every(ctx, min(expireEvery, s.Retention), "remove old runs", func(now time.Time) error {
+				return s.remover.removeOld(ctx, now.Add(-s.Retention))
+			})
+		})
+	}
 	wg.Wait()
 }
 

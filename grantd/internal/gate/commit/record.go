@@ -152,6 +152,8 @@ func (c *change) event() receipt.Event {
 	switch {
 	case c.isDir():
 		e.Action, e.Dir = "", true
+	case c.Op == api.OpDelete && c.isCapture():
+		e.Kind, e.Action = receipt.Deleted, receipt.Capture
 	case c.Op == api.OpDelete:
 		e.Kind, e.Action = receipt.Deleted, grant.Change
 	case c.outsideGrant: // the grant allows no action there

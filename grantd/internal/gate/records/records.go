@@ -1,5 +1,5 @@
 // Package records stores what grantd keeps of a run in the workspace's reserved area, which no grant reaches: its
-// receipts, its private state, its model replies and its session's files. Callers decide who may have them.
+// receipts, its output, its private state, its model replies and its session's files. Callers decide who may have them.
 package records
 
 import (

@@ -51,12 +51,16 @@ func (r *Reviewer) Apply(ctx context.Context, run *access.Run, req api.HeldReque
 // Discard drops held changes.
 func (r *Reviewer) Discard(ctx context.Context, run *access.Run, req api.HeldRequest) ([]api.HeldChange, error) {
 	d := decision{r, run, req.Run, req.Paths, receipt.Discarded, "discard"}
-	return d.carryOut(ctx, d.chooseAsReviewer, func(_ context.Context, c choice) (resolved []held.Resolution, _ error) {
-		for _, e := range c.chosen {
-			resolved = append(resolved, held.Resolution{Slot: e.Slot(), Expect: e.Base})
-		}
-		return resolved, nil
+	return d.carryOut(ctx, d.chooseAsReviewer, func(_ context.Context, c choice) ([]held.Resolution, error) {
+		return discarding(c.chosen), nil
 	})
+}
+
+func discarding(entries []*held.Entry) (resolved []held.Resolution) {
+	for _, e := range entries {
+		resolved = append(resolved, held.Resolution{Slot: e.Slot(), Expect: e.Base})
+	}
+	return resolved
 }
 
 func (d decision) chooseAsReviewer(state *held.State) ([]*held.Entry, error) {

@@ -32,7 +32,7 @@ held in review mode, after a conflict and when a run is stopped.`,
 	}
 	cmd.AddCommand(lsCommand(a), showCommand(a), explainCommand(a), reportCommand(a), privateCommand(a),
 		diffCommand(a), applyCommand(a), discardCommand(a), pullCommand(a),
-		undoCommand(a), sandbox.ReplayCommand(a), sandbox.ResumeCommand(a))
+		rmCommand(a), undoCommand(a), sandbox.ReplayCommand(a), sandbox.ResumeCommand(a))
 	return cmd
 }
 

@@ -30,7 +30,7 @@ func Command(a *app.App) *cobra.Command {
 ./src, /src and /workspace/src are the same.`,
 	}
 	cmd.AddCommand(importCommand(a), exportCommand(a), lsCommand(a), catCommand(a), putCommand(a),
-		rmCommand(a), searchCommand(a), artifactCommand(a), reindexCommand(a))
+		rmCommand(a), searchCommand(a), artifactCommand(a), reindexCommand(a), duCommand(a))
 	return cmd
 }
 
