@@ -16,16 +16,20 @@ var searchableKinds = map[receipt.Kind]string{
 	receipt.Exec: "container",
 }
 
-// indexNames lets a run be found by the paths that its events changed, and the containers that they started.
-func (t *txn) indexNames(ctx context.Context, run string, events []receipt.Event) error {
-	var names [][2]string
+// namesOf returns the paths that events changed and the containers that they started, each after its kind.
+func namesOf(events []receipt.Event) (names [][2]string) {
 	for _, e := range events {
 		if kind := searchableKinds[e.Kind]; kind != "" && e.Subject() != "" {
 			names = append(names, [2]string{kind, e.Subject()})
 		}
 	}
+	return names
+}
+
+// indexNames lets a run be found by the names of its events.
+func (t *txn) indexNames(ctx context.Context, run string, events []receipt.Event) error {
 	return execEach(ctx, t, `INSERT INTO run_names (kind, name, run_id) SELECT value ->> 0, value ->> 1, $1 FROM `+t.db.batch("$2")+`
-		WHERE TRUE ON CONFLICT DO NOTHING`, run, names)
+		WHERE TRUE ON CONFLICT DO NOTHING`, run, namesOf(events))
 }
 
 // conditions is the end of a query about runs r and their grants g, whose first arguments are a Viewer's.

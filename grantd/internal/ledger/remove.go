@@ -2,11 +2,14 @@ package ledger
 
 import (
 	"context"
+	"database/sql"
 	"time"
+
+	"github.com/grantfs/grantfs/grantd/receipt"
 )
 
 // runTables have the rows that go when a run is removed. Its effects stay until history expires, because forks need them.
-var runTables = []string{"events", "run_names", "listed", "repeats", "cuts", "writes", "held", "output", "reply_counts", "reservations", "requests"}
+var runTables = []string{"events", "listed", "repeats", "cuts", "writes", "held", "output", "reply_counts", "reservations", "requests"}
 
 // EndedBefore returns up to limit of the runs that finished before a moment, have their receipts in the bucket, and
 // neither wait for review nor have been removed. They are the first to have ended after the run after, which may be nil.
@@ -31,13 +34,32 @@ func (l *Ledger) Dependent(ctx context.Context, run *Run) (id string, err error)
 
 // RemoveRun drops all that the ledger has of a run but its own row, which no list shows any more. It returns ErrCondition
 // unless the run has finished, does not wait for review, and has a receipt that is up to date.
-func (l *Ledger) RemoveRun(ctx context.Context, id string) error {
+func (l *Ledger) RemoveRun(ctx context.Context, r *Run) error {
 	return l.write(ctx, l.durable, func(ctx context.Context, t *txn) error {
 		err := t.change(ctx, `UPDATE runs SET removed = TRUE WHERE id = $1 AND state = 'finished' AND review <> 'held'
-			AND NOT stale AND seal_at IS NULL`, id)
+			AND NOT stale AND seal_at IS NULL`, r.ID)
+		if err == nil {
+			err = t.dropNames(ctx, r)
+		}
 		for i := 0; i < len(runTables) && err == nil; i++ {
-			err = t.exec(ctx, `DELETE FROM `+runTables[i]+` WHERE run_id = $1`, id)
+			err = t.exec(ctx, `DELETE FROM `+runTables[i]+` WHERE run_id = $1`, r.ID)
 		}
 		return err
 	})
+}
+
+// dropNames takes a run's names from its log, since an index of them by run would slow every cut.
+func (t *txn) dropNames(ctx context.Context, r *Run) error {
+	names := namesOf([]receipt.Event{{Kind: receipt.Exec, Target: r.Container}})
+	_, err := all(ctx, t, func(rows *sql.Rows, _ *struct{}) error {
+		var events []receipt.Event
+		err := scanJSON(rows, &events)
+		names = append(names, namesOf(events)...)
+		return err
+	}, `SELECT batch FROM events WHERE run_id = $1`, r.ID)
+	if err != nil {
+		return err
+	}
+	return execEach(ctx, t, `DELETE FROM run_names WHERE (kind, name, run_id) IN (
+		SELECT value ->> 0, value ->> 1, CAST($1 AS TEXT) FROM `+t.db.batch("$2")+`)`, r.ID, names)
 }

@@ -115,7 +115,7 @@ func (r *removal) remove(ctx context.Context, old *ledger.Run, force bool) error
 	if err := r.gate.Records.Remove(ctx, old.Workspace, old.ID); err != nil {
 		return err
 	}
-	err = r.ledger.RemoveRun(ctx, old.ID)
+	err = r.ledger.RemoveRun(ctx, old)
 	if errors.Is(err, ledger.ErrCondition) {
 		return refuseRemoval(old, "its log grew meanwhile", "try again")
 	}

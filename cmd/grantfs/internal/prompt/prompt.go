@@ -62,7 +62,7 @@ func (t *Terminal) Ask(ctx context.Context, client *api.Client, isMine func(api.
 		wg.Wait()
 		// A question that outlasted the sandbox has put back the sandbox's mode.
 		if !t.inBackground() {
-			_ = term.Restore(int(t.in.Fd()), t.initial) // fails only if the terminal has gone
+			_ = term.Restore(t.fd, t.initial) // fails only if the terminal has gone
 		}
 	}
 }

@@ -30,6 +30,8 @@ const (
 // Terminal is the user's terminal, which a sandbox has except while a question is open.
 type Terminal struct {
 	in, stdout, stderr *os.File
+	// fd is that of in.
+	fd int
 	// initial is the terminal's state before the sandbox had it.
 	initial *term.State
 
@@ -49,7 +51,7 @@ func Open(stdin, stdout, stderr *os.File) *Terminal {
 	if info, err := stdout.Stat(); err != nil || !info.Mode().IsRegular() && info.Mode()&os.ModeCharDevice == 0 {
 		return nil
 	}
-	return &Terminal{in: stdin, stdout: stdout, stderr: stderr, initial: initial}
+	return &Terminal{in: stdin, fd: int(stdin.Fd()), stdout: stdout, stderr: stderr, initial: initial}
 }
 
 // Stream is one of the terminal's streams, for the sandbox. It waits while a question is open.
@@ -78,9 +80,9 @@ func (s *Stream) Write(p []byte) (int, error) {
 // Read waits for input without the lock and reads it with the lock, so that it never takes a key of an answer.
 func (s *Stream) Read(p []byte) (int, error) {
 	for {
-		readable(s.file, -time.Millisecond)
+		s.t.readable(-time.Millisecond)
 		s.t.input.Lock()
-		if readable(s.file, 0) {
+		if s.t.readable(0) {
 			defer s.t.input.Unlock()
 			return s.file.Read(p)
 		}
@@ -88,15 +90,15 @@ func (s *Stream) Read(p []byte) (int, error) {
 	}
 }
 
-// readable reports whether a read would return at once, after waiting up to timeout, or for ever if that is negative.
-func readable(f *os.File, timeout time.Duration) bool {
-	n, err := unix.Poll([]unix.PollFd{{Fd: int32(f.Fd()), Events: unix.POLLIN}}, int(timeout.Milliseconds()))
+// readable reports whether a read of the input would return at once, after waiting up to timeout, or for ever if that is negative.
+func (t *Terminal) readable(timeout time.Duration) bool {
+	n, err := unix.Poll([]unix.PollFd{{Fd: int32(t.fd), Events: unix.POLLIN}}, int(timeout.Milliseconds()))
 	return n > 0 || err != nil && !errors.Is(err, unix.EINTR)
 }
 
 // inBackground reports whether the shell has given the terminal to another job. Using it would then stop this process.
 func (t *Terminal) inBackground() bool {
-	group, err := unix.IoctlGetInt(int(t.in.Fd()), unix.TIOCGPGRP)
+	group, err := unix.IoctlGetInt(t.fd, unix.TIOCGPGRP)
 	return err == nil && group != unix.Getpgrp()
 }
 
@@ -106,8 +108,7 @@ func (t *Terminal) takeOver(ctx context.Context, use func(io.ReadWriter) error) 
 	defer t.output.Unlock()
 	t.input.Lock()
 	defer t.input.Unlock()
-	fd := int(t.in.Fd())
-	state, err := term.MakeRaw(fd)
+	state, err := term.MakeRaw(t.fd)
 	if err != nil {
 		return err
 	}
@@ -117,28 +118,28 @@ func (t *Terminal) takeOver(ctx context.Context, use func(io.ReadWriter) error) 
 	}
 	_, err = io.WriteString(t.stderr, endSequences+enter+blank)
 	if err == nil {
-		err = use(screen{t.stderr, ctx, t.in})
+		err = use(screen{t.stderr, ctx, t})
 	}
 	_, leaveErr := io.WriteString(t.stderr, leave)
 	// What is left of an answer is not for the sandbox.
-	return errors.Join(err, leaveErr, t.discardInput(), term.Restore(fd, state))
+	return errors.Join(err, leaveErr, t.discardInput(), term.Restore(t.fd, state))
 }
 
 func (t *Terminal) discardInput() error {
-	return unix.IoctlSetInt(int(t.in.Fd()), unix.TCFLSH, unix.TCIFLUSH)
+	return unix.IoctlSetInt(t.fd, unix.TCFLSH, unix.TCIFLUSH)
 }
 
 // screen is the terminal during a question.
 type screen struct {
 	io.Writer
 	ctx context.Context
-	in  *os.File
+	t   *Terminal
 }
 
 func (s screen) Read(p []byte) (int, error) {
 	for s.ctx.Err() == nil {
-		if readable(s.in, pollEvery) {
-			return s.in.Read(p)
+		if s.t.readable(pollEvery) {
+			return s.t.in.Read(p)
 		}
 	}
 	return 0, s.ctx.Err()
