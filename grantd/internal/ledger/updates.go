@@ -51,7 +51,7 @@ type Update struct {
 func (l *Ledger) Updates(ctx context.Context, v Viewer, allRequests bool, seq, last int64) (updates []Update, next int64, err error) {
 	const page = 256
 	next = min(last, seq+page)
-	// A cut in a fork publishes nothing, and has a notice of its own.
+	// A cut in a fork publishes nothing, and has a notice of its own. A request goes when its run is removed.
 	updates, err = all(ctx, l.db, func(rows *sql.Rows, u *Update) error {
 		var kind api.NoticeKind
 		err := rows.Scan(&u.Seq, intoTime(&u.Time), &kind, &u.Grant, &u.Run, &u.Request)
@@ -61,7 +61,7 @@ func (l *Ledger) Updates(ctx context.Context, v Viewer, allRequests bool, seq, l
 		LEFT JOIN runs r ON r.id = n.run_id
 		LEFT JOIN requests q ON n.kind IN ('asked', 'decided') AND q.id = n.prefix
 		JOIN grants g ON g.id = COALESCE(r.grant_id, n.subject)
-		WHERE n.seq > $3 AND n.seq <= $4 AND (n.kind <> 'changed' OR r.fork = '') AND (n.kind <> 'decided' OR q.id IS NOT NULL)
+		WHERE n.seq > $3 AND n.seq <= $4 AND (n.kind <> 'changed' OR r.fork = '') AND (n.kind NOT IN ('asked', 'decided') OR q.id IS NOT NULL)
 		AND (`+concernsViewer+` OR r.caller = $1 OR $5 AND q.id IS NOT NULL) ORDER BY n.seq`, v.Name, v.All, seq, next, allRequests)
 	return updates, next, err
 }

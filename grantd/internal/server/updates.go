@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/grantfs/grantfs/grantd/api"
@@ -90,7 +91,7 @@ func (a *updateAPI) catchUp(c *call, seq int64, send func(api.Update) error) (in
 			if err == nil {
 				err = send(update)
 			}
-			if err != nil {
+			if err != nil && !errors.Is(err, ledger.ErrNotFound) { // its run has just been removed
 				return seq, err
 			}
 		}
