@@ -25,6 +25,7 @@ const (
 	UseHeld     Use = "held"
 	UseForks    Use = "forks"
 	UsePrivate  Use = "private"
+	UseSessions Use = "sessions" // the files of paused sessions and snapshots
 	UseOutput   Use = "output"
 	UseReceipts Use = "receipts"
 	UsePacks    Use = "packs"

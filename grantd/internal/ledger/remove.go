@@ -23,13 +23,16 @@ func (l *Ledger) EndedBefore(ctx context.Context, before time.Time, after *Run, 
 		AND r.review <> 'held' AND NOT r.stale AND r.seal_at IS NULL ORDER BY r.ended, r.id LIMIT $4`, before.UnixNano(), ended, id, limit)
 }
 
-// Dependent returns a run that may still need what another has stored, or "". That is one which has not finished and
-// follows it, or one which shares its held changes and has not finished or waits for review.
-func (l *Ledger) Dependent(ctx context.Context, run *Run) (id string, err error) {
-	err = l.db.QueryRowContext(ctx, `SELECT id FROM runs WHERE follows = $1 AND state <> 'finished' UNION ALL
-		SELECT id FROM runs WHERE grant_id = $2 AND id <> $1 AND shares AND (state <> 'finished' OR on_held AND review = 'held')
-		LIMIT 1`, run.ID, run.Grant).Scan(&id)
-	return id, orZero(err)
+// Dependent names something that may still need what a run has stored, such as "run ID", or returns "". That is a run
+// which follows it and has not finished, one which shares its held changes and has not finished or rests on them, or a
+// session or snapshot that goes on from it.
+func (l *Ledger) Dependent(ctx context.Context, run *Run) (name string, err error) {
+	err = l.db.QueryRowContext(ctx, `SELECT 'run ' || id FROM runs WHERE follows = $1 AND state <> 'finished' UNION ALL
+		SELECT 'run ' || id FROM runs WHERE grant_id = $2 AND id <> $1 AND shares AND (state <> 'finished' OR on_held AND review = 'held') UNION ALL
+		SELECT 'session ' || id FROM sessions WHERE run_id = $1 AND state <> 'ended' UNION ALL
+		SELECT 'session ' || s.id FROM archives a JOIN sessions s ON s.archive = a.id AND s.archive <> '' WHERE a.run_id = $1 AND s.state <> 'ended'
+		LIMIT 1`, run.ID, run.Grant).Scan(&name)
+	return name, orZero(err)
 }
 
 // RemoveRun drops all that the ledger has of a run but its own row, which no list shows any more. It returns ErrCondition

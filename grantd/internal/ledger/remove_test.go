@@ -36,3 +36,29 @@ func TestARemovedRunLeavesNoRowsButItsOwn(t *testing.T) {
 		t.Errorf("a receipt without its log: %v", err)
 	}
 }
+
+func TestWhatGoesOnFromARunDependsOnIt(t *testing.T) {
+	f, ctx := open(t), t.Context()
+	c := f.grant("a")
+	run, err := f.Run(ctx, f.run(c, 1))
+	check(t, err)
+	expect := func(want string) {
+		t.Helper()
+		if got, err := f.Dependent(ctx, run); got != want || err != nil {
+			t.Errorf("got %q, %v; want %q", got, err, want)
+		}
+	}
+	replay := NewRun{ID: "replay", Claims: c, Info: api.RunInfo{Follows: receipt.Link{Run: run.ID, As: receipt.Replay}}}
+	check(t, f.StartRun(ctx, replay, time.Now()))
+	expect("run replay")
+	check(t, f.FinishRun(ctx, replay.ID, receipt.Exit{}, time.Now()))
+	expect("")
+
+	check(t, f.Sessions.Add(ctx, &Session{ID: "dev", State: api.SessionPaused, Grant: c.ID, Archive: "files"}, nil))
+	check(t, f.exec(ctx, f.db, `INSERT INTO archives (id, workspace, run_id, begun) VALUES ('files', '', $1, 0)`, run.ID))
+	expect("session dev")
+	check(t, f.exec(ctx, f.db, `UPDATE sessions SET archive = '', run_id = $1`, run.ID))
+	expect("session dev")
+	check(t, f.exec(ctx, f.db, `UPDATE sessions SET state = 'ended'`))
+	expect("")
+}

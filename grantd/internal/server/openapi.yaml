@@ -1084,7 +1084,7 @@ components:
       type: object
       required: [use, objects, bytes]
       properties:
-        use: {type: string, enum: [files, captures, history, held, forks, private, output, receipts, packs, index, other]}
+        use: {type: string, enum: [files, captures, history, held, forks, private, sessions, output, receipts, packs, index, other]}
         objects: *integer
         bytes: *integer
     Update:

@@ -140,7 +140,7 @@ func (r *removal) check(ctx context.Context, old *ledger.Run, force bool) error 
 	}
 	dependent, err := r.ledger.Dependent(ctx, old)
 	if dependent != "" {
-		return refuseRemoval(old, "run "+dependent+" may still need it", "wait until that run has ended and been reviewed")
+		return refuseRemoval(old, dependent+" may still need it", "try again once that has ended, and its changes are reviewed")
 	}
 	return err
 }

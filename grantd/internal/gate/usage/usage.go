@@ -15,7 +15,9 @@ import (
 )
 
 // reserved are the uses that have a directory of that name in a reserved area.
-var reserved = []api.Use{api.UseHistory, api.UseHeld, api.UseForks, api.UsePrivate, api.UseOutput, api.UseReceipts, api.UsePacks, api.UseIndex}
+var reserved = []api.Use{
+	api.UseHistory, api.UseHeld, api.UseForks, api.UsePrivate, api.UseSessions, api.UseOutput, api.UseReceipts, api.UsePacks, api.UseIndex,
+}
 
 // Measure lists every object of a grant's workspace, and of those inside it. It refuses a grant that hides any file, because
 // the sums would tell of that file.

@@ -22,6 +22,7 @@ var freedBy = map[api.Use]string{
 	api.UseOutput:   "grantfs runs rm",
 	api.UseHeld:     "grantfs runs apply or discard",
 	api.UseForks:    "grantfs fork rm",
+	api.UseSessions: "grantfs stop",
 	api.UseHistory:  "history's expiry",
 	api.UsePacks:    "history's expiry",
 }
