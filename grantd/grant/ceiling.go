@@ -166,6 +166,7 @@ func (l *Ceiling) Fit(c *Claims, now time.Time) (fitted *Claims, notes []string,
 	b, d := l.over(c.Workspace, now), draft{Claims: c.clone()}
 	d.impose(b)
 	d.Expires, d.Expose = min(d.Expires, b.Expires), commonPorts(d.Expose, b.Expose)
+	d.Egress = fitWeb(d.Egress, b.Claims)
 	for _, limit := range limits {
 		limit.lower(d.Claims, b.Claims)
 	}
@@ -182,6 +183,22 @@ func (l *Ceiling) Fit(c *Claims, now time.Time) (fitted *Claims, notes []string,
 		return nil, nil, err
 	}
 	return d.Claims, d.notes, nil
+}
+
+// fitWeb replaces the rule *, unless bound allows it, by bound's rules for hosts on the web's ports.
+func fitWeb(egress []string, bound *Claims) []string {
+	allowed, _ := bound.reach() // a ceiling's rules are valid
+	web := reach{egress: []Host{{Name: "*"}}}
+	if !slices.Contains(egress, "*") || web.excess(allowed) == "" {
+		return egress
+	}
+	fitted := missing(egress, []string{"*"})
+	for _, host := range allowed.egress {
+		if host.Port == 0 || slices.Contains(webPorts, host.Port) {
+			fitted = union(fitted, host.String())
+		}
+	}
+	return fitted
 }
 
 func (d *draft) fitPaths(b bound) error {

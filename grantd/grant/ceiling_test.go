@@ -98,6 +98,29 @@ func TestFit(t *testing.T) {
 	}
 }
 
+func TestFitNarrowsTheWholeWebAndNoNamedHost(t *testing.T) {
+	fit := func(ceiling []string, asked string) ([]string, error) {
+		l := ceilingOf(t, Scope{Read: []string{"s3://demo"}, Egress: ceiling})
+		c, _, err := l.Fit(mint(t, demo, Scope{Read: []string{"src"}, Egress: []string{asked}}), epoch)
+		if err != nil {
+			return nil, err
+		}
+		return c.Egress, nil
+	}
+	for _, c := range []struct{ ceiling, want []string }{
+		{nil, nil},
+		{[]string{"*", "db.example:5432"}, []string{"*"}},
+		{[]string{"*.a.example", "b.example:443", "db.example:5432"}, []string{"*.a.example", "b.example:443"}},
+	} {
+		if got, err := fit(c.ceiling, "*"); err != nil || !slices.Equal(got, c.want) {
+			t.Errorf("under %q: got %q, %v", c.ceiling, got, err)
+		}
+	}
+	if _, err := fit([]string{"a.example"}, "b.example"); !errors.Is(err, ErrWider) {
+		t.Errorf("got %v", err)
+	}
+}
+
 // TestCeilingAgreesWithBruteForce judges each key by a grant over the whole bucket that has the ceiling's patterns.
 func TestCeilingAgreesWithBruteForce(t *testing.T) {
 	r, paths := rand.New(rand.NewPCG(9, 10)), everyPath()
