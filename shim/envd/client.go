@@ -108,7 +108,7 @@ func retry(ctx context.Context, try func() error) error {
 	pauses := &backoff.ExponentialBackOff{InitialInterval: 20 * time.Millisecond, Multiplier: 2, MaxInterval: time.Second}
 	_, err := backoff.Retry(ctx, func() (Empty, error) {
 		err := try()
-		if e := refusal(err); e != nil && e.Code != api.CodeUnavailable {
+		if finalRefusal(err) != nil {
 			return Empty{}, backoff.Permanent(err)
 		}
 		return Empty{}, err
@@ -126,7 +126,7 @@ func call[Req any](ctx context.Context, procedure *connect.Client[Req, Empty], r
 		if err == nil {
 			return nil
 		}
-		if e := refusal(err); e != nil && e.Code != api.CodeUnavailable {
+		if e := finalRefusal(err); e != nil {
 			return e
 		}
 	}

@@ -25,11 +25,14 @@ var connectCodes = map[api.Code]connect.Code{
 	api.CodeStale:       connect.CodeFailedPrecondition,
 	api.CodeConflict:    connect.CodeFailedPrecondition,
 	api.CodeUnavailable: connect.CodeUnavailable,
+
+	api.CodeBusy:          connect.CodeResourceExhausted,
+	api.CodeUnknownCaller: connect.CodeUnauthenticated,
 }
 
 // Busy is the refusal of a request past a limit on how many there may be at once. The SDKs take it for a rate limit.
 func Busy(message, hint string) error {
-	return connect.NewError(connect.CodeResourceExhausted, &api.Error{Code: api.CodeUnavailable, Message: message, Hint: hint})
+	return &api.Error{Code: api.CodeBusy, Message: message, Hint: hint}
 }
 
 // toConnect gives err a Connect code, unless it has one, and attaches the api.Error in it.
@@ -69,6 +72,14 @@ func refusal(err error) *api.Error {
 		return api.Errorf(api.CodeDenied, "%s", wire.Message())
 	case connect.IsWireError(err) && code != connect.CodeUnavailable, code == connect.CodeUnimplemented:
 		return api.Errorf(api.CodeInvalid, "%s", wire.Message())
+	}
+	return nil
+}
+
+// finalRefusal is refusal, but nil also if trying again may help.
+func finalRefusal(err error) *api.Error {
+	if e := refusal(err); e != nil && e.Code != api.CodeUnavailable && e.Code != api.CodeBusy {
+		return e
 	}
 	return nil
 }

@@ -94,7 +94,7 @@ func (r *run) follow(ctx context.Context, req *StartRequest) (*EndEvent, error) 
 		if end != nil {
 			return end, nil
 		}
-		if e := refusal(err); e != nil && e.Code != api.CodeUnavailable {
+		if e := finalRefusal(err); e != nil {
 			return nil, e
 		}
 		if stream, err = r.reconnect(ctx); err != nil {

@@ -79,11 +79,14 @@ func (f *fixture) start(ctx context.Context, cmd envd.Command) (line func() stri
 		to.Close()
 		results <- result{status: status, err: err}
 	}()
-	lines := bufio.NewScanner(from)
-	return func() string {
-		lines.Scan()
-		return strings.TrimSpace(lines.Text())
-	}, results
+	lines := make(chan string, 100) // so that a line that no test expects holds nothing up
+	go func() {
+		defer close(lines)
+		for scanner := bufio.NewScanner(from); scanner.Scan(); {
+			lines <- strings.TrimSpace(scanner.Text())
+		}
+	}()
+	return func() string { return <-lines }, results
 }
 
 func eventually(t *testing.T, what string, holds func() bool) {

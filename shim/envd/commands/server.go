@@ -21,7 +21,9 @@ import (
 )
 
 const (
-	defaultMaxCommands = 256
+	// defaultMaxCommands leaves room for a signal among the calls that a shim passes on at once, even if every command has
+	// one for its output and one for its input.
+	defaultMaxCommands = 100
 	// streamsPerCommand, times the limit on commands, limits the requests that wait on commands.
 	streamsPerCommand = 4
 )
