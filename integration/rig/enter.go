@@ -21,6 +21,9 @@ const cacheDir = "/var/cache/grantfs-test"
 // GiteaDir holds Gitea, and its templates unless they are built in.
 const GiteaDir = cacheDir + "/gitea"
 
+// SDKDir holds E2B's SDK in node_modules, and a Node for it in env/bin unless the machine's own has to do.
+const SDKDir = cacheDir + "/sdk"
+
 // RunscDir holds Debian 13's runsc, and is on the PATH.
 const RunscDir = cacheDir + "/runsc"
 

@@ -147,6 +147,18 @@ unpack_runsc() {
 	rm -rf --one-file-system "$1/all"
 }
 
+# fetch_sdk NODE SDK DIR installs E2B's SDK, and a Node that is new enough for it if micromamba can fetch one.
+fetch_sdk() {
+	if command -v micromamba >/dev/null; then
+		micromamba create --quiet --yes --override-channels --channel conda-forge --prefix "$3/env" "$1" >/dev/null
+	else
+		echo "without micromamba, E2B's SDK is tested on the machine's own Node; it asks for 22.19 or later" >&2
+		need node:nodejs npm:npm
+	fi
+	PATH=$3/env/bin:$PATH NODE_EXTRA_CA_CERTS=/etc/ssl/certs/ca-certificates.crt \
+		npm install --prefix "$3" --ignore-scripts --no-audit --no-fund --no-update-notifier "$2" >/dev/null
+}
+
 need curl:curl runc:runc fusermount3:fuse3 git:git iptables:iptables ip:iproute2 rclone:rclone /usr/bin/time:time \
 	/etc/ssl/certs/ca-certificates.crt:ca-certificates
 make_once distro "$unpacked" unpack "$unpacked"
@@ -182,6 +194,9 @@ if [ "${1-}" = debian ]; then
 		echo "the tests on Garage will be skipped: they need garage on the PATH, or micromamba to fetch it" >&2
 	fi
 	need_program kubelet "kubernetes-node=1.34.3 kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16"
+	sdk="nodejs=24 e2b@2.62.1"
+	# shellcheck disable=SC2086
+	make_once sdk "$sdk" fetch_sdk $sdk
 fi
 
 # build_agents VERSION DIR follows the image's recipe in the manual. npm trusts the same authorities as this machine.

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/app"
+	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/env"
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/forks"
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/grants"
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/machine"
@@ -52,7 +53,8 @@ grant allows, and what it writes is checked by grantd and published as plain obj
 		runs.LogsCommand(a), machine.ConsoleCommand(a),
 		machine.MountCommand(a), machine.UnmountCommand(a), machine.RecoverCommand(a), machine.DrainCommand(), machine.DoctorCommand(a))
 	addGroup(root, "Work with sandboxes that keep running:",
-		session.ExecCommand(a), session.PsCommand(a), session.PauseCommand(a), session.StopCommand(a), session.ServeCommand(a))
+		session.ExecCommand(a), session.PsCommand(a), session.PauseCommand(a), session.StopCommand(a), session.ServeCommand(a),
+		env.Command(a))
 	addGroup(root, "Give and take authority:",
 		grants.Command(a), grants.KeysCommand(a), grants.RequestsCommand(a), secrets.Command(a))
 	addGroup(root, "From inside a sandbox:",

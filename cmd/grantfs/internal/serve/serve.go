@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/launch"
+	"github.com/grantfs/grantfs/cmd/grantfs/internal/serve/e2b"
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/serve/sessions"
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/shim/control"
@@ -38,6 +39,8 @@ type Options struct {
 	Socket string
 	// Listen is a TCP address. Any but a loopback one needs CertFile and KeyFile.
 	Listen, CertFile, KeyFile string
+	// DefaultImage is for an SDK's caller who names no template.
+	DefaultImage string
 }
 
 // NewServer returns a server for HTTP/1.1 and HTTP/2, with or without TLS.
@@ -65,7 +68,8 @@ func Run(ctx context.Context, o Options) error {
 		defer socket.Close()
 		listeners = append(listeners, socket)
 	}
-	server := NewServer(Handler(sessions.New(o.Grantd, o.Launcher), url))
+	service := sessions.New(o.Grantd, o.Launcher)
+	server := NewServer(e2b.Handler(service, o.DefaultImage, Handler(service, url)))
 	group, ctx := errgroup.WithContext(ctx)
 	for _, listener := range listeners {
 		group.Go(func() error { return server.Serve(listener) })

@@ -12,6 +12,7 @@ import (
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/ui"
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/launch"
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/serve"
+	"github.com/grantfs/grantfs/cmd/grantfs/internal/serve/e2b"
 )
 
 // ServeCommand returns `grantfs serve`.
@@ -29,6 +30,7 @@ caller is and what they may start. Stopping the service ends no sandbox.`,
 	cmd.Flags().StringVar(&o.Listen, "listen", serve.DefaultListen, "listen at `ADDRESS`; any but loopback needs TLS")
 	cmd.Flags().StringVar(&o.CertFile, "tls-cert", "", "serve TLS with the certificate in `FILE`")
 	cmd.Flags().StringVar(&o.KeyFile, "tls-key", "", "read its key from `FILE`")
+	cmd.Flags().StringVar(&o.DefaultImage, "default-image", e2b.DefaultImage, "start `IMAGE` for an SDK that names no template")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		node, err := a.Node()
 		if err != nil {
