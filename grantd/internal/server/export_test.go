@@ -9,6 +9,6 @@ import (
 
 // Routes returns the method and path of every route, in order.
 func Routes() []string {
-	s := &Server{Options: Options{Gate: new(gate.Gate)}}
+	s := &Server{Options: Options{Gate: new(gate.Gate)}, sessions: &sessionRuns{sessionAPI: new(sessionAPI)}}
 	return slices.Sorted(maps.Keys(s.routes()))
 }
