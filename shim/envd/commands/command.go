@@ -124,6 +124,20 @@ func (c *command) kill() {
 	_ = c.signal(syscall.SIGKILL) // it may have ended
 }
 
+// cost is about the memory that the command's request and output take.
+func (c *command) cost() int {
+	const perString = 16
+	req := c.req
+	cost := c.output.size() + len(req.Process.Cmd) + len(req.Process.Cwd) + len(req.Tag) + len(req.ID) + len(req.User) + len(req.Extra)
+	for _, arg := range req.Process.Args {
+		cost += perString + len(arg)
+	}
+	for name, value := range req.Process.Envs {
+		cost += 2*perString + len(name) + len(value)
+	}
+	return cost
+}
+
 func endEvent(status int) *envd.EndEvent {
 	end := &envd.EndEvent{ExitCode: status, Exited: true, Status: fmt.Sprintf("exit status %d", status)}
 	if status != 0 {

@@ -14,9 +14,10 @@ type owner struct {
 	// gone is called when the owner has had no stream for maxAbsence.
 	gone func()
 
-	mu      sync.Mutex
-	stream  *cursor
-	absence *time.Timer
+	mu        sync.Mutex
+	stream    *cursor
+	absence   *time.Timer
+	forgotten bool
 }
 
 // attach opens a stream after the events that the owner has received. It closes the one before, whose connection may
@@ -40,11 +41,19 @@ func (o *owner) attach(received int64) (*cursor, error) {
 func (o *owner) detach(stream *cursor) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.stream == stream {
+	if o.stream == stream && !o.forgotten {
 		o.stream = nil
 		o.absence = time.AfterFunc(o.maxAbsence, o.gone)
 	}
 }
 
-// forget drops the output that is kept for the owner.
-func (o *owner) forget() { o.output.close(o.acknowledged) }
+// forget drops the output that is kept for the owner, and the timer that would keep the command in memory.
+func (o *owner) forget() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.forgotten = true
+	if o.absence != nil {
+		o.absence.Stop()
+	}
+	o.output.close(o.acknowledged)
+}

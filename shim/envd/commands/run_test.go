@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -16,6 +17,7 @@ import (
 	"testing"
 	"testing/iotest"
 	"time"
+	"weak"
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/shim/envd"
@@ -181,6 +183,23 @@ func TestCommandsAreLimited(t *testing.T) {
 	if got := f.run(envd.Command{Args: sh("")}); got != (result{}) {
 		t.Errorf("after the first has ended: %+v", got)
 	}
+}
+
+func TestEndedCommandsDoNotPileUp(t *testing.T) {
+	requests := make(chan weak.Pointer[envd.StartRequest], 10)
+	f := serve(t, commands.Options{MaxAbsence: time.Hour, Prepare: func(req *envd.StartRequest, cmd *exec.Cmd) error {
+		requests <- weak.Make(req)
+		return commands.Prepare(req, cmd)
+	}}, nil)
+	large := []byte(`"` + strings.Repeat("x", envd.MaxMessage*3/4) + `"`)
+	for _, dir := range []string{"/no/such", "/", "/", "/", "/"} {
+		f.run(envd.Command{Args: []string{"true"}, Dir: dir, Extra: large})
+	}
+	refused, oldest := <-requests, <-requests
+	eventually(t, "the server has let go of them", func() bool {
+		runtime.GC()
+		return refused.Value() == nil && oldest.Value() == nil
+	})
 }
 
 func TestAProxySeesTheCommandAndPrepareReplacesIt(t *testing.T) {

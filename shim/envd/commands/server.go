@@ -127,7 +127,6 @@ func (s *Server) newCommand(req *envd.StartRequest) *command {
 	if req.ID != "" {
 		c.owner = &owner{output: c.output, acknowledged: c.output.open(), maxAbsence: s.opts.MaxAbsence, gone: func() {
 			c.kill()
-			c.owner.forget()
 			s.commands.remove(c)
 		}}
 	}

@@ -11,7 +11,7 @@ import (
 )
 
 // A command whose end has been sent is kept in case its owner did not get it. The oldest go when there are more than
-// maxSent, or their output costs more than maxSentCost.
+// maxSent, or they take more memory than maxSentCost.
 const (
 	maxSent     = 256
 	maxSentCost = 8 << 20
@@ -43,6 +43,9 @@ func (t *table) add(c *command) error {
 func (t *table) remove(c *command) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if c.owner != nil {
+		c.owner.forget()
+	}
 	delete(t.active, c)
 	t.sent = slices.DeleteFunc(t.sent, func(other *command) bool { return other == c })
 }
@@ -58,10 +61,10 @@ func (t *table) retire(c *command) {
 	t.sent = append(t.sent, c)
 	cost := 0
 	for _, kept := range t.sent {
-		cost += kept.output.size()
+		cost += kept.cost()
 	}
 	for len(t.sent) > maxSent || cost > maxSentCost {
-		cost -= t.sent[0].output.size()
+		cost -= t.sent[0].cost()
 		t.sent[0].owner.forget()
 		t.sent = slices.Delete(t.sent, 0, 1)
 	}
