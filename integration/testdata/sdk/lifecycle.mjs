@@ -61,6 +61,9 @@ test('at its timeout a sandbox ends or pauses', async () => {
 })
 
 test('refusals', async () => {
+  const named = (idempotencyKey) => Sandbox.create(image, { timeoutMs, idempotencyKey, metadata: { 'grantfs.name': 'dev' } })
+  await named('first')
+  await assert.rejects(named('second'), /409.*already has a sandbox/)
   await assert.rejects(Sandbox.create(image, { apiKey: 'e2b_00' }), AuthenticationError)
   for (const refused of [
     () => Sandbox.create(image, { volumeMounts: { '/data': 'data' } }),

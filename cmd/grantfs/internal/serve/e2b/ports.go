@@ -27,7 +27,7 @@ func servePort(service *sessions.Service, w http.ResponseWriter, r *http.Request
 	if !fromOwnOrigin(r) {
 		inCookie = ""
 	}
-	token := cmp.Or(r.Header.Get(trafficTokenHeader), r.Header.Get(accessTokenHeader), inQuery, inCookie)
+	token := cmp.Or(r.Header.Get(trafficTokenHeader), inQuery, inCookie, r.Header.Get(accessTokenHeader))
 	if token == "" {
 		envd.WriteStatus(w, http.StatusUnauthorized, "only a sandbox's owner may reach its ports: "+
 			"send its trafficAccessToken in the header or the query parameter "+tokenName)

@@ -120,12 +120,13 @@ func (c *call) create() error {
 	}
 	// Names are unique, so a name that comes from the key makes a repeated request find the first one's sandbox.
 	key := c.r.Header.Get("Idempotency-Key")
-	if key != "" && session.Name == "" {
+	repeatable := key != "" && session.Name == ""
+	if repeatable {
 		sum := sha256.Sum256([]byte(key))
 		session.Name = "key-" + hex.EncodeToString(sum[:16])
 	}
 	l, err := c.caller.Create(c.r.Context(), session)
-	if key != "" && api.CodeOf(err) == api.CodeConflict {
+	if repeatable && api.CodeOf(err) == api.CodeConflict {
 		l, err = c.caller.Resume(c.r.Context(), session.Name, 0)
 	}
 	if err != nil {
