@@ -5,6 +5,7 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -14,14 +15,17 @@ import (
 	"github.com/grantfs/grantfs/grantd/api"
 )
 
-// grantd stands in for the receiver. Only the sending goroutine uses it while a test's other goroutines run.
+// grantd stands in for the receiver.
 type grantd struct {
+	mu      sync.Mutex
 	failure error
 	calls   int
 	pieces  []api.OutputPiece
 }
 
 func (g *grantd) keep(_ context.Context, pieces []api.OutputPiece) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
 	g.calls++
 	if g.failure == nil {
 		g.pieces = append(g.pieces, pieces...)
@@ -30,6 +34,8 @@ func (g *grantd) keep(_ context.Context, pieces []api.OutputPiece) error {
 }
 
 func (g *grantd) text(stream api.Stream) string {
+	g.mu.Lock()
+	defer g.mu.Unlock()
 	var all strings.Builder
 	for _, p := range g.pieces {
 		if p.Stream == stream {
@@ -69,13 +75,14 @@ func TestAnOutageCostsOnlyTheOldestOutput(t *testing.T) {
 			_, _ = io.WriteString(w, line)
 		}
 		synctest.Wait()
+		g.mu.Lock()
 		g.failure = nil
+		g.mu.Unlock()
 		time.Sleep(time.Minute)
-		synctest.Wait()
+		s.Close()
 		if kept := len(g.text(api.Stdout)); kept < api.MaxOutput*99/100 || kept > api.MaxOutput+pieceSize || g.pieces[len(g.pieces)-1].End() != written {
 			t.Errorf("%d bytes were kept", kept)
 		}
-		s.Close()
 	})
 }
 
