@@ -8,7 +8,6 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/grantfs/grantfs/integration/rig"
 	"github.com/grantfs/grantfs/integration/rig/s3proxy"
@@ -98,6 +97,7 @@ func TestListingATreeTakesFewRequests(t *testing.T) {
 	within("a warm scan", 0)
 }
 
+// How much a slow walk lists depends on the clock, so package prefetch tests that with one of its own.
 func TestListingAheadKeepsToThePace(t *testing.T) {
 	const dirs, tops, files = 300, 40, 500
 	r := rig.New(t, rig.Options{Node: "refresh_every: 1s"})
@@ -125,7 +125,4 @@ func TestListingAheadKeepsToThePace(t *testing.T) {
 	within("a walk that outlasts its first listings", dirs/2, tops*files)
 	m.Sh("sleep 1.1; ls big | wc -l; sleep 1.1").Prints(fmt.Sprint(tops))
 	within("one directory after a rest", tops, tops*files*3/4)
-	r.Proxy.SetDelay(100 * time.Millisecond)
-	m.Sh("find big -name f1 -exec sleep 0.05 ';' -print | wc -l").Prints(fmt.Sprint(tops))
-	within("a slow walk of a slow store", 8*tops, 4*tops*files)
 }

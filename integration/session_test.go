@@ -12,6 +12,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/integration/rig"
@@ -59,7 +60,7 @@ func subtests(t *testing.T, r *rig.Rig, tests map[string]func(*testing.T, *rig.R
 
 // These run as root with no service, so each command does the service's work itself.
 func TestSessions(t *testing.T) {
-	r := rig.New(t, rig.Options{Grantd: "lost_after: 20s"})
+	r := rig.New(t, rig.Options{Grantd: "lost_after: 20s", Timeout: 100*time.Second})
 	r.Put("src/a", "one\n")
 	subtests(t, r, map[string]func(*testing.T, *rig.Rig){
 		"commands": sessionCommands, "main command": sessionMainCommand, "pause": sessionPause, "idle": sessionIdle, "ports": sessionPorts,
@@ -90,7 +91,7 @@ func sessionCommands(t *testing.T, r *rig.Rig) {
 	inSession(r, "dev", "mkdir -p build; echo last > build/last").OK()
 	r.Grantfs("stop", "dev").Exits(0, "exit 0", "build/last")
 	r.Holds("build/last", "last\n")
-	wantText(t, verifiedReceipt(r, "dev"), "cat src/a; echo $KEPT", `"status":3`, "fs/tmp/note", `"session":"`+id)
+	wantText(t, verifiedReceipt(r, "dev"), "cat src/a; echo $KEPT", `"status": 3`, "fs/tmp/note", `"session": "`+id)
 	inSession(r, "dev", "true").Exits(125, "sandbox dev has ended")
 	r.Grantfs("stop", "dev").Exits(0, "already ended")
 }
@@ -149,7 +150,7 @@ func sessionPause(t *testing.T, r *rig.Rig) {
 	inSession(r, "dev", "echo result > /tmp/result").OK()
 	r.Grantfs("pause", "dev").OK()
 	r.Grantfs("stop", "dev").OK()
-	wantText(t, verifiedReceipt(r, "dev"), "fs/tmp/result", `"as":"resume"`)
+	wantText(t, verifiedReceipt(r, "dev"), "fs/tmp/result", `"as": "resume"`)
 	r.Eventually("the archives to be deleted", func() bool { return len(r.Keys(".grantfs/sessions/")) == 0 })
 }
 

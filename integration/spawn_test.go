@@ -17,8 +17,8 @@ func TestSpawn(t *testing.T) {
 }
 
 func spawnWork(t *testing.T, r *rig.Rig) {
-	r.Sandbox(r.Mint("--read", "src", "--read", "docs", "--write", "build"), r.Busybox(), `
-		mkdir -p build; echo draft > build/draft; echo mine > /tmp/own; test -e build/review
+	r.Sandbox(r.Mint("--read", "src", "--read", "docs", "--write", "build"), r.Busybox(), `set +e
+		mkdir -p build; echo draft > build/draft; echo mine > /tmp/own; test -e build/review; true
 		echo input | grantfs spawn --agent reviewer --read src --write build -e WHO=child -- sh -c '
 			cat - src/a build/draft; ls -d docs /tmp/own 2>/dev/null; echo $WHO; echo fine > build/review; exit 3'
 		echo status $?; cat build/review
@@ -28,8 +28,8 @@ func spawnWork(t *testing.T, r *rig.Rig) {
 		Prints("input\none\ndraft\nchild\nstatus 3\nfine\none\n1\nstatus 125")
 	child := strings.Fields(strings.Split(r.Grantfs("runs", "ls", "--agent", "reviewer").OK(), "\n")[1])[0]
 	parent := strings.Fields(strings.Split(r.Grantfs("runs", "ls", "--agent", "builder").OK(), "\n")[1])[0]
-	wantText(t, verifiedReceipt(r, child), `"parent":"`+parent)
-	r.Eventually("the parent's receipt to name the child", func() bool { return strings.Contains(verifiedReceipt(r, parent), `"run":"`+child) })
+	wantText(t, verifiedReceipt(r, child), `"parent": "`+parent)
+	r.Eventually("the parent's receipt to name the child", func() bool { return strings.Contains(verifiedReceipt(r, parent), `"run": "`+child) })
 	r.Grantfs("spawn", "--", "true").Exits(1, "only inside a sandbox")
 	r.Sandbox(r.Mint("--write", "build", "--mode", "review"), r.Busybox(), "echo > build/held; grantfs spawn --read build -- true").Run().
 		Exits(125, "held for review", "--fork")
@@ -63,7 +63,7 @@ func spawnLimits(t *testing.T, r *rig.Rig) {
 	r.Grantfs("stop", "--grace", "1ms", "pids").OK()
 
 	const fill = "head -c 60000000 /dev/zero > /dev/shm/fill"
-	r.Sandbox(r.Mint("--memory", "128Mi"), r.Busybox(), "set -e; "+fill+"; grantfs spawn -- true; echo fits; grantfs spawn -- sh -c '"+
+	r.Sandbox(r.Mint("--memory", "128Mi"), r.Busybox(), "set -e; "+fill+"; grantfs spawn -- true; echo fits >&2; grantfs spawn -- sh -c '"+
 		fill+"; head -c 30000000 /dev/zero | tail -c 30000000 >/dev/null'").Run().Exits(137, "fits")
 
 	const write = "head -c 7000000 /dev/zero > /fill"
