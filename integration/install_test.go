@@ -92,7 +92,7 @@ func (in installation) works(prefix, zsh string) {
 			grep "^complete -c $program " share/fish/vendor_completions.d/$program.fish
 		done
 		grep 'Apache License' share/doc/grantfs/LICENSE
-		grep ExecStart lib/systemd/system/{grantd,grantfs-recover}.service
+		grep ExecStart lib/systemd/system/{grantd,grantfs-recover,grantfs-serve}.service
 		grep ExecStop lib/systemd/system/grantfs-drain.service
 		getent group grantfs`).OK()
 	in.Store.Start()
@@ -165,7 +165,7 @@ grantfs_1.2.3_linux_ARCH.tar.gz`, "ARCH", runtime.GOARCH))
 			printf '#!/bin/sh\necho "$*" >> /run/asked; case $* in *is-enabled*) echo enabled;; daemon-reload) false; esac\n' \
 				> /usr/bin/systemctl; chmod +x /usr/bin/systemctl`).OK()
 		const changes = "grep -oE '(try-restart|start|stop|kill) .*' /run/asked"
-		const upgrade = "start grantfs-drain.service\ntry-restart grantd.service"
+		const upgrade = "start grantfs-drain.service\ntry-restart grantd.service\ntry-restart grantfs-serve.service"
 		in.section("From the package", release)
 		in.Sh("/", changes).Prints(upgrade)
 		in.Grantd.Stop()

@@ -12,7 +12,6 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/integration/rig"
@@ -51,16 +50,19 @@ func awaitNoSandbox(r *rig.Rig) {
 
 func subtests(t *testing.T, r *rig.Rig, tests map[string]func(*testing.T, *rig.Rig)) {
 	for name, test := range tests {
-		t.Run(name, func(t *testing.T) {
+		passed := t.Run(name, func(t *testing.T) {
 			test(t, r.For(t))
 			awaitNoSandbox(r.For(t))
 		})
+		if !passed { // it may have left a sandbox that would fail the others
+			return
+		}
 	}
 }
 
 // These run as root with no service, so each command does the service's work itself.
 func TestSessions(t *testing.T) {
-	r := rig.New(t, rig.Options{Grantd: "lost_after: 20s", Timeout: 100*time.Second})
+	r := rig.New(t, rig.Options{Grantd: "lost_after: 20s"})
 	r.Put("src/a", "one\n")
 	subtests(t, r, map[string]func(*testing.T, *rig.Rig){
 		"commands": sessionCommands, "main command": sessionMainCommand, "pause": sessionPause, "idle": sessionIdle, "ports": sessionPorts,
@@ -73,7 +75,7 @@ func sessionCommands(t *testing.T, r *rig.Rig) {
 	inSession(r, "dev", "cat src/a; echo $KEPT $PWD; echo note > /tmp/note; (sleep 600 &)").Prints("one\nyes /workspace")
 	inSession(r, id[:8], "cat /tmp/note; pidof sleep | wc -w").Prints("note\n1")
 	inSession(r, "dev", "echo oops >&2; touch src/b || exit 3").Exits(3, "oops", "Permission denied")
-	r.Grantfs("exec", "-e", "KEPT=no", "-w", "src", "-u", "nobody", "dev", "--", "sh", "-c", "echo $KEPT $PWD $(id -u)").Prints("no /workspace/src 65534")
+	r.Grantfs("exec", "-e", "KEPT=no", "-w", "src", "-u", "65534", "dev", "--", "sh", "-c", "echo $KEPT $PWD $(id -u)").Prints("no /workspace/src 65534")
 	r.Sh("/", "head -c 3000000 /dev/urandom > /tmp/random; grantfs exec -i dev -- cat < /tmp/random | cmp - /tmp/random").OK()
 	r.Sh("/", "grantfs exec dev -- yes | head -1 || test $? = 141").Prints("y")
 	r.Grantfs("exec", "-t", "dev", "--", "sh", "-c", "test -t 1 && stty size").Prints("24 80")

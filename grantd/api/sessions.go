@@ -81,6 +81,10 @@ type NewSession struct {
 	// Snapshot is the name or id of a snapshot. The session gets its image, user, variables, scope and files, in a new
 	// fork of its workspace.
 	Snapshot string `json:"snapshot,omitempty"`
+
+	// OwnNode says that the caller starts the sandbox with their own containerd, which needs no leave for the image. The
+	// service never sets it for someone else.
+	OwnNode bool `json:"own_node,omitempty"`
 }
 
 // Session is the record of a sandbox that takes commands, and that lasts over several runs if it is paused. For a sandbox
@@ -175,10 +179,16 @@ type TimeoutRequest struct {
 	Timeout grant.Duration `json:"timeout,omitempty"`
 }
 
-// Resume marks a paused session as starting, for the caller to launch. Without a timeout, it has the one that it was last
-// given. Any other session is returned as it is.
-func (s *SessionClient) Resume(ctx context.Context, ref string, timeout time.Duration) (Launch, error) {
-	return call[Launch](ctx, s.c, SessionPath(ref)+"/resume", TimeoutRequest{grant.Duration(timeout)})
+// ResumeRequest asks for a paused session to go on. Without a timeout, it has the one that it was last given. OwnNode is as
+// in NewSession.
+type ResumeRequest struct {
+	Timeout grant.Duration `json:"timeout,omitempty"`
+	OwnNode bool           `json:"own_node,omitempty"`
+}
+
+// Resume marks a paused session as starting, for the caller to launch. Any other session is returned as it is.
+func (s *SessionClient) Resume(ctx context.Context, ref string, req ResumeRequest) (Launch, error) {
+	return call[Launch](ctx, s.c, SessionPath(ref)+"/resume", req)
 }
 
 // SetTimeout records a new deadline.

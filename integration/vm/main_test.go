@@ -37,6 +37,7 @@ var steps = []step{
 	{"readme", readme},
 	{"limits", limits},
 	{"revocation", revocation},
+	{"sessions", sessions},
 	{"mmap", sharedMapping},
 	{"reboot", reboot},
 	{"power-cut", powerCuts},

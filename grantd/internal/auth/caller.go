@@ -177,8 +177,7 @@ func (c *Caller) Renew(claims *grant.Claims, ttl grant.Duration, now time.Time) 
 
 // UsesImage reports whether the policy lets the caller run an image, which is in the form of grant.ParseImage.
 func (c *Caller) UsesImage(image string) bool {
-	// A node can start any image without asking.
-	return c.Is(Node) || slices.ContainsFunc(c.ceilings, func(l *grant.Ceiling) bool { return l.NamesImage(image) })
+	return c.Is(Admin) || slices.ContainsFunc(c.ceilings, func(l *grant.Ceiling) bool { return l.NamesImage(image) })
 }
 
 // Bound returns claims that deny what the policy keeps from a root grant of the caller's, in the whole of its bucket.

@@ -51,8 +51,8 @@ type call struct {
 	arrived time.Time
 	// run is the id of the run as which the call is made, once that is known.
 	run string
-	// limited is set if the caller's credential is for one session alone.
-	limited bool
+	// limited is set if the caller's credential is for one session alone, and ownNode as in api.NewSession.
+	limited, ownNode bool
 	// begun is set once the reply's status can no longer change.
 	begun bool
 	// fail, if it is set, answers a failure in place of the API's JSON.

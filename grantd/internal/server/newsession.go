@@ -67,6 +67,7 @@ func (a *sessionAPI) create(c *call, req api.NewSession) (api.Launch, error) {
 	if err := checkNewSession(&req); err != nil {
 		return api.Launch{}, err
 	}
+	c.ownNode = req.OwnNode
 	s := &ledger.Session{
 		ID: api.NewID(), Owner: c.caller.Name, State: api.SessionStarting, SessionPlan: ledger.SessionPlan{SessionSpec: req.SessionSpec},
 		Sandbox: api.SandboxOf(api.NewID()), Timeout: time.Duration(req.Timeout), Created: time.Now(),

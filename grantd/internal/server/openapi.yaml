@@ -130,13 +130,13 @@ paths:
     parameters: *session
     post:
       summary: Mark a paused session as starting. For any other, the reply has no token.
-      requestBody: &timeout {content: {application/json: {schema: {$ref: "#/components/schemas/TimeoutRequest"}}}}
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/ResumeRequest"}}}}
       responses: *launch
   /v1/sessions/{ref}/timeout:
     parameters: *session
     post:
       summary: Record a new deadline.
-      requestBody: *timeout
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/TimeoutRequest"}}}}
       responses: *sessionRecord
   /v1/sessions/{ref}/abandon:
     parameters: *session
@@ -815,6 +815,11 @@ components:
     TimeoutRequest:
       type: object
       properties: {timeout: *duration}
+    ResumeRequest:
+      type: object
+      properties:
+        timeout: *duration
+        own_node: &ownNode {type: boolean, description: "The caller uses their own containerd, so the policy's images do not apply."}
     AbandonRequest:
       type: object
       properties: {sandbox: *string}
@@ -842,6 +847,7 @@ components:
         scope: *scope
         fit: *boolean
         snapshot: *string
+        own_node: *ownNode
     Session:
       type: object
       properties: &sessionFields

@@ -64,7 +64,7 @@ func TestDescriptionHasEveryField(t *testing.T) {
 		api.PinRequest{}, api.Cut{}, api.CutResult{}, api.HeldRequest{}, api.HeldChange{}, api.Written{}, api.Artifact{},
 		api.SecretRef{}, api.SetSecretRequest{}, api.Secret{}, api.SecretValue{}, api.EnvironmentRequest{}, api.Variable{},
 		api.Error{}, receipt.Event{}, receipt.Receipt{}, api.RefusedStart{}, api.DiagnoseRequest{}, api.Diagnosis{},
-		api.CredentialRequest{}, api.Credential{}, api.NewSession{}, api.Launch{}, api.TimeoutRequest{}, api.AbandonRequest{},
+		api.CredentialRequest{}, api.Credential{}, api.NewSession{}, api.Launch{}, api.TimeoutRequest{}, api.ResumeRequest{}, api.AbandonRequest{},
 		api.RevokeRequest{}, api.ReindexRequest{}, api.Reindexed{}, api.Update{}, api.OutputPiece{},
 		api.AuthorsRequest{}, api.Author{}, api.ConsoleLink{},
 		api.RemoveRunRequest{}, api.Usage{},

@@ -167,7 +167,8 @@ func (a *sessionAPI) digest(ctx context.Context, s *ledger.Session) (string, err
 	return cmp.Or(last.ImageDigest, s.Digest), nil
 }
 
-func (a *sessionAPI) resume(c *call, s *ledger.Session, req api.TimeoutRequest) (api.Launch, error) {
+func (a *sessionAPI) resume(c *call, s *ledger.Session, req api.ResumeRequest) (api.Launch, error) {
+	c.ownNode = req.OwnNode
 	if err := cmp.Or(checkIsSession(s), checkTimeout(req.Timeout)); err != nil {
 		return api.Launch{}, err
 	}
@@ -285,7 +286,7 @@ func tooManySessions(owner string) error {
 }
 
 func admitImage(c *call, claims *grant.Claims, image string) error {
-	if c.caller.UsesImage(image) || claims != nil && claims.NamesImage(image) {
+	if c.ownNode || c.caller.UsesImage(image) || claims != nil && claims.NamesImage(image) {
 		return nil
 	}
 	return api.WithHint(api.Errorf(api.CodeDenied, "%s may not run the image %s", c.caller.Name, image),

@@ -38,13 +38,13 @@ func (w *fixture) useSessions(c *api.Client) {
 	run, _ := w.startSession(c, must(sessions.Create(w.ctx, w.newSession("dev")))(t))
 	must(sessions.SetTimeout(w.ctx, "dev", time.Minute))(t)
 	w.pause(run, "files")
-	failed := must(sessions.Resume(w.ctx, "dev", 0))(t)
+	failed := must(sessions.Resume(w.ctx, "dev", api.ResumeRequest{}))(t)
 	check(t, sessions.Abandon(w.ctx, "dev", failed.Sandbox))
 	want(t, "after a failed resume", must(sessions.Find(w.ctx, "dev"))(t).State, api.SessionPaused)
 
-	resumed := must(sessions.Resume(w.ctx, "dev", 0))(t)
+	resumed := must(sessions.Resume(w.ctx, "dev", api.ResumeRequest{}))(t)
 	want(t, "the image", resumed.Image+" "+resumed.Digest, "docker.io/library/alpine:latest sha256:1")
-	want(t, "a second resume's token", must(sessions.Resume(w.ctx, "dev", 0))(t).Token, "")
+	want(t, "a second resume's token", must(sessions.Resume(w.ctx, "dev", api.ResumeRequest{}))(t).Token, "")
 	next, told := w.startSession(c, resumed)
 	wantList(t, "the variables", told.Env, "A=b")
 	want(t, "the timeout", told.Timeout, time.Minute)
@@ -78,7 +78,7 @@ func TestAnAccessTokenIsForOneSession(t *testing.T) {
 	must(limited.Find(w.ctx, one.ID))(t)
 	wantError(t, errOf(limited.Find(w.ctx, other.ID)), api.CodeNotFound, "has no sandbox")
 	wantError(t, errOf(limited.Create(w.ctx, w.newSession(""))), api.CodeDenied, "alone")
-	want(t, "a token renewed by itself", must(limited.Resume(w.ctx, one.ID, 0))(t).AccessToken, "")
+	want(t, "a token renewed by itself", must(limited.Resume(w.ctx, one.ID, api.ResumeRequest{}))(t).AccessToken, "")
 
 	other.Token, other.Claims = one.Token, one.Claims
 	info := api.RunInfo{Kind: api.KindSandbox, Session: other.ID}
@@ -119,11 +119,11 @@ func TestOnlyAGrantWithNoChosenTimeIsRenewed(t *testing.T) {
 
 	run, _ := w.startSession(w.Client, first)
 	w.pause(run, "files")
-	resumed := must(sessions.Resume(w.ctx, "open", 9*time.Hour))(t)
+	resumed := must(sessions.Resume(w.ctx, "open", api.ResumeRequest{Timeout: grant.Duration(9 * time.Hour)}))(t)
 	want(t, "hours after a resume", hours(resumed), 9)
 	want(t, "the grant", resumed.Claims.ID, first.Claims.ID)
 	run, _ = w.startSession(w.Client, resumed)
 	w.pause(run, "files")
 	must(w.Client.Revoke(w.ctx, first.Claims.ID))(t)
-	wantError(t, errOf(sessions.Resume(w.ctx, "open", 0)), api.CodeRevoked, "revoked")
+	wantError(t, errOf(sessions.Resume(w.ctx, "open", api.ResumeRequest{})), api.CodeRevoked, "revoked")
 }

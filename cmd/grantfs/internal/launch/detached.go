@@ -11,6 +11,7 @@ import (
 	"github.com/containerd/containerd/v2/pkg/cio"
 	"github.com/containerd/containerd/v2/pkg/namespaces"
 	"github.com/containerd/errdefs"
+	"github.com/distribution/reference"
 
 	"github.com/grantfs/grantfs/fusefs/run"
 	"github.com/grantfs/grantfs/grantd/api"
@@ -47,6 +48,10 @@ func (l Local) Start(ctx context.Context, box Sandbox) error {
 	if err != nil {
 		return err
 	}
+	// A digest comes from a run's record, which its caller may have written. It must not lead to an image of another name.
+	if repositoryOf(image.Name()) != repositoryOf(box.Image) {
+		return api.Errorf(api.CodeDenied, "this node has no image %s with the digest %s", box.Image, box.Digest)
+	}
 	box.Node = l.Node
 	container, err := l.create(ctx, image, box)
 	if err != nil {
@@ -61,6 +66,15 @@ func (l Local) Start(ctx context.Context, box Sandbox) error {
 		return explain(err)
 	}
 	return nil
+}
+
+// repositoryOf returns an image's name without its tag or digest.
+func repositoryOf(image string) string {
+	named, err := reference.ParseNormalizedNamed(image)
+	if err != nil {
+		return image
+	}
+	return named.Name()
 }
 
 // Dial implements Launcher, for any sandbox of this machine.

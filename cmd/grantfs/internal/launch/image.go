@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 
 	containerd "github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/core/remotes/docker"
@@ -57,7 +58,8 @@ func (c *Client) find(ctx context.Context, ref, digest string) (containerd.Image
 	if len(images) == 0 {
 		return nil, cmp.Or[error](err, errdefs.ErrNotFound)
 	}
-	return images[0], nil
+	sameName := slices.IndexFunc(images, func(i containerd.Image) bool { return repositoryOf(i.Name()) == repositoryOf(ref) })
+	return images[max(0, sameName)], nil
 }
 
 func (c *Client) pull(ctx context.Context, ref string) (containerd.Image, error) {

@@ -151,7 +151,9 @@ func listenSocket(path string) (net.Listener, error) {
 
 // InProcess serves a client in this process alone, and returns what connects to it.
 func InProcess(grantd *api.Client, launcher launch.Launcher) func(context.Context) (net.Conn, error) {
-	server := NewServer(Handler(sessions.New(grantd, launcher), ""))
+	service := sessions.New(grantd, launcher)
+	service.Private = true
+	server := NewServer(Handler(service, ""))
 	return func(context.Context) (net.Conn, error) {
 		near, far := net.Pipe()
 		go func() { _ = server.Serve(control.Accepted(far)) }() // the connection is served on after this returns

@@ -34,6 +34,9 @@ const (
 
 // Service is safe for concurrent use.
 type Service struct {
+	// Private means that the service runs in its caller's own process. Set it before the first call.
+	Private bool
+
 	grantd   *api.Client
 	launcher launch.Launcher
 	shims    *http.Transport
@@ -62,6 +65,7 @@ func (s *Service) shimOf(sandbox string) control.Client {
 
 // Create starts a session. The result has no Token.
 func (c *Caller) Create(ctx context.Context, req api.NewSession) (api.Launch, error) {
+	req.OwnNode = c.Private
 	l, err := c.records.Create(ctx, req)
 	if err != nil {
 		return api.Launch{}, err
@@ -191,7 +195,7 @@ func (c *Caller) awake(ctx context.Context, ref string, timeout time.Duration, b
 			return api.WithHint(api.Errorf(api.CodeInternal, "sandbox %s ends as soon as it is resumed", nameOf(s)), "`grantfs logs "+s.Run+"` may say why")
 		}
 		if s.State == api.SessionPaused {
-			l, err := c.records.Resume(ctx, s.ID, timeout)
+			l, err := c.records.Resume(ctx, s.ID, api.ResumeRequest{Timeout: grant.Duration(timeout), OwnNode: c.Private})
 			if err == nil && l.Token == "" { // another call is resuming it
 				err = errChanged
 			}
@@ -229,7 +233,7 @@ func (c *Caller) Resume(ctx context.Context, ref string, timeout time.Duration) 
 		if err != nil {
 			return err
 		}
-		l, err = c.records.Resume(ctx, s.ID, timeout)
+		l, err = c.records.Resume(ctx, s.ID, api.ResumeRequest{Timeout: grant.Duration(timeout), OwnNode: c.Private})
 		if err == nil && l.Token != "" { // it has been paused since
 			return c.launch(ctx, &l, true)
 		}
