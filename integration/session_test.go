@@ -146,6 +146,7 @@ func sessionPause(t *testing.T, r *rig.Rig) {
 		r.EmptyCache()
 		wantEqual(t, "the files after a pause", inSession(r, "dev", keptFiles).OK(), before)
 	}
+	inSession(r, "dev", "echo changed >> outputs/own").OK()
 	wantEqual(t, "scratch paths in the bucket", len(r.Keys("w/cache")), 0)
 	wantEqual(t, "captures of pauses", len(r.Keys("outputs/rootfs/")), captures)
 
@@ -270,6 +271,7 @@ func TestServiceForOtherUsers(t *testing.T) {
 
 	nobody(run(r.Busybox(), "--", "sh", "-c", "ls; cat src/a > outputs/copy; echo kept > /tmp/note; exit 3")...).Exits(3, "outputs/copy")
 	r.Holds("outputs/copy", "one\n")
+	r.Grantfs("logs", "-f", "last").Prints("outputs\nsrc")
 	nobody("runs", "replay", "last").Exits(0, "1 of 1 output matched")
 	nobody("runs", "resume", "last", "--", "cat", "/tmp/note").Prints("kept")
 	nobody(run("--read", "private", r.Busybox())...).Exits(125, "the policy does not let nobody")

@@ -59,7 +59,7 @@ func (r *Receipt) checkLog() error {
 	}
 	for _, e := range r.Events {
 		v := fileVersion{e.Path, e.Version}
-		if stored := e.Kind == Published || e.Kind == Captured || e.Kind == Held; stored && c.wrote[v] == 0 {
+		if stored := e.Kind == Published || e.Kind == Captured || e.Kind == Held || e.Kind == Inherited; stored && c.wrote[v] == 0 {
 			c.wrote[v] = e.N
 		}
 	}
@@ -125,6 +125,11 @@ func (c *checker) checkAction(e Entry, claims *grant.Claims, rules *grant.Rules)
 	switch e.Kind {
 	case Read, Served:
 		return refusal(rules.Check(grant.Read, e.Path, c.owns(e, e.Version)))
+	case Inherited:
+		if c.Run.Session == "" || c.Run.Follows.As != Resume {
+			return errors.New("the run continues no session")
+		}
+		return nil
 	case Staged:
 		if c.inCapture(e.Path) {
 			return nil // the event that publishes or holds it is checked instead

@@ -27,6 +27,7 @@ const (
 	Discarded Kind = "discarded" // someone dropped a held change
 	Resumed   Kind = "resumed"   // a run that continues this one took a held change over
 	Skipped   Kind = "skipped"   // something was left out, or did not persist
+	Inherited Kind = "inherited" // an earlier run of the session wrote this version, which the run may therefore read
 	Replayed  Kind = "replayed"  // a replay would have written or deleted a file; it is stored nowhere
 )
 

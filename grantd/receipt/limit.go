@@ -43,7 +43,7 @@ func (w Witness) CanWitness(k Kind) bool {
 	switch k {
 	case Read, Staged, Skipped, Connected, Exposed, Exec, Exited, Called, Stopped:
 		return w == Node
-	case Served, Published, Deleted, Captured, Held, Applied, Discarded, Resumed, Replayed,
+	case Served, Published, Deleted, Captured, Held, Applied, Discarded, Resumed, Inherited, Replayed,
 		Secret, Model, Fetched, Pushing, Pushed, Created, Delegated:
 		return w == Grantd
 	case Refused, Requested, Amended:

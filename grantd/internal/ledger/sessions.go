@@ -159,8 +159,14 @@ func (ss *Sessions) End(ctx context.Context, id string, now time.Time) error {
 // enterSession makes a new run that of its session, which must be starting. It sees what the session's last run saw only
 // because it had written it.
 func (t *txn) enterSession(ctx context.Context, r NewRun, now time.Time) error {
-	err := t.exec(ctx, `INSERT INTO writes (run_id, path, version, unlisted) SELECT $1, path, version, unlisted FROM writes
-		WHERE run_id = (SELECT run_id FROM sessions WHERE id = $2) AND unlisted ON CONFLICT DO NOTHING`, r.ID, r.Info.Session)
+	inherited, err := all(ctx, t, func(rows *sql.Rows, e *receipt.Event) error {
+		e.Kind = receipt.Inherited
+		return rows.Scan(&e.Path, &e.Version)
+	}, `INSERT INTO writes (run_id, path, version, unlisted) SELECT $1, path, version, unlisted FROM writes
+		WHERE run_id = (SELECT run_id FROM sessions WHERE id = $2) AND unlisted ON CONFLICT DO NOTHING RETURNING path, version`, r.ID, r.Info.Session)
+	if err == nil && len(inherited) > 0 {
+		err = t.append(ctx, r.ID, inherited)
+	}
 	if err != nil {
 		return err
 	}

@@ -11,6 +11,9 @@ import (
 // output queues a command's data events, numbered from 0. An event is kept until every cursor has passed it, and add
 // waits while the queue is full.
 type output struct {
+	// observe, if it is set, is called with each event that is added.
+	observe func(*envd.DataEvent)
+
 	mu     sync.Mutex
 	events []*envd.DataEvent
 	// first is the number of events[0], and cost that of all events.
@@ -45,6 +48,9 @@ func (o *output) update() {
 }
 
 func (o *output) add(event *envd.DataEvent) {
+	if o.observe != nil {
+		o.observe(event)
+	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for o.cost >= envd.Window {

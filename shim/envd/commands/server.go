@@ -37,6 +37,8 @@ type Options struct {
 	Exited func(args []string, status int)
 	// Ended is called just before that, with what Prepare has set up. It is also called if that did not start.
 	Ended func(cmd *exec.Cmd, status int)
+	// Output sees each piece of output before any client does. It must not change or keep it.
+	Output func(*envd.DataEvent)
 	// MaxCommands limits the commands that run at once.
 	MaxCommands int
 	// MaxAbsence takes the place of envd.MaxAbsence.
@@ -124,6 +126,7 @@ func (s *Server) start(ctx context.Context, req *envd.StartRequest, send func(*e
 
 func (s *Server) newCommand(req *envd.StartRequest) *command {
 	c := &command{req: req, output: newOutput(), ready: make(chan struct{})}
+	c.output.observe = s.opts.Output
 	if req.ID != "" {
 		c.owner = &owner{output: c.output, acknowledged: c.output.open(), maxAbsence: s.opts.MaxAbsence, gone: func() {
 			c.kill()

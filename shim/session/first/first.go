@@ -25,6 +25,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/receipt"
 	"github.com/grantfs/grantfs/shim/control"
+	"github.com/grantfs/grantfs/shim/envd"
 	"github.com/grantfs/grantfs/shim/envd/commands"
 	"github.com/grantfs/grantfs/shim/envd/files"
 )
@@ -37,6 +38,8 @@ type process struct {
 	// ended gets the status of the session's main command, if it has one.
 	ended   chan int
 	hasMain atomic.Bool
+	// hasOwn is set once the session's own command, main or not, has the container's output.
+	hasOwn atomic.Bool
 
 	mu sync.Mutex
 	// report, if it is set, tells the shim of a command's end.
@@ -116,10 +119,10 @@ func attach(socket string) (net.Conn, error) {
 }
 
 func (p *process) serve(conn net.Conn) {
-	envd, mux := http.NewServeMux(), http.NewServeMux()
-	commands.New(commands.Options{Exited: p.exited}).Register(envd)
-	files.Register(envd)
-	mux.Handle(control.EnvdPath+"/", http.StripPrefix(control.EnvdPath, envd))
+	procedures, mux := http.NewServeMux(), http.NewServeMux()
+	commands.New(commands.Options{Exited: p.exited, Output: p.keepOutput}).Register(procedures)
+	files.Register(procedures)
+	mux.Handle(control.EnvdPath+"/", http.StripPrefix(control.EnvdPath, procedures))
 	mux.Handle(BeginPath, control.Handler(p.begin))
 	mux.Handle(BusyPath, control.Handler(func(context.Context, struct{}) (bool, error) { return busy(), nil }))
 	mux.HandleFunc(ExitsPath, p.streamExits)
@@ -137,6 +140,7 @@ func (p *process) begin(_ context.Context, req BeginRequest) (struct{}, error) {
 		return struct{}{}, api.Errorf(api.CodeInvalid, "cannot start the command: %v", err)
 	}
 	p.hasMain.Store(req.Main)
+	p.hasOwn.Store(true)
 	go func() {
 		status, _ := reaper.Default.Wait(cmd, exits) // it fails only if the reaper is closed
 		if req.Main {
@@ -144,6 +148,22 @@ func (p *process) begin(_ context.Context, req BeginRequest) (struct{}, error) {
 		}
 	}()
 	return struct{}{}, nil
+}
+
+// keepOutput makes commands' output the container's, which grantd keeps, unless the session has a command of its own.
+func (p *process) keepOutput(e *envd.DataEvent) {
+	if p.hasOwn.Load() {
+		return
+	}
+	// A client gets the output whether or not this fails.
+	switch {
+	case len(e.Stderr) > 0:
+		_, _ = os.Stderr.Write(e.Stderr)
+	case len(e.PTY) > 0:
+		_, _ = os.Stdout.Write(e.PTY)
+	default:
+		_, _ = os.Stdout.Write(e.Stdout)
+	}
 }
 
 func (p *process) streamExits(w http.ResponseWriter, r *http.Request) {
