@@ -51,7 +51,14 @@ func (p *pod) serveControl(c *container, plan plan) error {
 	server := control.NewServer(controlled{p, c}, commands)
 	p.control.Store(server)
 	go func() { _ = server.Serve(listener) }() // it ends with closeControl
-	return nil
+	if plan.podNetwork == "" {
+		return nil
+	}
+	remote, err := plan.listenForService()
+	if err == nil {
+		go func() { _ = server.Serve(remote) }()
+	}
+	return err
 }
 
 // closeControl ends the control endpoint of a run that has finished.

@@ -34,6 +34,9 @@ type plan struct {
 	request spec.Request
 	root    rootfs
 	node    conf.Node
+	// served and podNetwork, the path of the pod's own network namespace, are set for a pod of the sandbox service.
+	served     spec.Served
+	podNetwork string
 }
 
 // Create verifies the grant, mounts the workspace, and only then has runc create the confined container.
@@ -136,7 +139,10 @@ func (s *service) check(r *taskapi.CreateTaskRequest, p *plan) (err error) {
 		return err
 	}
 	p.root, err = findRoot(r, p.spec)
-	return err
+	if err != nil {
+		return err
+	}
+	return s.checkServed(r, p)
 }
 
 // options describes the run that a container would start.

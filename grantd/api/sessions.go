@@ -53,6 +53,8 @@ type SessionSpec struct {
 	Workdir string      `json:"workdir,omitempty"`
 	// Follows names a run that the session's first run replays or resumes. It gives the image and the setting.
 	Follows receipt.Link `json:"follows,omitzero"`
+	// FollowsContainer chooses among the containers of that run, if it was a pod. The default is the first.
+	FollowsContainer string `json:"follows_container,omitempty"`
 	// Labels mean nothing to grantfs.
 	Labels map[string]string `json:"labels,omitempty"`
 	// IdleAfter is how long the session may have no process and no call before it pauses. With zero it never does.

@@ -37,6 +37,8 @@ type Node struct {
 	CacheSize Size `json:"cache_size" yaml:"cache_size" conf:"nonzero"`
 	// HostPaths are the files and directories of the node that a client may mount into a sandbox.
 	HostPaths []string `json:"host_paths,omitempty" yaml:"host_paths"`
+	// SessionNamespace is the Kubernetes namespace in which only the sandbox service makes pods.
+	SessionNamespace string `json:"session_namespace,omitempty" yaml:"session_namespace"`
 
 	// PublishEvery is the time between cuts while a run has changes.
 	PublishEvery time.Duration `json:"publish_every" yaml:"publish_every" conf:"nonzero"`

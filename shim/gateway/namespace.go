@@ -43,6 +43,11 @@ func inside[Socket any](netns *os.File, open func() (Socket, error)) (socket Soc
 	return socket, err
 }
 
+// ListenIn listens at a TCP address in a network namespace.
+func ListenIn(netns *os.File, address string) (net.Listener, error) {
+	return inside(netns, func() (net.Listener, error) { return net.Listen("tcp", address) })
+}
+
 // enter moves the calling thread. Control keeps a concurrent Close from giving the descriptor to something else.
 func enter(netns *os.File) error {
 	raw, err := netns.SyscallConn()

@@ -1,4 +1,4 @@
-// Package process looks at a container's processes from the node.
+// Package process looks at a container's processes from the node, and finds the user that they run as.
 package process
 
 import (

@@ -22,8 +22,7 @@ type Sandbox struct {
 
 // Confine makes a spec that has passed Check into that of a sandbox.
 func Confine(s *specs.Spec, box Sandbox) error {
-	// runc keeps the annotations in its state and hands them to every hook.
-	delete(s.Annotations, GrantAnnotation)
+	dropCredentials(s)
 	ConfineProcess(s.Process, Workdir(s))
 	if s.Linux.Seccomp == nil {
 		s.Linux.Seccomp = seccomp.DefaultProfile(s)
@@ -40,6 +39,12 @@ func Confine(s *specs.Spec, box Sandbox) error {
 	}
 	s.Linux.Resources = cmp.Or(s.Linux.Resources, &specs.LinuxResources{})
 	return box.Limits.Bound(s.Linux.Resources)
+}
+
+// dropCredentials is needed because runc keeps the annotations in its state and hands them to every hook.
+func dropCredentials(s *specs.Spec) {
+	delete(s.Annotations, GrantAnnotation)
+	delete(s.Annotations, ControlAnnotation)
 }
 
 // Workdir returns where a container's processes start when their working directory is "/", which is how clients say

@@ -21,8 +21,14 @@ func IsPause(s *specs.Spec, id string) bool {
 
 // ConfinePause removes the privileges that a pause container does not need.
 func ConfinePause(s *specs.Spec) {
-	delete(s.Annotations, GrantAnnotation)
+	dropCredentials(s)
 	s.Process.Capabilities, s.Process.NoNewPrivileges = &specs.LinuxCapabilities{}, true
+}
+
+// HasNetwork reports whether the pod has a network namespace other than the node's.
+func (p Pause) HasNetwork() bool {
+	_, found := namespace(p.Namespaces, specs.NetworkNamespace)
+	return found
 }
 
 // Resolve spells out what a container would get by joining the pause container's namespaces. One that the pod shares

@@ -128,7 +128,29 @@ func (a *sessionAPI) follow(c *call, s *ledger.Session) error {
 		return api.Errorf(api.CodeInvalid, "a session follows a run as its replay or its resume, not as %.40q", s.Follows.As)
 	}
 	s.Follows.Run, s.Image, s.Digest, s.Setting = old.ID, old.Image, old.ImageDigest, old.Setting
-	return api.CanFollow(&old.Run, s.Follows.As)
+	if err := api.CanFollow(&old.Run, s.Follows.As); err != nil || s.FollowsContainer == "" {
+		return err
+	}
+	return a.followContainer(c, s)
+}
+
+// followContainer takes the image and the setting from the last start of a pod's container.
+func (a *sessionAPI) followContainer(c *call, s *ledger.Session) error {
+	var last *receipt.Process
+	err := a.ledger.Events(c.ctx, s.Follows.Run, func(e receipt.Event) error {
+		if e.Kind == receipt.Exec && e.Process != nil && e.Process.Container == s.FollowsContainer {
+			last = e.Process
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	if last == nil {
+		return api.Errorf(api.CodeNotFound, "run %s had no container %.80q", s.Follows.Run, s.FollowsContainer)
+	}
+	s.Image, s.Digest, s.Setting = last.Image, last.ImageDigest, last.Setting
+	return nil
 }
 
 // chooseImage spells a session's image in full, and checks that the caller may run it. claims may be nil.

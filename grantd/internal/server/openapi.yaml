@@ -836,6 +836,7 @@ components:
           user: *string
           workdir: *string
           follows: {type: object, properties: {run: *string, as: *string}}
+          follows_container: *string
           labels: {type: object, additionalProperties: *string}
           idle_after: *duration
           pause_at_deadline: *boolean

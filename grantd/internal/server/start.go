@@ -134,7 +134,7 @@ func (s *runStarter) checkLinks(c *call, g *currentGrant, info *api.RunInfo) err
 	if *link == (receipt.Link{}) {
 		return nil
 	}
-	old, err := s.followedRun(c, link.Run, g.claims)
+	old, err := s.followedRun(c, info, g.claims)
 	if err != nil && link.As == receipt.Retry {
 		*link = receipt.Link{}
 		return nil
@@ -182,13 +182,14 @@ func (s *runStarter) checkLinks(c *call, g *currentGrant, info *api.RunInfo) err
 	return s.review.AdmitResume(c.ctx, next, stopped.gate, c.caller.Name)
 }
 
-// followedRun is earlierRun, but a node may also follow another node's run under a grant for the same user and agent.
-func (s *runStarter) followedRun(c *call, ref string, claims *grant.Claims) (*ledger.Run, error) {
-	old, err := s.ledger.Run(c.ctx, ref)
-	if err == nil && old.User == claims.User && old.Agent == claims.Agent && old.Workspace == claims.Workspace {
+// followedRun is earlierRun, but a node may also follow another node's run under a grant for the same user and agent,
+// and for a session, whose owner could see that run.
+func (s *runStarter) followedRun(c *call, info *api.RunInfo, claims *grant.Claims) (*ledger.Run, error) {
+	old, err := s.ledger.Run(c.ctx, info.Follows.Run)
+	if err == nil && old.Workspace == claims.Workspace && (info.Session != "" || old.User == claims.User && old.Agent == claims.Agent) {
 		return old, nil
 	}
-	return s.runs.earlierRun(c, ref, claims)
+	return s.runs.earlierRun(c, info.Follows.Run, claims)
 }
 
 // takeOver gives a run that resumes another the changes which that one holds.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"runtime"
 	"time"
 
 	containerd "github.com/containerd/containerd/v2/client"
@@ -33,6 +34,8 @@ type Launcher interface {
 	Dial(ctx context.Context, id string) (net.Conn, error)
 	// Sweep removes what ended sandboxes have left.
 	Sweep(ctx context.Context) error
+	// StartsAtOnce is how many sandboxes one owner may be starting, so that other owners are not slowed.
+	StartsAtOnce() int
 }
 
 // Local is the Launcher for this machine's containerd.
@@ -63,7 +66,7 @@ func (l Local) Start(ctx context.Context, box Sandbox) error {
 	}
 	if err != nil {
 		warn(ctx, l.notef, l.Remove(context.WithoutCancel(ctx), box.ID))
-		return explain(err)
+		return Explain(err)
 	}
 	return nil
 }
@@ -76,6 +79,9 @@ func repositoryOf(image string) string {
 	}
 	return named.Name()
 }
+
+// StartsAtOnce implements Launcher. A start keeps about one core busy.
+func (Local) StartsAtOnce() int { return max(2, runtime.GOMAXPROCS(0)/2) }
 
 // Dial implements Launcher, for any sandbox of this machine.
 func (l Local) Dial(ctx context.Context, id string) (net.Conn, error) {

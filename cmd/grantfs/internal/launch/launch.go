@@ -27,6 +27,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/conf"
 	"github.com/grantfs/grantfs/grantd/receipt"
+	"github.com/grantfs/grantfs/shim/process"
 	"github.com/grantfs/grantfs/shim/spec"
 )
 
@@ -51,6 +52,9 @@ type Sandbox struct {
 	// Node is handed to the shim, so that it uses the same grantd as the caller.
 	Node         conf.Node
 	Token, Agent string
+	// Memory and CPUs are the grant's limits, for a launcher that chooses a node. The shim enforces them either way.
+	Memory int64
+	CPUs   float64
 	// Command, if it is not empty, replaces the image's. Env holds NAME=VALUE.
 	Command, Env []string
 	// User, as USER[:GROUP], and Workdir replace the image's. A relative Workdir is below the workspace.
@@ -63,6 +67,8 @@ type Sandbox struct {
 	Args    []string
 	Setting *receipt.Setting
 	Prepare Prepare
+	// FollowsContainer names the container that gave those, if that run was a pod.
+	FollowsContainer string
 
 	// Cgroup and CPU, if they are set, place the sandbox within another's limits.
 	Cgroup string
@@ -194,7 +200,6 @@ func (c *Client) create(ctx context.Context, image containerd.Image, box Sandbox
 	}
 	// The shim adds the rest: limits, the default seccomp profile, /workspace.
 	options := []oci.SpecOpts{
-		oci.WithDefaultUnixDevices,
 		oci.WithImageConfigArgs(image, box.Command),
 		oci.WithHostname("sandbox"),
 		oci.WithAnnotations(annotations),
@@ -203,7 +208,7 @@ func (c *Client) create(ctx context.Context, image containerd.Image, box Sandbox
 		options = append(options, oci.WithProcessArgs(box.Args...))
 	}
 	if box.User != "" {
-		options = append(options, withUser(box.User))
+		options = append(options, process.WithUser(box.User))
 	}
 	if box.Workdir != "" {
 		options = append(options, oci.WithProcessCwd(spec.ExplicitWorkdir(box.Workdir)))
@@ -212,6 +217,9 @@ func (c *Client) create(ctx context.Context, image containerd.Image, box Sandbox
 	options = append(options, hostOptions(box.ID)...)
 	if box.Cgroup != "" {
 		options = append(options, withinCgroup(box.Cgroup, box.CPU))
+	} else {
+		// A child gets only runc's own devices, because cgroup v1 refuses it one that its parent lacks, as a pod does.
+		options = append(options, oci.WithDefaultUnixDevices)
 	}
 	if box.Terminal {
 		options = append(options, oci.WithTTY)
@@ -243,17 +251,6 @@ func (c *Client) withSetting(then *receipt.Setting) oci.SpecOpts {
 	}
 }
 
-// withUser starts the process as a user of the image, in that user's groups and none of the image's own user's.
-func withUser(user string) oci.SpecOpts {
-	return func(ctx context.Context, client oci.Client, c *containers.Container, s *oci.Spec) error {
-		s.Process.User.AdditionalGids = nil
-		if err := oci.WithUser(user)(ctx, client, c, s); err != nil {
-			return api.WithHint(fmt.Errorf("cannot run as %q: %w", user, err), "name a user in the image's /etc/passwd, or give UID[:GID]")
-		}
-		return oci.WithAdditionalGIDs(fmt.Sprint(s.Process.User.UID))(ctx, client, c, s)
-	}
-}
-
 // withOrdinaryProcess undoes two of containerd's defaults: a limit of 1,024 open files, and a tmpfs on /run, which
 // would hide the image's files there and keep writes from capture.
 func withOrdinaryProcess(session bool) oci.SpecOpts {
@@ -277,8 +274,8 @@ func withinCgroup(path string, cpu *specs.LinuxCPU) oci.SpecOpts {
 	}
 }
 
-// explain extracts the cause from containerd's error for a failed start.
-func explain(err error) error {
+// Explain extracts the cause from containerd's error for a failed start.
+func Explain(err error) error {
 	text := strings.TrimSuffix(err.Error(), ": "+errdefs.ErrUnknown.Error())
 	if refusal, ok := spec.DecodeRefusal(text); ok {
 		return refusal

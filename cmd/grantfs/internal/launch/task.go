@@ -21,7 +21,7 @@ func (c *Client) runTask(ctx context.Context, container containerd.Container, st
 	box := streams.box
 	task, err := container.NewTask(ctx, streams.creator())
 	if err != nil {
-		return 0, explain(err)
+		return 0, Explain(err)
 	}
 	defer func() {
 		if _, err := task.Delete(ctx, containerd.WithProcessKill); err != nil && !errdefs.IsNotFound(err) {
@@ -63,7 +63,7 @@ func (c *Client) execute(ctx context.Context, task containerd.Task) (status int,
 	case err == nil:
 		return status, nil
 	case !lost(ctx, task):
-		return 0, explain(err)
+		return 0, Explain(err)
 	}
 	c.notef("the sandbox's shim has died; recovery takes over what it wrote")
 	return receipt.StatusUnpublished, nil

@@ -24,6 +24,7 @@ func Handler(service *sessions.Service, url string) http.Handler {
 	}
 	const session = "/v1/sessions/{ref}"
 	mux.Handle("POST "+remote.InfoPath, control.Handler(func(context.Context, struct{}) (remote.Info, error) { return remote.Info{URL: url}, nil }))
+	mux.HandleFunc("GET /healthz", func(http.ResponseWriter, *http.Request) {})
 	handle("POST /v1/sessions", func(c *sessions.Caller, _ string) http.Handler { return control.Handler(c.Create) })
 	handle("POST "+session+"/stop", func(c *sessions.Caller, ref string) http.Handler {
 		return control.Handler(func(ctx context.Context, req control.StopRequest) (receipt.Exit, error) { return c.Stop(ctx, ref, req) })

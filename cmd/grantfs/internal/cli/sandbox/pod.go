@@ -58,7 +58,7 @@ func startsOf(r *receipt.Receipt) ([]start, error) {
 
 // describe makes box a sandbox with the start's image and, unless it has one, its command.
 func (s start) describe(box *launch.Sandbox) {
-	box.Digest, box.Setting = s.ImageDigest, s.Setting
+	box.Digest, box.Setting, box.FollowsContainer = s.ImageDigest, s.Setting, s.Container
 	if len(box.Command) == 0 {
 		box.Args = s.Command
 	}

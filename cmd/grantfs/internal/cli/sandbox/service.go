@@ -24,6 +24,7 @@ import (
 func sessionOf(box launch.Sandbox, role api.CommandRole) api.NewSession {
 	return api.NewSession{Token: box.Token, Env: box.Env, SessionSpec: api.SessionSpec{
 		Image: box.Image, Command: box.Command, Args: box.Args, Role: role, User: box.User, Workdir: box.Workdir, Follows: box.Follows,
+		FollowsContainer: box.FollowsContainer,
 	}}
 }
 

@@ -45,7 +45,7 @@ type Service struct {
 
 // New returns a service.
 func New(grantd *api.Client, launcher launch.Launcher) *Service {
-	return &Service{grantd: grantd, launcher: launcher, shims: control.NewTransport(launcher.Dial)}
+	return &Service{grantd: grantd, launcher: launcher, shims: control.NewTransport(launcher.Dial), starts: turns{atOnce: launcher.StartsAtOnce()}}
 }
 
 // Caller acts in the name of a credential's holder. Its methods take a session's name or id, or one of its runs. They fail
@@ -116,7 +116,7 @@ func (c *Caller) launch(ctx context.Context, l *api.Launch, begin bool) error {
 func sandboxOf(l *api.Launch) launch.Sandbox {
 	box := launch.Sandbox{
 		ID: l.Sandbox, Session: l.ID, Token: l.Token, Agent: l.Claims.Agent, Image: l.Image, Digest: l.Digest,
-		Command: l.Command, Args: l.Args, User: l.User, Workdir: l.Workdir, Setting: l.Setting,
+		Command: l.Command, Args: l.Args, User: l.User, Workdir: l.Workdir, Setting: l.Setting, Memory: l.Claims.Memory, CPUs: l.Claims.CPUs,
 	}
 	if l.Role == "" {
 		box.Command, box.Args = nil, spec.SessionInit

@@ -2,7 +2,6 @@ package sessions
 
 import (
 	"context"
-	"runtime"
 	"sync"
 
 	"golang.org/x/sync/semaphore"
@@ -15,6 +14,8 @@ const maxWaiting = 256
 
 // turns lets each owner start a few sandboxes at a time, so that a flood waits only for itself.
 type turns struct {
+	atOnce int
+
 	mu     sync.Mutex
 	owners map[string]*queue
 }
@@ -48,7 +49,7 @@ func (t *turns) join(owner string) (*queue, error) {
 	}
 	q := t.owners[owner]
 	if q == nil {
-		q = &queue{slots: semaphore.NewWeighted(int64(max(2, runtime.GOMAXPROCS(0)/2)))}
+		q = &queue{slots: semaphore.NewWeighted(int64(t.atOnce))}
 		t.owners[owner] = q
 	}
 	if q.waiting == maxWaiting {
