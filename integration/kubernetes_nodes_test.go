@@ -13,9 +13,11 @@ import (
 
 // clusterCallers is added to the cluster's policy. Each caller's API key is its name.
 var clusterCallers = fmt.Sprintf(`  - {names: operator, roles: admin}
+  - {names: dev, mint: {read: "s3://demo/**", write: "s3://demo/**", network: open, images: ["busybox:1.37", "localhost:1/none"]}}
 api_keys:
   - {name: operator, sha256: %x}
-`, sha256.Sum256([]byte("operator")))
+  - {name: dev, sha256: %x}
+`, sha256.Sum256([]byte("operator")), sha256.Sum256([]byte("dev")))
 
 func TestKubernetesNodes(t *testing.T) {
 	k, second := installKubernetes(t, true)
@@ -43,6 +45,7 @@ func TestKubernetesNodes(t *testing.T) {
 		k.Check(err)
 	})
 	run("replay and resume", testPodFollowUps)
+	run("service", func(t *testing.T, k cluster) { testService(t, k, second) })
 }
 
 // nodeFile writes the configuration of a machine that calls the cluster's grantd with a credential, and returns its path.
@@ -76,9 +79,11 @@ func testPodFollowUps(t *testing.T, k cluster) {
 
 func testAdmission(t *testing.T, k cluster) {
 	const service, sandboxes = "--as=system:serviceaccount:grantfs:serve", "--namespace=grantfs-sandboxes"
+	// With every right and no Pod Security Standard, only the admission policy stands in the service's way.
 	k.Sh("/", `kubectl create namespace grantfs-sandboxes
 		kubectl create clusterrolebinding wide --clusterrole=cluster-admin --serviceaccount=grantfs:serve
 		kubectl wait -n grantfs-sandboxes serviceaccount/default --for create`).OK()
+	defer k.Command("kubectl", "delete", "clusterrolebinding/wide").Run()
 	create := func(metadata, pod, container string, flags ...string) rig.Result {
 		cmd := k.Command(append([]string{"kubectl", "create", "--dry-run=server", "-f", "-"}, flags...)...)
 		cmd.Stdin = strings.NewReader(fmt.Sprintf(`apiVersion: v1

@@ -179,7 +179,7 @@ type cluster struct{ *rig.Rig }
 
 // installKubernetes follows docs/kubernetes.md, up to and including its example. With twoNodes it returns the second.
 func installKubernetes(t *testing.T, twoNodes bool) (_ cluster, second *rig.Node) {
-	k := cluster{rig.New(t, rig.Options{Timeout: 10 * time.Minute})}
+	k := cluster{rig.New(t, rig.Options{Timeout: 20 * time.Minute})}
 	k.Put("src/a", "one\n")
 	k.Put("src/key.pem", "private\n")
 	ledger := startPostgres(k.Rig)
@@ -192,7 +192,7 @@ func installKubernetes(t *testing.T, twoNodes bool) (_ cluster, second *rig.Node
 	}
 
 	_, ledgerPort, _ := strings.Cut(k.Link(rig.NodeIP, ledger.Address).Address, ":")
-	dir := k.TempDir()
+	dir := k.manifests()
 	k.Check(os.CopyFS(dir, os.DirFS(rig.Source()+"/docs/deploy/kubernetes")))
 	k.WriteFile(dir+"/node.yaml", k.ReadFile(dir+"/node.yaml")+"host_paths: /var/lib/listed\n")
 	k.WriteFile(dir+"/policy.yaml", k.ReadFile(dir+"/policy.yaml")+clusterCallers)
@@ -203,11 +203,20 @@ func installKubernetes(t *testing.T, twoNodes bool) (_ cluster, second *rig.Node
 		"PGHOST=" + rig.NodeIP, "PGPORT=" + ledgerPort, "PGDATABASE=postgres", "PGUSER=" + postgres.User,
 		"PGPASSWORD=" + postgres.Password,
 	}, "\n"))
-	for _, script := range manualTexts(k.Rig, "kubernetes.md", "", "sh") {
-		k.WaitAsSystemd(k.Script(dir, script).Start()).OK()
-	}
+	k.follow("Installing")
+	k.follow("Running a pod")
 	k.Holds("outputs/count", "2\n")
 	return k, second
+}
+
+// manifests returns the copy of deploy/kubernetes.
+func (k cluster) manifests() string { return k.Dir + "/deploy" }
+
+// follow runs the commands under a heading of docs/kubernetes.md.
+func (k cluster) follow(heading string) {
+	for _, script := range manualTexts(k.Rig, "kubernetes.md", heading, "sh") {
+		k.WaitAsSystemd(k.Script(k.manifests(), script).Start()).OK()
+	}
 }
 
 // startPods starts all the pods of testdata/pods.yaml at once.

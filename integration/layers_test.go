@@ -32,7 +32,7 @@ var layers = [][]string{
 var forbidden = []struct{ packages, of []string }{
 	{
 		[]string{"cmd/grantfs", "cmd/containerd-shim-grantfs-v1"},
-		[]string{"github.com/aws", "github.com/versity", "modernc.org/sqlite", module + "grantd/internal"},
+		[]string{"github.com/aws", "github.com/versity", "modernc.org/sqlite", "k8s.io/client-go", "k8s.io/api", module + "grantd/internal"},
 	},
 	{
 		[]string{"cmd/grantd"},

@@ -11,6 +11,7 @@ import (
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/app"
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/cli/ui"
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/launch"
+	"github.com/grantfs/grantfs/cmd/grantfs/internal/launch/pods"
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/serve"
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/serve/e2b"
 )
@@ -31,6 +32,10 @@ caller is and what they may start. Stopping the service ends no sandbox.`,
 	cmd.Flags().StringVar(&o.CertFile, "tls-cert", "", "serve TLS with the certificate in `FILE`")
 	cmd.Flags().StringVar(&o.KeyFile, "tls-key", "", "read its key from `FILE`")
 	cmd.Flags().StringVar(&o.DefaultImage, "default-image", e2b.DefaultImage, "start `IMAGE` for an SDK that names no template")
+	var cluster pods.Options
+	cmd.Flags().StringVar(&cluster.Namespace, "pods", "", "in a Kubernetes cluster, make pods in `NAMESPACE`, and use no containerd or socket")
+	cmd.Flags().StringVar(&cluster.KeyFile, "pods-key", "", "reach the pods with the secret in `FILE`, which all replicas share")
+	cmd.Flags().IntVar(&cluster.Reserve, "pods-reserve", 10, "have a pod request this `PERCENT` of its limits")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		node, err := a.Node()
 		if err != nil {
@@ -39,6 +44,18 @@ caller is and what they may start. Stopping the service ends no sandbox.`,
 		o.Grantd, err = a.Client()
 		if err != nil {
 			return err
+		}
+		ctx, stop := signal.NotifyContext(cmd.Context(), launch.Ending...)
+		defer stop()
+		if cluster.Namespace != "" {
+			o.Launcher, err = pods.New(cluster)
+			if err != nil {
+				return err
+			}
+			return serve.Run(ctx, o)
+		}
+		if cmd.Flags().Changed("pods-key") || cmd.Flags().Changed("pods-reserve") {
+			return ui.Misuse("--pods-key and --pods-reserve go with --pods NAMESPACE")
 		}
 		if !strings.Contains(node.Serve, "://") {
 			o.Socket = node.Serve
@@ -49,8 +66,6 @@ caller is and what they may start. Stopping the service ends no sandbox.`,
 		}
 		defer containerd.Close()
 		o.Launcher = launch.Local{Client: containerd, Node: node}
-		ctx, stop := signal.NotifyContext(cmd.Context(), launch.Ending...)
-		defer stop()
 		return serve.Run(ctx, o)
 	}
 	return cmd
