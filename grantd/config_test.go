@@ -1,6 +1,7 @@
 package grantd_test
 
 import (
+	"encoding"
 	"os"
 	"reflect"
 	"regexp"
@@ -23,7 +24,7 @@ func TestReferenceHasEveryKey(t *testing.T) {
 		for slices.Contains([]reflect.Kind{reflect.Slice, reflect.Map, reflect.Pointer}, typ.Kind()) {
 			typ = typ.Elem()
 		}
-		if typ.Kind() != reflect.Struct {
+		if typ.Kind() != reflect.Struct || typ.Implements(reflect.TypeFor[encoding.TextMarshaler]()) {
 			return
 		}
 		var keys, described []string

@@ -3,6 +3,7 @@ package control
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"io"
 	"net"
 	"net/http"
@@ -98,7 +99,7 @@ func Handler[In, Out any](serve func(context.Context, In) (Out, error)) http.Han
 		var in In
 		request := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxRequest))
 		request.DisallowUnknownFields()
-		if err := request.Decode(&in); err != nil && err != io.EOF { //nolint:errorlint // only an empty body gives this very value
+		if err := request.Decode(&in); err != nil && !errors.Is(err, io.EOF) {
 			Fail(w, api.Errorf(api.CodeInvalid, "cannot read the request: %.300s", err))
 			return
 		}

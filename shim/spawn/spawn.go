@@ -30,7 +30,7 @@ import (
 )
 
 const (
-	// Path, on the run's socket, serves envd's procedures on commands. Each command is a child, and has a delegation as Extra.
+	// Path is where the run's socket serves envd's procedures on commands. Each command is a child, and has a delegation as Extra.
 	Path = run.SandboxRoutes + "spawn"
 	// OrderVariable gives spec.ChildCommand its Order, as JSON.
 	OrderVariable = "GRANTFS_CHILD"
@@ -118,7 +118,8 @@ func (s *Spawner) prepare(req *envd.StartRequest, cmd *exec.Cmd) error {
 		return err
 	}
 	launcher := s.opts.Command(spec.ChildCommand)
-	cmd.Path, cmd.Args, cmd.Dir, cmd.Env = launcher.Path, launcher.Args, launcher.Dir, append(launcher.Env, OrderVariable+"="+string(text))
+	cmd.Path, cmd.Args, cmd.Dir, cmd.Env = launcher.Path, launcher.Args, launcher.Dir, launcher.Env
+	cmd.Env = append(cmd.Env, OrderVariable+"="+string(text))
 	return nil
 }
 

@@ -10,7 +10,7 @@ const (
 	ExitsPath = "/exits"
 )
 
-// AttachPath, on the run's socket, turns a connection round: after the reply, the caller is the server.
+// AttachPath is on the run's socket. After the reply to it, the caller is the server on that connection.
 const AttachPath = "/v1/runs/self/sandbox/attach"
 
 // BeginRequest describes a session's own command.
