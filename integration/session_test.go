@@ -296,6 +296,15 @@ func TestServiceForOtherUsers(t *testing.T) {
 	foreground.Wait().Prints("before\nafter")
 	nobody("stop", "dev", "second").OK()
 
+	// The service is no way for an agent to publish its own held changes.
+	conflicted := as("nobody", "run", "--grant", r.Mint("--agent", "nobody", "--write", "shared"), "-i", r.Busybox(), "--",
+		"sh", "-c", "mkdir -p shared; echo mine > shared/f; echo ready; read go").Start()
+	conflicted.Await("ready")
+	r.Put("shared/f", "theirs\n")
+	conflicted.Send("\n")
+	conflicted.Wait().Exits(75)
+	nobody("runs", "resume", "last", "--grant", r.Mint("--agent", "nobody", "--write", "shared", "--read", "outputs"), "--", "true").Exits(125, `"nobody" made them`)
+
 	token := r.Mint("--agent", "nobody")
 	revoked := as("nobody", "run", "--grant", token, r.Busybox(), "--", "sh", "-c", "echo ready; sleep 600").Start()
 	revoked.Await("ready")

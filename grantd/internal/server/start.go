@@ -179,7 +179,16 @@ func (s *runStarter) checkLinks(c *call, g *currentGrant, info *api.RunInfo) err
 			return err
 		}
 	}
-	return s.review.AdmitResume(c.ctx, next, stopped.gate, c.caller.Name)
+	// A node starts a session's run, but its owner asked for it.
+	starter := c.caller.Name
+	if info.Session != "" {
+		session, err := s.ledger.Sessions.Get(c.ctx, info.Session)
+		if err != nil {
+			return err
+		}
+		starter = session.Owner
+	}
+	return s.review.AdmitResume(c.ctx, next, stopped.gate, starter)
 }
 
 // followedRun is earlierRun, but a node may also follow another node's run under a grant for the same user and agent,

@@ -30,7 +30,10 @@ func Handler(service *sessions.Service, url string) http.Handler {
 		return control.Handler(func(ctx context.Context, req control.StopRequest) (receipt.Exit, error) { return c.Stop(ctx, ref, req) })
 	})
 	handle("POST "+session+"/pause", func(c *sessions.Caller, ref string) http.Handler {
-		return control.Handler(func(ctx context.Context, _ struct{}) (bool, error) { return c.Pause(ctx, ref) })
+		return control.Handler(func(ctx context.Context, _ struct{}) (struct{}, error) {
+			_, err := c.Pause(ctx, ref)
+			return struct{}{}, err
+		})
 	})
 	// within passes on what follows a prefix of the path.
 	within := func(prefix string, serve func(c *sessions.Caller, w http.ResponseWriter, r *http.Request, ref string)) http.HandlerFunc {

@@ -161,7 +161,7 @@ and starts its own command again.`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			service, err := a.Service(cmd)
 			if err == nil {
-				_, err = service.Pause(cmd.Context(), args[0])
+				err = service.Sandbox(args[0]).Pause(cmd.Context())
 			}
 			return err
 		},

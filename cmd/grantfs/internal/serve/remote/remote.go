@@ -128,8 +128,8 @@ func (c *Client) Records(ctx context.Context) (*api.SessionClient, error) {
 	return c.grantd.Sessions(credential), err
 }
 
-// Sandbox returns a session's control endpoint, as far as the service passes that on: ports, Command, Hold, ApplyLayer, Sync
-// and Stop. Each call resumes the session if need be.
+// Sandbox returns a session's control endpoint, as far as the service passes that on: ports, Command, Hold, ApplyLayer, Sync,
+// Pause and Stop. Each call but Pause resumes the session if need be.
 func (c *Client) Sandbox(ref string) control.Client {
 	return control.Client{Transport: c, URL: c.url + api.SessionPath(ref)}
 }
@@ -137,11 +137,6 @@ func (c *Client) Sandbox(ref string) control.Client {
 // Stop ends a sandbox.
 func (c *Client) Stop(ctx context.Context, ref string, req control.StopRequest) (receipt.Exit, error) {
 	return c.Sandbox(ref).Stop(ctx, req)
-}
-
-// Pause pauses a session. It reports false if that was paused already.
-func (c *Client) Pause(ctx context.Context, ref string) (bool, error) {
-	return control.Call[bool](ctx, c.Sandbox(ref), "/pause", struct{}{})
 }
 
 // Commands returns a client that runs commands in a session.
