@@ -91,9 +91,13 @@ func (l Local) Dial(ctx context.Context, id string) (net.Conn, error) {
 // Sweep implements Launcher. It finds the containers of sessions whose shim has died.
 func (l Local) Sweep(ctx context.Context) error {
 	ctx = namespaces.WithNamespace(ctx, l.containerd.DefaultNamespace())
+	grantd, err := l.Node.Dial()
+	if err != nil {
+		return err
+	}
 	all, failures := l.containerd.Containers(ctx, fmt.Sprintf("labels.%q", sessionLabel))
 	for _, container := range all {
-		if ended(ctx, container) {
+		if ended(ctx, grantd, container) {
 			if err := l.Remove(ctx, container.ID()); err != nil && !errdefs.IsNotFound(err) {
 				failures = errors.Join(failures, fmt.Errorf("cannot remove container %s: %w", container.ID(), err))
 			}
@@ -102,9 +106,12 @@ func (l Local) Sweep(ctx context.Context) error {
 	return failures
 }
 
-func ended(ctx context.Context, container containerd.Container) bool {
+func ended(ctx context.Context, grantd *api.Client, container containerd.Container) bool {
 	task, err := container.Task(ctx, nil)
-	if errdefs.IsNotFound(err) {
+	if errdefs.IsNotFound(err) { // it is about to start, or its shim has died
+		if record, err := grantd.FindRun(ctx, api.RunOf(container.ID())); err == nil {
+			return record.State == api.StateFinished || record.State == api.StateRefused
+		}
 		info, err := container.Info(ctx, containerd.WithoutRefreshedMetadata)
 		return err == nil && time.Since(info.CreatedAt) > sweepAfter
 	} else if err != nil {
