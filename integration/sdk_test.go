@@ -41,9 +41,10 @@ func runSDK(r *rig.Rig, dir, image, commands string) rig.Result {
 
 func testSDKScript(t *testing.T, script string, image func(*rig.Rig) string) {
 	r := rig.New(t, sdkOptions())
-	r.Serve()
+	service := r.Serve()
 	dir := sdkProject(t, r)
 	wantText(t, runSDK(r, dir, image(r), "node --test-reporter=tap "+script).OK(), "# fail 0")
+	service.Stop()
 	awaitNoSandbox(r)
 }
 
@@ -74,7 +75,7 @@ func TestSDKGrants(t *testing.T) {
 	r.Check(err)
 	web.Start()
 	defer web.Close()
-	r.Serve("--default-image", r.Busybox())
+	service := r.Serve("--default-image", r.Busybox())
 
 	token := r.Mint("--agent", "app", "--read", "build")
 	id := runSDK(r, sdkProject(t, r), r.Busybox(), "E2B_API_KEY=$(cat "+credentialFile+") TOKEN="+token+" node grants.mjs").OK()
@@ -85,6 +86,7 @@ func TestSDKGrants(t *testing.T) {
 	own := strings.Join(r.Keys("own/app/"), "\n")
 	wantText(t, own, "/mine")
 	wantText(t, verifiedReceipt(r, id), "cp src/a build/by-command", "build/by-file-call", "allowed.example")
+	service.Stop()
 	awaitNoSandbox(r)
 }
 

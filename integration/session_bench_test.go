@@ -24,17 +24,17 @@ import (
 type serviceClient struct {
 	*rig.Rig
 	http.Transport
+	service    *rig.Daemon
 	credential string
 }
 
 func newServiceClient(r *rig.Rig) *serviceClient {
 	r.Busybox()
-	r.Serve()
 	grantd, err := api.New(rig.GrantdSocket)
 	r.Check(err)
 	credential, err := grantd.Credential(context.Background(), time.Hour)
 	r.Check(err)
-	c := &serviceClient{Rig: r, credential: credential.Credential}
+	c := &serviceClient{Rig: r, service: r.Serve(), credential: credential.Credential}
 	c.Protocols, c.HTTP2 = control.HTTP2()
 	c.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, "unix", rig.ServiceSocket)
@@ -94,6 +94,7 @@ func BenchmarkSessionSteps(b *testing.B) {
 	r.Proxy.SetDelay(20 * time.Millisecond)
 	c, m := newServiceClient(r), medians{}
 	c.stop(c.create())
+	time.Sleep(time.Second)
 	neighbour := c.create()
 	for b.Loop() {
 		var id string
@@ -102,6 +103,7 @@ func BenchmarkSessionSteps(b *testing.B) {
 			id = c.create()
 			r.Check(c.run(b.Context(), id, "true"))
 		})
+		time.Sleep(300 * time.Millisecond) // for the next spare to start
 		m.time("later", func() { r.Check(c.run(b.Context(), id, "true")) })
 		m.time("exec", func() { r.Grantfs("exec", id, "--", "true").OK() })
 		m.time("spawn", func() { r.Check(c.run(b.Context(), id, "grantfs", "spawn", "--", "true")) })
@@ -117,9 +119,16 @@ func BenchmarkSessionSteps(b *testing.B) {
 		m.time("pause", func() { r.Check(c.at(api.SessionPath(id)).Pause(b.Context())) })
 		m.time("resume", func() { r.Check(c.run(b.Context(), id, "true")) })
 		m.time("stop", func() { c.stop(id) })
-		time.Sleep(300 * time.Millisecond) // for its container to be removed
+		// The resume has just taken the spare.
+		m.time("create-without-spare", func() {
+			id = c.create()
+			r.Check(c.run(b.Context(), id, "true"))
+		})
+		c.stop(id)
+		time.Sleep(500 * time.Millisecond) // for the containers to be removed, and a spare to start
 	}
 	c.stop(neighbour)
+	c.service.Stop()
 	awaitNoSandbox(r)
 	m.report(b)
 }
@@ -150,7 +159,8 @@ func BenchmarkIdleSessions(b *testing.B) {
 		for _, id := range ids {
 			c.stop(id)
 		}
-		awaitNoSandbox(r)
 	}
+	c.service.Stop()
+	awaitNoSandbox(r)
 	m.report(b)
 }

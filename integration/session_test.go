@@ -310,5 +310,6 @@ func TestServiceForOtherUsers(t *testing.T) {
 	revoked.Await("ready")
 	r.Grantfs("grant", "revoke", token).OK()
 	revoked.Wait().Exits(77, "revoked")
+	service.Stop()
 	awaitNoSandbox(r)
 }

@@ -30,6 +30,10 @@ type container struct {
 	isDocker bool
 	// detached is set if no client waits to remove the container.
 	detached bool
+	// spare is set if the container was started ahead. It has no pod until it is claimed, which takes service.creating.
+	// unstarted is set if it is killed without having served its session.
+	spare     *spareState
+	unstarted atomic.Bool
 	// session is nil unless the container is a session's. sessionEnv holds the variables that its owner has set.
 	session    *session.Session
 	sessionEnv []string
@@ -83,7 +87,7 @@ func newContainer(r *taskapi.CreateTaskRequest) *container {
 	}
 }
 
-// isPause reports whether c is a pod's pause container, which belongs to no run.
+// isPause reports whether c belongs to no run, as a pod's pause container and an unclaimed spare do.
 func (c *container) isPause() bool { return c.pod == nil }
 
 // firstProcess is a container's init process. Its handle is a pidfd, so it is safe to signal at any time.

@@ -177,9 +177,13 @@ func (s *service) grantfs(program string, args ...string) *exec.Cmd {
 
 // removeDetached has a container removed that has no client to do so. That ends the shim, so another process must do it.
 func (s *service) removeDetached(c *container) {
-	cmd := s.grantfs(c.pod.options.Program, spec.RemoveCommand, c.id)
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	if err := cmd.Start(); err != nil {
+	program, err := findProgram()
+	if err == nil {
+		cmd := s.grantfs(program, spec.RemoveCommand, c.id)
+		cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+		err = cmd.Start()
+	}
+	if err != nil {
 		log.L.WithError(err).Warnf("cannot remove container %s", c.id)
 	}
 }

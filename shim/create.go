@@ -18,7 +18,9 @@ import (
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/conf"
 	"github.com/grantfs/grantfs/grantd/fault"
+	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/receipt"
+	"github.com/grantfs/grantfs/shim/gateway"
 	"github.com/grantfs/grantfs/shim/spec"
 )
 
@@ -51,7 +53,10 @@ func (s *service) Create(ctx context.Context, r *taskapi.CreateTaskRequest) (cre
 		return s.createPause(ctx, r, p.spec)
 	}
 	if err := s.check(r, &p); err != nil {
-		return nil, p.refuse(ctx, r.GetID(), err)
+		return nil, spec.EncodeRefusal(p.refuse(ctx, r.GetID(), err))
+	}
+	if p.request.Spare != "" {
+		return s.createSpare(ctx, r, p)
 	}
 	c := newContainer(r)
 	c.name, c.detached = p.request.Name, p.request.Detached
@@ -62,7 +67,7 @@ func (s *service) Create(ctx context.Context, r *taskapi.CreateTaskRequest) (cre
 	defer close(c.created)
 	if err := s.enterRun(ctx, c, p); err != nil {
 		c.unmark()
-		return nil, err
+		return nil, spec.EncodeRefusal(err)
 	}
 	fault.Point("shim-mounted")
 	s.track(c)
@@ -84,7 +89,15 @@ func (s *service) Create(ctx context.Context, r *taskapi.CreateTaskRequest) (cre
 	}
 	c.setFirst(int(created.GetPid()))
 	// runc's service owns the container now, so a failure from here on is reported by Start.
-	c.startErr = errors.Join(err, c.pod.connect(c), c.pod.run.Reached())
+	c.startErr = err
+	s.setUp(ctx, c, p)
+	return created, nil
+}
+
+// setUp gives a container that has a process, and has run no workload yet, all that it needs from its run. It notes a
+// failure in c.startErr.
+func (s *service) setUp(ctx context.Context, c *container, p plan) {
+	c.startErr = errors.Join(c.startErr, c.pod.connect(c), c.pod.run.Reached())
 	if c.pod.control.Load() == nil {
 		c.children = s.newSpawner(c, p)
 		c.startErr = errors.Join(c.startErr, c.pod.serveControl(c, p))
@@ -94,7 +107,6 @@ func (s *service) Create(ctx context.Context, r *taskapi.CreateTaskRequest) (cre
 	}
 	c.pod.run.WatchRoot(c.id, run.Root{Upper: p.root.Upper, Elsewhere: func() int64 { return c.unlinked() + c.children.Disk() }})
 	c.pod.enforce() // the run may have stopped or frozen meanwhile
-	return created, nil
 }
 
 // readPlan reads a request's spec and options, and gives it runc's options in their place.
@@ -160,12 +172,12 @@ func (p plan) options(id string) run.Options {
 	return o
 }
 
-// refuse records in grantd a start that the shim refused, and returns the error for containerd.
+// refuse records in grantd a start that the shim refused, and returns the reason.
 func (p plan) refuse(ctx context.Context, id string, reason error) error {
 	if err := run.Refuse(ctx, p.options(id), reason); err != nil {
 		log.G(ctx).WithError(err).Warn("cannot record a refused start")
 	}
-	return spec.EncodeRefusal(reason)
+	return reason
 }
 
 // enterRun makes c a member of the shim's run, which it starts if none is under way.
@@ -197,7 +209,7 @@ func (s *service) enterRun(ctx context.Context, c *container, p plan) (err error
 	}
 	c.pod, err = startPod(ctx, options, c, s.pause != nil && p.request.Session == "")
 	if err != nil {
-		return spec.EncodeRefusal(err)
+		return err
 	}
 	s.pod = c.pod
 	return nil
@@ -211,35 +223,17 @@ func (c *container) confine(ctx context.Context, p plan) (err error) {
 			return err
 		}
 	}
-	c.limits, err = spec.LimitsOf(r.Claims(), swapCounted())
+	granted, err := r.Environment(ctx, "http://"+gateway.Address)
 	if err != nil {
 		return err
-	}
-	box := spec.Sandbox{Limits: c.limits, Network: c.pod.networkPath(), Open: c.pod.open(), Binds: []spec.Bind{
-		{Source: r.Mountpoint, Destination: spec.Workspace, Writable: true},
-		{Source: r.Socket, Destination: run.SandboxSocket},
-		{Source: c.pod.options.Program, Destination: spec.Program},
-	}}
-	files, err := c.furnish(ctx, p)
-	if err != nil {
-		return err
-	}
-	for _, place := range slices.Sorted(maps.Keys(files)) {
-		file := filepath.Join(c.bundle, "grantfs-"+filepath.Base(place))
-		// Every user of the sandbox reads these, whatever containerd's umask.
-		if err := errors.Join(os.WriteFile(file, []byte(files[place]), 0o600), os.Chmod(file, 0o644)); err != nil {
-			return err
-		}
-		box.Binds = append(box.Binds, spec.Bind{Source: file, Destination: place})
 	}
 	if r.Session != nil && c.pod.control.Load() == nil {
 		p.spec.Process.Args, c.sessionEnv = spec.SessionInit, r.Session.Env
 	}
-	c.workdir = spec.Workdir(p.spec)
-	if err := spec.Confine(p.spec, box); err != nil {
+	box := spec.Sandbox{Network: c.pod.networkPath(), Binds: binds(r.Mountpoint, r.Socket, c.pod.options.Program)}
+	if err := c.shape(p, r.Claims(), granted, box); err != nil {
 		return err
 	}
-	c.resources = p.spec.Linux.Resources
 	p.root.Mountpoints, p.root.Home = spec.Mountpoints(p.spec), spec.Home(p.spec)
 	c.root = p.root.Overlay
 	err = r.AddContainer(run.Container{
@@ -251,6 +245,40 @@ func (c *container) confine(ctx context.Context, p plan) (err error) {
 		p.spec.Root.Path, err = filepath.EvalSymlinks(p.spec.Root.Path)
 	}
 	return err
+}
+
+// binds returns what every sandbox gets of the node.
+func binds(workspace, socket, program string) []spec.Bind {
+	return []spec.Bind{
+		{Source: workspace, Destination: spec.Workspace, Writable: true},
+		{Source: socket, Destination: run.SandboxSocket},
+		{Source: program, Destination: spec.Program},
+	}
+}
+
+// shape confines the plan's spec to claims, whose variables are granted. box has the binds and the network.
+func (c *container) shape(p plan, claims *grant.Claims, granted []string, box spec.Sandbox) (err error) {
+	c.limits, err = spec.LimitsOf(claims, swapCounted())
+	if err != nil {
+		return err
+	}
+	box.Limits, box.Open = c.limits, claims.Network == grant.OpenNetwork
+	files := c.furnish(p, claims, granted)
+	for _, place := range slices.Sorted(maps.Keys(files)) {
+		file := filepath.Join(c.bundle, "grantfs-"+filepath.Base(place))
+		// Every user of the sandbox reads these, whatever containerd's umask. A spare has them mounted already, so they are
+		// written in place.
+		if err := errors.Join(os.WriteFile(file, []byte(files[place]), 0o600), os.Chmod(file, 0o644)); err != nil {
+			return err
+		}
+		box.Binds = append(box.Binds, spec.Bind{Source: file, Destination: place})
+	}
+	c.workdir = spec.Workdir(p.spec)
+	if err := spec.Confine(p.spec, box); err != nil {
+		return err
+	}
+	c.resources = p.spec.Linux.Resources
+	return nil
 }
 
 // mark notes in the bundle to which run the container belongs.

@@ -11,23 +11,20 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
+	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/receipt"
 	"github.com/grantfs/grantfs/shim/agents"
 	"github.com/grantfs/grantfs/shim/gateway"
 	"github.com/grantfs/grantfs/shim/spec"
 )
 
-// furnish fetches the container's variables, and returns the files that the shim gives it, by their places.
-func (c *container) furnish(ctx context.Context, p plan) (map[string]string, error) {
-	claims := c.pod.run.Claims()
-	granted, err := c.pod.run.Environment(ctx, "http://"+gateway.Address)
-	if err != nil {
-		return nil, err
-	}
+// furnish notes the container's variables, and returns the files that the shim gives it, by their places.
+func (c *container) furnish(p plan, claims *grant.Claims, granted []string) map[string]string {
+	open := claims.Network == grant.OpenNetwork
 	settings := agents.For(claims, granted)
 	c.env, c.defaultEnv = slices.Concat(gateway.Environment(claims), granted), settings.Variables
-	files := spec.NameFiles(p.spec, c.pod.open())
-	if !c.pod.open() {
+	files := spec.NameFiles(p.spec, open)
+	if !open {
 		files["/etc/resolv.conf"] = gateway.ResolvConf
 	}
 	for place, text := range settings.Files {
@@ -35,7 +32,7 @@ func (c *container) furnish(ctx context.Context, p plan) (map[string]string, err
 			files[place] = text
 		}
 	}
-	return files, nil
+	return files
 }
 
 // setEnvironment gives a process the container's variables, and records those of the client's that it does not get.
@@ -43,6 +40,14 @@ func (c *container) setEnvironment(p *specs.Process) {
 	for _, name := range spec.SetEnvironment(p, c.env, c.defaultEnv, c.pod.open()) {
 		c.pod.run.Log().Refuse(receipt.Event{Action: "set", Target: "$" + name, Reason: "that variable is reserved, so its value was dropped"})
 	}
+}
+
+// liveProcess returns a copy of the container's first process with all its variables.
+func (c *container) liveProcess(p *specs.Process) *specs.Process {
+	p = new(*p)
+	spec.AddEnvironment(p, c.sessionEnv)
+	c.setEnvironment(p)
+	return p
 }
 
 // withLiveSpec calls create with a spec that has the grant's variables, secrets included, without writing them to disk.
@@ -55,9 +60,7 @@ func (c *container) withLiveSpec(ctx context.Context, s specs.Spec, create func(
 	if err != nil {
 		return err
 	}
-	s.Process = new(*s.Process)
-	spec.AddEnvironment(s.Process, c.sessionEnv)
-	c.setEnvironment(s.Process)
+	s.Process = c.liveProcess(s.Process)
 	fd, err := unix.MemfdCreate(specFile, unix.MFD_CLOEXEC)
 	if err != nil {
 		return err

@@ -59,6 +59,12 @@ func (s *service) finishContainer(c *container, e *eventtypes.TaskExit) {
 		log.L.WithError(err).Warn("cannot thaw an exited container")
 	}
 	status := int(e.GetExitStatus())
+	if c.spare != nil {
+		s.endSpare(c)
+	}
+	if c.unstarted.Load() {
+		status = statusNotCreated
+	}
 	if c.isPause() {
 		s.endPause()
 	} else {

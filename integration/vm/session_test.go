@@ -10,7 +10,11 @@ import (
 // limits, and that a frozen session can be paused.
 func sessions(_ *testing.T, v *rig.VM) {
 	const workspace = "s3://demo/sessions"
-	v.Sh("systemctl start grantfs-serve; grantfs run -d --name dev --write / --memory 256Mi --workspace " + workspace + " alpine").OK()
+	const start = "grantfs run -d --write / --memory 256Mi --workspace " + workspace
+	// The second session gets a sandbox that was started ahead.
+	v.Sh("systemctl start grantfs-serve; " + start + " --name first alpine; grantfs stop first").OK()
+	v.Until(`test "$(grep -c claim.sock /proc/net/unix)" = 2`)
+	v.Sh(start + " --name dev alpine").OK()
 	child := v.Script(`grantfs exec dev -- grantfs spawn --write / --memory 128Mi -- sh -c 'sleep 3600; echo work > child'`).Start()
 	v.Until("pgrep -xf 'sleep 3600'")
 	v.Sh(`pid=$(pgrep -xf 'sleep 3600'); cd "/sys/fs/cgroup$(cut -d: -f3- /proc/$pid/cgroup)"

@@ -74,7 +74,27 @@ func (s *Session) Attach(w http.ResponseWriter, _ *http.Request) {
 		control.Fail(w, api.Errorf(api.CodeDenied, "the session has its first process"))
 		return
 	}
-	exits, err := s.link.attach(w)
+	conn, _, err := http.NewResponseController(w).Hijack()
+	var exits io.ReadCloser
+	if err == nil {
+		exits, err = s.link.attach(conn)
+	}
+	s.follow(exits, err)
+}
+
+// Adopt is Attach for a first process that made its request before the session began, and so has yet to be set up.
+func (s *Session) Adopt(ctx context.Context, conn net.Conn, setUp first.SetUpRequest) error {
+	s.link.claimed.Store(true)
+	exits, err := s.link.attach(conn)
+	if err == nil {
+		_, err = control.Call[struct{}](ctx, s.link.client, first.SetUpPath, setUp)
+	}
+	go s.follow(exits, err)
+	return err
+}
+
+// follow opens the session to calls, unless attaching failed with err, and logs exits for as long as the first process lives.
+func (s *Session) follow(exits io.ReadCloser, err error) {
 	if err == nil {
 		s.SetTimeout(s.opts.Timeout) // restoring may have taken long
 		s.update(func() { s.active = time.Now() })
@@ -96,11 +116,7 @@ func (s *Session) Attach(w http.ResponseWriter, _ *http.Request) {
 }
 
 // attach returns the stream of exits.
-func (l *link) attach(w http.ResponseWriter) (io.ReadCloser, error) {
-	conn, _, err := http.NewResponseController(w).Hijack()
-	if err != nil {
-		return nil, err
-	}
+func (l *link) attach(conn net.Conn) (io.ReadCloser, error) {
 	context.AfterFunc(l.closed, func() { _ = conn.Close() })
 	if _, err := io.WriteString(conn, first.Attached); err != nil {
 		return nil, err

@@ -57,7 +57,7 @@ func CheckProcess(p *specs.Process, token string) error {
 	case len(added) > 0:
 		return voids("adding "+strings.Join(added, ", "), "--cap-add (a pod: capabilities.add)")
 	}
-	holdsToken := func(text string) bool { return strings.Contains(text, token) }
+	holdsToken := func(text string) bool { return token != "" && strings.Contains(text, token) }
 	if slices.ContainsFunc(p.Env, holdsToken) || slices.ContainsFunc(p.Args, holdsToken) {
 		return api.WithHint(errors.New("the sandbox's environment or command holds its own token"),
 			"leave it out: inside a sandbox, grantfs needs none")

@@ -36,6 +36,8 @@ const (
 	RunAnnotation = "io.grantfs.run"
 	// DetachedAnnotation, if it is not empty, has the shim remove the container when it has exited.
 	DetachedAnnotation = "io.grantfs.detached"
+	// SpareAnnotation holds, as JSON, the spare.Shape of a container that is started ahead of its grant.
+	SpareAnnotation = "io.grantfs.spare"
 	// NodeOptions is the type of runtime options whose body is a conf.Node in JSON.
 	NodeOptions = "io.grantfs.node.v1"
 )
@@ -78,9 +80,9 @@ type Request struct {
 	Audience           string
 	Image, ImageDigest string
 	Follows            receipt.Link
-	// Session, Run and Detached are as their annotations say.
-	Session, Run string
-	Detached     bool
+	// Session, Run, Spare and Detached are as their annotations say.
+	Session, Run, Spare string
+	Detached            bool
 	// Pod is empty for a lone container. Otherwise Name identifies the container within its pod.
 	Pod, Name string
 }
@@ -102,6 +104,10 @@ func ReadRequest(s *specs.Spec, id string) (Request, error) {
 	if a[podImageAnnotation] != "" {
 		r.ImageDigest, r.Run, r.Detached = "", "", false // the pod's author chose those annotations, and could name any image or run
 		annotate = func(name, value string) string { return "give the pod the annotation " + name + ": " + value + "," }
+	}
+	if r.Pod == "" && a[podImageAnnotation] == "" && a[SpareAnnotation] != "" {
+		r.Spare = a[SpareAnnotation]
+		return r, nil
 	}
 	if r.Token == "" {
 		return r, api.WithHint(errors.New("the container has no grant"), annotate(GrantAnnotation, "TOKEN")+" with a token from `grantfs grant mint`")

@@ -57,6 +57,8 @@ func checkNewSession(req *api.NewSession) error {
 	for _, variable := range req.Env {
 		if name, _, ok := strings.Cut(variable, "="); !ok || name == "" || strings.ContainsRune(variable, 0) {
 			return api.Errorf(api.CodeInvalid, "the variable %.40q is not NAME=VALUE, or has a NUL in it", name)
+		} else if req.Token != "" && strings.Contains(variable, req.Token) {
+			return api.WithHint(api.Errorf(api.CodeInvalid, "the variable %.40q holds the sandbox's own token", name), "leave it out: inside a sandbox, grantfs needs none")
 		}
 	}
 	return cmp.Or(checkSessionName(req.Name), checkTimeout(req.Timeout), checkTimeout(req.IdleAfter))

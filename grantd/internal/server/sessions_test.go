@@ -95,6 +95,7 @@ func TestBadSessionsAreRefused(t *testing.T) {
 		"looks like an id":         func(s *api.NewSession) { s.Name = "0123abcd" },
 		"not the name of an image": func(s *api.NewSession) { s.Image = "Alpine Linux" },
 		"NAME=VALUE":               func(s *api.NewSession) { s.Env = []string{"A"} },
+		"sandbox's own token":      func(s *api.NewSession) { s.Workspace, s.Token, s.Env = grant.Workspace{}, "text", []string{"T=text"} },
 		"give one of":              func(s *api.NewSession) { s.Token = "x" },
 		"not a port":               func(s *api.NewSession) { s.Scope.Expose = []string{"80,443"} },
 		"KiB in all":               func(s *api.NewSession) { s.Command = []string{strings.Repeat("x", 200_000)} },

@@ -3,6 +3,7 @@
 package first
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -14,6 +15,7 @@ import (
 	"os/exec"
 	"os/signal"
 	"runtime"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -123,12 +125,25 @@ func (p *process) serve(conn net.Conn) {
 	commands.New(commands.Options{Exited: p.exited, Output: p.keepOutput}).Register(procedures)
 	files.Register(procedures)
 	mux.Handle(control.EnvdPath+"/", http.StripPrefix(control.EnvdPath, procedures))
+	mux.Handle(SetUpPath, control.Handler(setUp))
 	mux.Handle(BeginPath, control.Handler(p.begin))
 	mux.Handle(BusyPath, control.Handler(func(context.Context, struct{}) (bool, error) { return busy(), nil }))
 	mux.HandleFunc(ExitsPath, p.streamExits)
 	server := &http.Server{Handler: mux, ReadHeaderTimeout: time.Hour}
 	server.Protocols, server.HTTP2 = control.HTTP2()
 	_ = server.Serve(control.Accepted(conn)) // the connection is served on after this returns
+}
+
+func setUp(_ context.Context, req SetUpRequest) (struct{}, error) {
+	home := os.Getenv("HOME") // runc sets it from the image, if the spec does not
+	os.Clearenv()
+	for _, variable := range append([]string{"HOME=" + home}, req.Env...) {
+		name, value, _ := strings.Cut(variable, "=")
+		if err := os.Setenv(name, value); err != nil {
+			return struct{}{}, fmt.Errorf("cannot set $%s: %w", name, err)
+		}
+	}
+	return struct{}{}, cmp.Or(os.MkdirAll(req.Dir, 0o755), os.Chdir(req.Dir))
 }
 
 // begin starts the session's own command, whose output is the container's.

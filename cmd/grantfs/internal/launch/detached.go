@@ -17,6 +17,7 @@ import (
 	"github.com/grantfs/grantfs/fusefs/run"
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/conf"
+	"github.com/grantfs/grantfs/shim/spare"
 )
 
 const (
@@ -42,6 +43,8 @@ type Launcher interface {
 type Local struct {
 	*Client
 	Node conf.Node
+	// Spares is optional.
+	Spares *Spares
 }
 
 // Start implements Launcher. The shim has the container removed when it exits.
@@ -55,6 +58,18 @@ func (l Local) Start(ctx context.Context, box Sandbox) error {
 	if repositoryOf(image.Name()) != repositoryOf(box.Image) {
 		return api.Errorf(api.CodeDenied, "this node has no image %s with the digest %s", box.Image, box.Digest)
 	}
+	refill, err := l.Spares.claim(ctx, l, image, box)
+	if errors.Is(err, spare.ErrGone) {
+		err = l.startDetached(ctx, image, box)
+	}
+	if err == nil {
+		refill()
+	}
+	return err
+}
+
+func (l Local) startDetached(ctx context.Context, image containerd.Image, box Sandbox) error {
+	ctx = namespaces.WithNamespace(ctx, l.containerd.DefaultNamespace())
 	box.Node = l.Node
 	container, err := l.create(ctx, image, box)
 	if err != nil {

@@ -79,6 +79,8 @@ type Sandbox struct {
 	Stdout, Stderr io.Writer
 	Terminal       bool
 
+	// spare is the shape of a container that is started ahead.
+	spare string
 	// RunGroup sets these. beforeStart is called once the container has joined its run.
 	group       string
 	beforeStart func() error
@@ -192,6 +194,9 @@ func (c *Client) create(ctx context.Context, image containerd.Image, box Sandbox
 	if box.Session != "" {
 		annotations[spec.SessionAnnotation], annotations[spec.DetachedAnnotation], labels[sessionLabel] = box.Session, "true", box.Session
 	}
+	if box.spare != "" {
+		annotations[spec.SpareAnnotation], labels[sessionLabel] = box.spare, "spare"
+	}
 	if name, ok := linkAnnotations[box.Follows.As]; ok {
 		annotations[name] = box.Follows.Run
 	}
@@ -213,7 +218,7 @@ func (c *Client) create(ctx context.Context, image containerd.Image, box Sandbox
 	if box.Workdir != "" {
 		options = append(options, oci.WithProcessCwd(spec.ExplicitWorkdir(box.Workdir)))
 	}
-	options = append(options, withOrdinaryProcess(box.Session != ""))
+	options = append(options, withOrdinaryProcess(box.Session != "" || box.spare != ""))
 	options = append(options, hostOptions(box.ID)...)
 	if box.Cgroup != "" {
 		options = append(options, withinCgroup(box.Cgroup, box.CPU))

@@ -1,10 +1,13 @@
 package session
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"os/signal"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -15,6 +18,9 @@ import (
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/serve"
 	"github.com/grantfs/grantfs/cmd/grantfs/internal/serve/e2b"
 )
+
+// closeTimeout bounds the wait for containerd to remove the sandboxes that were started ahead.
+const closeTimeout = 30 * time.Second
 
 // ServeCommand returns `grantfs serve`.
 func ServeCommand(a *app.App) *cobra.Command {
@@ -65,8 +71,12 @@ caller is and what they may start. Stopping the service ends no sandbox.`,
 			return err
 		}
 		defer containerd.Close()
-		o.Launcher = launch.Local{Client: containerd, Node: node}
-		return serve.Run(ctx, o)
+		spares := new(launch.Spares)
+		o.Launcher = launch.Local{Client: containerd, Node: node, Spares: spares}
+		err = serve.Run(ctx, o)
+		closing, cancel := context.WithTimeout(context.WithoutCancel(ctx), closeTimeout)
+		defer cancel()
+		return errors.Join(err, spares.Close(closing, containerd))
 	}
 	return cmd
 }

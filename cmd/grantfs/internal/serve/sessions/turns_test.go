@@ -12,7 +12,7 @@ import (
 
 func TestAFloodOfStartsWaitsOnlyForItself(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var starts turns
+		starts := turns{atOnce: 2}
 		var flood sync.WaitGroup
 		ctx, end := context.WithCancel(t.Context())
 		for range maxWaiting {
