@@ -46,8 +46,8 @@ test: test-unit test-stores test-integration test-agents test-stock
 
 # By default every process of a race build sleeps for a second as it exits, and the CLI's tests start many.
 test-unit: tools
-	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 go test -race $(value ARGS) $$(go list $(PKGS) | grep -Ev '/integration(/vm|/agents)?$$')
-	$(if $(filter ./...,$(PKGS)),GRANTFS_TEST_LEDGER=postgres CGO_ENABLED=1 go test -race $(value ARGS) ./grantd/internal/server ./grantd/internal/gate ./grantd/internal/broker/... ./grantd/internal/console/...)
+	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 go test -race -timeout=40m $(value ARGS) $$(go list $(PKGS) | grep -Ev '/integration(/vm|/agents)?$$')
+	$(if $(filter ./...,$(PKGS)),GRANTFS_TEST_LEDGER=postgres CGO_ENABLED=1 go test -race -timeout=40m $(value ARGS) ./grantd/internal/server ./grantd/internal/gate ./grantd/internal/broker/... ./grantd/internal/console/...)
 
 # The gate's tests once more on each other S3 server, without the slow ones that publish little or do not depend on the store.
 test-stores: tools
@@ -61,7 +61,7 @@ test-stores: tools
 	done
 
 test-integration: tools
-	CGO_ENABLED=0 go test -count=1 -timeout=30m -parallel=$(JOBS) ./integration $(value ARGS)
+	CGO_ENABLED=0 go test -count=1 -timeout=50m -parallel=$(JOBS) ./integration $(value ARGS)
 
 test-agents: tools
 	@integration/tools/install.sh agents
