@@ -206,6 +206,8 @@ func sessionPorts(t *testing.T, r *rig.Rig) {
 		return string(body) == "one\n"
 	}
 	r.Eventually("the page", page)
+	// This reply has no length, so only the end of the connection ends it.
+	wantText(t, r.Sh("/", "curl -s http://127.0.0.1:18080/missing").OK(), "404 Not Found")
 	r.Eventually("both directions of one connection", func() bool { return echoLine("127.0.0.1:7000") == "ping\n" })
 	wantEqual(t, "another address of this machine", echoLine("127.0.0.2:7000"), "")
 	r.Grantfs("run", "--workspace", rig.Workspace, "--expose", "7000", r.Busybox()).Exits(125, "cannot expose port 7000", "HOSTPORT:7000")

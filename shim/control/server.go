@@ -167,3 +167,21 @@ func (f flusher) Write(p []byte) (int, error) {
 	}
 	return n, err
 }
+
+// EndRequestFirst is the ModifyResponse of a reverse proxy for r. Without it, a reply does not end until the caller has
+// ended its request, which on a connection to a port may be waiting for just that.
+func EndRequestFirst(r *http.Request) func(*http.Response) error {
+	return func(resp *http.Response) error {
+		if r.ProtoMajor == 2 { // the body of an HTTP/1 request cannot be closed while it is being read
+			resp.Body = replyBody{resp.Body, r.Body}
+		}
+		return nil
+	}
+}
+
+type replyBody struct {
+	io.ReadCloser
+	request io.Closer
+}
+
+func (b replyBody) Close() error { return errors.Join(b.request.Close(), b.ReadCloser.Close()) }

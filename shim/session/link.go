@@ -169,7 +169,9 @@ func (s *Session) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	s.use()
-	s.link.proxy.ServeHTTP(w, r)
+	proxy := *s.link.proxy
+	proxy.ModifyResponse = control.EndRequestFirst(r)
+	proxy.ServeHTTP(w, r)
 }
 
 // logStart records a command, unless that is the session's own, which was recorded with its container.
