@@ -195,6 +195,18 @@ func TestSyncRemembersEachForkApart(t *testing.T) {
 	f.sh("files").Prints("./a:newer\n./d:4")
 }
 
+func TestSyncSeesARewriteThatKeepsSizeAndTime(t *testing.T) {
+	r := rig.New(t, rig.Options{})
+	f := newFolder(r, "put a 1; imp")
+	sameTime := func() { f.sh("touch -d 2020-01-01 " + rig.BucketDir + "/note").OK() }
+	r.Put("note", "1\n")
+	sameTime()
+	f.sh("exp; chmod u+x note; chmod u-x note").OK() // the folder's copy now has to be checked too
+	r.Put("note", "2\n")
+	sameTime()
+	f.sh("exp; files").Prints("./a:1\n./note:2")
+}
+
 // stalledExport starts an export, and returns once it waits for the object at key.
 func (f folder) stalledExport(key string) (export *rig.Process, resume func()) {
 	reached, resumed := make(chan struct{}), make(chan struct{})

@@ -69,9 +69,10 @@ func (p *Pair) comparable(s *Side, size int64) bool {
 	return s.Entry != nil && s.Entry.Type() == api.TypeFile && (s.Entry.Size == size || p.Part == gitdir.Index)
 }
 
-// lookAlike is LookAlike, unless the record knows better: an edit can keep a file's size and time.
+// lookAlike is LookAlike where there is no record. With one, the bytes are compared instead: an edit can keep a file's size,
+// and a store's times are whole seconds.
 func (p *Pair) lookAlike() bool {
-	return p.From.IsFile() && p.To.IsFile() && LookAlike(p.From.Entry, p.To.Entry) && p.Local.change == changed && p.Remote.change == changed
+	return p.Base == nil && p.From.IsFile() && p.To.IsFile() && LookAlike(p.From.Entry, p.To.Entry)
 }
 
 // sameContent reports whether both sides have changed, or seem to have, to the same bytes.
