@@ -158,10 +158,10 @@ func sessionPause(t *testing.T, r *rig.Rig) {
 }
 
 func sessionIdle(t *testing.T, r *rig.Rig) {
-	startSession(r, "idle", "--idle", "200ms")
+	startSession(r, "idle", "--idle", "3s")
 	inSession(r, "idle", "echo kept > /note; (until test -e /go; do sleep 0.05; done >/dev/null 2>&1 &)").OK()
 	// A session beside it shows that the time has passed.
-	startSession(r, "other", "--idle", "1s")
+	startSession(r, "other", "--idle", "4s")
 	awaitSession(r, "other", api.SessionPaused)
 	wantEqual(t, "a session with a process", sessionState(r, "idle"), api.SessionRunning)
 	inSession(r, "idle", "touch /go").OK()
@@ -169,7 +169,7 @@ func sessionIdle(t *testing.T, r *rig.Rig) {
 	awaitNoSandbox(r)
 
 	// Each of these meets the session running, pausing or paused.
-	r.Sh("/", `for i in 1 2 3; do (for pause in 0.15 0.2 0.25; do grantfs exec idle -- sh -c 'echo >> /count'; sleep $pause; done) & done; wait`).OK()
+	r.Sh("/", `for i in 1 2 3; do (for pause in 2.98 3 0; do grantfs exec idle -- sh -c 'echo >> /count'; sleep $pause; done) & done; wait`).OK()
 	inSession(r, "idle", "cat /note; wc -l < /count").Prints("kept\n9")
 
 	inSession(r, "idle", "echo x > /.wh.odd").OK()

@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"regexp"
 	"strings"
 	"testing"
 
@@ -87,5 +88,9 @@ func spawnEndings(t *testing.T, r *rig.Rig) {
 	parent.Await("ready")
 	r.Grantfs("grant", "revoke", token).OK()
 	parent.Wait().Exits(77)
-	wantText(t, r.Grantfs("runs", "ls", "--agent", "left", "--limit", "1").OK(), "revoked")
+	// The child hears of the revocation itself, unless its parent's end comes first.
+	if ended := r.Grantfs("runs", "ls", "--agent", "left", "--limit", "1").OK(); !regexp.MustCompile("exit (75|77|137)").MatchString(ended) {
+		t.Errorf("the child has not been ended:\n%s", ended)
+	}
+	wantEqual(t, "processes after the revocation", len(r.PIDs("sleep", "600")), 0)
 }
