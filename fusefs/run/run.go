@@ -54,7 +54,8 @@ type Run struct {
 
 	stopOnce  sync.Once
 	stopped   chan struct{}
-	stoppedBy receipt.Stop // set before stopped is closed
+	stopping  sync.Mutex // held during the stop, and guards stoppedBy
+	stoppedBy receipt.Stop
 
 	// The monitors end when Finish begins, and the workers after the last cut.
 	monitors, workers group
@@ -93,6 +94,8 @@ func (r *Run) logStop(reason receipt.Stop, detail string) {
 
 func (r *Run) stop(reason receipt.Stop, detail string) {
 	r.stopOnce.Do(func() {
+		r.stopping.Lock()
+		defer r.stopping.Unlock()
 		if r.record.Kind == api.KindMount {
 			r.tree.Revoke()
 		} else {
@@ -105,10 +108,10 @@ func (r *Run) stop(reason receipt.Stop, detail string) {
 	})
 }
 
+// stopReason waits for a stop that is under way, since the requests that it fails can make the command exit first.
 func (r *Run) stopReason() receipt.Stop {
-	if !closed(r.stopped) {
-		return ""
-	}
+	r.stopping.Lock()
+	defer r.stopping.Unlock()
 	return r.stoppedBy
 }
 
