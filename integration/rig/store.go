@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net"
 	"slices"
 	"strings"
 
@@ -54,6 +55,11 @@ func (r *Rig) startServers(o Options) {
 	server, err := s3server.Define(kind, storeDir, storeAddress)
 	r.Check(err)
 	r.Store = &Daemon{r: r, Args: server.Args, Env: server.Env, network: "tcp", address: storeAddress}
+	// The rigs of one test share a network namespace, and a killed store can keep its socket for a moment.
+	r.Eventually("the store's address to be free", func() bool {
+		l, err := net.Listen("tcp", storeAddress)
+		return err == nil && l.Close() == nil
+	})
 	r.Store.Start()
 	r.Check(server.SetUp(patience))
 	_, err = r.S3.CreateBucket(context.Background(), &s3.CreateBucketInput{Bucket: new(Bucket)})
