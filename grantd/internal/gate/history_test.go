@@ -138,3 +138,18 @@ func TestExpireIsNotFailedByAWorkspaceThatBarsGrantd(t *testing.T) {
 	b.S3.Proxy.Inject(denied, s3proxy.Is(s3proxy.DeleteMany))
 	b.expectCode(b.History.Expire(b.ctx, time.Now().AddDate(0, 0, 8)), api.CodeInternal) // a right that is missing still shows
 }
+
+func TestAnAbortIsRepeatedWhilePartsMayLand(t *testing.T) {
+	t.Parallel()
+	b := newBench(t)
+	u := storage.Upload{Bucket: b.ws.Bucket, Key: "large"}
+	must(b.S3.Direct.StartUpload(b.ctx, &u, storage.Header{}))
+	check(b.ledger.SaveUpload(b.ctx, ledger.Upload{Token: "1", Bucket: u.Bucket, Key: u.Key, ID: u.ID, Started: time.Now()}))
+	for hours, want := range []int{1, 2, 2} {
+		check(b.History.Expire(b.ctx, time.Now().Add(time.Duration(hours)*time.Hour)))
+		if n := b.S3.Proxy.Count(s3proxy.Is(s3proxy.Abort), s3proxy.Key(u.Key)); n != want {
+			t.Errorf("after %d hours there were %d aborts, not %d", hours, n, want)
+		}
+	}
+	b.expectNoUploads()
+}

@@ -48,6 +48,8 @@ type Client struct {
 	buffers, retained *semaphore.Weighted
 	// uploading has the tokens of this process's unfinished uploads. The ledger knows which are on other replicas.
 	uploading sync.Map
+	// aborted has the time at which each storage.Upload was aborted, until no part of it can land any more.
+	aborted sync.Map
 	// probes is by bucket.
 	probes *lru.Cache[string, *probe]
 	// reached has the workspaces to which the store has let grantd through.

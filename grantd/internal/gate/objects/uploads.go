@@ -19,6 +19,8 @@ const (
 	// startTolerance is how far from its record's time the store may date an upload. It covers the retries of the first
 	// request, and the difference between the clocks.
 	startTolerance = time.Minute
+	// partsLandWithin is how long after an abort a part that was on its way may still reach the store.
+	partsLandWithin = time.Minute
 )
 
 // trackedUpload is a multipart upload that the ledger knows of from before it begins until it has ended.
@@ -70,6 +72,7 @@ func (u *trackedUpload) end(ctx context.Context, nothingLeft bool) {
 
 // AbortAbandoned aborts the uploads that a crash or an outage left in a bucket, or for "" in any.
 func (c *Client) AbortAbandoned(ctx context.Context, bucket string, now time.Time) error {
+	c.repeatAborts(ctx, bucket, now)
 	uploads, err := c.ledger.Uploads(ctx)
 	for _, u := range uploads {
 		if _, live := c.uploading.Load(u.Token); live || bucket != "" && u.Bucket != bucket {
@@ -106,6 +109,22 @@ func (c *Client) abortUpload(ctx context.Context, u ledger.Upload) error {
 		if err := c.Abort(ctx, found); err != nil && api.CodeOf(err) != api.CodeInvalid {
 			return err
 		}
+		c.aborted.Store(storage.Upload{Bucket: found.Bucket, Key: found.Key, ID: found.ID}, time.Now())
 	}
 	return c.ledger.DropUpload(ctx, u.Token)
+}
+
+// repeatAborts aborts again what was aborted lately. A part that lands after the abort stays in the store, and on
+// versitygw brings the upload back.
+func (c *Client) repeatAborts(ctx context.Context, bucket string, now time.Time) {
+	for key, at := range c.aborted.Range {
+		u := key.(storage.Upload)
+		if bucket != "" && u.Bucket != bucket {
+			continue
+		}
+		LogCleanup(c.Abort(ctx, u))
+		if now.Sub(at.(time.Time)) > partsLandWithin {
+			c.aborted.Delete(key)
+		}
+	}
 }
