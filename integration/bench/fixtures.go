@@ -11,6 +11,8 @@ const (
 	largeSize = 512 << 20
 	// image is the root of the Debian test image.
 	image = "/var/cache/grantfs-test/debian"
+	// python is the distribution's, whatever is first on the PATH.
+	python = "/usr/bin/python3"
 	// plain leaves out the kinds of file that some peers cannot store.
 	plain = `plain() { find $1 -type l -delete; find $1 -type d -empty -delete; chmod -R a-x,u=rwX,go=rX $1
 		echo "The fixture $1 has $(find $1 -type f | wc -l) files, $(du -sm --apparent-size $1 | cut -f1) MiB." >&2; };`
@@ -23,8 +25,10 @@ var recipes = map[string]string{
 	"tree.tar":         "tar -cf tree.tar -C $FIXTURES/tree/.. tree",
 	"node_modules":     plain + "cp -r " + image + "/usr/share/nodejs node_modules; plain node_modules",
 	"node_modules.tar": "tar -cf node_modules.tar -C $FIXTURES/node_modules/.. node_modules",
-	"large":            "mkdir large; head -c 512M /dev/urandom > large/file",
-	"many":             `mkdir many; for i in {0..999}; do echo "file $i" > many/file$i; done`,
+	"python": plain + `cp -rL "$(` + python + ` -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')" python
+		rm -rf python/{config-*,test}; plain python`,
+	"large": "mkdir large; head -c 512M /dev/urandom > large/file",
+	"many":  `mkdir many; for i in {0..999}; do echo "file $i" > many/file$i; done`,
 	"project": plain + `mkdir project; cd project; cp -r ` + image + `/usr/include .
 		for i in {1..60}; do
 			printf '#include <%s.h>\n' stdio stdlib string pthread sys/socket > f$i.c

@@ -12,6 +12,10 @@ const (
 	withMounts  = "grantfs sandbox disk copy geesefs"
 	withNoMount = "ws http disk client"
 
+	require = `node -p '["webpack", "eslint", "@babel/core"].map(name => typeof require("./node_modules/" + name)).join()'`
+	build   = "make -s -j2 -C project"
+	built   = "cd project; ls | cksum; chmod +x main; ./main"
+
 	// call is curl on the workspace API. It makes up to 64 requests at once, as rclone does.
 	call     = `curl -sSf -Z --parallel-max 64 --parallel-immediate --unix-socket ` + rig.GrantdSocket + ` -H "Grantfs-Grant: $GRANTFS_GRANT" `
 	endpoint = "http://grantd/v1/workspace/"
@@ -24,13 +28,13 @@ var untunedRows = slices.Concat([]row{
 		warmUp: "ls", script: "tar -xf $FIXTURES/node_modules.tar", stored: files, longLimit: true,
 	}, {
 		name: "packages-load", title: "Cold `require` of webpack, ESLint and Babel", peers: withMounts, seed: "node_modules",
-		script: `node -p '["webpack", "eslint", "@babel/core"].map(name => typeof require("./node_modules/" + name)).join()'`,
+		script: require,
 	}, {
 		name: "packages-remove", title: "Cold `rm -rf node_modules`, until durable", peers: withMounts,
 		seed: "node_modules", script: "rm -rf node_modules", stored: files, longLimit: true,
 	}, {
 		name: "build", title: "Cold `make -j2` of 60 C files, until durable", peers: withMounts,
-		seed: "project", script: "make -s -j2 -C project", stored: "cd project; ls | cksum; chmod +x main; ./main",
+		seed: "project", script: build, stored: built,
 	}, {
 		name: "sqlite", title: "500 SQLite transactions with fsync, until durable", peers: withMounts, warmUp: "ls",
 		script: `{ echo 'pragma synchronous = full; create table t (n, text);'
@@ -65,7 +69,7 @@ var untunedRows = slices.Concat([]row{
 		earlier: "mkdir d; touch d/{1..50000}", warmUp: "grantfs receipt get last > receipt",
 		script: "grantfs receipt verify receipt >&2", exported: `grep -c '"kind": *"published"' receipt`, want: "50000",
 	},
-}, varied())
+}, readingRows, varied())
 
 func importing(name, title, fixture string) row {
 	from := "$FIXTURES/" + fixture
