@@ -17,8 +17,12 @@ type comparison struct {
 
 // An outcome holds one peer's results for one row.
 type outcome struct {
-	peer    peer
+	peer peer
+	// samples has the runs that ended with the right result. The figures are theirs alone.
 	samples []sample
+	// stopped counts the runs that passed limit.
+	stopped int
+	limit   time.Duration
 	failed  bool
 }
 
@@ -26,9 +30,12 @@ type outcome struct {
 func compare(w row, peers []peer) *comparison {
 	c := &comparison{row: w}
 	reference := &outcome{peer: disk}
+	if w.root != "" { // the node lacks that image's programs
+		reference.peer = container
+	}
 	for _, p := range peers {
-		c.outcomes = append(c.outcomes, &outcome{peer: p})
-		if p.name == disk.name {
+		c.outcomes = append(c.outcomes, &outcome{peer: p, limit: w.limit()})
+		if p.name == reference.peer.name {
 			reference = c.outcomes[len(c.outcomes)-1]
 		}
 	}
@@ -42,7 +49,7 @@ func compare(w row, peers []peer) *comparison {
 	}
 	for run := range *runs { // peers take turns, so that a slow minute hurts them alike
 		for _, o := range c.outcomes {
-			if len(o.samples) == run && !o.failed && (run == 0 || !c.tooSlowToRepeat(o)) {
+			if o.tries() == run && !o.failed && (run == 0 || !c.tooSlowToRepeat(o)) {
 				o.add(w)
 			}
 		}
@@ -55,7 +62,7 @@ func (o *outcome) add(w row) {
 		l := &limited{T: t}
 		t.Cleanup(func() {
 			if l.passed.Load() {
-				o.samples = append(o.samples, sample{elapsed: w.limit(), over: true})
+				o.stopped++
 			}
 		})
 		got := measure(l, w, o.peer)
@@ -68,33 +75,46 @@ func (o *outcome) add(w row) {
 
 // tooSlowToRepeat reports whether a peer is so slow that further runs would only cost time.
 func (c *comparison) tooSlowToRepeat(o *outcome) bool {
+	if o.over() { // a peer that stalls only now and then gets a second try
+		return o.stopped > 1
+	}
 	took, ours := o.samples[0].elapsed, c.ours()
-	return o.over() || took > 30*time.Second || !o.peer.ours && ours != nil && took > max(2*time.Second, 4*ours.samples[0].elapsed)
+	return took > 30*time.Second || !o.peer.ours && ours != nil && took > max(2*time.Second, 4*ours.samples[0].elapsed)
 }
 
 // of returns the named peer's outcome, or nil if it has no figures.
 func (c *comparison) of(peer string) *outcome {
 	for _, o := range c.outcomes {
-		if o.peer.name == peer && !o.failed && len(o.samples) > 0 {
+		if o.peer.name == peer && !o.failed && o.tries() > 0 {
 			return o
 		}
 	}
 	return nil
 }
 
-// ours returns the outcome that ratios and targets refer to, which is that of the row's first peer, or nil.
-func (c *comparison) ours() *outcome { return c.of(c.names()[0]) }
-
-// over reports whether most runs were stopped, so that the median is only a bound.
-func (o *outcome) over() bool {
-	return 2*len(slices.DeleteFunc(slices.Clone(o.samples), func(s sample) bool { return s.over })) < len(o.samples)
+// ours returns the outcome that ratios refer to, which is that of the row's first interface of grantfs with figures, or nil.
+func (c *comparison) ours() *outcome {
+	for _, name := range c.names() {
+		if o := c.of(name); o != nil && o.peer.ours {
+			return o
+		}
+	}
+	return nil
 }
 
+func (o *outcome) tries() int { return len(o.samples) + o.stopped }
+
+// over reports whether every run was stopped, so that its time is only a bound and nothing else is known.
+func (o *outcome) over() bool { return len(o.samples) == 0 }
+
 func (o *outcome) seconds() float64 {
+	if o.over() {
+		return o.limit.Seconds()
+	}
 	return median(o, func(s sample) float64 { return s.elapsed.Seconds() })
 }
 
-func (o *outcome) requests() int { return median(o, func(s sample) int { return s.requests }) }
+func (o *outcome) requests() int { return median(o, func(s sample) int { return s.bill.total() }) }
 func (o *outcome) gets() int     { return median(o, func(s sample) int { return s.gets }) }
 
 // moved returns the MiB that went to and from the store.

@@ -17,11 +17,10 @@ const timeout = 15 * time.Minute
 type sample struct {
 	// mounting is the time that mounting took, which elapsed includes only if the row says so.
 	mounting, elapsed time.Duration
-	// over is set if the peer was stopped at the limit. elapsed is then the limit, and nothing else is known.
-	over bool
+	bill              bill
 	// gets counts the requests for the content of workspace files.
-	requests, gets int
-	usage          usage
+	gets  int
+	usage usage
 	// memory has the peaks of the peer's own process and of grantd, or 0.
 	memory [2]int64
 	result string
@@ -67,7 +66,7 @@ func measure(t *limited, w row, p peer) sample {
 	}
 	out.elapsed = time.Since(began)
 	inTime()
-	out.usage, out.requests = s.usage().since(before), r.Proxy.Count()
+	out.usage, out.bill = s.usage().since(before), billed(r.Proxy)
 	out.gets = r.Proxy.Count(s3proxy.Is(s3proxy.Get), s3proxy.Not(s3proxy.Key(".grantfs/")))
 	stopProfile()
 

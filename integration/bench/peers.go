@@ -33,16 +33,18 @@ const (
 )
 
 var (
-	grantfs = peer{name: "grantfs", program: "grantfs", ours: true, open: openGrantfs, runtime: func(s *session) []string { return rig.GrantFlags(mint(s)) }}
-	disk    = peer{name: "disk", program: "cp", keeps: localFiles, open: func(*session) {}, runtime: func(*session) []string { return nil }}
+	grantfs   = peer{name: "grantfs", program: "grantfs", ours: true, open: openGrantfs, runtime: func(s *session) []string { return rig.GrantFlags(mint(s)) }}
+	disk      = peer{name: "disk", program: "cp", keeps: localFiles, open: func(*session) {}, runtime: func(*session) []string { return nil }}
+	container = peer{name: "container", program: "nerdctl", keeps: localFiles, open: openContainer}
 )
 
 var peers = []peer{
 	grantfs,
-	{name: "sandbox", program: "grantfs", ours: true, setUp: func(r *rig.Rig) { r.Debian() }, open: openSandbox},
+	{name: "sandbox", program: "grantfs", ours: true, open: openSandbox},
 	{name: "ws", program: "grantfs", ours: true, open: openAPI},
 	{name: "http", program: "curl", ours: true, open: openAPI},
 	disk,
+	container,
 	{name: "copy", program: "rclone", open: openCopy},
 	{name: "client", program: "rclone", open: openClient},
 	{name: "geesefs", program: "geesefs", open: openGeeseFS},
@@ -74,33 +76,6 @@ func openGrantfs(s *session) {
 	s.dir, s.server = m.Dir, m.PID
 	s.flush = func() { m.Sync().OK() }
 	s.close = func() { m.Unmount().OK() }
-}
-
-// openSandbox starts a container, in which each script is an exec. It may mount nothing of the node, so the fixtures are
-// copied to a tmpfs.
-func openSandbox(s *session) {
-	const name = "bench"
-	flags := []string{"--interactive", "--name", name, "--tmpfs", fixtures(), "--env", "FIXTURES=" + fixtures()}
-	for _, setting := range gitEnv {
-		flags = append(flags, "--env", setting)
-	}
-	cmd := s.r.Sandbox(mint(s), s.r.Debian(), "echo ready; cat", flags...)
-	cmd.Timeout = timeout
-	container := cmd.Start()
-	container.Await("ready")
-	s.server = s.r.Shims()[0]
-	s.run = func(script string) string {
-		cmd := s.r.Command("nerdctl", "exec", "--workdir", "/workspace", name, "bash", "-euo", "pipefail", "-c", script)
-		cmd.Timeout = timeout
-		return cmd.Run().OK()
-	}
-	s.copyFixtures = func(script string) {
-		for _, fixture := range makeFixtures(s.r, script) {
-			shell(s.r, fixtures(), "tar -c "+fixture+" | nerdctl exec -i "+name+" tar -xC $FIXTURES").Run().OK()
-		}
-	}
-	s.flush = func() { s.run("grantfs sync") }
-	s.close = func() { container.Wait().OK() }
 }
 
 // openAPI is for scripts that call grantd, from an empty local directory.

@@ -31,7 +31,7 @@ func describe(peers []peer) string {
 	const version = `(\d+\.\d+(\.\d+)?)`
 	programs := []string{"Linux " + find(version, "uname", "-r"), "Go " + strings.TrimPrefix(runtime.Version(), "go")}
 	for _, p := range peers {
-		if p.name == disk.name || p.ours {
+		if p.keeps == localFiles || p.ours {
 			continue
 		}
 		if program := p.program + " " + find(version, p.program, "--version"); !slices.Contains(programs, program) {
@@ -47,7 +47,7 @@ func (c *comparison) print(out io.Writer) {
 	fmt.Fprintf(out, "\n%s: %s\n", c.name, c.title)
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', tabwriter.AlignRight)
 	line := func(cells ...string) { fmt.Fprintln(table, strings.Join(cells, "\t")+"\t") }
-	header := append([]string{"peer", "seconds", "range", "ratio", "mounting", "requests", "file GETs", "MiB moved", "peak MiB"}, parties[:]...)
+	header := append([]string{"peer", "seconds", "range", "ratio", "mounting", strings.Join(classes[:], " / "), "file GETs", "MiB moved", "peak MiB"}, parties[:]...)
 	header[len(header)-len(parties)] = "CPU: " + parties[0]
 	line(header...)
 	for _, o := range c.outcomes {
@@ -61,7 +61,7 @@ func (c *comparison) print(out io.Writer) {
 			cells[2] = digits(times[0]) + "–" + digits(times[len(times)-1])
 			copy(cells[4:], []string{
 				digits(median(o, func(s sample) float64 { return s.mounting.Seconds() })),
-				digits(o.requests()), digits(o.gets()), digits(o.moved()), o.peaks(),
+				o.bill(), digits(o.gets()), digits(o.moved()), o.peaks(),
 			})
 			for i := range parties {
 				cells[len(header)-len(parties)+i] = fmt.Sprintf("%.2f", median(o, func(s sample) float64 { return s.usage.cpu[i].Seconds() }))
@@ -71,11 +71,11 @@ func (c *comparison) print(out io.Writer) {
 	}
 	table.Flush()
 	for _, v := range c.verdicts {
-		fmt.Fprintf(out, "  target: %s; measured %s; met: %s\n", v.goal, v.figure, yesNo[v.met])
+		fmt.Fprintf(out, "  %-7s %s: %s; measured %s\n", metOrMissed[v.met], v.peer, v.goal, v.figure)
 	}
 }
 
-var yesNo = map[bool]string{true: "yes", false: "no"}
+var metOrMissed = map[bool]string{true: "met", false: "MISSED"}
 
 // digits shows a count in full, and a measurement to three significant digits.
 func digits[N number](n N) string {
@@ -93,6 +93,8 @@ func (o *outcome) time() string {
 	switch {
 	case o.over():
 		return "> " + digits(o.seconds())
+	case o.stopped > 0:
+		return fmt.Sprintf("%s [%d of %d stopped]", digits(o.seconds()), o.stopped, o.tries())
 	case len(o.samples) < *runs:
 		return digits(o.seconds()) + "†"
 	}
@@ -101,7 +103,10 @@ func (o *outcome) time() string {
 
 // ratio is how many times as long as the row's first peer another took.
 func (c *comparison) ratio(o *outcome) string {
-	ours := c.ours()
+	return o.timesAsLongAs(c.ours())
+}
+
+func (o *outcome) timesAsLongAs(ours *outcome) string {
 	if ours == nil || ours == o {
 		return ""
 	}
@@ -165,19 +170,23 @@ func writeReport(method string, peers []peer, table []*comparison) error {
 		}
 		return o.time()
 	})
-	byPeer("S3 requests / peak MiB, which for grantfs is its own process + grantd.", func(_ *comparison, o *outcome) string {
-		if o.over() || o.peer.keeps == localFiles {
-			return ""
-		}
-		return digits(o.requests()) + " / " + o.peaks()
-	})
+	byStoringPeer := func(caption string, cell func(*outcome) string) {
+		byPeer(caption, func(_ *comparison, o *outcome) string {
+			if o.over() || o.peer.keeps == localFiles {
+				return ""
+			}
+			return cell(o)
+		})
+	}
+	byStoringPeer("S3 requests, as they are billed: PUT, COPY, POST and LIST / GET and HEAD / free.", (*outcome).bill)
+	byStoringPeer("Peak MiB, which for grantfs is its own process + grantd.", (*outcome).peaks)
 	if slices.ContainsFunc(table, func(c *comparison) bool { return c.verdicts != nil }) {
-		head("Each target is for the time in bold.", "Work", "Target", "Measured", "Met")
+		head("Targets.", "Work", "Peer", "Target", "Measured", "Verdict")
 	}
 	for _, c := range table {
 		title := c.title
 		for _, v := range c.verdicts {
-			line(title, v.goal, v.figure, yesNo[v.met])
+			line(title, v.peer, v.goal, v.figure, metOrMissed[v.met])
 			title = ""
 		}
 	}

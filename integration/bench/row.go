@@ -40,6 +40,8 @@ type row struct {
 
 	// image, if set, replaces the mount with $RUN, a command that runs its arguments in a new container of that image.
 	image func(*rig.Rig) string
+	// root names the root file system of the peers sandbox and container. The default is the Debian test image.
+	root string
 	// scope replaces the grant to read and write everything.
 	scope []string
 	// delay replaces -delay.
@@ -51,7 +53,11 @@ type row struct {
 	targets   []target
 }
 
-const otherMounts = "geesefs juicefs rclone s3fs"
+const (
+	otherMounts = "geesefs juicefs rclone s3fs"
+	// writers adds a sandbox, and the same container on a local disk, to the usual peers.
+	writers = "grantfs sandbox disk container copy " + otherMounts
+)
 
 func (w row) names() []string {
 	return strings.Fields(cmp.Or(w.peers, "grantfs disk copy "+otherMounts))

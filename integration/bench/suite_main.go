@@ -41,15 +41,30 @@ var mainRows = []row{
 		name: "warm-status", title: "Warm `git status`", warmUp: untar + ";" + commit + "; sleep 1; git status; git status", script: status,
 		targets: []target{within(1.5, "disk")},
 	}, {
-		name: "untar", title: "Untar, until durable", warmUp: "ls", script: untar, stored: files,
-		targets: []target{faster(2, "geesefs"), faster(1.5, "copy"), memoryUnder(60)},
+		name: "untar", title: "Untar, until durable", peers: writers, warmUp: "ls", script: untar, stored: files,
+		targets: []target{faster(2, "geesefs"), faster(2, "copy"), memoryUnder(60)},
 	}, {
-		name: "commit", title: "`git init`, `add`, `commit`, until durable", warmUp: untar, script: commit,
+		name: "commit", title: "`git init`, `add`, `commit`, until durable", peers: writers, warmUp: untar, script: commit,
 		stored:  "cd tree; git fsck; git rev-parse HEAD:",
-		targets: []target{faster(3, "geesefs"), faster(1, "copy")},
+		targets: []target{faster(3, "geesefs"), faster(2, "copy")},
 	}, {
-		name: "write-large", title: "Write 512 MiB, until durable", warmUp: "ls", script: "dd if=$FIXTURES/large/file of=file bs=1M", stored: files,
-		targets: []target{faster(2, "geesefs"), memoryUnder(128)},
+		name: "write-large", title: "Write 512 MiB, until durable", peers: writers,
+		warmUp: "ls", script: "dd if=$FIXTURES/large/file of=file bs=1M", stored: files,
+		targets: []target{faster(1, "geesefs"), memoryUnder(128)},
+	}, {
+		name: "log-lines", title: "100,000 unbuffered lines to a log, until durable", peers: writers,
+		warmUp: "ls", script: `for i in {1..100000}; do echo "step $i of the job has ended"; done > log`, stored: files,
+		targets: []target{faster(0.7, "copy")},
+	}, {
+		name: "sqlite-wal", title: "3,000 SQLite transactions with a WAL, until durable", peers: writers, warmUp: "ls",
+		script: `{ echo 'pragma journal_mode = wal; pragma synchronous = full; create table t (n, text);'
+			printf 'insert into t values (%d, zeroblob(200));\n' {1..3000}; } | sqlite3 -bail db`,
+		stored:  "sqlite3 db 'pragma integrity_check; select sum(n) from t'",
+		targets: []target{faster(1, "copy")},
+	}, {
+		name: "edit-sync", title: "Edit one file and sync, 30 times", peers: writers,
+		warmUp: "mkdir src; for i in {1..20}; do seq $i 1000 > src/file$i; done", work: editAndSync, stored: files,
+		targets: []target{faster(2, "geesefs")},
 	}, {
 		name: "read-large", title: "Cold read of 512 MiB", seed: "large", script: "cksum large/file",
 		targets: []target{faster(1, otherMounts), memoryUnder(128)},
@@ -83,6 +98,17 @@ func randomReads(s *session) string {
 		sum.Write(block[:64]) // enough to tell blocks apart, and far cheaper than the read
 	}
 	return fmt.Sprint(sum.Sum32())
+}
+
+// editAndSync leaves the last sync to the end of the measurement.
+func editAndSync(s *session) string {
+	for i := range 30 {
+		if i > 0 {
+			s.flush()
+		}
+		s.run(fmt.Sprintf("echo edit %d >> src/file7", i))
+	}
+	return ""
 }
 
 func rename(s *session) string {

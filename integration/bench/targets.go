@@ -6,25 +6,28 @@ import (
 	"strings"
 )
 
-// A target is a goal for the first peer of a row.
+// A target is a goal for the first peer of a row, and for its sandbox.
 type target struct {
 	goal string
 	// test returns the figure that decides, or "" if what it needs was not measured. table has the rows so far.
-	test func(c *comparison, table []*comparison) (figure string, met bool)
+	test func(ours *outcome, c *comparison, table []*comparison) (figure string, met bool)
 }
 
 type verdict struct {
-	goal, figure string
-	met          bool
+	peer, goal, figure string
+	met                bool
 }
 
 func (c *comparison) judge(table []*comparison) {
-	if c.ours() == nil {
-		return
-	}
-	for _, t := range c.targets {
-		if figure, met := t.test(c, table); figure != "" {
-			c.verdicts = append(c.verdicts, verdict{t.goal, figure, met})
+	for _, name := range slices.Compact([]string{c.names()[0], "sandbox"}) {
+		ours := c.of(name)
+		if ours == nil {
+			continue
+		}
+		for _, t := range c.targets {
+			if figure, met := t.test(ours, c, table); figure != "" {
+				c.verdicts = append(c.verdicts, verdict{name, t.goal, figure, met})
+			}
 		}
 	}
 }
@@ -32,7 +35,7 @@ func (c *comparison) judge(table []*comparison) {
 // faster is a speed of at least factor times that of the fastest of the named peers.
 func faster(factor float64, peers string) target {
 	names := strings.Fields(peers)
-	return target{fmt.Sprintf("at least %g× the speed of %s", factor, strings.Join(names, ", ")), func(c *comparison, _ []*comparison) (string, bool) {
+	return target{fmt.Sprintf("at least %g× the speed of %s", factor, strings.Join(names, ", ")), func(ours *outcome, c *comparison, _ []*comparison) (string, bool) {
 		var best *outcome
 		for _, name := range names {
 			if o := c.of(name); o != nil && (best == nil || o.seconds() < best.seconds()) {
@@ -42,29 +45,29 @@ func faster(factor float64, peers string) target {
 		if best == nil {
 			return "", false
 		}
-		figure := c.ratio(best)
+		figure := best.timesAsLongAs(ours)
 		if len(names) > 1 {
 			figure += " (" + best.peer.name + ")"
 		}
-		return figure, best.seconds() >= factor*c.ours().seconds()
+		return figure, best.seconds() >= factor*ours.seconds()
 	}}
 }
 
 // within is a time of at most factor times the named peer's.
 func within(factor float64, peer string) target {
-	return target{fmt.Sprintf("at most %g× the time of %s", factor, peer), func(c *comparison, _ []*comparison) (string, bool) {
-		return atMost(factor, c.ours(), c.of(peer))
+	return target{fmt.Sprintf("at most %g× the time of %s", factor, peer), func(ours *outcome, c *comparison, _ []*comparison) (string, bool) {
+		return atMost(factor, ours, c.of(peer))
 	}}
 }
 
 // grows is a time of at most factor times that of the row before, which has the given name.
 func grows(factor float64, before string) target {
-	return target{fmt.Sprintf("at most %g× the time of the row before", factor), func(c *comparison, table []*comparison) (string, bool) {
+	return target{fmt.Sprintf("at most %g× the time of the row before", factor), func(ours *outcome, _ *comparison, table []*comparison) (string, bool) {
 		i := slices.IndexFunc(table, func(c *comparison) bool { return c.name == before })
 		if i < 0 {
 			return "", false
 		}
-		return atMost(factor, c.ours(), table[i].ours())
+		return atMost(factor, ours, table[i].of(ours.peer.name))
 	}}
 }
 
@@ -77,8 +80,8 @@ func atMost(factor float64, ours, other *outcome) (string, bool) {
 }
 
 func under[N number](bound N, goal string, figure func(*outcome) N) target {
-	return target{goal, func(c *comparison, _ []*comparison) (string, bool) {
-		got := figure(c.ours())
+	return target{goal, func(ours *outcome, _ *comparison, _ []*comparison) (string, bool) {
+		got := figure(ours)
 		return digits(got), got < bound
 	}}
 }

@@ -24,6 +24,8 @@ type Cmd struct {
 	// Env is added to the rig's environment.
 	Env   []string
 	Stdin io.Reader
+	// Stdout, if set, gets the standard output, which Process and Result then lack.
+	Stdout io.Writer
 	// Timeout is when the command is killed and the test fails. The default is three minutes.
 	Timeout time.Duration
 
@@ -87,6 +89,9 @@ func (c *Cmd) Start() *Process {
 	p := &Process{r: r, cmd: cmd, line: tokens.ReplaceAllString(strings.Join(c.Args, " "), "TOKEN"), done: make(chan struct{})}
 	cmd.Dir, cmd.Env = c.Dir, append(os.Environ(), c.Env...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = c.Stdin, &p.stdout, &p.stderr
+	if c.Stdout != nil {
+		cmd.Stdout = c.Stdout
+	}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	cmd.WaitDelay = 5 * time.Second // for descendants that keep the output open
