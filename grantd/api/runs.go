@@ -4,7 +4,10 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/hex"
+	"errors"
 	"fmt"
+	"io"
+	"io/fs"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -182,7 +185,29 @@ func (c *Client) EventsAfter(ctx context.Context, run string, at *LogPosition, e
 	})
 }
 
-// Receipt returns the newest receipt of the run that ref names. It is not verified.
+// OpenReceipt downloads the newest receipt of the run that ref names. It is not verified. The caller closes it.
+func (c *Client) OpenReceipt(ctx context.Context, ref string) (*receipt.Spooled, error) {
+	resp, err := c.send(ctx, http.MethodGet, "/v1/runs/"+url.PathEscape(ref)+"/receipt", nil)
+	if err != nil {
+		return nil, err
+	}
+	defer resp.Body.Close()
+	r, err := receipt.Spool("", func(w io.Writer) error {
+		_, err := io.Copy(w, resp.Body)
+		return err
+	})
+	if _, local := errors.AsType[*fs.PathError](err); local {
+		return nil, WithHint(err, "set TMPDIR to a directory with room for it")
+	}
+	return r, cutShort(err)
+}
+
+// Receipt is OpenReceipt with all the events in memory.
 func (c *Client) Receipt(ctx context.Context, ref string) (*receipt.Receipt, error) {
-	return get[*receipt.Receipt](ctx, c, "/v1/runs/"+url.PathEscape(ref)+"/receipt")
+	r, err := c.OpenReceipt(ctx, ref)
+	if err != nil {
+		return nil, err
+	}
+	defer r.Close()
+	return r.Load()
 }

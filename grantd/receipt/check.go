@@ -1,8 +1,10 @@
 package receipt
 
 import (
+	"crypto/sha256"
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 	"time"
 
@@ -25,12 +27,28 @@ const InFork = "made in a fork"
 // RolledBack is the Reason of a Discarded event for a change that reached the bucket, and was taken back.
 const RolledBack = "its cut could not be finished, and was rolled back"
 
-// fileVersion is one version of one file.
-type fileVersion struct{ path, version string }
+// Digest stands for a text in a set that may have millions.
+type Digest [16]byte
+
+// DigestOf returns the start of the text's SHA-256.
+func DigestOf(text string) Digest {
+	sum := sha256.Sum256([]byte(text))
+	return Digest(sum[:len(Digest{})])
+}
+
+func fileVersion(path, version string) Digest {
+	return DigestOf(strconv.Itoa(len(path)) + ":" + path + version)
+}
+
+// fault is what is wrong with the event of that number.
+type fault struct {
+	n   int
+	err error
+}
 
 // checker repeats, for each event of a log, the check that grantd or the node made at the time.
 type checker struct {
-	*Receipt
+	*Header
 	grant Grant
 	rules []*grant.Rules // by revision, compiled when first needed
 	// revisions gives the index of each revision by its token's digest.
@@ -38,40 +56,79 @@ type checker struct {
 	// adopted is the newest revision that each witness is known to have had, whatever its clock says.
 	adopted map[Witness]int
 	seq     map[Witness]int64
-	// wrote gives the number of the first event that made each version the run's own.
-	wrote map[fileVersion]int
+	// wrote has the versions that are the run's own, where that gives it a right which it would otherwise lack.
+	wrote map[Digest]struct{}
+	// awaited has the first of a node's events that is a fault unless the run turns out to have written that version. Those
+	// events are placed among grantd's by the node's own clock, so their order proves nothing.
+	awaited map[Digest]fault
 	// done has the Key of each action so far that needs the grant to be in force.
-	done  map[string]bool
+	done  map[Digest]struct{}
 	spent grant.Money
+	first fault
 }
 
-// checkLog checks that the log is complete, and that the grant allowed each event.
-func (r *Receipt) checkLog() error {
-	g := r.Grants[len(r.Grants)-1]
-	first := g.at(r.Run.Started)
+// newChecker needs a chain of grants that holds.
+func (s *Stream) newChecker() *checker {
+	g := s.Grants[len(s.Grants)-1]
+	first := g.at(s.Run.Started)
 	c := &checker{
-		Receipt: r, grant: g, rules: make([]*grant.Rules, len(g.Revisions)), revisions: map[string]int{},
-		adopted: map[Witness]int{Grantd: first, Node: first}, seq: map[Witness]int64{}, wrote: map[fileVersion]int{},
-		done: map[string]bool{},
+		Header: &s.Header, grant: g, rules: make([]*grant.Rules, len(g.Revisions)), revisions: map[string]int{},
+		adopted: map[Witness]int{Grantd: first, Node: first}, seq: map[Witness]int64{},
+		wrote: map[Digest]struct{}{}, awaited: map[Digest]fault{}, done: map[Digest]struct{}{},
 	}
 	for i, revision := range g.Revisions {
 		c.revisions[revision.Token] = i
 	}
-	for _, e := range r.Events {
-		v := fileVersion{e.Path, e.Version}
-		if stored := e.Kind == Published || e.Kind == Captured || e.Kind == Held || e.Kind == Inherited; stored && c.wrote[v] == 0 {
-			c.wrote[v] = e.N
+	return c
+}
+
+// add checks that the next event continues the log, and that the grant allowed it.
+func (c *checker) add(e Entry) {
+	defer c.noteWrite(e.Event)
+	if c.first.err != nil {
+		return
+	}
+	if err := c.checkSequence(e.Event); err != nil {
+		c.first = fault{e.N, fmt.Errorf("%w: at event %d, %w", ErrLog, e.N, err)}
+	} else if err := c.checkEvent(e); err != nil {
+		c.first = outside(e, err)
+	}
+}
+
+func outside(e Entry, err error) fault {
+	return fault{e.N, fmt.Errorf("%w: event %d, %s %q: %w", ErrOutside, e.N, e.Kind, e.Subject(), err)}
+}
+
+// verdict returns the first fault of the whole log.
+func (c *checker) verdict() error {
+	first := c.first
+	for _, f := range c.awaited {
+		if first.err == nil || f.n < first.n {
+			first = f
 		}
 	}
-	for _, e := range r.Events {
-		if err := c.checkSequence(e.Event); err != nil {
-			return fmt.Errorf("%w: at event %d, %w", ErrLog, e.N, err)
-		}
-		if err := c.checkEvent(e); err != nil {
-			return fmt.Errorf("%w: event %d, %s %q: %w", ErrOutside, e.N, e.Kind, e.Subject(), err)
-		}
+	return first.err
+}
+
+func (c *checker) noteWrite(e Event) {
+	if e.Kind != Published && e.Kind != Captured && e.Kind != Held && e.Kind != Inherited {
+		return
 	}
-	return nil
+	// Later revisions are only wider.
+	rules, err := c.rulesOf(0)
+	if err == nil && rules.Check(grant.Read, e.Path, false).Allowed && rules.Check(grant.Change, e.Path, false).Allowed {
+		return
+	}
+	v := fileVersion(e.Path, e.Version)
+	c.wrote[v] = struct{}{}
+	delete(c.awaited, v)
+}
+
+func (c *checker) rulesOf(revision int) (_ *grant.Rules, err error) {
+	if c.rules[revision] == nil {
+		c.rules[revision], err = c.grant.Revisions[revision].Claims.Rules()
+	}
+	return c.rules[revision], err
 }
 
 // checkSequence checks that an event continues its witness's log.
@@ -94,22 +151,17 @@ func (c *checker) checkSequence(e Event) error {
 }
 
 // checkEvent returns why the grant then in force did not allow what the event records.
-func (c *checker) checkEvent(e Entry) (err error) {
+func (c *checker) checkEvent(e Entry) error {
 	i := max(c.adopted[e.Witness], c.grant.at(e.Time))
 	claims := &c.grant.Revisions[i].Claims
-	if c.rules[i] == nil {
-		c.rules[i], err = claims.Rules()
-		if err != nil {
-			return err
-		}
-	}
-	if e.IsFolded() {
-		return nil
+	rules, err := c.rulesOf(i)
+	if err != nil || e.IsFolded() {
+		return err
 	}
 	if err := c.checkInForce(e.Event, claims); err != nil {
 		return err
 	}
-	return c.checkAction(e, claims, c.rules[i])
+	return c.checkAction(e, claims, rules)
 }
 
 func (c *checker) checkAction(e Entry, claims *grant.Claims, rules *grant.Rules) error {
@@ -124,7 +176,7 @@ func (c *checker) checkAction(e Entry, claims *grant.Claims, rules *grant.Rules)
 	}
 	switch e.Kind {
 	case Read, Served:
-		return refusal(rules.Check(grant.Read, e.Path, c.owns(e, e.Version)))
+		return c.checkVersionOf(e, e.Version, grant.Read, rules)
 	case Inherited:
 		if c.Run.Session == "" || c.Run.Follows.As != Resume {
 			return errors.New("the run continues no session")
@@ -188,7 +240,7 @@ func (c *checker) checkChange(e Entry, claims *grant.Claims, rules *grant.Rules)
 	}
 	d := rules.Check(action, e.Path, false)
 	if d.Allowed && (e.Base != "" || e.Kind == Deleted) {
-		d = rules.Check(grant.Change, e.Path, c.owns(e, e.Base))
+		return c.checkVersionOf(e, e.Base, grant.Change, rules)
 	}
 	return refusal(d)
 }
@@ -199,11 +251,23 @@ func (c *checker) inCapture(path string) bool {
 	return found && (rest == ".gitignore" || strings.Contains("/"+rest, "/"+c.Run.ID+"/"))
 }
 
-// owns reports whether the run had written that version of the event's file. A node's events are placed among grantd's
-// by its own clock, so their order proves nothing.
-func (c *checker) owns(e Entry, version string) bool {
-	n := c.wrote[fileVersion{e.Path, version}]
-	return version != "" && n > 0 && (n < e.N || e.Witness == Node)
+// checkVersionOf checks an action on a version of the event's file, which the grant may allow only if the run wrote it.
+func (c *checker) checkVersionOf(e Entry, version string, action grant.Action, rules *grant.Rules) error {
+	err := refusal(rules.Check(action, e.Path, false))
+	if err == nil || version == "" {
+		return err
+	}
+	v, ifOwn := fileVersion(e.Path, version), refusal(rules.Check(action, e.Path, true))
+	if _, own := c.wrote[v]; own {
+		return ifOwn
+	}
+	if e.Witness != Node || ifOwn != nil {
+		return err
+	}
+	if _, known := c.awaited[v]; !known {
+		c.awaited[v] = outside(e, err)
+	}
+	return nil
 }
 
 // checkInForce refuses an action that came after the end of the grant.
@@ -217,11 +281,11 @@ func (c *checker) checkInForce(e Event, claims *grant.Claims) error {
 		expiry = expiry.Add(PublishGrace)
 	case Read, Served, Connected, Requested, Secret, Fetched, Exec:
 		// Repeats are counted at the end. What a node sends to be held may be based on stored versions, which are served.
-		if key := e.Key(); !c.done[key] && (e.Kind != Served || c.Run.Kind == KindAPI) {
-			c.done[key] = true
-			break
+		key := DigestOf(e.Key())
+		if _, repeat := c.done[key]; repeat || e.Kind == Served && c.Run.Kind != KindAPI {
+			return nil
 		}
-		return nil
+		c.done[key] = struct{}{}
 	case Model:
 		if e.Call != nil && e.Call.Estimated {
 			return nil // an abandoned call is logged when its run ends, which may be much later

@@ -1,4 +1,4 @@
-// Package receipt describes what happened in a run, signs that description, and verifies it. It does no I/O.
+// Package receipt describes what happened in a run, signs that description, and verifies it.
 package receipt
 
 import (

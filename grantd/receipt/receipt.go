@@ -15,7 +15,7 @@ const Version = 1
 // SignatureType is the typ header of a receipt's signature, which keeps it from passing as a grant.
 const SignatureType = "grantfs-receipt+jws"
 
-// Receipt is the signed account of a run.
+// Receipt is the signed account of a run. One of any length is better handled as a Stream.
 type Receipt struct {
 	Header
 	// Grants is the chain from the root grant down to the run's own.
@@ -82,49 +82,24 @@ type seal struct {
 	Head    string `json:"head"`
 }
 
-// Seal numbers and chains the receipt's events, and signs it.
-func (r *Receipt) Seal(signer *grant.Signer) (err error) {
-	r.Version = Version
-	for i := range r.Grants {
-		r.Grants[i].SHA256, err = digest("", r.Grants[i].Revisions)
-		if err != nil {
-			return err
-		}
-	}
-	head, err := r.firstHash()
-	if err != nil {
-		return err
-	}
-	for i := range r.Events {
-		r.Events[i].N = i + 1
-		head, err = r.Events[i].digest(head)
-		if err != nil {
-			return err
-		}
-		r.Events[i].Hash = head
-	}
-	payload, err := json.Marshal(seal{Version, r.Run.ID, len(r.Events), head})
-	if err != nil {
-		return err
-	}
-	r.Signature, err = signer.SignAs(SignatureType, payload)
-	return err
-}
-
-// firstHash returns the hash from which the chain starts: that of the header, and then of each grant's id and digest.
-func (r *Receipt) firstHash() (string, error) {
-	head, err := digest("", r.Header)
-	for _, g := range r.Grants {
+// startChain returns the seal of a log with no events. Its hash is that of the header, and then of each grant's id and
+// digest.
+func (s *Stream) startChain() (seal, error) {
+	head, err := digest("", s.Header)
+	for _, g := range s.Grants {
 		if err == nil {
 			head, err = digest(head, Grant{ID: g.ID, SHA256: g.SHA256})
 		}
 	}
-	return head, err
+	return seal{Version: Version, Run: s.Run.ID, Head: head}, err
 }
 
-func (e Entry) digest(previous string) (string, error) {
+// extend makes s the seal of a log with one more event.
+func (s *seal) extend(e Entry) (err error) {
 	e.Hash = ""
-	return digest(previous, &e)
+	s.Events++
+	s.Head, err = digest(s.Head, &e)
+	return err
 }
 
 func digest[T any](previous string, value T) (string, error) {

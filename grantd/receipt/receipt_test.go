@@ -6,8 +6,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"reflect"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -79,8 +81,13 @@ func sealed(r *Receipt, events ...Event) *Receipt {
 		e.Seq = seq[e.Witness]
 		r.Events = append(r.Events, Entry{Event: e})
 	}
-	must(0, r.Seal(signer))
-	return r
+	return seal(r, signer)
+}
+
+func seal(r *Receipt, by *grant.Signer) *Receipt {
+	var text bytes.Buffer
+	must(0, r.Stream().Seal(&text, by))
+	return must(Parse(text.Bytes()))
 }
 
 // verify checks a receipt as a reader of its text would.
@@ -205,7 +212,7 @@ func TestTamperingFails(t *testing.T) {
 			}
 			// Anyone can work out the hashes again.
 			signature := r.Signature
-			must(0, r.Seal(grant.NewSigner(ed25519.NewKeyFromSeed(bytes.Repeat([]byte{1}, ed25519.SeedSize)))))
+			r = seal(r, grant.NewSigner(ed25519.NewKeyFromSeed(bytes.Repeat([]byte{1}, ed25519.SeedSize))))
 			if err := verify(r); !errors.Is(err, ErrSignature) {
 				t.Errorf("%s, and signed by a stranger: %v", name, err)
 			}
@@ -255,6 +262,9 @@ func TestWellSignedReceipts(t *testing.T) {
 		{"no events", nil, nil, nil},
 		{"its own output", nil, []Event{own, {Kind: Served, Path: own.Path, Version: "v1"}, {Kind: Deleted, Path: own.Path, Base: "v1"}}, nil},
 		{"another version of its output", nil, []Event{own, {Kind: Served, Path: own.Path, Version: "v2"}}, ErrOutside},
+		{"its output, by a clock that is behind", nil, []Event{{Kind: Read, Path: own.Path, Version: "v1"}, own}, nil},
+		{"another version, by that clock", nil, []Event{{Kind: Read, Path: own.Path, Version: "v2"}, own}, ErrOutside},
+		{"its output before it was written", nil, []Event{{Kind: Served, Path: own.Path, Version: "v1"}, own}, ErrOutside},
 		{"a node whose clock is behind", nil, []Event{{Witness: Node, Kind: Amended, SHA256: "2"}, docs}, nil},
 		{"an unknown amendment", nil, []Event{{Witness: Node, Kind: Amended, SHA256: "3"}, docs}, ErrLog},
 		{"a gap", nil, []Event{{Kind: Read, Path: "src/a", Seq: 2}}, ErrLog},
@@ -313,6 +323,9 @@ func TestParseRefusesWhatOnlyAPersonWouldRead(t *testing.T) {
 		strings.Replace(text, path, `"p\u0061th":"docs/a",`+path, 1),
 		strings.Replace(text, path, `"note":"approved",`+path, 1),
 		strings.Replace(text, `"version":1`, `"version":2`, 1),
+		strings.Replace(text, `"events":`, `"events":[],"events":`, 1),
+		strings.Replace(text, `"events":`, `"\u0065vents":`, 1),
+		strings.Replace(text, `"signature":`, `"events":[],"signature":`, 1),
 		text + "{}", text[:len(text)/2], "", "null", "[]",
 	} {
 		if _, err := Parse([]byte(changed)); !errors.Is(err, ErrMalformed) {
@@ -332,6 +345,62 @@ func TestReceiptsAndGrantsDoNotPassForEachOther(t *testing.T) {
 	}
 }
 
+func TestAStreamWritesWhatMarshalDoes(t *testing.T) {
+	for _, r := range []*Receipt{sealed(draft()), sealed(draft(), allowed...)} {
+		var text bytes.Buffer
+		must(0, r.Stream().Write(&text))
+		if want := must(json.Marshal(r)); !bytes.Equal(text.Bytes(), want) {
+			t.Errorf("got %s, want %s", text.Bytes(), want)
+		}
+	}
+}
+
+func TestFieldsMayComeInAnyOrder(t *testing.T) {
+	var fields map[string]json.RawMessage // sorted, the events come before the grants and the run
+	must(0, json.Unmarshal(must(json.Marshal(sealed(draft(), allowed...))), &fields))
+	r := must(Parse(must(json.Marshal(fields))))
+	if err := r.Verify(keys); err != nil || len(r.Events) != len(allowed) {
+		t.Errorf("%d events: %v", len(r.Events), err)
+	}
+}
+
+func TestALongReceiptIsNotHeldInMemory(t *testing.T) {
+	const events, most = 20_000, 1 << 20
+	live := func() int64 {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return int64(stats.HeapAlloc)
+	}
+	before := live()
+	watch := func(s *Stream) *Stream {
+		read := s.Events
+		s.Events = func(each func(Entry) error) error {
+			return read(func(e Entry) error {
+				if e.Seq == events {
+					if grown := live() - before; grown > most {
+						t.Errorf("the heap has grown by %d bytes at the last event", grown)
+					}
+				}
+				return each(e)
+			})
+		}
+		return s
+	}
+	long := draft().Stream()
+	long.Events = func(each func(Entry) error) (err error) {
+		for i := int64(1); i <= events && err == nil; i++ {
+			err = each(Entry{Event: Event{Witness: Grantd, Seq: i, Time: start, Kind: Published, Path: fmt.Sprint("src/", i), Version: "v1"}})
+		}
+		return err
+	}
+	spooled := must(Spool(t.TempDir(), func(w io.Writer) error { return watch(long).Seal(w, signer) }))
+	defer spooled.Close()
+	if counts, err := watch(spooled.Stream).Verify(keys); err != nil || counts != (Counts{Seen: events}) {
+		t.Errorf("%+v: %v", counts, err)
+	}
+}
+
 func BenchmarkLongReceipt(b *testing.B) {
 	events := make([]Event, 100_000)
 	for i := range events {
@@ -342,7 +411,7 @@ func BenchmarkLongReceipt(b *testing.B) {
 	text := must(json.MarshalIndent(r, "", "  "))
 	b.Run("seal", func(b *testing.B) {
 		for b.Loop() {
-			must(0, r.Seal(signer))
+			must(0, r.Stream().Seal(io.Discard, signer))
 		}
 	})
 	b.Run("verify", func(b *testing.B) {

@@ -16,28 +16,14 @@ type Proof struct {
 	// Agents are the audiences of the chain of grants, from the root.
 	Agents     []string `json:"agents"`
 	Amendments int      `json:"amendments"`
-	// Seen counts the events that grantd saw itself, and Reported those of the node.
-	Seen     int `json:"events_seen_by_grantd"`
-	Reported int `json:"events_reported_by_node"`
-	// Unlisted counts actions past the log's limits, which could not be judged again.
-	Unlisted int64 `json:"unlisted"`
+	receipt.Counts
 }
 
 // ProofOf sums up a receipt that has verified.
-func ProofOf(r *receipt.Receipt) Proof {
-	p := Proof{Header: r.Header}
+func ProofOf(r *receipt.Stream, counts receipt.Counts) Proof {
+	p := Proof{Header: r.Header, Counts: counts}
 	for _, g := range r.Grants {
 		p.Agents, p.Amendments = append(p.Agents, g.Revisions[0].Claims.Agent), p.Amendments+len(g.Revisions)-1
-	}
-	for _, e := range r.Events {
-		if e.Witness == receipt.Grantd {
-			p.Seen++
-		} else {
-			p.Reported++
-		}
-		if e.IsFolded() {
-			p.Unlisted += 1 + e.Repeats
-		}
 	}
 	return p
 }
@@ -65,16 +51,18 @@ func (p Proof) String() string {
 
 // Verify verifies a run's receipt, and describes the outcome.
 func Verify(ctx context.Context, client *api.Client, run string) (verified bool, text string) {
-	r, err := client.Receipt(ctx, run)
+	r, err := client.OpenReceipt(ctx, run)
 	if err != nil {
 		return false, err.Error()
 	}
+	defer r.Close()
 	keys, err := client.Keys(ctx)
-	if err == nil {
-		err = r.Verify(keys)
-	}
 	if err != nil {
 		return false, err.Error()
 	}
-	return true, "receipt verified, " + Count(len(r.Events), "event")
+	counts, err := r.Verify(keys)
+	if err != nil {
+		return false, err.Error()
+	}
+	return true, "receipt verified, " + Count(counts.Seen+counts.Reported, "event")
 }

@@ -98,7 +98,7 @@ func New(store *storage.Store, l Ledger, opts Options) *Gate {
 		Objects: g.Objects, Index: g.index, Held: log, Ledger: l, Locks: g.Locks, Lifetime: cmp.Or(opts.History, defaultHistory),
 	})
 	g.Access = access.NewChecker(lifetime, l, log)
-	g.Records = records.New(g.Objects, g.Locks)
+	g.Records = records.New(g.Objects, g.Locks, opts.SpoolDir)
 	g.View = view.New(view.Options{Objects: g.Objects, Index: g.index, History: g.History, Held: log, Forks: g.Forks, Access: g.Access, Ledger: l})
 	g.Search = search.New(g.View)
 	g.Reindex = reindex.New(g.index, g.View, g.Access, l)

@@ -52,8 +52,9 @@ func (rc *Receipts) Edition(ctx context.Context, run string) (edition int, err e
 
 // Draft returns all that is known of a run that has ended, as a receipt to seal, or ErrCondition if it is running or removed.
 // Whatever is recorded meanwhile makes a further edition due, so several drafts may be under way at once.
-func (rc *Receipts) Draft(ctx context.Context, id string) (*receipt.Receipt, error) {
-	r := &receipt.Receipt{Events: []receipt.Entry{}}
+func (rc *Receipts) Draft(ctx context.Context, id string) (*receipt.Stream, error) {
+	r := new(receipt.Stream)
+	var end api.LogPosition
 	// An edition's number must outlive a power cut, since the bucket's object will.
 	err := rc.ledger.write(ctx, rc.ledger.durable, func(ctx context.Context, t *txn) error {
 		if err := t.change(ctx, `UPDATE runs SET stale = stale WHERE id = $1 AND state <> 'running'`, id); err != nil {
@@ -62,20 +63,20 @@ func (rc *Receipts) Draft(ctx context.Context, id string) (*receipt.Receipt, err
 		if err := errors.Join(t.abandonCalls(ctx, id), t.logRepeats(ctx, id)); err != nil {
 			return err
 		}
+		var nodeErr, ownErr error
+		end.Node, nodeErr = t.lastEvent(ctx, id, receipt.Node)
+		end.Grantd, ownErr = t.lastEvent(ctx, id, receipt.Grantd)
+		if err := errors.Join(nodeErr, ownErr); err != nil {
+			return err
+		}
 		return t.QueryRowContext(ctx, `UPDATE runs SET edition = edition + CASE WHEN stale THEN 1 ELSE 0 END, stale = FALSE
 			WHERE id = $1 RETURNING edition`, id).Scan(&r.Edition)
 	})
 	if err != nil {
 		return nil, err
 	}
-	// The log is read first, so that the rest is no older than its last event.
-	err = rc.ledger.Events(ctx, id, func(e receipt.Event) error {
-		r.Events = append(r.Events, receipt.Entry{Event: e})
-		return nil
-	})
-	if err != nil {
-		return nil, err
-	}
+	// The log's end was fixed first, so that the rest is no older than its last event.
+	r.Events = func(each func(receipt.Entry) error) error { return rc.eventsUpTo(ctx, id, end, each) }
 	run, err := rc.ledger.Run(ctx, id)
 	if err != nil {
 		return nil, err
@@ -91,6 +92,22 @@ func (rc *Receipts) Draft(ctx context.Context, id string) (*receipt.Receipt, err
 	}
 	r.Later, err = rc.later(ctx, id)
 	return r, err
+}
+
+// eventsUpTo passes the start of a run's log to each. It returns ErrCondition if the log has been removed meanwhile.
+func (rc *Receipts) eventsUpTo(ctx context.Context, id string, end api.LogPosition, each func(receipt.Entry) error) error {
+	left := end.Node + end.Grantd
+	err := rc.ledger.Events(ctx, id, func(e receipt.Event) error {
+		if e.Witness == receipt.Node && e.Seq > end.Node || e.Witness == receipt.Grantd && e.Seq > end.Grantd {
+			return nil
+		}
+		left--
+		return each(receipt.Entry{Event: e})
+	})
+	if err == nil && left > 0 {
+		return ErrCondition
+	}
+	return err
 }
 
 // later returns the runs that are children of a run, or follow it.

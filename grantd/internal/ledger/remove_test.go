@@ -26,6 +26,9 @@ func TestARemovedRunLeavesNoRowsButItsOwn(t *testing.T) {
 	draft, err := f.Receipts.Draft(ctx, run.ID)
 	check(t, err)
 	check(t, errors.Join(f.Receipts.Sealed(ctx, run.ID, draft.Edition), f.RemoveRun(ctx, run)))
+	if _, err := draft.Load(); !errors.Is(err, ErrCondition) {
+		t.Errorf("a draft whose log has gone: %v", err)
+	}
 	for _, table := range []string{"run_names", "events", "writes", "cuts", "output"} {
 		runs, err := all(ctx, f.db, scanText, `SELECT DISTINCT run_id FROM `+table)
 		if err != nil || len(runs) != 1 || runs[0] != "kept" {

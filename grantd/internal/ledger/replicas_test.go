@@ -117,7 +117,9 @@ func TestRacingWritersNumberALogWithNoGap(t *testing.T) {
 		}
 		return errors.Join(l.Append(ctx, run, events), l.Report(ctx, run, []receipt.Event{{Seq: 1, Kind: receipt.Read}}))
 	})
-	r, err := p.Receipts.Draft(ctx, run)
+	draft, err := p.Receipts.Draft(ctx, run)
+	check(t, err)
+	r, err := draft.Load()
 	check(t, err)
 	last, counted := map[receipt.Witness]int64{}, map[receipt.Kind]int64{}
 	for _, e := range r.Events {
@@ -137,13 +139,13 @@ func TestAReceiptThatIsUpToDateLacksNothing(t *testing.T) {
 	c := p.grant("a")
 	for range 20 {
 		run := p.run(c, 1)
-		var sealed *receipt.Receipt
+		var draft *receipt.Stream
 		p.race(5, func(l *Ledger, i int) (err error) {
 			switch i {
 			case 0:
 				err = l.FinishRun(ctx, run, receipt.Exit{}, time.Now())
 				if err == nil {
-					sealed, err = l.Receipts.Draft(ctx, run)
+					draft, err = l.Receipts.Draft(ctx, run)
 				}
 				return err
 			case 1, 2:
@@ -151,6 +153,8 @@ func TestAReceiptThatIsUpToDateLacksNothing(t *testing.T) {
 			}
 			return l.StartRun(ctx, NewRun{ID: api.NewID(), Claims: c, Info: api.RunInfo{Follows: receipt.Link{Run: run}}}, time.Now())
 		})
+		sealed, err := draft.Load()
+		check(t, err)
 		check(t, p.Receipts.Sealed(ctx, run, sealed.Edition))
 		edition, err := p.Receipts.Edition(ctx, run)
 		check(t, err)

@@ -84,6 +84,7 @@ func (p *capturePolicy) originInReceipt(ctx context.Context, w grant.Workspace, 
 			}
 			return o, err
 		}
+		r.Close()
 		if n := len(r.Grants); n > 0 && len(r.Grants[n-1].Revisions) > 0 {
 			revisions := r.Grants[n-1].Revisions
 			o = originOf(new(revisions[len(revisions)-1].Claims), r.Run.Follows, true)

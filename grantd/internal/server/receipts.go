@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"time"
 
@@ -20,7 +21,7 @@ import (
 const (
 	// sealEvery is how often grantd looks for runs that need a receipt. No run's exit waits for one.
 	sealEvery = time.Second
-	// maxSealing bounds the logs that are in memory at once.
+	// maxSealing bounds the receipts that are written at once.
 	maxSealing = 4
 	// maxSealPause caps the pause between attempts to store a receipt. The pause grows with the run's age.
 	maxSealPause = 10 * time.Minute
@@ -34,6 +35,7 @@ type sealer struct {
 	lostAfter time.Duration
 	records   *records.Records
 	runs      *runStore
+	spoolDir  string
 }
 
 // sealDue seals each run that needs a newer receipt than the bucket has.
@@ -48,7 +50,10 @@ func (s *sealer) sealDue(ctx context.Context, now time.Time) error {
 		group.SetLimit(maxSealing)
 		for _, run := range runs {
 			group.Go(func() error {
-				_, err := s.seal(ctx, run.ID)
+				r, err := s.seal(ctx, run.ID)
+				if err == nil {
+					r.Close()
+				}
 				if err == nil || errors.Is(err, ledger.ErrCondition) || ctx.Err() != nil {
 					return ctx.Err()
 				}
@@ -76,9 +81,9 @@ func (s *sealer) sealLater(ctx context.Context, run ledger.Run, cause error) err
 	return s.ledger.Receipts.Postpone(ctx, run.ID, time.Now().Add(pause))
 }
 
-// seal signs what the ledger knows of a run, and stores it in the bucket.
-func (s *sealer) seal(ctx context.Context, run string) (*receipt.Receipt, error) {
-	r, err := s.ledger.Receipts.Draft(ctx, run)
+// seal signs what the ledger knows of a run, and stores it in the bucket. The caller closes the result.
+func (s *sealer) seal(ctx context.Context, run string) (*receipt.Spooled, error) {
+	draft, err := s.ledger.Receipts.Draft(ctx, run)
 	if err != nil {
 		return nil, err
 	}
@@ -86,13 +91,19 @@ func (s *sealer) seal(ctx context.Context, run string) (*receipt.Receipt, error)
 	if err != nil {
 		return nil, err
 	}
-	if err := r.Seal(ring.signer); err != nil {
+	r, err := receipt.Spool(s.spoolDir, func(w io.Writer) error { return draft.Seal(w, ring.signer) })
+	if err != nil {
 		return nil, err
 	}
-	if err := s.records.PutReceipt(ctx, r); err != nil {
+	err = s.records.PutReceipt(ctx, r)
+	if err == nil {
+		err = s.ledger.Receipts.Sealed(ctx, run, r.Edition)
+	}
+	if err != nil {
+		r.Close()
 		return nil, err
 	}
-	return r, s.ledger.Receipts.Sealed(ctx, run, r.Edition)
+	return r, nil
 }
 
 func (s *sealer) show(c *call) error {
@@ -108,6 +119,7 @@ func (s *sealer) show(c *call) error {
 	if err != nil {
 		return err
 	}
+	defer r.Close()
 	// A caller who may see the run need not be allowed to see the ancestors of its grant.
 	for i, g := range r.Grants[:max(len(r.Grants)-1, 0)] {
 		visible, err := s.ledger.FindGrants(c.ctx, c.viewer(), g.ID)
@@ -118,11 +130,13 @@ func (s *sealer) show(c *call) error {
 			r.Grants[i].Revisions = nil
 		}
 	}
-	return c.reply(r)
+	c.w.Header().Set("Content-Type", "application/json")
+	return r.Write(c)
 }
 
-// newestReceipt returns a run's receipt from the bucket, and seals it first if that has none that is up to date.
-func (s *sealer) newestReceipt(ctx context.Context, run *ledger.Run) (*receipt.Receipt, error) {
+// newestReceipt returns a run's receipt from the bucket, and seals it first if that has none that is up to date. The
+// caller closes it.
+func (s *sealer) newestReceipt(ctx context.Context, run *ledger.Run) (*receipt.Spooled, error) {
 	edition, err := s.ledger.Receipts.Edition(ctx, run.ID)
 	if err != nil {
 		return nil, err
@@ -136,12 +150,21 @@ func (s *sealer) newestReceipt(ctx context.Context, run *ledger.Run) (*receipt.R
 		return nil, api.Errorf(api.CodeNotFound, "run %s was removed, and its receipt is no longer in the bucket", run.ID)
 	case errors.Is(err, storage.ErrNotFound):
 		return s.seal(ctx, run.ID)
-	case err == nil && (r.Run.ID != run.ID || r.Edition != edition):
+	case err != nil:
+	case r.Run.ID != run.ID || r.Edition != edition:
 		err = fmt.Errorf("%w: it is of another run or edition", receipt.ErrMalformed)
+	default:
+		err = r.Events(func(receipt.Entry) error { return ctx.Err() })
+	}
+	if err == nil {
+		return r, nil
+	}
+	if r != nil {
+		r.Close()
 	}
 	if errors.Is(err, receipt.ErrMalformed) {
 		return nil, api.WithHint(api.Errorf(api.CodeConflict, "the bucket's receipt of run %s is damaged: %v", run.ID, err),
 			"find out who changed it; once it is moved away, grantd seals the run again")
 	}
-	return r, err
+	return nil, err
 }

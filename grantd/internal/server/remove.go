@@ -103,9 +103,11 @@ func (r *removal) remove(ctx context.Context, old *ledger.Run, force bool) error
 		}
 	}
 	// The receipt is all that will be left of the run's log.
-	if _, err := r.sealer.newestReceipt(ctx, old); err != nil {
+	sealed, err := r.sealer.newestReceipt(ctx, old)
+	if err != nil {
 		return err
 	}
+	sealed.Close()
 	// The lock keeps the run's output from moving to the bucket between the two steps.
 	ctx, unlock, err := r.gate.Locks.Runs.Lock(ctx, lock.Set{old.ID: true})
 	if err != nil {

@@ -99,7 +99,8 @@ func New(opts Options) (*Server, error) {
 		policy: s.Policy, view: s.Gate.View,
 	}
 	s.sealer = &sealer{
-		keys: s.keys, ledger: s.Ledger, log: s.Log, lostAfter: s.LostAfter, records: s.Gate.Records, runs: s.runs,
+		spoolDir: s.SpoolDir,
+		keys:     s.keys, ledger: s.Ledger, log: s.Log, lostAfter: s.LostAfter, records: s.Gate.Records, runs: s.runs,
 	}
 	s.remover = &remover{gate: s.Gate, keys: s.keys, ledger: s.Ledger, log: s.Log, runs: s.runs, sealer: s.sealer}
 	identify := s.identified(func(*call) error { return nil })

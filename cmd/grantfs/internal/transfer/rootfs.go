@@ -36,15 +36,16 @@ type Capture struct {
 
 // OpenCapture finds the capture in dir of the run whose verified receipt is r. It returns nil if that names none. The
 // session's run must have that run as its View.
-func (s *Session) OpenCapture(ctx context.Context, r *receipt.Receipt, dir string) (*Capture, error) {
+func (s *Session) OpenCapture(ctx context.Context, r *receipt.Stream, dir string) (*Capture, error) {
 	c := &Capture{session: s, dir: dir, signed: map[string]receipt.Event{}, stored: map[string]*api.Entry{}}
-	for _, e := range r.Events {
+	err := r.Events(func(e receipt.Entry) error {
 		if name, ok := strings.CutPrefix(e.Path, dir+"/"); ok && (e.Kind == receipt.Captured || e.Kind == receipt.Held) {
 			c.signed[name] = e.Event
 		}
-	}
-	if len(c.signed) == 0 {
-		return nil, nil
+		return nil
+	})
+	if err != nil || len(c.signed) == 0 {
+		return nil, err
 	}
 	differences, err := s.Differences(ctx, r.Run.ID, []string{dir})
 	if err != nil {

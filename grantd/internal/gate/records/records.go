@@ -4,7 +4,6 @@ package records
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -22,12 +21,15 @@ import (
 
 // Records serves all workspaces of one store.
 type Records struct {
-	objects *objects.Client
-	locks   *lock.Tables
+	objects  *objects.Client
+	locks    *lock.Tables
+	spoolDir string
 }
 
-// New returns a Records.
-func New(o *objects.Client, locks *lock.Tables) *Records { return &Records{o, locks} }
+// New returns a Records that keeps long receipts in spoolDir while they are read.
+func New(o *objects.Client, locks *lock.Tables, spoolDir string) *Records {
+	return &Records{o, locks, spoolDir}
+}
 
 func receiptKey(ws grant.Workspace, run string, edition int) string {
 	return ws.Key(fmt.Sprintf("%s/receipts/%s/%d.json", grant.Reserved, run, edition))
@@ -43,27 +45,22 @@ func replyKey(ws grant.Workspace, run, name string) string {
 }
 
 // PutReceipt stores a receipt beside the run's earlier editions. None of them ever expires.
-func (r *Records) PutReceipt(ctx context.Context, signed *receipt.Receipt) error {
-	text, err := json.Marshal(signed)
-	if err != nil {
-		return err
-	}
-	ws := signed.Run.Workspace
-	header := storage.Header{ContentType: "application/json"}
-	_, err = r.objects.Put(ctx, ws.Bucket, receiptKey(ws, signed.Run.ID, signed.Edition), text, header, storage.Condition{})
+func (r *Records) PutReceipt(ctx context.Context, signed *receipt.Spooled) error {
+	ws, text := signed.Run.Workspace, signed.Text()
+	target := &objects.Target{Key: receiptKey(ws, signed.Run.ID, signed.Edition), Header: storage.Header{ContentType: "application/json"}}
+	// The write has no condition and copies nothing, so the store need not be probed.
+	err := r.write(ctx, ws, storage.Conditions{}, target, text.Size(), text)
 	if storage.Barred(err) {
 		r.objects.MarkBarred(ws)
 	}
 	return err
 }
 
-// Receipt returns an edition of a run's receipt as the bucket has it, or storage.ErrNotFound.
-func (r *Records) Receipt(ctx context.Context, ws grant.Workspace, run string, edition int) (*receipt.Receipt, error) {
-	text, err := r.objects.ReadAll(ctx, ws.Bucket, receiptKey(ws, run, edition))
-	if err != nil {
-		return nil, err
-	}
-	return receipt.Parse(text)
+// Receipt returns an edition of a run's receipt as the bucket has it, or storage.ErrNotFound. The caller closes it.
+func (r *Records) Receipt(ctx context.Context, ws grant.Workspace, run string, edition int) (*receipt.Spooled, error) {
+	return receipt.Spool(r.spoolDir, func(w io.Writer) error {
+		return r.copy(ctx, ws.Bucket, receiptKey(ws, run, edition), func(int64) {}, w)
+	})
 }
 
 // KeepPrivate stores the private state of one of a run's containers. It also serves a run whose grant has ended.
@@ -86,6 +83,10 @@ func (r *Records) keep(ctx context.Context, run *access.Run, target *objects.Tar
 	if err != nil {
 		return err
 	}
+	return r.write(ctx, ws, enforced, target, size, body)
+}
+
+func (r *Records) write(ctx context.Context, ws grant.Workspace, enforced storage.Conditions, target *objects.Target, size int64, body io.Reader) error {
 	t := r.objects.NewTransfer(ctx, ws, enforced, objects.NewBody(body, size))
 	defer t.Close()
 	target.Content, target.Done = objects.Content{{Size: size, Inline: true}}, func(_ objects.Written, err error) error { return err }

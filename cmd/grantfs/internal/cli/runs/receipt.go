@@ -42,11 +42,12 @@ func receiptGetCommand(a *app.App) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		r, err := client.Receipt(cmd.Context(), args[0])
+		r, err := client.OpenReceipt(cmd.Context(), args[0])
 		if err != nil {
 			return err
 		}
-		return ui.PrintJSON(cmd, r)
+		defer r.Close()
+		return ui.CopyJSON(cmd.OutOrStdout(), r.Text())
 	}
 	return cmd
 }
@@ -64,47 +65,65 @@ and the grant allowed every action. FILE may be -.`,
 	asJSON := ui.JSONFlag(cmd)
 	cmd.Flags().String("keys", "", "verify offline, against the keys in the file `JWKS`")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		r, err := readReceipt(cmd, args[0])
-		if err != nil {
-			return err
+		err := withReceipt(cmd, args[0], func(r *receipt.Stream) error { return verify(a, cmd, r, *asJSON) })
+		if errors.Is(err, receipt.ErrMalformed) {
+			return api.WithHint(fmt.Errorf("%s: %w", args[0], err), "`grantfs receipt get RUN` prints one")
 		}
-		keys, err := verifyingKeys(a, cmd)
-		if err != nil {
-			return err
-		}
-		switch err := r.Verify(keys); {
-		case errors.Is(err, receipt.ErrWithheld):
-			return api.WithHint(fmt.Errorf("%w, so the run's cannot be checked against them; all else holds", err),
-				"have "+r.Run.User+" or an auditor get the receipt")
-		case errors.Is(err, receipt.ErrSignature):
-			return api.WithHint(err, "if the key was rotated, `grantfs keys show --json` prints the present set")
-		case err != nil:
-			return err
-		case *asJSON:
-			return ui.PrintJSON(cmd, report.ProofOf(r))
-		}
-		_, err = fmt.Fprint(cmd.OutOrStdout(), report.ProofOf(r))
 		return err
 	}
 	return cmd
 }
 
-func readReceipt(cmd *cobra.Command, file string) (*receipt.Receipt, error) {
-	var text []byte
-	var err error
-	if file == "-" {
-		text, err = io.ReadAll(cmd.InOrStdin())
-	} else {
-		text, err = os.ReadFile(file)
-	}
+func verify(a *app.App, cmd *cobra.Command, r *receipt.Stream, asJSON bool) error {
+	keys, err := verifyingKeys(a, cmd)
 	if err != nil {
-		return nil, fmt.Errorf("cannot read the receipt: %w", err)
+		return err
 	}
-	r, err := receipt.Parse(text)
+	counts, err := r.Verify(keys)
+	switch {
+	case errors.Is(err, receipt.ErrWithheld):
+		return api.WithHint(fmt.Errorf("%w, so the run's cannot be checked against them; all else holds", err),
+			"have "+r.Run.User+" or an auditor get the receipt")
+	case errors.Is(err, receipt.ErrSignature):
+		return api.WithHint(err, "if the key was rotated, `grantfs keys show --json` prints the present set")
+	case err != nil:
+		return err
+	case asJSON:
+		return ui.PrintJSON(cmd, report.ProofOf(r, counts))
+	}
+	_, err = fmt.Fprint(cmd.OutOrStdout(), report.ProofOf(r, counts))
+	return err
+}
+
+// withReceipt calls use with the receipt in a file. One that cannot be read twice, such as a pipe, is copied first.
+func withReceipt(cmd *cobra.Command, name string, use func(*receipt.Stream) error) error {
+	in := cmd.InOrStdin()
+	if name != "-" {
+		file, err := os.Open(name)
+		if err != nil {
+			return fmt.Errorf("cannot read the receipt: %w", err)
+		}
+		defer file.Close()
+		if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
+			r, err := receipt.Open(io.NewSectionReader(file, 0, info.Size()))
+			if err != nil {
+				return err
+			}
+			return use(r)
+		}
+		in = file
+	}
+	r, err := receipt.Spool("", func(w io.Writer) error {
+		if _, err := io.Copy(w, in); err != nil {
+			return fmt.Errorf("cannot read the receipt: %w", err)
+		}
+		return nil
+	})
 	if err != nil {
-		return nil, api.WithHint(fmt.Errorf("%s: %w", file, err), "`grantfs receipt get RUN` prints one")
+		return err
 	}
-	return r, nil
+	defer r.Close()
+	return use(r.Stream)
 }
 
 // verifyingKeys returns the keys in the file that --keys names, or else grantd's.

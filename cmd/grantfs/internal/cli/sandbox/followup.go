@@ -23,13 +23,13 @@ type followUp struct {
 	cmd    *cobra.Command
 	client *api.Client
 	// receipt is the earlier run's verified receipt, and claims are the last revision of its grant.
-	receipt *receipt.Receipt
+	receipt *receipt.Spooled
 	claims  *grant.Claims
 	starts  []start
 }
 
 // follow finds the run that ref names, and links box to it. With no --grant, the new grant is for that run's workspace
-// and agent.
+// and agent. The caller closes the result's receipt.
 func (f *runFlags) follow(cmd *cobra.Command, a *app.App, ref string, as receipt.Relation, box *launch.Sandbox) (*followUp, error) {
 	client, err := a.Client()
 	if err != nil {
@@ -58,16 +58,21 @@ func (f *runFlags) follow(cmd *cobra.Command, a *app.App, ref string, as receipt
 	return s, nil
 }
 
-func (s *followUp) loadReceipt(ctx context.Context, run string) error {
+func (s *followUp) loadReceipt(ctx context.Context, run string) (err error) {
 	keys, err := s.client.Keys(ctx)
 	if err != nil {
 		return err
 	}
-	s.receipt, err = s.client.Receipt(ctx, run)
+	s.receipt, err = s.client.OpenReceipt(ctx, run)
 	if err != nil {
 		return err
 	}
-	if err := s.receipt.Verify(keys); err != nil && !errors.Is(err, receipt.ErrWithheld) {
+	defer func() {
+		if err != nil {
+			s.receipt.Close()
+		}
+	}()
+	if _, err := s.receipt.Verify(keys); err != nil && !errors.Is(err, receipt.ErrWithheld) {
 		return err
 	}
 	if s.receipt.Run.ID != run {
@@ -75,7 +80,7 @@ func (s *followUp) loadReceipt(ctx context.Context, run string) error {
 	}
 	revisions := s.receipt.Grants[len(s.receipt.Grants)-1].Revisions
 	s.claims = &revisions[len(revisions)-1].Claims
-	s.starts, err = startsOf(s.receipt)
+	s.starts, err = startsOf(s.receipt.Stream)
 	return err
 }
 

@@ -28,14 +28,14 @@ type start struct {
 }
 
 // startsOf returns a run's starts, in order.
-func startsOf(r *receipt.Receipt) ([]start, error) {
+func startsOf(r *receipt.Stream) ([]start, error) {
 	var starts []start
 	if run := r.Run; run.Pod == "" {
 		starts = []start{{Process: receipt.Process{Image: run.Image, ImageDigest: run.ImageDigest, Command: run.Command, Setting: run.Setting}}}
 	}
 	var ended []int
 	byID := map[string]int{}
-	for _, e := range r.Events {
+	err := r.Events(func(e receipt.Entry) error {
 		switch i, known := byID[e.Target]; {
 		case e.Process == nil || e.Process.Container == "":
 		case e.Kind == receipt.Exec:
@@ -46,8 +46,11 @@ func startsOf(r *receipt.Receipt) ([]start, error) {
 			signal := syscall.Signal(e.Process.Status - 128)
 			starts[i].Status, starts[i].stopped = e.Process.Status, signal == syscall.SIGTERM || signal == syscall.SIGKILL
 		}
-	}
+		return nil
+	})
 	switch {
+	case err != nil:
+		return nil, err
 	case len(starts) == 0:
 		return nil, errors.New("its receipt names none of the pod's containers: none started, or the node had an earlier version")
 	case slices.ContainsFunc(starts, func(s start) bool { return s.ImageDigest == "" }):

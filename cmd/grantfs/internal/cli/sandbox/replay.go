@@ -55,6 +55,7 @@ status match, 1 if not, and 125 if it did not start.`,
 		if err != nil {
 			return ui.WithStatus(err, launch.StatusNotStarted)
 		}
+		defer s.receipt.Close()
 		status, then, err := s.replay(box)
 		if err != nil {
 			return ui.WithStatus(err, launch.StatusNotStarted)
@@ -104,10 +105,14 @@ func (s *followUp) compareReplay(ctx context.Context, status, then int) (*replay
 	}
 	old := s.receipt.Run
 	r := &replayResult{Run: replay.ID, Original: old.ID, Status: status, OriginalStatus: then, Unavailable: []string{}}
-	for _, e := range s.receipt.Events {
+	err = s.receipt.Events(func(e receipt.Entry) error {
 		if input := unrecorded(e.Event); input != "" {
 			r.Unavailable = append(r.Unavailable, input)
 		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
 	}
 	if old.Follows.As == receipt.Retry {
 		// A container that is started again keeps its files. The caller need not be able to see that run.

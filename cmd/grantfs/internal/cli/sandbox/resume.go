@@ -43,12 +43,16 @@ and adds SCOPE. The status is as for run.`,
 		if err != nil {
 			return ui.WithStatus(err, launch.StatusNotStarted)
 		}
+		defer s.receipt.Close()
 		old, err := latestStart(s.starts, *container)
 		if err != nil {
 			return ui.WithStatus(fmt.Errorf("cannot resume run %s: %w", report.ShortID(s.receipt.Run.ID), err), launch.StatusNotStarted)
 		}
 		old.describe(&box)
-		scope := s.resumedScope()
+		scope, err := s.resumedScope()
+		if err != nil {
+			return err
+		}
 		if f.scope.Given() {
 			typed, _, err := f.mintScope()
 			if err != nil {
@@ -56,8 +60,8 @@ and adds SCOPE. The status is as for run.`,
 			}
 			scope = typed.Over(scope)
 		}
-		if i := slices.IndexFunc(s.receipt.Events, func(e receipt.Entry) bool { return e.Kind == receipt.Resumed }); i >= 0 {
-			ui.Notef(cmd, "note: its held changes were already taken over %s", report.Safe(s.receipt.Events[i].Reason))
+		if err := s.noteTakenOver(); err != nil {
+			return err
 		}
 		box.Prepare = func(apply func(string, func(io.Writer) error) error) error { return s.restore(old.Capture, apply) }
 		return f.runToEnd(cmd, a, old.Image, box, scope, !f.scope.Given())
@@ -65,22 +69,35 @@ and adds SCOPE. The status is as for run.`,
 	return cmd
 }
 
+// noteTakenOver says so if another run has resumed the earlier one's held changes.
+func (s *followUp) noteTakenOver() error {
+	noted := false
+	return s.receipt.Events(func(e receipt.Entry) error {
+		if e.Kind == receipt.Resumed && !noted {
+			ui.Notef(s.cmd, "note: its held changes were already taken over %s", report.Safe(e.Reason))
+			noted = true
+		}
+		return nil
+	})
+}
+
 // resumedScope returns the earlier run's scope, plus the right to read the files that it could see only because it
 // wrote them.
-func (s *followUp) resumedScope() grant.Scope {
+func (s *followUp) resumedScope() (grant.Scope, error) {
 	scope := s.claims.Scope()
 	rules, err := s.claims.Rules()
 	if err != nil {
-		return scope // minting says what is wrong with it
+		return scope, err
 	}
 	own := map[string]bool{}
-	for _, e := range s.receipt.Events {
+	err = s.receipt.Events(func(e receipt.Entry) error {
 		wrote := (e.Kind == receipt.Published || e.Kind == receipt.Held) && e.Action.OnPath()
 		// Naming a path in hidden history would show whatever is there now.
-		if d := rules.Check(grant.Read, e.Path, false); wrote && !d.Allowed && d.Rule.Kind != grant.HiddenHistory {
+		if d := rules.Check(grant.Read, e.Path, false); wrote && !d.Allowed && d.Rule.Kind != grant.HiddenHistory && len(own) <= app.MaxScopePaths {
 			own[e.Path] = true
 		}
-	}
+		return nil
+	})
 	paths := slices.Sorted(maps.Keys(own))
 	if len(paths) > app.MaxScopePaths {
 		ui.Notef(s.cmd, "note: it wrote more outputs than a grant can name, so a new grant reads all of %s", report.Safe(s.claims.Outputs))
@@ -89,7 +106,7 @@ func (s *followUp) resumedScope() grant.Scope {
 	if len(paths) > 0 {
 		scope.Read = append(scope.Read, app.ReadScope(paths...).Read...)
 	}
-	return scope
+	return scope, err
 }
 
 // restore puts the earlier run's capture back over the image. In a pod, name is that of one container's capture.
@@ -100,7 +117,7 @@ func (s *followUp) restore(name string, apply func(mediaType string, write func(
 	}
 	dir := path.Join(s.claims.CapturePath(s.receipt.Run.ID), name)
 	return s.readEarlier(dir, func(ctx context.Context, session *transfer.Session) error {
-		capture, err := session.OpenCapture(ctx, s.receipt, dir)
+		capture, err := session.OpenCapture(ctx, s.receipt.Stream, dir)
 		if capture == nil || err != nil {
 			return err
 		}

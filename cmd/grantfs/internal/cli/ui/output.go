@@ -11,7 +11,9 @@ import (
 	"strings"
 	"text/tabwriter"
 	"unicode/utf16"
+	"unicode/utf8"
 
+	"github.com/go-json-experiment/json/jsontext"
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
@@ -31,24 +33,44 @@ func PrintJSONList[T any](cmd *cobra.Command, list []T) error {
 
 // WriteJSON writes value as JSON, and also escapes the characters that JSON permits and a terminal would act on.
 func WriteJSON[T any](w io.Writer, value T, indent string) error {
-	var text strings.Builder
-	enc := json.NewEncoder(&text)
+	enc := json.NewEncoder(terminalJSON{w})
 	enc.SetIndent("", indent)
 	enc.SetEscapeHTML(false)
-	if err := enc.Encode(value); err != nil {
-		return err
+	return enc.Encode(value)
+}
+
+// CopyJSON lays out one JSON value of any length as PrintJSON would.
+func CopyJSON(w io.Writer, text io.Reader) error {
+	in, out := jsontext.NewDecoder(text), jsontext.NewEncoder(terminalJSON{w}, jsontext.WithIndent("  "))
+	for {
+		token, err := in.ReadToken()
+		if err == nil {
+			err = out.WriteToken(token)
+		}
+		if err != nil || in.StackDepth() == 0 {
+			return err
+		}
 	}
-	out := bufio.NewWriter(w)
-	for _, r := range text.String() {
+}
+
+// terminalJSON escapes what a terminal would act on. Each write must be of whole tokens.
+type terminalJSON struct{ w io.Writer }
+
+func (t terminalJSON) Write(text []byte) (int, error) {
+	safe := make([]byte, 0, len(text))
+	for _, r := range string(text) {
 		if r == '\n' || report.Visible(r) {
-			_, _ = out.WriteRune(r) // Flush reports it
+			safe = utf8.AppendRune(safe, r)
 			continue
 		}
 		for _, unit := range utf16.AppendRune(nil, r) {
-			fmt.Fprintf(out, `\u%04x`, unit)
+			safe = fmt.Appendf(safe, `\u%04x`, unit)
 		}
 	}
-	return out.Flush()
+	if _, err := t.w.Write(safe); err != nil {
+		return 0, err
+	}
+	return len(text), nil
 }
 
 // Table lines up rows on standard output. Its cells may be untrusted.
