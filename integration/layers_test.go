@@ -19,7 +19,7 @@ var layers = [][]string{
 	{"grantd/api"},
 	{"grantd/conf", "grantd/diff"},
 	{"grantd/report"},
-	{"fusefs/staging", "fusefs/cache", "fusefs/audit", "fusefs/frames", "fusefs/output"},
+	{"fusefs/staging", "fusefs/cache", "fusefs/audit", "fusefs/frames", "fusefs/output", "fusefs/memory"},
 	{"fusefs/prefetch"},
 	{"fusefs/dircache"},
 	{"fusefs/tree"},

@@ -135,6 +135,9 @@ func (p controlled) Usage() control.Usage {
 	return usage
 }
 
+// ShareMemory implements control.Sandbox.
+func (p controlled) ShareMemory(left int64) int64 { return p.run.Memory().Share(left) }
+
 // sessionContainer is a container as a session.Container.
 type sessionContainer struct {
 	*container

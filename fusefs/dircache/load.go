@@ -115,6 +115,11 @@ func (l *Loader) Load(w Waiter, dir *Node, name string) error {
 	if valid() {
 		return nil
 	}
+	if !d.Listed() && !d.local && d.observed(name).began.IsZero() {
+		if err := l.table.MayGrow(); err != nil {
+			return err
+		}
+	}
 	began := time.Now()
 	if parent := dir.Parent(); d.local && parent != nil {
 		if err := l.Load(w, parent, dir.Names[0].Name); err != nil {

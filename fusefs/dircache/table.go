@@ -31,6 +31,8 @@ type Table struct {
 	// Claims and Rules are the grant in force.
 	Claims *grant.Claims
 	Rules  *grant.Rules
+	// MayGrow can refuse an operation that would add names.
+	MayGrow func() error
 
 	area          *staging.Area
 	users         Users
@@ -44,7 +46,7 @@ type Table struct {
 // NewTable returns a table that has only the root and the directories in which the grant allows writing.
 func NewTable(area *staging.Area, claims *grant.Claims, users Users) (*Table, error) {
 	t := &Table{
-		Monitor: newMonitor(), area: area, users: users, started: time.Now(),
+		Monitor: newMonitor(), area: area, users: users, started: time.Now(), MayGrow: func() error { return nil },
 		referenced: map[ID]*Node{}, inos: map[uint64]bool{},
 	}
 	t.Root = t.impliedDir("")

@@ -15,6 +15,7 @@ import (
 	"github.com/grantfs/grantfs/fusefs/audit"
 	"github.com/grantfs/grantfs/fusefs/cache"
 	"github.com/grantfs/grantfs/fusefs/drain"
+	"github.com/grantfs/grantfs/fusefs/memory"
 	"github.com/grantfs/grantfs/fusefs/output"
 	"github.com/grantfs/grantfs/fusefs/tree"
 	"github.com/grantfs/grantfs/grantd/api"
@@ -51,6 +52,7 @@ type Run struct {
 	renewing sync.Mutex
 	token    string
 	roots    roots
+	memory   *memory.Limit
 
 	stopOnce  sync.Once
 	stopped   chan struct{}
@@ -77,8 +79,8 @@ type Run struct {
 // Claims returns the grant now in force.
 func (r *Run) Claims() *grant.Claims { return r.claims.Load() }
 
-// Stopped is closed when the grant is revoked or runs out, the run overruns its disk, or by StopForShutdown. The caller then
-// kills its containers and calls Finish.
+// Stopped is closed when the grant is revoked or runs out, the run overruns its disk or memory, or by StopForShutdown.
+// The caller then kills its containers and calls Finish.
 func (r *Run) Stopped() <-chan struct{} { return r.stopped }
 
 // Log returns the node's half of the run's log.

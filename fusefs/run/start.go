@@ -16,6 +16,7 @@ import (
 
 	"github.com/grantfs/grantfs/fusefs"
 	"github.com/grantfs/grantfs/fusefs/cache"
+	"github.com/grantfs/grantfs/fusefs/memory"
 	"github.com/grantfs/grantfs/fusefs/output"
 	"github.com/grantfs/grantfs/fusefs/tree"
 	"github.com/grantfs/grantfs/grantd/api"
@@ -101,6 +102,7 @@ func Start(ctx context.Context, o Options) (*Run, error) {
 	}
 	r.Reached = checkReach(client.As(o.ID))
 	r.output = output.New(r.sendOutput)
+	r.memory = memory.New(r.grantedMemory)
 	r.monitors.init()
 	r.workers.init()
 	var undo []func() error
@@ -126,6 +128,7 @@ func Start(ctx context.Context, o Options) (*Run, error) {
 	r.workers.start(func(context.Context) { r.record.recoverOrphans() })
 	if o.Info.Kind == api.KindSandbox {
 		r.monitors.start(r.watchDisk)
+		r.monitors.start(r.watchMemory)
 	} else if err := r.Reached(); err != nil {
 		r.Finish(receipt.Exit{Workload: statusNotStarted})
 		return nil, err
@@ -193,7 +196,7 @@ func (r *Run) open(o Options, client *api.RunClient, started api.Started, undo *
 	}
 	*undo = append(*undo, r.close)
 	r.tree, err = tree.New(tree.Options{
-		Claims: claims, Client: client, Area: r.area, Cache: r.cache, Log: r.log,
+		Claims: claims, Client: client, Area: r.area, Cache: r.cache, Log: r.log, MayGrow: r.mayGrow,
 		UID: o.UID, GID: o.GID, RootUID: o.RootUID, RefreshEvery: node.RefreshEvery, Seq: started.Seq,
 	})
 	if err != nil {

@@ -59,7 +59,7 @@ func (t *Tree) Create(c Caller, dirID ID, name string, mode uint32, flags int) (
 }
 
 func (t *Tree) makeUnnamed(c Caller, dir *node, spec Spec) (*node, error) {
-	if err := t.mayAdd(c, dir, anyName, spec.Mode); err != nil {
+	if err := t.mayCreate(c, dir, anyName, spec.Mode); err != nil {
 		return nil, err
 	}
 	return t.newNode(c, dir, spec), nil
@@ -69,7 +69,7 @@ func (t *Tree) make(c Caller, dir *node, name string, spec Spec, open bool) (*no
 	if err := t.checkAbsent(c, dir, name); err != nil {
 		return nil, err
 	}
-	if err := t.mayAdd(c, dir, name, spec.Mode); err != nil {
+	if err := t.mayCreate(c, dir, name, spec.Mode); err != nil {
 		return nil, err
 	}
 	if !utf8.ValidString(spec.Target) {
@@ -97,6 +97,14 @@ func (t *Tree) checkAbsent(c Caller, dir *node, name string) error {
 		return syscall.EEXIST
 	}
 	return nil
+}
+
+// mayCreate is mayAdd for a name that takes no other's place.
+func (t *Tree) mayCreate(c Caller, dir *node, name string, mode uint32) error {
+	if err := t.mayAdd(c, dir, name, mode); err != nil {
+		return err
+	}
+	return t.nodes.MayGrow()
 }
 
 // mayAdd checks that a file of the given mode may get the name.
@@ -170,7 +178,7 @@ func (t *Tree) Link(c Caller, id, dirID ID, name string) (Entry, error) {
 	if err := t.checkAbsent(c, dir, name); err != nil {
 		return Entry{}, err
 	}
-	if err := t.mayAdd(c, dir, name, n.Kind); err != nil {
+	if err := t.mayCreate(c, dir, name, n.Kind); err != nil {
 		return Entry{}, err
 	}
 	if err := t.prepareChange(n); err != nil {

@@ -43,6 +43,8 @@ type Options struct {
 	RefreshEvery time.Duration
 	// Seq is the notice up to which the tree at first shows other runs' cuts.
 	Seq int64
+	// MayGrow, if set, can refuse to let the tree have more names.
+	MayGrow func() error
 }
 
 // Tree is safe for concurrent use. Its operations fail with a syscall.Errno or with an *api.Error.
@@ -70,6 +72,9 @@ func New(opts Options) (*Tree, error) {
 	nodes, err := dircache.NewTable(opts.Area, opts.Claims, users)
 	if err != nil {
 		return nil, err
+	}
+	if opts.MayGrow != nil {
+		nodes.MayGrow = opts.MayGrow
 	}
 	loader := dircache.NewLoader(nodes, dircache.Options{
 		Source:   func(seq int64) dircache.Source { return opts.Client.AsOf(seq) },

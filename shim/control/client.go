@@ -139,6 +139,11 @@ func (c Client) Usage(ctx context.Context) (Usage, error) {
 	return Call[Usage](ctx, c, UsagePath, struct{}{})
 }
 
+// ShareMemory tells a child's shim how many bytes its parent's has left, and returns how many it keeps itself.
+func (c Client) ShareMemory(ctx context.Context, left int64) (used int64, err error) {
+	return Call[int64](ctx, c, memoryPath, left)
+}
+
 // ApplyLayer unpacks an OCI layer, compressed or not, into the root of a session that has run nothing yet.
 func (c Client) ApplyLayer(ctx context.Context, layer io.Reader) error {
 	resp, err := c.Send(ctx, http.MethodPost, LayerPath, layer)

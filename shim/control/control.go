@@ -21,6 +21,7 @@ const (
 	UsagePath   = "/usage"
 
 	beginPath    = "/begin"
+	memoryPath   = "/memory"
 	pausePath    = "/pause"
 	snapshotPath = "/snapshot"
 	stopPath     = "/stop"

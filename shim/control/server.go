@@ -24,6 +24,7 @@ type Sandbox interface {
 	DialPort(ctx context.Context, port uint16) (*net.TCPConn, error)
 	Sync(context.Context) (api.Synced, error)
 	Usage() Usage
+	ShareMemory(left int64) (used int64)
 }
 
 // Session is what it needs of a session besides. As a handler, it serves the paths below EnvdPath.
@@ -59,6 +60,7 @@ func NewServer(box Sandbox, session Session) *http.Server {
 	}
 	mux.Handle("POST "+stopPath, Handler(box.Stop))
 	mux.Handle("POST "+UsagePath, Handler(func(context.Context, struct{}) (Usage, error) { return box.Usage(), nil }))
+	mux.Handle("POST "+memoryPath, Handler(func(_ context.Context, left int64) (int64, error) { return box.ShareMemory(left), nil }))
 	mux.Handle("POST "+wakePath, inside(action(func(context.Context, struct{}) error { return nil })))
 	mux.Handle("POST "+SyncPath, inside(Handler(func(ctx context.Context, _ struct{}) (api.Synced, error) { return box.Sync(ctx) })))
 	mux.Handle("POST "+PortsPath+"{port}", inside(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { connect(w, r, box) })))

@@ -85,7 +85,11 @@ type Spawner struct {
 	children map[*exec.Cmd]child
 }
 
-type child struct{ id, cgroup string }
+type child struct {
+	id, cgroup string
+	// release ends the count of its memory.
+	release func()
+}
 
 // New returns a Spawner that serves Path on mux.
 func New(opts Options, mux *http.ServeMux) *Spawner {
@@ -190,11 +194,17 @@ func (s *Spawner) admit(cmd *exec.Cmd, o *Order) error {
 	if err != nil {
 		return err
 	}
-	o.Cgroup, err = makeCgroup(root, parent, o.ID)
-	if err == nil {
-		s.children[cmd] = child{o.ID, root + o.Cgroup}
+	release, err := s.chargeChild(o.ID)
+	if err != nil {
+		return err
 	}
-	return err
+	o.Cgroup, err = makeCgroup(root, parent, o.ID)
+	if err != nil {
+		release()
+		return err
+	}
+	s.children[cmd] = child{o.ID, root + o.Cgroup, release}
+	return nil
 }
 
 // ended cleans up after a launcher, and shows the parent what the child wrote.
@@ -216,6 +226,7 @@ func (s *Spawner) ended(cmd *exec.Cmd, status int) {
 		}
 	}
 	removeCgroup(c.cgroup)
+	c.release()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.children, cmd)
@@ -242,6 +253,10 @@ func (s *Spawner) list() (ids []string) {
 	return ids
 }
 
+func (s *Spawner) shimOf(id string) control.Client {
+	return control.Client{Transport: s.transport, URL: "http://" + id}
+}
+
 // Disk returns the bytes that the children, and theirs, have on the node.
 func (s *Spawner) Disk() (bytes int64) {
 	if s == nil {
@@ -250,7 +265,7 @@ func (s *Spawner) Disk() (bytes int64) {
 	ctx, cancel := context.WithTimeout(s.life, callTimeout)
 	defer cancel()
 	for _, id := range s.list() {
-		usage, _ := control.Client{Transport: s.transport, URL: "http://" + id}.Usage(ctx) // it may be starting or ending
+		usage, _ := s.shimOf(id).Usage(ctx) // it may be starting or ending
 		bytes += usage.Disk
 	}
 	return bytes
