@@ -23,6 +23,8 @@ const (
 	validFor = 6 * time.Second
 	// maxPollPause is the longest that a waiting lease pauses between two looks at the queue.
 	maxPollPause = 100 * time.Millisecond
+	// noTurn comes after every lease's turn.
+	noTurn = math.MaxInt64
 )
 
 var errLeaseLost = &api.Error{Code: api.CodeUnavailable, Message: "grantd lost touch with its ledger, and with that its turn", Hint: "try again"}
@@ -45,6 +47,9 @@ type leasePart struct {
 
 // leaseKey is the context key for the id of the first lease that a call has taken.
 type leaseKey struct{}
+
+// latestLeaseKey is the context key for the last lease that a call has taken.
+type latestLeaseKey struct{}
 
 func leaseOf(ctx context.Context) string {
 	id, _ := ctx.Value(leaseKey{}).(string)
@@ -80,7 +85,7 @@ func (l *Ledger) Claim(ctx context.Context, names map[string]bool, margin time.D
 	if leaseOf(ctx) == "" {
 		ctx = context.WithValue(ctx, leaseKey{}, c.id)
 	}
-	ctx, end := context.WithCancelCause(ctx)
+	ctx, end := context.WithCancelCause(context.WithValue(ctx, latestLeaseKey{}, c))
 	// Renewals go on after the caller has left, until its requests have ended too.
 	renewing, stop := context.WithCancel(uncancelled)
 	go c.keepRenewing(renewing, func() { end(errLeaseLost) })
@@ -89,6 +94,15 @@ func (l *Ledger) Claim(ctx context.Context, names map[string]bool, margin time.D
 		end(nil)
 		c.drop(uncancelled)
 	}, nil
+}
+
+// Wanted reports whether another lease is known to wait for the names of the Claim that returned held.
+func (l *Ledger) Wanted(held context.Context) bool {
+	c, ok := held.Value(latestLeaseKey{}).(*lease)
+	return ok && slices.ContainsFunc(c.parts, func(part leasePart) bool {
+		wanted, err := c.blocks(held, part, noTurn)
+		return err == nil && wanted
+	})
 }
 
 // acquire is Lamport's bakery algorithm. A lease stores its names and then looks at the others', so of two that conflict
@@ -107,7 +121,6 @@ func (c *lease) acquire(ctx context.Context) error {
 			return err
 		}
 	}
-	const noTurn = math.MaxInt64
 	turn := int64(noTurn)
 	for pause := time.Millisecond; ; pause = min(2*pause, maxPollPause) {
 		blocked, err := c.blocked(ctx, turn)
@@ -132,10 +145,7 @@ func (c *lease) acquire(ctx context.Context) error {
 // blocked reports whether a conflicting lease has a lower turn.
 func (c *lease) blocked(ctx context.Context, turn int64) (blocked bool, err error) {
 	for _, part := range c.parts {
-		// Scalar subqueries leave the planner no choice but one look-up for each name.
-		err = c.db.QueryRowContext(ctx, `SELECT EXISTS (SELECT FROM unnest($3::BIGINT[], $4::BOOLEAN[]) AS mine (name, alone) WHERE (
-			SELECT TRUE FROM claimed other WHERE other.name = mine.name AND other.claim <> $1 AND (mine.alone OR other.alone)
-			AND (SELECT turn FROM claims WHERE id = other.claim) < $2 LIMIT 1))`, c.id, turn, part.names, part.exclusive).Scan(&blocked)
+		blocked, err = c.blocks(ctx, part, turn)
 		if err == nil {
 			err = c.renewIfDue(ctx)
 		}
@@ -143,6 +153,15 @@ func (c *lease) blocked(ctx context.Context, turn int64) (blocked bool, err erro
 			break
 		}
 	}
+	return blocked, err
+}
+
+// blocks is blocked for one part.
+func (c *lease) blocks(ctx context.Context, part leasePart, turn int64) (blocked bool, err error) {
+	// Scalar subqueries leave the planner no choice but one look-up for each name.
+	err = c.db.QueryRowContext(ctx, `SELECT EXISTS (SELECT FROM unnest($3::BIGINT[], $4::BOOLEAN[]) AS mine (name, alone) WHERE (
+		SELECT TRUE FROM claimed other WHERE other.name = mine.name AND other.claim <> $1 AND (mine.alone OR other.alone)
+		AND (SELECT turn FROM claims WHERE id = other.claim) < $2 LIMIT 1))`, c.id, turn, part.names, part.exclusive).Scan(&blocked)
 	return blocked, err
 }
 

@@ -12,11 +12,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"sync"
 	"sync/atomic"
 
 	"github.com/pressly/goose/v3"
 
+	"github.com/grantfs/grantfs/grantd/internal/fair"
 	"github.com/grantfs/grantfs/grantd/internal/vault"
 )
 
@@ -50,8 +50,8 @@ type Ledger struct {
 	hot querier
 	// urgent has PostgreSQL connections for what must not queue behind calls: renewing leases and relaying notices.
 	urgent *sql.DB
-	// writing makes writers queue here, where SQLite would have them sleep and poll.
-	writing   sync.Mutex
+	// writing makes tenants take turns as the writer, where SQLite would have them sleep and poll.
+	writing   *fair.Pool
 	followers followers
 	vault     *vault.Vault
 	// reserve is used only with SQLite.
@@ -61,7 +61,7 @@ type Ledger struct {
 }
 
 func newLedger() *Ledger {
-	l := new(Ledger)
+	l := &Ledger{writing: fair.NewPool(1)}
 	l.Keys, l.Secrets, l.Requests = &Keys{l}, &Secrets{l}, &Requests{l}
 	l.Receipts, l.Calls, l.Repos = &Receipts{l}, &Calls{l}, &Repos{l}
 	l.Output, l.Deliveries = &Output{l}, &Deliveries{l}
@@ -81,6 +81,18 @@ func limit(db *sql.DB, connections int) *sql.DB {
 	db.SetMaxOpenConns(connections)
 	db.SetMaxIdleConns(connections)
 	return db
+}
+
+// newDatabase returns a pool of connections that tenants share.
+func newDatabase(db *sql.DB, connections int, shared bool) *database {
+	// The turns leave connections over for their reserve.
+	return &database{DB: limit(db, connections), shared: shared, turns: fair.NewPool(int64(connections * 8 / 9))}
+}
+
+// becomeWriter waits until the caller is SQLite's one writer.
+func (l *Ledger) becomeWriter(ctx context.Context) (release func()) {
+	release, _ = l.writing.Acquire(context.WithoutCancel(ctx), 1) // fails only if its context ends
+	return release
 }
 
 func (l *Ledger) migrate(ctx context.Context, dialect goose.Dialect) error {

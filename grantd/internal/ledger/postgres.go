@@ -64,7 +64,7 @@ func openPostgres(ctx context.Context, url string) (*Ledger, error) {
 	l := newLedger()
 	identify := stdlib.OptionAfterConnect(l.connectionCounter())
 	// Each replica keeps to 18 connections, so that several fit in the 100 that PostgreSQL allows by default.
-	db := &database{DB: limit(stdlib.OpenDB(*config, identify), 16), shared: true}
+	db := newDatabase(stdlib.OpenDB(*config, identify), 16, true)
 	l.db, l.durable, l.hot, l.urgent = db, db, db, limit(stdlib.OpenDB(*config, identify), 2)
 	relaying, stop := context.WithCancel(context.WithoutCancel(ctx))
 	var relay sync.WaitGroup

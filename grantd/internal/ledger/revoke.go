@@ -34,8 +34,7 @@ func (l *Ledger) Revoke(ctx context.Context, id, by string, now time.Time) error
 		return err
 	}
 	slog.Error("cannot write a revocation to the ledger, and will once that is possible", "grant", id, "error", err)
-	l.writing.Lock()
-	defer l.writing.Unlock()
+	defer l.becomeWriter(ctx)()
 	if err := l.enforce(context.WithoutCancel(ctx), r); err != nil {
 		return err
 	}
@@ -192,9 +191,10 @@ func (l *Ledger) Ready(ctx context.Context) error {
 	if _, err := l.Keys.Count(ctx); err != nil {
 		return err
 	}
-	if !l.writing.TryLock() { // the writer is flushing them itself
+	release, ok := l.writing.TryAcquire(ctx, 1)
+	if !ok { // the writer is flushing them itself
 		return nil
 	}
-	defer l.writing.Unlock()
+	defer release()
 	return l.flush(context.WithoutCancel(ctx))
 }

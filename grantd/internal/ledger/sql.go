@@ -7,6 +7,8 @@ import (
 	"encoding/json"
 	"sync"
 	"time"
+
+	"github.com/grantfs/grantfs/grantd/internal/fair"
 )
 
 type rowSource interface {
@@ -26,13 +28,23 @@ type database struct {
 	// shared means PostgreSQL, which other replicas write to and which may be down for a while.
 	shared     bool
 	statements sync.Map
+	// turns makes callers wait here by tenant, where sql.DB would give a connection to any one of them.
+	turns *fair.Pool
 }
 
 func (p *database) try(ctx context.Context, f func() error) error {
-	if !p.shared {
+	inTurn := func() error {
+		release, err := p.turns.Acquire(ctx, 1)
+		if err != nil {
+			return err
+		}
+		defer release()
 		return f()
 	}
-	return retryTransient(ctx, f)
+	if !p.shared {
+		return inTurn()
+	}
+	return retryTransient(ctx, inTurn)
 }
 
 // row is a query that runs when it is scanned.

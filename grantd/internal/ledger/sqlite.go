@@ -57,8 +57,7 @@ func openSQLite(ctx context.Context, path string) (*Ledger, error) {
 
 // rewriteFile leaves nothing that was deleted in the file's free space or its write-ahead log.
 func (l *Ledger) rewriteFile(ctx context.Context) error {
-	l.writing.Lock()
-	defer l.writing.Unlock()
+	defer l.becomeWriter(ctx)()
 	if _, err := l.durable.ExecContext(ctx, `VACUUM`); err != nil {
 		return err
 	}
@@ -80,5 +79,5 @@ func sqlitePool(path, synchronous string) (*database, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &database{DB: limit(db, 8)}, nil
+	return newDatabase(db, 9, false), nil
 }

@@ -52,8 +52,7 @@ func (l *Ledger) write(ctx context.Context, db *database, f func(context.Context
 	if db.shared {
 		return l.transact(ctx, db, f)
 	}
-	l.writing.Lock()
-	defer l.writing.Unlock()
+	defer l.becomeWriter(ctx)()
 	err := l.flush(ctx)
 	if err == nil {
 		err = l.transact(ctx, db, f)

@@ -5,6 +5,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"github.com/grantfs/grantfs/grantd/internal/fair"
 )
 
 // Pool makes requests of one kind. While a key has its limit of them under way, further callers gather in a batch, which
@@ -27,6 +29,8 @@ type Pool[Key comparable, In, Out any] struct {
 }
 
 type batch[In, Out any] struct {
+	// tenant is that of the first member.
+	tenant  fair.Tenant
 	members []In
 	done    chan struct{}
 	out     Out
@@ -45,7 +49,7 @@ func New[Key comparable, In, Out any](background context.Context, limit int,
 
 // Do returns the outcome of a request that includes in, and that began after the call.
 func (p *Pool[Key, In, Out]) Do(ctx context.Context, key Key, in In) (out Out, err error) {
-	b := p.join(key, in)
+	b := p.join(fair.Of(ctx), key, in)
 	if b == nil {
 		defer p.finish(key)
 		return p.request(ctx, key, []In{in})
@@ -69,7 +73,7 @@ func (p *Pool[Key, In, Out]) Gathered(key Key) int {
 }
 
 // join adds in to key's batch. It returns nil if the caller is to make a request of its own instead.
-func (p *Pool[Key, In, Out]) join(key Key, in In) *batch[In, Out] {
+func (p *Pool[Key, In, Out]) join(tenant fair.Tenant, key Key, in In) *batch[In, Out] {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.running[key] < p.limit {
@@ -78,7 +82,7 @@ func (p *Pool[Key, In, Out]) join(key Key, in In) *batch[In, Out] {
 	}
 	b := p.gathering[key]
 	if b == nil {
-		b = &batch[In, Out]{done: make(chan struct{})}
+		b = &batch[In, Out]{tenant: tenant, done: make(chan struct{})}
 		p.gathering[key] = b
 		if p.MaxWait > 0 {
 			time.AfterFunc(p.MaxWait, func() {
@@ -105,7 +109,7 @@ func (p *Pool[Key, In, Out]) send(key Key, b *batch[In, Out]) {
 	go func() {
 		defer p.finish(key)
 		defer close(b.done)
-		b.out, b.err = p.request(p.background, key, b.members)
+		b.out, b.err = p.request(fair.For(p.background, b.tenant), key, b.members)
 	}()
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/internal/fair"
 	"github.com/grantfs/grantfs/grantd/internal/gate/access"
 	"github.com/grantfs/grantfs/grantd/internal/ledger"
 	"github.com/grantfs/grantfs/grantd/receipt"
@@ -123,6 +124,7 @@ func (s *runStore) act(c *call, record *ledger.Run, next runHandler) error {
 	if err != nil {
 		return err
 	}
+	c.ctx = fair.For(c.ctx, fair.Root(r.claims))
 	return next(c, r)
 }
 

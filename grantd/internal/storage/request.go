@@ -51,11 +51,12 @@ type operation[T any] func(context.Context, option) (T, error)
 // are not used, because they end when a reply begins and so cannot repeat a download that is cut short.
 func send[T any](ctx context.Context, s *Store, r *request, op operation[T]) (T, error) {
 	var zero T
-	if err := s.slots.Acquire(ctx, 1); err != nil {
+	release, err := s.slots.Acquire(ctx, 1)
+	if err != nil {
 		return zero, err
 	}
 	// The slot is held through pauses, which lowers the load on a store that is throttling.
-	defer s.slots.Release(1)
+	defer release()
 	growStack()
 	pause := backoff.NewExponentialBackOff()
 	pause.InitialInterval, pause.Multiplier, pause.MaxInterval = firstPause, 2, maxPause

@@ -17,7 +17,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/credentials"
 	lru "github.com/hashicorp/golang-lru/v2"
-	"golang.org/x/sync/semaphore"
+
+	"github.com/grantfs/grantfs/grantd/internal/fair"
 )
 
 const (
@@ -62,7 +63,7 @@ type Store struct {
 	builtin   bool
 	stall     time.Duration
 	creating  sync.Mutex
-	slots     *semaphore.Weighted
+	slots     *fair.Pool
 
 	requirements *lru.Cache[string, requirements]
 	templates    *lru.Cache[templateKey, *template]
@@ -81,7 +82,7 @@ func Open(ctx context.Context, opts Options) (*Store, error) {
 		}
 	}
 	client := awshttp.NewBuildableClient().WithTransportOptions(func(t *http.Transport) {
-		t.MaxIdleConns, t.MaxIdleConnsPerHost = maxRequests, maxRequests
+		t.MaxIdleConns, t.MaxIdleConnsPerHost = 2*maxRequests, 2*maxRequests // with the reserve of slots
 		t.ReadBufferSize, t.WriteBufferSize = 16<<10, 16<<10
 		t.DisableCompression = true // an object that is stored compressed stays so
 	})
@@ -106,7 +107,7 @@ func Open(ctx context.Context, opts Options) (*Store, error) {
 		id:        cmp.Or(opts.ID, opts.Endpoint, "aws"),
 		builtin:   opts.Builtin,
 		stall:     cmp.Or(opts.Stall, defaultStall),
-		slots:     semaphore.NewWeighted(maxRequests),
+		slots:     fair.NewPool(maxRequests),
 	}
 	s.requirements, _ = lru.New[string, requirements](cachedBuckets) // fails only for a size below 1
 	s.templates, _ = lru.New[templateKey, *template](cachedBuckets)

@@ -8,13 +8,14 @@ import (
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/internal/fair"
 	"github.com/grantfs/grantfs/grantd/internal/gate/access"
 	"github.com/grantfs/grantfs/grantd/internal/gate/lock"
 )
 
 const (
-	// maxBatched is the size of the largest file that waits in memory to share a cut.
-	maxBatched = 512 << 10
+	// MaxBatched is the size of the largest file that waits in memory to share a cut.
+	MaxBatched = 512 << 10
 	// maxBatch keeps a burst in several cuts, so that some write while others wait for their checks.
 	maxBatch = 16
 	// defaultGatherFor is short beside a round trip to the store.
@@ -46,15 +47,16 @@ func (c *Committer) Write(ctx context.Context, run *access.Run, change api.Chang
 	if err != nil {
 		return api.Result{}, err
 	}
-	if size := cut.changes[0].inlineSize(); size <= maxBatched && c.Objects.Retain(size) {
-		defer c.Objects.Release(size)
+	size := cut.changes[0].inlineSize()
+	if release, ok := c.retainBatched(ctx, size); ok {
+		defer release()
 		w := &batchedWrite{run: run, change: change, data: make([]byte, size)}
 		if err := cut.body.Fill(w.data); err != nil {
 			return api.Result{}, err
 		}
 		if !c.Locks.Keys.Contended(cut.locks()) { // a change that has to wait for its keys must not make others wait with it
 			// The cut is no one caller's, so it goes on if they leave.
-			if _, err := c.batches.Do(c.lifetime, batchKey{run.ID, run.Claims}, w); err != nil {
+			if _, err := c.batches.Do(fair.For(c.lifetime, fair.Of(ctx)), batchKey{run.ID, run.Claims}, w); err != nil {
 				return api.Result{}, err
 			}
 		}
@@ -68,6 +70,13 @@ func (c *Committer) Write(ctx context.Context, run *access.Run, change api.Chang
 		return api.Result{}, err
 	}
 	return outcomes[0].result, err
+}
+
+func (c *Committer) retainBatched(ctx context.Context, size int64) (release func(), ok bool) {
+	if size > MaxBatched {
+		return nil, false
+	}
+	return c.Objects.Retain(ctx, size)
 }
 
 // Gathered returns how many of a run's writes are waiting to share its next cut.

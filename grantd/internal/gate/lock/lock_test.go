@@ -8,11 +8,14 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/grantfs/grantfs/grantd/internal/fair"
 	"github.com/grantfs/grantfs/grantd/internal/gate/lock"
 )
 
 // oneReplica is the ledger of a grantd that has no other replica to wait for.
 type oneReplica struct{}
+
+func (oneReplica) Wanted(context.Context) bool { return false }
 
 func (oneReplica) Claim(ctx context.Context, _ map[string]bool, _ time.Duration) (context.Context, func(), error) {
 	return ctx, func() {}, nil
@@ -97,5 +100,18 @@ func TestHolderLocksItsOwnNamesAgainAtOnce(t *testing.T) {
 		c.expectHolders()
 		unlock()
 		c.expectHolders(1, 2)
+	})
+}
+
+func TestTenantWithManyCallersTakesTurnsWithOthers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := &callers{t: t, table: &lock.New(oneReplica{}).Keys}
+		for i, tenant := range []string{"flood", "flood", "flood", "quiet"} {
+			c.lock(fair.For(t.Context(), fair.Tenant{Grant: tenant}), i, lock.Set{"a": true})
+		}
+		for _, next := range []int{0, 3, 1, 2} {
+			c.expectHolders(next)
+			c.unlock(next)
+		}
 	})
 }

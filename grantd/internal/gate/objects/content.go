@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"slices"
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/internal/storage"
@@ -43,13 +44,13 @@ func (c Content) Size() (size int64) {
 	return size
 }
 
-func (c Content) hasInline() bool {
+func (c Content) inlineSize() (size int64) {
 	for _, s := range c {
-		if s.Inline && s.Size > 0 {
-			return true
+		if s.Inline {
+			size += s.Size
 		}
 	}
-	return false
+	return size
 }
 
 // StoredSpans returns how many spans come from other objects.
@@ -79,22 +80,24 @@ func (c Content) Whole() *storage.Object {
 	return nil
 }
 
-// fillLocal fills in buf all but the stored spans.
-func (c Content) fillLocal(buf []byte, body *Body) error {
-	for _, s := range c {
+// fillLocal fills in buf all but the stored spans. It begins with the inline bytes, which move to their places last first.
+func (c Content) fillLocal(buf []byte) {
+	inline := c.inlineSize()
+	for _, s := range slices.Backward(c) {
+		at := int64(len(buf)) - s.Size
 		switch {
 		case s.Inline:
-			if err := body.Fill(buf[:s.Size]); err != nil {
-				return err
+			inline -= s.Size
+			if inline < at {
+				copy(buf[at:], buf[inline:][:s.Size])
 			}
 		case s.Text != "":
-			copy(buf[:s.Size], s.Text[s.Offset:])
+			copy(buf[at:], s.Text[s.Offset:])
 		case s.From == nil:
-			clear(buf[:s.Size])
+			clear(buf[at:])
 		}
-		buf = buf[s.Size:]
+		buf = buf[:at]
 	}
-	return nil
 }
 
 // fillStored fills in buf the stored spans. Spans that lie as far apart in their source as in buf, as those around a
@@ -170,6 +173,14 @@ func (b *Body) Close() {
 func (b *Body) Fill(buf []byte) error {
 	_, err := io.ReadFull(b.r, buf)
 	return b.advance(int64(len(buf)), err)
+}
+
+// Read is Fill as an io.Reader.
+func (b *Body) Read(buf []byte) (int, error) {
+	if err := b.Fill(buf); err != nil {
+		return 0, err
+	}
+	return len(buf), nil
 }
 
 // Skip discards the next size bytes.

@@ -5,6 +5,7 @@ import (
 	"math/bits"
 	"sync"
 
+	"github.com/grantfs/grantfs/grantd/internal/spool"
 	"github.com/grantfs/grantfs/grantd/internal/storage"
 )
 
@@ -25,21 +26,24 @@ func (t *Transfer) Reserve(size int64) (release func(), err error) {
 	if err := t.buffers.Acquire(t.Active, size); err != nil {
 		return nil, err
 	}
-	if err := t.client.buffers.Acquire(t.Active, size); err != nil {
+	shared, err := spool.Acquire(t.Active, t.client.buffers, size)
+	if err != nil {
 		t.buffers.Release(size)
 		return nil, err
 	}
 	return func() {
-		t.client.buffers.Release(size)
+		shared()
 		t.buffers.Release(size)
 	}, nil
 }
 
 // Retain reports whether there is room to keep size bytes in memory until the transfer is closed.
 func (t *Transfer) Retain(size int64) bool {
-	ok := t.client.Retain(size)
+	release, ok := t.client.Retain(t.Active, size)
 	if ok {
-		t.retained.Add(size)
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.retained = append(t.retained, release)
 	}
 	return ok
 }
@@ -60,25 +64,29 @@ func (t *Transfer) receive(c Content) (*buffer, error) {
 	if c.StoredSpans() > 1 {
 		need *= 2
 	}
-	class := bits.Len64(uint64(max(need, 1) - 1))
-	release, err := t.Reserve(1 << class)
+	b, err := spool.Fill(t.Active, t.body, c.inlineSize(), func() (spool.Buffer, error) { return t.allocate(need) })
 	if err != nil {
 		return nil, err
+	}
+	c.fillLocal(b.Data[:size])
+	return &buffer{data: b.Data[:size], scratch: b.Data[size:need], release: b.Release}, nil
+}
+
+// allocate returns a buffer of at least size bytes, as soon as there is room for it.
+func (t *Transfer) allocate(size int64) (spool.Buffer, error) {
+	class := bits.Len64(uint64(max(size, 1) - 1))
+	release, err := t.Reserve(1 << class)
+	if err != nil {
+		return spool.Buffer{}, err
 	}
 	room, ok := bufferPools[class].Get().(*[]byte)
 	if !ok {
 		room = new(make([]byte, 1<<class))
 	}
-	b := &buffer{data: (*room)[:size], scratch: (*room)[size:need]}
-	b.release = func() {
+	return spool.Buffer{Data: *room, Release: func() {
 		bufferPools[class].Put(room)
 		release()
-	}
-	if err := c.fillLocal(b.data, t.body); err != nil {
-		b.release()
-		return nil, err
-	}
-	return b, nil
+	}}, nil
 }
 
 // fetch completes a buffer from receive with the stored spans.

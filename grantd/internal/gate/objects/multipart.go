@@ -50,7 +50,7 @@ func (t *Transfer) multipart(o *Target, mayCopy bool) error {
 		if err := m.send(i, p); err != nil {
 			m.abort(err)
 		}
-		if m.intact.Err() != nil && o.Content.hasInline() {
+		if m.intact.Err() != nil && o.Content.inlineSize() > 0 {
 			m.complete()
 			return ErrMoved // the rest of this object's bytes are still in the body, so no later object can be read from it
 		}

@@ -12,9 +12,9 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/sync/errgroup"
-	"golang.org/x/sync/semaphore"
 
 	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/internal/fair"
 	"github.com/grantfs/grantfs/grantd/internal/gate/lock"
 	"github.com/grantfs/grantfs/grantd/internal/ledger"
 	"github.com/grantfs/grantfs/grantd/internal/storage"
@@ -45,7 +45,7 @@ type Client struct {
 	ledger Ledger
 	locks  *lock.Tables
 
-	buffers, retained *semaphore.Weighted
+	buffers, retained *fair.Pool
 	// uploading has the tokens of this process's unfinished uploads. The ledger knows which are on other replicas.
 	uploading sync.Map
 	// aborted has the time at which each storage.Upload was aborted, until no part of it can land any more.
@@ -62,19 +62,18 @@ type Client struct {
 func New(store *storage.Store, l Ledger, locks *lock.Tables, soleWriter bool) *Client {
 	return &Client{
 		Store: store, SoleWriter: soleWriter, ledger: l, locks: locks,
-		buffers:  semaphore.NewWeighted(clientMemory),
-		retained: semaphore.NewWeighted(retainedBytes),
+		buffers:  fair.NewPool(clientMemory),
+		retained: fair.NewPool(retainedBytes),
 		probes:   NewCache[string, *probe](cachedWorkspaces),
 		reached:  NewCache[grant.Workspace, struct{}](cachedWorkspaces),
 		failures: NewCache[string, failureCount](cachedFailures),
 	}
 }
 
-// Retain reports whether there is room to keep size bytes in memory. If so, the caller must call Release.
-func (c *Client) Retain(size int64) bool { return c.retained.TryAcquire(size) }
-
-// Release gives back what Retain took.
-func (c *Client) Release(size int64) { c.retained.Release(size) }
+// Retain reports whether there is room to keep size bytes in memory, until release is called.
+func (c *Client) Retain(ctx context.Context, size int64) (release func(), ok bool) {
+	return c.retained.TryAcquire(ctx, size)
+}
 
 // VersionName names the copy of a version in the reserved area. Because the path is part of it, the right to read one path
 // never reaches another's bytes; and the copy's key fits however long the path is.

@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -83,14 +82,17 @@ type Transfer struct {
 	// Requests outlasts Active, so that a failure does not cut off other requests and leave their outcome unknown.
 	Requests context.Context
 
-	client   *Client
-	body     *Body
-	buffers  *semaphore.Weighted
-	retained atomic.Int64
-	jobs     sync.WaitGroup
-	trials   trialWrites
-	fail     context.CancelCauseFunc
-	end      func()
+	client  *Client
+	body    *Body
+	buffers *semaphore.Weighted
+	jobs    sync.WaitGroup
+	trials  trialWrites
+	fail    context.CancelCauseFunc
+	end     func()
+
+	mu sync.Mutex
+	// retained releases what Retain has taken.
+	retained []func()
 }
 
 // NewTransfer returns a transfer, which must be closed. body may be nil if no content is inline.
@@ -111,7 +113,12 @@ func (c *Client) NewTransfer(ctx context.Context, ws grant.Workspace, enforced s
 func (t *Transfer) Close() {
 	t.end()
 	t.fail(nil)
-	t.client.Release(t.retained.Swap(0))
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, release := range t.retained {
+		release()
+	}
+	t.retained = nil
 }
 
 // Go runs a job that Wait waits for, and whose error fails the transfer.

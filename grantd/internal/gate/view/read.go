@@ -16,6 +16,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/internal/gate/access"
 	"github.com/grantfs/grantfs/grantd/internal/gate/held"
 	"github.com/grantfs/grantfs/grantd/internal/gate/objects"
+	"github.com/grantfs/grantfs/grantd/internal/spool"
 	"github.com/grantfs/grantfs/grantd/internal/storage"
 	"github.com/grantfs/grantfs/grantd/internal/storage/index"
 	"github.com/grantfs/grantfs/grantd/ordered"
@@ -127,12 +128,13 @@ func (r *reader) buffer(ctx context.Context, size int64) (buf []byte, release fu
 	if err := r.memory.Acquire(ctx, weight); err != nil {
 		return nil, nil, err
 	}
-	if err := r.readMemory.Acquire(ctx, weight); err != nil {
+	shared, err := spool.Acquire(ctx, r.readMemory, weight)
+	if err != nil {
 		r.memory.Release(weight)
 		return nil, nil, err
 	}
 	free := func() {
-		r.readMemory.Release(weight)
+		shared()
 		r.memory.Release(weight)
 	}
 	if !pooled {

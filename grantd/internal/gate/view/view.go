@@ -7,10 +7,10 @@ import (
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
-	"golang.org/x/sync/semaphore"
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/internal/fair"
 	"github.com/grantfs/grantfs/grantd/internal/gate/access"
 	"github.com/grantfs/grantfs/grantd/internal/gate/fork"
 	"github.com/grantfs/grantfs/grantd/internal/gate/held"
@@ -49,7 +49,7 @@ type Options struct {
 type Viewer struct {
 	Options
 	// readMemory bounds the bytes that all reads together hold.
-	readMemory *semaphore.Weighted
+	readMemory *fair.Pool
 	// rewinds has, by a replay's id, what takes the workspace back for it.
 	rewinds *lru.Cache[string, contents]
 	// siblings saves a request for each run under a grant at each call of the others.
@@ -59,7 +59,7 @@ type Viewer struct {
 // New returns a viewer.
 func New(opts Options) *Viewer {
 	return &Viewer{
-		Options: opts, readMemory: semaphore.NewWeighted(allReadBytes),
+		Options: opts, readMemory: fair.NewPool(allReadBytes),
 		rewinds: objects.NewCache[string, contents](cachedRewinds), siblings: objects.NewCache[ledger.Sibling, *held.State](cachedSiblings),
 	}
 }

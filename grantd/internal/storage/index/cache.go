@@ -8,6 +8,8 @@ import (
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 	"golang.org/x/sync/singleflight"
+
+	"github.com/grantfs/grantfs/grantd/internal/fair"
 )
 
 // cache is an LRU that is bounded in bytes.
@@ -48,7 +50,7 @@ func (c *cache[K, V]) load(ctx context.Context, key K, f func(context.Context) (
 		if value, ok := c.get(key); ok { // a load has ended since the miss
 			return value, nil
 		}
-		value, bytes, err := f(context.WithoutCancel(ctx))
+		value, bytes, err := f(fair.ForAll(context.WithoutCancel(ctx)))
 		if err == nil {
 			c.add(key, value, bytes)
 		}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/internal/fair"
 	"github.com/grantfs/grantfs/grantd/internal/storage"
 )
 
@@ -75,7 +76,7 @@ func (ix *Index) putIntent(ctx context.Context, ws grant.Workspace, cuts []inten
 	name := sha256.Sum256([]byte(id)) // a node chose the id, so it is not safe in a key
 	in := &intent{key: ws.Key(indexDir + hex.EncodeToString(name[:10]) + intentSuffix)}
 	in.open.Store(int64(len(cuts)))
-	return in, ix.put(ctx, ws, in.key, encodeSegment(records))
+	return in, ix.put(fair.ForAll(ctx), ws, in.key, encodeSegment(records))
 }
 
 // Add records a published file or link, or a directory. content is the whole of a file, or nil if it is not at hand.

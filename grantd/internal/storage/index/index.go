@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/internal/fair"
 	"github.com/grantfs/grantfs/grantd/internal/pool"
 	"github.com/grantfs/grantfs/grantd/internal/storage"
 )
@@ -92,11 +93,11 @@ func New(store *storage.Store, runs Runs) *Index {
 	}
 	ix.background, ix.stop = context.WithCancel(context.Background())
 	ix.listings = pool.New(ix.background, listingsAtOnce, func(ctx context.Context, ws grant.Workspace, _ []struct{}) (*view, error) {
-		return ix.list(ctx, ws)
+		return ix.list(fair.ForAll(ctx), ws)
 	})
 	ix.intents = pool.New(ix.background, writesAtOnce, ix.putIntent)
 	ix.segments = pool.New(ix.background, writesAtOnce, func(ctx context.Context, ws grant.Workspace, cuts [][]record) (struct{}, error) {
-		return struct{}{}, ix.putSegment(ctx, ws, encodeSegment(slices.Concat(cuts...)))
+		return struct{}{}, ix.putSegment(fair.ForAll(ctx), ws, encodeSegment(slices.Concat(cuts...)))
 	})
 	return ix
 }
