@@ -2,11 +2,12 @@ package main
 
 import (
 	"encoding/json"
-	"errors"
 	"io/fs"
 	"net/http"
+	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/grantfs/grantfs/integration/rig"
@@ -19,7 +20,27 @@ func openGeeseFS(s *session) {
 	serve(s, `geesefs -f --list-type 2 --no-checksum --memory-limit 4000 --max-flushers 64 --max-parallel-parts 32
 		--max-parallel-copy 64 --part-sizes 25 --stat-cache-ttl 1h --enable-specials --enable-perms --enable-mtime
 		--endpoint `+s.r.Proxy.URL+" "+rig.Bucket)
-	s.flush = func() { s.run("sync .") } // GeeseFS answers an fsync of a directory once all below it is stored
+	// GeeseFS answers an fsync of a directory once all below it is stored. In 0.43 that call can miss the signal that the
+	// last upload has ended, and then sleeps until the next one. Closing any file gives that signal again.
+	s.flush = func() {
+		synced := make(chan struct{})
+		var waking sync.WaitGroup
+		defer waking.Wait()
+		defer close(synced)
+		waking.Go(func() {
+			for ticks := time.Tick(50 * time.Millisecond); ; {
+				select {
+				case <-synced:
+					return
+				case <-ticks:
+					if f, err := os.Open(firstFile(s.dir)); err == nil {
+						f.Close()
+					}
+				}
+			}
+		})
+		s.run("sync .")
+	}
 }
 
 // juiceMeta is JuiceFS's metadata, which is local and so has no delay.
@@ -39,18 +60,21 @@ func openJuiceFS(s *session) {
 	s.flush = func() {
 		staging, _ := filepath.Glob(cacheDir + "/*/rawstaging") // the pattern is well formed
 		for _, dir := range staging {
-			await(func() bool { return !holdsFile(dir) })
+			await(func() bool { return firstFile(dir) == "" })
 		}
 	}
 }
 
-func holdsFile(dir string) bool {
-	return errors.Is(filepath.WalkDir(dir, func(_ string, d fs.DirEntry, err error) error {
+// firstFile returns the path of a file below dir, or "" if it finds none.
+func firstFile(dir string) (found string) {
+	_ = filepath.WalkDir(dir, func(path string, d fs.DirEntry, err error) error { // the function returns no error
 		if err == nil && !d.IsDir() {
-			return fs.ErrExist
+			found = path
+			return fs.SkipAll
 		}
 		return nil
-	}), fs.ErrExist)
+	})
+	return found
 }
 
 func openRclone(s *session) {
