@@ -10,7 +10,7 @@ import (
 // colours can be told apart by readers who cannot tell red from green.
 var colours = map[string]string{
 	"grantfs": "#d55e00", "sandbox": "#882255", "ws": "#cc79a7", "http": "#332288", "disk": "#999999", "copy": "#000000",
-	"container": "#555555", "client": "#999933", "geesefs": "#0072b2", "juicefs": "#009e73", "rclone": "#56b4e9", "s3fs": "#e69f00",
+	"cli": "#aa4499", "container": "#555555", "client": "#999933", "geesefs": "#0072b2", "juicefs": "#009e73", "rclone": "#56b4e9", "s3fs": "#e69f00",
 }
 
 // chart draws a line for each row, with a mark for each peer's time on a logarithmic scale.

@@ -66,4 +66,5 @@ func startShell(s *session, flags []string) {
 	}
 	s.r.Check(input.Close()) // or a container that fails to start would never end the output
 	s.run("true")
+	s.shell = s.r.PIDs("bash", serveScripts)[0]
 }

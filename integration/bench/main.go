@@ -8,13 +8,14 @@ import (
 	"os/exec"
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/grantfs/grantfs/integration/rig"
 )
 
 var (
-	suite  = flag.String("suite", "main", "which rows: main, untuned or growth")
+	suite  = flag.String("suite", "main", "which rows: main, tasks, features, untuned or growth, or several with commas between")
 	runs   = flag.Int("runs", 3, "how many times to measure each row with each peer")
 	delay  = flag.Duration("delay", 20*time.Millisecond, "what the proxy adds to each S3 request")
 	limit  = flag.Duration("limit", 20*time.Second, "when to give up on one measurement of another tool's mount")
@@ -23,7 +24,7 @@ var (
 	list   = flag.Bool("list", false, "list the suite's rows and stop")
 )
 
-var suites = map[string][]row{"main": mainRows, "untuned": untunedRows, "growth": growthRows}
+var suites = map[string][]row{"main": mainRows, "untuned": untunedRows, "growth": growthRows, "tasks": taskRows, "features": featureRows}
 
 func main() {
 	rowNames, peerNames := regexp.MustCompile(""), regexp.MustCompile("")
@@ -31,7 +32,15 @@ func main() {
 	flag.TextVar(peerNames, "peers", peerNames, "measure only the peers whose names match this `regexp`")
 	flag.Parse()
 	chosen := slices.DeleteFunc(slices.Clone(peers), func(p peer) bool { return !peerNames.MatchString(p.name) })
-	rows := slices.DeleteFunc(suites[*suite], func(w row) bool { return !rowNames.MatchString(w.name) || len(w.among(chosen)) == 0 })
+	var rows []row
+	for name := range strings.SplitSeq(*suite, ",") {
+		if suites[name] == nil {
+			fmt.Fprintf(os.Stderr, "bench: there is no suite %q\n  hint: -help names them\n", name)
+			os.Exit(2)
+		}
+		rows = append(rows, suites[name]...)
+	}
+	rows = slices.DeleteFunc(rows, func(w row) bool { return !rowNames.MatchString(w.name) || len(w.among(chosen)) == 0 })
 	if len(rows) == 0 || *runs < 1 || flag.NArg() > 0 {
 		fmt.Fprintln(os.Stderr, "bench: nothing to measure\n  hint: -list names the rows of a -suite, and -help the flags")
 		os.Exit(2)

@@ -139,6 +139,9 @@ func finish(s *session) string {
 	case s.row.stored == "":
 		defer s.close()
 		return s.command(s.dir, s.row.exported).Run().OK()
+	case s.peer.keeps == localFiles:
+		s.close()
+		return s.command(s.dir, s.row.stored).Run().OK()
 	case s.peer.keeps == objects:
 		const snapshot = "/var/lib/snapshot"
 		r.Sh(rig.BucketDir, "mkdir "+snapshot+"; ls -A | sed '/^.grantfs$/d; /^.sgwtmp$/d' | xargs -r cp -alt "+snapshot).OK()

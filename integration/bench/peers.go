@@ -41,6 +41,7 @@ var (
 var peers = []peer{
 	grantfs,
 	{name: "sandbox", program: "grantfs", ours: true, open: openSandbox},
+	{name: "cli", program: "grantfs", ours: true, open: openCLI},
 	{name: "ws", program: "grantfs", ours: true, open: openAPI},
 	{name: "http", program: "curl", ours: true, open: openAPI},
 	disk,

@@ -10,7 +10,7 @@ import (
 )
 
 // A row is one piece of work. Its scripts run in the root of the workspace, with the fixtures in $FIXTURES and the
-// peer's name in $PEER.
+// peer's name in $PEER. $IMAGE is the Debian test image.
 type row struct {
 	name, title string
 	// peers names those that take part. The others are compared with the first.

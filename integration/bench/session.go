@@ -19,6 +19,8 @@ type session struct {
 	// server is the id of the process that serves the mount. With none, peak is the most memory that a command took.
 	server int
 	peak   int64
+	// shell is the id of the process that runs the scripts, if that is in a container.
+	shell int
 	// run runs a script in the workspace, and copyFixtures readies the fixtures that it mentions.
 	run          func(script string) string
 	copyFixtures func(script string)
@@ -39,6 +41,9 @@ func open(r *rig.Rig, w row, p peer) *session {
 		s.env = []string{strings.Join(append(append([]string{"RUN=nerdctl run --rm --net none"}, p.runtime(s)...), w.image(r)), " ")}
 	} else {
 		p.open(s)
+	}
+	if strings.Contains(w.warmUp+w.script, "$IMAGE") {
+		s.env = append(s.env, "IMAGE="+r.Debian())
 	}
 	return s
 }

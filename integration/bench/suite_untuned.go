@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	withMounts  = "grantfs sandbox disk copy geesefs"
+	withMounts  = "grantfs sandbox disk container copy geesefs"
 	withNoMount = "ws http disk client"
 
 	require = `node -p '["webpack", "eslint", "@babel/core"].map(name => typeof require("./node_modules/" + name)).join()'`

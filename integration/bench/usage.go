@@ -31,7 +31,7 @@ func (s *session) usage() usage {
 	var children unix.Rusage
 	s.r.Check(unix.Getrusage(unix.RUSAGE_CHILDREN, &children))
 	// The namespace's init collects the shims, and a shim its container's processes.
-	work := time.Duration(children.Utime.Nano()+children.Stime.Nano()) + s.collected(1) + s.collected(s.server)
+	work := time.Duration(children.Utime.Nano()+children.Stime.Nano()) + s.collected(1) + s.collected(s.server) + s.collected(s.shell)
 
 	// Only S3 traffic crosses the loopback device, once on each side of the proxy.
 	var crossed int64

@@ -176,6 +176,10 @@ if [ "${1-}" = debian ] || [ "${1-}" = bench ]; then
 	# Some tests build programs inside the rig, which has no network.
 	go -C ../.. mod download
 fi
+if [ "${1-}" = bench ]; then
+	need npm:npm
+	make_once tasks "$(cat debian-rootfs.sh tasks-rootfs.sh | sha256sum)" unshare --mount ./tasks-rootfs.sh $cache/debian
+fi
 if [ "${1-}" = debian ]; then
 	need python3:python3 systemd-analyze:systemd sqlite3:sqlite3 pg_dump:postgresql-client openssl:openssl \
 		s3fs:s3fs zstd:zstd
