@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"encoding/base64"
+	"io/fs"
 	"net/url"
 	"strings"
 
@@ -10,6 +11,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	"github.com/valyala/fasthttp"
 	"github.com/versity/versitygw/backend"
+	"github.com/versity/versitygw/backend/meta"
+	"github.com/versity/versitygw/backend/posix"
 	"github.com/versity/versitygw/s3err"
 	"github.com/versity/versitygw/s3response"
 )
@@ -50,4 +53,28 @@ func rewrite(f func(string) string, fields ...**string) {
 			*field = new(f(**field))
 		}
 	}
+}
+
+// quickListings reads one attribute of each listed file. versitygw reads three: also a delete marker, which a store without
+// versions never has, and a checksum's algorithm, which a listing need not name.
+type quickListings struct{ *posix.Posix }
+
+func (b quickListings) ListObjectsV2(ctx context.Context, in *s3.ListObjectsV2Input) (s3response.ListObjectsV2Result, error) {
+	return b.ListObjectsV2Parametrized(ctx, in, func(bucket string, withOwner bool) backend.GetObjFunc {
+		thorough := b.FileToObj(bucket, withOwner)
+		return func(key string, entry fs.DirEntry) (s3response.Object, error) {
+			if withOwner || !entry.Type().IsRegular() {
+				return thorough(key, entry)
+			}
+			etag, etagErr := meta.XattrMeta{}.RetrieveAttribute(nil, bucket, key, "etag")
+			info, infoErr := entry.Info()
+			if etagErr != nil || infoErr != nil { // as for a file that has just been deleted
+				return thorough(key, entry)
+			}
+			return s3response.Object{
+				Key: &key, ETag: new(string(etag)), Size: new(info.Size()), LastModified: new(info.ModTime()),
+				StorageClass: types.ObjectStorageClassStandard,
+			}, nil
+		}
+	})
 }

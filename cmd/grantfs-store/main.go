@@ -77,8 +77,9 @@ func openBuckets(dir string, durable bool) (backend.Backend, error) {
 		IOBufferSize: 128 << 10,
 	}
 	if !durable {
-		return posix.New(dir, meta.XattrMeta{}, opts)
+		buckets, err := posix.New(dir, meta.XattrMeta{}, opts)
+		return quickListings{buckets}, err
 	}
 	buckets, err := posix.New(dir, durableBytes{meta.XattrMeta{}}, opts)
-	return durableNames{buckets, syncFile}, err
+	return durableNames{quickListings{buckets}, syncFile}, err
 }
