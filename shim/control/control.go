@@ -5,6 +5,8 @@ package control
 import (
 	"net/http"
 	"time"
+
+	"github.com/grantfs/grantfs/shim/envd"
 )
 
 // The paths of the endpoint.
@@ -65,5 +67,6 @@ func HTTP2() (*http.Protocols, *http.HTTP2Config) {
 	protocols.SetUnencryptedHTTP2(true)
 	return protocols, &http.HTTP2Config{
 		MaxConcurrentStreams: MaxStreams, MaxReceiveBufferPerStream: streamBuffer, MaxReceiveBufferPerConnection: MaxStreams * streamBuffer,
+		MaxReadFrameSize: envd.PieceSize,
 	}
 }

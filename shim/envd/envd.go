@@ -3,6 +3,7 @@
 package envd
 
 import (
+	"bytes"
 	"context"
 	"math"
 	"net/http"
@@ -12,6 +13,8 @@ import (
 	"connectrpc.com/connect"
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/grantfs/grantfs/shim/buffers"
 )
 
 const (
@@ -23,7 +26,13 @@ const (
 	MaxMessage = 4 << 20
 	// KeepAliveInterval is how often a stream says that it is still there, so that proxies leave it open.
 	KeepAliveInterval = 30 * time.Second
+	// PieceSize is how much of a file or of output is passed on at once. Each piece wakes every process on its way, which
+	// costs more than copying it does.
+	PieceSize = 256 << 10
 )
+
+// Buffers has buffers of PieceSize.
+var Buffers = buffers.New(PieceSize)
 
 // Empty is a message without fields.
 type Empty struct{}
@@ -62,8 +71,13 @@ const jsonCodec codec = "json"
 
 func (c codec) Name() string { return string(c) }
 
-func (codec) Marshal(message any) ([]byte, error) {
-	return json.Marshal(message, jsontext.AllowInvalidUTF8(true))
+func (c codec) Marshal(message any) ([]byte, error) { return c.MarshalAppend(nil, message) }
+
+// MarshalAppend lets Connect reuse its buffers.
+func (codec) MarshalAppend(to []byte, message any) ([]byte, error) {
+	text := bytes.NewBuffer(to)
+	err := json.MarshalWrite(text, message, jsontext.AllowInvalidUTF8(true))
+	return text.Bytes(), err
 }
 
 // Unmarshal accepts a field as exitCode or exit_code, as Protobuf does.

@@ -160,7 +160,7 @@ func (r *run) write(data *DataEvent) {
 	}
 	r.received++
 	r.unacknowledged += data.Cost()
-	if r.unacknowledged >= Window/4 {
+	if r.unacknowledged >= Window/2 {
 		r.unacknowledged = 0
 		select {
 		case <-r.acks:
@@ -216,7 +216,9 @@ func (r *run) sendInput(ctx context.Context) {
 	pieces := make(chan []byte, inputPieces)
 	go r.readInput(ctx, pieces)
 	var offset int64
-	for data := range pieces {
+	var data []byte
+	for piece := range pieces {
+		data = append(data[:0], piece...)
 		for range len(pieces) {
 			data = append(data, <-pieces...)
 		}

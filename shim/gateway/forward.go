@@ -7,9 +7,9 @@ import (
 	"net/http/httputil"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/grantfs/grantfs/grantd/address"
+	"github.com/grantfs/grantfs/shim/buffers"
 )
 
 func newTransport(dial func(ctx context.Context, network, hostPort string) (net.Conn, error)) *http.Transport {
@@ -81,17 +81,9 @@ func forward(w http.ResponseWriter, req *http.Request, via http.RoundTripper, ai
 			r.Out.URL.RawQuery = r.In.URL.RawQuery // ReverseProxy drops parameters that it cannot parse
 			aim(r.Out)
 		},
-		Transport: via, FlushInterval: -1, BufferPool: &buffers, ErrorLog: quiet,
+		Transport: via, FlushInterval: -1, BufferPool: pool, ErrorLog: quiet,
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) { explain(err).write(w) },
 	}).ServeHTTP(w, req)
 }
 
-type buffer = [32 << 10]byte
-
-// bufferPool implements httputil.BufferPool.
-type bufferPool struct{ pool sync.Pool }
-
-var buffers = bufferPool{sync.Pool{New: func() any { return new(buffer) }}}
-
-func (p *bufferPool) Get() []byte  { return p.pool.Get().(*buffer)[:] }
-func (p *bufferPool) Put(b []byte) { p.pool.Put((*buffer)(b)) }
+var pool = buffers.New(32 << 10)

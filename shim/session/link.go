@@ -130,7 +130,7 @@ func (l *link) attach(conn net.Conn) (io.ReadCloser, error) {
 	}
 	l.client = control.Client{Transport: only, URL: "http://sandbox"}
 	l.proxy = &httputil.ReverseProxy{
-		Transport: only, FlushInterval: -1, ErrorLog: log.New(io.Discard, "", 0),
+		Transport: only, FlushInterval: -1, BufferPool: envd.Buffers, ErrorLog: log.New(io.Discard, "", 0),
 		Rewrite: func(r *httputil.ProxyRequest) {
 			u := r.Out.URL
 			u.Scheme, u.Host, u.Path, u.RawPath = "http", "sandbox", control.EnvdPath+u.Path, ""

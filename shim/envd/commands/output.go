@@ -17,8 +17,10 @@ type output struct {
 	mu     sync.Mutex
 	events []*envd.DataEvent
 	// first is the number of events[0], and cost that of all events.
-	first   int64
-	cost    int
+	first int64
+	cost  int
+	// sealed is the number of the first event that may still grow: no cursor has passed it.
+	sealed  int64
 	end     *envd.EndEvent
 	cursors map[*cursor]bool
 	// changed is closed and replaced at every change.
@@ -59,9 +61,40 @@ func (o *output) add(event *envd.DataEvent) {
 		<-changed
 		o.mu.Lock()
 	}
-	o.events = append(o.events, event)
-	o.cost += event.Cost()
+	if !o.extendLast(event) {
+		o.events = append(o.events, event)
+		o.cost += event.Cost()
+	}
 	o.update()
+}
+
+// extendLast adds an event's data to the last one, if that is of the same kind and still waits. A client that is slower
+// than the command then gets few large events.
+func (o *output) extendLast(event *envd.DataEvent) bool {
+	if len(o.events) == 0 || o.first+int64(len(o.events)) <= o.sealed {
+		return false
+	}
+	last := o.events[len(o.events)-1]
+	before := last.Cost()
+	switch {
+	case before+event.Cost() > envd.PieceSize:
+		return false
+	case last.Stdout != nil && event.Stdout != nil:
+		last.Stdout = append(last.Stdout, event.Stdout...)
+	case last.Stderr != nil && event.Stderr != nil:
+		last.Stderr = append(last.Stderr, event.Stderr...)
+	case last.PTY != nil && event.PTY != nil:
+		last.PTY = append(last.PTY, event.PTY...)
+	default:
+		return false
+	}
+	o.cost += last.Cost() - before
+	return true
+}
+
+// move is the only way in which a cursor gets its place. The caller holds mu.
+func (o *output) move(c *cursor, next int64) {
+	c.next, o.sealed = next, max(o.sealed, next)
 }
 
 func (o *output) finish(end *envd.EndEvent) {
@@ -81,7 +114,8 @@ func (o *output) size() int {
 func (o *output) open() *cursor {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	c := &cursor{next: o.first + int64(len(o.events))}
+	c := &cursor{}
+	o.move(c, o.first+int64(len(o.events)))
 	o.cursors[c] = true
 	return c
 }
@@ -93,7 +127,8 @@ func (o *output) openAt(next int64) (*cursor, error) {
 	if next < o.first || next > o.first+int64(len(o.events)) {
 		return nil, api.Errorf(api.CodeStale, "the command's output after event %d is not kept", next)
 	}
-	c := &cursor{next: next}
+	c := &cursor{}
+	o.move(c, next)
 	o.cursors[c] = true
 	return c, nil
 }
@@ -102,7 +137,7 @@ func (o *output) openAt(next int64) (*cursor, error) {
 func (o *output) advance(c *cursor, next int64) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	c.next = max(c.next, min(next, o.first+int64(len(o.events))))
+	o.move(c, max(c.next, min(next, o.first+int64(len(o.events)))))
 	o.update()
 }
 
@@ -122,7 +157,7 @@ func (o *output) take(c *cursor) (envd.Event, <-chan struct{}, error) {
 		return envd.Event{}, nil, api.Errorf(api.CodeUnavailable, "a newer connection has taken over the command's output")
 	case i < len(o.events):
 		event := o.events[i]
-		c.next++
+		o.move(c, c.next+1)
 		o.update()
 		return envd.Event{Data: event}, nil, nil
 	case o.end != nil:

@@ -87,12 +87,21 @@ func download(w http.ResponseWriter, r *http.Request, user *account.Account) err
 	case whole && info.Size() == 0:
 		_, err = io.Copy(w, f) // files in /proc have content but no size
 	default:
-		http.ServeContent(w, r, "", info.ModTime(), f)
+		http.ServeContent(inPieces{w}, r, "", info.ModTime(), f)
 	}
 	if err != nil {
 		panic(http.ErrAbortHandler) // so that the client does not take a part for the whole
 	}
 	return nil
+}
+
+// inPieces makes http.ServeContent send pieces of envd.PieceSize.
+type inPieces struct{ http.ResponseWriter }
+
+func (w inPieces) ReadFrom(r io.Reader) (int64, error) {
+	buffer := envd.Buffers.Get()
+	defer envd.Buffers.Put(buffer)
+	return io.CopyBuffer(struct{ io.Writer }{w.ResponseWriter}, r, buffer)
 }
 
 // written describes an uploaded file.

@@ -34,7 +34,8 @@ func (c *Caller) forward(w http.ResponseWriter, r *http.Request, ref, prefix str
 	}
 	_ = http.NewResponseController(w).EnableFullDuplex() // HTTP/2 always is
 	proxy := &httputil.ReverseProxy{
-		Transport: shim.Transport, FlushInterval: -1, ErrorLog: log.New(io.Discard, "", 0), ModifyResponse: control.EndRequestFirst(r),
+		Transport: shim.Transport, FlushInterval: -1, BufferPool: envd.Buffers, ErrorLog: log.New(io.Discard, "", 0),
+		ModifyResponse: control.EndRequestFirst(r),
 		Rewrite: func(r *httputil.ProxyRequest) {
 			r.Out.URL = &url.URL{Scheme: "http", Host: strings.TrimPrefix(shim.URL, "http://"), Path: prefix + r.In.URL.Path, RawQuery: r.In.URL.RawQuery}
 			r.Out.Host = ""
