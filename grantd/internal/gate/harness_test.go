@@ -112,17 +112,24 @@ func (b *bench) restart() {
 }
 
 // start begins a run under a new grant, for an agent of its own.
-func (b *bench) start(scope grant.Scope) *access.Run {
+func (b *bench) start(scope grant.Scope) *access.Run { return b.startAs("", scope) }
+
+func (b *bench) startAs(kind api.RunKind, scope grant.Scope) *access.Run {
 	id, now := api.NewID(), time.Now()
 	claims, _, err := scope.Root(b.ws, "user", "agent-"+id, now)
 	check(err)
-	return b.startUnder(id, claims)
+	return b.startRun(ledger.NewRun{ID: id, Claims: claims, Info: api.RunInfo{Kind: kind}})
 }
 
 func (b *bench) startUnder(id string, claims *grant.Claims) *access.Run {
-	now := time.Now()
+	return b.startRun(ledger.NewRun{ID: id, Claims: claims})
+}
+
+func (b *bench) startRun(r ledger.NewRun) *access.Run {
+	id, claims, now := r.ID, r.Claims, time.Now()
+	r.Caller = "user"
 	check(b.ledger.AddGrant(b.ctx, claims, "token", now))
-	check(b.ledger.StartRun(b.ctx, ledger.NewRun{ID: id, Caller: "user", Claims: claims}, now))
+	check(b.ledger.StartRun(b.ctx, r, now))
 	return &access.Run{ID: id, Claims: claims, Rules: must(claims.Rules()), Started: now, Fork: claims.ForkIDs}
 }
 

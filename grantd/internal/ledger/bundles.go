@@ -38,19 +38,5 @@ func (l *Ledger) Bundled(ctx context.Context, w grant.Workspace, names []string)
 
 // Unbundle forgets what was recorded under those names.
 func (l *Ledger) Unbundle(ctx context.Context, w grant.Workspace, names []string) error {
-	if len(names) == 0 {
-		return nil
-	}
-	// There is hardly ever anything, and looking takes no transaction.
-	if places, err := l.Bundled(ctx, w, names); err != nil || len(places) == 0 {
-		return err
-	}
-	return l.exec(ctx, l.durable, `DELETE FROM bundled WHERE workspace = $1 AND name IN (SELECT value ->> 0 FROM `+l.db.batch("$2")+`)`,
-		w.String(), singles(names))
-}
-
-// DropBundled forgets what was recorded before that time, except under those names.
-func (l *Ledger) DropBundled(ctx context.Context, w grant.Workspace, before time.Time, except []string) error {
-	return l.exec(ctx, l.db, `DELETE FROM bundled WHERE workspace = $1 AND created < $2
-		AND name NOT IN (SELECT value ->> 0 FROM `+l.db.batch("$3")+`)`, w.String(), before.UnixNano(), singles(except))
+	return l.dropNamed(ctx, "bundled", w, names)
 }

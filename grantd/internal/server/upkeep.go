@@ -43,6 +43,9 @@ func (s *Server) Upkeep(ctx context.Context) {
 		})
 	})
 	wg.Go(func() {
+		s.every(ctx, s.LostAfter/4, "drop interim versions", func(now time.Time) error { return s.Gate.History.DropInterim(ctx, now, s.LostAfter/2) })
+	})
+	wg.Go(func() {
 		s.every(ctx, s.LostAfter/4, "roll back abandoned cuts", func(time.Time) error { return s.Gate.Commits.RollBackAbandoned(ctx) })
 	})
 	wg.Go(func() {

@@ -123,6 +123,9 @@ func (a *attempt) try(ctx context.Context) ([]*step, error) {
 	case a.mustRollBack() || a.Mode.failsOnConflict() && api.CodeOf(err) != api.CodeUnavailable:
 		err = cmp.Or(a.rollBack(ctx, a.begun), err)
 	}
+	if err == nil {
+		objects.LogCleanup(a.derive(ctx, steps))
+	}
 	return steps, err
 }
 

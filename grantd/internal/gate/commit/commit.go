@@ -159,5 +159,5 @@ func (c *Committer) Pin(ctx context.Context, run *access.Run, req api.PinRequest
 	if err := c.Access.Allow(ctx, run, reads); err != nil {
 		return err
 	}
-	return c.Objects.LimitRetries("pin "+run.ID, c.History.Pin(ctx, run.Claims.Workspace, versions))
+	return c.Objects.LimitRetries("pin "+run.ID, c.History.Pin(ctx, run.Claims.Workspace, run.ID, versions))
 }

@@ -123,23 +123,23 @@ const (
 	onlyRefreshed
 )
 
-func (in inspector) judge(ctx context.Context, f *finding, stored map[api.Source]objects.Span, inline io.Reader) (verdict, error) {
+func (in inspector) judge(ctx context.Context, f *finding, stored map[api.Source]objects.Content, inline io.Reader) (verdict, error) {
 	d, err := f.assemble(stored)
 	theirs, exists := stored[api.Source{Path: f.Path, Version: f.found.ETag}]
 	if err != nil || d.incomplete || !exists {
 		return differs, err
 	}
 	base := stored[api.Source{Path: f.Path, Version: f.Base}]
-	if derived.IsGitIndex(f.Path) && max(d.content.Size(), theirs.Size, base.Size) <= maxGitIndex {
-		return in.judgeIndex(ctx, [3]objects.Content{d.content, {theirs}, {base}}, inline)
+	if derived.IsGitIndex(f.Path) && max(d.content.Size(), theirs.Size(), base.Size()) <= maxGitIndex {
+		return in.judgeIndex(ctx, [3]objects.Content{d.content, theirs, base}, inline)
 	}
-	release, err := in.transfer.Reserve(min(theirs.Size, objects.PartSize))
+	release, err := in.transfer.Reserve(min(theirs.Size(), objects.PartSize))
 	if err != nil {
 		return differs, err
 	}
 	defer release()
 	ourSum, theirSum := sha256.New(), sha256.New()
-	err = cmp.Or(in.copyContent(ctx, ourSum, d.content, inline), in.copyContent(ctx, theirSum, objects.Content{theirs}, nil))
+	err = cmp.Or(in.copyContent(ctx, ourSum, d.content, inline), in.copyContent(ctx, theirSum, theirs, nil))
 	if err != nil || !bytes.Equal(ourSum.Sum(nil), theirSum.Sum(nil)) {
 		return differs, err
 	}

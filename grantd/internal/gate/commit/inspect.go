@@ -27,7 +27,7 @@ const (
 	// metaFollows is the write id and version of the object that this one replaced. With it, a cut that is sent again
 	// still knows its work when another run has built on it.
 	metaFollows = "grantfs-follows"
-	// metaRestores is the version that a rollback has put back. The store may give the same bytes another ETag.
+	// metaRestores is the version that a rollback or an undo has put back. The store may give the same bytes another ETag.
 	metaRestores = "grantfs-restores"
 )
 

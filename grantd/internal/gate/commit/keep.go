@@ -29,7 +29,10 @@ func (a *attempt) needsHistory(path string, wrote bool) bool {
 // keepAhead starts to copy the bases of a small cut's small files to history, while their conditions are being checked.
 // await returns the copies that turn out to be right for steps. The others are left to keepReplaced.
 func (p planner) keepAhead(ctx context.Context) (await func(steps []*step) map[*change]*history.Kept, err error) {
-	changes := where(p.changes, func(ch *change) bool { return ch.inheritsHeader() && ch.toPublish() && ch.Size() <= objects.PartSize })
+	changes := where(p.changes, func(ch *change) bool {
+		_, derived := history.Derivable(ch.Change.Change) // its base may need no copy
+		return ch.inheritsHeader() && ch.toPublish() && ch.Size() <= objects.PartSize && !derived
+	})
 	if len(changes) == 0 || len(changes) > maxKeptAhead || !p.toBucket() {
 		return func([]*step) map[*change]*history.Kept { return nil }, nil
 	}
@@ -47,6 +50,7 @@ func (p planner) keepAhead(ctx context.Context) (await func(steps []*step) map[*
 	ctx, cancel := context.WithCancel(ctx)
 	for i, ch := range changes {
 		wanted := p.needsHistory(ch.Path, wrote[i]) || reversible && ch.Size() <= history.MaxBundled
+		wanted = wanted && (!wrote[i] || ch.Size() < history.Large) // only Keep can tell whether a version is interim
 		base := storage.Object{Key: ch.key, ETag: ch.Base}
 		// A copy must not be less well encrypted than its original, even for a moment.
 		if wanted && enforced.CanCopy(base) && p.Objects.HasDefaultEncryption(p.ws.Bucket, base, enforced.Features) {
@@ -66,9 +70,9 @@ func (p planner) keepAhead(ctx context.Context) (await func(steps []*step) map[*
 		}
 		copies.Wait()
 		kept := map[*change]*history.Kept{}
-		for i, s := range steps {
-			if copied[i] && s.found.ETag == s.Base && objects.IsPlain(s.found) {
-				bytes := objects.SpanOf(storage.Object{Key: history.Key(p.ws, s.Path, s.Base), Size: s.found.Size})
+		for _, s := range steps {
+			if copied[slices.Index(changes, s.change)] && s.found.ETag == s.Base && objects.IsPlain(s.found) {
+				bytes := objects.Content{objects.SpanOf(storage.Object{Key: history.Key(p.ws, s.Path, s.Base), Size: s.found.Size})}
 				kept[s.change] = &history.Kept{Version: history.Version{Path: s.Path, Object: s.found}, Bytes: bytes}
 			}
 		}
@@ -92,9 +96,11 @@ func (p planner) keepReplaced(ctx context.Context, steps []*step, ahead map[*cha
 		needed := p.needsHistory(s.Path, s.wrote && !sources[s])
 		if needed || reversible {
 			due = append(due, s)
-			versions = append(versions, history.Version{
-				Path: s.Path, Object: s.found, Needed: sources[s], Temporary: !needed && s.found.Size > history.MaxBundled,
-			})
+			v := history.Version{Path: s.Path, Object: s.found, Needed: sources[s], Temporary: !needed && s.found.Size > history.MaxBundled}
+			if s.wrote && p.Run.Reads(s.Path) {
+				v.Writer = p.Run.ID
+			}
+			versions = append(versions, v)
 		}
 	}
 	outcomes, err := p.History.Keep(ctx, p.transfer, versions)
@@ -115,7 +121,7 @@ func (p planner) keepReplaced(ctx context.Context, steps []*step, ahead map[*cha
 			return nil, err
 		}
 	}
-	return kept, p.History.Unbundle(ctx, p.ws, slices.Collect(maps.Values(kept)))
+	return kept, p.History.Copied(ctx, p.ws, slices.Collect(maps.Values(ahead)))
 }
 
 // deleteTemporary deletes the copies that only a rollback needed, so that a database does not leave one at every cut. They
@@ -135,4 +141,14 @@ func (a *attempt) deleteTemporary(ctx context.Context, steps []*step) error {
 		_, err = a.Objects.DeleteMany(ctx, a.ws.Bucket, copies)
 	}
 	return err
+}
+
+// derive tells history what the versions that this attempt has published share with those before them.
+func (a *attempt) derive(ctx context.Context, steps []*step) error {
+	for _, s := range where(steps, func(s *step) bool { return s.Op == api.OpPut && !s.publishedAt.IsZero() }) {
+		if err := a.History.Derive(ctx, a.ws, s.Change.Change, s.result.Version); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -124,7 +124,7 @@ func (p planner) inspectAndLocate(ctx context.Context) ([]*step, error) {
 
 // assemble returns a put's data. stored has the versions that still exist; the bytes of others become zeros, or at the end
 // of the file nothing.
-func (c *change) assemble(stored map[api.Source]objects.Span) (data, error) {
+func (c *change) assemble(stored map[api.Source]objects.Content) (data, error) {
 	d := data{sha256: c.SHA256, origin: index.Record{SHA256: c.StoredSHA256}, incomplete: c.Incomplete}
 	if c.Target != "" {
 		d.content = objects.Content{{Size: int64(len(c.Target)), Text: c.Target}}
@@ -132,18 +132,20 @@ func (c *change) assemble(stored map[api.Source]objects.Span) (data, error) {
 	}
 	kept := 0
 	for _, p := range c.Content {
-		next := objects.Span{Size: p.Size, Inline: p.Inline()}
+		next := objects.Content{{Size: p.Size, Inline: p.Inline()}}
 		whole, found := stored[sourceOf(p)]
 		if found {
-			if p.From.Offset > whole.Size-p.Size {
-				return d, c.failure(api.CodeInvalid, fmt.Sprintf("it takes bytes from past the end of %q, which has %d", p.From.Path, whole.Size), "")
+			if p.From.Offset > whole.Size()-p.Size {
+				return d, c.failure(api.CodeInvalid, fmt.Sprintf("it takes bytes from past the end of %q, which has %d", p.From.Path, whole.Size()), "")
 			}
 			next = whole.Slice(p.From.Offset, p.Size)
 		}
 		if p.Size == 0 {
 			continue
 		}
-		d.content = d.content.Append(next)
+		for _, span := range next {
+			d.content = d.content.Append(span)
+		}
 		if p.From != nil && !found {
 			d.incomplete = true
 		} else {
@@ -201,14 +203,15 @@ func (p planner) finishContent(ctx context.Context, steps []*step) error {
 		}
 	}
 	for _, s := range steps {
-		for i, span := range s.content {
-			if span.From == nil {
-				continue
-			}
-			if owner := moved[span.From.Key]; owner != nil && owner != s {
-				s.content[i] = owner.kept.Bytes.Slice(span.Offset, span.Size)
+		var content objects.Content
+		for _, span := range s.content {
+			if span.From != nil && moved[span.From.Key] != nil && moved[span.From.Key] != s {
+				content = append(content, moved[span.From.Key].kept.Bytes.Slice(span.Offset, span.Size)...)
+			} else {
+				content = append(content, span)
 			}
 		}
+		s.content = content
 	}
 	if err := p.dropRefused(ctx, steps); err != nil {
 		return err

@@ -124,7 +124,7 @@ func (p planner) inspectAll(ctx context.Context, byKey map[string]storage.Object
 // relativesOf returns the objects from which a put inherits, in the order in which it does. Some may have no key.
 func (p planner) relativesOf(s *step, files map[string]*step) []relative {
 	switch {
-	case history.IsBundle(p.ws, s.Restores.Key): // a version with properties is never bundled
+	case history.HasNoProperties(p.ws, s.Restores.Key):
 		return nil
 	case s.Restores.Key != "":
 		return []relative{{s.Restores, sameFile}}

@@ -20,6 +20,8 @@ type Reversal struct {
 	Outcome api.UndoOutcome
 	// source is the object that has the bytes and the header to restore.
 	source storage.Object
+	// restored is the version that Now puts back, if FindRestored has found one.
+	restored string
 }
 
 // Due returns the reversals that take a change.
@@ -27,14 +29,34 @@ func Due(reversals []*Reversal) []*Reversal {
 	return where(reversals, func(r *Reversal) bool { return r.Outcome == api.UndoRestored || r.Outcome == api.UndoRemoved })
 }
 
-// IsNow reports whether the workspace has that side of the effect. A later chmod or touch is a change too. The digest
-// recognises a file that the undo of a later run has put back under a new version.
+// IsNow reports whether the workspace has that side of the effect. A later chmod or touch is a change too. The digest, or
+// else FindRestored, recognises a file that the undo of a later run has put back under a new version.
 func (r *Reversal) IsNow(side *api.Entry, sha256 string) bool {
 	if side == nil || r.Now == nil {
 		return side == nil && r.Now == nil
 	}
-	sameBytes := r.IsDir() || r.Now.Version == side.Version || sha256 != "" && r.Now.SHA256 == sha256
+	sameBytes := r.IsDir() || r.Now.Version == side.Version || r.restored != "" && r.restored == side.Version ||
+		sha256 != "" && r.Now.SHA256 == sha256
 	return sameBytes && r.Now.Same(side.Attr)
+}
+
+// FindRestored asks which versions the present files put back, where only that can tell: a large file that was changed in
+// part has no digest.
+func (c *Committer) FindRestored(ctx context.Context, ws grant.Workspace, reversals []*Reversal) error {
+	unsure := where(reversals, func(r *Reversal) bool {
+		r.restored = ""
+		mayBe := func(side *api.Entry, sha256 string) bool {
+			return side != nil && side.Size == r.Now.Size && r.Now.Same(side.Attr) && !r.IsNow(side, sha256)
+		}
+		return r.Now != nil && !r.IsDir() && (mayBe(r.After, r.SHA256) || mayBe(r.Before, r.BeforeSHA256)) && !r.IsNow(r.After, r.SHA256)
+	})
+	return objects.Parallel(ctx, unsure, func(ctx context.Context, r *Reversal) error {
+		o, err := c.Objects.Head(ctx, ws.Bucket, ws.Key(r.Path))
+		if o.ETag == r.Now.Version {
+			r.restored = o.Metadata[metaRestores]
+		}
+		return objects.Ignore(err, storage.ErrNotFound)
+	})
 }
 
 // FindSources finds the objects from which reversals restore files. Those that have none get the outcome api.UndoGone.

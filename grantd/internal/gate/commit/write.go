@@ -217,11 +217,13 @@ func (w writer) header(s *step) storage.Header {
 	maps.Copy(h.Metadata, index.Metadata(s.Attr))
 	h.Metadata[objects.MetaWriteID] = s.WriteID
 	h.Metadata[metaWritten] = strconv.FormatInt(time.Now().UnixNano(), 10)
-	if w.Mode == modeRollback { // naming what it follows would tell the cut's next attempt that its work is done
+	if w.Mode == modeRollback || s.Restores.Key != "" {
 		for _, src := range s.sources() {
 			h.Metadata[metaRestores] = src.Version
 		}
-	} else if s.exists() {
+	}
+	// If a rollback named what it follows, that would tell the cut's next attempt that its work is done.
+	if w.Mode != modeRollback && s.exists() {
 		h.Metadata[metaFollows] = cmp.Or(s.found.Metadata[objects.MetaWriteID], "-") + " " + s.found.ETag
 	}
 	return h

@@ -35,8 +35,7 @@ const (
 
 func bundleKey(ws grant.Workspace, id string) string { return ws.Key(bundleDir + id + ".tar") }
 
-// IsBundle reports whether key is that of a bundle.
-func IsBundle(ws grant.Workspace, key string) bool { return strings.HasPrefix(key, ws.Key(bundleDir)) }
+func isBundle(ws grant.Workspace, key string) bool { return strings.HasPrefix(key, ws.Key(bundleDir)) }
 
 // fitsBundle reports whether a version that has been fetched goes in a bundle, which has no place for properties.
 func (k *Kept) fitsBundle() bool { return !k.failed() && objects.IsPlain(k.Object) }
@@ -113,15 +112,15 @@ func (h *History) putBundle(ctx context.Context, t *objects.Transfer, members []
 		if err != nil {
 			return err
 		}
-		k.Bytes = objects.Span{From: bundle, Offset: int64(archive.Len()), Size: o.Size}
+		k.Bytes = objects.Content{{From: bundle, Offset: int64(archive.Len()), Size: o.Size}}
 		places = append(places, ledger.Bundled{
-			Name: objects.VersionName(k.Path, o.ETag), Bundle: id, Offset: k.Bytes.Offset, Size: o.Size, Header: o.Header,
+			Name: objects.VersionName(k.Path, o.ETag), Bundle: id, Offset: k.Bytes[0].Offset, Size: o.Size, Header: o.Header,
 		})
 		if _, err := w.Write(k.data); err != nil {
 			return err
 		}
 		if k.Needed && t.Retain(o.Size) {
-			k.Bytes = objects.Span{Text: string(k.data), Size: o.Size}
+			k.Bytes = objects.Content{{Text: string(k.data), Size: o.Size}}
 		}
 		k.data = nil
 	}
@@ -145,7 +144,7 @@ func (h *History) Preload(ctx context.Context, t *objects.Transfer, contents []o
 	byBundle := map[string][]*objects.Span{}
 	for _, content := range contents {
 		for i, s := range content {
-			if s.From != nil && IsBundle(t.Workspace, s.From.Key) {
+			if s.From != nil && isBundle(t.Workspace, s.From.Key) {
 				byBundle[s.From.Key] = append(byBundle[s.From.Key], &content[i])
 			}
 		}
@@ -178,10 +177,7 @@ func (h *History) Preload(ctx context.Context, t *objects.Transfer, contents []o
 
 // findBundled returns those of versions that are in a bundle.
 func (h *History) findBundled(ctx context.Context, ws grant.Workspace, versions []api.Source) (map[api.Source]Copy, error) {
-	byName := make(map[string]api.Source, len(versions))
-	for _, src := range versions {
-		byName[objects.VersionName(src.Path, src.Version)] = src
-	}
+	byName := namesOf(versions)
 	found := map[api.Source]Copy{}
 	if len(byName) == 0 {
 		return found, nil
@@ -198,22 +194,10 @@ func (h *History) findBundled(ctx context.Context, ws grant.Workspace, versions 
 	for i, p := range places {
 		if o, ok := bundles[keys[i]]; ok {
 			found[byName[p.Name]] = Copy{
-				Bytes:  copyAt(o).Bytes.Slice(p.Offset, p.Size),
+				Bytes:  objects.Content{copyAt(o).Bytes[0].Slice(p.Offset, p.Size)},
 				Object: storage.Object{Key: o.Key, Size: p.Size, Modified: o.Modified, Header: p.Header},
 			}
 		}
 	}
 	return found, err
-}
-
-// Unbundle makes the plain copies of those versions count. A bundle is looked in first, and may have the same bytes with
-// the header that they had earlier.
-func (h *History) Unbundle(ctx context.Context, ws grant.Workspace, kept []*Kept) error {
-	var names []string
-	for _, k := range kept {
-		if from := k.Bytes.From; from != nil && !k.failed() && from.Key == Key(ws, k.Path, k.Object.ETag) {
-			names = append(names, objects.VersionName(k.Path, k.Object.ETag))
-		}
-	}
-	return h.Ledger.Unbundle(ctx, ws, names)
 }

@@ -19,7 +19,7 @@ func (h *History) findAnywhere(ctx context.Context, ws grant.Workspace, holder s
 	if err != nil {
 		return nil, err
 	}
-	missing := slices.DeleteFunc(slices.Clone(versions), func(src api.Source) bool { return copies[src].Bytes.From != nil })
+	missing := slices.DeleteFunc(slices.Clone(versions), func(src api.Source) bool { return copies[src].Bytes != nil })
 	more, err := h.findElsewhere(ctx, ws, holder, missing)
 	maps.Copy(copies, more)
 	return copies, err

@@ -18,16 +18,16 @@ import (
 
 // Copy is a version that is stored outside the workspace: its bytes, and the description of the object that has them.
 type Copy struct {
-	Bytes  objects.Span
+	Bytes  objects.Content
 	Object storage.Object
 }
 
 func copyAt(o storage.Object) Copy {
 	// The key is written only once, so its readers name no ETag.
-	return Copy{objects.SpanOf(storage.Object{Key: o.Key, Size: o.Size}), o}
+	return Copy{objects.Content{objects.SpanOf(storage.Object{Key: o.Key, Size: o.Size})}, o}
 }
 
-// CopyKey returns where a version is if it is neither in the workspace nor in a bundle: in history, or among what the run
+// CopyKey returns where a version is if it is not in the workspace, a bundle or a delta: in history, or among what the run
 // holder holds.
 func CopyKey(ws grant.Workspace, holder string, src api.Source) string {
 	if held.IsVersion(src.Version) {
@@ -59,30 +59,41 @@ func (h *History) readIn(ctx context.Context, ws grant.Workspace, src api.Source
 		return err
 	}
 	version := api.Source{Path: src.Path, Version: src.Version}
-	bundled, err := h.findBundled(ctx, ws, []api.Source{version})
-	return cmp.Or(err, h.readCopy(ctx, ws, bundled[version], src.Offset, buf))
+	copies, err := h.findRecorded(ctx, ws, []api.Source{version}, false)
+	return cmp.Or(err, h.readCopy(ctx, ws, copies[version], src.Offset, buf))
 }
 
 // readCopy takes the zero Copy for one that was not found.
 func (h *History) readCopy(ctx context.Context, ws grant.Workspace, c Copy, offset int64, buf []byte) error {
 	switch {
-	case c.Bytes.From == nil:
+	case c.Bytes == nil:
 		return storage.ErrNotFound
-	case offset < 0 || offset > c.Bytes.Size-int64(len(buf)): // other files may lie beside it in a bundle
+	case offset < 0 || offset > c.Bytes.Size()-int64(len(buf)): // other files may lie beside it in a bundle
 		return storage.ErrRange
 	}
-	return h.Objects.Get(ctx, ws.Bucket, c.Bytes.From.Key, "", c.Bytes.Offset+offset, buf)
+	return h.Objects.Fill(ctx, ws.Bucket, c.Bytes.Slice(offset, int64(len(buf))), buf)
+}
+
+// findRecorded returns those of versions that are in a bundle, or are deltas. checked is as for findDeltas.
+func (h *History) findRecorded(ctx context.Context, ws grant.Workspace, versions []api.Source, checked bool) (map[api.Source]Copy, error) {
+	copies, err := h.findBundled(ctx, ws, versions)
+	if err != nil || len(copies) == len(versions) {
+		return copies, err
+	}
+	deltas, err := h.findDeltas(ctx, ws, versions, checked)
+	maps.Copy(copies, deltas)
+	return copies, err
 }
 
 // find returns those of versions that are in history, or among what the run holder holds. Their headers may be missing.
 func (h *History) find(ctx context.Context, ws grant.Workspace, holder string, versions []api.Source) (map[api.Source]Copy, error) {
-	copies, err := h.findBundled(ctx, ws, versions)
+	copies, err := h.findRecorded(ctx, ws, versions, true)
 	if err != nil {
 		return nil, err
 	}
 	others := map[string]api.Source{}
 	for _, src := range versions {
-		if _, bundled := copies[src]; !bundled {
+		if _, recorded := copies[src]; !recorded {
 			others[CopyKey(ws, holder, src)] = src
 		}
 	}
@@ -95,11 +106,11 @@ func (h *History) find(ctx context.Context, ws grant.Workspace, holder string, v
 
 // Describe returns those of versions that are in history, in a fork or held under holder's grant, with their headers.
 func (h *History) Describe(ctx context.Context, ws grant.Workspace, holder string, versions []api.Source) (map[api.Source]Copy, error) {
-	copies, err := h.findBundled(ctx, ws, versions)
+	copies, err := h.findRecorded(ctx, ws, versions, true)
 	if err != nil {
 		return nil, err
 	}
-	others := slices.DeleteFunc(slices.Clone(versions), func(src api.Source) bool { return copies[src].Bytes.From != nil })
+	others := slices.DeleteFunc(slices.Clone(versions), func(src api.Source) bool { return copies[src].Bytes != nil })
 	siblings, err := h.findElsewhere(ctx, ws, holder, slices.DeleteFunc(slices.Clone(others), func(src api.Source) bool { return !held.IsRunVersion(src.Version) }))
 	if err != nil {
 		return nil, err
@@ -137,7 +148,7 @@ func (h *History) Records(ctx context.Context, ws grant.Workspace, holder string
 			r.Attr = index.AttrOf(c.Object)
 		}
 		if r.Type() == api.TypeSymlink {
-			target := make([]byte, c.Bytes.Size)
+			target := make([]byte, c.Bytes.Size())
 			if err := h.readCopy(ctx, ws, c, 0, target); err != nil {
 				return err
 			}
@@ -154,12 +165,12 @@ func (h *History) Records(ctx context.Context, ws grant.Workspace, holder string
 // history, or among what the run holder holds.
 func (h *History) Locate(ctx context.Context, ws grant.Workspace, holder string, versions []api.Source,
 	live map[string]storage.Object,
-) (map[api.Source]objects.Span, error) {
-	spans := map[api.Source]objects.Span{}
+) (map[api.Source]objects.Content, error) {
+	spans := map[api.Source]objects.Content{}
 	var elsewhere []api.Source
 	for _, src := range versions {
 		if o := live[ws.Key(src.Path)]; o.ETag == src.Version {
-			spans[src] = objects.SpanOf(o)
+			spans[src] = objects.Content{objects.SpanOf(o)}
 		} else {
 			elsewhere = append(elsewhere, src)
 		}

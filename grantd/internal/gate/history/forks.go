@@ -31,21 +31,26 @@ func shownAt(batches []ledger.EffectBatch, seqs []int64) (versions []api.Source)
 	return versions
 }
 
-// expireVersions deletes the history from before that time, except what one of forks shows.
-func (h *History) expireVersions(ctx context.Context, ws grant.Workspace, forks []ledger.Fork, before time.Time) error {
+// shownByForks returns the versions in the workspace's history that one of forks shows.
+func (h *History) shownByForks(ctx context.Context, ws grant.Workspace, forks []ledger.Fork) ([]api.Source, error) {
 	var seqs []int64
 	for _, f := range forks {
 		if len(f.Parent()) == 0 {
 			seqs = append(seqs, f.Seq)
 		}
 	}
-	var shown []api.Source
-	if len(seqs) > 0 {
-		batches, err := h.Ledger.EffectsBetween(ctx, ws, "", seqs[0], ledger.Unended)
-		if err != nil {
-			return err
-		}
-		shown = shownAt(slices.DeleteFunc(batches, func(b ledger.EffectBatch) bool { return b.Workspace != ws }), seqs)
+	if len(seqs) == 0 {
+		return nil, nil
+	}
+	batches, err := h.Ledger.EffectsBetween(ctx, ws, "", seqs[0], ledger.Unended)
+	return shownAt(slices.DeleteFunc(batches, func(b ledger.EffectBatch) bool { return b.Workspace != ws }), seqs), err
+}
+
+// expireVersions deletes the history from before that time, except what one of forks shows and what a later delta rests on.
+func (h *History) expireVersions(ctx context.Context, ws grant.Workspace, forks []ledger.Fork, before time.Time) error {
+	shown, err := h.shownByForks(ctx, ws, forks)
+	if err != nil {
+		return err
 	}
 	needed, names := map[string]bool{}, make([]string, len(shown))
 	for i, src := range shown {
@@ -59,10 +64,18 @@ func (h *History) expireVersions(ctx context.Context, ws grant.Workspace, forks 
 	for _, p := range places {
 		needed[bundleKey(ws, p.Bundle)] = true
 	}
-	if err := h.deleteOlder(ctx, ws, Dir, before, needed); err != nil {
+	if err := h.Ledger.ForgetVersions(ctx, ws, before, names); err != nil {
 		return err
 	}
-	return h.Ledger.DropBundled(ctx, ws, before, names)
+	// A delta that is kept from now on rests on no object that is old enough to be deleted.
+	bases, err := h.Ledger.DeltaObjects(ctx, ws, "")
+	if err != nil {
+		return err
+	}
+	for name := range bases {
+		needed[ws.Key(Dir+name)] = true
+	}
+	return h.deleteOlder(ctx, ws, Dir, before, needed)
 }
 
 // expireForks deletes what is left of removed forks, and what the others replaced before that time and no longer need. It

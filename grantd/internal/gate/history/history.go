@@ -15,9 +15,10 @@ import (
 	"github.com/grantfs/grantfs/grantd/internal/gate/objects"
 	"github.com/grantfs/grantfs/grantd/internal/ledger"
 	"github.com/grantfs/grantfs/grantd/internal/storage/index"
+	"github.com/grantfs/grantfs/grantd/receipt"
 )
 
-// Dir holds plain copies of objects, and bundles of them. Its last segment is the version of this layout.
+// Dir holds plain copies of objects, bundles of them, and deltas. Its last segment is the version of this layout.
 const Dir = grant.Reserved + "/history/1/"
 
 const (
@@ -30,7 +31,20 @@ type Ledger interface {
 	SaveBundled(ctx context.Context, w grant.Workspace, places []ledger.Bundled) error
 	Bundled(ctx context.Context, w grant.Workspace, names []string) ([]ledger.Bundled, error)
 	Unbundle(ctx context.Context, w grant.Workspace, names []string) error
-	DropBundled(ctx context.Context, w grant.Workspace, before time.Time, except []string) error
+	SaveDelta(ctx context.Context, w grant.Workspace, d ledger.Delta, supersedes string) error
+	Deltas(ctx context.Context, w grant.Workspace, names []string) ([]ledger.Delta, error)
+	DeltaObjects(ctx context.Context, w grant.Workspace, path string) (map[string]bool, error)
+	DropDeltas(ctx context.Context, w grant.Workspace, names []string) error
+	ForgetVersions(ctx context.Context, w grant.Workspace, before time.Time, except []string) error
+
+	AddInterim(ctx context.Context, w grant.Workspace, v ledger.Interim) error
+	Interims(ctx context.Context, w grant.Workspace, names []string) ([]ledger.Interim, error)
+	InterimsOf(ctx context.Context, run string) ([]ledger.Interim, error)
+	DropInterims(ctx context.Context, w grant.Workspace, names []string) error
+	InterimWriters(ctx context.Context, before time.Time) ([]ledger.Run, error)
+	Overlapping(ctx context.Context, r *ledger.Run, since time.Time) ([]ledger.Overlapping, error)
+	Wrote(ctx context.Context, run string, versions []api.Source) ([]bool, error)
+	Events(ctx context.Context, run string, each func(receipt.Event) error) error
 
 	CutsAfter(ctx context.Context, w grant.Workspace, seq int64) ([]ledger.RecentCut, error)
 	Priors(ctx context.Context, id string) ([]ledger.Prior, error)
@@ -73,13 +87,23 @@ func New(opts Options) *History {
 	return &History{opts, objects.NewCache[string, pin](cachedPins), objects.NewCache[string, []ledger.Prior](cachedPriors)}
 }
 
+func nameOf(version api.Source) string { return objects.VersionName(version.Path, version.Version) }
+
+func namesOf(versions []api.Source) map[string]api.Source {
+	byName := make(map[string]api.Source, len(versions))
+	for _, src := range versions {
+		byName[nameOf(src)] = src
+	}
+	return byName
+}
+
 // Key returns the key of a version's plain copy.
 func Key(ws grant.Workspace, path, version string) string {
 	return ws.Key(Dir + objects.VersionName(path, version))
 }
 
 // LockName names the lock that whoever writes or reads a version's plain copy shares, and that Expire takes exclusively.
-// A bundle needs none, because it is never written again.
+// A bundle or a delta needs none, because it is never written again.
 func LockName(ws grant.Workspace, path, version string) string {
 	return lock.Name(ws, Key(ws, path, version))
 }

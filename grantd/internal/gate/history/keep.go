@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/grantfs/grantfs/grantd/api"
+	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/internal/gate/objects"
 	"github.com/grantfs/grantfs/grantd/internal/storage"
 )
@@ -19,6 +20,8 @@ type Version struct {
 	Needed bool
 	// Temporary means that the caller means to delete the copy again.
 	Temporary bool
+	// Writer, if set, is the run that wrote the version, and for whose undo it is not needed. See DropInterim.
+	Writer string
 }
 
 func (v Version) source() api.Source { return api.Source{Path: v.Path, Version: v.Object.ETag} }
@@ -28,7 +31,7 @@ func (v Version) source() api.Source { return api.Source{Path: v.Path, Version: 
 type Kept struct {
 	Version
 	// Bytes is where the version can be read from now on.
-	Bytes objects.Span
+	Bytes objects.Content
 	// Gone means that the version left the workspace before it could be copied.
 	Gone bool
 	// Refusal is why the store will not copy it.
@@ -56,7 +59,7 @@ func (h *History) Keep(ctx context.Context, t *objects.Transfer, versions []Vers
 	// History may have a recent copy, as after a pin. It is asked where that is likely, or where a copy costs much more.
 	var maybeKept []api.Source
 	for _, v := range versions {
-		if v.Object.Size > objects.PartSize || v.Temporary || h.pins.Contains(LockName(ws, v.Path, v.Object.ETag)) {
+		if v.Object.Size > objects.PartSize || v.Temporary || v.Writer != "" && v.Object.Size >= Large || h.pins.Contains(LockName(ws, v.Path, v.Object.ETag)) {
 			maybeKept = append(maybeKept, v.source())
 		}
 	}
@@ -80,6 +83,10 @@ func (h *History) Keep(ctx context.Context, t *objects.Transfer, versions []Vers
 			large = append(large, k)
 		}
 	}
+	large, err = h.keepDeltas(ctx, t, large)
+	if err != nil {
+		return nil, err
+	}
 	if len(small) < minBundled {
 		large = append(large, small...)
 		small = nil
@@ -92,7 +99,31 @@ func (h *History) Keep(ctx context.Context, t *objects.Transfer, versions []Vers
 		return nil, err
 	}
 	t.Check(startCopies(ctx, t, slices.DeleteFunc(small, func(k *Kept) bool { return k.failed() || k.fitsBundle() })))
-	return all, t.Wait()
+	if err := t.Wait(); err != nil {
+		return nil, err
+	}
+	return all, h.record(ctx, ws, all, earlier)
+}
+
+// Copied is for plain copies that the caller has made itself, in the place of Keep.
+func (h *History) Copied(ctx context.Context, ws grant.Workspace, kept []*Kept) error {
+	return h.record(ctx, ws, kept, nil)
+}
+
+// record brings the ledger up to date with what has been kept. It makes plain copies count: a bundle or a delta is looked
+// for first, and may have the same bytes with the header that they had earlier.
+func (h *History) record(ctx context.Context, ws grant.Workspace, kept []*Kept, existed map[api.Source]Copy) error {
+	var small, large []string
+	for _, k := range kept {
+		switch {
+		case k.failed() || len(k.Bytes) != 1 || k.Bytes[0].From == nil || k.Bytes[0].From.Key != Key(ws, k.Path, k.Object.ETag):
+		case k.Object.Size <= MaxBundled:
+			small = append(small, nameOf(k.source()))
+		case k.Object.Size >= Large:
+			large = append(large, nameOf(k.source()))
+		}
+	}
+	return errors.Join(h.Ledger.Unbundle(ctx, ws, small), h.Ledger.DropDeltas(ctx, ws, large), h.markInterim(ctx, ws, kept, existed))
 }
 
 // startCopies starts to give each version a plain copy.
@@ -122,7 +153,7 @@ func startCopies(ctx context.Context, t *objects.Transfer, versions []*Kept) err
 			continue
 		}
 		o := &objects.Target{Key: Key(t.Workspace, k.Path, k.Object.ETag), Content: objects.Content{objects.SpanOf(k.Object)}}
-		k.Bytes = objects.SpanOf(storage.Object{Key: o.Key, Size: k.Object.Size})
+		k.Bytes = copyAt(storage.Object{Key: o.Key, Size: k.Object.Size}).Bytes
 		if k.Object.Inspected && !objects.IsPlain(k.Object) {
 			o.Header = objects.WithNote(k.Object.Header, k.Object.Own)
 		} else if needsHeader(k) {

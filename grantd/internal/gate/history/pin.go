@@ -32,13 +32,14 @@ func (h *History) WithPinnedProperties(ws grant.Workspace, v Version) storage.Ob
 	return o
 }
 
-// Pin copies distinct versions to history, so that they outlast a write by anyone. If some are gone already it pins the
+// Pin keeps distinct versions for a run, so that they outlast a write by anyone. If some are gone already it pins the
 // others, and then fails with api.CodeStale; if the store refuses some, with api.CodeInternal.
-func (h *History) Pin(ctx context.Context, ws grant.Workspace, sources []api.Source) error {
+func (h *History) Pin(ctx context.Context, ws grant.Workspace, run string, sources []api.Source) error {
 	names := lock.Set{}
 	var keys []string
 	for _, src := range sources {
 		names.Add(LockName(ws, src.Path, src.Version), false)
+		names.Add(pinLock(ws, src.Path), false)
 		keys = append(keys, ws.Key(src.Path))
 	}
 	enforced, err := h.Objects.Conditions(ctx, ws)
@@ -54,13 +55,20 @@ func (h *History) Pin(ctx context.Context, ws grant.Workspace, sources []api.Sou
 	if err != nil {
 		return err
 	}
+	wrote, err := h.Ledger.Wrote(ctx, run, sources)
+	if err != nil {
+		return err
+	}
 	var present []Version
 	var absent []api.Source
 	for i, src := range sources {
-		if o, ok := live[keys[i]]; ok && o.ETag == src.Version {
-			present = append(present, Version{Path: src.Path, Object: o})
-		} else {
+		switch o, ok := live[keys[i]]; {
+		case !ok || o.ETag != src.Version:
 			absent = append(absent, src)
+		case wrote[i]:
+			present = append(present, Version{Path: src.Path, Object: o, Writer: run})
+		default:
+			present = append(present, Version{Path: src.Path, Object: o})
 		}
 	}
 	t := h.Objects.NewTransfer(ctx, ws, enforced, nil)
@@ -91,10 +99,17 @@ func (h *History) Pin(ctx context.Context, ws grant.Workspace, sources []api.Sou
 	return h.require(ctx, ws, absent)
 }
 
-// require fails with api.CodeStale unless history has each of versions.
+// require fails with api.CodeStale unless history has each of versions. Those that it has are no longer interim.
 func (h *History) require(ctx context.Context, ws grant.Workspace, versions []api.Source) error {
 	copies, err := h.findAnywhere(ctx, ws, "", versions)
 	if err != nil {
+		return err
+	}
+	var names []string
+	for v := range copies {
+		names = append(names, nameOf(v))
+	}
+	if err := h.Ledger.DropInterims(ctx, ws, names); err != nil {
 		return err
 	}
 	for _, v := range versions {

@@ -44,6 +44,21 @@ func (c Content) Size() (size int64) {
 	return size
 }
 
+// Slice returns the size bytes at offset within c, or as many of them as c has.
+func (c Content) Slice(offset, size int64) (part Content) {
+	for _, s := range c {
+		if size <= 0 {
+			break
+		}
+		if n := min(s.Size-offset, size); n > 0 {
+			part = append(part, s.Slice(offset, n))
+			size -= n
+		}
+		offset = max(offset-s.Size, 0)
+	}
+	return part
+}
+
 func (c Content) inlineSize() (size int64) {
 	for _, s := range c {
 		if s.Inline {
@@ -117,20 +132,36 @@ func (c Content) fillStored(ctx context.Context, store *storage.Store, bucket st
 		}
 		at += s.Size
 	}
+	get := func(ctx context.Context, src source, into []byte) error {
+		start, end := groups[src][0].start, groups[src][len(groups[src])-1].end
+		return store.Get(ctx, bucket, src.from.Key, src.from.ETag, start+src.shift, into[start:end])
+	}
+	var lone []source
 	for src, extents := range groups {
-		start, end := extents[0].start, extents[len(extents)-1].end
-		into := buf
-		if len(extents) > 1 {
-			into = scratch
+		if len(extents) == 1 {
+			lone = append(lone, src)
+			continue
 		}
-		if err := store.Get(ctx, bucket, src.from.Key, src.from.ETag, start+src.shift, into[start:end]); err != nil {
+		if err := get(ctx, src, scratch); err != nil {
 			return err
 		}
 		for _, e := range extents {
-			copy(buf[e.start:e.end], into[e.start:e.end])
+			copy(buf[e.start:e.end], scratch[e.start:e.end])
 		}
 	}
-	return nil
+	if len(lone) == 1 {
+		return get(ctx, lone[0], buf)
+	}
+	return Parallel(ctx, lone, func(ctx context.Context, src source) error { return get(ctx, src, buf) })
+}
+
+// Fill reads content, all of which is stored, into buf.
+func (c *Client) Fill(ctx context.Context, bucket string, content Content, buf []byte) error {
+	var scratch []byte
+	if len(content) > 1 {
+		scratch = make([]byte, len(buf))
+	}
+	return content.fillStored(ctx, c.Store, bucket, buf, scratch)
 }
 
 // Body is the bytes that follow a request. It fails unless there are exactly as many as the request declares.

@@ -129,7 +129,7 @@ func (r *Reviewer) verdict(ctx context.Context, original *access.Run, was, is re
 		}
 		t := r.Objects.NewTransfer(ctx, original.Claims.Workspace, storage.Conditions{}, nil)
 		defer t.Close()
-		was.SHA256, err = t.Digest(objects.Content{stored[src]})
+		was.SHA256, err = t.Digest(stored[src])
 		if err != nil {
 			return "", err
 		}
@@ -141,7 +141,7 @@ func (r *Reviewer) verdict(ctx context.Context, original *access.Run, was, is re
 }
 
 // locate returns the bytes of those of versions that are in the workspace, in history, or among what holder holds.
-func (r *Reviewer) locate(ctx context.Context, holder *access.Run, versions []api.Source) (map[api.Source]objects.Span, error) {
+func (r *Reviewer) locate(ctx context.Context, holder *access.Run, versions []api.Source) (map[api.Source]objects.Content, error) {
 	ws := holder.Claims.Workspace
 	keys := make([]string, len(versions))
 	for i, src := range versions {

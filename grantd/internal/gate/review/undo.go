@@ -145,6 +145,11 @@ func (r *Reviewer) plan(ctx context.Context, run *access.Run, reversals []*commi
 	}
 	for _, rev := range reversals {
 		rev.Now = now[rev.Slot()]
+	}
+	if err := r.Commits.FindRestored(ctx, ws, reversals); err != nil {
+		return nil, err
+	}
+	for _, rev := range reversals {
 		rev.Outcome = outcomeOf(rev)
 	}
 	if err := r.Commits.FindSources(ctx, ws, reversals); err != nil {
