@@ -100,6 +100,7 @@ func (d *Daemon) start(ctx context.Context) error {
 		g.Close()
 		return nil
 	})
+	db.Bucket = g.Records
 	b := broker.New(db, d.log, v)
 	d.onClose(func() error {
 		b.Close()

@@ -28,6 +28,8 @@ func addOldRuns(r *rig.Rig, run string) {
 		`INSERT INTO runs (id, grant_id, caller, workspace, node, pod, parent, follows, info, implicit, notable, viewing, state, started, seen,
 			ended, exit_facts, first_notice) SELECT n.id, n.id, caller, workspace, node, pod, parent, follows, info, implicit, notable, viewing,
 			state, started - i, seen, ended, exit_facts, first_notice FROM n, runs WHERE runs.id = $1`,
+		`INSERT INTO run_lists (list, name, started, run_id)
+			SELECT list, iif(list = 'agent', 'agent-' || i, name), started - i, n.id FROM n, run_lists WHERE run_id = $1`,
 	} {
 		_, err := db.Exec(numbers+statement, run)
 		r.Check(err)

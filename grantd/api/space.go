@@ -28,6 +28,7 @@ const (
 	UseSessions Use = "sessions" // the files of paused sessions and snapshots
 	UseOutput   Use = "output"
 	UseReceipts Use = "receipts"
+	UseEffects  Use = "effects"
 	UsePacks    Use = "packs"
 	UseIndex    Use = "index"
 	UseOther    Use = "other"

@@ -145,6 +145,12 @@ type Process struct {
 // bound of a log.
 func (e Event) Subject() string { return cmp.Or(e.Path, e.Target) }
 
+// IsWrite reports whether the event says that its run wrote that version of a file, whatever became of it.
+func (e Event) IsWrite() bool {
+	wrote := e.Kind == Published || e.Kind == Captured || e.Kind == Replayed || e.Kind == Inherited || e.Kind == Held && e.Action != ""
+	return wrote && e.Version != ""
+}
+
 // TokenDigest returns the name by which a log refers to a token without revealing it.
 func TokenDigest(token string) string {
 	sum := sha256.Sum256([]byte(token))

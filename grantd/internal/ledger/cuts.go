@@ -109,13 +109,18 @@ func orZero(err error) error {
 	return err
 }
 
-// Owned returns the path and version of each of a run's writes that has Unlisted set.
+// Owned returns the path and version of each of a run's writes that has Unlisted set. Once its log has moved, it
+// returns those of all the files that it wrote.
 func (l *Ledger) Owned(ctx context.Context, run string) ([]api.Source, error) {
-	return all(ctx, l.db, func(rows *sql.Rows, s *api.Source) error { return rows.Scan(&s.Path, &s.Version) },
+	owned, err := all(ctx, l.db, func(rows *sql.Rows, s *api.Source) error { return rows.Scan(&s.Path, &s.Version) },
 		`SELECT path, version FROM writes WHERE run_id = $1 AND unlisted`, run)
+	if slices.Contains(owned, api.Source{Version: writesMoved}) {
+		return l.movedWrites(ctx, run)
+	}
+	return owned, err
 }
 
-// Wrote reports, for each path and version, whether it is among a run's writes.
+// Wrote reports, for each path and version, whether it is among the writes of a run whose log has not moved.
 func (l *Ledger) Wrote(ctx context.Context, run string, versions []api.Source) ([]bool, error) {
 	tuples := make([][3]string, len(versions))
 	for i, v := range versions {

@@ -35,16 +35,12 @@ func (t *txn) addEffects(ctx context.Context, run string, w grant.Workspace, r *
 
 // Effects returns, oldest first, those of a run's own cuts and of the cuts that applied what it held.
 func (l *Ledger) Effects(ctx context.Context, run string) ([]Effect, error) {
-	batches, err := all(ctx, l.db, scanJSON[[]Effect],
-		`SELECT batch FROM effects WHERE run_id = $1 OR holder = $1 ORDER BY created`, run)
-	return slices.Concat(batches...), err
+	return l.effectsWhere(ctx, 0, `run_id = $1 OR holder = $1`, run)
 }
 
 // EffectsSince returns, oldest first, those of all runs in a fork from that moment on. The fork "" is the workspace itself.
 func (l *Ledger) EffectsSince(ctx context.Context, w grant.Workspace, fork string, since time.Time) ([]Effect, error) {
-	batches, err := all(ctx, l.db, scanJSON[[]Effect],
-		`SELECT batch FROM effects WHERE workspace = $1 AND created >= $2 AND fork = $3 ORDER BY created`, w.String(), since.UnixNano(), fork)
-	return slices.Concat(batches...), err
+	return l.effectsWhere(ctx, since.UnixNano(), `workspace = $1 AND created >= $2 AND fork = $3`, w.String(), since.UnixNano(), fork)
 }
 
 // EffectsBetween returns, in order, those of the cuts in a fork that ended after one notice and no later than another. For

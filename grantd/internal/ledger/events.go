@@ -109,6 +109,13 @@ func (l *Ledger) EventsAfter(ctx context.Context, run string, after api.LogPosit
 		if err := errors.Join(node.fill(ctx, l), own.fill(ctx, l)); err != nil {
 			return err
 		}
+		if node.moved() || own.moved() {
+			after = api.LogPosition{Node: node.after, Grantd: own.after}
+			if err := l.movedEvents(ctx, run, &after, each); err != nil {
+				return err
+			}
+			return l.EventsAfter(ctx, run, after, each)
+		}
 		next := node
 		if node.ended || !own.ended && own.batch[0].Time.Before(node.batch[0].Time) {
 			next = own
@@ -131,6 +138,9 @@ type eventCursor struct {
 	batch   []receipt.Event
 	ended   bool
 }
+
+// moved reports, after fill, whether the next events are in the run's receipt.
+func (c *eventCursor) moved() bool { return !c.ended && len(c.batch) == 0 }
 
 func (c *eventCursor) fill(ctx context.Context, l *Ledger) error {
 	if c.ended || len(c.batch) > 0 {

@@ -47,6 +47,14 @@ func and[T comparable](c *conditions, condition string, value T) {
 	}
 }
 
+// andNamed adds that a run has a name: by a query of run_names, or by the hashes of a log that has moved.
+func (c *conditions) andNamed(kind, name, query string) {
+	if name != "" {
+		c.args = append(c.args, hashPattern(kind, name))
+		and(c, fmt.Sprintf(`r.id IN (%s UNION ALL SELECT run_id FROM moved_logs WHERE names LIKE $%d)`, query, len(c.args)), name)
+	}
+}
+
 // Runs returns the runs, or else the refused starts, that v may see and f matches, newest first.
 func (l *Ledger) Runs(ctx context.Context, v Viewer, f api.RunFilter) ([]api.Run, error) {
 	query, args := runsQuery(v, f)
@@ -69,28 +77,67 @@ func runsQuery(v Viewer, f api.RunFilter) (query string, args []any) {
 	and(c, `r.node = $?`, f.Node)
 	and(c, `r.pod = $?`, f.Pod)
 	// In the order of bytes, "0" is what follows "/".
-	and(c, `r.id IN (SELECT run_id FROM run_names WHERE kind = 'path' AND name = $? UNION ALL
-		SELECT run_id FROM run_names WHERE kind = 'path' AND name > $? || '/' AND name < $? || '0')`, f.Path)
+	c.andNamed("path", f.Path, `SELECT run_id FROM run_names WHERE kind = 'path' AND name = $? UNION ALL
+		SELECT run_id FROM run_names WHERE kind = 'path' AND name > $? || '/' AND name < $? || '0'`)
 	if !f.Since.IsZero() {
 		and(c, `r.started >= $?`, f.Since.UnixNano())
 	}
 	if !f.Until.IsZero() {
 		and(c, `r.started < $?`, f.Until.UnixNano())
 	}
-	const order = `ORDER BY r.started DESC LIMIT $3`
 	if f.State == api.StateRefused {
 		and(c, `r.container = $?`, f.Container)
 		c.andWords(f.Text, `r.id`, `r.run`)
 		and(c, `$? = ''`, f.Review) // a refused start holds nothing
 		return `SELECT r.run FROM refused_starts r LEFT JOIN grants g ON g.id = r.grant_id
-			WHERE (r.caller = $1 OR ` + concernsViewer + `) ` + c.text.String() + order, c.args
+			WHERE (r.caller = $1 OR ` + concernsViewer + `) ` + c.text.String() + `ORDER BY r.started DESC LIMIT $3`, c.args
 	}
-	and(c, `r.id IN (SELECT run_id FROM run_names WHERE kind = 'container' AND name = $?)`, f.Container)
+	c.andNamed("container", f.Container, `SELECT run_id FROM run_names WHERE kind = 'container' AND name = $?`)
 	and(c, `r.state = $?`, f.State)
 	and(c, `r.notable = $?`, f.Notable)
 	c.andWords(f.Text, `r.id || ' ' || g.agent || ' ' || g.user_name || ' ' || r.workspace`, `r.info`)
 	and(c, `r.review = $?`, f.Review)
-	return selectVisibleRuns + `AND NOT r.removed ` + c.text.String() + order, c.args
+	switch {
+	// Each of these has an index that finds few runs, or finds them in order.
+	case f.Grant+f.Node+f.Pod+f.Path+f.Container != "", f.Review == api.ReviewHeld, f.State != "" && f.State != api.StateFinished:
+		return c.newestRuns(runList{})
+	case f.Agent != "":
+		return c.newestRuns(runList{"agent", f.Agent})
+	case f.User != "":
+		return c.newestRuns(runList{"user", f.User})
+	}
+	return c.newestRuns(v.list())
+}
+
+// runList names some rows of run_lists. The zero value stands for all runs.
+type runList struct{ list, name string }
+
+// list returns the list that has the runs which v may see.
+func (v Viewer) list() runList {
+	if v.All {
+		return runList{}
+	}
+	return runList{"viewer", v.Name}
+}
+
+// listsOfRun selects the rows that the run $1 has in run_lists.
+const listsOfRun = `SELECT l.list, l.name, r.started, r.id FROM runs r, (
+	SELECT 'viewer' AS list, caller AS name FROM runs WHERE id = $1 UNION
+	SELECT 'agent', g.agent FROM runs o JOIN grants g ON g.id = o.grant_id WHERE o.id = $1 UNION
+	SELECT 'user', g.user_name FROM runs o JOIN grants g ON g.id = o.grant_id WHERE o.id = $1 UNION
+	SELECT 'viewer', g.user_name FROM runs o JOIN grants g ON g.id = o.grant_id WHERE o.id = $1 UNION
+	SELECT 'viewer', g.agent FROM runs o JOIN lineage a ON a.grant_id = o.grant_id JOIN grants g ON g.id = a.ancestor_id WHERE o.id = $1
+	) AS l WHERE r.id = $1`
+
+// newestRuns returns the query for the newest $3 runs that meet the conditions. It looks only at those of a list.
+func (c *conditions) newestRuns(from runList) (query string, args []any) {
+	where := whereVisible + `AND NOT r.removed ` + c.text.String()
+	if from == (runList{}) {
+		return selectRuns + where + `ORDER BY r.started DESC LIMIT $3`, c.args
+	}
+	// CROSS JOIN keeps SQLite to the order of the list.
+	return selectRunsFrom + `run_lists i CROSS JOIN runs r` + joinGrant + where + fmt.Sprintf(
+		`AND r.id = i.run_id AND i.list = '%s' AND i.name = $%d ORDER BY i.started DESC LIMIT $3`, from.list, len(c.args)+1), append(c.args, from.name)
 }
 
 // MaxRefused is how many of one caller's refused starts are kept, so that a client in a loop cannot fill the disk.

@@ -87,12 +87,15 @@ func (l *Ledger) FindGrants(ctx context.Context, v Viewer, prefix string) ([]Gra
 
 // Grants returns the grants that v may see, newest first.
 func (l *Ledger) Grants(ctx context.Context, v Viewer, f api.GrantFilter, now time.Time) ([]Grant, error) {
-	query, args := selectGrants+`WHERE `+concernsViewer, []any{v.Name, v.All, f.Limit}
-	if !f.All {
-		query, args = query+` AND g.expires > $4 AND x.id IS NULL`, append(args, now.UnixNano())
+	if f.All {
+		return all(ctx, l.db, l.scanGrant, selectGrants+`WHERE `+concernsViewer+` ORDER BY g.created DESC LIMIT $3`, v.Name, v.All, f.Limit)
 	}
-	return all(ctx, l.db, l.scanGrant, query+` ORDER BY g.created DESC LIMIT $3`, args...)
+	return all(ctx, l.db, l.scanGrant, selectLiveGrants, v.Name, v.All, f.Limit, now.UnixNano())
 }
+
+// selectLiveGrants sorts by a sum, so that the database finds the few live grants and does not go through all by age.
+const selectLiveGrants = selectGrants + `WHERE ` + concernsViewer + ` AND g.expires > $4 AND g.revoked IS NULL AND x.id IS NULL
+	ORDER BY g.created + 0 DESC LIMIT $3`
 
 // Delegated reports whether a grant descends from one whose audience is agent.
 func (l *Ledger) Delegated(ctx context.Context, id, agent string) (bool, error) {

@@ -42,6 +42,8 @@ type Ledger struct {
 	// Deliveries are the messages of webhooks.
 	Deliveries *Deliveries
 	Sessions   *Sessions
+	// Bucket must be set before any run's log or effects are read or moved.
+	Bucket Bucket
 
 	// A transaction on db survives the death of grantd. One on durable also waits for the disk, and takes all earlier
 	// ones there with it. In PostgreSQL they are the same, and all wait.

@@ -3,6 +3,7 @@ package ledger
 import (
 	"database/sql"
 	"fmt"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -56,23 +57,52 @@ func TestNewsDuringSealingMakesAnotherEditionDue(t *testing.T) {
 	}
 }
 
+// plan returns how the database would carry out a query.
+func (f *fixture) plan(query string, args []any) string {
+	explain, columns := "EXPLAIN QUERY PLAN ", []any{new(int), new(int), new(int)}
+	if f.db.shared {
+		explain, columns = "EXPLAIN ", nil
+	}
+	plan, err := all(f.t.Context(), f.db, func(rows *sql.Rows, step *string) error {
+		return rows.Scan(append(columns, step)...)
+	}, explain+query, args...)
+	check(f.t, err)
+	return strings.Join(plan, "\n")
+}
+
 func TestEachFilterUsesAnIndex(t *testing.T) {
 	f := open(t)
-	explain, scan, columns := "EXPLAIN QUERY PLAN ", "SCAN", []any{new(int), new(int), new(int)}
+	scan := "SCAN"
 	if f.db.shared {
-		explain, scan, columns = "EXPLAIN ", "Seq Scan", nil
+		scan = "Seq Scan"
 	}
+	// The hashes of the logs that have moved are the one thing that a search goes through.
+	hashes := regexp.MustCompile(scan + `( on)? moved_logs`)
 	for _, filter := range []api.RunFilter{
 		{Path: "x"}, {Grant: "a"}, {Agent: "x"}, {User: "x"}, {Node: "x"}, {Pod: "x"}, {Container: "x"},
-		{State: api.StateLost}, {Since: time.Now()}, {Until: time.Now()},
+		{State: api.StateLost}, {Since: time.Now()}, {Until: time.Now()}, {Review: api.ReviewHeld}, {},
 	} {
-		query, args := runsQuery(Viewer{Name: "alice"}, filter)
-		plan, err := all(t.Context(), f.db, func(rows *sql.Rows, step *string) error {
-			return rows.Scan(append(columns, step)...)
-		}, explain+query, args...)
-		check(t, err)
-		if text := strings.Join(plan, "\n"); strings.Contains(text, scan) {
+		if text := f.plan(runsQuery(Viewer{Name: "alice"}, filter)); strings.Contains(hashes.ReplaceAllString(text, ""), scan) {
 			t.Errorf("%+v:\n%s", filter, text)
+		}
+	}
+}
+
+func TestAListReadsOnlyWhatItShows(t *testing.T) {
+	f := openAt(t, sqliteFile(t)) // PostgreSQL plans by the sizes of its tables
+	admin, alice := Viewer{All: true}, Viewer{Name: "alice"}
+	for _, c := range [][2]string{
+		{f.plan(runsQuery(admin, api.RunFilter{})), "runs_by_age"},
+		{f.plan(runsQuery(admin, api.RunFilter{Review: api.ReviewHeld})), "runs_by_review"},
+		{f.plan(runsQuery(admin, api.RunFilter{Agent: "x"})), "run_lists"},
+		{f.plan(runsQuery(admin, api.RunFilter{User: "x"})), "run_lists"},
+		{f.plan(runsQuery(alice, api.RunFilter{})), "run_lists"},
+		{f.plan(lastRunQuery(admin)), "runs_notable"},
+		{f.plan(lastRunQuery(alice)), "run_lists"},
+		{f.plan(selectLiveGrants, []any{"", true, 1, 0}), "grants_unrevoked"},
+	} {
+		if first, _, _ := strings.Cut(c[0], "\n"); !strings.Contains(first, c[1]) {
+			t.Errorf("the plan does not start with %s:\n%s", c[1], c[0])
 		}
 	}
 }

@@ -9,17 +9,23 @@ import (
 )
 
 // runTables have the rows that go when a run is removed. Its effects stay until history expires, because forks need them.
-var runTables = []string{"events", "listed", "repeats", "cuts", "writes", "held", "output", "reply_counts", "reservations", "requests"}
+var runTables = []string{
+	"events", "listed", "repeats", "cuts", "writes", "held", "output", "reply_counts", "reservations", "requests", "moved_logs", "moved_effects",
+}
 
 // EndedBefore returns up to limit of the runs that finished before a moment, have their receipts in the bucket, and
 // neither wait for review nor have been removed. They are the first to have ended after the run after, which may be nil.
 func (l *Ledger) EndedBefore(ctx context.Context, before time.Time, after *Run, limit int) ([]Run, error) {
+	return l.endedBefore(ctx, `TRUE`, before, after, limit)
+}
+
+func (l *Ledger) endedBefore(ctx context.Context, condition string, before time.Time, after *Run, limit int) ([]Run, error) {
 	var ended int64
 	var id string
 	if after != nil {
 		ended, id = after.Ended.UnixNano(), after.ID
 	}
-	return all(ctx, l.db, l.scanRun, selectRuns+`WHERE NOT r.removed AND r.ended < $1 AND (r.ended, r.id) > ($2, $3)
+	return all(ctx, l.db, l.scanRun, selectRuns+`WHERE `+condition+` AND NOT r.removed AND r.ended < $1 AND (r.ended, r.id) > ($2, $3)
 		AND r.review <> 'held' AND NOT r.stale AND r.seal_at IS NULL ORDER BY r.ended, r.id LIMIT $4`, before.UnixNano(), ended, id, limit)
 }
 
@@ -44,11 +50,23 @@ func (l *Ledger) RemoveRun(ctx context.Context, r *Run) error {
 		if err == nil {
 			err = t.dropNames(ctx, r)
 		}
-		for i := 0; i < len(runTables) && err == nil; i++ {
-			err = t.exec(ctx, `DELETE FROM `+runTables[i]+` WHERE run_id = $1`, r.ID)
+		if err != nil {
+			return err
 		}
-		return err
+		if err := t.exec(ctx, `DELETE FROM run_lists WHERE (list, name, started, run_id) IN (`+listsOfRun+`)`, r.ID); err != nil {
+			return err
+		}
+		return t.deleteRows(ctx, r.ID, runTables...)
 	})
+}
+
+func (t *txn) deleteRows(ctx context.Context, run string, tables ...string) error {
+	for _, table := range tables {
+		if err := t.exec(ctx, `DELETE FROM `+table+` WHERE run_id = $1`, run); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // dropNames takes a run's names from its log, since an index of them by run would slow every cut.
@@ -63,6 +81,10 @@ func (t *txn) dropNames(ctx context.Context, r *Run) error {
 	if err != nil {
 		return err
 	}
+	return t.deleteNames(ctx, r.ID, names)
+}
+
+func (t *txn) deleteNames(ctx context.Context, run string, names [][2]string) error {
 	return execEach(ctx, t, `DELETE FROM run_names WHERE (kind, name, run_id) IN (
-		SELECT value ->> 0, value ->> 1, CAST($1 AS TEXT) FROM `+t.db.batch("$2")+`)`, r.ID, names)
+		SELECT value ->> 0, value ->> 1, CAST($1 AS TEXT) FROM `+t.db.batch("$2")+`)`, run, names)
 }

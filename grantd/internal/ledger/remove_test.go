@@ -29,7 +29,7 @@ func TestARemovedRunLeavesNoRowsButItsOwn(t *testing.T) {
 	if _, err := draft.Load(); !errors.Is(err, ErrCondition) {
 		t.Errorf("a draft whose log has gone: %v", err)
 	}
-	for _, table := range []string{"run_names", "events", "writes", "cuts", "output"} {
+	for _, table := range []string{"run_names", "events", "writes", "cuts", "output", "run_lists"} {
 		runs, err := all(ctx, f.db, scanText, `SELECT DISTINCT run_id FROM `+table)
 		if err != nil || len(runs) != 1 || runs[0] != "kept" {
 			t.Errorf("%s has rows of %q: %v", table, runs, err)

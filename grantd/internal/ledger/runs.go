@@ -25,10 +25,14 @@ type Run struct {
 	Removed bool
 }
 
-const selectRuns = `SELECT ` + grantColumns + `, r.id, r.grant_id, r.workspace, g.user_name, g.agent, r.info, r.state,
+const selectRuns = selectRunsFrom + `runs r` + joinGrant
+
+const selectRunsFrom = `SELECT ` + grantColumns + `, r.id, r.grant_id, r.workspace, g.user_name, g.agent, r.info, r.state,
 	r.started, r.ended, r.exit_facts, r.holding, r.caller, r.first_notice, r.parent, r.review, r.removed,
 	COALESCE((SELECT name FROM forks WHERE id = r.fork), '')
-	FROM runs r JOIN grants g ON g.id = r.grant_id` + joinRevocation
+	FROM `
+
+const joinGrant = ` JOIN grants g ON g.id = r.grant_id` + joinRevocation
 
 func (l *Ledger) scanRun(rows *sql.Rows, r *Run) error {
 	return l.scanWithGrant(rows, &r.Authority, &r.ID, &r.Grant, scanFunc[[]byte](r.Workspace.UnmarshalText), &r.User, &r.Agent,
@@ -67,6 +71,9 @@ func (l *Ledger) StartRun(ctx context.Context, r NewRun, now time.Time) error {
 			r.Claims.ForkIDs.ID(), r.Claims.Mode == grant.Review).Scan(&parent)
 		if err != nil {
 			return orZero(err)
+		}
+		if err := t.exec(ctx, `INSERT INTO run_lists (list, name, started, run_id) `+listsOfRun, r.ID); err != nil {
+			return err
 		}
 		if err := t.indexNames(ctx, r.ID, []receipt.Event{{Kind: receipt.Exec, Target: info.Container}}); err != nil {
 			return err
@@ -138,7 +145,10 @@ func (l *Ledger) ImplicitRun(ctx context.Context, grantID, caller string) (*Run,
 		selectRuns+`WHERE r.grant_id = $1 AND r.caller = $2 AND r.implicit AND r.state = 'running'`, grantID, caller))
 }
 
-const selectVisibleRuns = selectRuns + `WHERE (r.caller = $1 OR ` + concernsViewer + `) `
+const (
+	whereVisible      = `WHERE (r.caller = $1 OR ` + concernsViewer + `) `
+	selectVisibleRuns = selectRuns + whereVisible
+)
 
 // FindRuns returns up to two runs that v may see and whose ids start with prefix.
 func (l *Ledger) FindRuns(ctx context.Context, v Viewer, prefix string) ([]Run, error) {
@@ -148,8 +158,14 @@ func (l *Ledger) FindRuns(ctx context.Context, v Viewer, prefix string) ([]Run, 
 
 // LastRun returns the newest run that v may see, passing over commands that only looked at a workspace or a run.
 func (l *Ledger) LastRun(ctx context.Context, v Viewer) (*Run, error) {
-	return first(all(ctx, l.db, l.scanRun,
-		selectVisibleRuns+`AND r.notable AND NOT r.viewing AND NOT r.removed ORDER BY r.started DESC LIMIT 1`, v.Name, v.All))
+	query, args := lastRunQuery(v)
+	return first(all(ctx, l.db, l.scanRun, query, args...))
+}
+
+func lastRunQuery(v Viewer) (query string, args []any) {
+	c := &conditions{args: []any{v.Name, v.All, 1}}
+	c.text.WriteString(`AND r.notable AND NOT r.viewing `)
+	return c.newestRuns(v.list())
 }
 
 // Running returns, by grant id, how many runs are running.

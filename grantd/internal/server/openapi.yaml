@@ -1091,7 +1091,7 @@ components:
       type: object
       required: [use, objects, bytes]
       properties:
-        use: {type: string, enum: [files, captures, history, held, forks, private, sessions, output, receipts, packs, index, other]}
+        use: {type: string, enum: [files, captures, history, held, forks, private, sessions, output, receipts, effects, packs, index, other]}
         objects: *integer
         bytes: *integer
     Update:

@@ -104,10 +104,11 @@ func (r *removal) remove(ctx context.Context, old *ledger.Run, force bool) error
 	}
 	// The receipt is all that will be left of the run's log.
 	sealed, err := r.sealer.newestReceipt(ctx, old)
-	if err != nil {
+	if err == nil {
+		sealed.Close()
+	} else if !errors.Is(err, ledger.ErrLost) { // the receipt was all that was left of it already
 		return err
 	}
-	sealed.Close()
 	// The lock keeps the run's output from moving to the bucket between the two steps.
 	ctx, unlock, err := r.gate.Locks.Runs.Lock(ctx, lock.Set{old.ID: true})
 	if err != nil {
@@ -127,6 +128,9 @@ func (r *removal) remove(ctx context.Context, old *ledger.Run, force bool) error
 	return err
 }
 
+// mayStillPublish reports whether a finished run's node may have changes that have not reached grantd.
+func mayStillPublish(r *ledger.Run) bool { return r.Exit.Unpublished && r.Review == "" }
+
 func refuseRemoval(old *ledger.Run, cause, hint string) error {
 	return api.WithHint(api.Errorf(api.CodeConflict, "cannot remove run %s: %s", old.ID, cause), hint)
 }
@@ -137,7 +141,7 @@ func (r *removal) check(ctx context.Context, old *ledger.Run, force bool) error 
 		return refuseRemoval(old, "it is "+string(old.State), "wait for its end; `grantfs recover` on its node ends a lost run")
 	case old.Review == api.ReviewHeld:
 		return refuseRemoval(old, "its changes wait for review", "apply or discard them first, or merge or remove its fork")
-	case old.Exit.Unpublished && old.Review == "" && !force:
+	case mayStillPublish(old) && !force:
 		return refuseRemoval(old, "its node may still have changes to publish", "add --force to give those up")
 	}
 	dependent, err := r.ledger.Dependent(ctx, old)

@@ -69,6 +69,12 @@ func (s *Server) Upkeep(ctx context.Context) {
 		pause := min(moveOutputEvery, s.History)
 		s.every(ctx, pause, "move output to the bucket", func(now time.Time) error { return s.output.moveIdle(ctx, now.Add(-pause)) })
 	})
+	wg.Go(func() {
+		m := &mover{ledger: s.Ledger, locks: s.Gate.Locks, sealer: s.sealer}
+		s.every(ctx, min(expireEvery, s.History), "move old runs' rows to the bucket", func(now time.Time) error {
+			return m.moveOld(ctx, now.Add(-s.History))
+		})
+	})
 	if s.Retention > 0 {
 		wg.Go(func() {
 			s.every(ctx, min(expireEvery, s.Retention), "remove old runs", func(now time.Time) error {

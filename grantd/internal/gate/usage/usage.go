@@ -16,7 +16,8 @@ import (
 
 // reserved are the uses that have a directory of that name in a reserved area.
 var reserved = []api.Use{
-	api.UseHistory, api.UseHeld, api.UseForks, api.UsePrivate, api.UseSessions, api.UseOutput, api.UseReceipts, api.UsePacks, api.UseIndex,
+	api.UseHistory, api.UseHeld, api.UseForks, api.UsePrivate, api.UseSessions, api.UseOutput, api.UseReceipts, api.UseEffects,
+	api.UsePacks, api.UseIndex,
 }
 
 // Measure lists every object of a grant's workspace, and of those inside it. It refuses a grant that hides any file, because

@@ -16,22 +16,19 @@ import (
 // because grantd's own include the files that the node only prefetched.
 func (v *Viewer) Inputs(ctx context.Context, run string) (map[string]api.Entry, error) {
 	var reads []api.Entry
-	var versions []api.Source
+	own := map[api.Source]bool{}
 	err := v.Ledger.Events(ctx, run, func(e receipt.Event) error {
 		if e.Kind == receipt.Read && e.Witness == receipt.Node && e.Version != "" {
 			reads = append(reads, api.Entry{Path: e.Path, Version: e.Version, Size: e.Size})
-			versions = append(versions, api.Source{Path: e.Path, Version: e.Version})
+		} else if e.IsWrite() {
+			own[api.Source{Path: e.Path, Version: e.Version}] = true
 		}
 		return nil
 	})
-	if err != nil {
-		return nil, err
-	}
-	own, err := v.Ledger.Wrote(ctx, run, versions)
 	inputs := map[string]api.Entry{}
-	for i := range own {
-		if _, seen := inputs[reads[i].Path]; !seen && !own[i] {
-			inputs[reads[i].Path] = reads[i]
+	for _, e := range reads {
+		if _, seen := inputs[e.Path]; !seen && !own[api.Source{Path: e.Path, Version: e.Version}] {
+			inputs[e.Path] = e
 		}
 	}
 	return inputs, err
