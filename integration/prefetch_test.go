@@ -1,37 +1,31 @@
 package integration
 
 import (
-	"fmt"
 	"testing"
 
 	"github.com/grantfs/grantfs/integration/rig"
 	"github.com/grantfs/grantfs/integration/rig/s3proxy"
 )
 
-func TestPrefetchFollowsUse(t *testing.T) {
-	const dirs, files = 10, 40
+func TestARunFetchesAheadWhatAnEarlierRunRead(t *testing.T) {
 	r := rig.New(t, rig.Options{})
-	for i := range dirs * files {
-		r.Put(fmt.Sprintf("tree/d%d/f%02d", i/files, i%files), fmt.Sprintln("file", i))
-	}
-	data := []s3proxy.Match{s3proxy.Is(s3proxy.Get), s3proxy.Key("tree/")}
-	m := r.Mount("--grant", r.Mint("--read", "tree"))
+	// The many files in start/ use up any guess at what lies nearby.
+	r.Sh(r.TempDir(), `mkdir -p start far/{1..6}/lib; for f in start/{100..299} far/{1..6}/lib/{used,unused}; do echo $f > $f; done
+		grantfs ws import --workspace `+rig.Workspace+` . tree`).OK()
+	const start = "cd tree; cat start/10[0-5] > /dev/null"
+	earlier := r.Mount("--grant", r.Mint("--read", "tree"))
+	earlier.Sh(start + "; cat far/{5,2,6,1,4,3}/lib/used").OK()
+	earlier.Unmount().OK()
+	r.Put("tree/far/2/lib/used", "replaced\n")
+	r.EmptyCache()
+	r.Grantd.Restart()
+	r.Proxy.Forget()
 
-	m.Sh("cat tree/d3/f07").Prints("file 127")
-	if n := r.Proxy.Count(data...); n != 1 {
-		t.Errorf("one cat fetched %d files", n)
-	}
-	if n := r.Proxy.Count(s3proxy.Is(s3proxy.List)); n > 20 { // four for each name, and one to list the only directory
-		t.Errorf("one cat made %d listings", n)
-	}
-
-	m.Sh("cat tree/d0/f0* > /dev/null").OK()
-	r.Eventually("a scan to fetch ahead of its reader", func() bool { return r.Proxy.Count(data...) > 30 })
-	if n := r.Proxy.Count(data...); n > 100 {
-		t.Errorf("eleven files earned %d", n)
-	}
-	m.Sh("grep -r file tree | wc -l").Prints(fmt.Sprint(dirs * files))
-	if n := r.Proxy.Count(data...); n != dirs*files {
-		t.Errorf("reading %d files took %d requests", dirs*files, n)
-	}
+	m := r.Mount("--grant", r.Mint("--read", "tree", "--deny", "tree/far/6"))
+	m.Sh(start).OK()
+	r.Eventually("the replaced file to be fetched ahead", func() bool { return r.Proxy.Count(s3proxy.Reads("tree/far/2/lib/used")) > 0 })
+	m.Sh("cat tree/far/2/lib/used").Prints("replaced")
+	m.Unmount().OK()
+	wantEvents(t, lastReceipt(r), "read tree/far/2/lib/used", "served tree/far/1/lib/used", "!read tree/far/1/lib/used",
+		"!served tree/far/6/lib/used", "!refused tree/far/6", "!refused tree/far/6/lib")
 }

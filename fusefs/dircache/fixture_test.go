@@ -189,3 +189,5 @@ func (s source) Stat(_ context.Context, paths ...string) ([]api.Entry, error) {
 	}
 	return found, err
 }
+
+func (source) Hints(context.Context, api.HintsRequest) (api.Hints, error) { return api.Hints{}, nil }

@@ -19,6 +19,7 @@ const SlowAfter = 2 * time.Second
 type Source interface {
 	List(ctx context.Context, req api.ListRequest, each func(api.Listing) error) error
 	Stat(ctx context.Context, paths ...string) ([]api.Entry, error)
+	Hints(ctx context.Context, req api.HintsRequest) (api.Hints, error)
 }
 
 // Options configure a Loader.

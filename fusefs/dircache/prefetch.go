@@ -1,6 +1,7 @@
 package dircache
 
 import (
+	"context"
 	"iter"
 	"time"
 
@@ -9,11 +10,33 @@ import (
 	"github.com/grantfs/grantfs/grantd/api"
 )
 
-// NoteOpen notes that a thread opens a file to read it, which may start the download of files near it.
+// NoteOpen notes that a thread opens a file to read it, which may start the download of files that tend to follow it.
 func (l *Loader) NoteOpen(file *Node, thread uint32) {
 	if l.fetcher.NoteOpen(file, thread) {
 		l.prefetch()
 	}
+	l.askForHints()
+}
+
+// askForHints asks grantd in the background, if the fetcher wants that.
+func (l *Loader) askForHints() {
+	req, due := l.fetcher.AskForHints()
+	if !due {
+		return
+	}
+	source := l.opts.Source(l.seq)
+	go func() {
+		ctx, cancel := context.WithTimeout(l.mu.Context(), cache.OutageTimeout)
+		defer cancel()
+		hints, _ := source.Hints(ctx, req) // a run can do without them
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.fetcher.NoteHints(hints)
+		if l.mu.Err() == nil {
+			l.prefetch()
+			l.askForHints()
+		}
+	}()
 }
 
 // prefetch requests what the fetcher plans, one batch at a time.
@@ -50,6 +73,10 @@ func describe(n *Node) prefetch.Dir {
 
 // prefetchTree implements prefetch.Tree.
 type prefetchTree struct{ loader *Loader }
+
+func (p prefetchTree) Root() *Node { return p.loader.table.Root }
+
+func (prefetchTree) Child(dir *Node, name string) *Node { return dir.Child(name) }
 
 func (prefetchTree) Parent(n *Node) *Node { return n.Parent() }
 

@@ -43,6 +43,9 @@ type Fetcher[N comparable] struct {
 	last          N    // the file that was opened last
 	walking       bool // some thread has opened files as it walked the tree
 	exhausted     bool // there is nothing to fetch until more has been listed
+
+	history history
+	trace   trace
 }
 
 // NewFetcher returns a Fetcher for the lister's tree.
@@ -66,28 +69,41 @@ func (f *Fetcher[N]) NoteOpen(file N, thread uint32) bool {
 	if object.Size == 0 || object.Size > smallFile {
 		return false
 	}
+	f.history.note(object.Path)
 	if !f.walking && f.startsWalk(file, thread) {
-		f.walking = true
+		f.walking, f.history.ascending = true, scanOpens
 		f.total.opened += walkBonus
+	}
+	switch {
+	case f.trace.noteOpen(object.Path, cost(object)):
+		f.history.noteHit()
+		f.walking = false // a module loader reads directories too, and can look like a walk
+	case f.history.scanning():
+		f.trace.followed = false
+	case missed:
+		f.history.noteMiss()
 	}
 	f.lister.fileOpened = true
 	f.opens++
 	if f.opens <= freeOpens && !f.walking {
 		return false
 	}
+	f.total.opened += cost(object)
+	if f.trace.followed {
+		return true
+	}
 	if dir := f.tree.Parent(file); missed && !f.walking && !isNone(dir) {
 		d := f.tree.Dir(dir)
 		d.streakStart = max(minStreakStart, min(d.streakStart*streakGain, int64(d.Entries)*minCost, maxBatch))
 		f.streak, f.streakStart, f.exhausted = account{}, d.streakStart, false
 	}
-	f.total.opened += cost(object)
 	f.streak.opened += cost(object)
 	f.last = file
 	return true
 }
 
 // NoteListing records that a listing has arrived, in which there may be more to fetch.
-func (f *Fetcher[N]) NoteListing() { f.exhausted = false }
+func (f *Fetcher[N]) NoteListing() { f.exhausted, f.trace.listed = false, true }
 
 // startsWalk reports whether file is the first in its directory, and the thread has read that and the one above.
 func (f *Fetcher[N]) startsWalk(file N, thread uint32) bool {
@@ -112,10 +128,18 @@ type Batch struct {
 	List *api.ListRequest
 }
 
-// Next spends the credit on files near the one that was opened last. It lets credit build up first, so that each batch
-// of a streak is about as large as all before it. Call it again once the batch's files have been requested.
+// Next spends the credit. It lets credit build up first, so that each batch of a streak is about as large as all before
+// it. Call it again once the batch's files have been requested.
 func (f *Fetcher[N]) Next() Batch {
 	credit := min(f.total.opened*earlyGain, earlyBudget+f.total.opened*lateGain) - f.total.spent
+	if batch := f.nextHinted(credit); f.trace.followed || len(batch.Files) > 0 || batch.List != nil {
+		return batch
+	}
+	return f.nextNearby(credit)
+}
+
+// nextNearby plans files near the one that was opened last.
+func (f *Fetcher[N]) nextNearby(credit int64) Batch {
 	if !f.walking {
 		credit = min(credit, f.streakStart+f.streak.opened*streakGain-f.streak.spent)
 	}

@@ -10,7 +10,7 @@ import (
 
 // These are values of ListRequest.Ahead, in objects.
 const (
-	// onePage is the least for which grantd tries a Likely directory. It lists one page of it, and nothing below.
+	// onePage is the least for which grantd tries Likely directories. It lists one page of each, and nothing below.
 	onePage = 1
 	// firstAhead is for the way to a run's first file, where delay matters most. It looks into a subdirectory or two.
 	firstAhead = 100

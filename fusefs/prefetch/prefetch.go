@@ -1,6 +1,7 @@
 // Package prefetch decides what to ask grantd for before a run needs it: Lister chooses directories to list ahead, and
 // Fetcher chooses small files to download. Both ask for more only as the run uses more, so reading one file costs one
-// download, while a scan of the tree soon finds everything waiting for it.
+// download, while a scan of the tree soon finds everything waiting for it. Fetcher takes the files that an
+// earlier run opened next, if grantd has such hints, and otherwise those nearby.
 //
 // The package only plans. It does no I/O, starts no goroutine and takes no lock, and it is given its clock. A wrong
 // guess costs time or requests, never correctness.
@@ -17,6 +18,10 @@ const MaxDirs = 512
 
 // Tree is the part of a workspace that a run knows so far. N identifies a file or a directory; its zero value is none.
 type Tree[N comparable] interface {
+	// Root is the workspace's.
+	Root() N
+	// Child returns none unless the directory is known to have that name.
+	Child(dir N, name string) N
 	// Parent returns none for the root, and for a node that has no name.
 	Parent(n N) N
 	// Children yields a directory's entries in the order in which they are read. Given one of them, it starts just

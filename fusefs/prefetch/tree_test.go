@@ -63,6 +63,17 @@ func (*fixture) File(n *node) (cache.Object, *FileUsage) { return n.object, &n.u
 func (*fixture) NeedsListing(n *node) bool               { return !n.dir.Listed }
 func (*fixture) Expand(*node)                            {}
 
+func (f *fixture) Root() *node { return f.root }
+
+func (*fixture) Child(dir *node, name string) *node {
+	for _, n := range dir.children {
+		if dir.dir.Listed && path.Base(n.dir.Path+n.object.Path) == name {
+			return n
+		}
+	}
+	return nil
+}
+
 func (*fixture) Children(dir, after *node) iter.Seq[*node] {
 	at := slices.Index(dir.children, after) + 1
 	return slices.Values(slices.Concat(dir.children[at:], dir.children[:at]))

@@ -57,7 +57,7 @@ const Everything = -1
 // ListRequest asks for the contents of directories.
 type ListRequest struct {
 	Dirs []string `json:"dirs"`
-	// Likely names directories that are listed only as far as Ahead reaches.
+	// Likely names directories that are listed only as far as Ahead reaches. Unless that is 0, it reaches a page of each.
 	Likely []string `json:"likely,omitempty"`
 	// Near names subtrees to list ahead, which the reply may omit.
 	Near []string `json:"near,omitempty"`

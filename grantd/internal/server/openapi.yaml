@@ -431,6 +431,14 @@ paths:
           description: The versions that a run published
           content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Author"}}}}
         default: *error
+  /v1/runs/{run}/hints:
+    parameters: *run
+    post:
+      summary: Name the files that an earlier run of the same user opened along with these, as far as this run may read them.
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/HintsRequest"}}}}
+      responses:
+        "200": {description: Paths in the order in which they were opened, content: {application/json: {schema: {$ref: "#/components/schemas/Hints"}}}}
+        default: *error
   /v1/runs/{run}/pin:
     parameters: *run
     post:
@@ -1190,6 +1198,14 @@ components:
       properties:
         url: {type: string}
         expires: {type: string, format: date-time}
+    HintsRequest:
+      type: object
+      properties:
+        opened: {type: array, maxItems: 8, items: {type: string}}
+    Hints:
+      type: object
+      properties:
+        paths: {type: array, items: {type: string}}
     PinRequest:
       type: object
       properties:

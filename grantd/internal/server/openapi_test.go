@@ -61,7 +61,7 @@ func TestDescriptionHasEveryField(t *testing.T) {
 		api.MintRequest{}, api.Minted{}, api.Delegation{}, api.DelegateRequest{}, api.StatusRequest{}, api.ExtendRequest{},
 		api.Grant{}, api.AskRequest{}, api.Decision{}, api.ScopeRequest{}, api.StartRequest{}, api.Started{}, api.Run{},
 		api.Notice{}, api.ListRequest{}, api.Listing{}, api.StatRequest{}, api.SearchRequest{}, api.Match{}, api.ReadRequest{},
-		api.PinRequest{}, api.Cut{}, api.CutResult{}, api.HeldRequest{}, api.HeldChange{}, api.Written{}, api.Artifact{},
+		api.HintsRequest{}, api.Hints{}, api.PinRequest{}, api.Cut{}, api.CutResult{}, api.HeldRequest{}, api.HeldChange{}, api.Written{}, api.Artifact{},
 		api.SecretRef{}, api.SetSecretRequest{}, api.Secret{}, api.SecretValue{}, api.EnvironmentRequest{}, api.Variable{},
 		api.Error{}, receipt.Event{}, receipt.Receipt{}, api.RefusedStart{}, api.DiagnoseRequest{}, api.Diagnosis{},
 		api.CredentialRequest{}, api.Credential{}, api.NewSession{}, api.Launch{}, api.TimeoutRequest{}, api.ResumeRequest{}, api.AbandonRequest{},
@@ -235,6 +235,7 @@ func TestTrafficFitsTheDescription(t *testing.T) {
 	check(t, run.Read(w.ctx, []api.Range{{Source: source, Size: 1}}, func(_ int, _ []byte, failure error) error { return failure }))
 	check(t, run.Reindex(w.ctx, api.ReindexRequest{}, ignore))
 	check(t, run.Reach(w.ctx))
+	must(run.Hints(w.ctx, api.HintsRequest{Opened: []string{"src/a", "src/b"}}))(t)
 	check(t, run.Pin(w.ctx, []api.Source{source}))
 	must(run.Stat(w.ctx, "src/a", "src"))(t)
 	must(run.Stat(w.ctx, "none"))(t)

@@ -1,5 +1,7 @@
 package server
 
+import "github.com/grantfs/grantfs/grantd/internal/hints"
+
 // A handler answers a call, or returns the error to answer it with.
 type handler func(*call) error
 
@@ -92,6 +94,7 @@ func (s *Server) routes() map[string]handler {
 		"POST /v1/runs/{run}/reindex":  live(streamed(s.Gate.Reindex.Reindex)),
 		"POST /v1/runs/{run}/stat":     live(files.stat),
 		"POST /v1/runs/{run}/read":     live(files.read),
+		"POST /v1/runs/{run}/hints":    live(findHints(hints.NewFinder(s.Ledger))),
 		"POST /v1/runs/{run}/reach":    live(files.reach),
 		"POST /v1/runs/{run}/authors":  live(runs.authors),
 		"POST /v1/runs/{run}/usage":    live(files.usage),

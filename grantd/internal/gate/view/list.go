@@ -40,7 +40,7 @@ type demand int
 
 const (
 	asked  demand = iota // it is listed whole
-	likely               // it is listed within the budget, or reported as large
+	likely               // it is listed within the budget or its first page, or else reported as large
 	ahead                // it is listed within the budget
 	lone                 // as ahead, with a short scan of its subtree beside it, which may be all there is
 )
@@ -113,7 +113,9 @@ func (v *Viewer) list(ctx context.Context, run *access.Run, s *scanner, req api.
 		l.budget.Store(math.MaxInt64)
 	}
 	l.start(req.Dirs, asked)
-	l.start(req.Likely, likely)
+	if req.Ahead != 0 {
+		l.start(req.Likely, likely)
+	}
 	siblings := map[string][]string{}
 	for _, dir := range slices.Compact(slices.Sorted(slices.Values(req.Near))) {
 		if dir != "" && !l.isClaimed(dir) && l.visibility(dir) != grant.Hidden {
@@ -159,7 +161,7 @@ func (l *lister) start(dirs []string, why demand) {
 }
 
 func (l *lister) listOne(dir string, why demand) error {
-	if why != asked && l.budget.Load() <= 0 {
+	if why != asked && why != likely && l.budget.Load() <= 0 {
 		return nil
 	}
 	if l.alwaysEmpty(dir) {
