@@ -7,6 +7,7 @@
 //	reindex  correct the index from the objects' metadata
 //	search   find files and lines
 //	view     list, stat and read
+//	repack   pack the small files that runs have read one by one
 //	records  receipts, output, private state and model replies
 //	usage    what a workspace's space goes to
 //	access   check an action against the grant, and log it
@@ -22,6 +23,7 @@ package gate
 import (
 	"cmp"
 	"context"
+	"os"
 	"time"
 
 	"github.com/grantfs/grantfs/grantd/internal/gate/access"
@@ -33,14 +35,19 @@ import (
 	"github.com/grantfs/grantfs/grantd/internal/gate/objects"
 	"github.com/grantfs/grantfs/grantd/internal/gate/records"
 	"github.com/grantfs/grantfs/grantd/internal/gate/reindex"
+	"github.com/grantfs/grantfs/grantd/internal/gate/repack"
 	"github.com/grantfs/grantfs/grantd/internal/gate/review"
 	"github.com/grantfs/grantfs/grantd/internal/gate/search"
 	"github.com/grantfs/grantfs/grantd/internal/gate/view"
+	"github.com/grantfs/grantfs/grantd/internal/spool"
 	"github.com/grantfs/grantfs/grantd/internal/storage"
 	"github.com/grantfs/grantfs/grantd/internal/storage/index"
 )
 
-const defaultHistory = 7 * 24 * time.Hour
+const (
+	defaultHistory   = 7 * 24 * time.Hour
+	defaultPackAfter = 2 * time.Second
+)
 
 // Ledger is what the parts need of grantd's database.
 type Ledger interface {
@@ -51,6 +58,7 @@ type Ledger interface {
 	lock.Ledger
 	objects.Ledger
 	reindex.Ledger
+	repack.Ledger
 	review.Ledger
 	view.Ledger
 }
@@ -66,6 +74,8 @@ type Options struct {
 	// SpoolDir and GatherFor are as in commit.Options.
 	SpoolDir  string
 	GatherFor time.Duration
+	// PackAfter is how long a workspace's reads must pause before their files are packed. The default is 2 seconds.
+	PackAfter time.Duration
 	// Runs, if set, says which other workspaces overlap one. Without it, only listings show the indexes inside a workspace.
 	Runs index.Runs
 }
@@ -84,8 +94,9 @@ type Gate struct {
 	Objects *objects.Client
 	Locks   *lock.Tables
 
-	index *index.Index
-	stop  context.CancelFunc
+	index  *index.Index
+	packer *repack.Packer
+	stop   context.CancelFunc
 }
 
 // New returns a gate, which must be closed.
@@ -99,7 +110,10 @@ func New(store *storage.Store, l Ledger, opts Options) *Gate {
 	})
 	g.Access = access.NewChecker(lifetime, l, log)
 	g.Records = records.New(g.Objects, g.Locks, opts.SpoolDir)
-	g.View = view.New(view.Options{Objects: g.Objects, Index: g.index, History: g.History, Held: log, Forks: g.Forks, Access: g.Access, Ledger: l})
+	g.packer = repack.New(g.Objects, l, spool.NewDisk(cmp.Or(opts.SpoolDir, os.TempDir())), cmp.Or(opts.PackAfter, defaultPackAfter))
+	g.View = view.New(view.Options{
+		Objects: g.Objects, Index: g.index, Packer: g.packer, History: g.History, Held: log, Forks: g.Forks, Access: g.Access, Ledger: l,
+	})
 	g.Search = search.New(g.View)
 	g.Reindex = reindex.New(g.index, g.View, g.Access, l)
 	g.Commits = commit.New(lifetime, commit.Options{
@@ -115,6 +129,7 @@ func New(store *storage.Store, l Ledger, opts Options) *Gate {
 
 // Close stops the gate's background work.
 func (g *Gate) Close() {
+	g.packer.Close()
 	g.stop()
 	g.Commits.Wait()
 	g.index.Close()

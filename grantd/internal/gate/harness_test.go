@@ -94,6 +94,7 @@ func openBench(t testing.TB, kind s3server.Kind) *bench {
 	server, bucket := storagetest.Use(t, kind)
 	b := &bench{S3: server, ws: grant.Workspace{Bucket: bucket, Prefix: "team/ws"}, t: t, ctx: t.Context()}
 	b.opts.SoleWriter = !kind.Conditional()
+	b.opts.PackAfter = time.Hour // so only restart writes packs, and no count of requests depends on the machine's speed
 	b.ledger = must(ledger.Open(b.ctx, cmp.Or(ledgertest.Chosen(t), filepath.Join(t.TempDir(), "ledger.db"))))
 	b.Gate = gate.New(b.S3.Store, b.ledger, b.opts)
 	t.Cleanup(func() {

@@ -39,7 +39,7 @@ func (s *Server) Upkeep(ctx context.Context) {
 	})
 	wg.Go(func() {
 		s.every(ctx, min(expireEvery, s.History), "expire history", func(now time.Time) error {
-			return errors.Join(s.Gate.History.Expire(ctx, now), s.Ledger.Prune(ctx, now.Add(-noticeLifetime)))
+			return errors.Join(s.Gate.History.Expire(ctx, now), s.Ledger.DropPacks(ctx, now.Add(-s.History)), s.Ledger.Prune(ctx, now.Add(-noticeLifetime)))
 		})
 	})
 	wg.Go(func() {

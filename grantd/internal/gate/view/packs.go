@@ -45,10 +45,11 @@ func (r *rangeReader) plan(ctx context.Context, positions []int) (spans []packSp
 	if len(small) < minPackedRanges {
 		return nil, positions
 	}
-	records, err := r.Index.Packed(ctx, r.run.Claims.Workspace, sources)
+	records, err := r.findPacked(ctx, sources)
 	if err != nil { // the objects can be read without the index
 		return nil, positions
 	}
+	r.packing = true
 	var members []packedRange
 	for j, i := range small {
 		if rec := records[j]; r.ranges[i].Offset+r.ranges[i].Size <= rec.Size && rec.Size <= index.MaxPacked {
@@ -58,6 +59,20 @@ func (r *rangeReader) plan(ctx context.Context, positions []int) (spans []packSp
 		}
 	}
 	return coalesce(members), unpacked
+}
+
+// findPacked prefers the packs that reads have left, because the index goes on naming a cut's pack after it has expired.
+func (r *rangeReader) findPacked(ctx context.Context, sources []api.Source) ([]index.Record, error) {
+	ws := r.run.Claims.Workspace
+	records := r.Packer.Find(ctx, ws, sources)
+	if !slices.Contains(records, index.Record{}) {
+		return records, nil
+	}
+	ofCuts, err := r.Index.Packed(ctx, ws, sources)
+	for i := range records {
+		records[i] = cmp.Or(records[i], ofCuts[i])
+	}
+	return records, err
 }
 
 func coalesce(members []packedRange) []packSpan {

@@ -112,6 +112,8 @@ type reader struct {
 	memory *semaphore.Weighted
 	// outage is set once the store is unavailable. The remaining reads then fail without each waiting for it.
 	outage atomic.Pointer[api.Error]
+	// packing is set if the call has looked for its small files in packs, so that those it gets from objects are in none.
+	packing bool
 }
 
 func (v *Viewer) newReader(run *access.Run) *reader {
@@ -158,6 +160,9 @@ func (r *reader) get(ctx context.Context, src api.Source, buf []byte) error {
 	switch {
 	case !held.IsVersion(src.Version):
 		err = r.Objects.Get(ctx, ws.Bucket, ws.Key(src.Path), src.Version, src.Offset, buf)
+		if err == nil && r.packing {
+			r.Packer.Add(ws, src, buf)
+		}
 	case r.run.View != nil:
 		err = r.History.Read(ctx, ws, r.run.View.ID, src, buf)
 	}

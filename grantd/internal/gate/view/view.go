@@ -16,6 +16,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/internal/gate/held"
 	"github.com/grantfs/grantfs/grantd/internal/gate/history"
 	"github.com/grantfs/grantfs/grantd/internal/gate/objects"
+	"github.com/grantfs/grantfs/grantd/internal/gate/repack"
 	"github.com/grantfs/grantfs/grantd/internal/ledger"
 	"github.com/grantfs/grantfs/grantd/internal/storage/index"
 	"github.com/grantfs/grantfs/grantd/receipt"
@@ -38,6 +39,7 @@ type Ledger interface {
 type Options struct {
 	Objects *objects.Client
 	Index   *index.Index
+	Packer  *repack.Packer
 	History *history.History
 	Held    *held.Log
 	Forks   *fork.Forks
