@@ -14,7 +14,7 @@ const module = "github.com/grantfs/grantfs/"
 // layers lists the product's packages from the bottom up; a name also stands for the packages below it. A package may
 // import its own layer and lower ones.
 var layers = [][]string{
-	{"grantd/grant", "grantd/address", "grantd/mask", "grantd/ordered", "grantd/version", "grantd/fault"},
+	{"grantd/grant", "grantd/address", "grantd/heap", "grantd/mask", "grantd/ordered", "grantd/version", "grantd/fault"},
 	{"grantd/receipt"},
 	{"grantd/api"},
 	{"grantd/conf", "grantd/diff"},

@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/grantfs/grantfs/grantd"
+	"github.com/grantfs/grantfs/grantd/heap"
 	"github.com/grantfs/grantfs/grantd/version"
 )
 
@@ -78,6 +79,7 @@ func serveCommand() *cobra.Command {
 		slog.SetDefault(slog.New(slog.NewTextHandler(os.Stderr, nil)))
 		// Untouched, this takes no memory. It keeps a small heap from being collected over and over in a burst of requests.
 		defer runtime.KeepAlive(make([]byte, 24<<20))
+		heap.LimitGrowth(128 << 20)
 		daemon, err := grantd.Start(ctx, config, slog.Default())
 		if err != nil && ctx.Err() != nil { // a signal interrupted the start, which is no failure
 			slog.Info("shutting down before serving", "interrupted", err)

@@ -21,8 +21,8 @@ const (
 	tierBase = 32 << 10
 	// tierSegments is how many segments of one tier cause a merge.
 	tierSegments = 4
-	// maxMerged bounds the bytes of one merge, which is done in memory.
-	maxMerged = 64 << 20
+	// maxMerged bounds the bytes of one merge, whose result is built in memory.
+	maxMerged = 32 << 20
 	// maxInputs bounds the segments of one merge. It is high because a round lasts the grace period, and must keep up with cuts.
 	maxInputs = 1024
 )
@@ -135,9 +135,13 @@ func (ix *Index) merge(ctx context.Context, ws grant.Workspace, inputs []segment
 	if err := group.Wait(); err != nil {
 		return err
 	}
-	var out builder
+	var size int64
+	for _, s := range inputs {
+		size += s.size
+	}
+	out := builder{body: make([]byte, 0, size+size/16)} // mixed records compress a little worse
 	for {
-		h, err := nextVersions(cursors)
+		h, err := nextVersions(ctx, cursors)
 		if err != nil {
 			return err
 		} else if h == nil {
@@ -163,7 +167,7 @@ func (ix *Index) replaceIntent(ctx context.Context, ws grant.Workspace, v *view,
 	for len(c.records) > 0 {
 		records, err := ix.resolve(ctx, ws, v, c.records)
 		c.records = nil
-		err = errors.Join(err, c.fill())
+		err = errors.Join(err, c.fill(ctx))
 		if err != nil {
 			return err
 		}

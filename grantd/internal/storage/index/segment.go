@@ -74,7 +74,8 @@ func (b *builder) finish() []byte {
 	}
 	text, _ := json.Marshal(b.table) // strings and integers cannot fail
 	table := compressor.EncodeAll(text, nil)
-	return slices.Concat(binary.BigEndian.AppendUint32([]byte(magic), uint32(len(table))), table, b.body)
+	head := append(binary.BigEndian.AppendUint32([]byte(magic), uint32(len(table))), table...)
+	return slices.Insert(b.body, 0, head...) // in place, if the body has room
 }
 
 // encodeSegment sorts records and returns them as a segment.

@@ -1,20 +1,22 @@
-package fusefs
+package heap
 
 import (
 	"runtime"
 	"testing"
 )
 
+const smallHeap = 24 << 20
+
 func TestTheCollectorsGoalFollowsTheLiveHeap(t *testing.T) {
 	t.Setenv("GOGC", "")
 	percents := make(chan int, 100)
-	tuneGC(func(percent int) int {
+	tuner{smallHeap, func(percent int) int {
 		select {
 		case percents <- percent:
 		default: // the calls go on after the test
 		}
 		return 0
-	})
+	}}.tune()
 	for _, c := range []struct{ live, least, most int }{{2 * smallHeap, 20, 20}, {smallHeap * 2 / 3, 21, 50}, {0, 100, 100}} {
 		heap := make([]byte, c.live)
 		// Calls for earlier collections may come first.
@@ -31,8 +33,8 @@ func TestTheCollectorsGoalFollowsTheLiveHeap(t *testing.T) {
 
 func TestTheUsersGOGCStands(t *testing.T) {
 	t.Setenv("GOGC", "400")
-	tuneGC(func(percent int) int {
+	tuner{smallHeap, func(percent int) int {
 		t.Errorf("the goal was set to %d%%", percent)
 		return 0
-	})
+	}}.tune()
 }
