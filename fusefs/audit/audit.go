@@ -6,9 +6,9 @@ import (
 	"bufio"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -22,10 +22,10 @@ type Log struct {
 	mu     sync.Mutex
 	file   logFile
 	logged map[receipt.Kind]int // how many events of each kind the file has
-	// repeats has a key for each event that Once has appended. Its value, unless nil, counts occurrences that the file
-	// does not show yet.
-	repeats  map[string]*receipt.Event
-	refusals map[string]*receipt.Event
+	// repeats has the Key of each event that Once has appended, and counts the occurrences that the file does not show yet.
+	repeats   map[receipt.Digest]int64
+	uncounted bool // some count is not 0
+	refusals  map[string]*receipt.Event
 
 	shipping sync.Mutex
 	shipped  cursor
@@ -39,7 +39,7 @@ func Open(name string) (*Log, error) {
 	}
 	l := &Log{
 		file: logFile{File: frames.File{File: file}}, logged: map[receipt.Kind]int{},
-		repeats: map[string]*receipt.Event{}, refusals: map[string]*receipt.Event{},
+		repeats: map[receipt.Digest]int64{}, refusals: map[string]*receipt.Event{},
 	}
 	var at cursor
 	for r := bufio.NewReader(file); ; {
@@ -97,26 +97,24 @@ func (l *Log) bounded(event receipt.Event) receipt.Event {
 	if l.logged[event.Kind] < event.Kind.Limit() {
 		return event
 	}
-	if _, seen := l.repeats[event.Key()]; seen {
+	if _, seen := l.repeats[receipt.DigestOf(event.Key())]; seen {
 		return event
 	}
 	return event.Folded()
 }
 
 func (l *Log) once(event receipt.Event) error {
-	key := event.Key()
-	switch count, seen := l.repeats[key]; {
-	case count != nil:
-		count.Repeats++
-	case seen:
-		l.repeats[key] = new(event)
-	default:
-		if err := l.append(event); err != nil {
-			return err
-		}
-		l.repeats[key] = nil
+	key := receipt.DigestOf(event.Key())
+	if _, seen := l.repeats[key]; seen {
+		l.repeats[key] += 1 + event.Repeats
+		l.uncounted = true
+		return nil
 	}
-	return nil
+	err := l.append(event)
+	if err == nil {
+		l.repeats[key] = 0
+	}
+	return err
 }
 
 // Append adds events to the log, even those that repeat earlier ones, up to the limit of their kind.
@@ -149,19 +147,24 @@ func (l *Log) append(event receipt.Event) error {
 func (l *Log) AppendCounts() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	var events []receipt.Event
-	for key, count := range l.repeats {
-		if count != nil {
-			events = append(events, *count)
-			l.repeats[key] = nil
+	end := l.file.Size
+	r := bufio.NewReader(io.NewSectionReader(&l.file, 0, end))
+	for at := (cursor{}); l.uncounted && at.offset < end; {
+		event, err := at.next(r)
+		if err != nil {
+			return fmt.Errorf("%s: %w", l.file.Name(), err)
 		}
-	}
-	slices.SortFunc(events, func(a, b receipt.Event) int { return strings.Compare(a.Subject(), b.Subject()) })
-	for _, event := range events {
+		key := receipt.DigestOf(event.Key())
+		if l.repeats[key] == 0 {
+			continue
+		}
+		event.Witness, event.Seq, event.Time, event.Repeats = "", 0, time.Time{}, l.repeats[key]-1
 		if err := l.append(event); err != nil {
 			return err
 		}
+		l.repeats[key] = 0
 	}
+	l.uncounted = false
 	return nil
 }
 

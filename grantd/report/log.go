@@ -16,6 +16,9 @@ type Log struct {
 	// events has every event except repeats, which are counted on their first occurrence. first finds that by its key.
 	events []*receipt.Event
 	first  map[string]*receipt.Event
+	// maxPaths, unless it is 0, bounds paths. Events about further files are only counted, in more.
+	maxPaths int
+	more     map[receipt.Kind]int
 }
 
 // pathEvents has the latest event of each kind for one path.
@@ -40,6 +43,10 @@ func (l *Log) Add(e receipt.Event) error {
 func (l *Log) add(e receipt.Event) {
 	if l.paths == nil {
 		l.paths, l.first = map[string]*pathEvents{}, map[string]*receipt.Event{}
+	}
+	if l.maxPaths > 0 && len(l.paths) >= l.maxPaths && e.Path != "" && l.paths[e.Path] == nil && e.Kind != receipt.Refused {
+		l.more[e.Kind] += 1 + int(e.Repeats)
+		return
 	}
 	// Staging the same path again is no repeat, since it may have been published in between.
 	if e.Kind.Bounded() && e.Kind != receipt.Staged {

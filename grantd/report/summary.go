@@ -16,6 +16,9 @@ import (
 // maxGroups bounds the lines under one heading, so that a summary fits on a screen.
 const maxGroups = 4
 
+// maxBriefPaths bounds the memory of a brief summary, which takes about 1 KiB for each.
+const maxBriefPaths = 50_000
+
 // Summary is where a run stands: for each path, the events that decide its outcome.
 type Summary struct {
 	Run  api.Run         `json:"run"`
@@ -38,6 +41,8 @@ type Summary struct {
 	Pulled []string `json:"-"`
 
 	events []*receipt.Event
+	// more counts the events that a brief summary leaves out.
+	more map[receipt.Kind]int
 }
 
 // Summarize fetches the run that ref names, and its events.
@@ -47,15 +52,25 @@ func Summarize(ctx context.Context, client *api.Client, ref string) (Summary, er
 
 // SummarizeFrom is Summarize for the events that follow a position, which it moves on.
 func SummarizeFrom(ctx context.Context, client *api.Client, ref string, at *api.LogPosition) (Summary, error) {
+	return new(Log).fetch(ctx, client, ref, at)
+}
+
+// Brief is Summarize for a caller that needs only String. Of a run with very many files, it counts the later ones' events.
+func Brief(ctx context.Context, client *api.Client, ref string) (Summary, error) {
+	return briefLog(maxBriefPaths).fetch(ctx, client, ref, new(api.LogPosition))
+}
+
+func briefLog(maxPaths int) *Log { return &Log{maxPaths: maxPaths, more: map[receipt.Kind]int{}} }
+
+func (l *Log) fetch(ctx context.Context, client *api.Client, ref string, at *api.LogPosition) (Summary, error) {
 	run, err := client.FindRun(ctx, ref)
 	if err != nil {
 		return Summary{}, err
 	}
-	var log Log
-	if err := client.EventsAfter(ctx, run.ID, at, log.Add); err != nil {
+	if err := client.EventsAfter(ctx, run.ID, at, l.Add); err != nil {
 		return Summary{}, err
 	}
-	return log.Summary(run), nil
+	return l.Summary(run), nil
 }
 
 // Summary returns the summary of run, whose events the log has taken in.
@@ -66,7 +81,7 @@ func (l *Log) Summary(run api.Run) Summary {
 		byKind[receipt.Read], byKind[receipt.Served] = append(byKind[receipt.Read], byKind[receipt.Served]...), nil
 	}
 	return Summary{
-		Run: run, Reach: reachOf(byKind), events: l.events,
+		Run: run, Reach: reachOf(byKind), events: l.events, more: l.more,
 		Read: byKind[receipt.Read], Served: byKind[receipt.Served], Staged: byKind[receipt.Staged],
 		Resumed: byKind[receipt.Resumed], Replayed: byKind[receipt.Replayed],
 		Published: byKind[receipt.Published], Deleted: byKind[receipt.Deleted], Captured: byKind[receipt.Captured],
@@ -123,6 +138,11 @@ func (s Summary) String() string {
 			section.heading = ""
 		}
 	}
+	heading = "and more"
+	for _, line := range s.counted() {
+		fmt.Fprintf(&b, "  %-10s %s\n", heading, line)
+		heading = ""
+	}
 	if b.Len() == 0 {
 		b.WriteString("  no changes\n")
 	}
@@ -130,6 +150,24 @@ func (s Summary) String() string {
 		fmt.Fprintf(&b, "  %-10s %s\n", f.Name, f.Value)
 	}
 	return fmt.Sprintf("run %s: %s\n%s", ShortID(s.Run.ID), Status(s.Run), b.String())
+}
+
+// counted returns the lines about the changes that a brief summary has only counted.
+func (s Summary) counted() []string {
+	kinds := []receipt.Kind{receipt.Held, receipt.Published, receipt.Deleted, receipt.Captured, receipt.Replayed, receipt.Skipped}
+	if s.Run.Exit == nil || s.Run.Exit.Unpublished {
+		kinds = append(kinds, receipt.Staged)
+	}
+	var lines []string
+	for _, kind := range kinds {
+		if n := s.more[kind]; n > 0 {
+			lines = append(lines, fmt.Sprintf("%s %s", Count(n, "change"), kind))
+		}
+	}
+	if lines != nil {
+		lines = append(lines, fmt.Sprintf("see `grantfs runs show %s`", ShortID(s.Run.ID)))
+	}
+	return lines
 }
 
 // ReviewHint says how to deal with what a run holds.

@@ -152,3 +152,23 @@ func TestSummaryNamesOwnChangesBeforeTheCapture(t *testing.T) {
 		t.Errorf("got %s", got)
 	}
 }
+
+func TestABriefSummaryCountsWhatItDoesNotKeep(t *testing.T) {
+	log := briefLog(2)
+	for _, e := range timed(
+		did(receipt.Staged, "a"), did(receipt.Staged, "b"), did(receipt.Staged, "c"), did(receipt.Staged, "d"),
+		did(receipt.Published, "a"), did(receipt.Published, "b"), did(receipt.Published, "c"), did(receipt.Published, "d"),
+		did(receipt.Held, "e"), receipt.Event{Kind: receipt.Refused, Action: grant.Write, Path: "f"},
+	) {
+		log.add(e)
+	}
+	const want = `run 7f3a9c21: exit 0
+  published  2 files: a, b
+  denied     write f
+  and more   1 change held
+             2 changes published
+             see ` + "`grantfs runs show 7f3a9c21`\n"
+	if got := log.Summary(finished).String(); got != want || len(log.events) != 5 {
+		t.Errorf("with %d events kept:\n%s", len(log.events), got)
+	}
+}

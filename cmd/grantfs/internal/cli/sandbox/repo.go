@@ -60,7 +60,7 @@ func (f *runFlags) pullAndSummarize(cmd *cobra.Command, a *app.App) error {
 		return err
 	}
 	result, failure := f.checkout.Pull(run, "")
-	summary, err := report.Summarize(cmd.Context(), client, run.ID)
+	summary, err := report.Brief(cmd.Context(), client, run.ID)
 	if err != nil {
 		ui.Notef(cmd, "no summary: %v", err)
 		summary.Run = run

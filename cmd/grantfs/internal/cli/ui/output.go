@@ -119,7 +119,7 @@ func IsTerminal(w io.Writer) bool {
 
 // PrintSummary writes to standard error the lines that a run ends with.
 func PrintSummary(ctx context.Context, cmd *cobra.Command, client *api.Client, run string) error {
-	summary, err := report.Summarize(ctx, client, run)
+	summary, err := report.Brief(ctx, client, run)
 	if err != nil {
 		return fmt.Errorf("cannot sum up run %s: %w", report.ShortID(run), err)
 	}
