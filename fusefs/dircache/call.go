@@ -28,8 +28,10 @@ type selector func(path string) bool
 // call is a request to grantd, made in the background.
 type call struct {
 	*prefetch.Call
-	done bool
-	err  error
+	// epoch is no later than that of any listing that it brings.
+	epoch staging.Epoch
+	done  bool
+	err   error
 	// backingOff is set between an attempt that failed and the next.
 	backingOff atomic.Bool
 	// stopRetrying makes the present attempt the last.
@@ -64,7 +66,7 @@ func (l *Loader) anyCallIsSlow() bool {
 // and is given a listing that lacks only the answer.
 func (l *Loader) start(req api.ListRequest, attempt func(*call, Source, listing) error) *call {
 	retries, stopRetrying := context.WithCancel(l.mu.Context())
-	c := &call{Call: l.lister.Begin(req), stopRetrying: stopRetrying}
+	c := &call{Call: l.lister.Begin(req), epoch: l.table.area.Epoch(), stopRetrying: stopRetrying}
 	l.calls[c] = true
 	rules := l.table.Rules
 	go func() {

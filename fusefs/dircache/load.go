@@ -34,6 +34,9 @@ type Options struct {
 	TTL time.Duration
 	// Seq is the notice up to which other runs' cuts are shown at first.
 	Seq int64
+	// MaxEntries, unless it is 0, is how many entries the table may have before some are to be paged out, to a file in PageDir.
+	MaxEntries int
+	PageDir    string
 }
 
 // Loader fills a table from the bucket as operations need it.
@@ -58,6 +61,7 @@ type Loader struct {
 // NewLoader returns a Loader that has listed nothing yet.
 func NewLoader(table *Table, opts Options) *Loader {
 	l := &Loader{opts: opts, mu: table.Monitor, table: table, calls: map[*call]bool{}, ready: map[string]listing{}, seq: opts.Seq}
+	table.paging.file.dir, table.paging.limit, table.paging.due = opts.PageDir, opts.MaxEntries, make(chan struct{}, 1)
 	l.lister = prefetch.NewLister[*Node](prefetchTree{l}, opts.TTL, time.Now)
 	l.fetcher = prefetch.NewFetcher(l.lister)
 	return l
@@ -65,6 +69,9 @@ func NewLoader(table *Table, opts Options) *Loader {
 
 // validFor returns how much longer a directory's listing is valid.
 func (l *Loader) validFor(dir *Node) time.Duration {
+	if dir.Dir.expired {
+		return 0
+	}
 	return max(0, time.Until(dir.Dir.listed.began.Add(l.opts.TTL+dir.Dir.extraTTL)))
 }
 
@@ -110,6 +117,7 @@ func (l *Loader) mergeReady(dir *Node) bool {
 func (l *Loader) Load(w Waiter, dir *Node, name string) error {
 	d := dir.Dir
 	valid := func() bool {
+		l.table.use(dir)
 		l.mergeReady(dir)
 		return !dir.Linked() || l.nameValidFor(dir, name) > 0
 	}
@@ -193,6 +201,7 @@ func (l *Loader) LoadToRead(w Waiter, dir *Node, thread uint32) error {
 
 // LoadToRemove waits until it can be known whether removing a name leaves the directory empty.
 func (l *Loader) LoadToRemove(w Waiter, dir *Node) error {
+	l.table.use(dir)
 	var own *call
 	for !l.mergeReady(dir) && !dir.Dir.Listed() && !dir.Dir.large && len(dir.Dir.singles) > 0 {
 		if own != nil && own.err != nil {
@@ -214,6 +223,7 @@ func (l *Loader) LoadSubtree(w Waiter, top *Node, since time.Time) (waited bool,
 	var missing []string
 	var visit func(dir *Node)
 	visit = func(dir *Node) {
+		l.table.use(dir)
 		l.mergeReady(dir)
 		if d := dir.Dir; !d.Listed() || d.isOutdated("") && d.listed.began.Before(since) {
 			missing = append(missing, d.Path)

@@ -17,11 +17,12 @@ const entriesPerExtraTTL = 100_000
 // merge makes a directory match a listing, except where the run's own changes, or answers for single names, are newer.
 func (l *Loader) merge(dir *Node, got listing) {
 	d := dir.Dir
+	l.table.use(dir)
 	cached := l.validFor(dir) > 0 // otherwise the client's entries have expired already
 	newer := func(name string) bool { return d.singles[name].began.After(got.began) }
 	d.listed.began = got.began
 	d.local = d.local && len(got.Entries) == 0
-	d.large = false
+	d.large, d.expired = false, false
 	d.extraTTL = l.opts.TTL * time.Duration(len(got.Entries)/entriesPerExtraTTL)
 	d.usage.NoteListed()
 
@@ -63,6 +64,7 @@ func (l *Loader) merge(dir *Node, got listing) {
 // mergeSingle makes one name lead to e, or nowhere if e is nil, unless the run's own change is newer.
 func (l *Loader) mergeSingle(dir *Node, name string, e *api.Entry, got listing) {
 	d := dir.Dir
+	l.table.use(dir)
 	cached := l.nameValidFor(dir, name) > 0
 	var changed bool
 	if e != nil {

@@ -64,12 +64,14 @@ const endCookie = 1 << 52
 // Directory has a directory's entries, and what is known of how fresh they are.
 type Directory struct {
 	Path    string
-	ByName  map[string]*Entry
+	ByName  map[string]*Entry // without those that are paged out
 	Subdirs uint32
 	Stored  int // the entries that are, or will be, in the bucket
 
 	order        []*Entry // by falling cookie, with some that have been removed
 	lowestCookie uint64
+	pages        []page
+	used         uint64 // when, by the clock of paging
 
 	// listed is the observation of the whole directory, and singles has the names that were asked for singly since.
 	listed  observation
@@ -83,6 +85,7 @@ type Directory struct {
 	large     bool // a lookup found it too large to list, and it has not been listed since
 	local     bool // its parent's listing lacked it, which is as good as an empty listing of its own
 	writeRoot bool // it leads to a place where the grant allows writing, and so exists whatever the bucket has
+	expired   bool // it has been paged out since it was listed
 	expiring  bool // a timer will invalidate the entries that the client has read
 	usage     prefetch.DirUsage
 }
@@ -115,6 +118,7 @@ func (n *Node) Referenced() bool { return n.refs > 0 }
 
 // Child returns nil if the directory has no such name.
 func (n *Node) Child(name string) *Node {
+	n.PageIn()
 	if e := n.Dir.ByName[name]; e != nil {
 		return e.Node
 	}

@@ -68,7 +68,7 @@ func describe(n *Node) prefetch.Dir {
 	if d == nil {
 		return prefetch.Dir{}
 	}
-	return prefetch.Dir{DirUsage: &d.usage, Path: d.Path, Entries: len(d.ByName), Listed: d.Listed(), Large: d.large, RecentlyRead: d.expiring}
+	return prefetch.Dir{DirUsage: &d.usage, Path: d.Path, Entries: len(d.ByName), Listed: d.Listed() && d.pages == nil, Large: d.large, RecentlyRead: d.expiring}
 }
 
 // prefetchTree implements prefetch.Tree.

@@ -41,6 +41,7 @@ type Table struct {
 	referenced    map[ID]*Node
 	inos          map[uint64]bool // the inode numbers in use
 	invalidations invalidations
+	paging        paging
 }
 
 // NewTable returns a table that has only the root and the directories in which the grant allows writing.
@@ -213,15 +214,20 @@ func (t *Table) Attach(dir *Node, name string, n *Node, old *Entry) {
 func (t *Table) UpdatePath(e *Entry) {
 	d, path := e.Parent.Dir, e.Path()
 	if e.Stored {
-		d.Stored--
+		t.countStored(d, -1)
 	}
 	e.Stored = t.Stores(e.Node.Kind, path)
 	if e.Stored {
-		d.Stored++
+		t.countStored(d, 1)
 	}
 	if e.Node.Dir != nil {
 		e.Node.Dir.Path = path
 	}
+}
+
+func (t *Table) countStored(d *Directory, entries int) {
+	d.Stored += entries
+	t.paging.count(entries)
 }
 
 // Detach removes a name, and keeps its node for another.
@@ -232,7 +238,7 @@ func (t *Table) Detach(e *Entry) {
 		d.Subdirs--
 	}
 	if e.Stored {
-		d.Stored--
+		t.countStored(d, -1)
 	}
 	delete(d.ByName, e.Name)
 	e.Node = nil

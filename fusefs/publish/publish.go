@@ -69,17 +69,19 @@ func (p *Publisher) cut(ctx context.Context, begin func(staging.Kind) (*staging.
 	return p.send(ctx, cut)
 }
 
-func (p *Publisher) send(ctx context.Context, cut *staging.Cut) error {
+func (p *Publisher) send(ctx context.Context, cut *staging.Cut) (err error) {
+	defer func() { p.area.SetFailing(err != nil) }()
 	var result *api.CutResult
 	meter := meter{progress: p.Progress}
 	body := func(change int, w io.Writer) error { return cut.Body(change, io.MultiWriter(w, &meter)) }
-	err := api.Retry(ctx, func() (err error) {
+	err = api.Retry(ctx, func() (err error) {
 		meter.sent = 0
 		// The cut may replace or delete versions that the run goes on needing.
 		err = p.Pin(ctx)
 		if err == nil {
 			result, err = p.client.Commit(ctx, &cut.Cut, body)
 		}
+		p.area.SetFailing(err != nil)
 		return err
 	})
 	if err != nil {

@@ -35,6 +35,8 @@ type Options struct {
 	Capture bool
 	// Local, if set, tells which paths are never published.
 	Local func(path string) bool
+	// CutAt, unless it is 0, is how many changed paths make a cut due.
+	CutAt int
 	// Cache, if set, takes over published files.
 	Cache *cache.Cache
 	// FirstSync, if set, makes durable whatever recovery needs in order to find the area. It is called before the first
@@ -70,6 +72,8 @@ type Area struct {
 	lastID  uint64
 	slots   map[string]*slot
 	changed map[string]*slot // the slots that are dirty or touched
+	removed []*slot          // those that a cut has left with no inode
+	backlog backlog
 	// rebound has, by directory, the slots that are Rebound and not yet Fsynced.
 	rebound map[string][]*slot
 	// pinned has the inodes whose origins must outlast a change by someone else, and says whether each is pinned yet.
@@ -94,7 +98,7 @@ func Open(dir string, opts Options) (*Area, error) {
 	a := &Area{
 		dir: dir, opts: opts, journal: journal{dir: dir, generation: 1},
 		slots: map[string]*slot{}, changed: map[string]*slot{}, rebound: map[string][]*slot{},
-		pinned: map[*Inode]bool{}, pinsNeeded: make(chan struct{}, 1),
+		pinned: map[*Inode]bool{}, pinsNeeded: make(chan struct{}, 1), backlog: backlog{due: make(chan struct{}, 1)},
 	}
 	a.spools = spoolStore{dir: dir, later: a.later, firstSpool: 1, nextSpool: 1, slabs: map[uint64]*slab{}}
 	a.syncer.area, a.cacheMover.area = a, a

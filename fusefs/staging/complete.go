@@ -34,6 +34,9 @@ func (a *Area) applyResults(results []api.Result) {
 		a.totals.add(results[i].Outcome)
 		part.slot.applyResult(part, published, results[i].Version)
 		part.slot.completed = a.epoch
+		if published && part.slot.inode == nil {
+			a.removed = append(a.removed, part.slot)
+		}
 		if published && part.inode != nil && !rebased[part.inode] {
 			a.rebase(part, results[i].Version)
 			rebased[part.inode] = true

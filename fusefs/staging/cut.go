@@ -48,6 +48,7 @@ func (a *Area) cut(kind Kind, choose func(Kind) cutRecord) (*Cut, error) {
 	a.mu.Lock()
 	defer a.unlock()
 	defer a.compact()
+	defer a.resetBacklog()
 	// A cut drops the checkpoints of the files that it takes, so their present content must first be as durable.
 	var checkpointed []*Inode
 	for _, s := range a.changed {

@@ -101,7 +101,7 @@ func (a *Area) setSlot(state slotState, in *Inode) *slot {
 			delete(a.slots, s.Path)
 		}
 	} else if s.Dirty || s.Touched {
-		a.changed[s.Path] = s
+		a.noteChanged(s)
 	}
 	return s
 }

@@ -21,7 +21,7 @@ type Spec struct {
 
 // Make creates a directory, link, special file or empty file.
 func (t *Tree) Make(c Caller, dirID ID, name string, spec Spec) (Entry, error) {
-	dir, err := t.enter(c, dirID)
+	dir, err := t.enterToChange(c, dirID)
 	if err != nil {
 		return Entry{}, err
 	}
@@ -35,7 +35,7 @@ func (t *Tree) Make(c Caller, dirID ID, name string, spec Spec) (Entry, error) {
 
 // Create creates a file and opens it, as open(2) with O_CREAT does. With no name, the file has none until it is linked.
 func (t *Tree) Create(c Caller, dirID ID, name string, mode uint32, flags int) (Entry, error) {
-	dir, err := t.enter(c, dirID)
+	dir, err := t.enterToChange(c, dirID)
 	if err != nil {
 		return Entry{}, err
 	}
@@ -161,7 +161,7 @@ func (t *Tree) bind(dir *node, name string, n *node, open bool) error {
 
 // Link gives a file another name.
 func (t *Tree) Link(c Caller, id, dirID ID, name string) (Entry, error) {
-	dir, err := t.enter(c, dirID)
+	dir, err := t.enterToChange(c, dirID)
 	if err != nil {
 		return Entry{}, err
 	}
@@ -209,7 +209,7 @@ func (t *Tree) prepareChange(n *node) error {
 
 // Remove deletes a directory if dir is set, and otherwise anything else. Hidden files stay where they are.
 func (t *Tree) Remove(c Caller, parentID ID, name string, dir bool) error {
-	parent, err := t.enter(c, parentID)
+	parent, err := t.enterToChange(c, parentID)
 	if err != nil {
 		return err
 	}
@@ -264,7 +264,7 @@ func replaceable(n *node, dir bool) error {
 		return syscall.ENOTDIR
 	case !dir && n.Dir != nil:
 		return syscall.EISDIR
-	case dir && len(n.Dir.ByName) > 0:
+	case dir && (len(n.Dir.ByName) > 0 || n.Dir.Stored > 0): // some may be paged out
 		return syscall.ENOTEMPTY
 	}
 	return nil

@@ -130,6 +130,7 @@ func (t *Tree) ReadDir(c Caller, id ID, cookie uint64, add func(d Dirent, ref fu
 			return err
 		}
 	}
+	dir.PageIn()
 	t.loader.ExpireLater(dir)
 	dirent := func(name string, n *node, cookie uint64) Dirent {
 		return Dirent{name, n.Kind, t.area.Stat(n.Inode).Ino, cookie}

@@ -18,7 +18,7 @@ type move struct {
 
 // Rename is renameat2(2). A directory moves only if every visible file in it may; hidden files stay behind.
 func (t *Tree) Rename(c Caller, fromID ID, fromName string, toID ID, toName string, flags uint32) error {
-	fromDir, err := t.enter(c, fromID)
+	fromDir, err := t.enterToChange(c, fromID)
 	if err != nil {
 		return err
 	}
