@@ -20,12 +20,16 @@ func (l *Ledger) LatestRuns(ctx context.Context, w grant.Workspace, user string,
 		ORDER BY r.ended DESC LIMIT $6`, w.String(), searched, user, receipt.Node, minEvents, limit)
 }
 
-// NodeEvents yields the node's half of a run's log, in order. It ends after an error.
+// NodeEvents yields the node's half of a run's log, in order, as far as it has not moved to the receipt. It ends after an
+// error.
 func (l *Ledger) NodeEvents(ctx context.Context, run string) iter.Seq2[receipt.Event, error] {
 	return func(yield func(receipt.Event, error) bool) {
 		for c := (eventCursor{run: run, witness: receipt.Node}); !c.ended; c.batch = nil {
 			if err := c.fill(ctx, l); err != nil {
 				yield(receipt.Event{}, err)
+				return
+			}
+			if c.moved() {
 				return
 			}
 			for _, e := range c.batch {
