@@ -2,6 +2,7 @@ package commit
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -104,6 +105,15 @@ func (u *indexUpdate) add(s *step, content []byte) {
 	}
 }
 
+// maxUnindexed is the most files for which a cut is answered ahead of its records. That saves a round trip, and until they
+// arrive costs a reader one request for each.
+const maxUnindexed = 8
+
+// intentSuffices reports whether the objects' own metadata has all that the cut's records would say.
+func (u *indexUpdate) intentSuffices() bool {
+	return len(u.cut.changes) <= maxUnindexed && !slices.ContainsFunc(u.cut.changes, func(ch *change) bool { return ch.Op != api.OpPut })
+}
+
 // finish writes the records. The intent goes, unless the cut has failed and will be sent again.
 func (u *indexUpdate) finish(ctx context.Context, failed bool, background *sync.WaitGroup) error {
 	switch {
@@ -111,7 +121,7 @@ func (u *indexUpdate) finish(ctx context.Context, failed bool, background *sync.
 		return nil
 	case failed && u.cut.Mode == ModeCut:
 		return u.batch.Interrupt(ctx)
-	case u.cut.Mode == modeWrite:
+	case u.cut.Mode == modeWrite || u.cut.Mode == ModeCut && u.intentSuffices():
 		background.Go(func() { objects.LogCleanup(u.batch.Finish(context.WithoutCancel(ctx))) })
 		return nil
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -76,7 +77,7 @@ func (ix *Index) putIntent(ctx context.Context, ws grant.Workspace, cuts []inten
 	name := sha256.Sum256([]byte(id)) // a node chose the id, so it is not safe in a key
 	in := &intent{key: ws.Key(indexDir + hex.EncodeToString(name[:10]) + intentSuffix)}
 	in.open.Store(int64(len(cuts)))
-	return in, ix.put(fair.ForAll(ctx), ws, in.key, encodeSegment(records))
+	return in, ix.putRecords(fair.ForAll(ctx), ws, in.key, encodeSegment(records))
 }
 
 // Add records a published file or link, or a directory. content is the whole of a file, or nil if it is not at hand.
@@ -147,10 +148,23 @@ func (c *Cut) Finish(ctx context.Context) error {
 
 func (ix *Index) putSegment(ctx context.Context, ws grant.Workspace, data []byte) error {
 	defer ix.recent.Remove(ws)
-	return ix.put(ctx, ws, ws.Key(indexDir+api.NewID()+segmentSuffix), data)
+	return ix.putRecords(ctx, ws, ws.Key(indexDir+api.NewID()+segmentSuffix), data)
 }
 
 func (ix *Index) put(ctx context.Context, ws grant.Workspace, key string, data []byte) error {
 	_, err := ix.store.Put(ctx, ws.Bucket, key, data, storage.Header{}, storage.Condition{})
+	return err
+}
+
+// putRecords stores a segment or an intent. It caches a small one, which the next listing would otherwise wait to read back.
+func (ix *Index) putRecords(ctx context.Context, ws grant.Workspace, key string, data []byte) error {
+	etag, err := ix.store.Put(ctx, ws.Bucket, key, data, storage.Header{}, storage.Condition{})
+	if err != nil || len(data) > tablePrefix {
+		return err
+	}
+	t, err := decodeTable(slices.Clone(data), int64(len(data)))
+	if err == nil {
+		ix.tables.add(segmentID{ws.Bucket, key, etag}, t, t.memory())
+	}
 	return err
 }

@@ -203,13 +203,17 @@ func (w blockKeys) pick(records []record, each func(versions)) {
 
 func (ix *Index) table(ctx context.Context, s segment) (*table, error) {
 	return ix.tables.load(ctx, s.segmentID, func(ctx context.Context) (*table, int, error) {
-		const perBlock = 128 // about the memory that one entry of the table takes
 		t, err := ix.readTable(ctx, s)
 		if err != nil {
 			return nil, 0, err
 		}
-		return t, len(t.head) + perBlock*(len(t.blocks)+1), nil
+		return t, t.memory(), nil
 	})
+}
+
+func (t *table) memory() int {
+	const perBlock = 128 // about what one entry takes
+	return len(t.head) + perBlock*(len(t.blocks)+1)
 }
 
 func (ix *Index) readTable(ctx context.Context, s segment) (*table, error) {
