@@ -4,21 +4,36 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"github.com/grantfs/grantfs/fusefs/staging"
 	"github.com/grantfs/grantfs/fusefs/tree"
 )
 
 // The tree keeps nothing for each descriptor, so a file handle says only how it was opened.
 const (
-	forReading = iota
-	forWriting
+	forWriting = 1 << iota
 	// forLookup gives no access to the content.
 	forLookup
+	passedThrough
 )
 
-func opened(flags uint32) fuse.OpenOut {
-	out := fuse.OpenOut{Fh: forReading, OpenFlags: fuse.FOPEN_KEEP_CACHE | fuse.FOPEN_NOFLUSH}
+// opened answers an open that the tree has allowed.
+func (k *kernel) opened(id tree.ID, flags uint32) fuse.OpenOut {
+	h := k.tree.Handle(id, int(flags), k.passthrough)
+	out := fuse.OpenOut{BackingID: h.Backing}
 	if tree.Writes(int(flags)) {
-		out.Fh, out.OpenFlags = forWriting, fuse.FOPEN_KEEP_CACHE
+		out.Fh = forWriting
+	}
+	if !h.Closes {
+		out.OpenFlags = fuse.FOPEN_NOFLUSH
+	}
+	if out.BackingID == 0 {
+		out.OpenFlags |= fuse.FOPEN_KEEP_CACHE
+		return out
+	}
+	out.Fh |= passedThrough
+	out.OpenFlags |= fuse.FOPEN_PASSTHROUGH
+	if staging.NeedsRequests(int(flags)) {
+		out.OpenFlags |= fuse.FOPEN_DIRECT_IO
 	}
 	return out
 }
@@ -35,14 +50,19 @@ func (k *kernel) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fus
 		*out = fuse.OpenOut{Fh: forLookup, OpenFlags: fuse.FOPEN_DIRECT_IO | fuse.FOPEN_KEEP_CACHE | fuse.FOPEN_NOFLUSH}
 		return fuse.OK
 	}
-	*out = opened(in.Flags)
-	return k.status(k.tree.Open(caller(&in.InHeader), nodeOf(&in.InHeader), int(in.Flags), k.device))
+	err := k.tree.Open(caller(&in.InHeader), nodeOf(&in.InHeader), int(in.Flags), k.device)
+	if err == nil {
+		*out = k.opened(nodeOf(&in.InHeader), in.Flags)
+	}
+	return k.status(err)
 }
 
 func (k *kernel) Create(_ <-chan struct{}, in *fuse.CreateIn, name string, out *fuse.CreateOut) fuse.Status {
 	e, err := k.tree.Create(caller(&in.InHeader), nodeOf(&in.InHeader), name, in.Mode, int(in.Flags))
-	fillEntry(&out.EntryOut, e)
-	out.OpenOut = opened(in.Flags)
+	if err == nil {
+		fillEntry(&out.EntryOut, e)
+		out.OpenOut = k.opened(e.ID, in.Flags)
+	}
 	return k.status(err)
 }
 
@@ -50,23 +70,24 @@ func (k *kernel) Tmpfile(cancel <-chan struct{}, in *fuse.CreateIn, out *fuse.Cr
 	return k.Create(cancel, in, "", out)
 }
 
-// Flush is what close(2) waits for. Its failure would only leave the file counted as open until its release.
+// Flush is what close(2) waits for.
 func (k *kernel) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {
-	if in.Fh == forWriting {
-		_ = k.tree.Close(caller(&in.InHeader), nodeOf(&in.InHeader), in.LockOwner)
+	if in.Fh&forWriting == 0 {
+		return fuse.OK
 	}
-	return fuse.OK
+	return k.status(k.tree.Close(caller(&in.InHeader), nodeOf(&in.InHeader), in.LockOwner))
 }
 
 // Release has no way to report a failure, which leaves the file counted as open for writing: the safe side.
 func (k *kernel) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
 	if in.Fh != forLookup {
-		_ = k.tree.Release(nodeOf(&in.InHeader), in.Fh == forWriting)
+		_ = k.tree.Release(nodeOf(&in.InHeader), in.Fh&forWriting != 0)
 	}
 }
 
 func (k *kernel) Read(_ <-chan struct{}, in *fuse.ReadIn, buf []byte) (fuse.ReadResult, fuse.Status) {
-	if in.Fh == forLookup {
+	// Reading ahead in a file that is passed through would cache pages that its writes do not change.
+	if in.Fh == forLookup || in.Fh&passedThrough != 0 && in.ReadFlags&fuse.READ_LOCKOWNER == 0 {
 		return nil, fuse.EBADF
 	}
 	n, err := k.tree.Read(caller(&in.InHeader), nodeOf(&in.InHeader), buf[:in.Size], int64(in.Offset))
@@ -78,7 +99,11 @@ func (k *kernel) Read(_ <-chan struct{}, in *fuse.ReadIn, buf []byte) (fuse.Read
 
 func (k *kernel) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32, fuse.Status) {
 	mapped := in.WriteFlags&fuse.WRITE_CACHE != 0
-	return uint32(len(data)), k.status(k.tree.Write(caller(&in.InHeader), nodeOf(&in.InHeader), data, int64(in.Offset), mapped))
+	err := k.tree.Write(caller(&in.InHeader), nodeOf(&in.InHeader), data, int64(in.Offset), mapped)
+	if err == nil && in.Fh&passedThrough != 0 && in.Flags&unix.O_DSYNC != 0 { // the kernel sends no fsync after direct I/O
+		err = k.tree.Sync(caller(&in.InHeader), nodeOf(&in.InHeader))
+	}
+	return uint32(len(data)), k.status(err)
 }
 
 func (k *kernel) Fsync(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
+	"github.com/grantfs/grantfs/fusefs/staging"
 	"github.com/grantfs/grantfs/fusefs/tree"
 	"github.com/grantfs/grantfs/grantd/api"
 )
@@ -23,6 +24,8 @@ type kernel struct {
 	// linkPrefix is put before the target of every link.
 	linkPrefix string
 	gVisor     bool
+	// passthrough is nil if every write must come to the tree.
+	passthrough staging.Kernel
 }
 
 // attrTTL can be long because the tree says when attributes change.

@@ -34,8 +34,8 @@ const (
 type Options struct {
 	// Source is what mount tables show as the device.
 	Source string
-	// AllowOther admits users other than the one who mounts. It needs root.
-	AllowOther bool
+	// Sandbox says that the mount's users are any of a sandbox's, which are killed when the grant ends. It needs root.
+	Sandbox bool
 	// ReadOnly has the kernel refuse changes, so that they never reach the tree or its log.
 	ReadOnly bool
 	NoExec   bool
@@ -63,8 +63,11 @@ func Mount(dir string, t *tree.Tree, o Options) (*Mounted, error) {
 		// A node's bytes change only through the kernel, so its page cache stays good whatever the mtime does.
 		ExplicitDataCacheControl: true,
 		ExtraCapabilities:        fuse.CAP_ATOMIC_O_TRUNC | fuse.CAP_HANDLE_KILLPRIV_V2,
-		// Passthrough cannot be revoked, and bypasses the quota.
-		DisabledCapabilities: fuse.CAP_PASSTHROUGH,
+	}
+	// A descriptor that is passed through outlives its grant, so its program must not. gVisor keeps every file open.
+	passesThrough := o.Sandbox && !o.GVisor
+	if !passesThrough {
+		opts.DisabledCapabilities = fuse.CAP_PASSTHROUGH
 	}
 	k := &kernel{RawFileSystem: fuse.NewDefaultRawFileSystem(), tree: t, log: log, gVisor: o.GVisor}
 	attach := mountDirect
@@ -80,6 +83,9 @@ func Mount(dir string, t *tree.Tree, o Options) (*Mounted, error) {
 		return nil, fmt.Errorf("cannot mount %s: %w", dir, err)
 	}
 	k.device = newDevice(fd, RunningRelease())
+	if passesThrough {
+		k.passthrough = k.device
+	}
 	s := newServer(k.device, fuse.NewProtocolServer(k, opts), log)
 	if err := s.handshake(); err != nil {
 		return nil, errors.Join(fmt.Errorf("cannot mount %s: %w", dir, err), s.device.file.Close(), Detach(dir))
@@ -104,7 +110,7 @@ func mountDirect(dir string, o Options) (int, error) {
 		}
 	}
 	data := fmt.Sprintf("fd=%d,rootmode=%o,user_id=0,group_id=%d,max_read=%d", fd, unix.S_IFDIR, os.Getegid(), maxIO)
-	if o.AllowOther {
+	if o.Sandbox {
 		data += ",allow_other"
 	}
 	if err := unix.Mount(o.Source, dir, Type, flags, data); err != nil {

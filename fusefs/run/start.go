@@ -228,7 +228,7 @@ func (r *Run) attach(o Options) (err error) {
 		return err
 	}
 	r.mount, err = fusefs.Mount(r.Mountpoint, r.tree, fusefs.Options{
-		Source: o.ID, AllowOther: o.Info.Kind == api.KindSandbox, ReadOnly: o.Inspect, NoExec: o.Inspect, NoFollow: o.NoFollow,
+		Source: o.ID, Sandbox: o.Info.Kind == api.KindSandbox, ReadOnly: o.Inspect, NoExec: o.Inspect, NoFollow: o.NoFollow,
 		GVisor: o.Info.Kind == api.KindSandbox && r.Claims().Isolation == grant.GVisor,
 	})
 	if err == nil && standby != nil {

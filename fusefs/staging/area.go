@@ -15,6 +15,7 @@ import (
 	"sync"
 
 	"golang.org/x/sys/unix"
+	"golang.org/x/time/rate"
 
 	"github.com/grantfs/grantfs/fusefs/cache"
 	"github.com/grantfs/grantfs/grantd/api"
@@ -63,8 +64,9 @@ type Area struct {
 	// freeze keeps writes out while a cut freezes spools.
 	freeze sync.RWMutex
 
-	syncer     syncer
-	cacheMover cacheMover
+	syncer      syncer
+	cacheMover  cacheMover
+	passthrough passthrough
 
 	mu      sync.Mutex
 	journal journal
@@ -101,15 +103,19 @@ func Open(dir string, opts Options) (*Area, error) {
 		pinned: map[*Inode]bool{}, pinsNeeded: make(chan struct{}, 1), backlog: backlog{due: make(chan struct{}, 1)},
 	}
 	a.spools = spoolStore{dir: dir, later: a.later, firstSpool: 1, nextSpool: 1, slabs: map[uint64]*slab{}}
-	a.syncer.area, a.cacheMover.area = a, a
+	a.syncer.area, a.syncer.inlined, a.cacheMover.area = a, map[*spool]*Inode{}, a
+	a.passthrough = passthrough{area: a, backings: map[*Inode]*backing{}, pace: rate.NewLimiter(backingsPerSecond, backingBurst)}
 	return a, recovery{a}.replay()
 }
 
 // Close closes the area's files. The directory stays, for the caller to remove once nothing is Dirty.
 func (a *Area) Close() error {
 	a.cacheMover.copying.Wait()
+	a.freeze.Lock()
+	defer a.freeze.Unlock()
 	a.mu.Lock()
 	defer a.unlock()
+	a.passthrough.closeAll()
 	a.keepSpoolOpen(nil)
 	for _, r := range a.spools.slabs {
 		_ = r.file.Close() // any failure that matters was reported by an fsync

@@ -192,8 +192,8 @@ func TestRefreshDoesNotAdvanceTheBaseButOpeningDoes(t *testing.T) {
 func TestUnknownFormatIsRefused(t *testing.T) {
 	f := newFixture(t, 1<<20)
 	f.save("a", "a")
-	f.editJournal(func(text string) string { return strings.Replace(text, `"format":3`, `"format":4`, 1) })
-	if _, err := Open(f.dir, f.opts); err == nil || !strings.Contains(err.Error(), "format 4") {
+	f.editJournal(func(text string) string { return strings.Replace(text, `"format":4`, `"format":5`, 1) })
+	if _, err := Open(f.dir, f.opts); err == nil || !strings.Contains(err.Error(), "format 5") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -58,9 +58,19 @@ func (a *Area) setClosing(in *Inode, closing bool) error {
 // Release undoes Acquire. When the last writer goes, the file counts as closed.
 func (a *Area) Release(in *Inode, write bool) error {
 	a.mu.Lock()
+	in.opens--
+	backed := a.passthrough.backings[in] != nil
+	a.unlock()
+	if backed {
+		a.passthrough.released(in)
+	}
+	return a.release(in, write)
+}
+
+func (a *Area) release(in *Inode, write bool) error {
+	a.mu.Lock()
 	defer a.unlock()
 	defer a.releaseSpools(in)
-	in.opens--
 	if write {
 		in.writers--
 		a.writers--

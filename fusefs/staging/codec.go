@@ -59,10 +59,19 @@ func (c *codec) record(r *record) {
 		number(c, &r.Unsynced.CRC)
 		c.flags(&r.Unsynced.Scattered)
 	}
-	if optional(c, &r.Slot) {
+	inlines := r.Inline != nil
+	if optional(c, &r.Slot, &inlines) {
 		s := r.Slot
 		c.texts(&s.Path, &s.Base, &s.Hold)
 		c.flags(&s.Unread, &s.WasDir, &s.HeldPut, &s.Dirty, &s.Touched, &s.Rebound, &s.Fsynced)
+	}
+	if inlines {
+		if c.reading {
+			r.Inline = new(inline)
+		}
+		number(c, &r.Inline.Spool)
+		number(c, &r.Inline.Off)
+		c.texts(&r.Inline.Bytes)
 	}
 	earlier := r.Cut != nil && len(r.Cut.Earlier) > 0
 	if optional(c, &r.Cut, &earlier) {

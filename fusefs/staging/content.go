@@ -1,8 +1,10 @@
 package staging
 
 import (
+	"cmp"
 	"errors"
 	"io"
+	"os"
 	"slices"
 	"time"
 
@@ -14,6 +16,7 @@ import (
 
 // Drop frees an inode that has no name and no user left.
 func (a *Area) Drop(in *Inode) {
+	a.passthrough.update(in, true)
 	a.mu.Lock()
 	defer a.unlock()
 	a.apply(record{in: in, Meta: &meta{Attr: in.Attr, Synced: true}})
@@ -27,6 +30,17 @@ func (a *Area) Write(in *Inode, p []byte, off int64) error {
 	if err := a.copyUp(in); err != nil {
 		return err
 	}
+	a.mu.Lock()
+	defer a.unlock()
+	if err := a.checkRange(in, off, off+int64(len(p)), true); err != nil {
+		return err
+	}
+	if b := a.passthrough.backings[in]; b != nil {
+		return b.write(false, func(f *os.File) error {
+			_, err := f.WriteAt(p, off)
+			return err
+		})
+	}
 	return a.spoolBytes(in, p, off, func() []record {
 		in.closes.written = true
 		return a.modify(in, max(in.Size, off+int64(len(p))))
@@ -37,8 +51,15 @@ func (a *Area) Write(in *Inode, p []byte, off int64) error {
 // not published again until it has been emptied.
 func (a *Area) Damage(in *Inode) {
 	defer a.lockContent(in)()
+	a.damage(in)
+}
+
+func (a *Area) damage(in *Inode) {
 	a.mu.Lock()
 	defer a.unlock()
+	if in.Damaged && len(in.dirty(nil)) == 0 {
+		return
+	}
 	_ = a.checkpointIfSynced(in) // the damage is noted even if the journal cannot be written
 	records := a.modify(in, in.Size)
 	records[0].Meta.Damaged = true
@@ -53,7 +74,7 @@ func (a *Area) Damage(in *Inode) {
 func (a *Area) Truncate(in *Inode, size int64) error {
 	defer a.lockContent(in)()
 	if size > 0 {
-		if err := a.copyUp(in); err != nil {
+		if err := cmp.Or(a.backingOf(in).collect(), a.copyUp(in)); err != nil {
 			return err
 		}
 	}
@@ -65,6 +86,9 @@ func (a *Area) Truncate(in *Inode, size int64) error {
 			return err
 		}
 	}
+	if b := a.passthrough.backings[in]; b != nil {
+		return b.write(size < in.Size, func(f *os.File) error { return f.Truncate(size) })
+	}
 	if err := a.checkpointIfSynced(in); err != nil {
 		return err
 	}
@@ -74,12 +98,18 @@ func (a *Area) Truncate(in *Inode, size int64) error {
 // Punch turns a range into zeros, and keeps the file's size.
 func (a *Area) Punch(in *Inode, off, length int64) error {
 	defer a.lockContent(in)()
+	if err := a.backingOf(in).collect(); err != nil {
+		return err
+	}
 	a.mu.Lock()
 	defer a.unlock()
 	defer a.releaseSpools(in)
 	off, end := min(in.Size, off), min(in.Size, off+length)
 	if err := a.checkRange(in, off, end, false); err != nil {
 		return err
+	}
+	if b := a.passthrough.backings[in]; b != nil && off < end {
+		return b.write(true, func(f *os.File) error { return punch(f, off, end-off) })
 	}
 	if err := a.checkpointIfSynced(in); err != nil {
 		return err
@@ -134,13 +164,8 @@ func (a *Area) checkRange(in *Inode, off, end int64, data bool) error {
 	return a.checkSpace(in.stagedSize() + more - in.charge())
 }
 
-// spoolBytes writes p to spools, and then commits their extents after the given records.
+// spoolBytes writes p to spools, and then commits their extents after the given records. It unlocks the area.
 func (a *Area) spoolBytes(in *Inode, p []byte, off int64, records func() []record) error {
-	a.mu.Lock()
-	defer a.unlock()
-	if err := a.checkRange(in, off, off+int64(len(p)), true); err != nil {
-		return err
-	}
 	if err := a.checkpointIfSynced(in); err != nil {
 		return err
 	}
@@ -197,6 +222,11 @@ func (a *Area) copyUp(in *Inode) error {
 	}
 	data := make([]byte, size)
 	if _, err := a.Read(in, data, 0, a.opts.Cache.Peek); err == nil {
+		a.mu.Lock()
+		defer a.unlock()
+		if err := a.checkRange(in, 0, size, true); err != nil {
+			return err
+		}
 		return a.spoolBytes(in, data, 0, func() []record { return nil })
 	}
 	return nil

@@ -49,6 +49,7 @@ func (a *Area) cut(kind Kind, choose func(Kind) cutRecord) (*Cut, error) {
 	defer a.unlock()
 	defer a.compact()
 	defer a.resetBacklog()
+	a.passthrough.collectAll()
 	// A cut drops the checkpoints of the files that it takes, so their present content must first be as durable.
 	var checkpointed []*Inode
 	for _, s := range a.changed {
@@ -57,6 +58,9 @@ func (a *Area) cut(kind Kind, choose func(Kind) cutRecord) (*Cut, error) {
 		}
 	}
 	_ = a.syncer.syncWhole(checkpointed, kind) // a failing disk is all the more reason to publish
+	if err := a.passthrough.unshareFor(kind); err != nil {
+		return nil, err
+	}
 	chosen := choose(kind)
 	if len(chosen.Paths) == 0 {
 		return nil, nil

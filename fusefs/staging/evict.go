@@ -24,7 +24,8 @@ func (a *Area) Evict(path string, in *Inode) (Evicted, bool) {
 	defer a.unlock()
 	s := a.slots[path]
 	_, pinned := a.pinned[in]
-	if in.opens > 0 || in.extents != nil || len(in.spools) > 0 || in.checkpoint != nil || pinned || !storable(in) {
+	if in.opens > 0 || in.extents != nil || len(in.spools) > 0 || in.checkpoint != nil || pinned || !storable(in) ||
+		a.passthrough.backings[in] != nil {
 		return Evicted{}, false
 	}
 	e := Evicted{Meta: in.meta, Origin: in.origin, Unread: in.unread}

@@ -12,7 +12,7 @@ func (a *Area) releaseSpools(in *Inode) {
 		if s.users > 0 {
 			return false
 		}
-		dead := s.bytes == 0 && s.checkpointed == 0 && !s.frozen
+		dead := !s.needed()
 		needed := in.Size
 		if s.checkpointed > 0 {
 			needed = max(needed, in.checkpoint.size)
@@ -30,6 +30,8 @@ func (a *Area) releaseSpools(in *Inode) {
 		return dead
 	})
 }
+
+func (s *spool) needed() bool { return s.bytes > 0 || s.checkpointed > 0 || s.frozen }
 
 // keepSpoolOpen keeps in's spool open until another file is closed, because a log is often opened anew for each line.
 func (a *Area) keepSpoolOpen(in *Inode) {

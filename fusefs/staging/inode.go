@@ -84,6 +84,10 @@ type Stat struct {
 	Origin cache.Object
 	// Opens counts the descriptors that have not been released.
 	Opens int
+	// PassedThrough is set if the kernel may have changed the file since Collect.
+	PassedThrough bool
+	// Local is set if none of its paths is ever published.
+	Local bool
 }
 
 // Stat returns the inode's present state.
@@ -91,6 +95,7 @@ func (a *Area) Stat(in *Inode) Stat {
 	a.mu.Lock()
 	defer a.unlock()
 	st := Stat{Attr: in.Attr, Size: in.Size + int64(len(in.Target)), Allocated: in.Size, Target: in.Target, Origin: in.origin, Opens: in.opens}
+	st.PassedThrough, st.Local = a.passthrough.backings[in] != nil, in.local
 	if in.extents != nil {
 		st.Allocated = in.stored + in.spooled()
 		if in.stored == 0 {

@@ -13,17 +13,19 @@ import (
 )
 
 const (
-	// Format 2 is format 3 without the records and flags for checkpoints, checksums, closes, fsynced names, owners
-	// and extended attributes.
-	formatVersion = 3
+	// Format 3 is format 4 without inline bytes. Format 2 also lacks the records and flags for checkpoints, checksums,
+	// closes, fsynced names, owners and extended attributes.
+	formatVersion = 4
 	oldestFormat  = 2
 
 	journalName = "journal"
 	reserveName = "reserve"
+	// nextSuffix marks a file that is not yet ready to take its name.
+	nextSuffix = ".next"
 	// reserveSize is disk space set aside so that files can still be deleted and published once the disk is full.
 	reserveSize = 4 << 20
 	// padding is how many zeros pad writes at a time.
-	padding = 64 << 10
+	padding = 256 << 10
 	// maxScratch is the largest buffer for a transaction that is kept for the next.
 	maxScratch = 64 << 10
 	// A journal is rewritten when it has doubled and grown by compactAfter, so that rewriting costs constant time for each
@@ -119,7 +121,7 @@ func (j *journal) reserve() error {
 
 // rewrite replaces the journal, or leaves it as it was.
 func (j *journal) rewrite(h header, transaction []byte) error {
-	next := filepath.Join(j.dir, journalName+".next")
+	next := filepath.Join(j.dir, journalName+nextSuffix)
 	opened, err := os.OpenFile(next, os.O_RDWR|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
 		return err

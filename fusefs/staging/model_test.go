@@ -7,6 +7,7 @@ import (
 	"slices"
 	"testing"
 
+	"golang.org/x/time/rate"
 	"pgregory.net/rapid"
 )
 
@@ -19,6 +20,9 @@ type modelFile struct {
 	half bool
 	// sound has the contents that a cut may show while it is: none is older than the last fsync, or is half of a write.
 	sound []string
+	// kernel has the file's backing, if it was given one. uncollected is set from a write there until staging must know of it.
+	kernel      *testKernel
+	uncollected bool
 }
 
 // model drives an area as a tree would, and keeps the bytes that each name should have.
@@ -31,6 +35,8 @@ type model struct {
 	// unsynced has the names that a power cut could still take back.
 	unsynced map[string]bool
 	large    bool // files reach past the heads of their spools
+	// passedThrough counts the writes that went to backing files.
+	passedThrough *int
 }
 
 var modelNames = rapid.SampledFrom([]string{"a", "b", "c", "d", "scratch"})
@@ -47,8 +53,9 @@ func (m *model) start(t *rapid.T) {
 
 func (m *model) reopen(t *rapid.T) {
 	var err error
-	m.area, err = Open(m.dir, Options{Quota: 1 << 30, Local: func(path string) bool { return path == "scratch" }})
+	m.area, err = Open(m.dir, Options{Quota: 2 * minRoom, Local: func(path string) bool { return path == "scratch" }})
 	check(t, err)
+	m.area.passthrough.pace.SetLimit(rate.Inf)
 }
 
 func (m *model) pick(t *rapid.T) (string, *modelFile) {
@@ -91,6 +98,24 @@ func (f *modelFile) resize(size int) {
 
 // changed follows a change of content.
 func (m *model) changed(f *modelFile) { f.half = slices.Contains(m.open, f) }
+
+func (m *model) passThrough(t *rapid.T, f *modelFile, text string, off int) {
+	check(t, f.kernel.write(text, int64(off)))
+	f.uncollected = true
+	*m.passedThrough++
+}
+
+// overwriteTails notes that a write to a backing file also reaches the bytes beyond the head that were fsynced, as on a disk.
+func (f *modelFile) overwriteTails(text string, off int) {
+	from := max(off, headSize)
+	for _, old := range f.sound {
+		if from < min(len(old), off+len(text)) {
+			now := []byte(old)
+			copy(now[from:], text[from-off:])
+			f.sound = append(f.sound, string(now))
+		}
+	}
+}
 
 func (m *model) fsync(t *rapid.T) {
 	name, f := m.pick(t)
@@ -143,7 +168,14 @@ func (m *model) actions() map[string]func(*rapid.T) {
 	return map[string]func(*rapid.T){
 		"write": func(t *rapid.T) {
 			f, off, text := m.target(t), offsets.Draw(t, "off"), rapid.StringMatching("[a-z]{1,12}").Draw(t, "text")
-			check(t, m.area.Write(f.in, []byte(text), int64(off)))
+			if f.kernel.has() && rapid.Bool().Draw(t, "passed through") {
+				m.passThrough(t, f, text, off)
+			} else {
+				check(t, m.area.Write(f.in, []byte(text), int64(off)))
+			}
+			if f.kernel.has() {
+				f.overwriteTails(text, off)
+			}
 			f.resize(max(len(f.data), off+len(text)))
 			copy(f.data[off:], text)
 			m.changed(f)
@@ -164,12 +196,21 @@ func (m *model) actions() map[string]func(*rapid.T) {
 			_, f := m.pick(t)
 			m.area.Acquire(f.in, true)
 			m.open = append(m.open, f)
+			if !f.kernel.has() && rapid.Bool().Draw(t, "offer passthrough") {
+				f.kernel = new(testKernel)
+				m.area.PassThrough(f.in, os.O_WRONLY, f.kernel)
+			}
+		},
+		"stat": func(t *rapid.T) {
+			f := m.target(t)
+			check(t, m.area.Collect(f.in))
+			f.uncollected = false
 		},
 		"close": func(t *rapid.T) {
 			if len(m.open) > 0 {
 				f := m.open[0]
 				check(t, m.area.Release(f.in, true))
-				m.open = m.open[1:]
+				m.open, f.uncollected = m.open[1:], false
 				f.half = f.half && slices.Contains(m.open, f)
 				if len(f.data) == 0 {
 					f.sound = append(f.sound, "")
@@ -202,12 +243,14 @@ func (m *model) actions() map[string]func(*rapid.T) {
 		"commit": func(t *rapid.T) { m.bucket.commit(t, m.area) },
 		"compact": func(t *rapid.T) {
 			m.bucket.commit(t, m.area)
+			m.area.mu.Lock() // backings are polled
+			defer m.area.unlock()
 			check(t, m.area.snapshot())
 		},
 		"crash": m.crash,
 		"": func(t *rapid.T) {
 			for _, f := range slices.Concat(m.open, slices.Collect(maps.Values(m.names))) {
-				if got := m.bucket.read(t, m.area, f.in); got != string(f.data) {
+				if got := m.bucket.read(t, m.area, f.in); !f.uncollected && got != string(f.data) {
 					t.Fatalf("a file reads %q, want %q", got, f.data)
 				}
 			}
@@ -241,9 +284,14 @@ func (m *model) crash(t *rapid.T) {
 }
 
 func TestAnyHistoryReadsAndRecoversLikeBytesInMemory(t *testing.T) {
-	dir := t.TempDir()
+	dir, passedThrough := t.TempDir(), 0
+	defer func() {
+		if passedThrough == 0 && canPassThrough(dir) {
+			t.Error("no write was passed through")
+		}
+	}()
 	rapid.Check(t, func(t *rapid.T) {
-		m := &model{dir: dir, bucket: newBucket(), large: rapid.Bool().Draw(t, "large")}
+		m := &model{dir: dir, bucket: newBucket(), passedThrough: &passedThrough, large: rapid.Bool().Draw(t, "large")}
 		m.bucket.put("a", []byte("stored bytes of a, which go on for a while"))
 		m.bucket.put("b", []byte("STORED B"))
 		m.start(t)

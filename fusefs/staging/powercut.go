@@ -2,7 +2,6 @@ package staging
 
 import (
 	"hash/crc32"
-	"io"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -141,14 +140,19 @@ func (st *spoolStore) verify(s *spool) bool {
 	if c.Scattered || st.use(s, c.end()) != nil {
 		return false
 	}
-	sum := crc32.New(castagnoli)
-	n, _ := io.Copy(sum, io.NewSectionReader(s, c.Off, c.Len))
+	crc, err := s.crc(c.extent)
 	s.users--
 	if s.tail != nil { // a recovery may have more files than descriptors
 		_ = s.tail.Close()
 		s.tail = nil
 	}
-	return n == c.Len && sum.Sum32() == c.CRC
+	return err == nil && crc == c.CRC
+}
+
+func (s *spool) crc(e extent) (uint32, error) {
+	sum := crc32.New(castagnoli)
+	err := s.send(sum, e)
+	return sum.Sum32(), err
 }
 
 // makeReadable makes all of an extent readable, and reports whether some of it was missing.

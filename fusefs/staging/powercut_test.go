@@ -1,6 +1,7 @@
 package staging
 
 import (
+	"os"
 	"regexp"
 	"strings"
 	"testing"
@@ -71,7 +72,7 @@ func TestPowerCutHoldsEverythingWhereNoPartCanStandAlone(t *testing.T) {
 			f.unlink("good")
 		},
 		"fsynced bytes are gone": func(f *fixture, _ *Inode) {
-			lost := f.save("other", "lost")
+			lost := f.save("other", strings.Repeat("l", maxInline+1))
 			check(f, f.Sync(lost))
 			lost.spools[0].slab.punch(headOffset(lost.spools[0].id), headSize)
 			f.save("good", "new")
@@ -116,4 +117,50 @@ func TestSyncClosedOutlastsAReboot(t *testing.T) {
 	check(t, f.SyncClosed())
 	f.powerCut(f.journal.synced)
 	f.publishes(Stopped, files{"scattered": "Abc"}, "open")
+}
+
+func TestPowerCutRestoresWhatOnlyTheJournalHadDurably(t *testing.T) {
+	f := newFixture(t, 1<<20)
+	text := strings.Repeat("h", headSize-2)
+	log := f.create("log", text)
+	for _, line := range []string{"", "one", "two"} {
+		f.write(log, int64(len(text)), line)
+		check(t, f.Sync(log))
+		text += line
+	}
+	f.write(log, int64(len(text)), "not synced")
+	f.lose(log, headSize-2, 2)
+	check(t, os.Remove(f.spools.tailPath(log.spools[0].id)))
+	f.powerCut(f.journal.size())
+	f.publishes(Stopped, files{"log": text}, "log")
+}
+
+func TestPowerCutDoesNotBringBackBytesThatWereOverwrittenAndFlushed(t *testing.T) {
+	f := newFixture(t, 1<<20)
+	db := f.create("db", "")
+	check(t, f.Sync(db))
+	f.write(db, 0, "old")
+	f.write(db, 3, "kept")
+	check(t, f.Sync(db))
+	f.write(db, 0, "mid") // to a second spool, around the checkpoint
+	check(t, f.Sync(db))
+	f.write(db, 2, "w") // to the first again, and too scattered to be copied
+	f.write(db, 0, "ne")
+	check(t, f.Sync(db))
+	f.powerCut(f.journal.synced)
+	f.publishes(Stopped, files{"db": "newkept"})
+}
+
+func TestFsyncsDoNotLetTheJournalGrow(t *testing.T) {
+	f := newFixture(t, 8<<20)
+	db, page := f.create("db", ""), strings.Repeat("p", maxInline)
+	for range 4 * compactAfter / maxInline {
+		f.write(db, 0, page)
+		check(t, f.Sync(db))
+	}
+	if size := f.journal.size(); size > 2*compactAfter {
+		t.Errorf("the journal has %d bytes", size)
+	}
+	f.powerCut(f.journal.size())
+	f.publishes(Stopped, files{"db": page})
 }

@@ -14,6 +14,7 @@ type record struct {
 	Extent *extent
 	// Unsynced replaces the checksum of one of the inode's spools.
 	Unsynced *checksum
+	Inline   *inline
 	// Checkpoint makes the content, as it is before this record, the inode's checkpoint.
 	Checkpoint bool
 	// Slot binds a path to the inode, or to nothing.
@@ -79,6 +80,8 @@ func (a *Area) apply(r record) {
 	switch {
 	case r.Unsynced != nil:
 		r.in.spool(r.Unsynced.Spool).unsynced = *r.Unsynced
+	case r.Inline != nil:
+		a.syncer.noteInline(r.in, *r.Inline)
 	case r.Slot != nil:
 		a.setSlot(*r.Slot, r.in)
 	case r.Cut != nil:
@@ -126,9 +129,12 @@ func (a *Area) compact() {
 
 // snapshot writes one transaction, so that a power cut cannot leave half of a rename.
 func (a *Area) snapshot() error {
+	if err := a.syncer.flushInlined(); err != nil {
+		return err
+	}
 	described := map[*Inode]bool{}
 	var log codec
-	for _, s := range a.changed {
+	add := func(s *slot) {
 		r := record{Slot: &s.slotState}
 		if in := s.inode; in != nil {
 			r.Inode = in.id
@@ -139,9 +145,20 @@ func (a *Area) snapshot() error {
 		}
 		log.record(&r)
 	}
+	for _, s := range a.changed {
+		add(s)
+	}
+	for in := range a.passthrough.backings { // they can change with no record
+		for _, s := range in.slots {
+			if !s.Local && a.changed[s.Path] != s {
+				add(s)
+			}
+		}
+	}
 	before := a.journal.generation
 	err := a.journal.rewrite(a.header(), log.bytes)
 	if a.journal.generation != before {
+		clear(a.syncer.inlined)
 		for in := range described {
 			in.logged = a.journal.generation
 		}

@@ -38,7 +38,7 @@ func (rc recovery) replay() error {
 	if err != nil && !errors.Is(err, io.EOF) {
 		return errors.Join(err, file.Close())
 	} else if err != nil || json.Unmarshal(line, &h) != nil { // only a power cut before any fsync leaves no header
-		return file.Close()
+		return errors.Join(file.Close(), rc.collectBackings(nil, true))
 	}
 	if h.Format < oldestFormat || h.Format > formatVersion {
 		return errors.Join(fmt.Errorf("%s has format %d, and this grantfs reads formats %d to %d", name, h.Format, oldestFormat, formatVersion), file.Close())
@@ -46,7 +46,7 @@ func (rc recovery) replay() error {
 	rc.area.journal.file, rc.area.totals = &frames.File{File: file, Size: int64(len(line))}, h.Totals
 	rc.area.journal.durable = true
 
-	inodes := map[uint64]*Inode{}
+	inodes, inlines := map[uint64]*Inode{}, map[uint64][]inline{}
 	for {
 		transaction, err := frames.Read(r)
 		if errors.Is(err, frames.ErrEnd) {
@@ -60,6 +60,11 @@ func (rc recovery) replay() error {
 		}
 		for _, rec := range records {
 			rc.restore(rec, inodes)
+			if r := rec.Inline; r != nil && r.Bytes == "" {
+				delete(inlines, r.Spool)
+			} else if r != nil {
+				inlines[r.Spool] = append(inlines[r.Spool], *r)
+			}
 			h.Durable = h.Durable || rec.Meta != nil && rec.Meta.Synced || rec.Slot != nil && rec.Slot.Fsynced
 		}
 		rc.area.journal.file.Size += int64(frames.HeadSize + len(transaction))
@@ -70,10 +75,13 @@ func (rc recovery) replay() error {
 	}
 	rebooted := h.Boot != boot
 	rc.area.uncertainty = uncertainty{rebooted: rebooted, outdated: rebooted && !h.Durable, noCheckpoints: h.Format == oldestFormat && h.Durable}
-	if rebooted {
-		return rc.findDamage()
+	if err := rc.collectBackings(inodes, rebooted); err != nil || !rebooted {
+		return err
 	}
-	return nil
+	if err := rc.rewriteInlined(inlines); err != nil {
+		return err
+	}
+	return rc.findDamage()
 }
 
 func (rc recovery) restore(r record, inodes map[uint64]*Inode) {

@@ -114,7 +114,11 @@ const blockSize = 4096
 
 // punch does not report failure, as only space is at stake.
 func (r *slab) punch(off, length int64) {
-	_ = control(r.file, func(fd int) error {
+	_ = punch(r.file, off, length)
+}
+
+func punch(file *os.File, off, length int64) error {
+	return control(file, func(fd int) error {
 		return unix.Fallocate(fd, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, off, length)
 	})
 }

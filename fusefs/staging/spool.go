@@ -60,6 +60,10 @@ func (st *spoolStore) writable(in *Inode, except *spool) *spool {
 			return s
 		}
 	}
+	return st.add(in)
+}
+
+func (st *spoolStore) add(in *Inode) *spool {
 	st.nextSpool++
 	return in.spool(st.nextSpool - 1)
 }

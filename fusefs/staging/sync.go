@@ -23,6 +23,8 @@ type syncer struct {
 	// deferred spools are freed after the journal's next fsync. Area.mu guards them.
 	deferred      []*spool
 	deferredBytes int64
+	// inlined has the spools with bytes that are durable only in the journal. Area.mu guards it.
+	inlined map[*spool]*Inode
 }
 
 // Sync makes a file's content, and all names, survive a power cut.
@@ -30,6 +32,13 @@ func (a *Area) Sync(in *Inode) error {
 	return a.syncer.sync(func() error {
 		in.writing.Lock()
 		defer in.writing.Unlock()
+		if b := a.backingOf(in); b != nil { // a cut would replace the file that is being synced
+			a.freeze.RLock()
+			defer a.freeze.RUnlock()
+			if err := b.collect(); err != nil {
+				return err
+			}
+		}
 		a.mu.Lock()
 		defer a.unlock()
 		return a.syncer.syncContent(in)
@@ -119,20 +128,21 @@ func (sy *syncer) syncParents() error {
 }
 
 // syncContent unlocks the area while it waits for the disk. The caller keeps writes out.
-func (sy *syncer) syncContent(in *Inode) error {
+func (sy *syncer) syncContent(in *Inode) (err error) {
 	if in.Damaged {
 		return unix.EIO
 	}
 	defer sy.area.releaseSpools(in)
+	var records []record
 	for _, s := range slices.Clone(in.spools) {
 		if s.bytes == 0 && !s.frozen {
 			continue
 		}
-		if err := sy.syncSpool(s); err != nil {
+		records, err = sy.syncSpool(records, in, s)
+		if err != nil {
 			return err
 		}
 	}
-	var records []record
 	if !in.Synced {
 		m := in.meta
 		m.Synced = true
@@ -141,8 +151,8 @@ func (sy *syncer) syncContent(in *Inode) error {
 	return sy.area.commit(markFsynced(records, in.slots))
 }
 
-// syncSpool unlocks the area while it waits for the disk.
-func (sy *syncer) syncSpool(s *spool) error {
+// flushSpool unlocks the area while it waits for the disk.
+func (sy *syncer) flushSpool(s *spool) error {
 	var end int64
 	if s.tailWritten {
 		end = headSize + 1
@@ -153,16 +163,7 @@ func (sy *syncer) syncSpool(s *spool) error {
 	head, tail := s.headWritten, s.tailWritten
 	unnamed := head && !s.slab.named || tail && !s.tailNamed
 	sy.area.unlock()
-	var err error
-	if head {
-		err = s.slab.sync()
-	}
-	if err == nil && tail {
-		err = syncData(s.tail)
-	}
-	if err == nil && unnamed {
-		err = SyncPath(sy.area.dir)
-	}
+	err := s.flush(sy.area.dir, head, tail, unnamed)
 	sy.area.mu.Lock()
 	s.users--
 	if err == nil {
@@ -172,11 +173,26 @@ func (sy *syncer) syncSpool(s *spool) error {
 	return err
 }
 
+// flush makes the chosen parts of a spool durable, and their names in dir.
+func (s *spool) flush(dir string, head, tail, names bool) (err error) {
+	if head {
+		err = s.slab.sync()
+	}
+	if err == nil && tail {
+		err = syncData(s.tail)
+	}
+	if err == nil && names {
+		err = SyncPath(dir)
+	}
+	return err
+}
+
 // syncJournal does nothing if the journal has not grown since it last succeeded.
 func (sy *syncer) syncJournal() error {
 	sy.area.mu.Lock()
 	defer sy.area.unlock()
 	defer sy.takeDeferred()()
+	defer sy.area.compact() // for the bytes that fsyncs copy into it
 	j := &sy.area.journal
 	file, size := j.file, j.size()
 	if size == j.synced {

@@ -16,6 +16,7 @@ const (
 )
 
 // Close notes that a descriptor for writing is being closed. It may have duplicates; if not, Release follows.
+// It fails only if writes that were passed through cannot be staged.
 func (t *Tree) Close(c Caller, id ID, owner uint64) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -23,12 +24,14 @@ func (t *Tree) Close(c Caller, id ID, owner uint64) error {
 	if n == nil || t.mu.Err() != nil {
 		return nil
 	}
-	last, err := t.area.Closing(n.Inode, owner)
-	if last {
+	if err := t.area.Collect(n.Inode); err != nil {
+		return err
+	}
+	if last, _ := t.area.Closing(n.Inode, owner); last { // after a failure the file counts as open until its release
 		t.closes.pending[n] = pendingClose{c, time.Now()}
 		t.closes.schedule()
 	}
-	return err
+	return nil
 }
 
 // Release ends an Open or a Create.

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/grantfs/grantfs/fusefs/cache"
+	"github.com/grantfs/grantfs/fusefs/staging"
 	"github.com/grantfs/grantfs/grantd/receipt"
 )
 
@@ -106,13 +107,34 @@ func (t *Tree) logRead(origin cache.Object) error {
 	return t.opts.Log.Once(receipt.Event{Kind: receipt.Read, Path: origin.Path, Version: origin.Version, Size: origin.Size})
 }
 
-// file returns an open file, for work that is done with the tree unlocked.
+// Handle says how the client is to use a file that it has opened.
+type Handle struct {
+	// Backing, unless it is 0, is the file that the kernel must read and write in its place.
+	Backing int32
+	// Closes is set if the tree needs to hear of each close. It does not if no cut will take what is written.
+	Closes bool
+}
+
+// Handle follows an Open or a Create. Nothing is passed through if kernel is nil.
+func (t *Tree) Handle(id ID, flags int, kernel staging.Kernel) (h Handle) {
+	t.mu.Lock()
+	n := t.nodes.Get(id)
+	t.mu.Unlock()
+	if n != nil && kernel != nil {
+		h.Backing = t.area.PassThrough(n.Inode, flags, kernel)
+	}
+	h.Closes = n != nil && Writes(flags) && !t.area.Stat(n.Inode).Local
+	return h
+}
+
+// file returns an open file with all of its writes staged, for work that is done with the tree unlocked.
 func (t *Tree) file(c Caller, id ID) (*node, error) {
 	n, err := t.enter(c, id)
-	if err == nil {
-		t.mu.Unlock()
+	if err != nil {
+		return nil, err
 	}
-	return n, err
+	t.mu.Unlock()
+	return n, t.area.Collect(n.Inode)
 }
 
 // Read fills as much of p as an open file has at off.
@@ -163,7 +185,7 @@ func (t *Tree) Allocate(c Caller, id ID, mode uint32, off, length int64) error {
 	}
 	err = t.content.pin(c, n, false)
 	t.mu.Unlock()
-	if err != nil {
+	if err := cmp.Or(err, t.area.Collect(n.Inode)); err != nil {
 		return err
 	}
 	if mode&zeroes != 0 {

@@ -37,6 +37,10 @@ type Entry struct {
 
 func (t *Tree) attr(n *node) Attr {
 	st := t.area.Stat(n.Inode)
+	if st.PassedThrough {
+		_ = t.area.Collect(n.Inode) // close and fsync report a failure
+		st = t.area.Stat(n.Inode)
+	}
 	a := Attr{
 		Attr: st.Attr, Atime: cmp.Or(n.Atime, st.Mtime), Size: st.Size, Allocated: st.Allocated,
 		Links: uint32(len(n.Names)), UID: n.UID, GID: n.GID, Rdev: n.Rdev,

@@ -69,6 +69,7 @@ func (t *Tree) SetAttr(c Caller, id ID, u Update) (Attr, error) {
 	if err := t.modes.permitsUpdate(c, n, u); err != nil {
 		return Attr{}, err
 	}
+	_ = t.area.Collect(n.Inode) // an earlier write must not set the mtime afterwards; close and fsync report a failure
 	if u.Size != nil {
 		if err := t.area.Truncate(n.Inode, *u.Size); err != nil {
 			return Attr{}, err
