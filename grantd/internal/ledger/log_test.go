@@ -100,6 +100,8 @@ func TestAListReadsOnlyWhatItShows(t *testing.T) {
 		{f.plan(lastRunQuery(admin)), "runs_notable"},
 		{f.plan(lastRunQuery(alice)), "run_lists"},
 		{f.plan(selectLiveGrants, []any{"", true, 1, 0}), "grants_unrevoked"},
+		{f.plan(selectContainersRun, []any{"", "", ""}), "sqlite_autoindex_runs"},
+		{f.plan(selectRecentRuns, []any{"", "", 1}), "sqlite_autoindex_runs"},
 	} {
 		if first, _, _ := strings.Cut(c[0], "\n"); !strings.Contains(first, c[1]) {
 			t.Errorf("the plan does not start with %s:\n%s", c[1], c[0])

@@ -69,7 +69,8 @@ func (l *Ledger) RestoredIfUnrevoked(ctx context.Context, id, by string, now tim
 		}
 		t.notify(Notice{Kind: noticeRestored})
 		// The bucket may have later receipts than the ledger knows of, and the next ones must not replace them.
-		return t.exec(ctx, `UPDATE runs SET edition = edition + $1 WHERE NOT removed`, skippedEditions)
+		return t.exec(ctx, `UPDATE runs SET edition = edition + $1,
+			moved_edition = moved_edition + CASE WHEN moved_edition = edition THEN $1 ELSE 0 END WHERE NOT removed`, skippedEditions)
 	})
 	return revoked, err
 }

@@ -91,22 +91,29 @@ func (l *Ledger) StartRun(ctx context.Context, r NewRun, now time.Time) error {
 	})
 }
 
+// Each sandbox's start makes these queries. Appending nothing to a column keeps SQLite from its index, which would lead
+// through all the runs of a node, a grant or an agent.
+const (
+	selectContainersRun = selectRuns + `WHERE r.id IN (SELECT run_id FROM run_names WHERE kind = 'container' AND name = $1)
+		AND r.grant_id || '' = $2 AND r.node || '' = $3 ORDER BY r.started DESC LIMIT 1`
+	selectRecentRuns = selectRuns + `WHERE r.id IN (
+		SELECT id FROM (SELECT id FROM runs WHERE grant_id = $1 ORDER BY started DESC LIMIT $3) AS own UNION
+		SELECT id FROM runs WHERE parent = (SELECT NULLIF(delegator, '') FROM grants WHERE id = $1))
+		AND g.agent || '' = $2 ORDER BY r.started DESC LIMIT $3`
+)
+
 // Retried returns the earlier run of which a sandbox that is about to start is a retry, or "". That is the container's own
 // last run, however it ended. Otherwise it is the latest with the same image and command, if that failed, under the same
 // grant or one that the same run made for the agent.
 func (l *Ledger) Retried(ctx context.Context, c *grant.Claims, info api.RunInfo) (string, error) {
-	same, err := all(ctx, l.db, l.scanRun, selectRuns+`WHERE r.id IN (SELECT run_id FROM run_names WHERE kind = 'container' AND name = $1)
-		AND r.grant_id = $2 AND r.node = $3 ORDER BY r.started DESC LIMIT 1`, info.Container, c.ID, info.Node)
+	same, err := all(ctx, l.db, l.scanRun, selectContainersRun, info.Container, c.ID, info.Node)
 	if err != nil {
 		return "", err
 	} else if len(same) > 0 {
 		return same[0].ID, nil
 	}
 	const recent = 32 // a retry follows its failure closely, and each sandbox start pays for this search
-	runs, err := all(ctx, l.db, l.scanRun, selectRuns+`WHERE r.id IN (
-		SELECT id FROM (SELECT id FROM runs WHERE grant_id = $1 ORDER BY started DESC LIMIT $3) AS own UNION
-		SELECT id FROM runs WHERE parent = (SELECT NULLIF(delegator, '') FROM grants WHERE id = $1))
-		AND g.agent = $2 ORDER BY r.started DESC LIMIT $3`, c.ID, c.Agent, recent)
+	runs, err := all(ctx, l.db, l.scanRun, selectRecentRuns, c.ID, c.Agent, recent)
 	if err != nil {
 		return "", err
 	}
