@@ -20,7 +20,7 @@ import (
 	"github.com/grantfs/grantfs/shim/envd"
 )
 
-// serviceClient calls the sandbox service as root, as a program that keeps its connection does.
+// serviceClient calls the sandbox service, at first as root, as a program that keeps its connection does.
 type serviceClient struct {
 	*rig.Rig
 	http.Transport
@@ -34,7 +34,12 @@ func newServiceClient(r *rig.Rig) *serviceClient {
 	r.Check(err)
 	credential, err := grantd.Credential(context.Background(), time.Hour)
 	r.Check(err)
-	c := &serviceClient{Rig: r, service: r.Serve(), credential: credential.Credential}
+	return (&serviceClient{Rig: r, service: r.Serve()}).as(credential.Credential)
+}
+
+// as returns a client of the same service for another caller.
+func (c *serviceClient) as(credential string) *serviceClient {
+	c = &serviceClient{Rig: c.Rig, service: c.service, credential: credential}
 	c.Protocols, c.HTTP2 = control.HTTP2()
 	c.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, "unix", rig.ServiceSocket)
@@ -51,16 +56,24 @@ func (c *serviceClient) at(path string) control.Client {
 	return control.Client{Transport: c, URL: "http://service" + path}
 }
 
+func (c *serviceClient) start(ctx context.Context, image string) (id string, err error) {
+	req := api.NewSession{SessionSpec: api.SessionSpec{Image: image}, Workspace: grant.Workspace{Bucket: rig.Bucket}}
+	s, err := control.Call[api.Launch](ctx, c.at(""), "/v1/sessions", req)
+	return s.ID, err
+}
+
 func (c *serviceClient) create() string {
-	req := api.NewSession{SessionSpec: api.SessionSpec{Image: c.Busybox()}, Workspace: grant.Workspace{Bucket: rig.Bucket}}
-	s, err := control.Call[api.Launch](context.Background(), c.at(""), "/v1/sessions", req)
+	id, err := c.start(context.Background(), c.Busybox())
 	c.Check(err)
-	return s.ID
+	return id
+}
+
+func (c *serviceClient) commands(id string) *envd.Client {
+	return envd.NewClient(&http.Client{Transport: c}, c.at(api.SessionPath(id)).URL+control.EnvdPath)
 }
 
 func (c *serviceClient) run(ctx context.Context, id string, args ...string) error {
-	commands := envd.NewClient(&http.Client{Transport: c}, c.at(api.SessionPath(id)).URL+control.EnvdPath)
-	status, err := commands.Run(ctx, envd.Command{Args: args, Stdout: io.Discard, Stderr: io.Discard})
+	status, err := c.commands(id).Run(ctx, envd.Command{Args: args, Stdout: io.Discard, Stderr: io.Discard})
 	if err == nil && status != 0 {
 		err = fmt.Errorf("%q ended with status %d", args, status)
 	}

@@ -68,6 +68,12 @@ func deadline(timeout time.Duration, now time.Time) sql.NullInt64 {
 // hasRoom is the condition that the owner $1 can have one more sandbox.
 const hasRoom = `(SELECT COUNT(*) FROM sessions WHERE owner = $1 AND state IN ('starting', 'running', 'pausing')) < $2`
 
+// HasRoom reports whether an owner may have one more session running. Add and Resume check that again.
+func (ss *Sessions) HasRoom(ctx context.Context, owner string) (room bool, err error) {
+	err = ss.l.db.QueryRowContext(ctx, `SELECT `+hasRoom, owner, MaxRunningSessions).Scan(&room)
+	return room, err
+}
+
 // Add records a session or a snapshot. It returns ErrCondition if the name or the id is taken, or its owner has too many.
 func (ss *Sessions) Add(ctx context.Context, s *Session, env []string) error {
 	return ss.l.write(ctx, ss.l.db, func(ctx context.Context, t *txn) error { return ss.add(ctx, t, s, env) })

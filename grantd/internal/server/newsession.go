@@ -75,7 +75,7 @@ func (a *sessionAPI) create(c *call, req api.NewSession) (api.Launch, error) {
 		Sandbox: api.SandboxOf(api.NewID()), Timeout: time.Duration(req.Timeout), Created: time.Now(),
 	}
 	// These refusals come before a grant or a fork is made for nothing.
-	err := cmp.Or(a.checkNameFree(c, s.Owner, s.Name), a.follow(c, s))
+	err := cmp.Or(a.checkNameFree(c, s.Owner, s.Name), a.checkRoom(c, s.Owner), a.follow(c, s))
 	if err != nil {
 		return api.Launch{}, err
 	}
@@ -100,6 +100,14 @@ func (a *sessionAPI) create(c *call, req api.NewSession) (api.Launch, error) {
 	l, err := a.launch(c, s.ID, true)
 	l.Notes = notes
 	return l, err
+}
+
+func (a *sessionAPI) checkRoom(c *call, owner string) error {
+	room, err := a.ledger.Sessions.HasRoom(c.ctx, owner)
+	if err == nil && !room {
+		return tooManySessions(owner)
+	}
+	return err
 }
 
 func (a *sessionAPI) checkNameFree(c *call, owner, name string) error {

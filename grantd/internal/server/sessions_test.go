@@ -128,3 +128,14 @@ func TestOnlyAGrantWithNoChosenTimeIsRenewed(t *testing.T) {
 	must(w.Client.Revoke(w.ctx, first.Claims.ID))(t)
 	wantError(t, errOf(sessions.Resume(w.ctx, "open", api.ResumeRequest{})), api.CodeRevoked, "revoked")
 }
+
+func TestACreatePastTheLimitLeavesNoGrant(t *testing.T) {
+	w := newFixture(t)
+	sessions := w.sessionsOf(w.Client)
+	var last api.Launch
+	for range 500 {
+		last = must(sessions.Create(w.ctx, w.newSession("")))(t)
+	}
+	wantError(t, errOf(sessions.Create(w.ctx, w.newSession(""))), api.CodeBusy, "500")
+	want(t, "the newest grant", must(w.Client.Grants(w.ctx, api.GrantFilter{All: true, Limit: 1}))(t)[0].Claims.ID, last.Claims.ID)
+}

@@ -47,8 +47,8 @@ type Sandbox struct {
 	ID string
 	// Image is the name of its image.
 	Image string
-	// Session, if set, is the id of the session that the sandbox is for.
-	Session string
+	// Session, if set, is the id of the session that the sandbox is for, and Owner that session's.
+	Session, Owner string
 	// Node is handed to the shim, so that it uses the same grantd as the caller.
 	Node         conf.Node
 	Token, Agent string

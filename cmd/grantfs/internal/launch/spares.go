@@ -18,15 +18,16 @@ import (
 )
 
 const (
-	// maxSpares bounds the kinds of sandbox that have a spare. Each has one.
-	maxSpares = 4
+	// These bound the kinds of sandbox that have a spare, for one owner and in all. Each kind has one.
+	maxOwnSpares, maxSpares = 4, 16
 	// spareLifetime is how long a spare waits for a session of its kind.
 	spareLifetime = 10 * time.Minute
 	// refillAfter keeps the start of a spare from competing with the first commands of the session that took the last one.
 	refillAfter = 50 * time.Millisecond
 )
 
-// Spares keeps a container started ahead for each kind of session that was lately asked for. The zero value is ready.
+// Spares keeps a container started ahead for each kind of session that was lately asked for. Owners share no kind, so that
+// one's flood does not take the others' spares. The zero value is ready.
 type Spares struct {
 	mu sync.Mutex
 	// slots are in the order of their kinds' last use.
@@ -37,9 +38,9 @@ type Spares struct {
 
 // slot is a spare that is ready, or being started if held is nil.
 type slot struct {
-	kind, id string
-	held     *spare.Held
-	expiry   *time.Timer
+	owner, kind, id string
+	held            *spare.Held
+	expiry          *time.Timer
 }
 
 // kindOf returns what a sandbox has in common with the spares that can serve it, and their shape. It returns "" if there can
@@ -54,7 +55,7 @@ func kindOf(image containerd.Image, box Sandbox) (kind, shape string) {
 	if err != nil || !possible {
 		return "", ""
 	}
-	return fmt.Sprintf("%q", slices.Concat([]string{string(text), image.Name(), image.Target().Digest.String(), box.User, box.Workdir}, box.Args)), string(text)
+	return fmt.Sprintf("%q", slices.Concat([]string{box.Owner, string(text), image.Name(), image.Target().Digest.String(), box.User, box.Workdir}, box.Args)), string(text)
 }
 
 // claim makes a spare the sandbox that box describes, or returns spare.ErrGone if there is none. refill has another
@@ -65,7 +66,7 @@ func (s *Spares) claim(ctx context.Context, l Local, image containerd.Image, box
 		return func() {}, spare.ErrGone
 	}
 	refill = func() {
-		s.add(l, image, kind, Sandbox{ID: NewID(), Args: box.Args, User: box.User, Workdir: box.Workdir, spare: shape})
+		s.add(l, image, kind, Sandbox{ID: NewID(), Owner: box.Owner, Args: box.Args, User: box.User, Workdir: box.Workdir, spare: shape})
 	}
 	ready := s.take(func(o *slot) bool { return o.kind == kind && o.held != nil })
 	if ready == nil {
@@ -99,14 +100,12 @@ func (s *Spares) drop(matches func(*slot) bool) (dropped *slot) {
 
 // add starts a spare in the background, unless its kind has one.
 func (s *Spares) add(l Local, image containerd.Image, kind string, box Sandbox) {
-	added := &slot{kind: kind, id: box.ID}
+	added := &slot{owner: box.Owner, kind: kind, id: box.ID}
 	isAdded := func(o *slot) bool { return o == added }
-	s.drop(func(*slot) bool {
-		return len(s.slots) == maxSpares && !slices.ContainsFunc(s.slots, func(o *slot) bool { return o.kind == kind })
-	})
+	s.drop(func(o *slot) bool { return s.mustYield(o, added) })
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.closed || len(s.slots) == maxSpares || slices.ContainsFunc(s.slots, func(o *slot) bool { return o.kind == kind }) {
+	if s.closed || slices.ContainsFunc(s.slots, func(o *slot) bool { return o.kind == kind || s.mustYield(o, added) }) {
 		return
 	}
 	added.expiry = time.AfterFunc(spareLifetime, func() { s.drop(isAdded) })
@@ -131,6 +130,23 @@ func (s *Spares) add(l Local, image containerd.Image, kind string, box Sandbox) 
 			_ = held.Close()
 		}
 	})
+}
+
+// mustYield reports whether added needs room that dropping old would make. The caller holds mu.
+func (s *Spares) mustYield(old, added *slot) bool {
+	own := 0
+	for _, o := range s.slots {
+		if o.kind == added.kind {
+			return false
+		}
+		if o.owner == added.owner {
+			own++
+		}
+	}
+	if own == maxOwnSpares {
+		return old.owner == added.owner
+	}
+	return len(s.slots) == maxSpares
 }
 
 // Close ends the spares, and waits until they are removed.

@@ -40,12 +40,16 @@ type Service struct {
 	grantd   *api.Client
 	launcher launch.Launcher
 	shims    *http.Transport
-	starts   turns
+	// starts are by owner. Only grantd knows who that is, so creates and calls, which come before, are by credential.
+	starts, creates, calls turns
 }
 
 // New returns a service.
 func New(grantd *api.Client, launcher launch.Launcher) *Service {
-	return &Service{grantd: grantd, launcher: launcher, shims: control.NewTransport(launcher.Dial), starts: turns{atOnce: launcher.StartsAtOnce()}}
+	return &Service{
+		grantd: grantd, launcher: launcher, shims: control.NewTransport(launcher.Dial),
+		starts: turns{atOnce: launcher.StartsAtOnce(), starts: true}, creates: turns{atOnce: maxWaiting, starts: true}, calls: turns{atOnce: callsAtOnce},
+	}
 }
 
 // Caller acts in the name of a credential's holder. Its methods take a session's name or id, or one of its runs. They fail
@@ -53,11 +57,14 @@ func New(grantd *api.Client, launcher launch.Launcher) *Service {
 // caller's.
 type Caller struct {
 	*Service
-	records *api.SessionClient
+	credential string
+	records    *api.SessionClient
 }
 
 // As returns the holder of a credential: one from api.Client.Credential, a session's AccessToken, an API key or an OIDC token.
-func (s *Service) As(credential string) *Caller { return &Caller{s, s.grantd.Sessions(credential)} }
+func (s *Service) As(credential string) *Caller {
+	return &Caller{s, credential, s.grantd.Sessions(credential)}
+}
 
 func (s *Service) shimOf(sandbox string) control.Client {
 	return control.Client{Transport: s.shims, URL: "http://" + sandbox}
@@ -66,7 +73,13 @@ func (s *Service) shimOf(sandbox string) control.Client {
 // Create starts a session. The result has no Token.
 func (c *Caller) Create(ctx context.Context, req api.NewSession) (api.Launch, error) {
 	req.OwnNode = c.Private
-	l, err := c.records.Create(ctx, req)
+	// A create that is refused here has cost grantd nothing, and leaves no grant or record behind.
+	leave, err := c.creates.enter(ctx, c.credential)
+	if err != nil {
+		return api.Launch{}, err
+	}
+	defer leave()
+	l, err := inTurn(ctx, c, c.records.Create, req)
 	if err != nil {
 		return api.Launch{}, err
 	}
@@ -115,7 +128,7 @@ func (c *Caller) launch(ctx context.Context, l *api.Launch, begin bool) error {
 
 func sandboxOf(l *api.Launch) launch.Sandbox {
 	box := launch.Sandbox{
-		ID: l.Sandbox, Session: l.ID, Token: l.Token, Agent: l.Claims.Agent, Image: l.Image, Digest: l.Digest,
+		ID: l.Sandbox, Session: l.ID, Owner: l.Owner, Token: l.Token, Agent: l.Claims.Agent, Image: l.Image, Digest: l.Digest,
 		Command: l.Command, Args: l.Args, User: l.User, Workdir: l.Workdir, Setting: l.Setting, Memory: l.Claims.Memory, CPUs: l.Claims.CPUs,
 	}
 	if l.Role == "" {
@@ -126,15 +139,17 @@ func sandboxOf(l *api.Launch) launch.Sandbox {
 
 // Find returns a session in any state, or a snapshot. It wakes nothing.
 func (c *Caller) Find(ctx context.Context, ref string) (api.Session, error) {
-	return c.records.Find(ctx, ref)
+	return inTurn(ctx, c, c.records.Find, ref)
 }
 
 // List returns the caller's sessions that have not ended, newest first.
-func (c *Caller) List(ctx context.Context) ([]api.Session, error) { return c.records.List(ctx, false) }
+func (c *Caller) List(ctx context.Context) ([]api.Session, error) {
+	return inTurn(ctx, c, c.records.List, false)
+}
 
 // Snapshots returns the caller's snapshots, newest first.
 func (c *Caller) Snapshots(ctx context.Context) ([]api.Session, error) {
-	return c.records.List(ctx, true)
+	return inTurn(ctx, c, c.records.List, true)
 }
 
 func endedError(s api.Session) error {
@@ -153,7 +168,7 @@ func nameOf(s api.Session) string { return cmp.Or(s.Name, s.ID, s.Run) }
 func (c *Caller) settle(ctx context.Context, ref string, act func(api.Session) error) error {
 	var unreached time.Time
 	for pause := firstPoll; ; pause = min(2*pause, lastPoll) {
-		s, err := c.records.Find(ctx, ref)
+		s, err := c.Find(ctx, ref)
 		if err != nil {
 			return err
 		}
@@ -305,7 +320,7 @@ func (c *Caller) Snapshot(ctx context.Context, ref, name string) (api.Session, e
 
 // RemoveSnapshot deletes a snapshot. The sessions that have started from it go on.
 func (c *Caller) RemoveSnapshot(ctx context.Context, ref string) error {
-	s, err := c.records.Find(ctx, ref)
+	s, err := c.Find(ctx, ref)
 	if err != nil {
 		return err
 	}

@@ -9,12 +9,18 @@ import (
 	"github.com/grantfs/grantfs/grantd/api"
 )
 
-// maxWaiting is how many starts one owner can have under way or waiting.
-const maxWaiting = 256
+const (
+	// maxWaiting is how many starts one owner can have under way or waiting.
+	maxWaiting = 256
+	// callsAtOnce is how many of one credential's calls grantd works on at a time.
+	callsAtOnce = 2
+)
 
-// turns lets each owner start a few sandboxes at a time, so that a flood waits only for itself.
+// turns lets each owner do a few things at a time, so that a flood waits only for itself.
 type turns struct {
 	atOnce int
+	// starts is set if the things are starts, of which only maxWaiting may wait.
+	starts bool
 
 	mu     sync.Mutex
 	owners map[string]*queue
@@ -52,8 +58,8 @@ func (t *turns) join(owner string) (*queue, error) {
 		q = &queue{slots: semaphore.NewWeighted(int64(t.atOnce))}
 		t.owners[owner] = q
 	}
-	if q.waiting == maxWaiting {
-		return nil, api.WithHint(api.Errorf(api.CodeBusy, "%s is starting %d sandboxes, which is the limit", owner, maxWaiting), "try again when some have started")
+	if t.starts && q.waiting == maxWaiting {
+		return nil, api.WithHint(api.Errorf(api.CodeBusy, "%d of the caller's sandboxes are starting, which is the limit", maxWaiting), "try again when some have started")
 	}
 	q.waiting++
 	return q, nil
@@ -66,4 +72,14 @@ func (t *turns) part(owner string, q *queue) {
 	if q.waiting == 0 {
 		delete(t.owners, owner)
 	}
+}
+
+// inTurn makes a call to grantd once the caller has few others under way.
+func inTurn[In, Out any](ctx context.Context, c *Caller, call func(context.Context, In) (Out, error), in In) (out Out, err error) {
+	leave, err := c.calls.enter(ctx, c.credential)
+	if err != nil {
+		return out, err
+	}
+	defer leave()
+	return call(ctx, in)
 }

@@ -12,7 +12,7 @@ import (
 
 func TestAFloodOfStartsWaitsOnlyForItself(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		starts := turns{atOnce: 2}
+		starts := turns{atOnce: 2, starts: true}
 		var flood sync.WaitGroup
 		ctx, end := context.WithCancel(t.Context())
 		for range maxWaiting {
