@@ -1,10 +1,15 @@
 package integration
 
 import (
+	"fmt"
 	"regexp"
+	"slices"
 	"strings"
+	"syscall"
 	"testing"
+	"time"
 
+	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/integration/rig"
 )
 
@@ -14,6 +19,7 @@ func TestSpawn(t *testing.T) {
 	r.Put("docs/guide", "read me\n")
 	subtests(t, r, map[string]func(*testing.T, *rig.Rig){
 		"work": spawnWork, "forks": spawnForks, "images": spawnImages, "limits": spawnLimits, "endings": spawnEndings,
+		"revocation": spawnRevocation,
 	})
 }
 
@@ -93,4 +99,73 @@ func spawnEndings(t *testing.T, r *rig.Rig) {
 		t.Errorf("the child has not been ended:\n%s", ended)
 	}
 	wantEqual(t, "processes after the revocation", len(r.PIDs("sleep", "600")), 0)
+}
+
+// family is a session, a child and a grandchild, each of which runs `sleep`.
+type family struct {
+	*rig.Rig
+	// runs are those of the three, in that order.
+	runs []api.Run
+}
+
+// startFamily makes the sleeps last 700, 701 and 702 seconds, to tell them apart.
+func startFamily(r *rig.Rig) family {
+	startSession(r, "elder", "--read", "src")
+	inSession(r, "elder", `exec >/dev/null 2>&1; sleep 700 &
+		grantfs spawn --read src -- sh -c 'sleep 701 & grantfs spawn --read src -- sleep 702; wait' &`).OK()
+	f := family{Rig: r}
+	r.Eventually("three generations", func() bool { return f.lives(0) && f.lives(1) && f.lives(2) })
+	f.runs = sandboxRuns(r)[:3]
+	slices.Reverse(f.runs)
+	return f
+}
+
+func (f family) lives(generation int) bool {
+	return len(f.PIDs("sleep", fmt.Sprint(700+generation))) > 0
+}
+
+func (f family) revoke(generation int) { f.Grantfs("grant", "revoke", f.runs[generation].Grant).OK() }
+
+func spawnRevocation(t *testing.T, r *rig.Rig) {
+	f := startFamily(r)
+	f.revoke(1)
+	r.Eventually("the child and the grandchild to end", func() bool { return !f.lives(1) && !f.lives(2) })
+	inSession(r, "elder", "cat src/a").Prints("one")
+	r.Grantfs("stop", "--grace", "1ms", "elder").OK()
+	awaitNoSandbox(r)
+
+	// Each shim hears of a revocation itself, so no generation waits for the one above.
+	f = startFamily(r)
+	var stopped []int
+	for _, run := range f.runs[:2] {
+		stopped = append(stopped, r.Shims(run.Container)...)
+	}
+	wantEqual(t, "the shims above the grandchild", len(stopped), 2)
+	signal := func(sig syscall.Signal) {
+		for _, shim := range stopped {
+			r.Check(syscall.Kill(shim, sig))
+		}
+	}
+	signal(syscall.SIGSTOP)
+	defer signal(syscall.SIGCONT)
+	f.revoke(0)
+	r.Eventually("the grandchild to end", func() bool { return !f.lives(2) })
+}
+
+// BenchmarkSpawnRevocation times `grantfs grant revoke` on the root grant, until no generation has a process.
+func BenchmarkSpawnRevocation(b *testing.B) {
+	r, m := rig.New(b, rig.Options{Timeout: time.Hour}), medians{}
+	r.Proxy.SetDelay(20 * time.Millisecond)
+	for b.Loop() {
+		f := startFamily(r)
+		m.time("revocation", func() {
+			f.revoke(0)
+			for f.lives(0) || f.lives(1) || f.lives(2) {
+				time.Sleep(time.Millisecond)
+			}
+		})
+		awaitNoSandbox(r)
+	}
+	b.ReportMetric(slices.Max(m["revocation"]).Seconds()*1000, "worst-ms")
+	m.report(b)
 }
