@@ -13,7 +13,7 @@ import (
 
 // clusterCallers is added to the cluster's policy. Each caller's API key is its name.
 var clusterCallers = fmt.Sprintf(`  - {names: operator, roles: admin}
-  - {names: dev, mint: {read: "s3://demo/**", write: "s3://demo/**", network: open, images: ["busybox:1.37", "localhost:1/none"]}}
+  - {names: dev, mint: {read: "s3://demo/**", write: "s3://demo/**", network: open, expose: 3000, images: ["busybox:1.37", "localhost:1/none"]}}
 api_keys:
   - {name: operator, sha256: %x}
   - {name: dev, sha256: %x}

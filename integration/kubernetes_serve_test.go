@@ -106,6 +106,7 @@ func testService(t *testing.T, k cluster, second *rig.Node) {
 		s.Holds("outputs/evicted", "kept\n")
 		s.sh(id, "true").Exits(125, "has ended")
 	})
+	run("the SDK", testServiceSDK)
 	run("a session", testServiceSession)
 }
 
@@ -124,6 +125,15 @@ func testServiceRefusals(t *testing.T, s clusterService) {
 			t.Errorf("may the service %s? %s", right, got)
 		}
 	}
+}
+
+func testServiceSDK(t *testing.T, s clusterService) {
+	dir := sdkProject(t, s.Rig)
+	script := s.Script(dir, s.call("env").OK()+"\nIMAGE=busybox:1.37 node pods.mjs")
+	script.Env = []string{"NODE_EXTRA_CA_CERTS=" + s.home + "/ca.crt"}
+	script.Timeout = buildTimeout
+	script.Run().OK()
+	s.Holds("outputs/by-sdk", "one\n")
 }
 
 func testServiceSession(t *testing.T, s clusterService) {

@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"flag"
 	"fmt"
 	"io"
 	"net"
@@ -13,6 +14,8 @@ import (
 
 	"github.com/grantfs/grantfs/integration/rig"
 )
+
+var sdkPython = flag.String("sdk-python", "", "the `path` of a Python that has E2B's SDK, for TestSDKInPython")
 
 // sdkOptions put the workspaces of sandboxes in the rig's one bucket.
 func sdkOptions() rig.Options {
@@ -102,4 +105,23 @@ func TestSDKAsTheManualShowsIt(t *testing.T) {
 	r.Sh(dir, manualTexts(r, "sdk.md", "", "sh")[0]+"\nnode --import ./common.mjs example.mjs").Prints("hello\n a")
 
 	r.Holds("build/list", "a\n")
+}
+
+func TestSDKInPython(t *testing.T) {
+	if *sdkPython == "" {
+		t.Skip("give -sdk-python a Python that has the package e2b")
+	}
+	r := rig.New(t, sdkOptions())
+	r.Put("src/a", "one\n")
+	manualAlpine(r)
+	service := r.Serve()
+	dir := sdkProject(t, r)
+	r.WriteFile(dir+"/example.py", manualTexts(r, "sdk.md", "", "python")[0])
+
+	runSDK(r, dir, r.Busybox(), *sdkPython+" example.py").Prints("hello\n a")
+	r.Holds("build/list", "a\n")
+	runSDK(r, dir, r.Busybox(), *sdkPython+" python.py").Exits(0, "Ran 6 tests")
+
+	service.Stop()
+	awaitNoSandbox(r)
 }

@@ -2,7 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises'
 
 // Without these, the SDK would call E2B's own service.
 for (const name of ['E2B_API_URL', 'E2B_SANDBOX_URL']) {
-  if (new URL(process.env[name]).hostname !== '127.0.0.1') throw new Error(`${name} is not on loopback`)
+  if (!['127.0.0.1', 'serve.grantfs.svc'].includes(new URL(process.env[name]).hostname)) throw new Error(`${name} is not the rig's`)
 }
 
 export const image = process.env.IMAGE

@@ -3,6 +3,7 @@ package files
 import (
 	"cmp"
 	"os"
+	"path/filepath"
 	"strconv"
 	"syscall"
 
@@ -36,12 +37,15 @@ func (d *describer) describe(path string) (*envd.Entry, error) {
 	}
 	if info.Mode()&os.ModeSymlink != 0 {
 		entry.IsSymlink = true
-		if entry.SymlinkTarget, err = os.Readlink(path); err != nil {
-			return nil, err
+		// The SDKs' own tests expect the full path of what a link leads to. One that leads nowhere has only its text.
+		entry.SymlinkTarget, err = filepath.EvalSymlinks(path)
+		if err == nil {
+			info, err = os.Stat(entry.SymlinkTarget)
 		}
-		if info, err = os.Stat(path); err != nil {
+		if err != nil {
 			entry.Type = envd.TypeSymlink
-			return entry, nil
+			entry.SymlinkTarget, err = os.Readlink(path)
+			return entry, err
 		}
 	}
 	if info.IsDir() {
