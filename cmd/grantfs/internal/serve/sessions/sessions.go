@@ -48,7 +48,9 @@ type Service struct {
 func New(grantd *api.Client, launcher launch.Launcher) *Service {
 	return &Service{
 		grantd: grantd, launcher: launcher, shims: control.NewTransport(launcher.Dial),
-		starts: turns{atOnce: launcher.StartsAtOnce(), starts: true}, creates: turns{atOnce: maxWaiting, starts: true}, calls: turns{atOnce: callsAtOnce},
+		starts:  turns{atOnce: launcher.StartsAtOnce(), starts: true, rest: restAfterStart},
+		creates: turns{atOnce: maxWaiting, starts: true},
+		calls:   turns{atOnce: callsAtOnce, rest: restAfterCall},
 	}
 }
 

@@ -3,6 +3,7 @@ package sessions
 import (
 	"context"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/semaphore"
 
@@ -14,13 +15,22 @@ const (
 	maxWaiting = 256
 	// callsAtOnce is how many of one credential's calls grantd works on at a time.
 	callsAtOnce = 2
+	// floodQueue is how many must wait for a turn before they count as a flood.
+	floodQueue = 16
 )
+
+// A flood that was served as fast as possible would take every core, so its turns are kept empty for a while. A start rests
+// for as long as it worked, unless it only waited for an image. A call's work comes after its turn.
+func restAfterStart(took time.Duration) time.Duration { return min(took, time.Second) }
+func restAfterCall(time.Duration) time.Duration       { return 20 * time.Millisecond }
 
 // turns lets each owner do a few things at a time, so that a flood waits only for itself.
 type turns struct {
 	atOnce int
 	// starts is set if the things are starts, of which only maxWaiting may wait.
 	starts bool
+	// rest, if set, returns how long a turn of a flood stays empty.
+	rest func(took time.Duration) time.Duration
 
 	mu     sync.Mutex
 	owners map[string]*queue
@@ -41,10 +51,24 @@ func (t *turns) enter(ctx context.Context, owner string) (leave func(), err erro
 		t.part(owner, q)
 		return nil, err
 	}
-	return func() {
+	began := time.Now()
+	release := func() {
 		q.slots.Release(1)
 		t.part(owner, q)
+	}
+	return func() {
+		if t.rest != nil && t.floods(q) {
+			time.AfterFunc(t.rest(time.Since(began)), release)
+		} else {
+			release()
+		}
 	}, nil
+}
+
+func (t *turns) floods(q *queue) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return q.waiting > t.atOnce+floodQueue
 }
 
 func (t *turns) join(owner string) (*queue, error) {
