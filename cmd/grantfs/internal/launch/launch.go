@@ -12,6 +12,7 @@ import (
 	"os"
 	"strings"
 
+	"github.com/containerd/containerd/api/services/tasks/v1"
 	runtimeoptions "github.com/containerd/containerd/api/types/runtimeoptions/v1"
 	containerd "github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/core/containers"
@@ -20,6 +21,7 @@ import (
 	"github.com/containerd/containerd/v2/pkg/namespaces"
 	"github.com/containerd/containerd/v2/pkg/oci"
 	"github.com/containerd/errdefs"
+	"github.com/containerd/errdefs/pkg/errgrpc"
 	"github.com/opencontainers/runtime-spec/specs-go"
 
 	"github.com/grantfs/grantfs/fusefs/cache"
@@ -162,6 +164,11 @@ func (c *Client) Remove(ctx context.Context, id string) error {
 		task, err := container.Task(ctx, cio.Load)
 		if err == nil {
 			_, err = task.Delete(ctx, containerd.WithProcessKill)
+		}
+		if errdefs.IsNotFound(err) {
+			// A client that died while deleting the task leaves a shim without one, which only another delete ends.
+			_, err = c.containerd.TaskService().Delete(ctx, &tasks.DeleteTaskRequest{ContainerID: id})
+			err = errgrpc.ToNative(err)
 		}
 		if err != nil && !errdefs.IsNotFound(err) {
 			return err
