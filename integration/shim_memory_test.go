@@ -36,8 +36,8 @@ func shimMemoryForFiles(t *testing.T, r *rig.Rig) {
 
 func shimMemoryForChildren(t *testing.T, r *rig.Rig) {
 	startSession(r, "parent", "--write", "/", "--memory", "64Mi")
-	child := r.Command("grantfs", "exec", "-i", "parent", "--", "grantfs", "spawn", "--write", "/", "--", "sh", "-c", fillShim+"; read _; rm -r fill").Start()
-	child.Await("Cannot allocate memory")
+	r.Grantfs("exec", "parent", "--", "sh", "-c", `mkfifo /go; grantfs spawn --write / -- sh -c "$0" <>/go >/log 2>&1 &
+		until test -s /log; do sleep 0.1; done; cat /log`, fillShim+"; read _; rm -r fill").Prints("Cannot allocate memory")
 	made := 0
 	r.Eventually("the parent to be refused", func() bool {
 		made += 50
@@ -46,8 +46,7 @@ func shimMemoryForChildren(t *testing.T, r *rig.Rig) {
 	if made > 3000 { // were the two counted apart, it would have room for twice that
 		t.Errorf("the parent made %d links beside a child that had filled the limit", made)
 	}
-	child.Send("\n")
-	child.Wait().OK()
+	inSession(r, "parent", "echo > /go; while pidof grantfs | grep -q ' '; do sleep 0.1; done").OK()
 	r.Eventually("the parent to have room", func() bool { return inSession(r, "parent", "rm -rf own; touch own").Status == 0 })
 	r.Grantfs("stop", "parent").OK()
 }
