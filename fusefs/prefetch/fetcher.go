@@ -13,6 +13,7 @@ const (
 	// minCost is what a tiny file counts for, since its request costs the same.
 	minCost = 16 << 10
 	// freeOpens is how many files a run opens before they add credit, so that cat or diff downloads nothing extra.
+	// None is free for a run that begins as an earlier one did.
 	freeOpens = 2
 	// walkBonus counts as opened, once, when a thread opens files as it walks the tree, as grep -r and tar do. It is
 	// then likely to want them all, so it starts with 4 MiB of credit.
@@ -85,7 +86,7 @@ func (f *Fetcher[N]) NoteOpen(file N, thread uint32) bool {
 	}
 	f.lister.fileOpened = true
 	f.opens++
-	if f.opens <= freeOpens && !f.walking {
+	if f.opens <= freeOpens && !f.walking && !f.trace.followed {
 		return false
 	}
 	f.total.opened += cost(object)

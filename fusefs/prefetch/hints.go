@@ -49,7 +49,7 @@ func (h *history) noteHit() {
 func (h *history) noteMiss() {
 	h.hits = 0
 	h.misses++
-	if len(h.opened) > 1 && (bits.OnesCount(uint(h.misses)) == 1 || h.misses%askEvery == 0) {
+	if bits.OnesCount(uint(h.misses)) == 1 || h.misses%askEvery == 0 {
 		h.due = true
 	}
 }
@@ -112,6 +112,9 @@ func (f *Fetcher[N]) NoteHints(hints api.Hints) {
 	}
 	if opened := f.history.opened; !f.history.scanning() {
 		f.trace.noteOpen(opened[len(opened)-1], minCost)
+	}
+	if f.trace.followed && f.total.opened == 0 { // no open has added credit yet
+		f.total.opened = minCost
 	}
 }
 

@@ -53,13 +53,26 @@ func TestARepeatedRunFetchesJustWhatItWillOpen(t *testing.T) {
 	}
 }
 
+func TestHintsAreFollowedFromTheFirstFile(t *testing.T) {
+	f := newFixture()
+	files := f.scattered(100)
+	f.open(files[0])
+	if _, ok := f.fetcher.AskForHints(); !ok {
+		t.Fatal("did not ask for hints")
+	}
+	f.fetcher.NoteHints(api.Hints{Paths: pathsOf(files)})
+	if got := f.fetcher.Next().Files; len(got) != earlyGain || got[0] != files[1].object {
+		t.Errorf("prefetched %v, want the %d that followed", got, earlyGain)
+	}
+}
+
 func TestARunThatLeavesItsHintsFetchesNearbyAndCanComeBack(t *testing.T) {
 	f := newFixture()
 	files := f.scattered(1000)
 	f.follow(t, files)
 	f.open(files[2])
 	others := f.root.addDirs(1)[0].addFiles(100, 100)
-	if got := f.open(others[0]); !slices.Equal(got, pathsOf(others[1:33])) {
+	if got := f.open(others[0]); !slices.Equal(got, pathsOf(others[1:37])) {
 		t.Errorf("a file without hints prefetched %q, want those after it", got)
 	}
 	if got := f.open(files[500]); !slices.Equal(got, pathsOf(files[501:533])) {
@@ -108,7 +121,7 @@ func TestFruitlessRequestsForHintsGrowRare(t *testing.T) {
 			f.fetcher.NoteHints(api.Hints{})
 		}
 	}
-	if asked != 9 { // at the 2nd, 4th … 64th miss, and then at every 64th
+	if asked != 10 { // at the 1st, 2nd, 4th … 64th miss, and then at every 64th
 		t.Errorf("asked %d times", asked)
 	}
 }

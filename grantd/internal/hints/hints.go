@@ -29,6 +29,8 @@ const (
 	// near is how far apart two files can be in a trace and still count as read together. Threads reorder reads, and a
 	// node does not name empty or large files.
 	near = 2 * api.MaxOpened
+	// A run's very first file matches a trace that has it among its firstFiles.
+	firstFiles = 4
 )
 
 // Ledger is what a Finder needs of grantd's database.
@@ -55,14 +57,14 @@ func (f *Finder) Find(ctx context.Context, run *access.Run, req api.HintsRequest
 	if err := access.CheckCount(len(req.Opened), api.MaxOpened, "paths"); err != nil {
 		return best, err
 	}
-	if len(req.Opened) < 2 || run.View != nil { // a run that views another reads less than its grant says
+	if len(req.Opened) == 0 || run.View != nil { // a run that views another reads less than its grant says
 		return best, nil
 	}
 	earlier, err := f.ledger.LatestRuns(ctx, run.Claims.Workspace, run.Claims.User, minEvents, comparedRuns)
 	if err != nil {
 		return best, err
 	}
-	bestScore := 1
+	bestScore := 0
 	for _, id := range earlier {
 		trace, err := f.readable(ctx, run, id)
 		if err != nil {
@@ -78,7 +80,8 @@ func (f *Finder) Find(ctx context.Context, run *access.Run, req api.HintsRequest
 	return best, nil
 }
 
-// together counts those of opened that trace has near the last of them, that one included.
+// together counts those of opened that trace has near the last of them, that one included. One file alone says too little,
+// and counts only if both runs began with it.
 func together(trace, opened []string) (count int) {
 	at := slices.Index(trace, opened[len(opened)-1])
 	if at < 0 {
@@ -88,6 +91,9 @@ func together(trace, opened []string) (count int) {
 		if slices.Contains(opened, path) {
 			count++
 		}
+	}
+	if count == 1 && (len(opened) > 1 || at >= firstFiles) {
+		return 0
 	}
 	return count
 }

@@ -51,6 +51,8 @@ func TestHintsComeFromTheRunThatReadMostAlike(t *testing.T) {
 	}
 	wantList(t, "the program's hints", w.hints(alice, reading("**"), program[:2]...), program...)
 	wantList(t, "a scan's hints", w.hints(alice, reading("**"), all[:3]...), all...)
+	wantList(t, "the hints for a first file", w.hints(alice, reading("**"), all[1]), all...)
+	wantList(t, "the hints for a file with which no run began", w.hints(alice, reading("**"), program[5]))
 	wantList(t, "another program's hints", w.hints(alice, reading("**"), "docs/a", program[0]))
 }
 
