@@ -104,8 +104,12 @@ func (d *device) Preload(id tree.ID, size int, read func(p []byte) bool) {
 	}
 }
 
+type notification interface {
+	fuse.NotifyInvalInodeOut | fuse.NotifyInvalEntryOut | fuse.NotifyInvalDeleteOut | fuse.NotifyStoreOut | fuse.NotifyPruneOut
+}
+
 // notify fails only if the kernel has already forgotten what the message is about.
-func notify[T fuse.NotifyInvalInodeOut | fuse.NotifyInvalEntryOut | fuse.NotifyInvalDeleteOut | fuse.NotifyStoreOut](d *device, code fuse.Status, body T, tail []byte) {
+func notify[T notification](d *device, code fuse.Status, body T, tail []byte) {
 	head := struct {
 		fuse.OutHeader
 		body T

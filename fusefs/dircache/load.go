@@ -34,9 +34,6 @@ type Options struct {
 	TTL time.Duration
 	// Seq is the notice up to which other runs' cuts are shown at first.
 	Seq int64
-	// MaxEntries, unless it is 0, is how many entries the table may have before some are to be paged out, to a file in PageDir.
-	MaxEntries int
-	PageDir    string
 }
 
 // Loader fills a table from the bucket as operations need it.
@@ -61,7 +58,6 @@ type Loader struct {
 // NewLoader returns a Loader that has listed nothing yet.
 func NewLoader(table *Table, opts Options) *Loader {
 	l := &Loader{opts: opts, mu: table.Monitor, table: table, calls: map[*call]bool{}, ready: map[string]listing{}, seq: opts.Seq}
-	table.paging.file.dir, table.paging.limit, table.paging.due = opts.PageDir, opts.MaxEntries, make(chan struct{}, 1)
 	l.lister = prefetch.NewLister[*Node](prefetchTree{l}, opts.TTL, time.Now)
 	l.fetcher = prefetch.NewFetcher(l.lister)
 	return l

@@ -38,6 +38,8 @@ type pagedEntry struct {
 // paging is a table's state for that.
 type paging struct {
 	file pageFile
+	// most is the limit that was asked for.
+	most int
 	// resident counts the Stored entries in memory. Once there are more than limit, due receives.
 	resident, limit int
 	due             chan struct{}
@@ -146,16 +148,23 @@ func (t *Table) evict(e *Entry, since time.Time) (staging.Evicted, bool) {
 	return t.area.Evict(e.Path(), n.Inode)
 }
 
-// PageOutDue receives when the table has more than Options.MaxEntries in memory. The client should then give up the
-// references that it can, before PageOut is called.
-func (r *Refresher) PageOutDue() <-chan struct{} { return r.table.paging.due }
+// LimitEntries starts paging, to a file in dir. The channel receives when the table has more than most entries in memory.
+// The client should then give up the references that it can, before PageOut is called.
+func (r *Refresher) LimitEntries(most int, dir string) <-chan struct{} {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	p := &r.table.paging
+	p.file.dir, p.most, p.limit, p.due = dir, most, most, make(chan struct{}, 1)
+	p.count(0)
+	return p.due
+}
 
-// PageOut leaves about half of Options.MaxEntries in memory, or else as few as it can.
+// PageOut leaves about half of the limit in memory, or else as few entries as it can.
 func (r *Refresher) PageOut() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	t, opts := r.table, r.loader.opts
-	since := time.Now().Add(-opts.TTL)
+	t := r.table
+	since := time.Now().Add(-r.loader.opts.TTL)
 	var dirs []*Node
 	walk(t.Root, everything, func(dir *Node) {
 		if !dir.Referenced() && !dir.Dir.hasSingleSince(since) {
@@ -165,7 +174,7 @@ func (r *Refresher) PageOut() {
 	// Children go first, because a directory's own entry can go only once it is empty.
 	slices.Reverse(dirs)
 	byUse := slices.SortedFunc(slices.Values(dirs), func(a, b *Node) int { return cmp.Compare(a.Dir.used, b.Dir.used) })
-	for target := opts.MaxEntries / 2; len(byUse) > 0 && t.paging.resident > target; {
+	for target := t.paging.most / 2; len(byUse) > 0 && t.paging.resident > target; {
 		// The oldest are taken an eighth at a time, since it is not known beforehand how much of each can go.
 		step := min(len(byUse), len(dirs)/8+1)
 		newest := byUse[step-1].Dir.used
@@ -177,7 +186,7 @@ func (r *Refresher) PageOut() {
 		}
 	}
 	// If too little could go, the next try waits for growth in proportion, so that the tries take linear time in all.
-	t.paging.limit = max(opts.MaxEntries, t.paging.resident+t.paging.resident/4)
+	t.paging.limit = max(t.paging.most, t.paging.resident+t.paging.resident/4)
 	select {
 	case <-t.paging.due:
 	default:

@@ -37,6 +37,7 @@ func (r *Run) timedCut(ctx context.Context) {
 	if err := r.publisher.Publish(ctx, staging.Timed); err != nil && ctx.Err() == nil {
 		slog.Error("cannot publish", "run", r.ID, "error", err)
 	}
+	r.tree.ForgetRemoved()
 }
 
 // flush ships the log, and syncs the record so that a recovery after a power cut finds the run and its containers.

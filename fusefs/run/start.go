@@ -124,6 +124,8 @@ func Start(ctx context.Context, o Options) (*Run, error) {
 	r.workers.start(r.publisher.KeepPinned)
 	r.workers.start(func(ctx context.Context) { r.view.keepRefreshing(ctx, r.Claims) })
 	r.workers.start(every(o.Node.PublishEvery, r.timedCut))
+	r.workers.start(on(r.area.CutDue(), r.timedCut))
+	r.workers.start(on(r.tree.LimitEntries(r.record.filesInMemory(), r.dir.join("")), r.pageOut))
 	r.workers.start(every(flushEvery, r.flush))
 	r.workers.start(func(context.Context) { r.record.recoverOrphans() })
 	if o.Info.Kind == api.KindSandbox {

@@ -40,7 +40,7 @@ func openState(d *dir, rec *record, client *api.RunClient, c *cache.Cache) (s *s
 		return nil, err
 	}
 	s.area, err = staging.Open(d.join(stagingName),
-		staging.Options{Quota: rec.Claims.Disk, Local: s.rules.Local, Cache: c, FirstSync: rec.sync})
+		staging.Options{Quota: rec.Claims.Disk, Local: s.rules.Local, Cache: c, FirstSync: rec.sync, CutAt: rec.filesInMemory() / cutsInMemory})
 	if err != nil {
 		return nil, errors.Join(err, s.log.Close())
 	}

@@ -23,6 +23,9 @@ func Writes(flags int) bool { return flags&syscall.O_ACCMODE != syscall.O_RDONLY
 
 // Open checks and notes an open(2). The file keeps its version until it is closed.
 func (t *Tree) Open(c Caller, id ID, flags int, client Preloader) error {
+	if Writes(flags) {
+		t.awaitPublishing(c)
+	}
 	n, err := t.enterAfterPreload(c, id)
 	if err != nil {
 		return err

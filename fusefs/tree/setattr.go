@@ -52,6 +52,7 @@ func (t *Tree) dropSetID(c Caller, n *node) error {
 
 // SetAttr is chmod, chown, truncate and utimensat.
 func (t *Tree) SetAttr(c Caller, id ID, u Update) (Attr, error) {
+	t.awaitPublishing(c)
 	n, err := t.enterAfterPreload(c, id)
 	if err != nil {
 		return Attr{}, err

@@ -39,9 +39,6 @@ type Options struct {
 	UID, GID uint32
 	// RootUID is the root of the workload's user namespace, which has the same rights as the node's.
 	RootUID uint32
-	// MaxEntries and PageDir are as in dircache.Options.
-	MaxEntries int
-	PageDir    string
 	// RefreshEvery is how long a listing is valid.
 	RefreshEvery time.Duration
 	// Seq is the notice up to which the tree at first shows other runs' cuts.
@@ -82,7 +79,6 @@ func New(opts Options) (*Tree, error) {
 	loader := dircache.NewLoader(nodes, dircache.Options{
 		Source:   func(seq int64) dircache.Source { return opts.Client.AsOf(seq) },
 		Prefetch: opts.Cache.Prefetch, Log: opts.Log, TTL: opts.RefreshEvery, Seq: opts.Seq,
-		MaxEntries: opts.MaxEntries, PageDir: opts.PageDir,
 	})
 	mu := nodes.Monitor
 	return &Tree{
@@ -161,20 +157,17 @@ func (t *Tree) enter(c Caller, id ID) (*node, error) {
 
 // enterToChange is enter for an operation that may add a path to the next cut, and so waits while publishing is behind.
 func (t *Tree) enterToChange(c Caller, id ID) (*node, error) {
-	if err := t.awaitPublishing(c); err != nil {
-		return nil, err
-	}
+	t.awaitPublishing(c)
 	return t.enter(c, id)
 }
 
-// awaitPublishing is called without the lock.
-func (t *Tree) awaitPublishing(c Caller) (err error) {
-	for err == nil && t.area.Behind() {
+// awaitPublishing is called without the lock. It also returns once the tree is stopped or the caller killed.
+func (t *Tree) awaitPublishing(c Caller) {
+	for waiting := true; waiting && t.area.Behind(); {
 		t.mu.Lock()
-		err = t.mu.Wait(c)
+		waiting = t.mu.Wait(c) == nil
 		t.mu.Unlock()
 	}
-	return err
 }
 
 // enterAfterPreload is enter for an operation that may lead to a change of content, and so must not overlap a preload.

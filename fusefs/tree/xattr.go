@@ -49,6 +49,7 @@ func (t *Tree) SetXattr(c Caller, id ID, name string, value *string, flags uint3
 	if !kept {
 		return syscall.EOPNOTSUPP
 	}
+	t.awaitPublishing(c)
 	n, err := t.enterAfterPreload(c, id)
 	if err != nil {
 		return err

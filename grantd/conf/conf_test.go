@@ -140,7 +140,7 @@ func TestLoadNode(t *testing.T) {
 	for env, address := range map[string]string{"": "/from/file", "https://env": "https://env"} {
 		t.Setenv("GRANTD_ADDR", env)
 		want := conf.Node{Grantd: address, CAFile: filepath.Join(filepath.Dir(file), "ca.pem"),
-			Serve: "/run/grantfs/serve.sock", StateDir: "/var/lib/grantfs", CacheSize: 1 << 30, PublishDeadline: 24 * time.Hour,
+			Serve: "/run/grantfs/serve.sock", StateDir: "/var/lib/grantfs", CacheSize: 1 << 30, FilesInMemory: 100_000, PublishDeadline: 24 * time.Hour,
 			PublishEvery: 30 * time.Second, RefreshEvery: 30 * time.Second, FreezeAfter: 30 * time.Second}
 		if got, err := conf.LoadNode(""); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("got %+v, %v", got, err)

@@ -21,6 +21,9 @@ const NodeFile = "/etc/grantfs/node.yaml"
 // minFreezeAfter is twice the interval of grantd's heartbeats. With less, a healthy run would freeze between two of them.
 const minFreezeAfter = 2 * time.Second
 
+// minFilesInMemory keeps cuts from being so small that their round trips are all that a run does.
+const minFilesInMemory = 1000
+
 // Node is the configuration of a machine that mounts workspaces or calls grantd.
 type Node struct {
 	// Grantd is the path of grantd's socket, or its https:// URL.
@@ -35,6 +38,8 @@ type Node struct {
 	StateDir string `json:"state_dir" yaml:"state_dir"`
 	// CacheSize bounds the cache that the node's runs share.
 	CacheSize Size `json:"cache_size" yaml:"cache_size" conf:"nonzero"`
+	// FilesInMemory is how many files and directories a run keeps in memory. A tenth as many changes start a cut early.
+	FilesInMemory int `json:"files_in_memory,omitempty" yaml:"files_in_memory" conf:"nonzero"`
 	// HostPaths are the files and directories of the node that a client may mount into a sandbox.
 	HostPaths []string `json:"host_paths,omitempty" yaml:"host_paths"`
 	// SessionNamespace is the Kubernetes namespace in which only the sandbox service makes pods.
@@ -88,6 +93,10 @@ func LoadNode(path string) (Node, error) {
 	}
 	n.StateDir = cmp.Or(n.StateDir, "/var/lib/grantfs")
 	n.CacheSize = cmp.Or(n.CacheSize, 10<<30)
+	n.FilesInMemory = cmp.Or(n.FilesInMemory, 100_000)
+	if n.FilesInMemory < minFilesInMemory {
+		return Node{}, fmt.Errorf("%s: files_in_memory is %d and must be at least %d", cmp.Or(path, NodeFile), n.FilesInMemory, minFilesInMemory)
+	}
 	n.PublishEvery = cmp.Or(n.PublishEvery, 30*time.Second)
 	n.PublishDeadline = cmp.Or(n.PublishDeadline, 10*time.Minute)
 	n.RefreshEvery = cmp.Or(n.RefreshEvery, 30*time.Second)

@@ -51,7 +51,7 @@ grant allows, and what it writes is checked by grantd and published as plain obj
 	addGroup(root, "Work with a workspace:",
 		sandbox.RunCommand(a), sandbox.MCPCommand(a), ws.Command(a), forks.Command(a), runs.Command(a), runs.ReceiptCommand(a),
 		runs.LogsCommand(a), machine.ConsoleCommand(a),
-		machine.MountCommand(a), machine.UnmountCommand(a), machine.RecoverCommand(a), machine.DrainCommand(), machine.DoctorCommand(a))
+		machine.MountCommand(a), machine.UnmountCommand(a), machine.RecoverCommand(a), machine.DrainCommand(), machine.DropNamesCommand(), machine.DoctorCommand(a))
 	addGroup(root, "Work with sandboxes that keep running:",
 		session.ExecCommand(a), session.PsCommand(a), session.PauseCommand(a), session.StopCommand(a), session.ServeCommand(a),
 		env.Command(a))

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"sync"
@@ -141,6 +142,28 @@ func TestALargeIndexIsReadInParts(t *testing.T) {
 		t.Errorf("one directory took %d requests and %d bytes; want a listing for each of three prefixes, the table and one run of blocks", n, fetched)
 	}
 	expect(t, s, records...)
+}
+
+func TestALargeSegmentIsMergedInParts(t *testing.T) {
+	srv := storagetest.Start(t)
+	random, version := rand.NewChaCha8([32]byte{}), make([]byte, 1000)
+	records := make([]Record, 3000)
+	for i := range records {
+		must(random.Read(version))
+		records[i] = file(fmt.Sprint("f", i), fmt.Sprintf("%x", version), int64(i))
+	}
+	ix := compactor(t, srv)
+	write(t, ix, records[10:]...)
+	write(t, ix, records[:10]...)
+	inputs := must(ix.list(t.Context(), ws)).segments
+	if size := inputs[0].size + inputs[1].size; size < 2*maxBlockRun {
+		t.Fatalf("the segments have only %d bytes", size)
+	}
+	check(ix.merge(t.Context(), ws, inputs, true))
+	if left := must(ix.list(t.Context(), ws)).segments; len(left) != 1 {
+		t.Errorf("%d segments are left", len(left))
+	}
+	expect(t, must(newIndex(t, srv).Open(t.Context(), ws)), records...)
 }
 
 func TestACutThatBeginsDuringAListingIsSeen(t *testing.T) {
