@@ -27,7 +27,7 @@ const (
 // covers many subtrees with pages that have none, which takes far fewer requests where directories are small.
 type scanner struct {
 	*filter
-	store    *storage.Store
+	store    *objects.Client
 	index    *index.Index
 	inFlight *semaphore.Weighted
 	// filesOnly means that the caller is told of no directory, so that those that are only Maybe visible need no probing.
@@ -40,7 +40,7 @@ type scanner struct {
 
 func (v *Viewer) newScanner(f *filter, filesOnly bool) *scanner {
 	return &scanner{
-		filter: f, store: v.Objects.Store, index: v.Index, inFlight: semaphore.NewWeighted(fanOut),
+		filter: f, store: v.Objects, index: v.Index, inFlight: semaphore.NewWeighted(fanOut),
 		filesOnly: filesOnly, shown: map[string]bool{},
 	}
 }

@@ -98,6 +98,10 @@ func (v *Viewer) Peek(ctx context.Context, run *access.Run, path string) (*api.E
 
 // find looks for each path as a file and as a directory at once.
 func (s *scanner) find(ctx context.Context, paths []string) (files []storage.Object, dirs []string, err error) {
+	noDir, err := s.ruleOutDirs(ctx, paths)
+	if err != nil {
+		return nil, nil, err
+	}
 	found, isDir := make([]*storage.Object, len(paths)), make([]bool, len(paths))
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(storage.InFlight)
@@ -106,6 +110,9 @@ func (s *scanner) find(ctx context.Context, paths []string) (files []storage.Obj
 			found[i], err = s.findFile(ctx, p)
 			return err
 		})
+		if noDir[p] {
+			continue
+		}
 		group.Go(func() (err error) {
 			isDir[i], err = s.findDir(ctx, p)
 			return err
@@ -121,6 +128,27 @@ func (s *scanner) find(ctx context.Context, paths []string) (files []storage.Obj
 		}
 	}
 	return files, dirs, err
+}
+
+// ruleOutDirs returns those of many paths below which neither the bucket nor the overlay has anything. They share their
+// listings here, and findDir would take one for each.
+func (s *scanner) ruleOutDirs(ctx context.Context, paths []string) (map[string]bool, error) {
+	if len(paths) <= fanOut {
+		return nil, nil
+	}
+	noDir := map[string]bool{}
+	var prefixes []string
+	for _, p := range paths {
+		if p != "" && !s.overlay.hasDir(p) && s.granted(p) == grant.Visible {
+			noDir[p], prefixes = true, append(prefixes, s.prefix(p))
+		}
+	}
+	below, err := s.store.Find(ctx, s.ws.Bucket, prefixes)
+	for p := range noDir {
+		_, filled := below[s.prefix(p)]
+		noDir[p] = !filled
+	}
+	return noDir, err
 }
 
 func (s *scanner) findFile(ctx context.Context, p string) (*storage.Object, error) {
