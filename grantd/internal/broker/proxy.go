@@ -199,5 +199,7 @@ func newTransport(check func(network, address string, conn syscall.RawConn) erro
 		DialContext:       (&net.Dialer{Timeout: 10 * time.Second, Control: check}).DialContext,
 		ForceAttemptHTTP2: true, DisableCompression: true, TLSHandshakeTimeout: 10 * time.Second,
 		MaxIdleConns: 1024, MaxIdleConnsPerHost: 64, IdleConnTimeout: time.Minute, MaxResponseHeaderBytes: 1 << 20,
+		// Tenants share connections. This is what a stopped client's reply can take of a connection's window, and of memory.
+		HTTP2: &http.HTTP2Config{MaxReceiveBufferPerStream: 1 << 20},
 	}
 }

@@ -17,9 +17,13 @@ func as(ctx context.Context, name string) context.Context {
 	return fair.For(ctx, fair.Tenant{Grant: name})
 }
 
+type semaphore interface {
+	Acquire(ctx context.Context, size int64) (release func(), err error)
+}
+
 // queue is callers of one pool, in the order in which they got what they asked for.
 type queue struct {
-	pool    *fair.Pool
+	pool    semaphore
 	granted chan string
 }
 
@@ -51,11 +55,11 @@ func (q queue) expect(t *testing.T, want string) {
 	}
 }
 
-func newQueue(size int64) queue { return queue{fair.NewPool(size), make(chan string, 100)} }
+func newQueue(pool semaphore) queue { return queue{pool, make(chan string, 100)} }
 
 func TestWhatIsReleasedGoesToTheTenantThatHoldsLeast(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		q := newQueue(64)
+		q := newQueue(fair.NewPool(64))
 		var leave []func()
 		for range 20 {
 			leave = append(leave, q.ask(t.Context(), "flood", 16))
@@ -76,7 +80,7 @@ func TestWhatIsReleasedGoesToTheTenantThatHoldsLeast(t *testing.T) {
 
 func TestTenantsTakeTurnsAtALock(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		q := newQueue(1)
+		q := newQueue(fair.NewPool(1))
 		var leave []func()
 		for _, tenant := range strings.Fields("a a a a b b c") {
 			leave = append(leave, q.ask(t.Context(), tenant, 1))
@@ -90,17 +94,18 @@ func TestTenantsTakeTurnsAtALock(t *testing.T) {
 
 func TestLargeClaimIsNotOvertakenUnlessItLeaves(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		q := newQueue(64)
+		pool := fair.NewPool(64)
+		q := newQueue(pool)
 		q.ask(t.Context(), "holder", 32)
 		leave := q.ask(t.Context(), "large", 60)
 		q.ask(t.Context(), "holder", 8)
 		q.expect(t, "holder")
-		if !q.pool.Wanted(fair.Tenant{Grant: "holder"}) {
+		if !pool.Wanted(fair.Tenant{Grant: "holder"}) {
 			t.Error("the pool is not wanted")
 		}
 		leave()
 		q.expect(t, "holder")
-		if q.pool.Wanted(fair.Tenant{}) {
+		if pool.Wanted(fair.Tenant{}) {
 			t.Error("the pool is still wanted")
 		}
 	})
@@ -138,4 +143,16 @@ func TestDelegatedGrantsAreOneTenantWithTheirRoot(t *testing.T) {
 	if fair.Root(&grant.Claims{ID: "leaf", Chain: []string{"root", "child"}}) != root || fair.Root(&grant.Claims{ID: "other"}) == root {
 		t.Error("the tenants are not by root grant")
 	}
+}
+
+func TestTenantAtItsLimitWaitsOnlyForItself(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := newQueue(fair.NewLimit(2))
+		leave := q.ask(t.Context(), "a", 2)
+		q.ask(t.Context(), "a", 1)
+		q.ask(t.Context(), "b", 2)
+		q.expect(t, "a b")
+		leave()
+		q.expect(t, "a")
+	})
 }

@@ -285,6 +285,30 @@ func TestLeases(t *testing.T) {
 		})
 	})
 
+	t.Run("a holder learns that another replica waits", func(t *testing.T) {
+		held, release, err := f.Claim(ctx, map[string]bool{"file": true, "dir": false}, time.Minute)
+		check(t, err)
+		_, leave, err := p.other.Claim(ctx, map[string]bool{"dir": false}, time.Minute)
+		check(t, err)
+		defer leave()
+		if f.Wanted(held) {
+			t.Error("a lease is wanted by one that shares with it")
+		}
+		claimed := make(chan error)
+		go func() {
+			_, leave, err := p.other.Claim(ctx, map[string]bool{"file": false}, time.Minute)
+			if err == nil {
+				leave()
+			}
+			claimed <- err
+		}()
+		for !f.Wanted(held) {
+			time.Sleep(time.Millisecond)
+		}
+		release()
+		check(t, <-claimed)
+	})
+
 	t.Run("a dead holder is evicted and fenced", func(t *testing.T) {
 		names := map[string]bool{"last": true}
 		for i := range 6 * batchSize {

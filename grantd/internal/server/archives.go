@@ -97,9 +97,13 @@ func (a *sessionRuns) keepArchive(c *call, r *run) error {
 	if err := a.checkNameFree(c, s.Owner, archive.Name); err != nil {
 		return err
 	}
+	content, err := c.content(c, archive.Size)
+	if err != nil {
+		return err
+	}
 	err = a.ledger.Sessions.BeginArchive(c.ctx, ledger.Archive{ID: archive.ID, Workspace: r.claims.Workspace}, r.record.ID, time.Now())
 	if err == nil {
-		err = a.records.KeepArchive(c.ctx, r.gate, archive, c)
+		err = a.records.KeepArchive(c.ctx, r.gate, archive, content)
 	}
 	switch {
 	case err != nil:

@@ -16,7 +16,9 @@ import (
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/internal/auth"
+	"github.com/grantfs/grantfs/grantd/internal/fair"
 	"github.com/grantfs/grantfs/grantd/internal/ledger"
+	"github.com/grantfs/grantfs/grantd/internal/spool"
 )
 
 // Limits on the JSON of one request.
@@ -24,12 +26,6 @@ const (
 	maxRequest = 1 << 20   // for calls that any caller can make
 	maxBatch   = 32 << 20  // for a run's calls, which name many paths
 	maxCut     = 512 << 20 // for the first line of a commit
-)
-
-// These bound how long a client may make no progress, because the gate holds locks and buffers while it waits for one.
-const (
-	readTimeout  = 60 * time.Second
-	writeTimeout = 30 * time.Second
 )
 
 // Limits on the length of a list of records.
@@ -47,6 +43,8 @@ type call struct {
 	r       *http.Request
 	w       http.ResponseWriter
 	control *http.ResponseController
+	client  *spool.Client
+	clients *clients
 	caller  *auth.Caller
 	arrived time.Time
 	// run is the id of the run as which the call is made, once that is known.
@@ -81,8 +79,9 @@ func (c *call) failureOr(err error) error {
 }
 
 func (s *Server) serve(w http.ResponseWriter, r *http.Request, handle handler) {
-	c := &call{r: r, w: w, control: http.NewResponseController(w), arrived: time.Now()}
-	c.ctx = context.WithValue(r.Context(), callKey{}, c)
+	c := &call{clients: s.clients, r: r, w: w, control: http.NewResponseController(w), arrived: time.Now()}
+	c.ctx, c.client = s.clients.disk.Open(context.WithValue(r.Context(), callKey{}, c), conn{c})
+	defer c.client.Close()
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	var code api.Code
 	end := s.Metrics.Call(cmp.Or(r.Pattern, "/"))
@@ -120,30 +119,35 @@ func (s *Server) logFailure(c *call, code api.Code, err error) {
 	}
 }
 
-func (c *call) Read(p []byte) (int, error) {
-	_ = c.control.SetReadDeadline(time.Now().Add(readTimeout)) // fails only if the read does
-	n, err := c.r.Body.Read(p)
-	if err != nil && !errors.Is(err, io.EOF) {
-		return n, api.Errorf(api.CodeUnavailable, "the request was cut short: %v", err)
+// identifyAs notes who the caller is, or now is.
+func (c *call) identifyAs(caller *auth.Caller) {
+	if c.caller == nil {
+		c.actFor(fair.Tenant{Caller: caller.Name})
 	}
-	_ = c.control.SetReadDeadline(time.Time{})
-	return n, err
+	c.caller = caller
 }
+
+// actFor makes the rest of the call count against a tenant.
+func (c *call) actFor(t fair.Tenant) { c.ctx = c.client.For(c.ctx, t) }
+
+func (c *call) Read(p []byte) (int, error) { return c.client.Read(p) }
 
 func (c *call) Write(p []byte) (int, error) {
-	c.begun = true
-	_ = c.control.SetWriteDeadline(time.Now().Add(writeTimeout)) // fails only if the write does
-	n, err := c.w.Write(p)
-	return n, replyError(err)
+	c.begin(http.StatusOK)
+	return c.client.Write(p)
 }
 
-func (c *call) flush() error { return replyError(c.control.Flush()) }
+func (c *call) flush() error {
+	c.begin(http.StatusOK)
+	return c.client.Flush()
+}
 
-func replyError(err error) error {
-	if err == nil {
-		return nil
+// begin fixes the reply's status and header, unless that has been done. The body goes out from another goroutine.
+func (c *call) begin(status int) {
+	if !c.begun {
+		c.begun = true
+		c.w.WriteHeader(status)
 	}
-	return api.Errorf(api.CodeUnavailable, "the reply was cut short: %v", err)
 }
 
 func (c *call) reply(body any) error {
@@ -155,14 +159,21 @@ func (c *call) reply(body any) error {
 
 func (c *call) replyWith(status int, body any) error {
 	c.w.Header().Set("Content-Type", "application/json")
-	c.w.WriteHeader(status)
+	if c.client.GaveWay() {
+		c.w.Header().Set("Connection", "close")
+	}
+	c.begin(status)
 	return json.NewEncoder(c).Encode(body)
 }
 
 // decode reads a body that is one JSON value of at most limit bytes, or is empty for the zero value.
 func decode[T any](c *call, limit int64) (T, error) {
-	in, dec, err := decodeFirst[T](c, limit)
 	// Reading to the end also lets the HTTP server notice when the client hangs up.
+	body, err := c.receive(io.LimitReader(c, limit))
+	if err != nil {
+		return *new(T), err
+	}
+	in, dec, err := decodeFirst[T](io.MultiReader(body, c), limit)
 	if err == nil && dec.More() {
 		err = api.Errorf(api.CodeInvalid, "the request holds more than one JSON value")
 	}
@@ -171,8 +182,8 @@ func decode[T any](c *call, limit int64) (T, error) {
 
 // decodeFirst reads the JSON value with which the body starts. An unknown field is an error, because a misspelt "deny"
 // must not go unnoticed.
-func decodeFirst[T any](c *call, limit int64) (in T, dec *json.Decoder, err error) {
-	limited := &io.LimitedReader{R: c, N: limit}
+func decodeFirst[T any](body io.Reader, limit int64) (in T, dec *json.Decoder, err error) {
+	limited := &io.LimitedReader{R: body, N: limit}
 	dec = json.NewDecoder(limited)
 	dec.DisallowUnknownFields()
 	switch err := dec.Decode(&in); {

@@ -89,7 +89,7 @@ func (cs *credentials) presented(next sessionHandler) handler {
 		if err != nil {
 			return err
 		}
-		c.caller = policy.Caller(id)
+		c.identifyAs(policy.Caller(id))
 		return next(c, cred.Session)
 	}
 }

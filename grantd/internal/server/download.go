@@ -66,7 +66,7 @@ func (a *workspaceAPI) download(c *call, r *run, entry *api.Entry, head []byte, 
 	write := func(data []byte) error {
 		if !c.begun {
 			maps.Copy(c.w.Header(), header)
-			c.w.WriteHeader(status)
+			c.begin(status)
 		}
 		_, err := c.Write(data)
 		return err

@@ -89,7 +89,12 @@ func (a *fileAPI) commit(c *call, r *run) error {
 	if next, err := body.ReadByte(); err == nil && next != '\n' {
 		return api.Errorf(api.CodeInvalid, "a cut's JSON must be followed by a newline, and then its bytes")
 	}
-	result, err := a.commits.Commit(c.ctx, r.gate, &cut, body)
+	defer c.boundSlowCuts(&cut)()
+	content, err := c.content(body, r.claims.Disk+api.CaptureSlack)
+	if err != nil {
+		return err
+	}
+	result, err := a.commits.Commit(c.ctx, r.gate, &cut, content)
 	if err != nil {
 		return err
 	}

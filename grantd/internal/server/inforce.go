@@ -31,6 +31,7 @@ func (s *grantStore) inForce(next runHandler) runHandler {
 		follow := time.AfterFunc(followAfter, func() { stop(s.awaitEnd(ctx, r.claims)) })
 		// ctx is not cancelled here, because the reply still needs its cause. It ends with the request.
 		defer follow.Stop()
+		defer c.client.Drain(ctx) // a spool's bytes must not go out after the grant's end either
 		c.ctx = ctx
 		return next(c, r)
 	})

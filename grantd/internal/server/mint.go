@@ -9,6 +9,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/internal/auth"
+	"github.com/grantfs/grantfs/grantd/internal/fair"
 	"github.com/grantfs/grantfs/grantd/internal/gate/view"
 	"github.com/grantfs/grantfs/grantd/internal/gitdirs"
 	"github.com/grantfs/grantfs/grantd/internal/ledger"
@@ -85,7 +86,13 @@ func (m *minter) delegateAsRun(c *call, r *run) error {
 }
 
 func (m *minter) issueChild(c *call, parent *grant.Claims, d api.Delegation) (api.Minted, error) {
+	c.actFor(fair.Root(parent))
+	release, err := c.clients.delegations.Acquire(c.ctx, 1)
+	if err != nil {
+		return api.Minted{}, err
+	}
 	claims, notes, err := m.policy().Delegate(parent, d, time.Now())
+	release()
 	if err != nil {
 		return api.Minted{}, scopeError(err)
 	}

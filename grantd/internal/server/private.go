@@ -32,7 +32,11 @@ func (a *runAPI) keepPrivate(c *call, r *run) error {
 		return api.Errorf(api.CodeInvalid, "private state of %d bytes does not fit the disk of grant %s", size, r.claims.ShortID())
 	}
 	state := api.PrivateState{Container: container, Size: int64(size), SHA256: c.r.URL.Query().Get("sha256")}
-	if err := a.records.KeepPrivate(c.ctx, r.gate, state, c); err != nil {
+	content, err := c.content(c, state.Size)
+	if err != nil {
+		return err
+	}
+	if err := a.records.KeepPrivate(c.ctx, r.gate, state, content); err != nil {
 		return err
 	}
 	return c.reply(struct{}{})

@@ -21,7 +21,7 @@ func (s *Server) routes() map[string]handler {
 	files := &fileAPI{commits: s.Gate.Commits, objects: s.Gate.Objects, view: s.Gate.View}
 	workspace := &workspaceAPI{
 		access: s.Gate.Access, commits: s.Gate.Commits, grants: s.grants, ledger: s.Ledger,
-		reindex: s.Gate.Reindex, runs: s.runs, search: s.Gate.Search, spoolDir: s.SpoolDir, view: s.Gate.View,
+		reindex: s.Gate.Reindex, runs: s.runs, search: s.Gate.Search, view: s.Gate.View,
 	}
 	broker := &brokerAPI{log: s.Log, services: s.Services}
 	secrets := &secretAPI{broker: s.Broker, ledger: s.Ledger}
@@ -32,7 +32,7 @@ func (s *Server) routes() map[string]handler {
 	known := s.identified
 	asRun := func(next runHandler) handler { return known(s.runs.asRun(next)) }
 	live := func(next runHandler) handler { return asRun(s.grants.inForce(next)) }
-	inWorkspace := func(next runHandler) handler { return known(workspace.inWorkspace(next)) }
+	inWorkspace := func(next runHandler) handler { return known(workspace.inWorkspace(bounded(next))) }
 	sessions, presented := s.sessions.sessionAPI, s.sessions.credentials.presented
 
 	return map[string]handler{
@@ -82,23 +82,23 @@ func (s *Server) routes() map[string]handler {
 		"POST /v1/runs/refused":      known(withJSON(starter.refuseStart)),
 
 		// A node can finish a run even after its grant has ended.
-		"POST /v1/runs/{run}/commit": asRun(s.grants.confirmed(files.commit)),
+		"POST /v1/runs/{run}/commit": asRun(s.grants.confirmed(bounded(files.commit))),
 		"PUT /v1/runs/{run}/private": asRun(notReplaying(runs.keepPrivate)),
 		"POST /v1/runs/{run}/events": asRun(runs.report),
 		"POST /v1/runs/{run}/output": asRun(s.output.keep),
 		"POST /v1/runs/{run}/finish": asRun(runs.finish),
 		"GET /v1/runs/{run}/watch":   asRun(notices.watch),
 
-		"POST /v1/runs/{run}/list":     live(streamed(s.Gate.View.List)),
-		"POST /v1/runs/{run}/search":   live(streamed(s.Gate.Search.Search)),
-		"POST /v1/runs/{run}/reindex":  live(streamed(s.Gate.Reindex.Reindex)),
-		"POST /v1/runs/{run}/stat":     live(files.stat),
-		"POST /v1/runs/{run}/read":     live(files.read),
-		"POST /v1/runs/{run}/hints":    live(findHints(hints.NewFinder(s.Ledger))),
+		"POST /v1/runs/{run}/list":     live(bounded(streamed(s.Gate.View.List))),
+		"POST /v1/runs/{run}/search":   live(bounded(streamed(s.Gate.Search.Search))),
+		"POST /v1/runs/{run}/reindex":  live(bounded(streamed(s.Gate.Reindex.Reindex))),
+		"POST /v1/runs/{run}/stat":     live(bounded(files.stat)),
+		"POST /v1/runs/{run}/read":     live(bounded(files.read)),
+		"POST /v1/runs/{run}/hints":    live(bounded(findHints(hints.NewFinder(s.Ledger)))),
 		"POST /v1/runs/{run}/reach":    live(files.reach),
 		"POST /v1/runs/{run}/authors":  live(runs.authors),
 		"POST /v1/runs/{run}/usage":    live(files.usage),
-		"POST /v1/runs/{run}/pin":      live(files.pin),
+		"POST /v1/runs/{run}/pin":      live(bounded(files.pin)),
 		"POST /v1/runs/{run}/held":     live(review.onHeld(s.Gate.Review.Held)),
 		"POST /v1/runs/{run}/apply":    live(notReplaying(review.onHeld(s.Gate.Review.Apply))),
 		"POST /v1/runs/{run}/discard":  live(notReplaying(review.onHeld(s.Gate.Review.Discard))),

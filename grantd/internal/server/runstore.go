@@ -124,7 +124,7 @@ func (s *runStore) act(c *call, record *ledger.Run, next runHandler) error {
 	if err != nil {
 		return err
 	}
-	c.ctx = fair.For(c.ctx, fair.Root(r.claims))
+	c.actFor(fair.Root(r.claims))
 	return next(c, r)
 }
 

@@ -46,7 +46,7 @@ type Options struct {
 	Store string
 	// Builtin says that it is grantd's own store.
 	Builtin bool
-	// SpoolDir holds uploads of unknown length while they arrive.
+	// SpoolDir holds bytes that are on their way to or from slow clients.
 	SpoolDir string
 	// Sandboxes is where a session that names no workspace gets one.
 	Sandboxes grant.Workspace
@@ -62,6 +62,7 @@ type Options struct {
 type Server struct {
 	Options
 	mux      *http.ServeMux
+	clients  *clients
 	presence *presence
 	draining chan struct{}
 	links    ConsoleLinks
@@ -90,6 +91,7 @@ func New(opts Options) (*Server, error) {
 		return nil, err
 	}
 	s := &Server{Options: opts, mux: http.NewServeMux(), presence: new(presence), draining: make(chan struct{})}
+	s.clients = newClients(s.SpoolDir)
 	s.keys = &signingKeys{ledger: s.Ledger, log: s.Log}
 	s.grants = &grantStore{guard: s.Guard, keys: s.keys, ledger: s.Ledger, compiled: compiled}
 	s.captures = &capturePolicy{grants: s.grants, ledger: s.Ledger, records: s.Gate.Records, origins: origins}
@@ -174,7 +176,7 @@ func (s *Server) identified(next handler) handler {
 		if err != nil {
 			return err
 		}
-		c.caller = policy.Caller(id)
+		c.identifyAs(policy.Caller(id))
 		return next(c)
 	}
 }

@@ -2,16 +2,15 @@ package server
 
 import (
 	"cmp"
-	"errors"
 	"io"
 	"mime"
 	"net/http"
-	"os"
 	"time"
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/internal/gate/access"
+	"github.com/grantfs/grantfs/grantd/internal/gate/commit"
 )
 
 func (a *workspaceAPI) putFile(c *call, r *run) error {
@@ -52,11 +51,10 @@ func (a *workspaceAPI) upload(c *call, r *run, path string) (*api.Written, error
 	if err != nil {
 		return nil, err
 	}
-	body, size, err := a.content(c, min(r.claims.Disk, api.MaxFileSize))
+	body, size, err := fileContent(c, r)
 	if err != nil {
 		return nil, err
 	}
-	defer body.Close()
 	if size > 0 {
 		change.Content = []api.Piece{{Size: size}}
 	}
@@ -113,31 +111,25 @@ func (c *call) mediaType() (string, error) {
 	return mime.FormatMediaType(name, parameters), nil
 }
 
-// content returns the request's body and its size. One of unknown length goes to disk first, since a cut states sizes.
-func (a *workspaceAPI) content(c *call, limit int64) (io.ReadCloser, int64, error) {
+// fileContent returns the request's body and its size.
+func fileContent(c *call, r *run) (body io.Reader, size int64, err error) {
+	limit := min(r.claims.Disk, api.MaxFileSize)
 	tooLarge := &statusError{http.StatusRequestEntityTooLarge, api.WithHint(
 		api.Errorf(api.CodeInvalid, "the file is over the grant's limit of %s", grant.Size(limit)), "mint with a larger --disk")}
-	if c.r.ContentLength > limit {
-		return nil, 0, tooLarge
+	switch size = c.r.ContentLength; {
+	case size > limit:
+	case size < 0: // a cut states sizes
+		body, size, err = c.client.Receive(io.LimitReader(c, limit+1))
+	// A small file waits in shared memory for others, and a run's held writes take turns.
+	case size <= commit.MaxBatched, r.claims.Mode != grant.Direct:
+		body, err = c.receive(c)
+	default:
+		body, err = c.content(c, size)
 	}
-	if c.r.ContentLength >= 0 {
-		return io.NopCloser(c), c.r.ContentLength, nil
-	}
-	spool, err := os.CreateTemp(a.spoolDir, "upload")
-	if err != nil {
-		return nil, 0, err
-	}
-	removeErr := os.Remove(spool.Name())
-	size, copyErr := io.Copy(spool, io.LimitReader(c, limit+1))
-	_, seekErr := spool.Seek(0, io.SeekStart)
-	err = errors.Join(removeErr, copyErr, seekErr)
-	if err == nil && size > limit {
+	if size > limit {
 		err = tooLarge
 	}
-	if err != nil {
-		return nil, 0, errors.Join(err, spool.Close())
-	}
-	return spool, size, nil
+	return body, size, err
 }
 
 func (a *workspaceAPI) deleteFile(c *call, r *run) error {

@@ -16,15 +16,14 @@ import (
 
 // workspaceAPI serves whole files and artifacts over plain HTTP, to programs with no sandbox or mount.
 type workspaceAPI struct {
-	access   *access.Checker
-	commits  *commit.Committer
-	grants   *grantStore
-	ledger   *ledger.Ledger
-	reindex  *reindex.Reindexer
-	runs     *runStore
-	search   *search.Searcher
-	spoolDir string
-	view     *view.Viewer
+	access  *access.Checker
+	commits *commit.Committer
+	grants  *grantStore
+	ledger  *ledger.Ledger
+	reindex *reindex.Reindexer
+	runs    *runStore
+	search  *search.Searcher
+	view    *view.Viewer
 }
 
 // inWorkspace makes a call to the workspace API as the run that its headers name or imply.

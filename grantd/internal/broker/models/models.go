@@ -18,6 +18,7 @@ import (
 	"github.com/grantfs/grantfs/grantd/grant"
 	"github.com/grantfs/grantfs/grantd/internal/broker"
 	"github.com/grantfs/grantfs/grantd/internal/broker/models/wire"
+	"github.com/grantfs/grantfs/grantd/internal/fair"
 	"github.com/grantfs/grantfs/grantd/internal/gate/records"
 	"github.com/grantfs/grantfs/grantd/receipt"
 )
@@ -25,9 +26,10 @@ import (
 const (
 	// maxRequest is the limit of Anthropic's own API.
 	maxRequest = 32 << 20
-	// A run's calls wait while its requests take runMemory. Each counts as at least minRequestMemory, which bounds their number.
-	runMemory        = 2 * maxRequest
-	minRequestMemory = runMemory / 256
+	// The calls under one root grant wait while their requests take familyMemory. Each counts as at least minRequestMemory,
+	// which bounds their number.
+	familyMemory     = 2 * maxRequest
+	minRequestMemory = familyMemory / 256
 	// placeholder is the key that a sandbox has, since the clients do not start without one.
 	placeholder = "grantfs-adds-the-key"
 )
@@ -37,7 +39,7 @@ type Service struct {
 	broker    *broker.Broker
 	records   *records.Records
 	providers []Provider
-	memory    *lru.Cache[string, *semaphore.Weighted]
+	memory    *lru.Cache[fair.Tenant, *semaphore.Weighted]
 	saving    *semaphore.Weighted
 	families  *lru.Cache[string, *family]
 	seen      *lru.Cache[seenKey, int64]
@@ -46,7 +48,7 @@ type Service struct {
 // New returns a service for the configured providers, which it prefers in their order, and for the built-in ones.
 func New(b *broker.Broker, r *records.Records, configured []Provider) (s *Service, err error) {
 	s = &Service{broker: b, records: r, saving: semaphore.NewWeighted(maxSaving)}
-	s.memory, _ = lru.New[string, *semaphore.Weighted](1 << 14) // fails only for a size below 1
+	s.memory, _ = lru.New[fair.Tenant, *semaphore.Weighted](1 << 14) // fails only for a size below 1
 	s.families, _ = lru.New[string, *family](1 << 14)
 	s.seen, _ = lru.New[seenKey, int64](maxSeen)
 	s.providers, err = withBuiltins(configured)
@@ -136,8 +138,8 @@ func (s *Service) Explain(w http.ResponseWriter, r *http.Request, e *api.Error) 
 
 // read returns a request's body, and the function that releases the memory that it takes.
 func (s *Service) read(r *http.Request, run *broker.Run) (body []byte, release func(), err error) {
-	free := semaphore.NewWeighted(runMemory)
-	if earlier, ok, _ := s.memory.PeekOrAdd(run.ID, free); ok {
+	free := semaphore.NewWeighted(familyMemory)
+	if earlier, ok, _ := s.memory.PeekOrAdd(fair.Root(run.Claims), free); ok {
 		free = earlier
 	}
 	taken := int64(maxRequest)

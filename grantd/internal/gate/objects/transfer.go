@@ -220,19 +220,33 @@ func (t *Transfer) finish(o *Target, w Written, err error) {
 // Digest returns the SHA-256 of c, whose inline bytes it takes from the body.
 func (t *Transfer) Digest(c Content) (string, error) {
 	sum := sha256.New()
+	err := t.Stream(c, func(data []byte) error {
+		_, err := sum.Write(data)
+		return err
+	})
+	if err != nil {
+		return "", err
+	}
+	return hex.EncodeToString(sum.Sum(nil)), nil
+}
+
+// Stream passes the bytes of c to write, a part at a time. It takes the inline ones from the body.
+func (t *Transfer) Stream(c Content, write func([]byte) error) error {
 	for _, p := range c.split(false) {
 		b, err := t.receive(p.Content)
 		if err != nil {
-			return "", err
+			return err
 		}
 		err = t.fetch(t.Active, p.Content, b)
-		sum.Write(b.data)
+		if err == nil {
+			err = write(b.data)
+		}
 		b.release()
 		if err != nil {
-			return "", err
+			return err
 		}
 	}
-	return hex.EncodeToString(sum.Sum(nil)), nil
+	return nil
 }
 
 func (o *Target) condition(enforced bool) storage.Condition {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"path"
+	"sync"
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
@@ -112,20 +113,14 @@ func (r *Records) copy(ctx context.Context, bucket, key string, begin func(size 
 	if err != nil {
 		return err
 	}
-	buf := make([]byte, min(o.Size, objects.PartSize))
-	for at := int64(0); at < o.Size; at += objects.PartSize {
-		part := buf[:min(o.Size-at, objects.PartSize)]
-		if err := r.objects.Get(ctx, bucket, o.Key, o.ETag, at, part); err != nil {
-			return err
-		}
-		if at == 0 {
-			begin(o.Size)
-		}
-		if _, err := w.Write(part); err != nil {
-			return err
-		}
-	}
-	return nil
+	t := r.objects.NewTransfer(ctx, grant.Workspace{Bucket: bucket}, storage.Conditions{}, nil)
+	defer t.Close()
+	begun := sync.OnceFunc(func() { begin(o.Size) })
+	return t.Stream(objects.Content{objects.SpanOf(o)}, func(part []byte) error {
+		begun()
+		_, err := w.Write(part)
+		return err
+	})
 }
 
 // KeepReply records a reply that a run had from a model.

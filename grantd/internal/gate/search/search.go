@@ -11,6 +11,7 @@ import (
 
 	"github.com/grantfs/grantfs/grantd/api"
 	"github.com/grantfs/grantfs/grantd/grant"
+	"github.com/grantfs/grantfs/grantd/internal/fair"
 	"github.com/grantfs/grantfs/grantd/internal/gate/access"
 	"github.com/grantfs/grantfs/grantd/internal/gate/view"
 	"github.com/grantfs/grantfs/grantd/internal/storage/index"
@@ -26,10 +27,13 @@ const (
 var errLimit = errors.New("the search has reached a limit")
 
 // Searcher serves all runs of one store.
-type Searcher struct{ view *view.Viewer }
+type Searcher struct {
+	view  *view.Viewer
+	cores *fair.Limit
+}
 
 // New returns a searcher.
-func New(v *view.Viewer) *Searcher { return &Searcher{v} }
+func New(v *view.Viewer) *Searcher { return &Searcher{v, fair.NewCores()} }
 
 // Search calls each, never concurrently, for the matches among the files that the run can read. Links are matched by name,
 // and never followed.
@@ -45,7 +49,7 @@ func (s *Searcher) Search(ctx context.Context, run *access.Run, req api.SearchRe
 	if err != nil {
 		return err
 	}
-	q := &query{view: s.view, run: run, pattern: pattern, each: each, matchesLeft: req.Limit, bytesLeft: api.MaxSearched}
+	q := &query{Searcher: s, run: run, pattern: pattern, each: each, matchesLeft: req.Limit, bytesLeft: api.MaxSearched}
 	if req.Limit <= 0 {
 		q.matchesLeft = api.DefaultMatches
 	}
@@ -80,8 +84,8 @@ func globFilter(run *access.Run, glob string) ([]*access.Run, error) {
 
 // query is one call of Search.
 type query struct {
-	view *view.Viewer
-	run  *access.Run
+	*Searcher
+	run *access.Run
 	// pattern is nil for a search by name.
 	pattern *expression
 	each    func(api.Match) error
@@ -109,7 +113,11 @@ func (q *query) add(ctx context.Context, e api.Entry) error {
 	case e.Type() != api.TypeFile || e.Size == 0:
 		return nil
 	case e.Size > chunkBytes:
-		return grep(q.pattern, file, &chunkReader{ctx: ctx, query: q, rest: file}, q.report)
+		// With the batch empty, nothing in there asks for a second core.
+		if err := q.flush(ctx); err != nil {
+			return err
+		}
+		return q.cores.Do(ctx, func() error { return grep(q.pattern, file, &chunkReader{ctx: ctx, query: q, rest: file}, q.report) })
 	}
 	if err := q.charge(ctx, e.Size); err != nil {
 		return err
@@ -136,12 +144,18 @@ func (q *query) charge(ctx context.Context, size int64) error {
 
 func (q *query) flush(ctx context.Context) error {
 	batch := q.batch
+	if len(batch) == 0 {
+		return nil
+	}
 	q.batch, q.batchSize = nil, 0
-	return q.read(ctx, batch, func(i int, data []byte) error {
-		if !q.pattern.mayMatch(data) {
-			return nil
-		}
-		return grep(q.pattern, batch[i], bytes.NewReader(data), q.report)
+	// The core comes before the buffers, which other tenants need too.
+	return q.cores.Do(ctx, func() error {
+		return q.read(ctx, batch, func(i int, data []byte) error {
+			if !q.pattern.mayMatch(data) {
+				return nil
+			}
+			return grep(q.pattern, batch[i], bytes.NewReader(data), q.report)
+		})
 	})
 }
 

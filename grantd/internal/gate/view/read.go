@@ -1,6 +1,7 @@
 package view
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -214,12 +215,15 @@ func (r *rangeReader) answer(i int, data []byte, failure *api.Error) error {
 func (r *rangeReader) fetch(ctx context.Context, spans []packSpan, unpacked []int) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(storage.InFlight)
+	// Buffers are taken here, so that a call that has to wait for them does not keep a goroutine for each request.
+	var unstarted error
 	start := func(size int64, serve func(buf []byte) error) {
+		buf, release, err := r.buffer(ctx, size)
+		if err != nil {
+			unstarted = err
+			return
+		}
 		group.Go(func() error {
-			buf, release, err := r.buffer(ctx, size)
-			if err != nil {
-				return err
-			}
 			defer release()
 			return serve(buf)
 		})
@@ -230,7 +234,7 @@ func (r *rangeReader) fetch(ctx context.Context, spans []packSpan, unpacked []in
 	for _, i := range unpacked {
 		start(r.ranges[i].Size, func(buf []byte) error { return r.fromObject(ctx, i, buf) })
 	}
-	return group.Wait()
+	return cmp.Or(group.Wait(), unstarted)
 }
 
 func (r *rangeReader) fromObject(ctx context.Context, i int, buf []byte) error {
