@@ -18,8 +18,8 @@ type Link struct {
 	targets []string
 	// pace, if set, is called before n bytes go on, with the number that have in that direction of their connection.
 	pace func(passed, n int)
-	next    atomic.Int64
-	cut     sync.RWMutex
+	next atomic.Int64
+	cut  sync.RWMutex
 }
 
 // Link starts a link on a free port of host. With NodeIP as the host, pods can reach the targets.

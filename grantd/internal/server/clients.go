@@ -32,7 +32,8 @@ const (
 
 // clients is what keeps the calls of one client from holding up those of others.
 type clients struct {
-	disk *spool.Disk
+	disk  *spool.Disk
+	pacer *fair.Pacer
 	// calls is for calls on files, and delegations for comparing grants, which patterns can make slow.
 	calls, delegations *fair.Limit
 	// gaveWay has the runs that were too slow in sending content to keep what others needed.
@@ -41,7 +42,7 @@ type clients struct {
 }
 
 func newClients(dir string) *clients {
-	c := &clients{disk: spool.NewDisk(dir), calls: fair.NewLimit(maxCalls), delegations: fair.NewCores()}
+	c := &clients{disk: spool.NewDisk(dir), pacer: fair.NewPacer(), calls: fair.NewLimit(maxCalls), delegations: fair.NewCores()}
 	c.gaveWay, _ = lru.New[string, struct{}](rememberedRuns) // fails only for a size below 1
 	return c
 }

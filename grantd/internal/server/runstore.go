@@ -125,6 +125,12 @@ func (s *runStore) act(c *call, record *ledger.Run, next runHandler) error {
 		return err
 	}
 	c.actFor(fair.Root(r.claims))
+	paced, leave := c.clients.pacer.Enter(c.ctx)
+	defer leave()
+	c.ctx = paced
+	if err := fair.Step(c.ctx, 1); err != nil {
+		return err
+	}
 	return next(c, r)
 }
 

@@ -101,6 +101,9 @@ func Acquire(ctx context.Context, buffers *fair.Pool, size int64) (release func(
 			return nil, err
 		}
 	}
+	if err := fair.Step(ctx, int(size/fair.StepBytes)); err != nil {
+		return nil, err
+	}
 	return buffers.Acquire(ctx, size)
 }
 

@@ -7,12 +7,6 @@ import (
 	"time"
 )
 
-// Buffer is memory from a pool.
-type Buffer struct {
-	Data    []byte
-	Release func()
-}
-
 // Fill returns a buffer from take that begins with the next size bytes of r, which come from the client of the call that ctx
 // belongs to. If they are slow to arrive, it releases the buffer, gathers them in a spool, and takes another.
 func Fill(ctx context.Context, r io.Reader, size int64, take func() (Buffer, error)) (Buffer, error) {

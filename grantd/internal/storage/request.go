@@ -9,6 +9,8 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/cenkalti/backoff/v5"
+
+	"github.com/grantfs/grantfs/grantd/internal/fair"
 )
 
 // The retries of one request last a few seconds, which covers a dropped connection or a burst of throttling. A longer
@@ -51,6 +53,9 @@ type operation[T any] func(context.Context, option) (T, error)
 // are not used, because they end when a reply begins and so cannot repeat a download that is cut short.
 func send[T any](ctx context.Context, s *Store, r *request, op operation[T]) (T, error) {
 	var zero T
+	if err := fair.Step(ctx, 1); err != nil {
+		return zero, err
+	}
 	release, err := s.slots.Acquire(ctx, 1)
 	if err != nil {
 		return zero, err

@@ -2,8 +2,6 @@ package objects
 
 import (
 	"context"
-	"math/bits"
-	"sync"
 
 	"github.com/grantfs/grantfs/grantd/internal/spool"
 	"github.com/grantfs/grantfs/grantd/internal/storage"
@@ -12,7 +10,7 @@ import (
 const (
 	// transferMemory bounds the buffers of one transfer, and clientMemory those of all together.
 	transferMemory = 64 << 20
-	clientMemory   = 2 * transferMemory
+	clientMemory   = transferMemory + transferMemory/4
 	// requestCost is the least that a request reserves, so that the same bounds limit the requests in flight.
 	requestCost = transferMemory / storage.InFlight
 )
@@ -54,9 +52,6 @@ type buffer struct {
 	release       func()
 }
 
-// bufferPools has a pool of *[]byte for each power of two.
-var bufferPools [bits.UintSize]sync.Pool
-
 // receive returns a buffer that holds all of c but its stored spans.
 func (t *Transfer) receive(c Content) (*buffer, error) {
 	size := c.Size()
@@ -64,29 +59,12 @@ func (t *Transfer) receive(c Content) (*buffer, error) {
 	if c.StoredSpans() > 1 {
 		need *= 2
 	}
-	b, err := spool.Fill(t.Active, t.body, c.inlineSize(), func() (spool.Buffer, error) { return t.allocate(need) })
+	b, err := spool.Fill(t.Active, t.body, c.inlineSize(), func() (spool.Buffer, error) { return spool.Allocate(need, t.Reserve) })
 	if err != nil {
 		return nil, err
 	}
 	c.fillLocal(b.Data[:size])
 	return &buffer{data: b.Data[:size], scratch: b.Data[size:need], release: b.Release}, nil
-}
-
-// allocate returns a buffer of at least size bytes, as soon as there is room for it.
-func (t *Transfer) allocate(size int64) (spool.Buffer, error) {
-	class := bits.Len64(uint64(max(size, 1) - 1))
-	release, err := t.Reserve(1 << class)
-	if err != nil {
-		return spool.Buffer{}, err
-	}
-	room, ok := bufferPools[class].Get().(*[]byte)
-	if !ok {
-		room = new(make([]byte, 1<<class))
-	}
-	return spool.Buffer{Data: *room, Release: func() {
-		bufferPools[class].Put(room)
-		release()
-	}}, nil
 }
 
 // fetch completes a buffer from receive with the stored spans.

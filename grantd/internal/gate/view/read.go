@@ -32,9 +32,6 @@ const (
 // validVersion keeps a client's version plain text in an If-Match header.
 var validVersion = regexp.MustCompile(`^[!#-+\--~]{1,256}$`)
 
-// largeBuffers spares the garbage collector the buffers of packs and of large files, which nodes read in ranges of this size.
-var largeBuffers = sync.Pool{New: func() any { return new([index.PackSize]byte) }}
-
 // Read calls each once for every range, in any order but never concurrently, with bytes of exactly the version that was
 // named or with that range's own failure. data is valid only during the call.
 func (v *Viewer) Read(ctx context.Context, run *access.Run, req api.ReadRequest, each func(index int, data []byte, failure *api.Error) error) error {
@@ -123,31 +120,21 @@ func (v *Viewer) newReader(run *access.Run) *reader {
 
 // buffer returns a buffer as soon as the call and the viewer have room for it.
 func (r *reader) buffer(ctx context.Context, size int64) (buf []byte, release func(), err error) {
-	pooled := index.PackSize/2 < size && size <= index.PackSize
-	weight := size
-	if pooled {
-		weight = index.PackSize
-	}
-	if err := r.memory.Acquire(ctx, weight); err != nil {
-		return nil, nil, err
-	}
-	shared, err := spool.Acquire(ctx, r.readMemory, weight)
-	if err != nil {
-		r.memory.Release(weight)
-		return nil, nil, err
-	}
-	free := func() {
-		shared()
-		r.memory.Release(weight)
-	}
-	if !pooled {
-		return make([]byte, size), free, nil
-	}
-	large := largeBuffers.Get().(*[index.PackSize]byte)
-	return large[:size], func() {
-		largeBuffers.Put(large)
-		free()
-	}, nil
+	b, err := spool.Allocate(size, func(size int64) (func(), error) {
+		if err := r.memory.Acquire(ctx, size); err != nil {
+			return nil, err
+		}
+		shared, err := spool.Acquire(ctx, r.readMemory, size)
+		if err != nil {
+			r.memory.Release(size)
+			return nil, err
+		}
+		return func() {
+			shared()
+			r.memory.Release(size)
+		}, nil
+	})
+	return b.Data, b.Release, err
 }
 
 // get fills buf from the workspace, from history, or from what the run or the run that it views holds. A failure that
