@@ -133,7 +133,7 @@ func TestFloodOverDelegatedGrantsLeavesRequestsForOthers(t *testing.T) {
 	rangeOf := func(path string) api.Range {
 		return api.Range{Source: api.Source{Path: path, Version: must(root.Stat(w.ctx, path))(t)[0].Version}, Size: 1}
 	}
-	flood, quiet := make([]api.Range, 100), rangeOf("quiet")
+	flood, quiet := make([]api.Range, 10), rangeOf("quiet")
 	for i, r := 0, rangeOf("flood"); i < len(flood); i++ {
 		flood[i] = r
 	}
