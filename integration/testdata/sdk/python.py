@@ -114,7 +114,10 @@ class Cases:
         self.addAsyncCleanup(self.kill, fork)
         self.assertEqual(await output(fork, "cat in-workspace /in-root"), "second\nfirst")
 
+        sleeper = await done(resumed.commands.run("sleep 1000", background=True, timeout=0))
         self.assertEqual([await done(sandbox.kill()), await done(sandbox.kill()), await done(sandbox.is_running())], [True, False, False])
+        with self.assertRaises(e2b.TimeoutException):
+            await done(sleeper.wait())
         with self.assertRaises(e2b.SandboxNotFoundException):
             await done(sandbox.get_info())
         with self.assertRaises(e2b.AuthenticationException):

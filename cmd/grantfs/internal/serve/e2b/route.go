@@ -50,7 +50,7 @@ func route(service *sessions.Service, next http.Handler) http.Handler {
 
 // health answers whether a sandbox is running. Passing the question on would resume a paused one.
 func health(caller *sessions.Caller, w http.ResponseWriter, r *http.Request, id string) {
-	s, err := caller.Find(r.Context(), id)
+	s, err := caller.FindSettled(r.Context(), id)
 	if err == nil && stateOf(s) != running {
 		err = api.Errorf(api.CodeNotFound, "sandbox %s is not running", s.ID)
 	}

@@ -144,6 +144,16 @@ func (c *Caller) Find(ctx context.Context, ref string) (api.Session, error) {
 	return inTurn(ctx, c, c.records.Find, ref)
 }
 
+// FindSettled is Find, but waits for a sandbox that is ending. grantd has that as running until it has published, which is
+// after its commands' streams have broken.
+func (c *Caller) FindSettled(ctx context.Context, ref string) (api.Session, error) {
+	s, err := c.Find(ctx, ref)
+	if err == nil && s.State == api.SessionRunning && c.shimOf(s.Sandbox).Wake(ctx) != nil {
+		return c.Find(ctx, ref)
+	}
+	return s, err
+}
+
 // List returns the caller's sessions that have not ended, newest first.
 func (c *Caller) List(ctx context.Context) ([]api.Session, error) {
 	return inTurn(ctx, c, c.records.List, false)
