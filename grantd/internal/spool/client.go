@@ -21,7 +21,7 @@ const (
 	// patience is how long a call waits for its client before that counts as slow. It is longer than a busy machine keeps a
 	// local client from running, and than a fast network takes over a buffer.
 	patience = 100 * time.Millisecond
-	// pieceSize is the most that passes to or from a connection at once.
+	// pieceSize is the most that is read from a connection at once, or gathered of small writes.
 	pieceSize = 64 << 10
 )
 

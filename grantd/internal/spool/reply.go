@@ -14,7 +14,11 @@ const (
 	maxBacklog = 32 << 20
 	// window is how much a client must read within patience.
 	window = 4 << 20
+	// sendSize is the most that is written at once. It is about what a socket's buffer takes, which saves waking the client.
+	sendSize = 4 * pieceSize
 )
+
+var sendBuffers = sync.Pool{New: func() any { return new([sendSize]byte) }}
 
 // reply passes bytes to a client from a goroutine of its own, the sender, so that a writer can stop waiting for it. Bytes
 // that the sender has yet to take are, in this order, in pending, in the spool and in lent.
@@ -159,8 +163,8 @@ func (r *reply) startSender() {
 
 // send passes bytes to the client until there are no more.
 func (r *reply) send() {
-	piece := pieces.Get().(*[pieceSize]byte)
-	defer pieces.Put(piece)
+	piece := sendBuffers.Get().(*[sendSize]byte)
+	defer sendBuffers.Put(piece)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for r.err == nil {

@@ -156,7 +156,7 @@ func TestSpooledReplyEndsWithItsContext(t *testing.T) {
 			w.client.Close()
 			w.PipeWriter.Close()
 		}()
-		if n, _ := io.Copy(io.Discard, w.receive); n > pieceSize {
+		if n, _ := io.Copy(io.Discard, w.receive); n > sendSize {
 			t.Errorf("%d bytes were still sent", n)
 		}
 	})
