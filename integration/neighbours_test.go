@@ -57,21 +57,23 @@ func TestStoppedNeighbours(t *testing.T) {
 	r := newNeighbourhood(rig.New(t, rig.Options{Grantd: "monitor: " + neighboursMonitor}), rangesOfLarge*8<<20)
 	link, stopped, resume := r.StoppingLink(1 << 20)
 	var neighbours []*rig.Process
+	r.Sh("/", "head -c 9M "+r.large+" > "+r.large+".head").OK()
+	for i := range uploads {
+		neighbours = append(neighbours, r.over(link, noisyWorkspace, "put", fmt.Sprint("up/", i), r.large+".head"))
+	}
+	// The readers come last, because grantd gives up on them sooner.
+	r.Eventually("every upload to stop", func() bool { return stopped() == uploads })
 	var dirs []string
 	for range exports {
 		dirs = append(dirs, r.TempDir())
 		neighbours = append(neighbours, r.over(link, noisyWorkspace, "export", dirs[len(dirs)-1], "data"))
 	}
-	r.Sh("/", "head -c 9M "+r.large+" > "+r.large+".head").OK()
-	for i := range uploads {
-		neighbours = append(neighbours, r.over(link, noisyWorkspace, "put", fmt.Sprint("up/", i), r.large+".head"))
-	}
 	r.Eventually("every transfer to stop", func() bool { return stopped() == exports*rangesOfLarge+uploads })
 
-	r.quiet.Sh("cat small; echo two > reply; cp " + r.large + " large").Prints("one")
+	r.quiet.Sh("cat small; echo two > reply; cp " + r.large + ".head large").Prints("one")
 	r.quiet.Sync().OK()
 	r.Holds("quiet/reply", "two\n")
-	r.Sh("/", "grantfs ws cat --workspace "+quietWorkspace+" large | cmp - "+r.large).OK()
+	r.Sh("/", "grantfs ws cat --workspace "+quietWorkspace+" large | cmp - "+r.large+".head").OK()
 	if reads, commits := r.openCalls("read"), r.openCalls("commit"); reads != fmt.Sprint(exports*rangesOfLarge) || commits != fmt.Sprint(uploads) {
 		t.Errorf("%s reads and %s commits are still under way, which is not all", reads, commits)
 	}
