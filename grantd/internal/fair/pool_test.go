@@ -82,7 +82,7 @@ func TestTenantsTakeTurnsAtALock(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q := newQueue(fair.NewPool(1))
 		var leave []func()
-		for _, tenant := range strings.Fields("a a a a b b c") {
+		for tenant := range strings.FieldsSeq("a a a a b b c") {
 			leave = append(leave, q.ask(t.Context(), tenant, 1))
 		}
 		for _, i := range []int{0, 1, 4, 6, 2, 5} {

@@ -77,8 +77,10 @@ func (w *wire) reply(data []byte) error {
 		}
 		part := b.Data[:copy(b.Data, data)]
 		data = data[len(part):]
-		for n := 0; len(part) > 0 && err == nil; part = part[n:] {
-			n, err = w.client.Write(part[:min(len(part), 1+random.IntN(1<<random.IntN(23)))])
+		for len(part) > 0 && err == nil {
+			n := min(len(part), 1+random.IntN(1<<random.IntN(23)))
+			_, err = w.client.Write(part[:n])
+			part = part[n:]
 		}
 		b.Release()
 		if err != nil {
