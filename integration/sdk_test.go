@@ -109,7 +109,7 @@ func TestSDKAsTheManualShowsIt(t *testing.T) {
 
 func TestSDKInPython(t *testing.T) {
 	if *sdkPython == "" {
-		t.Skip("give -sdk-python a Python that has the package e2b")
+		t.Skip("give -sdk-python a Python that has the package e2b") //nolint:forbidigo // neither Debian nor conda-forge has it
 	}
 	r := rig.New(t, sdkOptions())
 	r.Put("src/a", "one\n")

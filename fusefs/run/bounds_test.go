@@ -11,7 +11,7 @@ import (
 
 func TestPruningMakesTheKernelForgetUnusedNames(t *testing.T) {
 	if !fusefs.RunningRelease().AtLeast(6, 18) {
-		t.Skip("this kernel cannot prune")
+		t.Skip("this kernel cannot prune") //nolint:forbidigo // the mount then works without it
 	}
 	r := start(t, sandboxOptions(t, grantdtest.Start(t)))
 	must(t, exec.Command("timeout", "60", "sh", "-ec", `cd "$1"; mkdir -p a/b; touch a/b/c a/d`, "-", r.Mountpoint).Run())

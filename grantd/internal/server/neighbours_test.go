@@ -71,11 +71,11 @@ func (w *fixture) soon() *fixture {
 	return &fixture{w.Daemon, w.t, ctx}
 }
 
-func (w *fixture) wantOutcomes(result *api.CutResult, err error, outcome api.Outcome) {
+func (w *fixture) wantPublished(result *api.CutResult, err error) {
 	w.t.Helper()
 	check(w.t, err)
 	for _, r := range result.Results {
-		want(w.t, "the outcome", r.Outcome, outcome)
+		want(w.t, "the outcome", r.Outcome, api.Published)
 	}
 }
 
@@ -85,7 +85,7 @@ func TestStoppedSenderGivesWayOnceToACutOfTheSameFile(t *testing.T) {
 	cut := cutOf(len(content), "dir/first", "dir/second")
 	publish := func(path string) {
 		result, err := w.soon().commit(rival, path)
-		w.wantOutcomes(result, err, api.Published)
+		w.wantPublished(result, err)
 	}
 	remove := func(path string) {
 		must(rival.Workspace().Delete(w.soon().ctx, path, api.AnyVersion))(t)
@@ -99,7 +99,7 @@ func TestStoppedSenderGivesWayOnceToACutOfTheSameFile(t *testing.T) {
 	second := w.stop(slow, cut)
 	remove("dir/second")
 	result, err := second.finish()
-	w.wantOutcomes(result, err, api.Published)
+	w.wantPublished(result, err)
 	file := must(rival.Workspace().Open(w.ctx, "dir/second", 0, 0))(t)
 	defer file.Close()
 	want(t, "whether the file is whole", string(must(io.ReadAll(file))(t)) == content, true)
@@ -109,9 +109,9 @@ func TestStoppedSenderGoesOnBesideCutsOfOtherFiles(t *testing.T) {
 	w := newFixture(t)
 	stopped := w.stop(w.Run(w.Mint(everything)), cutOf(len(content), "dir/slow"))
 	result, err := w.soon().commit(w.Run(w.Mint(everything)), "dir/quick")
-	w.wantOutcomes(result, err, api.Published)
+	w.wantPublished(result, err)
 	result, err = stopped.finish()
-	w.wantOutcomes(result, err, api.Published)
+	w.wantPublished(result, err)
 }
 
 func TestStoppedSenderGivesWayToItsReviewer(t *testing.T) {
@@ -151,7 +151,7 @@ func TestFloodOverDelegatedGrantsLeavesRequestsForOthers(t *testing.T) {
 	run := w.Run(w.Mint(everything))
 	check(t, run.Read(w.ctx, []api.Range{quiet}, failed))
 	result, err := w.commit(run, "reply")
-	w.wantOutcomes(result, err, api.Published)
+	w.wantPublished(result, err)
 	want(t, "the number of the flood's calls that ended first", len(ended), 0)
 	stall.Remove()
 	for range grants {
