@@ -88,9 +88,15 @@ func (j *journal) append(transaction []byte) error {
 // pad keeps zeros ahead of the journal's end. An fsync of bytes that replace others need not wait for the file system to
 // record new blocks.
 func (j *journal) pad() {
-	if from := max(j.size(), j.padded); from < j.size()+padding/2 {
-		n, _ := j.file.WriteAt(make([]byte, padding), from) // only speed is at stake
-		j.padded = from + int64(n)
+	j.padded = max(j.size(), j.padded)
+	if j.padded >= j.size()+padding/2 {
+		return
+	}
+	// One large write would be cached as one large folio, all of which each later fsync would write.
+	zeros := make([]byte, blockSize)
+	for range padding / blockSize {
+		n, _ := j.file.WriteAt(zeros[j.padded%blockSize:], j.padded) // only speed is at stake
+		j.padded += int64(n)
 	}
 }
 
