@@ -145,7 +145,9 @@ func TestATunnelsServerNameIsAGrantedHost(t *testing.T) {
 		same(t, c.name, line, greeting)
 		_, err = client.Write(c.sent)
 		check(t, err)
-		check(t, client.CloseWrite())
+		if err := client.CloseWrite(); c.passes { // a refusal may already have reset the connection
+			check(t, err)
+		}
 		reply, _ := io.ReadAll(client.r)
 		got := <-arrived
 		if c.passes && (!bytes.Equal(got, c.sent) || len(reply) > 0) || !c.passes && (len(got) > 0 || !bytes.Equal(reply, accessDenied)) {
