@@ -60,6 +60,8 @@ type container struct {
 	startErr error
 	// oomKilled is set when runc reports an out-of-memory kill.
 	oomKilled atomic.Bool
+	// killed is set before the shim itself sends SIGKILL.
+	killed atomic.Bool
 
 	// created is closed when Create has set the fields above and first, or has failed.
 	created chan struct{}
@@ -160,6 +162,9 @@ func (c *container) thawForExit() error {
 // frozen, and thaws one that it was asked to signal.
 func (c *container) signal(sig syscall.Signal, all bool) error {
 	first := c.first.Load()
+	if sig == syscall.SIGKILL {
+		c.killed.Store(true)
+	}
 	var err error
 	switch {
 	case !all || sig == syscall.SIGKILL: // the others die with the first, and gVisor passes a signal on to the workload's

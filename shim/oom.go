@@ -61,7 +61,7 @@ func (c oomCounter) killed(byShim bool) bool {
 // shell passes on that of a command that was killed.
 func (c *container) exitOf(status int) receipt.Exit {
 	exit := receipt.Exit{Workload: status}
-	if status == statusKilled && (c.oomKilled.Load() || c.first.Load().oom.killed(c.freezeReasons().dying)) {
+	if status == statusKilled && (c.oomKilled.Load() || c.first.Load().oom.killed(c.killed.Load())) {
 		exit.Stop = receipt.OutOfMemory
 	}
 	return exit
